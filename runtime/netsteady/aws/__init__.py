@@ -1,0 +1,1 @@
+"""AWS calls, within a budget."""

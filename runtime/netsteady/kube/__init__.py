@@ -1,0 +1,1 @@
+"""Kubernetes: its values, and a client for the API server."""

@@ -1,0 +1,1 @@
+"""A process's listeners: gRPC, probes, metrics and webhooks."""

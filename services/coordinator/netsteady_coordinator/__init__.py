@@ -1,0 +1,1 @@
+"""Keeps a SpiderCoordinator's status equal to the cluster's address ranges."""

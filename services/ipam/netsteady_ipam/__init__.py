@@ -1,0 +1,1 @@
+"""Gives nodes pod CIDRs from ClusterCIDRs."""

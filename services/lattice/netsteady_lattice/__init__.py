@@ -1,0 +1,1 @@
+"""Turns Gateway API routes into VPC Lattice services, listeners, rules and targets."""

@@ -1,0 +1,1 @@
+"""Keeps ELBv2 targets and pod readiness gates."""
