@@ -1,1 +1,1 @@
-"""A local control plane and AWS stand-ins, for the demo, tests and benchmarks."""
+"""A local control plane and AWS stand-ins, for the demo, the tests and the benchmarks."""
