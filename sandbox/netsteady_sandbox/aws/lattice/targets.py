@@ -1,0 +1,119 @@
+"""Target groups and their targets."""
+
+import ipaddress
+import time
+from collections.abc import Callable
+
+from ..calls import Json
+from .store import Store, require
+
+Key = tuple[str, int]  # address and port
+Targets = dict[Key, Json]
+
+_HEALTH_DEFAULTS: Json = {
+    "protocol": "HTTP",
+    "protocolVersion": "HTTP1",
+    "path": "/",
+    "matcher": {"httpCode": "200"},
+    "healthCheckIntervalSeconds": 30,
+    "healthCheckTimeoutSeconds": 5,
+    "healthyThresholdCount": 5,
+    "unhealthyThresholdCount": 2,
+}
+
+
+def _health_check(check: Json) -> Json:
+    given = {k: v for k, v in check.items() if k == "enabled" or v not in (0, "", {"httpCode": ""})}
+    check = _HEALTH_DEFAULTS | given
+    require(check["protocol"] != "TCP", "health checks use HTTP or HTTPS")
+    require(check["healthCheckIntervalSeconds"] >= 5, "the interval is at least 5 s")
+    require(
+        1 not in (check["healthyThresholdCount"], check["unhealthyThresholdCount"]),
+        "a threshold is from 2 to 10",
+    )
+    return check
+
+
+class TargetGroups(Store):
+    def _create_target_group(self, p: Json) -> Json:
+        config = p.get("config", {})
+        require(p["type"] == "IP", "only groups of type IP are implemented here")
+        require(config.keys() >= {"vpcIdentifier", "protocol"}, "VPC or protocol is missing")
+        if config["protocol"] == "TCP":
+            require("protocolVersion" not in config, "a TCP group has no protocol version")
+        else:
+            config.setdefault("protocolVersion", "HTTP1")
+        config.setdefault("port", 80 if config["protocol"] == "HTTP" else 443)
+        config.setdefault("ipAddressType", "IPV4")
+        enabled = {"enabled": config.get("protocolVersion") == "HTTP1"}
+        config["healthCheck"] = _health_check(enabled | config.get("healthCheck", {}))
+        summary = {k: config[k] for k in ("port", "protocol", "ipAddressType", "vpcIdentifier")}
+        return self._begin(self._add("targetgroup", p | summary | {"targets": {}}), "CREATE")
+
+    def _get_target_group(self, p: Json) -> Json:
+        group = self._find(p["targetGroupIdentifier"])
+        return group | {"serviceArns": self._users(group)}
+
+    def _list_target_groups(self, p: Json) -> Json:
+        filters = {"vpcIdentifier": p.get("vpcIdentifier"), "type": p.get("targetGroupType")}
+        groups = self.all("targetgroup", **{k: v for k, v in filters.items() if v})
+        page = self._page(groups, p)
+        users = self._users_by_group()
+        return page | {"items": [g | {"serviceArns": sorted(users[g["id"]])} for g in page["items"]]}
+
+    def _update_target_group(self, p: Json) -> Json:
+        config = self._usable(p["targetGroupIdentifier"])["config"]
+        config["healthCheck"] = _health_check(config["healthCheck"] | p["healthCheck"])
+        return self._get_target_group(p)
+
+    def _delete_target_group(self, p: Json) -> Json:
+        group = self._find(p["targetGroupIdentifier"])
+        require(not self._users(group), "a listener rule uses it", "Conflict")
+        require(not group["targets"], "it still has targets", "Conflict")
+        return self._retire(group)
+
+    def _register_targets(self, p: Json) -> Json:
+        def register(targets: Targets, key: Key, target: Json) -> None:
+            serial = targets[key]["serial"] if key in targets else next(self._serials)
+            targets[key] = target | {"serial": serial}
+
+        return self._each_target(p, register)
+
+    def _deregister_targets(self, p: Json) -> Json:
+        def drain(targets: Targets, key: Key, target: Json) -> None:
+            targets.get(key, {}).setdefault("until", time.time() + self.delay)
+
+        return self._each_target(p, drain)
+
+    def _each_target(self, p: Json, change: Callable[[Targets, Key, Json], None]) -> Json:
+        group = self._usable(p["targetGroupIdentifier"])
+        self._passing[group["id"]] = group
+        reply: Json = {"successful": [], "unsuccessful": []}
+        for target in p["targets"]:
+            target.setdefault("port", group["port"])
+            try:
+                family = f"IPV{ipaddress.ip_address(target['id']).version}"
+            except ValueError:
+                family = None
+            if family == group["ipAddressType"] and not self.rejects(target):
+                change(group["targets"], (target["id"], target["port"]), target)
+                reply["successful"].append(target)
+            else:
+                failure = {"failureCode": "InvalidTarget", "failureMessage": "not a usable address"}
+                reply["unsuccessful"].append(target | failure)
+        return reply
+
+    def _list_targets(self, p: Json) -> Json:
+        group = self._get_target_group(p)
+        asked = {(t["id"], t.get("port", group["port"])) for t in p.get("targets", ())}
+
+        def status(target: Json) -> str:
+            if "until" in target:
+                return "DRAINING"
+            if not group["serviceArns"]:
+                return "UNUSED"
+            checked = group["config"]["healthCheck"]["enabled"]
+            return self.health.get(target["id"], "HEALTHY") if checked else "UNAVAILABLE"
+
+        chosen = (t for key, t in group["targets"].items() if key in asked or not asked)
+        return self._page([t | {"status": status(t)} for t in chosen], p, self.target_page)

@@ -1,0 +1,51 @@
+"""The services that are served: their models, and how each words the errors that all of them have."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from botocore.loaders import Loader
+from botocore.model import ServiceModel
+
+from .calls import Call, Refusal
+
+# botocore has no type annotations.
+Operation = Any
+Shape = Any
+
+
+@dataclass(frozen=True)
+class Service:
+    client_name: str
+    invalid: str
+    throttled: str
+    broken: str
+
+    @property
+    def model(self) -> Any:
+        return _load_model(self.client_name)
+
+
+SERVICES = {
+    "elasticloadbalancing": Service("elbv2", "ValidationError", "Throttling", "InternalFailure"),
+    "sts": Service("sts", "ValidationError", "Throttling", "InternalFailure"),
+    "ec2": Service("ec2", "InvalidParameterValue", "RequestLimitExceeded", "InternalError"),
+    "vpc-lattice": Service("vpc-lattice", "Validation", "Throttling", "InternalServer"),
+    "tagging": Service("resourcegroupstaggingapi", "InvalidParameter", "Throttled", "InternalService"),
+    "acm": Service("acm", "Validation", "Throttling", "InternalFailure"),
+}
+
+
+@cache
+def _load_model(client_name: str) -> Any:
+    return ServiceModel(Loader().load_service_model(client_name, "service-2"), client_name)
+
+
+def throttled(call: Call) -> Refusal:
+    """The error with which this call's service says that it is called too often."""
+    return Refusal(SERVICES[call.service].throttled, "Rate exceeded", 503 if call.service == "ec2" else 0)
+
+
+def server_error(call: Call) -> Refusal:
+    """This call's service's HTTP 500."""
+    return Refusal(SERVICES[call.service].broken, "An internal error has occurred", 500)

@@ -1,0 +1,88 @@
+"""A stand-in for STS, which also says whose access key a call carries.
+
+It has not been compared with AWS. These are assumptions:
+
+- An unknown role and a wrong external id give the same AccessDenied.
+- A role that asks for no external id accepts any.
+- A role allows sessions of an hour at most, which is IAM's default.
+"""
+
+import secrets
+import time
+from dataclasses import dataclass
+
+from .account import ACCOUNT, OTHER_ACCOUNT
+from .backend import Backend
+from .calls import Json, Refusal
+
+_HOUR = 3600
+_TEMPORARY = "ASIA"  # how the id of every temporary key starts
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    account: str
+    external_id: str
+
+
+@dataclass(frozen=True)
+class _Session:
+    account: str
+    arn: str
+    token: str
+    expires: float
+
+
+class Sts(Backend):
+    def __init__(self) -> None:
+        super().__init__()
+        self.roles: dict[str, Role] = {}  # by ARN
+        self.lifetime: float | None = None  # seconds that new sessions last, whatever was asked for
+        self._sessions: dict[str, _Session] = {}  # by access key id
+
+    def add_role(self, name: str, *, account: str = OTHER_ACCOUNT, external_id: str = "") -> str:
+        """Adds a role that anyone with its external id may assume, and returns its ARN."""
+        arn = f"arn:aws:iam::{account}:role/{name}"
+        self.roles[arn] = Role(name, account, external_id)
+        return arn
+
+    def authenticate(self, key: str, token: str) -> str:
+        """The account that these credentials act in. Any long-term key is one of `ACCOUNT`."""
+        if not key.startswith(_TEMPORARY):
+            return ACCOUNT
+        session = self._sessions.get(key)
+        if session is None or session.token != token:
+            raise Refusal("InvalidClientTokenId", "The security token in the request is invalid", 403)
+        if session.expires <= time.time():
+            raise Refusal("ExpiredToken", "The security token in the request is expired", 403)
+        return session.account
+
+    def _assume_role(self, p: Json) -> Json:
+        role = self.roles.get(p["RoleArn"])
+        if role is None or role.external_id not in ("", p.get("ExternalId")):
+            raise Refusal("AccessDenied", f"Not authorized to perform sts:AssumeRole on {p['RoleArn']}", 403)
+        duration = p.get("DurationSeconds", _HOUR)
+        if duration > _HOUR:
+            raise Refusal("ValidationError", "DurationSeconds exceeds the role's MaxSessionDuration")
+        key = _TEMPORARY + secrets.token_hex(8).upper()
+        session = self._sessions[key] = _Session(
+            account=role.account,
+            arn=f"arn:aws:sts::{role.account}:assumed-role/{role.name}/{p['RoleSessionName']}",
+            token=secrets.token_hex(16),
+            expires=time.time() + (duration if self.lifetime is None else self.lifetime),
+        )
+        return {
+            "AssumedRoleUser": {"AssumedRoleId": f"{key}:{p['RoleSessionName']}", "Arn": session.arn},
+            "Credentials": {
+                "AccessKeyId": key,
+                "SecretAccessKey": "unused",
+                "SessionToken": session.token,
+                "Expiration": session.expires,
+            },
+        }
+
+    def _get_caller_identity(self, p: Json) -> Json:
+        key = self._call.key
+        arn = self._sessions[key].arn if key in self._sessions else f"arn:aws:iam::{ACCOUNT}:user/{key}"
+        return {"UserId": key, "Account": self._call.account, "Arn": arn}
