@@ -1,0 +1,52 @@
+"""The errors that cross module boundaries. None of them needs a client to be imported."""
+
+
+class StartupError(Exception):
+    """A command cannot go on. The message is one line: the cause, and what to do about it."""
+
+
+class NotFound(Exception):
+    """The object that somebody asked about does not exist."""
+
+
+class Unavailable(Exception):
+    """The answer depends on data that is not to be had just now."""
+
+
+class Halted(Exception):
+    """A write was not sent, because this replica may no longer write."""
+
+
+class RemoteError(Exception):
+    """A call failed. `status` is the HTTP status, or 0 if no reply came.
+
+    The message holds no request id or time, so a status that quotes it does not change on each try.
+    """
+
+    def __init__(self, status: int, code: str, message: str, retry_after: float = 0) -> None:
+        super().__init__(f"{code}: {message}")
+        self.status, self.code, self.message, self.retry_after = status, code, message, retry_after
+
+    @property
+    def outcome_unknown(self) -> bool:
+        """Whether the request may have taken effect, or may yet."""
+        return self.status in (0, 408) or self.status >= 500
+
+
+class KubeError(RemoteError):
+    """From the API server. `code` is the reason of its Status, such as `Conflict`."""
+
+
+class AwsError(RemoteError):
+    """From AWS. `code` is its error code, such as `TargetGroupNotFound`."""
+
+    @property
+    def throttled(self) -> bool:
+        return self.status == 429 or self.code in _THROTTLING
+
+    @property
+    def transient(self) -> bool:
+        return self.throttled or self.outcome_unknown
+
+
+_THROTTLING = {"Throttling", "ThrottlingException", "ThrottledException", "RequestLimitExceeded"}

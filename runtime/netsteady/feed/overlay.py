@@ -1,0 +1,106 @@
+"""Which objects we know better than the feed does, because we have just written or read them.
+
+resourceVersions cannot say which side is newer: they are opaque, and the gateway suppresses changes
+to fields that we do not read. So our own value stands until the feed shows the same fields, and is
+read again, with back-off, for as long as the two differ.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from netsteady.feed.projection import same_fields
+from netsteady.keys import Key
+
+Value = bytes | str | None  # a projected object, why it cannot be projected, or absence
+
+# The feed has said something else since: it may well be ahead, and somebody is waiting for that change.
+_SOON = 0.02
+# The feed has said nothing: it is most likely just behind.
+_FIRST_WAIT, _LONGEST_WAIT = 2.0, 30.0
+
+
+@dataclass(slots=True)
+class _Entry:
+    ours: Value
+    fed: Value
+    wait: float = _FIRST_WAIT
+    timer: asyncio.TimerHandle | None = None
+
+
+class Call:
+    """A read or write of one object that is under way."""
+
+    def __init__(self, calls: dict[Key, list["Call"]], key: Key) -> None:
+        self._calls, self._key = calls, key
+        self.fed_meanwhile = False
+        self.overtaken = False  # by the reply to another call
+
+    def __enter__(self) -> "Call":
+        self._calls.setdefault(self._key, []).append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._calls[self._key].remove(self)
+        if not self._calls[self._key]:
+            del self._calls[self._key]
+
+
+class Overlay:
+    def __init__(self, read_again: Callable[[Key], None]) -> None:
+        self._read_again = read_again
+        self._entries: dict[Key, _Entry] = {}
+        self._calls: dict[Key, list[Call]] = {}
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._entries
+
+    def keys(self) -> list[Key]:
+        return list(self._entries)
+
+    def call(self, key: Key) -> Call:
+        return Call(self._calls, key)
+
+    def fed(self, key: Key, value: Value) -> bool:
+        """Note the feed's value, and say whether it is the one to show."""
+        for call in self._calls.get(key, ()):
+            call.fed_meanwhile = True
+        entry = self._entries.get(key)
+        if entry is None:
+            return True
+        entry.fed = value
+        if same_fields(entry.ours, value):
+            self._drop(key)
+            return True
+        self._check(key, _SOON)
+        return False
+
+    def learnt(self, key: Key, ours: Value, shown: Value, in_doubt: bool) -> None:
+        """Note the API server's value, which replaces `shown`."""
+        entry = self._entries.setdefault(key, _Entry(ours, fed=shown))
+        if not same_fields(entry.ours, ours):
+            entry.ours, entry.wait = ours, _FIRST_WAIT
+        if not same_fields(shown, ours):
+            for call in self._calls.get(key, ()):
+                call.overtaken = True
+        if same_fields(entry.fed, ours):
+            self._drop(key)
+        elif in_doubt:
+            self._check(key, _SOON)
+        else:
+            self.check_later(key)
+
+    def check_later(self, key: Key) -> None:
+        if entry := self._entries.get(key):
+            self._check(key, entry.wait)
+            entry.wait = min(2 * entry.wait, _LONGEST_WAIT)
+
+    def _check(self, key: Key, after: float) -> None:
+        entry = self._entries[key]
+        if entry.timer:
+            entry.timer.cancel()
+        entry.timer = asyncio.get_running_loop().call_later(after, self._read_again, key)
+
+    def _drop(self, key: Key) -> None:
+        if timer := self._entries.pop(key).timer:
+            timer.cancel()

@@ -1,0 +1,268 @@
+"""The mirror of one interest, as planners' snapshots read it. Objects are kept as bytes and decoded on read."""
+
+import asyncio
+from collections.abc import Callable, Hashable, Iterable, Iterator, Set
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from netsteady.errors import KubeError, Unavailable
+from netsteady.feed.interest import Scope, State
+from netsteady.feed.overlay import Overlay, Value
+from netsteady.feed.projection import Projection, paths_of, same_fields
+from netsteady.keys import Key
+from netsteady.kube.client import Kube
+from netsteady.kube.model import PAUSED, Object
+from netsteady.logs import log
+
+T = TypeVar("T", bound=Object)
+V = TypeVar("V", bound=Hashable)
+
+_PAUSED = f'"{PAUSED}"'.encode()
+_READ_ATTEMPTS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Change(Generic[T]):
+    """Whatever a mapping says of `old` needs planning too. Both are the last good value, or None,
+    when the object has stopped decoding."""
+
+    key: Key
+    old: T | None
+    new: T | None
+
+    @property
+    def versions(self) -> list[T]:
+        return [each for each in (self.old, self.new) if each is not None]
+
+
+class Index(Generic[T, V]):
+    """The keys of a store's objects, by values derived from them."""
+
+    def __init__(self, store: "Store[T]", values: Callable[[T], Iterable[V]]) -> None:
+        self._store, self._values = store, values
+        self._keys: dict[V, set[Key]] = {}
+
+    def __iter__(self) -> Iterator[V]:
+        return iter(self._keys)
+
+    def keys(self, value: V) -> Set[Key]:
+        """A live view: copy it before any `await`."""
+        return self._keys.get(value, frozenset())
+
+    def objects(self, value: V) -> list[T]:
+        """In key order."""
+        return [self._store[key] for key in sorted(self.keys(value))]
+
+    def update(self, change: Change[T]) -> None:
+        old, new = (set() if each is None else set(self._values(each)) for each in (change.old, change.new))
+        for value in old - new:
+            self._keys[value].discard(change.key)
+            if not self._keys[value]:
+                del self._keys[value]
+        for value in new - old:
+            self._keys.setdefault(value, set()).add(change.key)
+
+
+class _Metadata(msgspec.Struct):
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class _Header(msgspec.Struct):
+    metadata: _Metadata
+
+
+class Store(Generic[T]):
+    """Shows our own writes and direct reads at once, without waiting for the feed to bring them."""
+
+    def __init__(self, scope: Scope, model: type[T], kube: Kube, *, optional: bool) -> None:
+        self.scope, self.resource, self.optional = scope, scope.resource, optional
+        self.paths = paths_of(model)
+        self.state, self.detail = State.SYNCING, ""
+        self.version = ""  # the API version that is served
+        self.fresh = False  # the gateway has answered our latest refresh
+        self.ever_settled = False  # webhooks answer from such a store, whatever has happened since
+        # Objects that exist but do not decode, with the cause. They keep their last good value, if
+        # any. Never take one for absent.
+        self.unknown: dict[Key, str] = {}
+        self.paused: set[Key] = set()
+        self._kube = kube
+        self._projection, self._decoder = Projection(self.paths), msgspec.json.Decoder(model)
+        self._objects: dict[Key, bytes] = {}
+        self._indexes: list[Index[T, Any]] = []
+        self._listeners: list[Callable[[Change[T]], None]] = []
+        self._overlay = Overlay(self._check_overlay)
+        self._checks: asyncio.Queue[Key] = asyncio.Queue()
+        self._assumed: set[Key] = set()
+
+    @property
+    def known(self) -> bool:
+        """Whether the contents can be trusted, including what is missing from them."""
+        return self.state in (State.SYNCED, State.NOT_SERVED)
+
+    @property
+    def settled(self) -> bool:
+        """An optional store settles as forbidden or stale too; its planner must look at `known`."""
+        return self.known or (self.optional and self.state is not State.SYNCING)
+
+    def __len__(self) -> int:
+        return len(self._objects)
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._objects
+
+    def __getitem__(self, key: Key) -> T:
+        return self._decoder.decode(self._objects[key])
+
+    def get(self, key: Key) -> T | None:
+        value = self._objects.get(key)
+        return None if value is None else self._decoder.decode(value)
+
+    def keys(self) -> list[Key]:
+        return list(self._objects)
+
+    def values(self) -> list[T]:
+        return [self._decoder.decode(value) for value in self._objects.values()]
+
+    def index(self, values: Callable[[T], Iterable[V]]) -> Index[T, V]:
+        """Declare before the feed starts."""
+        index = Index(self, values)
+        self._indexes.append(index)
+        return index
+
+    def on_change(self, listener: Callable[[Change[T]], None]) -> None:
+        """Called on every replica, after the store and its indexes show the change. That includes the
+        first sync and our own writes, but never a change of resourceVersion alone."""
+        self._listeners.append(listener)
+
+    async def read(self, key: Key) -> T | None:
+        """Ask the API server, as before acting on an object's absence. The store shows the answer too."""
+        for _ in range(0 if key in self._assumed else _READ_ATTEMPTS):
+            with self._overlay.call(key) as call:
+                whole = await self._kube.read(self.resource, key, self.version)
+                # A reply that came in meanwhile may be newer or older than this one. Only asking again tells.
+                if not call.overtaken:
+                    self._learn(key, whole, call.fed_meanwhile)
+                    break
+        else:
+            if key not in self._assumed:
+                raise Unavailable(f"{key} keeps changing while it is read")
+        if key in self.unknown:
+            raise Unavailable(f"{key} cannot be decoded: {self.unknown[key]}")
+        return self.get(key)
+
+    async def read_all(self) -> list[T] | None:
+        """List at the API server, leaving the store as it is. None means that the API is not served."""
+        found = await self._kube.read_all(self.resource, self.scope.namespace, self.scope.selectors())
+        if found is None:
+            return None
+        try:
+            listed = [self._decoder.decode(each) for each in found]
+        except msgspec.ValidationError as error:
+            raise Unavailable(f"one of {self.scope} cannot be decoded: {error}") from None
+        by_key = {self.resource.key(each.metadata.name, each.metadata.namespace): each for each in listed}
+        return list((by_key | {key: self[key] for key in self._assumed if key in self}).values())
+
+    def assume(self, key: Key, whole: bytes) -> None:
+        """Show this object in place of the real one from now on, to plan an edit before it is made."""
+        self._assumed.discard(key)
+        self._show(key, self._project(whole))
+        self._assumed.add(key)
+
+    def feed(self, key: Key, value: Value) -> None:
+        """Take what the gateway says."""
+        if self._overlay.fed(key, value):
+            self._show(key, value)
+
+    def fed_keys(self) -> set[Key]:
+        return {*self._objects, *self.unknown, *self._overlay.keys()}
+
+    def writing(self, key: Key) -> "OwnWrite":
+        return OwnWrite(self, key)
+
+    async def check_overlays(self) -> None:
+        """Read again whatever the feed has not yet confirmed: it may be ahead of us, or have skipped it."""
+        while True:
+            key = await self._checks.get()
+            if key in self._overlay:
+                try:
+                    await self.read(key)
+                except (KubeError, Unavailable):
+                    self._overlay.check_later(key)
+
+    def _check_overlay(self, key: Key) -> None:
+        self._checks.put_nowait(key)
+
+    def _project(self, whole: bytes | None) -> Value:
+        if whole is None:
+            return None
+        if self.scope.labels and not self.scope.selects(_metadata(whole).labels):
+            return None
+        return self._projection.project(whole).value
+
+    def _learn(self, key: Key, whole: bytes | None, fed_meanwhile: bool) -> None:
+        value = self._project(whole)
+        self._overlay.learnt(key, value, self.unknown.get(key) or self._objects.get(key), fed_meanwhile)
+        self._show(key, value)
+
+    def _show(self, key: Key, value: Value) -> None:
+        if key in self._assumed:
+            return
+        before, was_unknown = self._objects.get(key), self.unknown.pop(key, None)
+        if was_unknown is None and same_fields(before, value):
+            if isinstance(value, bytes):
+                self._objects[key] = value
+            return
+        old = new = self.get(key)
+        try:
+            if isinstance(value, str):
+                raise msgspec.ValidationError(value)
+            new = None if value is None else self._decoder.decode(value)
+        except (msgspec.ValidationError, UnicodeDecodeError) as error:
+            self.unknown[key] = str(error)
+            if was_unknown == str(error):
+                return
+            log.warning("object cannot be decoded", key=str(key), cause=str(error))
+        else:
+            self._keep(key, value)
+        self._announce(Change(key, old, new))
+
+    def _keep(self, key: Key, value: bytes | None) -> None:
+        self.paused.discard(key)
+        if value is None:
+            self._objects.pop(key, None)
+            return
+        self._objects[key] = value
+        if _PAUSED in value and _metadata(value).annotations.get(PAUSED, "").strip().lower() == "true":
+            self.paused.add(key)
+
+    def _announce(self, change: Change[T]) -> None:
+        for listener in (*(index.update for index in self._indexes), *self._listeners):
+            try:
+                listener(change)
+            except Exception:
+                # One object that trips a mapping must not cost the feed for all the others.
+                log.exception("change could not be handled", key=str(change.key))
+
+
+class OwnWrite:
+    """Spans one write, so that the store can tell what happened while it was under way."""
+
+    def __init__(self, store: Store[Any], key: Key) -> None:
+        self._store, self._key, self._call = store, key, store._overlay.call(key)
+
+    def __enter__(self) -> "OwnWrite":
+        self._call.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._call.__exit__()
+
+    def landed(self, whole: bytes | None) -> None:
+        self._store._learn(self._key, whole, self._call.fed_meanwhile or self._call.overtaken)
+
+
+def _metadata(obj: bytes) -> _Metadata:
+    return msgspec.json.decode(obj, type=_Header).metadata

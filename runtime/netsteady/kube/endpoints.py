@@ -1,0 +1,53 @@
+"""EndpointSlices, as both load-balancing services read them."""
+
+from msgspec import field
+
+from netsteady.kube.model import Meta, Model, Object
+
+
+class SliceLabels(Model, frozen=True):
+    service_name: str = field(default="", name="kubernetes.io/service-name")
+
+
+class SliceMeta(Meta, frozen=True):
+    labels: SliceLabels = SliceLabels()
+
+
+class SlicePort(Model, frozen=True):
+    name: str | None = None
+    port: int | None = None
+
+
+class EndpointConditions(Model, frozen=True):
+    ready: bool | None = None  # unset means ready
+    terminating: bool | None = None
+
+
+class TargetRef(Model, frozen=True):
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class Endpoint(Model, frozen=True):
+    addresses: tuple[str, ...] = ()
+    conditions: EndpointConditions = EndpointConditions()
+    target_ref: TargetRef | None = None
+
+
+class EndpointSlice(Object, frozen=True):
+    metadata: SliceMeta = SliceMeta()
+    address_type: str = ""
+    ports: tuple[SlicePort, ...] | None = None
+    endpoints: tuple[Endpoint, ...] | None = None
+
+    @property
+    def service(self) -> tuple[str, str]:
+        """The namespace and name of the Service that this slice belongs to."""
+        return self.metadata.namespace, self.metadata.labels.service_name
+
+    def ports_for(self, service_port_name: str) -> list[int]:
+        """The pods' ports behind one Service port. An unnamed Service port takes them all."""
+        fitting = (each for each in self.ports or () if service_port_name in ("", each.name))
+        return [each.port for each in fitting if each.port is not None]

@@ -1,0 +1,40 @@
+"""Kinds of object, and where the API server keeps them."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from netsteady.keys import Key
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    kind: str
+    group: str
+    versions: tuple[str, ...]  # acceptable ones, best first
+    plural: str
+    namespaced: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}".rstrip(".")
+
+    def key(self, name: str, namespace: str = "") -> Key:
+        return Key(self.kind, namespace if self.namespaced else "", name)
+
+    def api_version(self, version: str = "") -> str:
+        return f"{self.group}/{version or self.versions[0]}".lstrip("/")
+
+    def path(self, namespace: str = "", name: str = "", subresource: str = "", version: str = "") -> str:
+        root = ("apis", self.group) if self.group else ("api",)
+        scope = ("namespaces", namespace) if namespace else ()
+        parts = (*root, version or self.versions[0], *scope, self.plural, name, subresource)
+        return "".join(f"/{quote(part, safe='')}" for part in parts if part)
+
+
+CONFIG_MAPS = Resource("ConfigMap", "", ("v1",), "configmaps")
+ENDPOINT_SLICES = Resource("EndpointSlice", "discovery.k8s.io", ("v1",), "endpointslices")
+EVENTS = Resource("Event", "", ("v1",), "events")
+LEASES = Resource("Lease", "coordination.k8s.io", ("v1",), "leases")
+NAMESPACES = Resource("Namespace", "", ("v1",), "namespaces", namespaced=False)
+NODES = Resource("Node", "", ("v1",), "nodes", namespaced=False)
+PODS = Resource("Pod", "", ("v1",), "pods")
+SERVICES = Resource("Service", "", ("v1",), "services")

@@ -1,0 +1,126 @@
+"""A plan is data: planners return one, and the runtime applies it, counts it or shows it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+from netsteady.errors import RemoteError
+from netsteady.keys import Key
+from netsteady.kube.model import Meta
+from netsteady.kube.resources import Resource
+from netsteady.urgency import Priority
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    """Stands, anywhere in a call's body or parameters, for a value in an earlier write's reply.
+
+    The write that holds it comes after that one without having to say so.
+    """
+
+    write: str
+    path: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"<{'.'.join(self.path)} from {self.write}>"
+
+
+@dataclass(frozen=True, slots=True)
+class KubeCall:
+    """Calls to one object go out in plan order, and a resourceVersion in a later body follows
+    the earlier calls, so a planner just uses the version that it saw."""
+
+    verb: Literal["merge", "strategic-merge", "create", "delete"]
+    resource: Resource
+    key: Key
+    body: Mapping[str, Any]  # for "delete", the DeleteOptions
+    subresource: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Role:
+    arn: str
+    external_id: str = field(default="", repr=False)  # a shared secret of sorts: keep it out of logs
+
+
+@dataclass(frozen=True, slots=True)
+class AwsCall:
+    service: str  # boto3's name, such as "elbv2"
+    operation: str  # the API's name, such as "RegisterTargets"
+    params: Mapping[str, Any]
+    role: Role | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Write:
+    call: KubeCall | AwsCall
+    action: str  # a metric label, so one of a fixed few: "AddFinalizer", "RegisterTargets"
+    reason: str  # for people: why this write is needed
+    subject: str = ""  # what an AWS call changes: a name or an ARN
+    traffic: bool = False  # can move traffic, as opposed to bookkeeping
+    id: str = ""  # needed only if another write or an event refers to this one
+    after: tuple[str, ...] = ()  # ids of earlier writes in the plan that must be applied first
+    waits_for: str = ""  # if set, what must happen first; it is shown and counted, but not sent
+    owners: tuple[Key, ...] = ()  # pausing one holds the write, as does pausing the planned key
+    priority: Priority | None = None  # for its AWS token, if not that of the pass
+
+    @property
+    def target(self) -> str:
+        return str(self.call.key) if isinstance(self.call, KubeCall) else self.subject
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Without `after`, a standing condition: list it in every plan while it holds, and it goes
+    out once per leader term. With `after`, it goes out whenever all those writes were applied."""
+
+    resource: Resource
+    about: Meta = field(compare=False)
+    type: Literal["Normal", "Warning"]
+    reason: str
+    message: str
+    after: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    writes: tuple[Write, ...] = ()  # each after those that it depends on
+    explanation: tuple[str, ...] = ()  # sentences: why things are as they are
+    remedies: tuple[str, ...] = ()  # sentences: what a person could do about it
+    events: tuple[Event, ...] = ()
+    recheck_after: float | None = None  # seconds; also caps the back-off after a failure
+    recheck_priority: Priority = Priority.POLL
+    note: Any = field(default=None, compare=False)  # the reconciler's own, handed back to its hooks
+
+
+class Result(StrEnum):
+    APPLIED = "applied"
+    OUTDATED = "outdated"  # the Kubernetes object changed or went, and has been read again
+    REFUSED = "refused"  # certainly had no effect
+    UNKNOWN = "unknown"  # may have taken effect, or may yet
+    SKIPPED = "skipped"  # never sent
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    result: Result
+    reply: Mapping[str, Any] = field(default_factory=dict)
+    error: RemoteError | None = None
+
+
+def references(value: Any) -> set[str]:
+    """The ids of the writes that the `Ref`s inside a value point at."""
+    if isinstance(value, Ref):
+        return {value.write}
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    return set().union(*map(references, value)) if isinstance(value, list | tuple) else set()
+
+
+def payload(write: Write) -> Mapping[str, Any]:
+    return write.call.body if isinstance(write.call, KubeCall) else write.call.params
+
+
+def prerequisites(write: Write) -> set[str]:
+    return {*write.after, *references(payload(write))}

@@ -1,0 +1,126 @@
+"""What a service gives the runtime: reconcilers that turn keys into plans."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import grpc
+from prometheus_client import Metric
+
+from netsteady.feed.store import Store
+from netsteady.keys import Key
+from netsteady.kube.admission import Webhook
+from netsteady.plan import Outcome, Plan, Write
+from netsteady.settings import ServiceSettings
+from netsteady.urgency import Priority
+from netsteady.workqueue import WorkQueue
+
+if TYPE_CHECKING:
+    from netsteady.runtime import Runtime
+
+
+class Reconciler(ABC):
+    """One work queue and its workers. A pass is `plan`, `begin`, the writes with `written`, `finished`.
+
+    After a pass that sent anything the key is planned again, with growing delays until a pass sends
+    nothing. So a plan need not foresee what its own writes will reveal.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        needs: Sequence[Store[Any]],
+        kinds: Sequence[str] = (),
+        workers: int = 1,
+        parallel_writes: int = 8,
+        resync: float = 0,
+        max_backoff: float = 1000,
+    ) -> None:
+        self.name = name  # the `controller` label
+        self.needs = needs  # no pass or write starts unless all of these are usable
+        self.kinds = kinds  # of the keys that `Plan` hands to `explain`
+        self.workers = workers
+        self.parallel_writes = parallel_writes  # within one plan
+        self.resync = resync  # seconds between passes over every key, plus up to 20%; 0 is never
+        self.queue = WorkQueue(name, background_slots=max(1, workers // 2), max_backoff=max_backoff)
+
+    def enqueue(self, key: Key, priority: Priority = Priority.CHANGE, after: float = 0) -> None:
+        """Does nothing on a standby or before the first sync: work starts from `keys`."""
+        self.queue.add(key, priority, after)
+
+    @abstractmethod
+    def keys(self) -> Iterable[Key]:
+        """All the work there is. Asked when work starts, at each resync, and when an API comes or goes."""
+
+    def urgency(self, key: Key) -> Priority:
+        """For each of `keys`, so that what is visibly wrong goes first after a restart."""
+        return Priority.BACKGROUND
+
+    @abstractmethod
+    async def plan(self, key: Key) -> Plan:
+        """Gather the snapshot and call the planner. May read and fill caches, but commits to nothing:
+        dry runs and `Plan` requests come through here too. The key's object may be gone."""
+
+    async def explain(self, key: Key) -> Plan:
+        """For a `Plan` request, which may run beside a pass, and on a standby."""
+        return await self.plan(key)
+
+    def begin(self, key: Key, plan: Plan) -> None:  # noqa: B027
+        """These writes are about to be tried; held ones are left out. Nothing has run since `plan`
+        returned, so this is the place to reserve. Not called in a dry run."""
+
+    def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
+        """Called once for each write given to `begin`, as soon as its outcome is in.
+
+        Return True for a failure that the next plan will take into account: the pass then does not
+        count as an error.
+        """
+        return False
+
+    def finished(self, key: Key, plan: Plan) -> None:  # noqa: B027
+        """The pass is over. Called in a dry run too."""
+
+
+class Service(ABC):
+    """Built inside the event loop. `__init__` declares stores with `runtime.watch`, and does no I/O."""
+
+    name: ClassVar[str]
+    settings_type: ClassVar[type[ServiceSettings]]
+    event_source: ClassVar[str]
+    reconcilers: Sequence[Reconciler]
+
+    def __init__(self, runtime: "Runtime", settings: Any) -> None:
+        self.runtime = runtime
+
+    async def start(self) -> None:  # noqa: B027
+        """Find out what flags left open, before any pass or request. May raise StartupError."""
+
+    async def run(self) -> None:  # noqa: B027
+        """Runs on every replica until shutdown. An exception ends the process."""
+
+    def term_began(self) -> None:  # noqa: B027
+        """This replica now leads (see `runtime.term`). Forget what another leader may have outdated."""
+
+    def may_release_lease(self) -> bool:
+        """At shutdown, once writes have ended. False makes the successor treat our exit as a crash."""
+        return True
+
+    @abstractmethod
+    def add_api(self, server: grpc.aio.Server) -> str:
+        """Register the domain's own gRPC service, and return its full name.
+
+        Its methods may raise NotFound, Unavailable, RemoteError, or ValueError for a bad request.
+        """
+
+    def webhooks(self) -> Mapping[str, Webhook]:
+        """By path."""
+        return {}
+
+    def collect(self) -> Iterable[Metric]:
+        """Series computed at each scrape, on the event loop."""
+        return ()
+
+    def assumptions(self) -> Mapping[str, str]:
+        """What plans rest on and a person should check, such as the cluster's name and VPC."""
+        return {}
