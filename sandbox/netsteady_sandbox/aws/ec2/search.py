@@ -52,7 +52,6 @@ INSTANCES = Kind(
         "vpc-id": "VpcId",
         "subnet-id": "SubnetId",
         "private-ip-address": "PrivateIpAddress",
-        "network-interface.addresses.private-ip-address": "NetworkInterfaces.PrivateIpAddresses.PrivateIpAddress",
     },
     ids="InstanceIds",
     not_found="InvalidInstanceID.NotFound",

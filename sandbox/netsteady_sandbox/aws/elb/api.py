@@ -18,6 +18,7 @@ _GROUPS_PER_CALL = 20
 class Elb(Backend):
     def __init__(self, ec2: Ec2) -> None:
         super().__init__()
+        self.vpc = VPC  # where new groups go
         self.groups: dict[str, Group] = {}  # by ARN, of every account
         self._named: dict[tuple[str, str], Group] = {}  # by account and name
         self._ec2 = ec2
@@ -35,7 +36,7 @@ class Elb(Backend):
         healthy_after: float | None = None,
         drained_after: float | None = None,
     ) -> Group:
-        """Without a `vpc`, the group is in `VPC`, or for another account in a new VPC that only it sees."""
+        """Without a `vpc`, a group of another account gets a new VPC that only that account sees."""
         require(_NAME.fullmatch(name), f"'{name}' is not a valid target group name")
         with self.lock:
             if (account, name) in self._named:
@@ -46,7 +47,7 @@ class Elb(Backend):
                 arn=arn,
                 account=account,
                 vpc=vpc
-                or (VPC if account == ACCOUNT else self._ec2.add_vpc("172.31.0.0/16", account=account)),
+                or (self.vpc if account == ACCOUNT else self._ec2.add_vpc("172.31.0.0/16", account=account)),
                 target_type=target_type,
                 protocol=protocol,
                 port=port,
