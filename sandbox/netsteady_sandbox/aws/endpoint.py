@@ -12,7 +12,7 @@ from .ec2 import Ec2
 from .elb import Elb
 from .lattice import Lattice
 from .server import Server
-from .services import SERVICES, Operation, throttled
+from .services import LOADER, SERVICES, Operation, throttled
 from .sts import Sts
 from .throttle import Throttle
 from .wire import Malformed, Request, Response, project, protocol_of, validate
@@ -93,6 +93,7 @@ class Aws:
         # The user's profile has no say: it may not exist, or may name a program that fetches credentials.
         ignored = {"profile": None, "config_file": os.devnull, "credentials_file": os.devnull}
         session = Session({setting: (None, None, value, None) for setting, value in ignored.items()})
+        session.register_component("data_loader", LOADER)
         return session.create_client(
             name,
             REGION,

@@ -13,6 +13,9 @@ from .calls import Call, Refusal
 Operation = Any
 Shape = Any
 
+# It keeps what it has read, so the endpoint and every client of a process parse a model once.
+LOADER = Loader()
+
 
 @dataclass(frozen=True)
 class Service:
@@ -38,7 +41,7 @@ SERVICES = {
 
 @cache
 def _load_model(client_name: str) -> Any:
-    return ServiceModel(Loader().load_service_model(client_name, "service-2"), client_name)
+    return ServiceModel(LOADER.load_service_model(client_name, "service-2"), client_name)
 
 
 def throttled(call: Call) -> Refusal:

@@ -34,4 +34,4 @@ def _fits(condition: Json, text: str | None) -> bool:
     if not condition["caseSensitive"]:
         text, value = text.lower(), value.lower()
     outcomes = {"exact": text == value, "prefix": text.startswith(value), "contains": value in text}
-    return outcomes[style]
+    return bool(outcomes[style])
