@@ -5,6 +5,7 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+from netsteady_sandbox.aws import Aws
 from netsteady_sandbox.baseline import Baseline
 from netsteady_sandbox.cluster import Cluster
 from netsteady_sandbox.product import Product
@@ -15,6 +16,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 LOG_LINES_SHOWN = 60
+PRODUCT = pytest.StashKey[Product]()
 
 
 def pytest_configure(config):
@@ -32,9 +34,6 @@ def pytest_runtest_makereport(item):
             report.sections.append((f"log of {label}", "\n".join(tail)))
         report.sections.append(("last writes", "\n".join(product.writes()[-LOG_LINES_SHOWN:])))
     return report
-
-
-PRODUCT = pytest.StashKey[Product]()
 
 
 @pytest.fixture(scope="session")
@@ -60,11 +59,8 @@ def cluster(request, tmp_path):
 @pytest.fixture
 def aws():
     """An empty AWS account on loopback."""
-    from netsteady_sandbox.aws import Aws
-
-    account = Aws()
-    yield account
-    account.stop()
+    with Aws() as account:
+        yield account
 
 
 @pytest.fixture

@@ -69,7 +69,7 @@ class Baseline:
                 )
             for url in urls:
                 # Without a policy, deleting a Job leaves a finalizer for a collector that is not running.
-                options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+                options: Object = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
                 checked(cluster.http.delete(url, json=options))
             return not added
 
@@ -83,7 +83,7 @@ class Baseline:
                 cluster.release("Namespace", namespace)
                 cluster.delete("Namespace", name)
                 # The namespace controller would do this once the namespace was empty.
-                finalized = cluster.read("Namespace", name) | {"spec": {"finalizers": []}}
+                finalized: Object = cluster.read("Namespace", name) | {"spec": {"finalizers": []}}
                 checked(cluster.http.put(f"{cluster.path('Namespace', name)}/finalize", json=finalized))
             elif len(namespace["labels"]) > 1 or namespace.get("annotations"):
                 cluster.patch("Namespace", name, {"metadata": {"labels": None, "annotations": None}})

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+
 from netsteady.errors import StartupError
 
 from .api import Object, documents, manifest
@@ -136,7 +137,7 @@ def _schema(defaults: Mapping[str, Any]) -> Object:
     def anything() -> Object:
         return {"x-kubernetes-preserve-unknown-fields": True}
 
-    root = anything() | {"type": "object"}
+    root: Object = anything() | {"type": "object"}
     for path, value in defaults.items():
         node = root
         for step in path.replace("[]", ".[]").split("."):

@@ -1,46 +1,46 @@
 """netsteady's processes as children, started and inspected only from outside."""
 
+import functools
 import json
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import grpc
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
+from netsteady.v1.controller_pb2 import PlanRequest, PlanResponse
+from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
+
 from .api import Object
+from .aws import ACCOUNT, REGION, Aws
 from .cluster import SERVICES, Cluster
 from .polling import eventually, stays
 from .ports import free_address
 from .process import Process
 from .programs import program
 
-if TYPE_CHECKING:
-    from netsteady.v1.controller_pb2 import PlanResponse
-
-    from .aws import Aws
-
 NETSTEADY = (sys.executable, "-m", "netsteady_cli")
 CLUSTER_NAME = "sandbox"
 
 
-def account_flags(name: str, aws: "Aws") -> tuple[str, ...]:
+def account_flags(name: str, aws: Aws) -> tuple[str, ...]:
     """What readiness would otherwise ask of instance metadata."""
     return (f"--cluster-name={CLUSTER_NAME}", f"--aws-vpc-id={aws.elb.vpc}") if name == "readiness" else ()
 
 
-def account_environment(name: str, aws: "Aws") -> dict[str, str]:
+def account_environment(name: str, aws: Aws) -> dict[str, str]:
     """The stand-ins' endpoint and keys, and what lattice would otherwise ask of instance metadata."""
     environment = aws.environment()
     if name != "lattice":
         return environment
     return {
-        "REGION": environment["AWS_REGION"],
-        "AWS_ACCOUNT_ID": "123456789012",
+        "REGION": REGION,
+        "AWS_ACCOUNT_ID": ACCOUNT,
         "CLUSTER_VPC_ID": aws.elb.vpc,
         "CLUSTER_NAME": CLUSTER_NAME,
     } | environment
@@ -53,7 +53,7 @@ class Component(Process):
         self,
         name: str,
         cluster: Cluster,
-        aws: "Aws",
+        aws: Aws,
         flags: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
     ) -> None:
@@ -111,13 +111,9 @@ class Component(Process):
             self._channel = grpc.insecure_channel(self.address, options)
         return self._channel
 
-    def plan(self, key: str) -> "PlanResponse":
+    def plan(self, key: str) -> PlanResponse:
         """What the service would write for a key such as "Node/a". Raises `grpc.RpcError`."""
-        from netsteady.v1.controller_pb2 import PlanRequest
-        from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
-
-        response: PlanResponse = ControllerServiceStub(self.channel).Plan(PlanRequest(key=key), timeout=30)
-        return response
+        return ControllerServiceStub(self.channel).Plan(PlanRequest(key=key), timeout=30)
 
     def grpcurl(self, *words: str, data: Any = None) -> subprocess.CompletedProcess[str]:
         request = [] if data is None else ["-d", json.dumps(data)]
@@ -128,7 +124,7 @@ class Component(Process):
 class Product:
     """The services that a caller names and the gateway that feeds them, each a process of its own."""
 
-    def __init__(self, cluster: Cluster, aws: "Aws") -> None:
+    def __init__(self, cluster: Cluster, aws: Aws) -> None:
         self.cluster, self.aws = cluster, aws
         self.components: dict[str, Component] = {}
 
@@ -188,7 +184,7 @@ class Product:
         """Start the named components, or all, that are not running, and wait until they are ready."""
         started = [self[label].start() for label in labels or self.components if not self[label].running]
         for component in started if wait else ():
-            component.await_ready(lambda each=component: self._ready(each, started), 60)
+            component.await_ready(functools.partial(self._ready, component, started), 60)
 
     @staticmethod
     def _ready(component: Component, started: Sequence[Component]) -> bool:

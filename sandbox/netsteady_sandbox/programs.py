@@ -6,9 +6,10 @@ import os
 import shutil
 from pathlib import Path
 
-from netsteady.errors import StartupError
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, SpinnerColumn, TaskID, TextColumn
+
+from netsteady.errors import StartupError
 
 CHANNEL = "conda-forge"
 PACKAGES = {
@@ -37,7 +38,7 @@ def program(name: str) -> Path:
     try:
         _fetch_once(package, version, prefix)
     except Exception as error:  # rattler's exceptions share no base class.
-        cause = " ".join(str(error).split())
+        cause = " ".join(str(error).rpartition("Caused by:")[2].split())
         raise StartupError(
             f"cannot fetch {package} {version} from conda-forge ({cause}); "
             f"check the network, or put {name} in a folder and name that folder in KUBEBUILDER_ASSETS"
@@ -94,4 +95,5 @@ async def _install(package: str, version: str, prefix: Path) -> None:
         )
         progress.remove_task(resolving)
         sizes.update((record.name.normalized, record.size) for record in records)
-        await install(records, prefix, prefix.parent / "packages", show_progress=False, reporter=Reporter())
+        reporter = Reporter()  # type: ignore[abstract]  # rattler's other callbacks do nothing by default.
+        await install(records, prefix, prefix.parent / "packages", show_progress=False, reporter=reporter)

@@ -1,0 +1,1 @@
+"""`netsteady demo`: four stories, played against the five processes in the sandbox."""
