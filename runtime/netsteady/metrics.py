@@ -1,7 +1,10 @@
 """The series that all processes share. Most keep controller-runtime's names, so stock dashboards work."""
 
+from collections.abc import Iterable, Sequence
+
 import prometheus_client
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import Counter, Gauge, Histogram, Metric
+from prometheus_client.core import GaugeMetricFamily
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -43,3 +46,11 @@ GRPC_HANDLED = Counter(
 CERTIFICATE_EXPIRY = Gauge(
     "netsteady_certificate_expiry_timestamp_seconds", "When a certificate in use expires", ("certificate",)
 )
+
+
+def gauge(name: str, help: str, labels: Sequence[str], rows: Iterable[tuple[Sequence[str], float]]) -> Metric:
+    """For series that are computed at each scrape."""
+    family = GaugeMetricFamily(name, help, labels=labels)
+    for values, number in rows:
+        family.add_metric(values, number)
+    return family

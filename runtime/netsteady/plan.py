@@ -1,6 +1,6 @@
 """A plan is data: planners return one, and the runtime applies it, counts it or shows it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
@@ -59,8 +59,8 @@ class Write:
     reason: str  # for people: why this write is needed
     subject: str = ""  # what an AWS call changes: a name or an ARN
     traffic: bool = False  # can move traffic, as opposed to bookkeeping
-    id: str = ""  # needed only if another write or an event refers to this one
-    after: tuple[str, ...] = ()  # ids of earlier writes in the plan that must be applied first
+    id: str = ""  # for other writes and events to refer to; several writes may share one
+    after: tuple[str, ...] = ()  # the earlier writes with these ids, if any, must be applied first
     waits_for: str = ""  # if set, what must happen first; it is shown and counted, but not sent
     owners: tuple[Key, ...] = ()  # pausing one holds the write, as does pausing the planned key
     priority: Priority | None = None  # for its AWS token, if not that of the pass
@@ -116,6 +116,15 @@ def references(value: Any) -> set[str]:
     if isinstance(value, Mapping):
         value = list(value.values())
     return set().union(*map(references, value)) if isinstance(value, list | tuple) else set()
+
+
+def resolve(value: Any, lookup: Callable[[Ref], Any]) -> Any:
+    """A copy of a value with each `Ref` replaced."""
+    if isinstance(value, Ref):
+        return lookup(value)
+    if isinstance(value, Mapping):
+        return {key: resolve(inner, lookup) for key, inner in value.items()}
+    return [resolve(inner, lookup) for inner in value] if isinstance(value, list | tuple) else value
 
 
 def payload(write: Write) -> Mapping[str, Any]:

@@ -1,7 +1,7 @@
 """One service's surroundings: its mirror, its leadership, and whether it may write just now."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from netsteady.errors import Unavailable
@@ -30,9 +30,10 @@ class Runtime:
         self.journal = Journal()
         self.feed = Follower(name, self.stores, self.notify)
         electing = settings.leader_elect and not settings.dry_run
-        self.elector = Elector(kube, settings, self.notify) if electing else None
+        self.elector = Elector(kube, settings, self.term_changed) if electing else None
         self.hold = ""  # why writes are held, if they are
         self.stopping = False
+        self.on_term: Callable[[], None] = lambda: None
         self._changed = asyncio.Event()
 
     def watch(
@@ -86,7 +87,16 @@ class Runtime:
         return any(key in store.paused for store in self.stores)
 
     def stores_for(self, resource: Resource, key: Key) -> list[Store[Any]]:
-        return [s for s in self.stores if s.resource == resource and s.scope.may_hold(key.namespace, key.name)]
+        return [
+            s for s in self.stores if s.resource == resource and s.scope.may_hold(key.namespace, key.name)
+        ]
+
+    def term_changed(self) -> None:
+        if self.term:
+            if not self.settings.dry_run:
+                self.refresh()  # the last leader's writes may not have reached our mirror
+            self.on_term()
+        self.notify()
 
     def notify(self) -> None:
         self._changed.set()

@@ -24,7 +24,9 @@ def count_attempt(call: tuple[str, str], status: int, error: AwsError | None, se
     _REQUEST_TIME.labels(*call).observe(seconds)
 
 
-def count_call(call: tuple[str, str], status: int, error: AwsError | None, seconds: float, retries: int) -> None:
+def count_call(
+    call: tuple[str, str], status: int, error: AwsError | None, seconds: float, retries: int
+) -> None:
     labels = (*call, status, error.code if error else "")
     _CALLS.labels(*labels).inc()
     _CALL_TIME.labels(*call).observe(seconds)

@@ -111,7 +111,12 @@ class Aws:
                 return dict(reply)
 
     async def list_all(
-        self, service: str, operation: str, params: Mapping[str, Any] | None = None, *, role: Role | None = None
+        self,
+        service: str,
+        operation: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        role: Role | None = None,
     ) -> list[Json]:
         """The items of every page. One failed page fails it all."""
         paging = await self._in_thread(self._paging, service, operation)
@@ -152,7 +157,9 @@ class Aws:
             "aws_secret_access_key": granted["SecretAccessKey"],
             "aws_session_token": granted["SessionToken"],
         }
-        return _Client(await self._in_thread(self._new_client, service, keys), granted["Expiration"].timestamp())
+        return _Client(
+            await self._in_thread(self._new_client, service, keys), granted["Expiration"].timestamp()
+        )
 
     def _new_client(self, service: str, keys: Mapping[str, str]) -> Any:
         config = Config(

@@ -26,6 +26,7 @@ class _Entry:
     fed: Value
     wait: float = _FIRST_WAIT
     timer: asyncio.TimerHandle | None = None
+    outdated: bool = False  # learnt before the latest refresh, whose list is then at least as new
 
 
 class Call:
@@ -34,7 +35,7 @@ class Call:
     def __init__(self, calls: dict[Key, list["Call"]], key: Key) -> None:
         self._calls, self._key = calls, key
         self.fed_meanwhile = False
-        self.overtaken = False  # by the reply to another call
+        self.overtaken = False  # by the reply to another call, or by a refresh
 
     def __enter__(self) -> "Call":
         self._calls.setdefault(self._key, []).append(self)
@@ -78,6 +79,7 @@ class Overlay:
     def learnt(self, key: Key, ours: Value, shown: Value, in_doubt: bool) -> None:
         """Note the API server's value, which replaces `shown`."""
         entry = self._entries.setdefault(key, _Entry(ours, fed=shown))
+        entry.outdated = False
         if not same_fields(entry.ours, ours):
             entry.ours, entry.wait = ours, _FIRST_WAIT
         if not same_fields(shown, ours):
@@ -89,6 +91,20 @@ class Overlay:
             self._check(key, _SOON)
         else:
             self.check_later(key)
+
+    def outdate(self) -> None:
+        for entry in self._entries.values():
+            entry.outdated = True
+        for calls in self._calls.values():
+            for call in calls:
+                call.overtaken = True
+
+    def drop_outdated(self) -> list[tuple[Key, Value]]:
+        """Give the feed's values for them."""
+        dropped = [(key, entry.fed) for key, entry in self._entries.items() if entry.outdated]
+        for key, _ in dropped:
+            self._drop(key)
+        return dropped
 
     def check_later(self, key: Key) -> None:
         if entry := self._entries.get(key):

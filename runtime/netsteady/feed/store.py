@@ -88,6 +88,7 @@ class Store(Generic[T]):
         # any. Never take one for absent.
         self.unknown: dict[Key, str] = {}
         self.paused: set[Key] = set()
+        self.on_pause: list[Callable[[], None]] = []  # called when `paused` has changed
         self._kube = kube
         self._projection, self._decoder = Projection(self.paths), msgspec.json.Decoder(model)
         self._objects: dict[Key, bytes] = {}
@@ -176,6 +177,16 @@ class Store(Generic[T]):
         if self._overlay.fed(key, value):
             self._show(key, value)
 
+    def refresh_asked(self) -> None:
+        self.fresh = False
+        self._overlay.outdate()
+
+    def refresh_answered(self) -> None:
+        self.fresh = True
+        if self.known:
+            for key, value in self._overlay.drop_outdated():
+                self._show(key, value)
+
     def fed_keys(self) -> set[Key]:
         return {*self._objects, *self.unknown, *self._overlay.keys()}
 
@@ -230,13 +241,14 @@ class Store(Generic[T]):
         self._announce(Change(key, old, new))
 
     def _keep(self, key: Key, value: bytes | None) -> None:
-        self.paused.discard(key)
         if value is None:
             self._objects.pop(key, None)
-            return
-        self._objects[key] = value
-        if _PAUSED in value and _metadata(value).annotations.get(PAUSED, "").strip().lower() == "true":
-            self.paused.add(key)
+        else:
+            self._objects[key] = value
+        if _is_paused(value) != (key in self.paused):
+            self.paused ^= {key}
+            for listener in self.on_pause:
+                listener()
 
     def _announce(self, change: Change[T]) -> None:
         for listener in (*(index.update for index in self._indexes), *self._listeners):
@@ -262,6 +274,12 @@ class OwnWrite:
 
     def landed(self, whole: bytes | None) -> None:
         self._store._learn(self._key, whole, self._call.fed_meanwhile or self._call.overtaken)
+
+
+def _is_paused(obj: bytes | None) -> bool:
+    if obj is None or _PAUSED not in obj:
+        return False
+    return _metadata(obj).annotations.get(PAUSED, "").strip().lower() == "true"
 
 
 def _metadata(obj: bytes) -> _Metadata:

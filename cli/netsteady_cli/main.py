@@ -1,0 +1,59 @@
+"""Picks a command, and imports it only then: a service's process holds no other's code."""
+
+import importlib
+import importlib.metadata
+import os
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from netsteady.errors import StartupError
+
+
+class Command(NamedTuple):
+    entry: str  # "module:function"; the function takes the remaining arguments and gives the exit code
+    summary: str
+
+
+COMMANDS = {
+    "demo": Command("netsteady_cli.components:demo", "play four stories against a local control plane"),
+    "gateway": Command("netsteady_cli.components:gateway", "run the watch gateway"),
+    "readiness": Command("netsteady_cli.components:readiness", "keep ELBv2 targets and pod readiness gates"),
+    "lattice": Command("netsteady_cli.components:lattice", "turn Gateway API routes into VPC Lattice rules"),
+    "coordinator": Command("netsteady_cli.components:coordinator", "keep SpiderCoordinator status"),
+    "ipam": Command("netsteady_cli.components:ipam", "give nodes pod CIDRs from ClusterCIDRs"),
+}
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # gRPC's core would write its own plain-text lines among our JSON ones. It reads this as it loads.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        return _run(list(sys.argv[1:] if argv is None else argv))
+    except* StartupError as errors:
+        error: BaseException = errors
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(error))
+        print(f"netsteady: {text}", file=sys.stderr)
+        code = 1
+    except* KeyboardInterrupt:
+        code = _INTERRUPTED
+    return code
+
+
+def _run(argv: list[str]) -> int:
+    name, *rest = argv or ["--help"]
+    if name in ("-h", "--help", "help"):
+        print("usage: netsteady COMMAND [FLAGS]\n")
+        print(*(f"  {each:<13}{command.summary}" for each, command in COMMANDS.items()), sep="\n")
+        print("\n`netsteady COMMAND --help` lists a command's flags.")
+        return 0
+    if name in ("--version", "version"):
+        print(importlib.metadata.version("netsteady"))
+        return 0
+    if name not in COMMANDS:
+        raise StartupError(f"there is no command {name!r}; see `netsteady --help`")
+    module, _, function = COMMANDS[name].entry.partition(":")
+    return int(getattr(importlib.import_module(module), function)(rest))

@@ -1,0 +1,107 @@
+"""Applies a plan: independent writes in parallel, and a failure skips only its dependants."""
+
+import asyncio
+import dataclasses
+import functools
+import operator
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from netsteady.keys import Key
+from netsteady.plan import KubeCall, Outcome, Ref, Result, Write, payload, prerequisites, references, resolve
+from netsteady.runtime import Runtime
+
+
+def paused_by(runtime: Runtime, key: Key, write: Write) -> Key | None:
+    target = (write.call.key,) if isinstance(write.call, KubeCall) else ()
+    return next(filter(runtime.is_paused, (key, *target, *write.owners)), None)
+
+
+def holds(runtime: Runtime, key: Key, writes: Sequence[Write]) -> list[str]:
+    """For each write, why it is not to be sent now; empty where it is."""
+    everything = "dry run" if runtime.settings.dry_run else runtime.hold
+    held_ids: dict[str, str] = {}
+    reasons = []
+    for write in writes:
+        reason = f"{paused} is paused" if (paused := paused_by(runtime, key, write)) else ""
+        reason = reason or (write.waits_for and f"waits for {write.waits_for}")
+        if held_ids and not reason:
+            reason = next((held_ids[each] for each in sorted(prerequisites(write)) if each in held_ids), "")
+        if reason and write.id:
+            held_ids[write.id] = reason
+        reasons.append(reason or everything)
+    return reasons
+
+
+class Application:
+    """One run through some writes. `report` hears of each exactly once, by its position."""
+
+    def __init__(
+        self,
+        send: Callable[[Write], Awaitable[Outcome]],
+        report: Callable[[int, Outcome], None],
+        parallel: int,
+    ) -> None:
+        self._send, self._report = send, report
+        self._slots = asyncio.Semaphore(parallel)
+        self._replies: dict[str, Any] = {}
+        self._successors: dict[tuple[Key, str], str] = {}  # resourceVersions that our own writes replaced
+
+    async def run(self, writes: Sequence[Write]) -> None:
+        if len(writes) == 1:  # the usual case needs no task
+            await self._one(0, writes[0], [], None)
+            return
+        by_id: dict[str, list[asyncio.Task[Outcome]]] = {}
+        by_object: dict[Key | None, asyncio.Task[Outcome]] = {}
+        async with asyncio.TaskGroup() as tasks:
+            for position, write in enumerate(writes):
+                needed = [task for each in prerequisites(write) for task in by_id.get(each, ())]
+                target = write.call.key if isinstance(write.call, KubeCall) else None
+                task = tasks.create_task(self._one(position, write, needed, by_object.get(target)))
+                by_id.setdefault(write.id, []).append(task)
+                if target:
+                    by_object[target] = task
+
+    async def _one(
+        self,
+        position: int,
+        write: Write,
+        needed: list[asyncio.Task[Outcome]],
+        previous: asyncio.Task[Outcome] | None,
+    ) -> Outcome:
+        outcome = Outcome(Result.SKIPPED)
+        unblocked = all([(await task).result is Result.APPLIED for task in needed])
+        if unblocked and not (previous and (await previous).result is Result.OUTDATED):
+            async with self._slots:
+                write = self._completed(write)
+                outcome = await self._send(write)
+        if outcome.result is Result.APPLIED:
+            self._replies[write.id] = outcome.reply
+            if isinstance(write.call, KubeCall) and (planned := _version(write.call.body)):
+                self._successors[write.call.key, planned] = _version(outcome.reply)
+        self._report(position, outcome)
+        return outcome
+
+    def _completed(self, write: Write) -> Write:
+        """With the values that earlier writes returned."""
+        body = payload(write)
+        if self._replies and references(body):
+            body = resolve(body, self._look_up)
+        if isinstance(write.call, KubeCall):
+            version = planned = _version(body)
+            while self._successors.get((write.call.key, version), version) != version:
+                version = self._successors[write.call.key, version]
+            if version != planned:
+                body = {**body, "metadata": {**body["metadata"], "resourceVersion": version}}
+        if body is payload(write):
+            return write
+        if isinstance(write.call, KubeCall):
+            return dataclasses.replace(write, call=dataclasses.replace(write.call, body=body))
+        return dataclasses.replace(write, call=dataclasses.replace(write.call, params=body))
+
+    def _look_up(self, ref: Ref) -> Any:
+        return functools.reduce(operator.getitem, ref.path, self._replies[ref.write])
+
+
+def _version(obj: Any) -> str:
+    return str(obj.get("metadata", {}).get("resourceVersion", ""))

@@ -1,0 +1,79 @@
+"""One service at work, with no listeners: what both its own process and a one-off command run."""
+
+import asyncio
+import contextlib
+
+from netsteady.errors import NotFound, Unavailable
+from netsteady.events import Recorder
+from netsteady.keys import Key
+from netsteady.kube.client import Kube
+from netsteady.passes import Driver
+from netsteady.plan import Plan
+from netsteady.runtime import Runtime
+from netsteady.service import Service
+from netsteady.settings import ServiceSettings
+
+# Both fit inside a pod's default grace period of 30 s, with time left to release the Lease.
+_WRITES_GRACE, _EVENTS_GRACE = 20, 2
+
+
+class Engine:
+    def __init__(self, service_type: type[Service], settings: ServiceSettings, kube: Kube) -> None:
+        self.runtime = Runtime(service_type.name, settings, kube)
+        self.service = service_type(self.runtime, settings)
+        self.runtime.on_term = self.service.term_began
+        self._recorder = Recorder(self.runtime, service_type.event_source)
+        self.drivers: list[Driver] = []
+
+    async def start(self) -> None:
+        await self.service.start()
+        self.drivers = [Driver(self.runtime, each, self._recorder) for each in self.service.reconcilers]
+
+    async def run(self, stop: asyncio.Event, *, passes: bool = True) -> None:
+        """Work until `stop`, then let the writes in flight end and hand the Lease over.
+
+        Without `passes` it only mirrors, which is enough for `explain`.
+        """
+        runtime = self.runtime
+        jobs = [runtime.feed.run(), self.service.run(), self._recorder.run()]
+        jobs += [store.check_overlays() for store in runtime.stores]
+        jobs += [driver.run() for driver in self.drivers if passes]
+        if runtime.elector:
+            jobs.append(runtime.elector.run())
+        else:
+            runtime.term_changed()
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(job) for job in jobs]
+            await stop.wait()
+            runtime.stopping = True
+            writes_ended = await self._writes_ended()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._recorder.flushed(), _EVENTS_GRACE)
+            for task in tasks:
+                task.cancel()
+        if runtime.elector and writes_ended and self.service.may_release_lease():
+            await runtime.elector.release()
+
+    async def explain(self, key: Key) -> Plan:
+        """Raises ValueError for a kind that this service does not plan, NotFound or Unavailable."""
+        reconciler = next((each for each in self.service.reconcilers if key.kind in each.kinds), None)
+        if reconciler is None:
+            kinds = sorted(kind for each in self.service.reconcilers for kind in each.kinds)
+            raise ValueError(f"{self.runtime.name} plans {', '.join(kinds)}, and not {key.kind}")
+        stores = [store for store in self.runtime.stores if store.resource.kind == key.kind]
+        if stores and stores[0].resource.namespaced != bool(key.namespace):
+            raise ValueError(f"use {key.kind}/{'NAMESPACE/' if not key.namespace else ''}NAME")
+        self.runtime.require_synced()
+        if cause := next((store.unknown[key] for store in stores if key in store.unknown), ""):
+            raise Unavailable(f"{key} cannot be decoded, so it is left as it is: {cause}")
+        if stores and not any(key in store for store in stores):
+            raise NotFound(f"{key} does not exist")
+        return await reconciler.explain(key)
+
+    async def _writes_ended(self) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_WRITES_GRACE):
+                while any(driver.applying for driver in self.drivers):
+                    await asyncio.sleep(0.01)
+                return True
+        return False

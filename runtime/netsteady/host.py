@@ -1,0 +1,59 @@
+"""A service as a process of its own."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+
+import grpc
+
+from netsteady.engine import Engine
+from netsteady.flags import Address
+from netsteady.process import connect, listening, mutual_tls, run_until_signalled
+from netsteady.serve.controller_api import ControllerApi, FeedApi
+from netsteady.serve.gauges import service_gauges
+from netsteady.serve.http import Probes, serve_http
+from netsteady.serve.tls import Certificates
+from netsteady.serve.webhooks import rotating_context, webhook_app
+from netsteady.service import Service
+from netsteady.settings import ServiceSettings, WebhookSettings
+from netsteady.v1.controller_pb2_grpc import add_ControllerServiceServicer_to_server
+from netsteady.v1.feed_pb2_grpc import add_FeedServiceServicer_to_server
+
+
+def run_service(service_type: type[Service], settings: ServiceSettings) -> None:
+    certificates = mutual_tls(settings)
+
+    async def main(stop: asyncio.Event) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            kube = await stack.enter_async_context(connect(service_type.name, settings))
+            engine = Engine(service_type, settings, kube)
+            await engine.start()
+
+            def add_services(server: grpc.aio.Server) -> list[str]:
+                add_FeedServiceServicer_to_server(FeedApi(engine.runtime), server)
+                add_ControllerServiceServicer_to_server(ControllerApi(engine), server)
+                return [
+                    "netsteady.v1.FeedService",
+                    "netsteady.v1.ControllerService",
+                    engine.service.add_api(server),
+                ]
+
+            if isinstance(settings, WebhookSettings) and settings.webhook_cert_dir:
+                await stack.enter_async_context(_serve_webhooks(engine.service, settings))
+            probes = Probes(engine.runtime.problem)
+            async with listening(
+                settings, certificates, probes, add_services, lambda: service_gauges(engine)
+            ):
+                await engine.run(stop)
+
+    run_until_signalled(settings, main)
+
+
+def _serve_webhooks(
+    service: Service, settings: WebhookSettings
+) -> contextlib.AbstractAsyncContextManager[None]:
+    folder = Path(settings.webhook_cert_dir)
+    files = folder / settings.webhook_cert_file, folder / settings.webhook_key_file
+    tls = rotating_context(Certificates("webhook", "--webhook-cert-dir", *files, None))
+    app = webhook_app(service.webhooks(), dry_run=settings.dry_run)
+    return serve_http(app, Address(settings.listen.host, settings.webhook_port), "--webhook-bind-port", tls)

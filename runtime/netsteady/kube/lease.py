@@ -1,0 +1,149 @@
+"""Leader election on a Lease, compatible with client-go's."""
+
+import asyncio
+import math
+import random
+import secrets
+import socket
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from netsteady.errors import KubeError, StartupError
+from netsteady.kube.client import Kube
+from netsteady.kube.resources import LEASES
+from netsteady.logs import log
+from netsteady.settings import ServiceSettings
+
+# Holds the renewTime of a clean release. Other holders keep annotations that they do not know, so
+# the mere presence of a mark would not show who released the Lease last.
+RELEASED_AT = "netsteady.io/released-at"
+
+Json = dict[str, Any]
+
+
+class Term(NamedTuple):
+    number: int  # counts this process's terms
+    clean: bool  # no earlier holder can still have a write on its way
+
+
+class Elector:
+    def __init__(self, kube: Kube, settings: ServiceSettings, on_change: Callable[[], None]) -> None:
+        if not settings.lease_namespace:
+            raise StartupError(
+                "leader election needs a namespace: set --leader-election-namespace or $POD_NAMESPACE"
+            )
+        # The suffix keeps a restarted process, or a second one on the host, from taking the Lease for its own.
+        self.identity = f"{settings.lease_identity or socket.gethostname()}_{secrets.token_hex(6)}"
+        self.holder = ""
+        self._kube, self._settings, self._on_change = kube, settings, on_change
+        self._key = LEASES.key(settings.lease_name, settings.lease_namespace)
+        self._timeout = max(1.0, settings.renew_deadline / 2)
+        self._lease: Json | None = None
+        self._seen_at = 0.0  # when we first saw the present record. Other clocks are never trusted.
+        self._renewed_at = 0.0  # when our last successful renewal was sent
+        self._term: Term | None = None
+        self._terms = 0
+
+    @property
+    def term(self) -> Term | None:
+        """Reads the clock, so a process that was paused knows before it has heard anything."""
+        return self._term if time.monotonic() - self._renewed_at < self._settings.renew_deadline else None
+
+    async def run(self) -> None:
+        failure = ""
+        while True:
+            wait = self._settings.retry_period
+            try:
+                async with asyncio.timeout(self._timeout):
+                    wait = await self._attempt()
+                failure = ""
+            except (KubeError, TimeoutError) as error:
+                if isinstance(error, KubeError) and error.status == 409:
+                    self._lease, wait = None, wait / 10
+                elif failure != (failure := str(error) or "no answer in time"):
+                    log.warning("lease cannot be read or written", lease=str(self._key), cause=failure)
+            if not self.term:
+                self._end_term()
+            await asyncio.sleep(wait)
+
+    async def release(self) -> None:
+        """Call once `run` and all guarded work have ended."""
+        if not self.term:
+            return
+        self._term = None
+        try:
+            async with asyncio.timeout(self._timeout):
+                # A renewal that was cancelled may have landed, so the version that we hold may be old.
+                lease = await self._read()
+                if lease and self.holder == self.identity:
+                    now = _now()
+                    spec = {"holderIdentity": "", "leaseDurationSeconds": 1, "renewTime": now}
+                    await self._write(lease, spec, {RELEASED_AT: now})
+                    log.info("lease released", lease=str(self._key))
+        except (KubeError, TimeoutError) as error:
+            log.warning("lease not released; it will expire", lease=str(self._key), cause=str(error))
+
+    async def _attempt(self) -> float:
+        """Take or renew the Lease if we may, and give the seconds until the next attempt."""
+        lease = self._lease if self.term and self._lease else await self._read()
+        spec = lease.get("spec", {}) if lease else {}
+        ours = self.holder == self.identity
+        if not ours:
+            self._end_term()
+            left = self._seen_at + spec.get("leaseDurationSeconds", 0) - time.monotonic()
+            if self.holder and left > 0:
+                # Twice as often as the leader renews, so that a release is noticed quickly.
+                return min(float(left), self._settings.retry_period * random.uniform(0.4, 0.5))
+        marks = lease["metadata"].get("annotations", {}) if lease else {}
+        # A Lease that we saw and that has since been deleted says nothing of its holder's writes.
+        never_held = lease is None and not self._seen_at
+        clean = never_held or (not self.holder and marks.get(RELEASED_AT, "") == spec.get("renewTime"))
+        sent, now = time.monotonic(), _now()
+        ours_now = {"holderIdentity": self.identity, "renewTime": now}
+        update: Json = ours_now | {"leaseDurationSeconds": math.ceil(self._settings.lease_duration)}
+        if not ours:
+            update |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
+        await self._write(lease, update, {})
+        if not self.term:
+            self._end_term()
+        self._renewed_at = sent
+        if not self._term:
+            self._terms += 1
+            self._term = Term(self._terms, clean)
+            log.info("leading", lease=str(self._key), identity=self.identity, clean_handover=clean)
+            self._on_change()
+        return self._settings.retry_period
+
+    def _end_term(self) -> None:
+        if self._term:
+            self._term = None
+            log.warning("no longer leading", lease=str(self._key), holder=self.holder)
+            self._on_change()
+
+    async def _read(self) -> Json | None:
+        return self._observe(await self._kube.read(LEASES, self._key))
+
+    async def _write(self, lease: Json | None, spec: Json, marks: Json) -> None:
+        meta = lease["metadata"] if lease else {"name": self._key.name}
+        kept = {name: text for name, text in meta.get("annotations", {}).items() if name != RELEASED_AT}
+        body = {
+            "metadata": meta | {"annotations": kept | marks},
+            "spec": (lease or {}).get("spec", {}) | spec,
+        }
+        path = LEASES.path(self._key.namespace, self._key.name if lease else "")
+        self._observe(await self._kube.request("PUT" if lease else "POST", path, body=body))
+
+    def _observe(self, reply: bytes | None) -> Json | None:
+        lease: Json | None = msgspec.json.decode(reply) if reply else None
+        if lease and lease.get("spec") != (self._lease or {}).get("spec"):
+            self._seen_at = time.monotonic()
+        self._lease, self.holder = lease, (lease or {}).get("spec", {}).get("holderIdentity", "")
+        return lease
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -1,0 +1,104 @@
+"""What all five processes do the same way: start, listen, and stop on a signal."""
+
+import asyncio
+import contextlib
+import functools
+import gc
+import importlib.metadata
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
+from typing import Any
+
+import grpc
+import prometheus_client
+import uvloop
+from prometheus_client import Metric
+from prometheus_client.registry import Collector
+
+from netsteady.errors import StartupError
+from netsteady.kube.client import Kube
+from netsteady.kube.credentials import load_credentials
+from netsteady.logs import configure_logs, log
+from netsteady.metrics import gauge
+from netsteady.serve.http import Probes, serve_http
+from netsteady.serve.rpc import serve_rpc
+from netsteady.serve.tls import Certificates
+from netsteady.settings import ProcessSettings
+
+
+@functools.cache
+def version() -> str:
+    return importlib.metadata.version("netsteady")
+
+
+def connect(component: str, settings: ProcessSettings) -> Kube:
+    load = functools.partial(load_credentials, settings.kubeconfig, settings.context, settings.apiserver)
+    return Kube(load, f"netsteady-{component}/{version()}")
+
+
+def mutual_tls(settings: ProcessSettings) -> Certificates | None:
+    """None only if plaintext was chosen, and may be."""
+    if settings.plaintext == bool(settings.tls_dir):
+        raise StartupError("give one of --tls-dir=DIR, for mutual TLS, and --plaintext, for loopback only")
+    if settings.plaintext and not settings.listen.is_loopback:
+        raise StartupError(
+            f"--plaintext needs a loopback --listen, such as 127.0.0.1:{settings.listen.port}; else use --tls-dir"
+        )
+    return Certificates.mutual(settings.tls_dir) if settings.tls_dir else None
+
+
+def run_until_signalled(
+    settings: ProcessSettings, main: Callable[[asyncio.Event], Coroutine[Any, Any, None]]
+) -> None:
+    """`main` is given an event that SIGTERM and SIGINT set."""
+
+    async def supervised() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await main(stop)
+        log.info("stopped")
+
+    configure_logs(settings.log_level)
+    # What start-up made lives for ever, and a sync makes many objects and next to no cycles.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+    uvloop.run(supervised())
+
+
+@contextlib.asynccontextmanager
+async def listening(
+    settings: ProcessSettings,
+    certificates: Certificates | None,
+    probes: Probes,
+    add_services: Callable[[grpc.aio.Server], Sequence[str]],
+    gauges: Callable[[], Iterable[Metric]],
+) -> AsyncIterator[None]:
+    prometheus_client.REGISTRY.register(_Gauges(gauges, certificates))
+    async with contextlib.AsyncExitStack() as stack:
+        await stack.enter_async_context(serve_http(probes.app(), settings.metrics_listen, "--metrics-listen"))
+        if settings.probe_listen and settings.probe_listen != settings.metrics_listen:
+            await stack.enter_async_context(serve_http(probes.app(), settings.probe_listen, "--probe-listen"))
+        await stack.enter_async_context(
+            serve_rpc(settings.listen, certificates, add_services, probes.problem)
+        )
+        probes.listening = True
+        log.info("started", version=version(), grpc=str(settings.listen), http=str(settings.metrics_listen))
+        yield
+
+
+class _Gauges(Collector):
+    def __init__(self, gauges: Callable[[], Iterable[Metric]], certificates: Certificates | None) -> None:
+        self._gauges, self._certificates = gauges, certificates
+
+    def describe(self) -> Iterable[Metric]:
+        return ()
+
+    def collect(self) -> Iterator[Metric]:
+        if self._certificates:
+            self._certificates.current()  # with no new connection, nothing else would notice a rotation
+        yield from self._gauges()
+        yield gauge("netsteady_build_info", "Always 1", ("version",), [((version(),), 1)])
+        yield gauge("netsteady_tasks", "Tasks on the event loop", (), [((), len(asyncio.all_tasks()))])
+        yield gauge("netsteady_threads", "Python threads", (), [((), threading.active_count())])

@@ -1,0 +1,130 @@
+"""The two gRPC services that every service has: the feed, and the controller API."""
+
+import itertools
+import json
+from collections.abc import AsyncIterator
+from typing import Any
+
+from netsteady.apply import holds
+from netsteady.engine import Engine
+from netsteady.feed.wire import GATEWAY_IDENTITY, state_to_wire
+from netsteady.keys import Key
+from netsteady.logs import log
+from netsteady.paging import page
+from netsteady.plan import KubeCall, Plan, Write, payload, prerequisites, resolve
+from netsteady.process import version
+from netsteady.runtime import Runtime
+from netsteady.v1 import controller_pb2 as pb
+from netsteady.v1 import controller_pb2_grpc, feed_pb2_grpc
+
+_MAX_DETAIL, _MAX_PAUSED = 16 << 10, 1000
+
+
+def describe_write(write: Write, held: str = "") -> pb.Write:
+    return pb.Write(
+        target=write.target,
+        action=write.action,
+        reason=write.reason,
+        detail=json.dumps(resolve(payload(write), str), default=str)[:_MAX_DETAIL],
+        traffic=write.traffic,
+        system="kubernetes" if isinstance(write.call, KubeCall) else "aws",
+        id=write.id,
+        after=sorted(prerequisites(write)),
+        held=held,
+    )
+
+
+def describe_plan(runtime: Runtime, key: Key, plan: Plan) -> pb.PlanResponse:
+    explanation, remedies = list(plan.explanation), list(plan.remedies)
+    if runtime.is_paused(key):
+        explanation.append(f"{key} is paused, so it is planned but not written.")
+        remedies.append("Remove its annotation netsteady.io/paused to let writes through.")
+    if runtime.hold:
+        explanation.append(f"All writes are held: {runtime.hold}")
+    for entries in runtime.journal.pending.values():
+        if key in entries and entries[key].error:
+            explanation.append(f"Its latest pass failed and will be retried: {entries[key].error}")
+    writes = map(describe_write, plan.writes, holds(runtime, key, plan.writes))
+    return pb.PlanResponse(writes=writes, explanation=explanation, remedies=remedies)
+
+
+class FeedApi(feed_pb2_grpc.FeedServiceServicer):
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def Feed(self, request_iterator: Any, context: Any) -> None:  # type: ignore[override]
+        # The feed decides what we write, so a certificate that is good for debugging is not enough.
+        if not self._runtime.settings.plaintext:
+            names = [name.decode() for name in context.peer_identities() or ()]
+            if GATEWAY_IDENTITY not in names:
+                log.warning("feed refused", peer=context.peer(), names=names)
+                raise PermissionError(f"only a certificate named {GATEWAY_IDENTITY} may open a feed")
+        await self._runtime.feed.serve(aiter(request_iterator), context.write)
+
+
+class ControllerApi(controller_pb2_grpc.ControllerServiceServicer):
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._runtime = engine, engine.runtime
+
+    async def Plan(self, request: pb.PlanRequest, context: Any) -> pb.PlanResponse:
+        key = Key.parse(request.key)
+        return describe_plan(self._runtime, key, await self._engine.explain(key))
+
+    async def GetStatus(self, request: pb.GetStatusRequest, context: Any) -> pb.GetStatusResponse:
+        runtime, elector = self._runtime, self._runtime.elector
+        mirrors = [
+            pb.MirrorStatus(
+                scope=str(store.scope),
+                state=state_to_wire(store.state),
+                detail=store.detail,
+                objects=len(store),
+                undecodable=len(store.unknown),
+            )
+            for store in runtime.stores
+        ]
+        queues = [
+            pb.QueueStatus(controller=each.name, depth=len(each.queue), running=len(each.queue.running_for()))
+            for each in self._engine.service.reconcilers
+        ]
+        paused = sorted({key for store in runtime.stores for key in store.paused})
+        return pb.GetStatusResponse(
+            service=runtime.name,
+            version=version(),
+            leading=runtime.term is not None,
+            identity=elector.identity if elector else "",
+            leader=elector.holder if elector else "",
+            dry_run=runtime.settings.dry_run,
+            hold=runtime.hold,
+            gateway=runtime.feed.gateway,
+            problem=runtime.problem(),
+            mirrors=mirrors,
+            queues=queues,
+            pending_writes=runtime.journal.pending_writes(),
+            paused=map(str, itertools.islice(paused, _MAX_PAUSED)),
+            assumptions=self._engine.service.assumptions(),
+        )
+
+    async def ListPending(self, request: pb.ListPendingRequest, context: Any) -> pb.ListPendingResponse:
+        everything = (
+            pb.PendingKey(key=str(key), controller=controller, writes=len(entry.writes), error=entry.error)
+            for controller, entries in self._runtime.journal.pending.items()
+            for key, entry in entries.items()
+        )
+        keys, token = page(
+            everything, lambda k: f"{k.key} {k.controller}", request.page_size, request.page_token
+        )
+        return pb.ListPendingResponse(keys=keys, next_page_token=token)
+
+    async def WatchWrites(
+        self, request: pb.WatchWritesRequest, context: Any
+    ) -> AsyncIterator[pb.WatchWritesResponse]:
+        async for attempt in self._runtime.journal.attempts(request.after, request.follow):
+            response = pb.WatchWritesResponse(
+                sequence=attempt.sequence,
+                key=str(attempt.key),
+                write=describe_write(attempt.write),
+                result=attempt.result,
+                error=attempt.error,
+            )
+            response.time.FromDatetime(attempt.time)
+            yield response

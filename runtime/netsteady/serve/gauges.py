@@ -1,0 +1,69 @@
+"""A service's gauges, read from its state at each scrape so that they cannot drift from it."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client import Metric
+
+from netsteady.engine import Engine
+from netsteady.feed.interest import State
+from netsteady.metrics import gauge
+
+
+def service_gauges(engine: Engine) -> Iterator[Metric]:
+    runtime = engine.runtime
+    for name, text, number in (
+        ("pending_writes", "Writes planned and not yet applied", runtime.journal.pending_writes()),
+        ("feed_connected", "Whether a gateway is being followed", runtime.feed.following),
+        ("dry_run", "Whether this is a dry run", runtime.settings.dry_run),
+        ("writes_held", "Whether the service holds all its writes", bool(runtime.hold)),
+        ("paused_objects", "Objects with the pause annotation", sum(len(s.paused) for s in runtime.stores)),
+    ):
+        yield gauge(f"netsteady_{name}", text, (), [((), number)])
+    if runtime.elector:
+        leading = [((runtime.settings.lease_name,), runtime.term is not None)]
+        yield gauge("leader_election_master_status", "Whether this replica leads", ("name",), leading)
+    yield from _mirror_gauges(engine)
+    yield from _queue_gauges(engine)
+    yield from engine.service.collect()
+
+
+def _mirror_gauges(engine: Engine) -> Iterator[Metric]:
+    states: Counter[tuple[str, ...]] = Counter()
+    objects: Counter[tuple[str, ...]] = Counter()
+    undecodable: Counter[tuple[str, ...]] = Counter()
+    for store in engine.runtime.stores:
+        resource = str(store.resource)
+        states.update({(resource, state): store.state is state for state in State})
+        objects[resource,] += len(store)
+        undecodable[resource,] += len(store.unknown)
+    yield gauge("netsteady_interests", "Interests in each state", ("resource", "state"), states.items())
+    yield gauge("netsteady_mirror_objects", "Objects mirrored", ("resource",), objects.items())
+    yield gauge("netsteady_undecodable_objects", "Objects not understood", ("resource",), undecodable.items())
+
+
+def _queue_gauges(engine: Engine) -> Iterator[Metric]:
+    everyone = engine.service.reconcilers
+    running = {each.name: each.queue.running_for() for each in everyone}
+    depths = [
+        ((each.name, each.name, priority.name.lower()), depth)
+        for each in everyone
+        for priority, depth in each.queue.depths().items()
+    ]
+    yield gauge("workqueue_depth", "Keys waiting for a worker", ("name", "controller", "priority"), depths)
+    yield gauge(
+        "workqueue_unfinished_work_seconds",
+        "Total age of the passes under way",
+        ("name", "controller"),
+        [((name, name), sum(ages)) for name, ages in running.items()],
+    )
+    yield gauge(
+        "workqueue_longest_running_processor_seconds",
+        "Age of the oldest pass under way",
+        ("name", "controller"),
+        [((name, name), max(ages, default=0)) for name, ages in running.items()],
+    )
+    active = [((name,), len(ages)) for name, ages in running.items()]
+    yield gauge("controller_runtime_active_workers", "Passes under way", ("controller",), active)
+    workers = [((each.name,), each.workers) for each in everyone]
+    yield gauge("controller_runtime_max_concurrent_reconciles", "Workers", ("controller",), workers)

@@ -1,0 +1,63 @@
+"""Admission webhooks over TLS."""
+
+import base64
+import functools
+import ssl
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from netsteady.errors import RemoteError, Unavailable
+from netsteady.kube.admission import AdmissionRequest, Verdict, Webhook
+from netsteady.logs import log
+from netsteady.serve.tls import Certificates
+
+# An update carries two objects, each of which the API server limits to 3 MiB.
+MAX_REVIEW = 7 << 20
+
+
+class _Review(msgspec.Struct):
+    request: AdmissionRequest
+
+
+def webhook_app(webhooks: Mapping[str, Webhook], *, dry_run: bool) -> web.Application:
+    app = web.Application(client_max_size=MAX_REVIEW)
+    for path, webhook in webhooks.items():
+        app.router.add_post(path, functools.partial(_answer, _admit if dry_run else webhook))
+    return app
+
+
+def rotating_context(certificates: Certificates) -> ssl.SSLContext:
+    def before_handshake(connection: Any, *_: object) -> None:
+        connection.context = certificates.current().server_context
+
+    context = certificates.current().server_context
+    context.sni_callback = before_handshake
+    return context
+
+
+async def _admit(request: AdmissionRequest) -> Verdict:
+    return Verdict()
+
+
+async def _answer(webhook: Webhook, request: web.Request) -> web.Response:
+    if (request.content_length or 0) > MAX_REVIEW:
+        raise web.HTTPRequestEntityTooLarge(MAX_REVIEW, request.content_length or 0)
+    try:
+        asked = msgspec.json.decode(await request.read(), type=_Review).request
+        verdict = await webhook(asked)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise web.HTTPBadRequest(text=f"not a valid AdmissionReview: {error}\n") from None
+    except (RemoteError, Unavailable) as error:
+        verdict = Verdict(denial=str(error))
+    response: dict[str, Any] = {"uid": asked.uid, "allowed": not verdict.denial, "warnings": verdict.warnings}
+    if verdict.denial:
+        log.info("admission denied", path=request.path, namespace=asked.namespace, cause=verdict.denial)
+        response["status"] = {"code": 403, "message": verdict.denial}
+    elif verdict.patch:
+        patch = base64.b64encode(msgspec.json.encode(verdict.patch)).decode()
+        response |= {"patchType": "JSONPatch", "patch": patch}
+    review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+    return web.Response(body=msgspec.json.encode(review), content_type="application/json")
