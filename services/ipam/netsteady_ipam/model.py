@@ -1,0 +1,51 @@
+"""The fields of Nodes and ClusterCIDRs that ipam reads. A Node's status is not among them."""
+
+from msgspec import field
+
+from netsteady.kube.model import LifecycleMeta, Meta, Model, Object
+from netsteady.kube.resources import Resource
+from netsteady.kube.selectors import Requirement
+
+CLUSTER_CIDRS = Resource("ClusterCIDR", "networking.x-k8s.io", ("v1",), "clustercidrs", namespaced=False)
+FINALIZER = "networking.x-k8s.io/cluster-cidr-finalizer"
+FENCE_ANNOTATION = "netsteady.io/ipam-fence"
+
+
+class NodeMeta(Meta, frozen=True):
+    creation_timestamp: str = ""
+    labels: dict[str, str] = {}
+
+
+class NodeSpec(Model, frozen=True):
+    pod_cidr: str = field(default="", name="podCIDR")
+    pod_cidrs: tuple[str, ...] | None = field(default=None, name="podCIDRs")
+
+
+class Node(Object, frozen=True):
+    metadata: NodeMeta = field(default_factory=NodeMeta)
+    spec: NodeSpec = NodeSpec()
+
+    @property
+    def cidrs(self) -> tuple[str, ...]:
+        return self.spec.pod_cidrs or ((self.spec.pod_cidr,) if self.spec.pod_cidr else ())
+
+
+class SelectorTerm(Model, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeSelector(Model, frozen=True):
+    node_selector_terms: tuple[SelectorTerm, ...] = ()
+
+
+class ClusterCidrSpec(Model, frozen=True):
+    per_node_host_bits: int | None = None
+    ipv4: str = ""
+    ipv6: str = ""
+    node_selector: NodeSelector | None = None
+
+
+class ClusterCidr(Object, frozen=True):
+    metadata: LifecycleMeta = LifecycleMeta()
+    spec: ClusterCidrSpec | None = None

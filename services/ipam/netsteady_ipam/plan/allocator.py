@@ -1,0 +1,116 @@
+"""The protocol between a pass and the ledger, and which keys each change makes due.
+
+A pass over a node goes: `prepare`; a direct read and `confirm` if that asked for one; `plan_node`;
+and for its write, if any, `begin` and `written`. Planning changes no reservation or cursor.
+"""
+
+from collections.abc import Iterable
+
+from netsteady.keys import Key
+from netsteady.kube.model import LifecycleMeta, Meta
+from netsteady.kube.resources import NODES
+from netsteady.plan import Plan, Result, Write, payload
+from netsteady_ipam.model import CLUSTER_CIDRS, ClusterCidr, Node
+from netsteady_ipam.plan.addresses import Cidr
+from netsteady_ipam.plan.fence import Fence
+from netsteady_ipam.plan.forecast import Offer
+from netsteady_ipam.plan.ledger import Ledger
+from netsteady_ipam.plan.lifecycle import plan_pool
+from netsteady_ipam.plan.members import read_member
+from netsteady_ipam.plan.nodes import ASSIGN, plan_node
+from netsteady_ipam.plan.pools import read_pool
+
+
+class Allocator:
+    def __init__(self, service_ranges: Iterable[Cidr] = ()) -> None:
+        self.ledger = Ledger(service_ranges)
+        self.fence = Fence(self.ledger.nodes, needed=False)
+        self._touched: dict[Key, None] = {}
+        self._deleting: set[str] = set()
+        # Waiting nodes whose last pass sent nothing, with what it saw. Nothing else will wake them.
+        self._parked: dict[str, Offer] = {}
+        self._reviewed = self.ledger.revision, self.fence.complete
+
+    @property
+    def settled(self) -> bool:
+        """Whether no patch, ours or a predecessor's, can still land."""
+        return self.fence.complete and not any(each.may_land for each in self.ledger.reservations.values())
+
+    def begin_term(self, *, clean: bool) -> None:
+        self.fence = Fence(self.ledger.nodes, needed=not clean)
+        self._parked.clear()
+
+    def put_node(self, name: str, node: Node | None, paused: bool = False) -> None:
+        old, new = self.ledger.nodes.get(name), read_member(node, paused) if node else None
+        self.ledger.put_node(name, new)
+        self._parked.pop(name, None)
+        self._touched[NODES.key(name)] = None
+        before, after = old.cidrs if old else (), new.cidrs if new else ()
+        if before != after:
+            self._touched |= dict.fromkeys(map(NODES.key, self.ledger.holders_of(*before, *after)))
+
+    def put_pool(self, name: str, source: ClusterCidr | None, paused: bool = False) -> None:
+        pool = read_pool(source, paused) if source else None
+        self.ledger.put_pool(name, pool)
+        self._touched[CLUSTER_CIDRS.key(name)] = None
+        self._deleting.discard(name)
+        if pool and pool.deleting and pool.finalized:
+            self._deleting.add(name)
+
+    def keys(self) -> list[Key]:
+        names = [*self.ledger.waiting(), *self.ledger.reservations, *self.fence.exposed, *self.ledger.nodes]
+        return [*map(CLUSTER_CIDRS.key, self.ledger.pools), *map(NODES.key, dict.fromkeys(names))]
+
+    def due(self) -> list[Key]:
+        """The keys whose plans may have changed since this was last asked."""
+        ledger, now = self.ledger, (self.ledger.revision, self.fence.complete)
+        if now != self._reviewed:
+            unfenced = now[1] != self._reviewed[1]
+            for name, seen in list(self._parked.items()):
+                if unfenced or ledger.offer(ledger.nodes[name]) != seen:
+                    self._touched[NODES.key(name)] = None
+                    del self._parked[name]
+        elif not self._touched:
+            return []
+        keys, self._touched, self._reviewed = list(self._touched), {}, now
+        return keys + [CLUSTER_CIDRS.key(name) for name in self._deleting]
+
+    def prepare(self, name: str) -> bool:
+        """Start a pass, on a fresh mirror. True asks for a direct read of this node."""
+        self._survey()
+        return self.ledger.needs_read(name) or self.fence.needs_read(name)
+
+    def confirm(self, name: str, node: Node | None) -> None:
+        """Take the answer to that read, which has been through `put_node` if it was news."""
+        self.ledger.confirm(name, node.metadata.resource_version if node else "")
+        self.fence.confirm(name)
+
+    def plan_node(self, meta: Meta) -> Plan:
+        node = self.ledger.nodes[meta.name]
+        if node.waiting:
+            self._parked[node.name] = self.ledger.offer(node)
+        return plan_node(self.ledger, self.fence, meta)
+
+    def plan_pool(self, meta: LifecycleMeta) -> Plan:
+        self._survey()
+        return plan_pool(self.ledger, self.fence, meta)
+
+    def begin(self, name: str, write: Write) -> None:
+        # From here the runtime's back-off paces this node.
+        self._parked.pop(name, None)
+        if write.action == ASSIGN:
+            self.ledger.reserve(name)
+        else:
+            self.fence.sending(name)
+
+    def written(self, name: str, write: Write, result: Result) -> None:
+        if write.action == ASSIGN:
+            self.ledger.settle(name, payload(write)["metadata"]["resourceVersion"], result)
+        else:
+            self.fence.settle(name, applied=result is Result.APPLIED)
+
+    def _survey(self) -> None:
+        if not self.fence.surveyed:
+            self.fence.survey()
+            self._touched |= dict.fromkeys(map(NODES.key, self.fence.exposed))
+            self._touched |= dict.fromkeys(map(CLUSTER_CIDRS.key, self._deleting))

@@ -1,0 +1,53 @@
+"""Finding a node's ClusterCIDRs without trying every selector."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from netsteady_ipam.model import SelectorTerm
+from netsteady_ipam.plan.members import Member
+from netsteady_ipam.plan.pools import Pool
+
+# Something that a node either has or lacks: a label with its value, a label, or a name.
+_Trait = tuple[str, str | None]
+_NAME = ""  # in place of a label's key, which cannot be empty
+_ANY_NODE: _Trait = (_NAME, None)
+
+
+class Catalogue:
+    """Each selector term is filed under traits of which a matching node must have one."""
+
+    def __init__(self, pools: Iterable[Pool]) -> None:
+        self._pools = {pool.name: pool for pool in pools if pool.offering}
+        self._for_all = sorted((p for p in self._pools.values() if p.terms is None), key=lambda p: p.rank(0))
+        needs = [
+            (pool.name, _needs(term))
+            for pool in self._pools.values()
+            if pool.terms is not None
+            for term in pool.terms or [SelectorTerm()]
+        ]
+        # Filing under the rarest need keeps a label that every selector names from matching them all.
+        uses = Counter(trait for _, choices in needs for need in choices for trait in need)
+        self._filed: dict[_Trait, set[str]] = defaultdict(set)
+        for name, choices in needs:
+            for trait in min(choices, key=lambda need: max(map(uses.__getitem__, need)), default=[_ANY_NODE]):
+                self._filed[trait].add(name)
+
+    def candidates(self, node: Member) -> list[Pool]:
+        """Those that may supply this node, best first."""
+        traits = [_ANY_NODE, (_NAME, node.name), *node.labels.items(), *((key, None) for key in node.labels)]
+        plausible = {name for trait in self._filed.keys() & traits for name in self._filed[trait]}
+        scored = ((pool, pool.score(node)) for pool in map(self._pools.__getitem__, plausible))
+        ranks = sorted(pool.rank(score) for pool, score in scored if score is not None)
+        return [self._pools[rank.name] for rank in ranks] + self._for_all
+
+
+def _needs(term: SelectorTerm) -> list[list[_Trait]]:
+    """For each requirement that a node cannot meet by lacking something, the traits that can meet it."""
+    needs: list[list[_Trait]] = []
+    for each in term.match_expressions:
+        if each.operator == "In":
+            needs.append([(each.key, value) for value in each.values or ()])
+        elif each.operator in ("Exists", "Gt", "Lt"):
+            needs.append([(each.key, None)])
+    by_name = (each for each in term.match_fields if each.operator == "In")
+    return needs + [[(_NAME, value) for value in each.values or ()] for each in by_name]

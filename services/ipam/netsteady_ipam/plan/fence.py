@@ -1,0 +1,51 @@
+"""Voiding the patches that an earlier leader may still have on their way.
+
+A Lease cannot recall a request. But each patch names the resourceVersion that it was planned from,
+so moving the version of every waiting node leaves such a patch nothing to land on.
+"""
+
+from collections.abc import Mapping
+
+from netsteady_ipam.plan.members import Member
+
+
+class Fence:
+    def __init__(self, nodes: Mapping[str, Member], *, needed: bool) -> None:
+        self._nodes = nodes
+        self.surveyed = not needed
+        self.exposed: dict[str, str] = {}  # the UIDs of nodes that such a patch could land on, by name
+        self._sent: set[str] = set()
+
+    @property
+    def complete(self) -> bool:
+        return self.surveyed and not self.exposed
+
+    def survey(self) -> None:
+        """Call once the nodes are at least as new as the takeover."""
+        self.surveyed = True
+        self.exposed = {name: node.uid for name, node in self._nodes.items() if _patchable(node)}
+
+    def needs_read(self, name: str) -> bool:
+        """Whether the node seems to be out of reach already. A mirror can go backwards, so ask."""
+        node = self._nodes.get(name)
+        return name in self.exposed and not (node and node.uid == self.exposed[name] and _patchable(node))
+
+    def confirm(self, name: str) -> None:
+        """What the nodes show for this name was just read from the API server."""
+        if self.needs_read(name):
+            del self.exposed[name]
+
+    def sending(self, name: str) -> None:
+        if name in self.exposed:
+            self._sent.add(name)
+
+    def settle(self, name: str, *, applied: bool) -> None:
+        # An annotation sent in an earlier term may have landed before this takeover.
+        if applied and name in self._sent:
+            self.exposed.pop(name, None)
+        self._sent.discard(name)
+
+
+def _patchable(node: Member) -> bool:
+    # No leader plans a patch from a paused version, and pausing has voided any from an earlier one.
+    return node.waiting and not node.paused

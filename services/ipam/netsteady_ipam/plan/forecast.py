@@ -1,0 +1,85 @@
+"""What each waiting node would get if all were served in turn. It commits to nothing.
+
+Live passes, dry runs and explanations all read the same forecast, so they cannot disagree, and the
+order in which workers happen to pick nodes up does not decide who gets which block.
+"""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from netsteady_ipam.plan.addresses import Cidr
+from netsteady_ipam.plan.catalogue import Catalogue
+from netsteady_ipam.plan.members import Member
+from netsteady_ipam.plan.pools import Pool
+from netsteady_ipam.plan.space import Spans, first_free
+
+RangeId = tuple[str, Cidr]  # a ClusterCIDR's UID, and one of its ranges
+
+
+class Turn(NamedTuple):
+    """A place in the line. Nodes that we may not or cannot patch stand behind those that we can."""
+
+    paused: bool
+    setbacks: int
+    created: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    passed_over: int  # candidates that were full
+    pool: Pool | None = None
+    blocks: tuple[Cidr, ...] = ()  # one for each of its ranges
+
+
+class Forecast:
+    """Grows along the line as far as anybody asks. It holds until something changes other than a node
+    joining behind `reached`, or an offer being accepted."""
+
+    def __init__(self, catalogue: Catalogue, taken: Spans, cursors: Mapping[RangeId, int]) -> None:
+        self.offers: dict[str, Offer] = {}
+        self.reached: Turn | None = None
+        self._catalogue, self._taken, self._committed_cursors = catalogue, taken, cursors
+        self._offered = Spans()
+        self._cursors: dict[RangeId, int] = {}
+        self._unaccepted: dict[RangeId, OrderedDict[Cidr, None]] = defaultdict(OrderedDict)
+        self._full: set[str] = set()
+
+    def extend(self, turn: Turn, node: Member) -> None:
+        self.reached = turn
+        candidates = self._catalogue.candidates(node)
+        for passed_over, pool in enumerate(candidates):
+            if pool.name not in self._full and (blocks := self._take(pool)):
+                self.offers[node.name] = Offer(passed_over, pool, blocks)
+                return
+        self.offers[node.name] = Offer(len(candidates))
+
+    def accept(self, name: str) -> dict[RangeId, int]:
+        """Give the cursors as they now stand. They do not pass a block that an earlier node has yet to
+        accept, or the next forecast would leave a hole there."""
+        offer, cursors = self.offers.pop(name), {}
+        assert offer.pool
+        for within, block in zip(offer.pool.ranges, offer.blocks, strict=True):
+            key = offer.pool.uid, within
+            del self._unaccepted[key][block]
+            cursors[key] = next((each.start for each in self._unaccepted[key]), self._cursors[key])
+        return cursors
+
+    def _take(self, pool: Pool) -> tuple[Cidr, ...]:
+        """One block from every range, or none from any."""
+        found: dict[RangeId, Cidr] = {}
+        for within in pool.ranges:
+            key = pool.uid, within
+            cursor = self._cursors.get(key) or self._committed_cursors.get(key, within.start)
+            block = first_free(within, pool.host_bits, cursor, self._taken, self._offered)
+            if block is None:
+                self._full.add(pool.name)
+                return ()
+            found[key] = block
+        for key, block in found.items():
+            self._offered.add(block)
+            self._unaccepted[key][block] = None
+            self._cursors[key] = block.end
+        return tuple(found.values())

@@ -1,0 +1,254 @@
+"""The planner's snapshot, kept up to date one change at a time.
+
+An address is taken if a Node lists it, if a patch that we sent could still put it on a Node, or if
+it belongs to Services. Forecasts offer only what is not taken, so no two nodes can share an address
+as long as a reservation begins before its patch leaves and outlasts every chance of it landing.
+"""
+
+from bisect import bisect_left, bisect_right, insort
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from netsteady.plan import Result
+from netsteady_ipam.plan.addresses import IPV4_MAPPED, Cidr
+from netsteady_ipam.plan.catalogue import Catalogue
+from netsteady_ipam.plan.forecast import Forecast, Offer, RangeId, Turn
+from netsteady_ipam.plan.members import Member
+from netsteady_ipam.plan.ownership import Ownership
+from netsteady_ipam.plan.pools import Pool
+from netsteady_ipam.plan.space import Claims
+
+FAILURES_REPORTED = 3
+
+
+class Use(Enum):
+    HELD = auto()
+    RESERVED = auto()
+    EXCLUDED = auto()
+
+
+@dataclass(slots=True)
+class Reservation:
+    node: Member  # as it was when the blocks were chosen
+    pool: Pool
+    offer: Offer
+    sending: bool = False
+    # The resourceVersions named by patches that were not refused. Such a patch has landed, or can
+    # still land for as long as the node stays at that version.
+    unsettled: set[str] = field(default_factory=set)
+
+    @property
+    def may_land(self) -> bool:
+        return self.sending or bool(self.unsettled)
+
+
+class Ledger:
+    def __init__(self, service_ranges: Iterable[Cidr] = ()) -> None:
+        self.nodes: dict[str, Member] = {}
+        self.pools: dict[str, Pool] = {}
+        self.reservations: dict[str, Reservation] = {}  # by node name, though each is for one UID
+        self.failures: Counter[str] = Counter()  # patches in a row, by node name
+        self.cursors: dict[RangeId, int] = {}
+        self.taken: Claims[tuple[Use, str]] = Claims()
+        self.ownership = Ownership(self.nodes, self.pools)
+        self.revision = 0  # moves whenever an offer that was made may have changed
+        # Exactly the waiting nodes that have no reservation.
+        self._turns: dict[str, Turn] = {}
+        self._line: list[Turn] = []
+        self._catalogue: Catalogue | None = None
+        self._forecast: Forecast | None = None
+        for cidr in (*service_ranges, IPV4_MAPPED):
+            self.taken.add(cidr, (Use.EXCLUDED, ""))
+
+    def put_node(self, name: str, new: Member | None) -> None:
+        old = self.nodes.get(name)
+        if old == new:
+            return
+        self.ownership.node_changing(name)
+        if new:
+            self.nodes[name] = new
+        else:
+            del self.nodes[name]
+        self.ownership.node_changed(name)
+        if not (old and new and old.uid == new.uid and new.waiting):
+            del self.failures[name]
+
+        before, after = old.cidrs if old else (), new.cidrs if new else ()
+        for cidr in set(after).difference(before):
+            self.taken.add(cidr, (Use.HELD, name))
+        for cidr in set(before).difference(after):
+            self.taken.remove(cidr, (Use.HELD, name))
+        foreseen = before
+        if new and not new.waiting and (reservation := self.reservation_of(new)):
+            # A node's CIDRs are set only once, so no patch of ours can land on it any more.
+            self._drop(reservation)
+            foreseen += reservation.offer.blocks
+        if after != foreseen:
+            self._revise()
+        self._reconsider(name)
+        self._line_up(name)
+
+    def put_pool(self, name: str, new: Pool | None) -> None:
+        old = self.pools.get(name)
+        if old == new:
+            return
+        if new:
+            self.pools[name] = new
+        else:
+            del self.pools[name]
+        ranges = [within for pool in (old, new) if pool for within in pool.ranges]
+        self.ownership.pool_changed(old, new, self.holders_of(*ranges))
+        if old:
+            for within in old.ranges:
+                if not (new and new.uid == old.uid and within in new.ranges):
+                    self.cursors.pop((old.uid, within), None)
+        self._catalogue = None
+        self._revise()
+        for node in list(self.reservations):
+            self._reconsider(node)
+
+    def holders_of(self, *cidrs: Cidr) -> set[str]:
+        return {name for use, name in self.taken.overlapping(*cidrs) if use is Use.HELD}
+
+    def rivals(self, node: Member) -> set[str]:
+        """The other nodes that share an address with this one."""
+        return self.holders_of(*node.cidrs) - {node.name}
+
+    def overlapping(self) -> set[str]:
+        """Every node that shares an address with another."""
+        held = [(cidr, node.name) for node in self.nodes.values() for cidr in node.cidrs]
+        found: set[str] = set()
+        end, outermost = 0, ""
+        for cidr, name in sorted(held, key=lambda each: (each[0].start, -each[0].host_bits)):
+            if cidr.start >= end:
+                end, outermost = cidr.end, name
+            elif name != outermost:
+                found |= {name, outermost}
+        return found
+
+    def reserved_from(self, pool: Pool) -> set[str]:
+        return {name for name, each in self.reservations.items() if each.pool.uid == pool.uid}
+
+    def reservation_of(self, node: Member) -> Reservation | None:
+        found = self.reservations.get(node.name)
+        return found if found and found.node.uid == node.uid else None
+
+    def contested(self, reservation: Reservation) -> bool:
+        """Whether somebody else has since put these addresses on a node."""
+        return bool(self.holders_of(*reservation.offer.blocks))
+
+    def waiting(self) -> list[str]:
+        """Those being patched, then the rest in the order in which they are served."""
+        being_patched = (name for name in self.reservations if name in self.nodes and name not in self._turns)
+        return [*(n for n in being_patched if self.nodes[n].waiting), *(turn.name for turn in self._line)]
+
+    def free_blocks(self, pool: Pool, within: Cidr) -> int:
+        return pool.blocks_in(within) - self.taken.spans.blocks_touched(within, pool.host_bits)
+
+    def offer(self, node: Member) -> Offer:
+        """For a waiting node: what is reserved for it, or else what its turn brings."""
+        if reservation := self.reservation_of(node):
+            return reservation.offer
+        if self._forecast is None:
+            self._catalogue = self._catalogue or Catalogue(self.pools.values())
+            self._forecast = Forecast(self._catalogue, self.taken.spans, self.cursors)
+        forecast = self._forecast
+        while node.name not in forecast.offers:
+            turn = self._line[bisect_right(self._line, forecast.reached) if forecast.reached else 0]
+            forecast.extend(turn, self.nodes[turn.name])
+        return forecast.offers[node.name]
+
+    def reserve(self, name: str) -> None:
+        """The patch that carries this node's offer is about to leave."""
+        if name not in self.reservations:
+            node = self.nodes[name]
+            offer = self.offer(node)
+            assert offer.pool and self._forecast
+            self.cursors.update(self._forecast.accept(name))
+            self.reservations[name] = Reservation(node, offer.pool, offer)
+            for block in offer.blocks:
+                self.taken.add(block, (Use.RESERVED, name))
+            self._leave_line(name)
+        self.reservations[name].sending = True
+
+    def settle(self, name: str, version: str, result: Result) -> None:
+        """Take the outcome of the patch that named this resourceVersion."""
+        reservation = self.reservations.get(name)
+        if reservation is None:
+            return
+        reservation.sending = False
+        if result in (Result.APPLIED, Result.UNKNOWN):
+            reservation.unsettled.add(version)
+        node = self.nodes.get(name)
+        if result in (Result.REFUSED, Result.UNKNOWN) and node and self.reservation_of(node):
+            self.failures[name] += 1
+        # A conflict is routine, and its retry keeps the blocks. A node that is refused outright may
+        # be so for good, and must not sit on blocks that another could use.
+        if result in (Result.REFUSED, Result.SKIPPED) and not reservation.may_land:
+            self._release(reservation)
+        else:
+            self._reconsider(name)
+
+    def needs_read(self, name: str) -> bool:
+        """Whether only the API server can tell what became of this node's last patch."""
+        reservation = self.reservations.get(name)
+        return bool(self.failures[name] or (reservation and reservation.unsettled))
+
+    def confirm(self, name: str, version: str) -> None:
+        """What `nodes` shows for this name was just read from the API server, at this version."""
+        reservation = self.reservations.get(name)
+        if reservation is None:
+            return
+        node = self.nodes.get(name)
+        # Every version that we sent is older than the read, so one that we did not send is past them all.
+        if not (node and self.reservation_of(node)) or version not in reservation.unsettled:
+            reservation.unsettled.clear()
+        self._reconsider(name)
+
+    def _reconsider(self, name: str) -> None:
+        """Release a reservation that cannot land, if what it was chosen for has changed."""
+        reservation = self.reservations.get(name)
+        if reservation is None or reservation.may_land:
+            return
+        chosen_for = reservation.node, reservation.pool
+        now = self.nodes.get(name), self.pools.get(reservation.pool.name)
+        if now != chosen_for or self.failures[name] >= FAILURES_REPORTED or self.contested(reservation):
+            self._release(reservation)
+
+    def _release(self, reservation: Reservation) -> None:
+        self._drop(reservation)
+        for within, block in zip(reservation.pool.ranges, reservation.offer.blocks, strict=True):
+            # The block was never used, so nothing is gained by resting it.
+            if self.cursors.get(key := (reservation.pool.uid, within)) == block.end:
+                self.cursors[key] = block.start
+        self._revise()
+        self._line_up(reservation.node.name)
+
+    def _drop(self, reservation: Reservation) -> None:
+        del self.reservations[reservation.node.name]
+        for block in reservation.offer.blocks:
+            self.taken.remove(block, (Use.RESERVED, reservation.node.name))
+
+    def _line_up(self, name: str) -> None:
+        node, turns = self.nodes.get(name), [self._leave_line(name)]
+        if node and node.waiting and not self.reservation_of(node):
+            # Each setback takes twice the failures of the last, so that two failing nodes which want
+            # the same block take turns ever more slowly.
+            setbacks = (self.failures[name] // FAILURES_REPORTED).bit_length()
+            turn = self._turns[name] = Turn(node.paused, setbacks, node.created, name)
+            insort(self._line, turn)
+            turns.append(turn)
+        reached = self._forecast and self._forecast.reached
+        if reached and any(turn and turn <= reached for turn in turns):
+            self._revise()
+
+    def _leave_line(self, name: str) -> Turn | None:
+        if turn := self._turns.pop(name, None):
+            del self._line[bisect_left(self._line, turn)]
+        return turn
+
+    def _revise(self) -> None:
+        self._forecast = None
+        self.revision += 1

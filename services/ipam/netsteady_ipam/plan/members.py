@@ -1,0 +1,38 @@
+"""A Node as the planner keeps it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from netsteady_ipam.model import Node
+from netsteady_ipam.plan.addresses import Cidr, parse_cidr
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """It has no resourceVersion, since that moves without any notice to us."""
+
+    name: str
+    uid: str
+    created: str
+    labels: Mapping[str, str]
+    cidrs: tuple[Cidr, ...]
+    unreadable: tuple[str, ...]  # entries of podCIDRs that are no CIDR
+    paused: bool
+
+    @property
+    def waiting(self) -> bool:
+        return not (self.cidrs or self.unreadable)
+
+
+def read_member(node: Node, paused: bool) -> Member:
+    cidrs: dict[Cidr, None] = {}
+    unreadable = []
+    for text in node.cidrs:
+        try:
+            cidrs[parse_cidr(text)] = None
+        except ValueError:
+            unreadable.append(text)
+    meta = node.metadata
+    return Member(
+        meta.name, meta.uid, meta.creation_timestamp, meta.labels, tuple(cidrs), tuple(unreadable), paused
+    )
