@@ -132,7 +132,8 @@ class Watch:
         while True:
             body = await self._kube.request("GET", path, params=params, timeout=70)
             with _decoding():
-                meta = [view.read_page(body, into) for view, into in zip(views, listed, strict=True)][0]
+                for view, into in zip(views, listed, strict=True):
+                    meta = view.read_page(body, into)
             if not meta.next_token:
                 self.version, self.resource_version = version, meta.resource_version
                 _LISTS.labels(str(self.scope.resource)).inc()

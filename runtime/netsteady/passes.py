@@ -113,7 +113,7 @@ class Driver:
                     self.queue.add(key, urgency.priority)
             finally:
                 self.queue.done(key)
-            # A pass that awaits nothing would otherwise keep probes and the Lease waiting for the whole queue.
+            # A pass that awaits nothing would otherwise block probes and the Lease until the queue is empty.
             await asyncio.sleep(0)
 
     async def _measured_pass(self, key: Key, urgency: Urgency) -> None:

@@ -43,7 +43,7 @@ def mutual_tls(settings: ProcessSettings) -> Certificates | None:
         raise StartupError("give one of --tls-dir=DIR, for mutual TLS, and --plaintext, for loopback only")
     if settings.plaintext and not settings.listen.is_loopback:
         raise StartupError(
-            f"--plaintext needs a loopback --listen, such as 127.0.0.1:{settings.listen.port}; else use --tls-dir"
+            f"--plaintext needs a loopback --listen, like 127.0.0.1:{settings.listen.port}; or use --tls-dir"
         )
     return Certificates.mutual(settings.tls_dir) if settings.tls_dir else None
 

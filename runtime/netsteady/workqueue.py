@@ -95,8 +95,8 @@ class WorkQueue:
         self.accepting = False
         for _, _, handle in self._timers.values():
             handle.cancel()
-        for holder in (self._wanted, self._timers, self._failures, *self._lanes):
-            holder.clear()
+        self._wanted, self._timers, self._failures = {}, {}, {}
+        self._lanes = [OrderedDict() for _ in Priority]
 
     def _next_lane(self) -> Priority | None:
         priority = next((each for each in Priority if self._lanes[each]), None)

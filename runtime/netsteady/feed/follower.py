@@ -121,7 +121,7 @@ class Follower:
         for number, store in enumerate(self._stores):
             store.state, store.detail = State.SYNCING, ""
             link.unseen[number] = store.fed_keys()
-        # This gateway may be further behind than the last. Asking with the subscription lets one list serve both.
+        # This gateway may be further behind than the last. Asked with the subscription, it costs no list.
         self._refresh += bool(self._refresh)
         interests = [interest_to_wire(store.scope, store.paths) for store in self._stores]
         link.outbox.put_nowait(FeedResponse(interests=interests, refresh=self._refresh))

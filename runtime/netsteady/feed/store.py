@@ -1,4 +1,4 @@
-"""The mirror of one interest, as planners' snapshots read it. Objects are kept as bytes and decoded on read."""
+"""The mirror of one interest, as snapshots read it. Objects are kept as bytes and decoded on read."""
 
 import asyncio
 from collections.abc import Callable, Hashable, Iterable, Iterator, Set

@@ -36,7 +36,7 @@ class Elector:
             raise StartupError(
                 "leader election needs a namespace: set --leader-election-namespace or $POD_NAMESPACE"
             )
-        # The suffix keeps a restarted process, or a second one on the host, from taking the Lease for its own.
+        # The suffix keeps a restarted process, or a second one on the host, from passing for the holder.
         self.identity = f"{settings.lease_identity or socket.gethostname()}_{secrets.token_hex(6)}"
         self.holder = ""
         self._kube, self._settings, self._on_change = kube, settings, on_change
@@ -128,7 +128,7 @@ class Elector:
         return self._observe(await self._kube.read(LEASES, self._key))
 
     async def _write(self, lease: Json | None, spec: Json, marks: Json) -> None:
-        meta = lease["metadata"] if lease else {"name": self._key.name}
+        meta: Json = lease["metadata"] if lease else {"name": self._key.name}
         kept = {name: text for name, text in meta.get("annotations", {}).items() if name != RELEASED_AT}
         body = {
             "metadata": meta | {"annotations": kept | marks},

@@ -22,7 +22,7 @@ async def serve_http(
         try:
             await web.TCPSite(runner, listen.host or None, listen.port, ssl_context=tls).start()
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise StartupError(f"cannot listen on {listen}: {cause}; change {flag}") from None
         yield
     finally:

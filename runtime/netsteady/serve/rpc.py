@@ -59,7 +59,7 @@ async def serve_rpc(
             server.add_insecure_port(where)
     except RuntimeError:
         raise StartupError(
-            f"cannot listen on {listen}: the port is in use, or the host is not this machine's; change --listen"
+            f"cannot listen on {listen}: the port is in use or the host is not ours; change --listen"
         ) from None
     await server.start()
     try:
