@@ -1,0 +1,97 @@
+"""netsteady.v1.CoordinatorService: what each source holds, and which one won."""
+
+from typing import Any
+
+import grpc
+
+from netsteady.errors import NotFound
+from netsteady.paging import page
+from netsteady.runtime import Runtime
+from netsteady.v1 import coordinator_pb2 as pb
+from netsteady.v1 import coordinator_pb2_grpc as rpc
+from netsteady_coordinator.model import Status
+from netsteady_coordinator.plan import Hold, Verdict
+from netsteady_coordinator.plan.decide import Decision
+from netsteady_coordinator.plan.sources import POD_RANGE_SOURCES, SERVICE_RANGE_SOURCES, Reading, Source
+from netsteady_coordinator.reconciler import StatusReconciler
+
+
+def register(server: grpc.aio.Server, runtime: Runtime, status: StatusReconciler) -> str:
+    rpc.add_CoordinatorServiceServicer_to_server(_Api(runtime, status), server)
+    return str(pb.DESCRIPTOR.services_by_name["CoordinatorService"].full_name)
+
+
+class _Api(rpc.CoordinatorServiceServicer):
+    def __init__(self, runtime: Runtime, status: StatusReconciler) -> None:
+        self._runtime, self._status = runtime, status
+
+    async def GetRanges(self, request: pb.GetRangesRequest, context: Any) -> pb.GetRangesResponse:
+        self._runtime.require_synced()
+        plan = await self._status.plan(self._status.key)
+        verdict: Verdict | None = plan.note
+        if verdict is None:
+            raise NotFound(plan.explanation[0])
+        decision, coordinator = verdict.decision, verdict.snapshot.coordinator
+        return pb.GetRangesResponse(
+            name=coordinator.metadata.name,
+            pod_cidr_type=decision.declared_type,
+            effective_type=decision.effective_type,
+            type_source=decision.detected_from or "",
+            pod_source=decision.pods.source or "",
+            service_source=decision.services.source or "",
+            stored=_status(coordinator.status),
+            wanted=_status(verdict.wanted) if verdict.hold in (None, Hold.GRACE) else None,
+            held=verdict.hold or "",
+            explanation=plan.explanation,
+            remedies=plan.remedies,
+        )
+
+    async def ListSources(self, request: pb.ListSourcesRequest, context: Any) -> pb.ListSourcesResponse:
+        self._runtime.require_synced()
+        verdict: Verdict | None = (await self._status.plan(self._status.key)).note
+        mirror = self._status.mirror
+        readings = verdict.snapshot.readings if verdict else await mirror.on_disk() | mirror.in_memory()
+        decision = verdict.decision if verdict else Decision("")
+        sources, token = page(readings, str, request.page_size, request.page_token)
+        return pb.ListSourcesResponse(
+            sources=[_source(each, readings[each], decision) for each in sources], next_page_token=token
+        )
+
+
+def _status(status: Status) -> pb.CoordinatorStatus:
+    return pb.CoordinatorStatus(
+        phase=status.phase or "",
+        reason=status.reason or "",
+        overlay_pod_cidrs=status.pods,
+        service_cidrs=status.services,
+    )
+
+
+def _source(source: Source, reading: Reading, decision: Decision) -> pb.RangeSource:
+    if reading.failure:
+        state = pb.RANGE_SOURCE_STATE_UNREADABLE
+    elif not reading.served:
+        state = pb.RANGE_SOURCE_STATE_NOT_SERVED
+    else:
+        state = pb.RANGE_SOURCE_STATE_PRESENT if reading.objects else pb.RANGE_SOURCE_STATE_ABSENT
+    return pb.RangeSource(
+        name=source,
+        place=reading.place,
+        state=state,
+        error=reading.failure.cause if reading.failure else "",
+        objects=reading.objects,
+        pod_cidrs=reading.pods,
+        service_cidrs=reading.services,
+        mode=reading.mode,
+        problems=reading.problems,
+        consulted=source in decision.consulted,
+        decided_type=source is decision.detected_from,
+        won_pods=source is decision.pods.source,
+        won_services=source is decision.services.source,
+        pod_rank=_rank(source, POD_RANGE_SOURCES),
+        service_rank=_rank(source, SERVICE_RANGE_SOURCES),
+    )
+
+
+def _rank(source: Source, order: tuple[Source, ...]) -> int:
+    return order.index(source) + 1 if source in order else 0

@@ -1,0 +1,82 @@
+"""The coordinator service: its reconciler, its API and its metrics."""
+
+from collections.abc import Iterable, Mapping
+
+import grpc
+from prometheus_client import Metric
+from prometheus_client.core import GaugeMetricFamily
+
+from netsteady.runtime import Runtime
+from netsteady.service import Service
+from netsteady_coordinator import api
+from netsteady_coordinator.model import NOT_READY, SYNCED
+from netsteady_coordinator.plan import Hold
+from netsteady_coordinator.plan.sources import Source
+from netsteady_coordinator.reconciler import StatusReconciler
+from netsteady_coordinator.settings import Settings
+
+
+class CoordinatorService(Service):
+    name = "coordinator"
+    settings_type = Settings
+    event_source = "netsteady-coordinator"
+
+    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+        super().__init__(runtime, settings)
+        self._status = StatusReconciler(runtime, settings)
+        self.reconcilers = [self._status]
+
+    async def run(self) -> None:
+        """Plan again when a source turns readable or unreadable, which changes no object."""
+        seen = None
+        while True:
+            states = [store.state for store in self._status.mirror.stores]
+            if states != seen:
+                seen = states
+                self._status.wake()
+            await self.runtime.changed()
+
+    def term_began(self) -> None:
+        # A range may have come back and gone again under another leader, so its grace starts anew.
+        self._status.latest = None
+
+    def add_api(self, server: grpc.aio.Server) -> str:
+        return api.register(server, self.runtime, self._status)
+
+    def assumptions(self) -> Mapping[str, str]:
+        return {"SpiderCoordinator": self._status.key.name}
+
+    def collect(self) -> Iterable[Metric]:
+        status = self._status
+        if not status.coordinators.ever_settled:  # an empty mirror would pass for a missing object
+            return
+        coordinator = status.coordinators.get(status.key)
+        phase = "Missing" if coordinator is None else coordinator.status.phase
+        phase = phase if phase in (SYNCED, NOT_READY, "Missing") else "Unset"
+        phases = {each: each == phase for each in (SYNCED, NOT_READY, "Unset", "Missing")}
+        yield _gauge("phase", "1 for the phase that is stored", "phase", phases)
+        yield GaugeMetricFamily(
+            "netsteady_coordinator_other_objects", "SpiderCoordinators with other names", len(status.others())
+        )
+
+        latest = status.latest if self.runtime.term else None
+        holds = {each.value: latest is not None and latest.hold is each for each in Hold}
+        yield _gauge("status_held", "1 while the stored status is kept for this cause", "cause", holds)
+
+        readings = status.mirror.in_memory()
+        if latest and (directory := latest.snapshot.readings.get(Source.CNI_DIRECTORY)):
+            readings[Source.CNI_DIRECTORY] = directory
+        unreadable = {source.value: each.failure is not None for source, each in readings.items()}
+        yield _gauge("source_unreadable", "1 while a source cannot be read", "source", unreadable)
+        problems = {source.value: len(each.problems) for source, each in readings.items()}
+        yield _gauge("source_problems", "Invalid values passed over in a source", "source", problems)
+
+
+def _gauge(name: str, meaning: str, label: str, values: Mapping[str, int]) -> Metric:
+    family = GaugeMetricFamily(f"netsteady_coordinator_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], int(value))
+    return family
+
+
+SERVICE = CoordinatorService

@@ -1,0 +1,156 @@
+"""Where each source lives, and reading it: from the stores, or directly when an absence must be sure."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from netsteady.errors import KubeError, Unavailable
+from netsteady.feed.interest import State
+from netsteady.feed.store import Change, Store
+from netsteady.kube.model import Object
+from netsteady.kube.resources import CONFIG_MAPS, NODES, PODS, Resource
+from netsteady.runtime import Runtime
+from netsteady_coordinator import cni, model
+from netsteady_coordinator.plan import readers
+from netsteady_coordinator.plan.sources import Failure, Reading, Source
+from netsteady_coordinator.settings import Settings
+
+T = TypeVar("T", bound=Object)
+Reader = Callable[[Sequence[T]], Reading]
+
+_SYSTEM = "kube-system"
+
+
+class _Watched(Generic[T]):
+    """One source in the API. Its objects are parsed when they have changed, not on every pass."""
+
+    def __init__(
+        self,
+        place: str,
+        stores: Sequence[Store[T]],
+        reader: Reader[T],
+        changed: Callable[[], None],
+        matters: Callable[[T], bool],
+    ) -> None:
+        self.stores = stores
+        self._place, self._reader, self._changed, self._matters = place, reader, changed, matters
+        self._parsed: Reading | None = None
+        # Through an index, so that a pass never walks thousands of Nodes to find three servers.
+        self._indexes = [store.index(lambda obj: [True] if matters(obj) else []) for store in stores]
+        self._had_unknown = False
+        for store in stores:
+            store.on_change(self._on_change)
+
+    def _on_change(self, change: Change[T]) -> None:
+        had_unknown, self._had_unknown = self._had_unknown, any(store.unknown for store in self.stores)
+        if had_unknown or self._had_unknown or any(map(self._matters, change.versions)):
+            self._parsed = None
+            self._changed()
+
+    def mirrored(self) -> Reading:
+        for store in self.stores:
+            if not store.known:
+                return self._failed(store.detail or f"its watch is {store.state}")
+            if store.unknown:
+                key = min(store.unknown)
+                return self._failed(f"{key} cannot be decoded: {store.unknown[key]}")
+        if self._parsed is None:
+            self._parsed = self._reader([obj for index in self._indexes for obj in index.objects(True)])
+        return replace(self._parsed, place=self._place, served=self.stores[0].state is not State.NOT_SERVED)
+
+    async def direct(self) -> Reading:
+        try:
+            found = [await _read(store) for store in self.stores]
+        except (KubeError, Unavailable) as error:
+            return self._failed(str(error))
+        reading = self._reader([obj for objects in found for obj in objects or () if self._matters(obj)])
+        return replace(reading, place=self._place, served=None not in found)
+
+    def _failed(self, cause: str) -> Reading:
+        return Reading(place=self._place, failure=Failure(f"cannot read {self.stores[0].resource}", cause))
+
+
+async def _read(store: Store[T]) -> list[T] | None:
+    if not store.scope.name:
+        return await store.read_all()
+    found = await store.read(store.resource.key(store.scope.name, store.scope.namespace))
+    return [found] if found else []
+
+
+class Mirror:
+    def __init__(self, runtime: Runtime, settings: Settings, changed: Callable[[], None]) -> None:
+        self._runtime, self._changed = runtime, changed
+        self._directory = Path(settings.cni_conf_dir) if settings.cni_conf_dir else None
+        given = {"--pod-cidr": settings.pod_cidrs, "--service-cidr": settings.service_cidrs}
+        self._flags = Reading(
+            place="the coordinator's flags",
+            objects=tuple(name for name, value in given.items() if value),
+            pods=settings.pod_cidrs,
+            services=settings.service_cidrs,
+        )
+        cilium = settings.cilium_config_map
+        config_map, pods, every = self._config_map, self._control_plane, self._every
+        self._watched: dict[Source, _Watched[Any]] = {
+            Source.SERVICE_CIDRS: every(model.SERVICE_CIDRS, model.ServiceCidr, readers.service_cidrs),
+            Source.KUBEADM: config_map("kubeadm-config", model.KubeadmConfig, readers.kubeadm),
+            Source.CONTROLLER_MANAGER: pods("kube-controller-manager", readers.controller_manager),
+            Source.APISERVER: pods("kube-apiserver", readers.apiserver),
+            Source.KUBE_PROXY: config_map("kube-proxy", model.KubeProxyConfig, readers.kube_proxy),
+            Source.FLANNEL: config_map(
+                "kube-flannel-cfg", model.FlannelConfig, readers.flannel, "kube-flannel"
+            ),
+            Source.FLANNEL_KUBE_SYSTEM: config_map("kube-flannel-cfg", model.FlannelConfig, readers.flannel),
+            Source.CANAL: config_map("canal-config", model.FlannelConfig, readers.flannel),
+            Source.K3S: _Watched(
+                "k3s server Nodes",
+                [runtime.watch(NODES, model.Node, optional=True)],
+                readers.k3s,
+                changed,
+                readers.matters_to_k3s,
+            ),
+            Source.CALICO_POOLS: every(model.CALICO_POOLS, model.CalicoPool, readers.calico_pools),
+            Source.CALICO_V3_POOLS: every(model.CALICO_V3_POOLS, model.CalicoPool, readers.calico_pools),
+            Source.CALICO_CONFIG: config_map("calico-config", Object, readers.presence),
+            Source.CILIUM_CONFIG: config_map(
+                cilium.name, model.CiliumConfig, readers.cilium_config, cilium.namespace
+            ),
+            Source.CILIUM_POOLS: every(model.CILIUM_POOLS, model.CiliumPool, readers.cilium_pools),
+        }
+        self.stores = [store for watched in self._watched.values() for store in watched.stores]
+
+    def in_memory(self) -> dict[Source, Reading]:
+        """Every source but the CNI directory."""
+        return {Source.FLAGS: self._flags} | {name: each.mirrored() for name, each in self._watched.items()}
+
+    async def on_disk(self) -> dict[Source, Reading]:
+        if self._directory is None:
+            return {}
+        return {Source.CNI_DIRECTORY: await asyncio.to_thread(cni.read_directory, self._directory)}
+
+    async def direct(self, sources: Iterable[Source]) -> dict[Source, Reading]:
+        """These sources as the API server has them now. One that is not in the API is left out."""
+        wanted = [source for source in sources if source in self._watched]
+        found = await asyncio.gather(*(self._watched[source].direct() for source in wanted))
+        return dict(zip(wanted, found, strict=True))
+
+    def _config_map(
+        self, name: str, kind: type[T], reader: Reader[T], namespace: str = _SYSTEM
+    ) -> _Watched[T]:
+        store = self._runtime.watch(CONFIG_MAPS, kind, namespace=namespace, name=name, optional=True)
+        return self._source(f"ConfigMap {namespace}/{name}", [store], reader)
+
+    def _control_plane(self, component: str, reader: Reader[model.Pod]) -> _Watched[model.Pod]:
+        stores = [
+            self._runtime.watch(PODS, model.Pod, namespace=_SYSTEM, labels={label: component}, optional=True)
+            for label in ("component", "k8s-app")
+        ]
+        return self._source(f"{component} Pods in {_SYSTEM}", stores, reader)
+
+    def _every(self, resource: Resource, kind: type[T], reader: Reader[T]) -> _Watched[T]:
+        store = self._runtime.watch(resource, kind, optional=True)
+        return self._source(f"{resource.kind}s of {resource.group}", [store], reader)
+
+    def _source(self, place: str, stores: Sequence[Store[T]], reader: Reader[T]) -> _Watched[T]:
+        return _Watched(place, stores, reader, self._changed, lambda _: True)

@@ -1,0 +1,136 @@
+"""The fields that the coordinator reads. The gateway sends it nothing else."""
+
+from typing import Any
+
+from msgspec import field
+
+from netsteady.kube.model import Meta, Model, Object
+from netsteady.kube.resources import Resource
+
+COORDINATORS = Resource(
+    "SpiderCoordinator", "spiderpool.spidernet.io", ("v2beta1",), "spidercoordinators", namespaced=False
+)
+SERVICE_CIDRS = Resource(
+    "ServiceCIDR", "networking.k8s.io", ("v1", "v1beta1", "v1alpha1"), "servicecidrs", namespaced=False
+)
+CALICO_POOLS = Resource("IPPool", "crd.projectcalico.org", ("v1",), "ippools", namespaced=False)
+CALICO_V3_POOLS = Resource("IPPool", "projectcalico.org", ("v3",), "ippools", namespaced=False)
+CILIUM_POOLS = Resource("CiliumPodIPPool", "cilium.io", ("v2alpha1",), "ciliumpodippools", namespaced=False)
+
+SYNCED, NOT_READY = "Synced", "NotReady"
+
+
+class Status(Model, frozen=True):
+    """A list that is None is absent, which spiderpool's agent does not take for empty."""
+
+    phase: str | None = None
+    reason: str | None = None
+    pods: tuple[str, ...] | None = field(default=None, name="overlayPodCIDR")
+    services: tuple[str, ...] | None = field(default=None, name="serviceCIDR")
+
+
+class CoordinatorSpec(Model, frozen=True):
+    pod_cidr_type: str | None = field(default=None, name="podCIDRType")
+
+
+class Coordinator(Object, frozen=True):
+    spec: CoordinatorSpec = CoordinatorSpec()
+    status: Status = Status()
+
+    @property
+    def pod_cidr_type(self) -> str:
+        return self.spec.pod_cidr_type or "auto"
+
+
+class AgedMeta(Meta, frozen=True):
+    creation_timestamp: str = ""
+    deletion_timestamp: str | None = None
+
+
+class Aged(Object, frozen=True):
+    metadata: AgedMeta = AgedMeta()
+
+
+class CidrList(Model, frozen=True):
+    cidrs: tuple[Any, ...] | None = None  # Any, so that one mistyped entry costs only itself
+
+
+class ServiceCidr(Aged, frozen=True):
+    spec: CidrList = CidrList()
+
+
+class CalicoPoolSpec(Model, frozen=True):
+    cidr: Any = ""
+    disabled: bool | None = None
+
+
+class CalicoPool(Aged, frozen=True):
+    spec: CalicoPoolSpec = CalicoPoolSpec()
+
+
+class CiliumPoolSpec(Model, frozen=True):
+    ipv4: CidrList | None = None
+    ipv6: CidrList | None = None
+
+
+class CiliumPool(Aged, frozen=True):
+    spec: CiliumPoolSpec = CiliumPoolSpec()
+
+
+class Container(Model, frozen=True):
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class PodSpec(Model, frozen=True):
+    containers: tuple[Container, ...] = ()
+
+
+class Pod(Aged, frozen=True):
+    spec: PodSpec = PodSpec()
+
+
+class NodeAnnotations(Model, frozen=True):
+    k3s_args: str = field(default="", name="k3s.io/node-args")
+
+
+class NodeMeta(Meta, frozen=True):
+    annotations: NodeAnnotations = NodeAnnotations()
+
+
+class Node(Object, frozen=True):
+    metadata: NodeMeta = NodeMeta()
+
+
+class KubeadmData(Model, frozen=True):
+    cluster_configuration: str = field(default="", name="ClusterConfiguration")
+
+
+class KubeadmConfig(Object, frozen=True):
+    data: KubeadmData = KubeadmData()
+
+
+class KubeProxyData(Model, frozen=True):
+    config: str = field(default="", name="config.conf")
+
+
+class KubeProxyConfig(Object, frozen=True):
+    data: KubeProxyData = KubeProxyData()
+
+
+class FlannelData(Model, frozen=True):
+    net_conf: str = field(default="", name="net-conf.json")
+
+
+class FlannelConfig(Object, frozen=True):
+    data: FlannelData = FlannelData()
+
+
+class CiliumData(Model, frozen=True):
+    ipam: str = ""
+    ipv4: str = field(default="", name="cluster-pool-ipv4-cidr")
+    ipv6: str = field(default="", name="cluster-pool-ipv6-cidr")
+
+
+class CiliumConfig(Object, frozen=True):
+    data: CiliumData = CiliumData()

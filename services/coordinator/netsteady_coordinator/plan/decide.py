@@ -1,0 +1,198 @@
+"""From what the sources say to the ranges, or to why there are none.
+
+Sources are asked one by one, and only when the answer could still depend on them. So a source that
+cannot be read stops a decision only if it might have changed it.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from netsteady_coordinator.plan.cidrs import printable
+from netsteady_coordinator.plan.sources import (
+    FLANNELS,
+    POD_RANGE_SOURCES,
+    SERVICE_RANGE_SOURCES,
+    Reading,
+    Readings,
+    Source,
+)
+
+TYPES = ("auto", "cluster", "calico", "cilium", "none")
+_CLUSTER_POOL_MODES = ("cluster-pool", "cluster-pool-v2beta")
+_RANGELESS_MODES = ("eni", "azure", "alibabacloud", "crd", "delegated-plugin")
+
+
+class Cause(Enum):
+    """Why the phase cannot be Synced. Of several, the status gives the one listed first."""
+
+    UNREADABLE = auto()
+    INVALID_TYPE = auto()
+    INVALID_CNI_FILE = auto()
+    NO_POD_RANGE = auto()
+    NO_SERVICE_RANGE = auto()
+    NO_CALICO_API = auto()
+    NO_CILIUM_CONFIG = auto()
+    NO_CLUSTER_POOL = auto()
+    NO_CILIUM_API = auto()
+    UNSUPPORTED_CILIUM_MODE = auto()
+
+
+MISSING_RANGE = frozenset({Cause.NO_POD_RANGE, Cause.NO_SERVICE_RANGE})
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    cause: Cause
+    reason: str  # for the status
+    source: Source | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    cidrs: tuple[str, ...] = ()
+    source: Source | None = None
+
+
+@dataclass(slots=True)
+class Decision:
+    declared_type: str
+    effective_type: str = ""  # empty if it could not be found
+    detected_from: Source | None = None
+    pods: Answer = Answer()
+    services: Answer = Answer()
+    faults: list[Fault] = field(default_factory=list)  # in the order of `Cause`
+    consulted: list[Source] = field(default_factory=list)
+
+
+def decide(pod_cidr_type: str, readings: Readings, cilium_config_map: str) -> Decision:
+    """`cilium_config_map` is its `namespace/name`, which some reasons quote."""
+    return _Inquiry(pod_cidr_type, readings, cilium_config_map).run()
+
+
+class _NoAnswer(Exception):
+    def __init__(self, cause: Cause, reason: str, source: Source | None = None) -> None:
+        self.fault = Fault(cause, reason, source)
+
+
+class _Inquiry:
+    def __init__(self, pod_cidr_type: str, readings: Readings, cilium_config_map: str) -> None:
+        self._readings, self._cilium_config_map = readings, cilium_config_map
+        self._decision = Decision(pod_cidr_type)
+        self._auto = pod_cidr_type == "auto"
+
+    def run(self) -> Decision:
+        decision = self._decision
+        with self._noting_faults():
+            decision.effective_type, decision.detected_from = self._effective_type()
+            decision.pods = self._pod_ranges(decision.effective_type)
+        with self._noting_faults():
+            decision.services = self._service_ranges()
+        decision.faults.sort(key=lambda fault: fault.cause.value)
+        return decision
+
+    @contextlib.contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except _NoAnswer as error:
+            if error.fault not in self._decision.faults:
+                self._decision.faults.append(error.fault)
+
+    def _ask(self, source: Source) -> Reading:
+        if source not in self._decision.consulted:
+            self._decision.consulted.append(source)
+        reading = self._readings[source]
+        if reading.failure:
+            raise _NoAnswer(Cause.UNREADABLE, reading.failure.reason, source)
+        return reading
+
+    def _any_present(self, sources: Sequence[Source]) -> Source | None:
+        # Any one is proof enough, so those that cannot be read are left until last.
+        readable_first = sorted(sources, key=lambda source: self._readings[source].failure is not None)
+        return next((source for source in readable_first if self._ask(source).objects), None)
+
+    def _effective_type(self) -> tuple[str, Source | None]:
+        declared = self._decision.declared_type
+        if declared not in TYPES:
+            raise _NoAnswer(Cause.INVALID_TYPE, f"unsupported podCIDRType: {printable(declared)}")
+        if not self._auto:
+            return declared, None
+        return self._type_from_file() if Source.CNI_DIRECTORY in self._readings else self._type_from_api()
+
+    def _type_from_api(self) -> tuple[str, Source | None]:
+        if self._ask(Source.CILIUM_CONFIG).objects:
+            return "cilium", Source.CILIUM_CONFIG
+        # Before Calico's pools, because Canal has pools that it takes no addresses from.
+        if flannel := self._any_present(FLANNELS):
+            return "cluster", flannel
+        if (pools := self._calico_api()) and self._ask(pools).objects:
+            return "calico", pools
+        if other := self._any_present((Source.CALICO_CONFIG, Source.K3S)):
+            return "cluster", other
+        return "none", None
+
+    def _type_from_file(self) -> tuple[str, Source | None]:
+        file = self._ask(Source.CNI_DIRECTORY)
+        if file.problems:
+            reason = f"invalid CNI config file {file.objects[0]}"
+            raise _NoAnswer(Cause.INVALID_CNI_FILE, reason, Source.CNI_DIRECTORY)
+        if file.mode == "calico" and not self._calico_api():  # Calico that keeps its data in etcd
+            return "cluster", Source.CNI_DIRECTORY
+        return file.mode or "none", Source.CNI_DIRECTORY if file.objects else None
+
+    def _pod_ranges(self, effective_type: str) -> Answer:
+        match effective_type:
+            case "cluster":
+                return self._cluster_pod_ranges()
+            case "calico":
+                if pools := self._calico_api():
+                    return Answer(self._ask(pools).pods, pools)
+                raise _NoAnswer(Cause.NO_CALICO_API, "Calico IPPool API is not served")
+            case "cilium":
+                return self._cilium_ranges()
+        return Answer()
+
+    def _calico_api(self) -> Source | None:
+        apis = (Source.CALICO_POOLS, Source.CALICO_V3_POOLS)
+        return next((source for source in apis if self._ask(source).served), None)
+
+    def _cilium_ranges(self) -> Answer:
+        config, name = self._ask(Source.CILIUM_CONFIG), self._cilium_config_map
+        if not config.objects:
+            raise _NoAnswer(Cause.NO_CILIUM_CONFIG, f"configmap {name} not found")
+        if config.mode in _CLUSTER_POOL_MODES:
+            if not config.pods:
+                raise _NoAnswer(Cause.NO_CLUSTER_POOL, f"no valid cluster-pool CIDR in {name}")
+            return Answer(config.pods, Source.CILIUM_CONFIG)
+        if config.mode == "kubernetes":
+            return self._cluster_pod_ranges()
+        if config.mode == "multi-pool":
+            if not (pools := self._ask(Source.CILIUM_POOLS)).served:
+                raise _NoAnswer(Cause.NO_CILIUM_API, "the cilium multi-pool feature is unavailable")
+            return Answer(pools.pods, Source.CILIUM_POOLS)
+        if self._auto and config.mode in _RANGELESS_MODES:
+            return Answer((), Source.CILIUM_CONFIG)
+        # The spelling is spiderpool's, and people search for it.
+        raise _NoAnswer(Cause.UNSUPPORTED_CILIUM_MODE, f"unsupported CIlium IPAM mode: {config.mode}")
+
+    def _cluster_pod_ranges(self) -> Answer:
+        for source in POD_RANGE_SOURCES:
+            if cidrs := self._ask(source).pods:
+                return Answer(cidrs, source)
+        raise self._missing(Cause.NO_POD_RANGE, "no pod CIDR found")
+
+    def _service_ranges(self) -> Answer:
+        for source in SERVICE_RANGE_SOURCES:
+            if cidrs := self._ask(source).services:
+                return Answer(cidrs, source)
+        if self._decision.declared_type == "none":  # the operator lists ranges in spec.hijackCIDR
+            return Answer()
+        raise self._missing(Cause.NO_SERVICE_RANGE, "no service CIDR found")
+
+    def _missing(self, cause: Cause, reason: str) -> _NoAnswer:
+        if not self._ask(Source.CONTROLLER_MANAGER).objects:
+            # spiderpool's own end-to-end tests match this text exactly.
+            reason = "No kube-controller-manager pod found, unable to get clusterCIDR"
+        return _NoAnswer(cause, reason)

@@ -1,0 +1,97 @@
+"""A decision in sentences, for whoever is on call."""
+
+from collections.abc import Iterator, Sequence
+
+from netsteady_coordinator.plan.cidrs import printable
+from netsteady_coordinator.plan.decide import TYPES, Answer, Cause, Decision, Fault
+from netsteady_coordinator.plan.sources import POD_RANGE_SOURCES, SERVICE_RANGE_SOURCES, Readings, Source
+
+OUTAGE = "spiderpool cannot set up or tear down any pod that uses its coordinator plugin"
+_MOST_RANGES = 8
+
+_REMEDIES = {
+    Cause.UNREADABLE: "Make {place} readable: the cause above says whether a permission is lacking.",
+    Cause.INVALID_TYPE: f"Set spec.podCIDRType to one of {', '.join(TYPES)}.",
+    Cause.INVALID_CNI_FILE: "Mend or remove that file in {place}, or set spec.podCIDRType explicitly.",
+    Cause.NO_POD_RANGE: "Start the coordinator with --pod-cidr, or name the CNI in spec.podCIDRType.",
+    Cause.NO_SERVICE_RANGE: "Start the coordinator with --service-cidr.",
+    Cause.NO_CALICO_API: "Install Calico's CRDs, or set spec.podCIDRType to the CNI that the cluster runs. "
+    "For Calico with an etcd datastore, use cluster.",
+    Cause.NO_CILIUM_CONFIG: "Point --cilium-configmap at Cilium's ConfigMap, "
+    "or set spec.podCIDRType to the CNI that the cluster runs.",
+    Cause.NO_CLUSTER_POOL: "Set cluster-pool-ipv4-cidr or cluster-pool-ipv6-cidr in Cilium's ConfigMap.",
+    Cause.NO_CILIUM_API: "Install the CiliumPodIPPool CRD; Cilium's operator does so when it starts.",
+    Cause.UNSUPPORTED_CILIUM_MODE: "Check the key ipam in Cilium's ConfigMap. If that mode has no overlay "
+    "range, set spec.podCIDRType to none and list any ranges in spec.hijackCIDR.",
+}
+
+
+def listed(cidrs: Sequence[str]) -> str:
+    more = f" and {len(cidrs) - _MOST_RANGES} more" if len(cidrs) > _MOST_RANGES else ""
+    return ", ".join(cidrs[:_MOST_RANGES]) + more if cidrs else "none"
+
+
+def sentences(decision: Decision, readings: Readings) -> Iterator[str]:
+    if decision.effective_type:
+        yield _type(decision, readings)
+    yield from _answer("pod", decision.pods, readings)
+    yield from _answer("service", decision.services, readings)
+    for fault in decision.faults:
+        yield _fault(fault, readings)
+    for source in decision.consulted:
+        for problem in readings[source].problems:
+            yield f"Passed over in {readings[source].place}: {problem}."
+
+
+def remedies(decision: Decision, readings: Readings) -> Iterator[str]:
+    for fault in decision.faults:
+        yield _REMEDIES[fault.cause].format(place=readings[fault.source].place if fault.source else "")
+    for source in decision.consulted:
+        if readings[source].problems and source is not Source.CNI_DIRECTORY:
+            yield f"Correct what was passed over in {readings[source].place}."
+
+
+def cautions(decision: Decision, readings: Readings, others: Sequence[str]) -> Iterator[str]:
+    """What is not wrong with the status, but may well be wrong with the cluster."""
+    calico = any(readings[source].objects for source in (Source.CALICO_POOLS, Source.CALICO_V3_POOLS))
+    if calico and decision.detected_from is Source.CILIUM_CONFIG:
+        yield (
+            "Both Cilium's ConfigMap and Calico pools exist, and auto prefers Cilium: "
+            "set spec.podCIDRType to the one that gives pods their addresses."
+        )
+    if others:
+        yield (
+            f"Other SpiderCoordinators exist ({listed(others)}). spiderpool's agents use whichever is "
+            "listed first, and one without a status stops pod creation: delete them."
+        )
+
+
+def _type(decision: Decision, readings: Readings) -> str:
+    if decision.declared_type != "auto":
+        return f"podCIDRType is {decision.declared_type}."
+    if decision.detected_from is None:
+        return "podCIDRType is auto, which acts as none because no known CNI was found."
+    evidence = readings[decision.detected_from]
+    found = f"{evidence.objects[0]} in " if decision.detected_from is Source.CNI_DIRECTORY else ""
+    return f"podCIDRType is auto, which acts as {decision.effective_type} because of {found}{evidence.place}."
+
+
+def _answer(kind: str, answer: Answer, readings: Readings) -> Iterator[str]:
+    if answer.source:
+        reading = readings[answer.source]
+        mode = f" (IPAM mode {reading.mode})" if reading.mode else ""
+        yield f"The {kind} ranges come from {reading.place}{mode}: {listed(answer.cidrs)}."
+
+
+def _fault(fault: Fault, readings: Readings) -> str:
+    if fault.source and (failure := readings[fault.source].failure):
+        return f"The answer depends on {readings[fault.source].place}, which cannot be read: {failure.cause}."
+    if fault.cause in (Cause.NO_POD_RANGE, Cause.NO_SERVICE_RANGE):
+        pods = fault.cause is Cause.NO_POD_RANGE
+        kind, sources = ("pod", POD_RANGE_SOURCES) if pods else ("service", SERVICE_RANGE_SOURCES)
+        return f"No {kind} range is in any of: {'; '.join(readings[source].place for source in sources)}."
+    return f"The pod ranges cannot be found: {fault.reason}."
+
+
+def type_change(old: str, new: str) -> str:
+    return f"podCIDRType changed from {printable(old)} to {printable(new)}"

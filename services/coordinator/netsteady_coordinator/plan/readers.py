@@ -1,0 +1,191 @@
+"""One function for each kind of source: its objects in, what they say out. Bad text is never an error."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from netsteady.kube.model import Object
+from netsteady_coordinator import model
+from netsteady_coordinator.plan.cidrs import Ranges, printable
+from netsteady_coordinator.plan.sources import Reading
+from netsteady_coordinator.plan.syntax import (
+    Unparsable,
+    flag_value,
+    items,
+    json_object,
+    text_at,
+    words,
+    yaml_text,
+)
+
+A = TypeVar("A", bound=model.Aged)
+
+_K3S_PODS, _K3S_SERVICES = "10.42.0.0/16", "10.43.0.0/16"
+_CNI_NAMES = {"calico": "calico", "k8s-pod-network": "calico", "cilium": "cilium", "flannel": "cluster"}
+_NOTHING = Ranges()
+
+
+def presence(objects: Sequence[Object]) -> Reading:
+    return _reading(objects)
+
+
+def service_cidrs(objects: Sequence[model.ServiceCidr]) -> Reading:
+    # A terminating one still counts: Kubernetes keeps it for as long as a Service has an address in it.
+    found = _oldest_first(objects)
+    ranges = (Ranges.of(each.spec.cidrs or (), each.metadata.name) for each in found)
+    return _reading(found, services=Ranges.joined(ranges))
+
+
+def calico_pools(objects: Sequence[model.CalicoPool]) -> Reading:
+    pools = [each for each in _oldest_first(objects) if not (_terminating(each) or each.spec.disabled)]
+    return _reading(pools, Ranges.joined(Ranges.of([each.spec.cidr], each.metadata.name) for each in pools))
+
+
+def cilium_pools(objects: Sequence[model.CiliumPool]) -> Reading:
+    pools = [each for each in _oldest_first(objects) if not _terminating(each)]
+    ranges = (
+        Ranges.of(family.cidrs or (), pool.metadata.name)
+        for pool in pools
+        for family in (pool.spec.ipv4, pool.spec.ipv6)
+        if family
+    )
+    return _reading(pools, Ranges.joined(ranges))
+
+
+def kubeadm(objects: Sequence[model.KubeadmConfig]) -> Reading:
+    text = "".join(each.data.cluster_configuration for each in objects)
+
+    def subnet(key: str) -> Ranges:
+        return _listed("ClusterConfiguration", lambda: yaml_text(text, "networking", key))
+
+    return _reading(objects, subnet("podSubnet"), subnet("serviceSubnet"))
+
+
+def kube_proxy(objects: Sequence[model.KubeProxyConfig]) -> Reading:
+    text = "".join(each.data.config for each in objects)
+    return _reading(objects, _listed("config.conf", lambda: yaml_text(text, "clusterCIDR")))
+
+
+def flannel(objects: Sequence[model.FlannelConfig]) -> Reading:
+    def networks() -> str:
+        config = json_object("".join(each.data.net_conf for each in objects) or "{}")
+        ipv4 = text_at(config, "network") if config.get("enableipv4") is not False else ""
+        ipv6 = text_at(config, "ipv6network") if config.get("enableipv6") is True else ""
+        return f"{ipv4}\n{ipv6}"
+
+    return _reading(objects, _listed("net-conf.json", networks))
+
+
+def cilium_config(objects: Sequence[model.CiliumConfig]) -> Reading:
+    data = objects[0].data if objects else model.CiliumData()
+    ipv4 = _listed("cluster-pool-ipv4-cidr", lambda: data.ipv4)
+    ipv6 = _listed("cluster-pool-ipv6-cidr", lambda: data.ipv6)
+    try:
+        mode = " ".join(items(data.ipam))
+    except Unparsable:
+        mode = data.ipam
+    return _reading(objects, Ranges.joined([ipv4, ipv6]), mode=printable(mode))
+
+
+def controller_manager(objects: Sequence[model.Pod]) -> Reading:
+    pods, lines = _command_lines(objects)
+    return _reading(pods, _flag(lines, "--cluster-cidr"), _flag(lines, "--service-cluster-ip-range"))
+
+
+def apiserver(objects: Sequence[model.Pod]) -> Reading:
+    pods, lines = _command_lines(objects)
+    return _reading(pods, services=_flag(lines, "--service-cluster-ip-range"))
+
+
+def k3s(objects: Sequence[model.Node]) -> Reading:
+    servers, lines, problems = [], [], []
+    for node in sorted(objects, key=lambda each: each.metadata.name):
+        arguments = _k3s_arguments(node)
+        if arguments is None:
+            problems.append(f"{node.metadata.name}: k3s.io/node-args is not a JSON list of strings")
+        elif arguments[:1] == ["server"]:
+            servers.append(node)
+            lines.append((node.metadata.name, words(arguments)))
+
+    def ranges(flag: str, default: str) -> Ranges:
+        # A value that is set but invalid is no ground to believe in the default.
+        unset = servers and all(flag_value(line, flag) is None for _, line in lines)
+        return Ranges((default,)) if unset else _flag(lines, flag)
+
+    pods = Ranges.joined([Ranges(problems=tuple(problems)), ranges("--cluster-cidr", _K3S_PODS)])
+    return _reading(servers, pods, ranges("--service-cidr", _K3S_SERVICES))
+
+
+def matters_to_k3s(node: model.Node) -> bool:
+    """Whether `k3s` would make anything of this Node, which for most it would not."""
+    arguments = _k3s_arguments(node)
+    return arguments is None or arguments[:1] == ["server"]
+
+
+def cni_file(name: str, content: bytes) -> Reading:
+    name = printable(name)
+    try:
+        return Reading(objects=(name,), mode=_cni_type(json_object(content.decode(errors="replace"))))
+    except Unparsable as error:
+        return Reading(objects=(name,), problems=(f"{name}: {error}",))
+
+
+def _cni_type(config: dict[str, Any]) -> str:
+    plugins = config.get("plugins") or [config]  # a .conf file is its own only plugin
+    if not isinstance(plugins, list) or not isinstance(plugins[0], dict):
+        raise Unparsable("plugins is not a list of objects")
+    # Flannel calls its network cbr0, and Canal goes by Calico's name without using Calico's pools.
+    plugin = text_at(plugins[0], "type")
+    if plugin == "flannel" or (plugin == "calico" and text_at(plugins[0], "ipam", "type") == "host-local"):
+        return "cluster"
+    return _CNI_NAMES.get(text_at(config, "name"), "none")
+
+
+def _k3s_arguments(node: model.Node) -> list[str] | None:
+    try:
+        return msgspec.json.decode(node.metadata.annotations.k3s_args or "[]", type=list[str])
+    except msgspec.DecodeError:
+        return None
+
+
+def _command_lines(objects: Sequence[model.Pod]) -> tuple[list[model.Pod], list[tuple[str, list[str]]]]:
+    """The Pods in the order of trust, and their containers' command lines under their names."""
+    distinct = {each.metadata.name: each for each in objects}  # a Pod may carry both labels
+    pods = sorted(distinct.values(), key=lambda each: (_terminating(each), each.metadata.name))
+    lines = [(pod.metadata.name, words(c.command + c.args)) for pod in pods for c in pod.spec.containers]
+    return pods, lines
+
+
+def _flag(lines: Sequence[tuple[str, list[str]]], flag: str) -> Ranges:
+    def value(owner: str, line: list[str]) -> Ranges:
+        return _listed(f"{owner} {flag}", lambda: flag_value(line, flag) or "")
+
+    return Ranges.first(value(owner, line) for owner, line in lines)
+
+
+def _listed(where: str, text: Callable[[], str]) -> Ranges:
+    try:
+        return Ranges.of(items(text()), where)
+    except Unparsable as error:
+        return Ranges(problems=(f"{where}: {error}",))
+
+
+def _oldest_first(objects: Iterable[A]) -> list[A]:
+    return sorted(objects, key=lambda each: (each.metadata.creation_timestamp, each.metadata.name))
+
+
+def _terminating(obj: model.Aged) -> bool:
+    return obj.metadata.deletion_timestamp is not None
+
+
+def _reading(
+    objects: Sequence[Object], pods: Ranges = _NOTHING, services: Ranges = _NOTHING, mode: str = ""
+) -> Reading:
+    return Reading(
+        objects=tuple(each.metadata.name for each in objects),
+        pods=pods.cidrs,
+        services=services.cidrs,
+        mode=mode,
+        problems=tuple(dict.fromkeys(pods.problems + services.problems)),
+    )

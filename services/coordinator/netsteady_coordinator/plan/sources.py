@@ -1,0 +1,71 @@
+"""The places where ranges may be found, and what one of them said."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Source(StrEnum):
+    """The values appear in the gRPC API, logs and metric labels."""
+
+    FLAGS = "flags"
+    SERVICE_CIDRS = "servicecidrs"
+    KUBEADM = "kubeadm"
+    CONTROLLER_MANAGER = "controller-manager"
+    APISERVER = "apiserver"
+    KUBE_PROXY = "kube-proxy"
+    FLANNEL = "flannel"
+    FLANNEL_KUBE_SYSTEM = "flannel-kube-system"
+    CANAL = "canal"
+    K3S = "k3s"
+    CALICO_POOLS = "calico-pools"
+    CALICO_V3_POOLS = "calico-v3-pools"
+    CALICO_CONFIG = "calico-config"
+    CILIUM_CONFIG = "cilium-config"
+    CILIUM_POOLS = "cilium-pools"
+    CNI_DIRECTORY = "cni-directory"
+
+
+FLANNELS = (Source.FLANNEL, Source.FLANNEL_KUBE_SYSTEM, Source.CANAL)
+
+# Best first. The first with a valid entry wins, and no two are ever merged.
+POD_RANGE_SOURCES = (
+    Source.FLAGS,
+    Source.KUBEADM,
+    Source.CONTROLLER_MANAGER,
+    Source.KUBE_PROXY,
+    *FLANNELS,
+    Source.K3S,
+)
+SERVICE_RANGE_SOURCES = (
+    Source.FLAGS,
+    Source.SERVICE_CIDRS,
+    Source.KUBEADM,
+    Source.CONTROLLER_MANAGER,
+    Source.APISERVER,
+    Source.K3S,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A source could not be read, so it may hold anything."""
+
+    reason: str  # for the status, so the same however the read failed
+    cause: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reading:
+    place: str = ""  # for people, such as "ConfigMap kube-system/kubeadm-config"
+    failure: Failure | None = None
+    served: bool = True
+    objects: tuple[str, ...] = ()  # the names of those that count; with none, the source is absent
+    pods: tuple[str, ...] = ()
+    services: tuple[str, ...] = ()
+    mode: str = ""  # Cilium's IPAM mode, or the podCIDRType that a CNI file stands for
+    problems: tuple[str, ...] = ()  # what was passed over, and why
+
+
+# Has every source, except that the CNI directory is there only if one is configured.
+Readings = Mapping[Source, Reading]
