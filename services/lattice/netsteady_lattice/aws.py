@@ -1,0 +1,206 @@
+"""Reads from VPC Lattice, the tagging API and ACM, turned into the live model. Nothing here is cached."""
+
+import asyncio
+import ipaddress
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from netsteady.aws.budget import Limit, effective_limits
+from netsteady.aws.instance import this_instance
+from netsteady.aws.session import SHADOW_SHARE, Aws
+from netsteady.errors import AwsError, StartupError
+from netsteady_lattice.plan.live import (
+    Certificate,
+    LiveAssociation,
+    LiveGroup,
+    LiveListener,
+    LiveRule,
+    LiveService,
+    Network,
+    Tags,
+    Target,
+    TargetStates,
+)
+from netsteady_lattice.plan.matches import Action, Match
+from netsteady_lattice.plan.script import LATTICE
+from netsteady_lattice.plan.tags import Identity
+from netsteady_lattice.settings import Settings
+
+Json = Mapping[str, Any]
+
+# AWS publishes no request rates for VPC Lattice, so these are cautious guesses.
+DEFAULT_LIMITS = (
+    Limit("VPC Lattice", "^(Get|List)", rate=50, burst=200),
+    Limit("VPC Lattice", "^(?!Get|List)", rate=10, burst=50),
+    Limit("Resource Groups Tagging API", ".", rate=5, burst=10),
+    Limit("ACM", ".", rate=2, burst=5),
+)
+_PAGE = 100
+
+
+async def connect(settings: Settings) -> tuple[Aws, Identity]:
+    """Instance metadata is asked only for what the settings leave open."""
+    region, account, vpc, cluster = settings.region, settings.account, settings.vpc, settings.cluster_name
+    given = {"$REGION": region, "$AWS_ACCOUNT_ID": account, "$CLUSTER_VPC_ID": vpc, "$CLUSTER_NAME": cluster}
+    if missing := [name for name, value in given.items() if not value]:
+        instance = await this_instance(", ".join(missing))
+        region, account, vpc = region or instance.region, account or instance.account, vpc or instance.vpc
+    aws = Aws(
+        region,
+        limits=effective_limits(DEFAULT_LIMITS, settings.aws_limits, SHADOW_SHARE if settings.dry_run else 1),
+        endpoints={"VPC Lattice": settings.lattice_endpoint} if settings.lattice_endpoint else {},
+        max_attempts=5,
+    )
+    return aws, Identity(account, cluster or await _cluster_of(aws, instance.id), vpc)
+
+
+async def _cluster_of(aws: Aws, instance: str) -> str:
+    tag = "aws:eks:cluster-name"
+    filters = [{"Name": "resource-id", "Values": [instance]}, {"Name": "key", "Values": [tag]}]
+    try:
+        found = await aws.list_all("ec2", "DescribeTags", {"Filters": filters})
+    except AwsError as error:
+        raise StartupError(f"set $CLUSTER_NAME: the tags of {instance} cannot be read ({error})") from None
+    if not found:
+        raise StartupError(f"set $CLUSTER_NAME: {instance} has no {tag} tag")
+    return str(found[0]["Value"])
+
+
+class Reader:
+    def __init__(self, aws: Aws, *, tagging_api: bool) -> None:
+        self.aws, self._tagging_api = aws, tagging_api
+
+    async def get(self, operation: str, **params: Any) -> Json | None:
+        """None if it does not exist."""
+        try:
+            return await self.aws.call(LATTICE, operation, params)
+        except AwsError as error:
+            if error.code == "ResourceNotFoundException":
+                return None
+            raise
+
+    async def items(self, operation: str, **params: Any) -> Sequence[Json]:
+        return await self.aws.list_all(LATTICE, operation, {"maxResults": _PAGE, **params})
+
+    async def tags(self, arn: str) -> Tags | None:
+        """None if we may not read them, as on another account's resource."""
+        try:
+            reply = await self.aws.call(LATTICE, "ListTagsForResource", {"resourceArn": arn})
+        except AwsError as error:
+            if error.code == "AccessDeniedException" or error.status == 404:
+                return None
+            raise
+        return dict(reply.get("tags", {}))
+
+    async def many_tags(self, arns: Sequence[str]) -> dict[str, Tags | None]:
+        found: dict[str, Tags | None] = {}
+        for start in range(0, len(arns) if self._tagging_api else 0, _PAGE):
+            params = {"ResourceARNList": list(arns[start : start + _PAGE])}
+            for each in await self.aws.list_all("resourcegroupstaggingapi", "GetResources", params):
+                if each.get("Tags"):
+                    found[each["ResourceARN"]] = {tag["Key"]: tag["Value"] for tag in each["Tags"]}
+        # The tagging API lags, so its silence does not show that a resource has no tags.
+        rest = [arn for arn in arns if arn not in found]
+        return found | dict(zip(rest, await asyncio.gather(*map(self.tags, rest)), strict=True))
+
+    async def listeners(self, service: str) -> tuple[LiveListener, ...]:
+        summaries = await self.items("ListListeners", serviceIdentifier=service)
+        found = [await self._listener(service, each["id"]) for each in summaries]
+        return tuple(sorted(filter(None, found), key=lambda listener: listener.port))
+
+    async def _listener(self, service: str, listener_id: str) -> LiveListener | None:
+        where = {"serviceIdentifier": service, "listenerIdentifier": listener_id}
+        if (listener := await self.get("GetListener", **where)) is None:
+            return None
+        summaries = (
+            () if listener["protocol"] == "TLS_PASSTHROUGH" else await self.items("ListRules", **where)
+        )
+        ids = [each["id"] for each in summaries if not each.get("isDefault")]
+        replies = await asyncio.gather(*(self.get("GetRule", ruleIdentifier=each, **where) for each in ids))
+        return LiveListener(
+            id=listener["id"],
+            arn=listener["arn"],
+            port=listener["port"],
+            protocol=listener["protocol"],
+            default=Action.from_api(listener["defaultAction"]),
+            rules=tuple(sorted(map(_rule, filter(None, replies)), key=lambda rule: rule.priority)),
+        )
+
+    async def associations(self, service: str) -> tuple[LiveAssociation, ...]:
+        found = await self.items("ListServiceNetworkServiceAssociations", serviceIdentifier=service)
+        return tuple(
+            LiveAssociation(id=each["id"], arn=each["arn"], status=each["status"], network=network_of(each))
+            for each in found
+        )
+
+    async def targets(self, group: str) -> TargetStates:
+        found = await self.items("ListTargets", targetGroupIdentifier=group)
+        return {Target(_address(each["id"]), each.get("port", 0)): each["status"] for each in found}
+
+    async def certificates(self) -> tuple[Certificate, ...]:
+        # With no key types named, ACM lists RSA 2048 certificates, the only kind that Lattice takes.
+        found = await self.aws.list_all("acm", "ListCertificates", {"CertificateStatuses": ["ISSUED"]})
+        return tuple(map(_certificate, found))
+
+
+def network_of(association: Json) -> Network:
+    return Network(*(association.get(f"serviceNetwork{member}", "") for member in ("Id", "Arn", "Name")))
+
+
+def service_of(reply: Json, tags: Tags | None) -> LiveService:
+    """From a summary, or the reply to a get or a create."""
+    return LiveService(
+        id=reply["id"],
+        arn=reply["arn"],
+        name=reply["name"],
+        status=reply["status"],
+        domain=reply.get("dnsEntry", {}).get("domainName", ""),
+        custom_domain=reply.get("customDomainName", ""),
+        certificate=reply.get("certificateArn", ""),
+        tags=tags,
+    )
+
+
+def group_of(reply: Json, tags: Tags | None) -> LiveGroup:
+    """From a summary, or the reply to a get or a create."""
+    config = reply.get("config", reply)
+    return LiveGroup(
+        id=reply["id"],
+        arn=reply["arn"],
+        name=reply["name"],
+        status=reply["status"],
+        type=reply["type"],
+        vpc=config.get("vpcIdentifier", ""),
+        port=config.get("port", 0),
+        protocol=config.get("protocol", ""),
+        address_type=config.get("ipAddressType", "IPV4"),
+        users=frozenset(reply.get("serviceArns", ())),
+        tags=tags or {},
+        created=reply["createdAt"].timestamp() if "createdAt" in reply else float("inf"),
+        health=config.get("healthCheck", {}),
+    )
+
+
+def _rule(reply: Json) -> LiveRule:
+    return LiveRule(
+        id=reply["id"],
+        arn=reply["arn"],
+        name=reply["name"],
+        priority=reply["priority"],
+        match=Match.from_api(reply.get("match", {})),
+        action=Action.from_api(reply["action"]),
+    )
+
+
+def _address(text: str) -> str:
+    """An IPv6 address has many spellings, and Kubernetes uses the shortest."""
+    try:
+        return str(ipaddress.ip_address(text))
+    except ValueError:
+        return text
+
+
+def _certificate(summary: Json) -> Certificate:
+    dates = [summary[name] for name in ("IssuedAt", "ImportedAt", "CreatedAt") if name in summary]
+    names = (summary.get("DomainName", ""), *summary.get("SubjectAlternativeNameSummaries", ()))
+    return Certificate(summary["CertificateArn"], names, dates[0].timestamp() if dates else 0)

@@ -1,0 +1,54 @@
+"""The names that Lattice resources are created with. Only a service is ever found by its name."""
+
+import hashlib
+import itertools
+import re
+import string
+from collections.abc import Container
+
+from netsteady.keys import Key
+from netsteady_lattice.model import Route
+
+_LISTENER_SUFFIXES = {"HTTP": "http", "HTTPS": "https", "TLS_PASSTHROUGH": "tls"}
+
+
+def service_name(route: Route) -> str:
+    return (route.metadata.note("service-name-override") or "").strip() or _stem(route.key)
+
+
+def is_service_name(name: str) -> bool:
+    return 3 <= len(name) <= 40 and bool(re.fullmatch(r"(?!svc-)[a-z0-9]+(-[a-z0-9]+)*", name))
+
+
+def listener_name(route: Key, port: int, protocol: str) -> str:
+    name = _mended(f"{_stem(route)}-{port}-{_LISTENER_SUFFIXES[protocol]}")
+    return f"k8s-{name}" if name.startswith("listener-") else name
+
+
+def rule_name(now: float, priority: int, taken: Container[str]) -> str:
+    names = (f"k8s-{seconds}-rule-{priority}" for seconds in itertools.count(int(now)))
+    return next(name for name in names if name not in taken)
+
+
+def group_name(backend: Key, seed: str, taken: Container[str]) -> str:
+    """The last ten letters follow from `seed`. A group that lists do not show yet thus cannot be made
+    twice, even by another process: AWS refuses the second for its name."""
+    stem = _mended(f"k8s-{_cut(backend.namespace, 55)}-{_cut(backend.name, 55)}")
+    names = (f"{stem}-{_letters(f'{seed} {attempt}')}" for attempt in itertools.count())
+    return next(name for name in names if name not in taken)
+
+
+def _stem(route: Key) -> str:
+    return f"{_cut(route.name, 20)}-{_cut(route.namespace, 18)}"
+
+
+def _cut(text: str, length: int) -> str:
+    return text[:length].strip("-")
+
+
+def _mended(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", name)
+
+
+def _letters(seed: str) -> str:
+    return "".join(string.ascii_lowercase[byte % 26] for byte in hashlib.sha256(seed.encode()).digest()[:10])

@@ -1,0 +1,122 @@
+"""A wanted target group, and which live group stands for it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from netsteady.keys import Key
+from netsteady_lattice.plan import tags
+from netsteady_lattice.plan.live import LiveGroup
+
+HEALTH_DEFAULTS: Mapping[str, Any] = {
+    "protocol": "HTTP",
+    "protocolVersion": "HTTP1",
+    "path": "/",
+    "matcher": {"httpCode": "200"},
+    "healthCheckIntervalSeconds": 30,
+    "healthCheckTimeoutSeconds": 5,
+    "healthyThresholdCount": 5,
+    "unhealthyThresholdCount": 2,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class GroupPolicy:
+    """What the winning TargetGroupPolicy sets. Empty means the default."""
+
+    protocol: str = ""
+    version: str = ""
+    health: Mapping[str, Any] = field(default_factory=dict)  # with Lattice's member names
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GroupSpec:
+    owner: Key  # a route or an export
+    service: Key
+    service_ports: tuple[int, ...]  # whose endpoints are its targets; none means all
+    port: int = 80  # the group's own, which no request uses since each target names its port
+    protocol: str = "HTTP"
+    version: str = "HTTP1"
+    address_type: str = "IPV4"  # empty if the Service cannot tell: any live group fits, and none is created
+    health_overrides: Mapping[str, Any] = field(default_factory=dict, compare=False)
+
+    def __str__(self) -> str:
+        ports = ",".join(map(str, self.service_ports))
+        return f"{self.service.namespace}/{self.service.name}{ports and ':'}{ports}"
+
+    @property
+    def exported(self) -> bool:
+        return self.owner.kind == "ServiceExport"
+
+    @property
+    def named_after(self) -> Key:
+        """Importers know an export's group by the export's name."""
+        return self.owner._replace(kind="Service") if self.exported else self.service
+
+    @property
+    def port_tag(self) -> str | None:
+        return None if self.exported else "".join(map(str, self.service_ports))
+
+    def tags(self, identity: tags.Identity) -> dict[str, str]:
+        found = identity.tags | {
+            tags.CLUSTER_NAME: identity.cluster,
+            tags.SOURCE_TYPE: self.owner.kind,
+            tags.SERVICE_NAME: self.named_after.name,
+            tags.SERVICE_NAMESPACE: self.named_after.namespace,
+            tags.PROTOCOL_VERSION: self.version,
+        }
+        if self.port_tag is not None:
+            found |= {tags.ROUTE_NAME: self.owner.name, tags.ROUTE_NAMESPACE: self.owner.namespace}
+            found[tags.SERVICE_PORT] = self.port_tag
+        return found
+
+    def health(self) -> dict[str, Any]:
+        given = {name: value for name, value in self.health_overrides.items() if value or name == "enabled"}
+        if self.protocol == "TCP" and not given.get("enabled"):
+            return {"enabled": False}
+        version = "HTTP2" if self.version == "HTTP2" else "HTTP1"
+        return {**HEALTH_DEFAULTS, "enabled": self.version == "HTTP1", "protocolVersion": version, **given}
+
+    def holds_same_targets(self, group: LiveGroup) -> bool:
+        same_backend = tags.backend_of(group) == self.named_after and group.port == self.port
+        return same_backend and group.tags.get(tags.SERVICE_PORT) in (None, self.port_tag)
+
+    def fits(self, group: LiveGroup) -> bool:
+        """Whether all that cannot be updated is as wanted."""
+        return (
+            group.usable
+            and self.holds_same_targets(group)
+            and (group.type, group.protocol) == ("IP", self.protocol)
+            and (self.protocol == "TCP" or group.tags.get(tags.PROTOCOL_VERSION) == self.version)
+            and self.address_type in ("", group.address_type)
+        )
+
+
+def is_inherited(group: LiveGroup) -> bool:
+    """Made by the controller that we replace, which had one group for all of a Service's ports."""
+    return tags.SERVICE_PORT not in group.tags
+
+
+def assign(specs: Sequence[GroupSpec], groups: Iterable[LiveGroup]) -> dict[GroupSpec, LiveGroup]:
+    """Pair one owner's wanted groups with its live ones. Among duplicates: the one in use, else the oldest."""
+    ranked = sorted(groups, key=lambda group: (not group.users, group.created, group.id))
+    assigned: dict[GroupSpec, LiveGroup] = {}
+    inherited_for: set[Key] = set()
+    for spec in specs:
+        fitting = [group for group in ranked if spec.fits(group) and group not in assigned.values()]
+        if exact := [group for group in fitting if spec.exported or not is_inherited(group)]:
+            assigned[spec] = exact[0]
+        elif fitting and spec.service not in inherited_for:
+            assigned[spec] = fitting[0]
+            inherited_for.add(spec.service)
+    return assigned
+
+
+def upkeep(specs: Sequence[GroupSpec], groups: Sequence[LiveGroup]) -> list[tuple[GroupSpec, LiveGroup]]:
+    """The groups whose targets follow endpoints: the wanted ones, and those still serving in their place."""
+    assigned = assign(specs, groups)
+    pairs = list(assigned.items())
+    for group in groups:
+        if group.users and group.usable and group not in assigned.values():
+            pairs += [(spec, group) for spec in specs if spec.holds_same_targets(group)][:1]
+    return pairs
