@@ -64,6 +64,8 @@ class Write:
     waits_for: str = ""  # if set, what must happen first; it is shown and counted, but not sent
     owners: tuple[Key, ...] = ()  # pausing one holds the write, as does pausing the planned key
     priority: Priority | None = None  # for its AWS token, if not that of the pass
+    # For an AWS update: the present values of the parameters that it changes, which diffs show.
+    before: Mapping[str, Any] | None = field(default=None, compare=False)
 
     @property
     def target(self) -> str:

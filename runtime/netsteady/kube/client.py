@@ -126,6 +126,27 @@ class Kube:
         async with self.stream(method, path, **options) as reply:
             return await reply.read()
 
+    async def websocket(
+        self, path: str, params: Mapping[str, str], protocol: str
+    ) -> aiohttp.ClientWebSocketResponse:
+        """An open connection, which the caller closes."""
+        credentials = await self._current_credentials()
+        try:
+            async with asyncio.timeout(_TIMEOUT):
+                return await self._session.ws_connect(
+                    URL(self.server + path, encoded=True).with_query(params),
+                    protocols=[protocol],
+                    headers={"Authorization": credentials.authorization} if credentials.authorization else {},
+                    ssl=credentials.tls,
+                    server_hostname=credentials.tls_server_name,
+                    proxy=credentials.proxy,
+                )
+        except aiohttp.WSServerHandshakeError as error:
+            raise KubeError(error.status, f"HTTP {error.status}", f"no WebSocket at {path}") from error
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = str(error) or "no answer in time"
+            raise KubeError(0, "Unreachable", f"API server {self.server}: {cause}") from error
+
     async def read(self, resource: Resource, key: Key, version: str = "") -> bytes | None:
         """A consistent read of one object; None if it does not exist."""
         if key.name in ("", ".", ".."):  # no object's name, but a valid path to something else
