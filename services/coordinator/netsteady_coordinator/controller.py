@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 
 import grpc
 from prometheus_client import Metric
-from prometheus_client.core import GaugeMetricFamily
 
+from netsteady.metrics import gauge
 from netsteady.runtime import Runtime
 from netsteady.service import Service
 from netsteady_coordinator import api
-from netsteady_coordinator.model import NOT_READY, SYNCED
+from netsteady_coordinator.model import NOT_READY, SYNCED, Coordinator
 from netsteady_coordinator.plan import Hold
 from netsteady_coordinator.plan.sources import Source
 from netsteady_coordinator.reconciler import StatusReconciler
@@ -26,16 +26,6 @@ class CoordinatorService(Service):
         self._status = StatusReconciler(runtime, settings)
         self.reconcilers = [self._status]
 
-    async def run(self) -> None:
-        """Plan again when a source turns readable or unreadable, which changes no object."""
-        seen = None
-        while True:
-            states = [store.state for store in self._status.mirror.stores]
-            if states != seen:
-                seen = states
-                self._status.wake()
-            await self.runtime.changed()
-
     def term_began(self) -> None:
         # A range may have come back and gone again under another leader, so its grace starts anew.
         self._status.latest = None
@@ -50,14 +40,11 @@ class CoordinatorService(Service):
         status = self._status
         if not status.coordinators.ever_settled:  # an empty mirror would pass for a missing object
             return
-        coordinator = status.coordinators.get(status.key)
-        phase = "Missing" if coordinator is None else coordinator.status.phase
-        phase = phase if phase in (SYNCED, NOT_READY, "Missing") else "Unset"
+        phase = _phase(status.coordinators.get(status.key))
         phases = {each: each == phase for each in (SYNCED, NOT_READY, "Unset", "Missing")}
         yield _gauge("phase", "1 for the phase that is stored", "phase", phases)
-        yield GaugeMetricFamily(
-            "netsteady_coordinator_other_objects", "SpiderCoordinators with other names", len(status.others())
-        )
+        others = [((), len(status.others()))]
+        yield gauge("netsteady_coordinator_other_objects", "SpiderCoordinators with other names", (), others)
 
         latest = status.latest if self.runtime.term else None
         holds = {each.value: latest is not None and latest.hold is each for each in Hold}
@@ -72,11 +59,15 @@ class CoordinatorService(Service):
         yield _gauge("source_problems", "Invalid values passed over in a source", "source", problems)
 
 
+def _phase(coordinator: Coordinator | None) -> str:
+    if coordinator is None:
+        return "Missing"
+    return coordinator.status.phase if coordinator.status.phase in (SYNCED, NOT_READY) else "Unset"
+
+
 def _gauge(name: str, meaning: str, label: str, values: Mapping[str, int]) -> Metric:
-    family = GaugeMetricFamily(f"netsteady_coordinator_{name}", meaning, labels=[label])
-    for key, value in values.items():
-        family.add_metric([key], int(value))
-    return family
+    rows = (([key], int(value)) for key, value in values.items())
+    return gauge(f"netsteady_coordinator_{name}", meaning, [label], rows)
 
 
 SERVICE = CoordinatorService

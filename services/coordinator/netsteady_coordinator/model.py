@@ -1,6 +1,6 @@
 """The fields that the coordinator reads. The gateway sends it nothing else."""
 
-from typing import Any
+from typing import Any, Final
 
 from msgspec import field
 
@@ -17,7 +17,8 @@ CALICO_POOLS = Resource("IPPool", "crd.projectcalico.org", ("v1",), "ippools", n
 CALICO_V3_POOLS = Resource("IPPool", "projectcalico.org", ("v3",), "ippools", namespaced=False)
 CILIUM_POOLS = Resource("CiliumPodIPPool", "cilium.io", ("v2alpha1",), "ciliumpodippools", namespaced=False)
 
-SYNCED, NOT_READY = "Synced", "NotReady"
+SYNCED: Final = "Synced"
+NOT_READY: Final = "NotReady"
 
 
 class Status(Model, frozen=True):
