@@ -21,6 +21,7 @@ class SlicePort(Model, frozen=True):
 class EndpointConditions(Model, frozen=True):
     ready: bool | None = None  # unset means ready
     terminating: bool | None = None
+    serving: bool | None = None  # follows the pod even where publishNotReadyAddresses forces `ready`
 
 
 class TargetRef(Model, frozen=True):
