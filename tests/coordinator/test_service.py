@@ -139,7 +139,7 @@ def test_auto_follows_its_sources_and_the_api_says_which_won(cluster, product):
 def test_a_missing_range_has_its_grace_and_then_one_warning(cluster, product):
     pod = manager(f"--cluster-cidr={A}")
     cluster.apply(pod, make.coordinator("cluster"))
-    product.start(coordinator=["--not-ready-grace=3s"])
+    product.start(coordinator=["--not-ready-grace=4s"])
     service = product["coordinator"]
     becomes(cluster, synced(A))
 
@@ -150,7 +150,7 @@ def test_a_missing_range_has_its_grace_and_then_one_warning(cluster, product):
     settles(held, 1)
     cluster.apply(pod)
     settles(held, 0)
-    stays(lambda: status(cluster), synced(A), 3)
+    stays(lambda: status(cluster), synced(A), 4)
 
     cluster.delete("Pod", "manager", "kube-system")
     stays(lambda: status(cluster), synced(A), 1)
@@ -260,11 +260,13 @@ def test_an_older_cluster_with_calicos_v3_api_only(cluster, product):
     crd["spec"]["versions"][0]["name"] = "v3"
     cluster.catalogue["IPPool"] = crd
     cluster.install_crds("IPPool")
-    cluster.apply(make.calico_pool("a", A) | {"apiVersion": "projectcalico.org/v3"}, make.coordinator("auto"))
+    cluster.apply(make.coordinator("auto"))
     product.start(coordinator=[])
     becomes(cluster, not_ready(NO_MANAGER, []))
 
     args = [f"--service-cluster-ip-range={B}"]
     cluster.apply(make.pod("apiserver", args, labels={"component": "kube-apiserver"}))
+    becomes(cluster, synced(services=[B]))
+    cluster.apply(make.calico_pool("a", A) | {"apiVersion": "projectcalico.org/v3"})
     becomes(cluster, synced(A, services=[B]))
-    assert phases_written(cluster) == ["NotReady", "Synced"]
+    assert phases_written(cluster) == ["NotReady", "Synced", "Synced"]

@@ -64,7 +64,7 @@ def plan(snapshot: Snapshot) -> Plan:
     else:
         if msgspec.structs.replace(stored, reason=stored.reason or None) != wanted:
             writes = (_write(snapshot, decision, wanted, waiting=grace_left > 0),)
-        summary = _summary(wanted, differs=bool(writes), grace_left=grace_left)
+        summary = _summary(wanted, differs=bool(writes), grace=snapshot.grace if grace_left else 0)
         recheck_after = grace_left or None
     if decision.faults and decision.faults[0].cause is Cause.UNREADABLE:
         recheck_after = max(held_for, _FIRST_RETRY)  # waiting as long again doubles each delay
@@ -121,9 +121,9 @@ def _write(snapshot: Snapshot, decision: Decision, wanted: Status, *, waiting: b
     )
 
 
-def _summary(wanted: Status, *, differs: bool, grace_left: float) -> str:
-    if grace_left:
-        return f"A cluster range is missing. Unless it is back in {grace_left:.0f}s, Synced becomes NotReady."
+def _summary(wanted: Status, *, differs: bool, grace: float) -> str:
+    if grace:
+        return f"A cluster range is missing. Synced becomes NotReady once that has lasted {grace:g}s."
     verb = "should be" if differs else "is"
     if wanted.phase == SYNCED:
         return f"The status {verb} Synced{', with the ranges below' if differs else ' and up to date'}."
