@@ -87,6 +87,9 @@ class Ledger:
             foreseen += reservation.offer.blocks
         if after != foreseen:
             self._revise()
+            for use, other in self.taken.overlapping(*after):
+                if use is Use.RESERVED:
+                    self._reconsider(other)
         self._reconsider(name)
         self._line_up(name)
 
