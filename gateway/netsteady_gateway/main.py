@@ -28,7 +28,7 @@ def run_gateway(settings: Settings) -> None:
 
             probes = Probes(lambda: gateway.problem)
             async with (
-                listening(settings, certificates, probes, add_services, gateway.gauges),
+                listening("gateway", settings, certificates, probes, add_services, gateway.gauges),
                 asyncio.TaskGroup() as tasks,
             ):
                 running = tasks.create_task(gateway.run())

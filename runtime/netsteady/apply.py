@@ -44,6 +44,7 @@ class Application:
     ) -> None:
         self._send, self._report = send, report
         self._slots = asyncio.Semaphore(parallel)
+        self._outdated: set[Key] = set()
         self._replies: dict[str, Any] = {}
         self._successors: dict[tuple[Key, str], str] = {}  # resourceVersions that our own writes replaced
 
@@ -71,11 +72,15 @@ class Application:
     ) -> Outcome:
         outcome = Outcome(Result.SKIPPED)
         unblocked = all([(await task).result is Result.APPLIED for task in needed])
-        if unblocked and not (previous and (await previous).result is Result.OUTDATED):
+        if previous:
+            await previous
+        if unblocked and not (isinstance(write.call, KubeCall) and write.call.key in self._outdated):
             async with self._slots:
                 write = self._completed(write)
                 outcome = await self._send(write)
-        if outcome.result is Result.APPLIED:
+        if outcome.result is Result.OUTDATED and isinstance(write.call, KubeCall):
+            self._outdated.add(write.call.key)
+        elif outcome.result is Result.APPLIED:
             self._replies[write.id] = outcome.reply
             if isinstance(write.call, KubeCall) and (planned := _version(write.call.body)):
                 self._successors[write.call.key, planned] = _version(outcome.reply)

@@ -42,7 +42,12 @@ def run_service(service_type: type[Service], settings: ServiceSettings) -> None:
                 await stack.enter_async_context(_serve_webhooks(engine.service, settings))
             probes = Probes(engine.runtime.problem)
             async with listening(
-                settings, certificates, probes, add_services, lambda: service_gauges(engine)
+                service_type.name,
+                settings,
+                certificates,
+                probes,
+                add_services,
+                lambda: service_gauges(engine),
             ):
                 await engine.run(stop)
 

@@ -69,13 +69,14 @@ def run_until_signalled(
 
 @contextlib.asynccontextmanager
 async def listening(
+    component: str,
     settings: ProcessSettings,
     certificates: Certificates | None,
     probes: Probes,
     add_services: Callable[[grpc.aio.Server], Sequence[str]],
     gauges: Callable[[], Iterable[Metric]],
 ) -> AsyncIterator[None]:
-    prometheus_client.REGISTRY.register(_Gauges(gauges, certificates))
+    prometheus_client.REGISTRY.register(_Gauges(component, gauges, certificates))
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(serve_http(probes.app(), settings.metrics_listen, "--metrics-listen"))
         if settings.probe_listen and settings.probe_listen != settings.metrics_listen:
@@ -89,8 +90,10 @@ async def listening(
 
 
 class _Gauges(Collector):
-    def __init__(self, gauges: Callable[[], Iterable[Metric]], certificates: Certificates | None) -> None:
-        self._gauges, self._certificates = gauges, certificates
+    def __init__(
+        self, component: str, gauges: Callable[[], Iterable[Metric]], certificates: Certificates | None
+    ) -> None:
+        self._component, self._gauges, self._certificates = component, gauges, certificates
 
     def describe(self) -> Iterable[Metric]:
         return ()
@@ -99,6 +102,7 @@ class _Gauges(Collector):
         if self._certificates:
             self._certificates.current()  # with no new connection, nothing else would notice a rotation
         yield from self._gauges()
-        yield gauge("netsteady_build_info", "Always 1", ("version",), [((version(),), 1)])
+        build = self._component, version()
+        yield gauge("netsteady_build_info", "Always 1", ("component", "version"), [(build, 1)])
         yield gauge("netsteady_tasks", "Tasks on the event loop", (), [((), len(asyncio.all_tasks()))])
         yield gauge("netsteady_threads", "Python threads", (), [((), threading.active_count())])

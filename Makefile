@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Most of a test's time is spent waiting for other processes, so three workers suit two cores.
+WORKERS ?= 3
+
+.PHONY: demo test lint format protos bench soak constraints
+
+demo: .venv/.demo ## Play the four stories against a local control plane
+	@$(BIN)/netsteady demo $(ARGS)
+
+test: lint ## Everything that CI runs
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -rs $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: .venv/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+protos: .venv/.dev ## Generate the stubs again
+	$(BIN)/python tools/generate_protos.py
+
+bench: .venv/.bench ## Measure netsteady beside its peers
+	$(BIN)/python -m bench $(ARGS)
+
+soak: .venv/.dev ## The fault suite, at length
+	$(BIN)/python -m tests.faults $(ARGS)
+
+constraints: ## Pin the newest versions that pyproject.toml allows
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install --quiet --editable '.[dev,bench]'
+	$(BIN)/pip freeze --exclude-editable > constraints.txt
+
+.venv/.demo: EXTRAS = sandbox
+.venv/.dev: EXTRAS = dev
+.venv/.bench: EXTRAS = dev,bench
+.venv/.demo .venv/.dev .venv/.bench: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "netsteady needs Python 3.11 or newer: try make PYTHON=python3.11")'
+	@echo "Installing netsteady[$(EXTRAS)] into .venv"
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	@touch $@
