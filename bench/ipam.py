@@ -1,0 +1,230 @@
+"""ipam's planning cost as a cluster grows, and its speed beside kube-controller-manager."""
+
+import argparse
+import contextlib
+import itertools
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from prometheus_client.parser import text_string_to_metric_families
+from rich.console import Console
+from rich.table import Table
+
+from netsteady.plan import Result, payload
+from netsteady_ipam.model import FINALIZER, ClusterCidr, Node, NodeSpec
+from netsteady_ipam.plan.allocator import Allocator
+from netsteady_sandbox.api import Api, Object, checked, manifest
+from netsteady_sandbox.aws import Aws
+from netsteady_sandbox.cluster import Cluster
+from netsteady_sandbox.process import Process
+from netsteady_sandbox.product import Product
+from netsteady_sandbox.programs import program
+
+POD_RANGE = "10.0.0.0/9"
+# Longer than the gateway's pause after a batch, so that each node really joins alone.
+BETWEEN_JOINS = 0.03
+
+
+class Row(NamedTuple):
+    work: str
+    unit: str
+    ours: float
+    baseline: float
+    baseline_name: str
+    target: str
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.baseline
+
+
+class Run(NamedTuple):
+    nodes_a_second: float
+    writes_a_node: float
+    join_ms: float
+
+
+def _pool(name: str, ipv4: str, **spec: Any) -> Object:
+    metadata, spec = {"finalizers": [FINALIZER], "uid": name}, {"ipv4": ipv4, "perNodeHostBits": 8, **spec}
+    return manifest("networking.x-k8s.io/v1", "ClusterCIDR", name, metadata=metadata, spec=spec)
+
+
+def _node(name: str, group: int = 0) -> Object:
+    labels = {
+        "kubernetes.io/arch": "amd64",
+        "kubernetes.io/hostname": name,
+        "kubernetes.io/os": "linux",
+        "node.kubernetes.io/instance-type": "m7i.2xlarge",
+        "topology.kubernetes.io/region": "us-west-2",
+        "topology.kubernetes.io/zone": "us-west-2a",
+        "example.com/group": f"group-{group}",
+    }
+    return manifest("v1", "Node", name, metadata={"labels": labels})
+
+
+def planning_cost(nodes: int, pools: int, samples: int = 3000) -> float:
+    """Median microseconds for all that the allocator does to serve a node, with no I/O."""
+    allocator = Allocator()
+    for group in range(pools):
+        needs = {"kubernetes.io/os": "linux", "example.com/group": f"group-{group}"}
+        term = {"matchExpressions": [{"key": k, "operator": "In", "values": [v]} for k, v in needs.items()]}
+        pool = _pool(f"pool-{group}", f"10.{group}.0.0/16", nodeSelector={"nodeSelectorTerms": [term]})
+        allocator.put_pool(f"pool-{group}", msgspec.convert(pool, ClusterCidr))
+
+    def serve(number: int) -> float:
+        name = f"node-{number:06}"
+        obj = _node(name, number % pools)
+        obj["metadata"] |= {"uid": name, "resourceVersion": "1"}
+        node = msgspec.convert(obj, Node)
+        began = time.perf_counter()
+        allocator.put_node(name, node)
+        allocator.due()
+        allocator.prepare(name)
+        (write,) = allocator.plan_node(node.metadata).writes
+        allocator.begin(name, write)
+        allocator.put_node(name, Node(node.metadata, NodeSpec(payload(write)["spec"]["podCIDR"])))
+        allocator.written(name, write, Result.APPLIED)
+        allocator.due()
+        allocator.plan_node(node.metadata)
+        return (time.perf_counter() - began) * 1e6
+
+    times = []
+    for number in range(nodes + samples):
+        times.append(serve(number))
+        # The oldest node leaves, so that the cluster keeps its size.
+        if number >= nodes:
+            allocator.put_node(f"node-{number - nodes:06}", None)
+            allocator.due()
+    return statistics.median(times[nodes:])
+
+
+@contextlib.contextmanager
+def _netsteady(cluster: Cluster) -> Iterator[None]:
+    def tls(name: str) -> str:
+        return f"--tls-dir={cluster.authority.issue(f'netsteady-{name}', cluster.home / f'tls-{name}')}"
+
+    with contextlib.ExitStack() as stack:
+        aws = Aws()
+        stack.callback(aws.stop)
+        product = stack.enter_context(Product(cluster, aws))
+        product.start(ipam=[tls("ipam")], gateway=[tls("gateway")], wait=False)
+        yield
+
+
+@contextlib.contextmanager
+def _controller_manager(cluster: Cluster) -> Iterator[None]:
+    argv: list[str | Path] = [
+        program("kube-controller-manager"),
+        f"--kubeconfig={cluster.kubeconfig('peer')}",
+        "--controllers=node-ipam-controller",
+        "--allocate-node-cidrs",
+        f"--cluster-cidr={POD_RANGE}",
+        "--node-cidr-mask-size=24",
+        "--kube-api-qps=-1",  # to client-go, no limit
+        "--leader-elect=false",
+        "--secure-port=0",
+    ]
+    process = Process(argv, cluster.home / "kube-controller-manager.log").start()
+    try:
+        yield
+    finally:
+        process.stop()
+
+
+def _create_nodes(cluster: Cluster, count: int, clients: int = 8) -> None:
+    def create(first: int) -> None:
+        api = Api(cluster.url, cluster.ca, cluster.tokens["admin"])
+        with api.http:
+            for number in range(first, count, clients):
+                checked(api.http.post(f"{cluster.url}/api/v1/nodes", json=_node(f"node-{number:06}")))
+
+    with ThreadPoolExecutor(clients) as threads:
+        list(threads.map(create, range(clients)))
+
+
+def _node_patches(cluster: Cluster) -> float:
+    """As the API server counts them, refused ones included."""
+    lines = cluster.http.get(f"{cluster.url}/metrics").text.splitlines()
+    text = "\n".join(line for line in lines if line.startswith("apiserver_request_total{"))
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+        if (sample.labels["resource"], sample.labels["verb"]) == ("nodes", "PATCH")
+    )
+
+
+@contextlib.contextmanager
+def _assignments(cluster: Cluster) -> Iterator[Iterator[float]]:
+    """The moments at which a watch shows nodes with a CIDR. It decodes nothing, to stay out of the way."""
+    url = cluster.path("Node")
+    version = checked(cluster.http.get(url, params={"limit": 1}))["metadata"]["resourceVersion"]
+    params = {"watch": "true", "resourceVersion": version}
+    with cluster.http.get(url, params=params, stream=True, timeout=60) as reply:
+        lines = reply.iter_lines(chunk_size=None, delimiter=b"\n")
+        yield (time.perf_counter() for line in lines if b'"podCIDR"' in line)
+
+
+def _run(
+    controller: Callable[[Cluster], contextlib.AbstractContextManager[None]], nodes: int, joins: int
+) -> Run:
+    with (
+        tempfile.TemporaryDirectory() as home,
+        Cluster(Path(home), crds=["ClusterCIDR"], audited=False) as cluster,
+    ):
+        cluster.apply(_pool("all", POD_RANGE))
+        _create_nodes(cluster, nodes)
+        with _assignments(cluster) as assigned, controller(cluster):
+            moments = list(itertools.islice(assigned, nodes))
+            time.sleep(1)
+            writes = _node_patches(cluster)
+            waits = []
+            for number in range(joins):
+                body = json.dumps(_node(f"late-{number:06}"))
+                time.sleep(BETWEEN_JOINS)
+                began = time.perf_counter()
+                checked(cluster.http.post(cluster.path("Node"), data=body))
+                waits.append(next(assigned) - began)
+    return Run((nodes - 1) / (moments[-1] - moments[0]), writes / nodes, statistics.median(waits) * 1000)
+
+
+def rows(nodes: int = 5000, joins: int = 100, rounds: int = 3) -> list[Row]:
+    """Each figure is the median of `rounds`, in which the two sides take turns on new API servers."""
+    costs = [(planning_cost(5000, 200), planning_cost(50, 2)) for _ in range(rounds)]
+    large, small = map(statistics.median, zip(*costs, strict=True))
+    runs = [[_run(each, nodes, joins) for each in (_netsteady, _controller_manager)] for _ in range(rounds)]
+    ours, theirs = (Run(*map(statistics.median, zip(*side, strict=True))) for side in zip(*runs, strict=True))
+    peer, burst = "kube-controller-manager", f"ipam, {nodes:,} waiting nodes"
+    planning = "ipam, planning one more node at 5,000 nodes and 200 pools"
+    return [
+        Row(planning, "µs", large, small, "itself at 50 nodes and 2 pools", "about 1"),
+        Row(burst, "nodes a second", ours.nodes_a_second, theirs.nodes_a_second, peer, "at least 0.9"),
+        Row(burst, "writes a node", ours.writes_a_node, theirs.writes_a_node, peer, "at most 1"),
+        Row("ipam, one node joining", "ms", ours.join_ms, theirs.join_ms, peer, "at most 1.3"),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.ipam", description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5000, help="how many wait at the start")
+    parser.add_argument("--joins", type=int, default=100, help="how many then join, one at a time")
+    parser.add_argument("--rounds", type=int, default=3, help="how often each side is run")
+    options = parser.parse_args()
+    if not (2 <= options.nodes <= 30_000 and 1 <= options.joins <= 2000 and options.rounds >= 1):
+        parser.error("use 2 to 30,000 nodes, 1 to 2,000 joins and at least one round")
+    table = Table("Work", "Unit", "netsteady", "Baseline", "Which is", "Ratio", "Target")
+    for row in rows(**vars(options)):
+        figures = f"{row.ours:,.2f}", f"{row.baseline:,.2f}"
+        table.add_row(row.work, row.unit, *figures, row.baseline_name, f"{row.ratio:.2f}", row.target)
+    Console().print(table)
+
+
+if __name__ == "__main__":
+    main()
