@@ -1,0 +1,54 @@
+"""A binding's wanted targets, completed by the direct reads that the mirror cannot stand in for."""
+
+import asyncio
+import contextlib
+
+import msgspec
+
+from netsteady.errors import KubeError
+from netsteady.feed.store import Change
+from netsteady.kube.client import Kube
+from netsteady.kube.resources import PODS
+from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.model import Binding, Pod, PodWithEnv
+from netsteady_readiness.plan.wanted import ServerIds, Wanted, server_ids
+
+_PARALLEL_READS = 8
+
+
+class Backends:
+    def __init__(self, mirror: Mirror, kube: Kube, quic_variable: str) -> None:
+        self._mirror, self._kube, self._quic_variable = mirror, kube, quic_variable
+        self._server_ids: dict[str, ServerIds] = {}  # by pod UID; a pod's variables never change
+        self._reading = asyncio.Semaphore(_PARALLEL_READS)
+        mirror.pods.on_change(self._pod_changed)
+
+    def known(self, binding: Binding) -> Wanted:
+        """From what is at hand."""
+        return self._mirror.wanted(binding, self._server_ids)
+
+    async def confirmed(self, binding: Binding) -> Wanted:
+        """A missing backend in the answer is one that the API server has vouched for."""
+        wanted = self.known(binding)
+        if wanted.missing_backend:
+            await self._mirror.reread_backend(binding)
+            wanted = self.known(binding)
+        if wanted.unread_pods:
+            await asyncio.gather(*map(self._read_server_ids, wanted.unread_pods))
+            missing, wanted = wanted.missing_backend, self.known(binding)
+            return wanted if wanted.missing_backend == missing else await self.confirmed(binding)
+        return wanted
+
+    async def _read_server_ids(self, pod: Pod) -> None:
+        # A pod that cannot be read stays undecided, and is asked for again by the next pass.
+        with contextlib.suppress(KubeError, msgspec.ValidationError):
+            async with self._reading:
+                whole = await self._kube.read(PODS, pod.key)
+            found = msgspec.json.decode(whole, type=PodWithEnv) if whole else None
+            current = self._mirror.pods.get(pod.key)
+            if found and current and found.metadata.uid == current.metadata.uid:
+                self._server_ids[found.metadata.uid] = server_ids(found, self._quic_variable)
+
+    def _pod_changed(self, change: Change[Pod]) -> None:
+        if change.old and (change.new is None or change.new.metadata.uid != change.old.metadata.uid):
+            self._server_ids.pop(change.old.metadata.uid, None)

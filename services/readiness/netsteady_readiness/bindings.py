@@ -1,0 +1,275 @@
+"""The reconciler of bindings: targets, ledger, finalizer and status."""
+
+import random
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, replace
+
+from netsteady.errors import KubeError, NotFound, RemoteError, Unavailable
+from netsteady.feed.store import Change
+from netsteady.keys import Key
+from netsteady.plan import AwsCall, Outcome, Plan, Result, Write
+from netsteady.runtime import Runtime
+from netsteady.service import Reconciler
+from netsteady.urgency import Priority, current_urgency
+from netsteady_readiness import metrics
+from netsteady_readiness.aws import Account, health_reads_per_second
+from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.model import BINDINGS, Binding
+from netsteady_readiness.plan.binding import Decision, Next, decide
+from netsteady_readiness.plan.group import DRAINING, REGISTERING, Reading, Target
+from netsteady_readiness.plan.pacing import Pacing
+from netsteady_readiness.plan.snapshot import Snapshot
+from netsteady_readiness.plan.status import UPDATE_STATUS
+from netsteady_readiness.plan.targets import DEREGISTER, REGISTER
+from netsteady_readiness.rulings import Rulings
+from netsteady_readiness.settings import Settings
+from netsteady_readiness.survey import Memory, Surveyor
+
+_OUTAGE = 60  # seconds of failing reads after which the status says so; a blip is not worth two writes
+_STAGES = {"AddFinalizer": "add_finalizers", UPDATE_STATUS: "update_status"}
+
+
+@dataclass(slots=True)
+class _Pass:
+    snapshot: Snapshot
+    decision: Decision
+    memory: Memory
+    began: float
+    last_step: float = 0  # when the previous write ended
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """The answer to a question about a binding."""
+
+    snapshot: Snapshot
+    decision: Decision
+    memory: Memory
+
+
+class BindingReconciler(Reconciler):
+    def __init__(
+        self,
+        runtime: Runtime,
+        settings: Settings,
+        mirror: Mirror,
+        account: Account,
+        surveyor: Surveyor,
+        rulings: Rulings,
+        explain: Callable[[Key], Awaitable[Plan]],
+    ) -> None:
+        super().__init__(
+            metrics.CONTROLLER,
+            needs=mirror.stores,
+            kinds=(BINDINGS.kind,),
+            workers=settings.workers,
+            parallel_writes=1,  # so that deregistrations free their slots before registrations need them
+            resync=settings.sync_period,
+            max_backoff=settings.max_backoff,
+        )
+        self._runtime, self._interval, self._explain = runtime, settings.retry_interval, explain
+        self._mirror, self._account, self._surveyor, self._rulings = mirror, account, surveyor, rulings
+        self._pacing = Pacing(
+            health_reads_per_second(settings), settings.retry_interval, settings.drift_period
+        )
+        self._memories: dict[Key, Memory] = {}
+        mirror.on_input.append(self.enqueue)
+        mirror.bindings.on_change(self._binding_changed)
+
+    def keys(self) -> Iterable[Key]:
+        return {*self._mirror.bindings.keys(), *self._mirror.bindings.unknown}
+
+    def urgency(self, key: Key) -> Priority:
+        return self._mirror.visible_urgency(self._mirror.bindings[key])
+
+    def forget_all(self) -> None:
+        for key in list(self._memories):
+            self._forget(key)
+
+    def drop_old_readings(self) -> None:
+        """Kept for every binding, readings would be a second copy of every target."""
+        for memory in self._memories.values():
+            if memory.age > 2 * self._interval and time.monotonic() < memory.due_at:
+                memory.reading = None
+
+    async def plan(self, key: Key) -> Plan:
+        began, binding = time.monotonic(), self._mirror.bindings.get(key)
+        metrics.time_stage("fetch_targetGroupBinding", time.monotonic() - began)
+        if cause := self._mirror.bindings.unknown.get(key):
+            return Plan(explanation=(f"It cannot be decoded, so its group is left as it is: {cause}",))
+        if binding is None:
+            return Plan()
+        memory = self._memories[key] = self._memory(binding)
+        try:
+            snapshot = await self._surveyor.snapshot(binding, memory, self._pacing.freshness)
+        except (KubeError, Unavailable):
+            metrics.count_error(metrics.RESOLVE, binding)
+            self.enqueue(key, current_urgency().priority, self._interval)
+            raise
+        if _changed(binding, self._mirror.bindings.get(key)):
+            return Plan()  # the change has queued another pass
+        self._fail_if_passing(snapshot, memory)
+        decision = decide(snapshot)
+        delay, priority = self._recheck(snapshot, decision, memory)
+        note = _Pass(snapshot, decision, memory, began)
+        return replace(decision.plan, recheck_after=delay, recheck_priority=priority, note=note)
+
+    async def explain(self, key: Key) -> Plan:
+        return await self._explain(key)
+
+    async def examine(self, key: Key) -> Finding:
+        """Leaves no trace: a reading stored from here could overwrite one that a running pass has amended."""
+        if cause := self._mirror.bindings.unknown.get(key):
+            raise Unavailable(f"{key} cannot be decoded: {cause}")
+        binding = self._mirror.bindings.get(key)
+        if binding is None:
+            raise NotFound(f"{key} does not exist")
+        memory = replace(self._memory(binding))
+        snapshot = await self._surveyor.snapshot(binding, memory, self._pacing.freshness)
+        return Finding(snapshot, decide(snapshot), memory)
+
+    def begin(self, key: Key, plan: Plan) -> None:
+        this: _Pass = plan.note
+        this.last_step = time.monotonic()
+        self._publish(this)  # now, so that no gate waits for this pass's AWS tokens
+
+    def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
+        this: _Pass = plan.note
+        now, failures, error = time.monotonic(), this.memory.setbacks.failures, outcome.error
+        if outcome.result is not Result.SKIPPED and write.action in _STAGES:
+            metrics.time_stage(_STAGES[write.action], now - this.last_step)
+        this.last_step = now
+        dealt_with = write.action in (REGISTER, DEREGISTER) and self._learn(this, write, outcome)
+        if outcome.result is Result.APPLIED or dealt_with:
+            failures.pop(write.action, None)
+        if error and outcome.result is not Result.OUTDATED:
+            metrics.count_error(write.action, this.snapshot.binding)
+            if not dealt_with and (this.snapshot.binding.deleting or not _is_passing(error)):
+                failures[write.action] = error
+        return dealt_with
+
+    def finished(self, key: Key, plan: Plan) -> None:
+        this: _Pass | None = plan.note
+        if this is None or self._memories.get(key) is not this.memory:
+            return
+        snapshot, decision, memory = this.snapshot, this.decision, this.memory
+        self._publish(this)
+        metrics.time_stage("reconcile_targetgroupbinding", time.monotonic() - this.began)
+        polling = decision.next is Next.HEALTH and self._runtime.writing
+        self._pacing.polling(key, _waited(snapshot, decision) if polling else None)
+        memory.due_at = time.monotonic() + (plan.recheck_after or 0)
+        memory.settled_on = hash(frozenset(snapshot.wanted.names)) if decision.next is Next.DRIFT else None
+        if isinstance(reading := snapshot.reading, Reading):
+            shown = frozenset() if reading.amended else reading.present
+            memory.setbacks.keep_only(decision.absent, decision.surplus, shown, snapshot.clock)
+            actions = {write.action for write in plan.writes}
+            memory.setbacks.failures = {a: e for a, e in memory.setbacks.failures.items() if a in actions}
+
+    def _memory(self, binding: Binding) -> Memory:
+        meta, known = binding.metadata, self._memories.get(binding.key)
+        if known and (known.uid, known.generation) == (meta.uid, meta.generation):
+            return known
+        memory = Memory(meta.uid, meta.generation)
+        if known and known.uid == meta.uid:  # an edit may have cured any refusal, but it recalls no call
+            memory.setbacks.unseen, memory.setbacks.zonal_until = (
+                known.setbacks.unseen,
+                known.setbacks.zonal_until,
+            )
+        return memory
+
+    def _publish(self, this: _Pass) -> None:
+        binding = this.snapshot.binding
+        if self._memories.get(binding.key) is this.memory:
+            self._rulings.publish(binding.key, this.decision.rulings, releasing=this.snapshot.cleaning_up)
+
+    def _fail_if_passing(self, snapshot: Snapshot, memory: Memory) -> None:
+        """A read that failed for a passing cause fails the pass. Any other outcome goes into a plan."""
+        error, key = snapshot.reading, snapshot.binding.key
+        if isinstance(error, RemoteError) and not snapshot.cleaning_up:
+            metrics.count_error(metrics.LIST, snapshot.binding)
+        if not isinstance(error, RemoteError) or not _is_passing(error):
+            memory.failing_since = None
+            return
+        memory.reading, memory.failing_since = None, memory.failing_since or snapshot.clock
+        if snapshot.cleaning_up or snapshot.clock - memory.failing_since > _OUTAGE:
+            return
+        self._rulings.publish(key, {}, releasing=False)
+        if memory.settled_on != hash(frozenset(snapshot.wanted.names)) or self._mirror.waiting.keys(key):
+            self.enqueue(key, current_urgency().priority, self._interval)  # caps the back-off
+        raise error
+
+    def _recheck(self, snapshot: Snapshot, decision: Decision, memory: Memory) -> tuple[float, Priority]:
+        binding = snapshot.binding
+        if decision.next is Next.DRIFT:
+            # Never under the freshness of a reading, or the check would be answered from memory.
+            return self._pacing.drift(len(self._mirror.bindings)) * random.uniform(
+                0.9, 1.1
+            ), Priority.BACKGROUND
+        if decision.next is Next.HEALTH and self._runtime.writing:
+            return max(0.01, self._pacing.poll(_waited(snapshot, decision)) - memory.age), Priority.POLL
+        awaited = (
+            binding.deleting or decision.absent or decision.surplus or self._mirror.waiting.keys(binding.key)
+        )
+        return self._interval, Priority.POLL if awaited else Priority.BACKGROUND
+
+    def _learn(self, this: _Pass, write: Write, outcome: Outcome) -> bool:
+        """Returns whether it was a refusal that the next plan goes around."""
+        assert isinstance(write.call, AwsCall)
+        memory, spec, error = this.memory, this.snapshot.binding.spec, outcome.error
+        described, setbacks, now = write.call.params["Targets"], memory.setbacks, time.monotonic()
+        names, adding = [Target.from_description(each).name for each in described], write.action == REGISTER
+        if outcome.result is Result.APPLIED:
+            if isinstance(memory.reading, Reading):
+                memory.reading = memory.reading.after(described, REGISTERING if adding else DRAINING)
+            if adding:
+                setbacks.registered(names, now)
+            else:
+                setbacks.deregistered(names)
+        elif outcome.result is Result.UNKNOWN:
+            memory.reading = None
+            if adding:
+                setbacks.may_have_registered(names, now)
+        elif error and error.code == "TargetGroupNotFound":
+            memory.reading = error
+            return True
+        elif error and adding:
+            if error.code == "ValidationError":
+                self._account.doubt_subnets(spec)
+            return setbacks.registration_refused(
+                names, error, now, self._interval, may_use_zones=not spec.role
+            )
+        elif error:
+            return setbacks.removals.refuse(names, error, now + self._interval)
+        return False
+
+    def _binding_changed(self, change: Change[Binding]) -> None:
+        old, new = change.old, change.new
+        if old and (new is None or new.metadata.uid != old.metadata.uid):
+            self._forget(change.key)
+            metrics.GATE_WAIT.remove(change.key.namespace, change.key.name)
+
+    def _forget(self, key: Key) -> None:
+        self._memories.pop(key, None)
+        self._pacing.polling(key, None)
+        self._rulings.publish(key, {}, releasing=False)
+
+
+def _is_passing(error: RemoteError) -> bool:
+    return error.outcome_unknown or error.status == 429 or getattr(error, "throttled", False)
+
+
+def _changed(planned: Binding, current: Binding | None) -> bool:
+    """Whether the binding went, or was edited, while its snapshot was gathered."""
+    return current is None or (current.metadata.uid, current.metadata.generation) != (
+        planned.metadata.uid,
+        planned.metadata.generation,
+    )
+
+
+def _waited(snapshot: Snapshot, decision: Decision) -> float:
+    """How long the newest closed gate has waited."""
+    if isinstance(snapshot.reading, Reading) and snapshot.reading.amended:
+        return 0
+    now = time.time()
+    return min((now - (each.since or now) for each in decision.rulings.values() if each.waiting), default=0)

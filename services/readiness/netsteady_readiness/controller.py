@@ -1,0 +1,118 @@
+"""The readiness service: three reconcilers over one mirror.
+
+A binding's pass reads its group, changes the targets, and leaves rulings on its pods' gates. The pods'
+reconciler carries those out, and a third keeps the security-group rules of all bindings together.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable, Mapping
+
+import grpc
+from prometheus_client import Metric
+
+from netsteady.errors import AwsError
+from netsteady.keys import Key
+from netsteady.kube.admission import Webhook
+from netsteady.plan import Plan
+from netsteady.runtime import Runtime
+from netsteady.service import Service
+from netsteady.v1.readiness_pb2_grpc import add_ReadinessServiceServicer_to_server
+from netsteady_readiness import metrics
+from netsteady_readiness.api import Api
+from netsteady_readiness.aws import Account
+from netsteady_readiness.backends import Backends
+from netsteady_readiness.bindings import BindingReconciler
+from netsteady_readiness.claims import Claims
+from netsteady_readiness.ec2 import Ec2
+from netsteady_readiness.explain import Explainer
+from netsteady_readiness.gates import GateReconciler
+from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.model import BindingSpec
+from netsteady_readiness.networking import RuleReconciler
+from netsteady_readiness.rulings import Rulings
+from netsteady_readiness.settings import Settings
+from netsteady_readiness.survey import Surveyor
+from netsteady_readiness.upstream import UpstreamGuard
+from netsteady_readiness.webhooks import Webhooks
+
+
+class Readiness(Service):
+    name = "readiness"
+    settings_type = Settings
+    event_source = metrics.CONTROLLER
+
+    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+        super().__init__(runtime, settings)
+        self._settings = settings
+        self._mirror = mirror = Mirror(runtime, settings)
+        self._account = account = Account(settings)
+        self._guard = UpstreamGuard(runtime, settings)
+        backends, ec2, rulings = (
+            Backends(mirror, runtime.kube, settings.quic_variable),
+            Ec2(account),
+            Rulings(),
+        )
+
+        self._rules = RuleReconciler(settings, mirror, ec2, Claims(settings, mirror, backends, ec2))
+        surveyor = Surveyor(
+            mirror, backends, account, runtime.kube, self._rules.progress, settings.max_targets
+        )
+        self._bindings = BindingReconciler(
+            runtime, settings, mirror, account, surveyor, rulings, self._explain_binding
+        )
+        self._gates = GateReconciler(settings, mirror, rulings, self._explain_pod)
+        self._rules.on_progress.append(self._bindings.enqueue)
+        self._explainer = Explainer(runtime, mirror, self._bindings, self._gates, self._rules)
+        self.reconcilers = (self._bindings, self._gates, self._rules)
+
+    async def start(self) -> None:
+        await self._account.connect()
+        self.runtime.aws = self._account.aws
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._guard.run())
+            tasks.create_task(self._warm_up())
+            while True:
+                await asyncio.sleep(self._settings.retry_interval)
+                self._bindings.drop_old_readings()
+
+    def term_began(self) -> None:
+        for reconciler in (self._bindings, self._gates, self._rules):
+            reconciler.forget_all()
+
+    def add_api(self, server: grpc.aio.Server) -> str:
+        api = Api(self.runtime, self._mirror, self._bindings, self._explainer)
+        add_ReadinessServiceServicer_to_server(api, server)
+        return "netsteady.v1.ReadinessService"
+
+    def webhooks(self) -> Mapping[str, Webhook]:
+        return Webhooks(self._mirror, self._account, inject_gates=self._settings.inject_gates).by_path()
+
+    def collect(self) -> Iterable[Metric]:
+        return metrics.waiting_gates(self._mirror)
+
+    def assumptions(self) -> Mapping[str, str]:
+        account = self._account
+        return {
+            "cluster name": self._settings.cluster_name,
+            "region": account.region,
+            "account": account.id or "not known",
+            "VPC": account.vpc,
+        }
+
+    async def _warm_up(self) -> None:
+        """Building an AWS client takes longer than a deregistration may, so it is done before the first."""
+        with contextlib.suppress(AwsError):
+            await self._account.identify()
+        await self._account.subnets(BindingSpec())
+
+    async def _explain_binding(self, key: Key) -> Plan:
+        return await self._explainer.binding(key)
+
+    async def _explain_pod(self, key: Key) -> Plan:
+        return (await self._explainer.pod(key)).plan
+
+
+SERVICE = Readiness

@@ -1,0 +1,155 @@
+"""Answers to questions about a pod or a binding. They are worked out afresh, so a standby can give them."""
+
+import time
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from netsteady.errors import NotFound, RemoteError, Unavailable
+from netsteady.keys import Key
+from netsteady.kube.model import timestamp
+from netsteady.plan import Plan, Write
+from netsteady.runtime import Runtime
+from netsteady_readiness.bindings import BindingReconciler, Finding
+from netsteady_readiness.gates import GateReconciler
+from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.model import Pod
+from netsteady_readiness.networking import RuleReconciler
+from netsteady_readiness.plan.advice import remedy
+from netsteady_readiness.plan.gates import Ruling, gate_writes, orphan_ruling
+from netsteady_readiness.plan.words import sentence
+
+_NO_GATE = "It has no load-balancer readiness gate, so its readiness does not wait for any target group."
+_GET_A_GATE = (
+    "Gates are added only when a pod is created. To give it one, create the binding, label the namespace "
+    "elbv2.k8s.aws/pod-readiness-gate-inject=enabled, and replace the pod."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class GateAccount:
+    gate: str
+    finding: Finding | None  # None if the binding does not exist
+    why: str
+    following: str  # what happens next
+    remedies: tuple[str, ...]
+    writes: tuple[Write, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class PodAccount:
+    pod: Pod
+    gates: list[GateAccount]
+    plan: Plan
+
+
+class Explainer:
+    def __init__(
+        self,
+        runtime: Runtime,
+        mirror: Mirror,
+        bindings: BindingReconciler,
+        gates: GateReconciler,
+        rules: RuleReconciler,
+    ) -> None:
+        self._runtime, self._mirror = runtime, mirror
+        self._bindings, self._gates, self._rules = bindings, gates, rules
+
+    async def binding(self, key: Key) -> Plan:
+        """With the writes that other reconcilers make on its account."""
+        finding = await self._bindings.examine(key)
+        binding, plan, now = finding.snapshot.binding, finding.decision.plan, timestamp(datetime.now(UTC))
+        patches = [
+            write
+            for pod_key, ruling in finding.decision.rulings.items()
+            if not ruling.settled and (pod := self._mirror.pods.get(pod_key))
+            for write in gate_writes(pod, {binding.gate: ruling}, now)
+        ]
+        read = (
+            [f"AWS was last asked at {timestamp(finding.memory.read_time)}."]
+            if finding.memory.reading
+            else []
+        )
+        writes = (*plan.writes, *self._rules.writes_for(key), *patches)
+        return replace(plan, writes=writes, explanation=(*plan.explanation, *read))
+
+    async def pod(self, key: Key) -> PodAccount:
+        if cause := self._mirror.pods.unknown.get(key):
+            raise Unavailable(f"{key} cannot be decoded: {cause}")
+        pod = self._mirror.pods.get(key)
+        if pod is None:
+            raise NotFound(f"{key} does not exist")
+        gates = [await self._gate(pod, gate) for gate in pod.gates]
+        lines = [_summary(pod), *([] if gates else [_NO_GATE])]
+        for each in gates:
+            lines += [f"Gate {each.gate} is {pod.condition(each.gate).status or 'not set'}: {each.why}"]
+            lines += [each.following] if each.following else []
+        remedies = [text for each in gates for text in each.remedies] if gates else [_GET_A_GATE]
+        writes = tuple(write for each in gates for write in each.writes)
+        return PodAccount(
+            pod, gates, Plan(writes, tuple(lines), tuple(dict.fromkeys(filter(None, remedies))))
+        )
+
+    async def _gate(self, pod: Pod, gate: str) -> GateAccount:
+        key, now = pod.binding_of(gate), timestamp(datetime.now(UTC))
+        if self._gates.is_gone(key):
+            left = self._gates.grace_left(pod, gate)
+            orphan = orphan_ruling(pod, gate, left)
+            following = (
+                "" if orphan.settled else f"Unless it appears, the gate is released in {max(0, left):.0f} s."
+            )
+            fix = () if orphan.settled else (f"Create {key}, or take the gate out of the pod's template.",)
+            return GateAccount(
+                gate, None, f"{orphan.why}.", following, fix, gate_writes(pod, {gate: orphan}, now)
+            )
+        finding = await self._bindings.examine(key)
+        ruling = finding.decision.rulings.get(pod.key)
+        if ruling is None:
+            fixes = tuple(each.remedy for each in finding.decision.problems if each.stalls)
+            following = "" if pod.has(gate) else "The gate stays as it is until the pod is a target."
+            return GateAccount(gate, finding, f"{_why_no_target(pod, finding)}.", following, fixes, ())
+        why = f"{ruling.why.rstrip('.')}."
+        if finding.snapshot.reading and not finding.snapshot.cleaning_up:
+            why += f" AWS was last asked at {timestamp(finding.memory.read_time)}."
+        writes = gate_writes(pod, {gate: ruling}, now)
+        fixes = (remedy(ruling.state.reason),) if ruling.state else ()
+        return GateAccount(gate, finding, why, self._following(ruling, finding, writes), fixes, writes)
+
+    def _following(self, ruling: Ruling, finding: Finding, writes: tuple[Write, ...]) -> str:
+        if ruling.settled:
+            return ""
+        if not self._runtime.writing:
+            return sentence(f"nothing will be written: {self._runtime.hold or 'this is a dry run'}")
+        if self._runtime.is_paused(finding.snapshot.binding.key):
+            return "Nothing will be written while the binding is paused."
+        if writes and ruling.state:
+            after = f", after {ruling.waits_for}" if ruling.waits_for else ""
+            return f"The condition is about to be set to {ruling.state.status}{after}."
+        due = finding.memory.due_at - time.monotonic()
+        when = f"in {due:.1f} s" if due > 0 and self._runtime.term else "by the leader shortly"
+        return f"The group is read again {when}, and the gate opens once AWS calls the target healthy."
+
+
+def _summary(pod: Pod) -> str:
+    if pod.metadata.deletion_timestamp:
+        return "The pod is terminating."
+    if pod.has("Ready"):
+        return "The pod is Ready."
+    causes = [] if pod.has("ContainersReady") else ["its containers are not ready"]
+    gates = dict.fromkeys(each.condition_type for each in pod.spec.readiness_gates)
+    causes += [f"its gate {gate} is not True" for gate in gates if not pod.has(gate)]
+    if not causes:
+        return "The pod is not Ready yet, but its containers are and no gate is closed: the kubelet is next."
+    return f"The pod is not Ready: {', and '.join(causes)}."
+
+
+def _why_no_target(pod: Pod, finding: Finding) -> str:
+    snapshot, binding = finding.snapshot, finding.snapshot.binding
+    if isinstance(snapshot.reading, RemoteError):
+        return f"the group of {binding.key} cannot be read: {snapshot.reading}"
+    if snapshot.reading is None and finding.decision.problems:
+        return f"{binding.key} cannot be served: {finding.decision.problems[0].text}"
+    if binding.spec.target_type == "instance":
+        return f"{binding.key} registers nodes and not pods, so it never sets this gate"
+    service = "/".join(binding.service)
+    unlisted = f"Service {service} has no endpoint for it on port {binding.spec.service_ref.port}"
+    return f"the pod is no target, because {snapshot.wanted.left_out.get(pod.key, unlisted)}"

@@ -1,0 +1,93 @@
+"""The series of readiness. Those that start with `awslbc_` are aws-load-balancer-controller's."""
+
+from collections.abc import Iterator
+
+from prometheus_client import Counter, Gauge, Histogram, Metric
+from prometheus_client.core import GaugeMetricFamily
+
+from netsteady.metrics import SECONDS
+from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.model import GATE_PREFIX, Binding
+from netsteady_readiness.plan import ledger, status, targets
+from netsteady_readiness.plan.gates import waiting_since
+
+CONTROLLER = "targetGroupBinding"
+_BINDING = ("namespace", "name")
+
+GATE_WAIT = Histogram(
+    "awslbc_readiness_gate_ready_seconds",
+    "From a gate's closing to its opening",
+    _BINDING,
+    buckets=(10, 30, *range(60, 601, 60)),
+)
+VALIDATION_FAILURES = Counter(
+    "awslbc_webhook_validation_failure_total",
+    "Requests denied in validation",
+    ("webhook_name", "error_category"),
+)
+MUTATION_FAILURES = Counter(
+    "awslbc_webhook_mutation_failure_total", "Requests denied in mutation", ("webhook_name", "error_category")
+)
+HELD_BY_UPSTREAM = Gauge(
+    "netsteady_readiness_held_by_upstream",
+    "1 while nothing is written because aws-load-balancer-controller's Lease is renewed or unreadable",
+)
+_ERRORS = Counter(
+    "awslbc_controller_reconcile_errors_total", "Failed steps of passes", ("controller", "error_category")
+)
+_STAGES = Histogram(
+    "awslbc_controller_reconcile_stage_duration",
+    "Seconds in each stage of a pass",
+    ("controller", "reconcile_stage"),
+    buckets=SECONDS,
+)
+
+RESOLVE, LIST, SET_GATE = "Resolve", "List", "SetGate"
+_COUNTED_ALONE = {"AddFinalizer": "add_finalizers_error", status.UPDATE_STATUS: "update_status_error"}
+_LEDGER_STEPS = ("update_tracked_ip_targets_error", "update_tracked_instance_targets_error")
+_STEPS = {  # for `ip` and for `instance`
+    RESOLVE: ("resolve_pod_endpoints_error", "resolve_nodeport_endpoints_error"),
+    LIST: ("list_targets_error",) * 2,
+    targets.DEREGISTER: ("deregister_targets_error",) * 2,
+    targets.REGISTER: ("register_pod_endpoint_error", "update_node_port_endpoints_error"),
+    SET_GATE: ("update_target_health_pod_condition_error",) * 2,
+    **dict.fromkeys((ledger.ENTER, ledger.STRIKE, ledger.DELETE), _LEDGER_STEPS),
+}
+
+
+def count_error(step: str, binding: Binding | None = None) -> None:
+    """`step` is a write's action, or one of the three constants above."""
+    _ERRORS.labels(CONTROLLER, _COUNTED_ALONE.get(step, "reconcile_targetgroupbinding_error")).inc()
+    if step in _STEPS:
+        _ERRORS.labels(
+            CONTROLLER, _STEPS[step][bool(binding and binding.spec.target_type == "instance")]
+        ).inc()
+
+
+def time_stage(stage: str, seconds: float) -> None:
+    _STAGES.labels(CONTROLLER, stage).observe(seconds)
+
+
+def waiting_gates(mirror: Mirror) -> Iterator[Metric]:
+    """From the mirror alone, so that they stay true while AWS is down, and on a standby."""
+    # Anyone who can create a pod can name a gate, so those without a binding share one series. It is
+    # always there, which gives alerts something to see when nothing waits.
+    waits: dict[tuple[str, str], list[float | None]] = {("", ""): []}
+    for key in mirror.waiting:
+        labels = (key.namespace, key.name) if key in mirror.bindings else ("", "")
+        pods = mirror.waiting.objects(key)
+        waits.setdefault(labels, []).extend(waiting_since(pod, GATE_PREFIX + key.name) for pod in pods)
+    count = GaugeMetricFamily(
+        "netsteady_readiness_waiting_gates",
+        "Closed gates of pods whose containers are ready",
+        labels=_BINDING,
+    )
+    oldest = GaugeMetricFamily(
+        "netsteady_readiness_oldest_waiting_gate_timestamp_seconds",
+        "When the longest of those waits began, or 0",
+        labels=_BINDING,
+    )
+    for labels, beginnings in waits.items():
+        count.add_metric(labels, len(beginnings))
+        oldest.add_metric(labels, min(filter(None, beginnings), default=0))
+    yield from (count, oldest)

@@ -1,0 +1,311 @@
+"""The fields that readiness reads. Naming one here is what puts it on the feed."""
+
+from typing import Any
+
+from msgspec import field
+
+from netsteady.keys import Key
+from netsteady.kube.endpoints import Endpoint, EndpointConditions, EndpointSlice, SlicePort, TargetRef
+from netsteady.kube.gates import PodCondition, ReadinessGate, find_condition
+from netsteady.kube.model import LifecycleMeta, Meta, Model, Object
+from netsteady.kube.resources import PODS, Resource
+from netsteady.kube.selectors import LabelSelector
+from netsteady.plan import Role
+
+BINDINGS = Resource("TargetGroupBinding", "elbv2.k8s.aws", ("v1beta1",), "targetgroupbindings")
+ENDPOINTS = Resource("Endpoints", "", ("v1",), "endpoints")
+
+FINALIZER = "elbv2.k8s.aws/resources"
+GATE_PREFIX = "target-health.elbv2.k8s.aws/"
+QUIC_PROTOCOLS = ("QUIC", "TCP_QUIC")
+
+
+class ServiceRef(Model, frozen=True):
+    name: str = ""
+    port: int | str = 0
+
+
+class IpBlock(Model, frozen=True):
+    cidr: str = ""
+
+
+class SourceGroup(Model, frozen=True):
+    group_id: str = field(default="", name="groupID")
+
+
+class Peer(Model, frozen=True):
+    ip_block: IpBlock | None = None
+    security_group: SourceGroup | None = None
+
+
+class IngressPort(Model, frozen=True):
+    protocol: str | None = None
+    port: int | str | None = None
+
+
+class Ingress(Model, frozen=True):
+    peers: tuple[Peer, ...] | None = field(default=None, name="from")
+    ports: tuple[IngressPort, ...] | None = None
+
+
+class Networking(Model, frozen=True):
+    ingress: tuple[Ingress, ...] | None = None
+
+
+class BindingSpec(Model, frozen=True):
+    service_ref: ServiceRef = ServiceRef()
+    arn: str = field(default="", name="targetGroupARN")
+    target_group_name: str = ""
+    target_type: str = ""
+    ip_address_type: str = ""
+    target_group_protocol: str = ""
+    vpc_id: str = field(default="", name="vpcID")
+    node_selector: LabelSelector | None = None
+    shared: bool = field(default=False, name="multiClusterTargetGroup")
+    iam_role_arn_to_assume: str = ""
+    assume_role_external_id: str = ""
+    networking: Networking | None = None
+
+    @property
+    def role(self) -> Role | None:
+        arn = self.iam_role_arn_to_assume
+        return Role(arn, self.assume_role_external_id) if arn else None
+
+    @property
+    def ingress(self) -> tuple[Ingress, ...]:
+        return (self.networking and self.networking.ingress) or ()
+
+
+class BindingStatus(Model, frozen=True):
+    observed_generation: int | None = None
+    conditions: list[dict[str, Any]] | None = None
+
+    @property
+    def ready(self) -> dict[str, Any]:
+        return next((each for each in self.conditions or () if each.get("type") == "Ready"), {})
+
+
+class Binding(Object, frozen=True):
+    metadata: LifecycleMeta = LifecycleMeta()
+    spec: BindingSpec = BindingSpec()
+    status: BindingStatus = BindingStatus()
+
+    @property
+    def key(self) -> Key:
+        return BINDINGS.key(self.metadata.name, self.metadata.namespace)
+
+    @property
+    def gate(self) -> str:
+        return GATE_PREFIX + self.metadata.name
+
+    @property
+    def service(self) -> tuple[str, str]:
+        return self.metadata.namespace, self.spec.service_ref.name
+
+    @property
+    def deleting(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def finalized(self) -> bool:
+        """Whether it carries our finalizer."""
+        return FINALIZER in self.metadata.finalizers
+
+    @property
+    def abandoned(self) -> bool:
+        """Only other controllers' finalizers keep it in existence."""
+        return self.deleting and not self.finalized
+
+
+class ServicePort(Model, frozen=True):
+    name: str = ""
+    port: int = 0
+    node_port: int = 0
+
+
+class ServiceSpec(Model, frozen=True):
+    type: str = ""
+    ports: tuple[ServicePort, ...] = ()
+    selector: dict[str, str] = {}
+
+
+class Service(Object, frozen=True):
+    spec: ServiceSpec = field(default_factory=ServiceSpec)
+
+    def port(self, reference: int | str) -> ServicePort | None:
+        """A string is always a name, even one that looks like a number."""
+        return next((each for each in self.spec.ports if reference in (each.port, each.name)), None)
+
+
+class EndpointAddress(Model, frozen=True):
+    ip: str = ""
+    target_ref: TargetRef | None = None
+
+
+class EndpointSubset(Model, frozen=True):
+    addresses: tuple[EndpointAddress, ...] = ()
+    not_ready_addresses: tuple[EndpointAddress, ...] = ()
+    ports: tuple[SlicePort, ...] = ()
+
+
+class Endpoints(Object, frozen=True):
+    subsets: tuple[EndpointSubset, ...] | None = None
+
+    def as_slices(self) -> list[EndpointSlice]:
+        """Their empty `address_type` stands for both families."""
+        return [
+            EndpointSlice(
+                ports=subset.ports,
+                endpoints=tuple(
+                    Endpoint((each.ip,), EndpointConditions(ready=ready), each.target_ref)
+                    for ready, listed in ((True, subset.addresses), (False, subset.not_ready_addresses))
+                    for each in listed
+                ),
+            )
+            for subset in self.subsets or ()
+        ]
+
+
+class PodAnnotations(Model, frozen=True):
+    branch_interfaces: str = field(default="", name="vpc.amazonaws.com/pod-eni")
+    quic_containers: str | None = field(
+        default=None, name="service.beta.kubernetes.io/aws-load-balancer-quic-enabled-containers"
+    )
+
+
+class PodMeta(Meta, frozen=True):
+    annotations: PodAnnotations = PodAnnotations()
+    deletion_timestamp: str | None = None
+
+
+class ContainerPort(Model, frozen=True):
+    name: str = ""
+    container_port: int = 0
+
+
+class Container(Model, frozen=True):
+    ports: tuple[ContainerPort, ...] = ()
+
+
+class InitContainer(Container, frozen=True):
+    restart_policy: str = ""
+
+
+class PodSpec(Model, frozen=True):
+    node_name: str = ""
+    readiness_gates: tuple[ReadinessGate, ...] = ()
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[InitContainer, ...] = ()
+
+
+class PodStatus(Model, frozen=True):
+    conditions: tuple[PodCondition, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    metadata: PodMeta = PodMeta()
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def key(self) -> Key:
+        return PODS.key(self.metadata.name, self.metadata.namespace)
+
+    @property
+    def gates(self) -> list[str]:
+        """Those that belong to bindings."""
+        listed = dict.fromkeys(each.condition_type for each in self.spec.readiness_gates)
+        return [gate for gate in listed if gate.startswith(GATE_PREFIX)]
+
+    def binding_of(self, gate: str) -> Key:
+        return BINDINGS.key(gate.removeprefix(GATE_PREFIX), self.metadata.namespace)
+
+    def condition(self, kind: str) -> PodCondition:
+        return find_condition(self.status.conditions, kind) or PodCondition()
+
+    def has(self, kind: str) -> bool:
+        return self.condition(kind).status == "True"
+
+    def named_port(self, name: str) -> int | None:
+        sidecars = (each for each in self.spec.init_containers if each.restart_policy == "Always")
+        ports = (port for each in (*self.spec.containers, *sidecars) for port in each.ports)
+        return next((port.container_port for port in ports if port.name == name), None)
+
+
+class Variable(Model, frozen=True):
+    name: str = ""
+    value: str = ""
+
+
+class ContainerWithEnv(InitContainer, frozen=True):
+    env: tuple[Variable, ...] = ()
+
+
+class PodSpecWithEnv(Model, frozen=True):
+    containers: tuple[ContainerWithEnv, ...] = ()
+    init_containers: tuple[ContainerWithEnv, ...] = ()
+
+
+class PodWithEnv(Object, frozen=True):
+    """Only ever read directly: variables are large and may hold secrets, so they stay off the feed."""
+
+    spec: PodSpecWithEnv = PodSpecWithEnv()
+
+
+class LabelledMeta(Meta, frozen=True):
+    labels: dict[str, str] = {}
+
+
+class Taint(Model, frozen=True):
+    key: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Model, frozen=True):
+    provider_id: str = field(default="", name="providerID")
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeCondition(Model, frozen=True):
+    type: str = ""
+    status: str = ""
+
+
+class NodeAddress(Model, frozen=True):
+    type: str = ""
+    address: str = ""
+
+
+class NodeStatus(Model, frozen=True):
+    conditions: tuple[NodeCondition, ...] = ()
+    addresses: tuple[NodeAddress, ...] = ()
+
+
+class Node(Object, frozen=True):
+    metadata: LabelledMeta = field(default_factory=LabelledMeta)
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def ready(self) -> str:
+        return next((each.status for each in self.status.conditions if each.type == "Ready"), "")
+
+    @property
+    def instance(self) -> str:
+        """The id of its EC2 instance, if it is one."""
+        last = self.spec.provider_id.rpartition("/")[2]
+        return last if last.startswith("i-") else ""
+
+
+class LedgerData(Model, frozen=True):
+    targets: str = ""
+
+
+class Ledger(Object, frozen=True):
+    """The ConfigMap that says which targets of a shared group are this binding's."""
+
+    data: LedgerData = LedgerData()
+
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset(filter(None, map(str.strip, self.data.targets.split(","))))

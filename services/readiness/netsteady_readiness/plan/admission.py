@@ -1,0 +1,159 @@
+"""What the three webhooks answer. The messages are those that tools already match on."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from netsteady.kube.admission import Verdict
+from netsteady.kube.gates import gates_patch
+from netsteady.kube.selectors import is_qualified_name
+from netsteady_readiness.model import QUIC_PROTOCOLS, Binding, BindingSpec, Service
+
+_LEGACY_GATE_PREFIX = "target-health.alb.ingress.k8s.aws"
+_VPC_ID = re.compile(r"vpc-([0-9a-f]{8}|[0-9a-f]{17}|[0-9a-f]{32})")
+
+
+class Denied(Exception):
+    """`check` is the `error_category` under which the denial is counted."""
+
+    def __init__(self, check: str, message: str) -> None:
+        super().__init__(message)
+        self.check = check
+
+
+@dataclass(frozen=True, slots=True)
+class GroupFacts:
+    arn: str
+    target_type: str
+    ip_address_type: str
+    vpc_id: str
+    protocol: str
+
+
+def inject_gates(
+    labels: Mapping[str, str], present: Sequence[str], bindings: Iterable[tuple[Binding, Service | None]]
+) -> Verdict:
+    """`bindings` are those of the pod's namespace, each with its Service."""
+    matching = [
+        binding.gate
+        for binding, service in bindings
+        if binding.spec.target_type == "ip" and not binding.deleting and service and _selects(service, labels)
+    ]
+    gates = [gate for gate in matching if is_qualified_name(gate)]
+    warnings = [
+        f"no readiness gate {gate} was added: a TargetGroupBinding's name must fit in 63 characters"
+        for gate in matching
+        if gate not in gates
+    ]
+    if not gates:
+        return Verdict(warnings=warnings)
+    kept = [gate for gate in present if not gate.startswith(_LEGACY_GATE_PREFIX)]
+    return Verdict(patch=gates_patch(present, kept + [g for g in gates if g not in kept]), warnings=warnings)
+
+
+def is_complete(spec: BindingSpec) -> bool:
+    """Whether there is nothing to fill in from AWS."""
+    if not spec.arn and not spec.target_group_name:
+        raise Denied("checkTargetGroupArnOrName", "must provide either TargetGroupARN or TargetGroupName")
+    return all((spec.arn, spec.target_type, spec.ip_address_type, spec.vpc_id, spec.target_group_protocol))
+
+
+def fill_in(spec: BindingSpec, group: GroupFacts) -> Verdict:
+    if not spec.target_type and group.target_type not in ("ip", "instance"):
+        raise Denied("defaultingTargetType", f"unsupported TargetType: {group.target_type}")
+    fields = {
+        "targetGroupARN": (spec.arn, group.arn),
+        "targetType": (spec.target_type, group.target_type),
+        "ipAddressType": (spec.ip_address_type, group.ip_address_type),
+        "vpcID": (spec.vpc_id, group.vpc_id),
+        "targetGroupProtocol": (spec.target_group_protocol, group.protocol),
+    }
+    unset = {name: found for name, (given, found) in fields.items() if found and not given}
+    return Verdict(patch=[{"op": "add", "path": f"/spec/{name}", "value": v} for name, v in unset.items()])
+
+
+def check_new(binding: Binding, same_group: Sequence[Binding]) -> None:
+    """The checks that come before `check_against_group`, and need no call to AWS."""
+    _check_required(binding.spec)
+    _check_selector(binding.spec)
+    _check_sole_owner(binding, same_group)
+
+
+def check_against_group(spec: BindingSpec, group: GroupFacts) -> None:
+    if (spec.ip_address_type or "ipv4") != group.ip_address_type:
+        message = f"invalid IP address type {group.ip_address_type} for TargetGroup {group.arn}"
+        raise Denied("checkTargetGroupIPAddressType", message)
+    if spec.vpc_id and not _VPC_ID.fullmatch(spec.vpc_id):
+        raise Denied(
+            "checkTargetGroupVpcID",
+            f"ValidationError: vpcID {spec.vpc_id} failed to satisfy constraint: "
+            "use vpc- and 8, 17 or 32 lower-case hexadecimal digits",
+        )
+    if spec.vpc_id not in ("", group.vpc_id):
+        message = f"invalid VpcID {spec.vpc_id} doesnt match VpcID from TargetGroup {group.arn}"
+        raise Denied("checkTargetGroupVpcID", message)
+    _check_role(spec)
+    protocol = spec.target_group_protocol
+    if protocol not in ("", group.protocol):
+        message = f"TargetGroup {group.arn} protocol differs (got {protocol}, expected {group.protocol})"
+        raise Denied("checkTargetGroupProtocol", message)
+    if protocol in QUIC_PROTOCOLS and spec.target_type == "instance":
+        raise Denied("checkTargetGroupProtocol", "QUIC protocol is not supported for Instance target types.")
+
+
+def check_update(binding: Binding, old: BindingSpec, same_group: Sequence[Binding], cluster_vpc: str) -> None:
+    spec = binding.spec
+    if spec == old:
+        return  # or a binding that has become invalid could never lose its finalizer
+    _check_required(spec)
+    # The third value is what an unset field already means, so it may be spelt out later.
+    immutable = {
+        "spec.targetGroupARN": (old.arn, spec.arn, ""),
+        "spec.targetGroupName": (old.target_group_name, spec.target_group_name, ""),
+        "spec.targetType": (old.target_type, spec.target_type, ""),
+        "spec.ipAddressType": (old.ip_address_type, spec.ip_address_type, "ipv4"),
+        "spec.vpcID": (old.vpc_id, spec.vpc_id, cluster_vpc),
+    }
+    if changed := [name for name, (was, now, meant) in immutable.items() if now not in (was, was or meant)]:
+        message = f"TargetGroupBinding update may not change these immutable fields: {','.join(changed)}"
+        raise Denied("checkImmutableFields", message)
+    _check_selector(spec)
+    _check_role(spec)
+    _check_sole_owner(binding, same_group)
+
+
+def _selects(service: Service, labels: Mapping[str, str]) -> bool:
+    return bool(service.spec.selector) and service.spec.selector.items() <= labels.items()
+
+
+def _check_required(spec: BindingSpec) -> None:
+    given = {
+        "either TargetGroupARN or TargetGroupName": spec.arn or spec.target_group_name,
+        "spec.targetType": spec.target_type,
+    }
+    if missing := [name for name, value in given.items() if not value]:
+        raise Denied(
+            "checkRequiredFields", f"TargetGroupBinding must specify these fields: {','.join(missing)}"
+        )
+
+
+def _check_selector(spec: BindingSpec) -> None:
+    if spec.target_type == "ip" and spec.node_selector is not None:
+        raise Denied("checkNodeSelector", "TargetGroupBinding cannot set NodeSelector when TargetType is ip")
+
+
+def _check_role(spec: BindingSpec) -> None:
+    if spec.role and spec.target_type == "instance":
+        raise Denied("checkAssumeRoleConfig", "Unable to use instance target type while using assume role")
+
+
+def _check_sole_owner(binding: Binding, same_group: Sequence[Binding]) -> None:
+    # By key, not UID: the mirror may still show a deleted binding that this one replaces.
+    others = [each for each in same_group if each.key != binding.key]
+    if others and not all(each.spec.shared for each in (binding, *others)):
+        names = " ".join(f"{each.metadata.namespace}/{each.metadata.name}" for each in others)
+        raise Denied(
+            "checkExistingTargetGroups",
+            f"TargetGroup {binding.spec.arn} is already bound to following TargetGroupBindings [{names}]. "
+            "To share it, set multiClusterTargetGroup on all of them",
+        )

@@ -1,0 +1,257 @@
+"""The plan for one binding: its finalizer, ledger, targets and status, and a ruling on each gate."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from netsteady.errors import AwsError, RemoteError
+from netsteady.keys import Key
+from netsteady.kube.writes import add_finalizer, remove_finalizer
+from netsteady.plan import Event, Plan, Write
+from netsteady_readiness.model import BINDINGS, FINALIZER, Binding
+from netsteady_readiness.plan.advice import remedy
+from netsteady_readiness.plan.gates import Ruling, judge, release
+from netsteady_readiness.plan.group import Reading
+from netsteady_readiness.plan.ledger import ledger_writes
+from netsteady_readiness.plan.snapshot import Snapshot
+from netsteady_readiness.plan.status import UPDATE_STATUS, Problem, report
+from netsteady_readiness.plan.targets import REGISTER, Changes, additions, removals
+from netsteady_readiness.plan.words import counted, sentence, some_of
+
+_BOOKKEEPING_FAILURES = {
+    "AddFinalizer": "FailedAddFinalizer",
+    "RemoveFinalizer": "FailedRemoveFinalizer",
+    UPDATE_STATUS: "FailedUpdateStatus",
+}
+
+
+class Next(Enum):
+    """Why the group is to be read again."""
+
+    HEALTH = auto()  # a gate waits, or a write of ours has yet to show
+    RETRY = auto()  # something is refused, unknown or unfinished
+    DRIFT = auto()  # all is settled
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    plan: Plan
+    next: Next = Next.DRIFT
+    rulings: Mapping[Key, Ruling] = field(default_factory=dict)  # by pod
+    problems: Sequence[Problem] = ()
+    absent: frozenset[str] = frozenset()
+    surplus: frozenset[str] = frozenset()
+    blocked: Mapping[str, RemoteError] = field(default_factory=dict)  # those of the two that AWS refuses
+
+
+@dataclass(slots=True)
+class _GroupWork:
+    writes: list[Write] = field(default_factory=list)
+    expected: list[Write] = field(default_factory=list)  # the writes that the status counts on
+    added: Changes = field(default_factory=Changes)
+    removed: Changes = field(default_factory=Changes)
+    unseen: bool = False  # a registration that is no longer wanted may yet turn up
+
+
+def rival_of(binding: Binding, same_group: Sequence[Binding]) -> str:
+    """Two bindings that do not both share a group would undo each other for ever. The older one keeps it."""
+
+    def age(each: Binding) -> tuple[str, Key]:
+        return each.metadata.creation_timestamp, each.key
+
+    rivals = [
+        other
+        for other in same_group
+        if age(other) < age(binding)
+        and not other.abandoned
+        and not (other.spec.shared and binding.spec.shared)
+    ]
+    return str(min(rivals, key=age).key) if rivals else ""
+
+
+def decide(snapshot: Snapshot) -> Decision:
+    binding = snapshot.binding
+    if binding.abandoned:
+        return Decision(Plan(explanation=("It is being deleted, and only other finalizers keep it.",)))
+    reading = _usable_reading(snapshot)
+    work = _group_work(snapshot, reading) if reading else _GroupWork()
+    rulings = _rulings(snapshot, reading, work)
+    problems = list(_problems(snapshot, reading, work))
+    closing, events = _closing_writes(snapshot, work, rulings, problems)
+    writes = [*work.writes, *closing]
+    if not binding.finalized:
+        first = add_finalizer(
+            BINDINGS, binding.metadata, FINALIZER, "its targets must be removed when it goes"
+        )
+        writes = [first, *(replace(write, after=(first.id, *write.after)) for write in writes)]
+        rulings = {key: replace(each, waits_for="the binding's finalizer") for key, each in rulings.items()}
+    failures, actions = snapshot.setbacks.failures, {write.action for write in writes}
+    events += [
+        Problem(reason, str(failures[action])).event(binding)
+        for action, reason in _BOOKKEEPING_FAILURES.items()
+        if action in failures and action in actions
+    ]
+    reasons = {each.state.reason for each in rulings.values() if each.state}
+    remedies = dict.fromkeys([*(each.remedy for each in problems), *map(remedy, sorted(reasons))])
+    plan = Plan(
+        writes=tuple(writes),
+        explanation=tuple(map(sentence, _explanation(snapshot, reading, work, rulings, problems))),
+        remedies=tuple(filter(None, remedies)),
+        events=tuple(events),
+    )
+    return Decision(
+        plan=plan,
+        next=_next(snapshot, reading, work, rulings),
+        rulings=rulings,
+        problems=problems,
+        absent=frozenset(work.added.names),
+        surplus=frozenset(work.removed.names),
+        blocked=work.added.blocked | work.removed.blocked,
+    )
+
+
+def _group_is_gone(snapshot: Snapshot) -> bool:
+    error = snapshot.reading
+    # The ARN is the only parameter of the read, so a ValidationError is about the ARN.
+    return isinstance(error, RemoteError) and error.code in ("TargetGroupNotFound", "ValidationError")
+
+
+def _usable_reading(snapshot: Snapshot) -> Reading | None:
+    if snapshot.cleaning_up and _group_is_gone(snapshot):
+        return Reading({})
+    return snapshot.reading if isinstance(snapshot.reading, Reading) else None
+
+
+def _group_work(snapshot: Snapshot, reading: Reading) -> _GroupWork:
+    removed, added = removals(snapshot, reading), additions(snapshot, reading)
+    unseen = {name for name, until in snapshot.setbacks.unseen.items() if until > snapshot.clock}
+    unseen = set() if _group_is_gone(snapshot) else unseen - reading.present
+    enter, strike = ledger_writes(snapshot, reading.present | unseen, removed)
+    recorded = (enter.id,) if enter else ()
+    registrations = [replace(write, after=recorded) for write in (*added.calls, *added.retries)]
+    # Registrations go second but depend on no deregistration: one stuck target must not stop a rollout.
+    writes = [*removed.calls, *removed.retries, enter, *registrations, strike]
+    expected = [*removed.calls, enter, *added.calls, strike]
+    return _GroupWork(
+        list(filter(None, writes)),
+        list(filter(None, expected)),
+        added,
+        removed,
+        bool(unseen - snapshot.wanted.names),
+    )
+
+
+def _rulings(snapshot: Snapshot, reading: Reading | None, work: _GroupWork) -> dict[Key, Ruling]:
+    binding = snapshot.binding
+    if snapshot.cleaning_up:
+        why = f"{binding.key} is being deleted" if binding.deleting else snapshot.wanted.missing_backend
+        return release(snapshot.gated, binding.gate, why)
+    blocked = work.added.blocked
+    if failure := snapshot.setbacks.failures.get(REGISTER):
+        blocked = dict.fromkeys(work.added.names, failure) | blocked
+    return judge(binding, snapshot.wanted, reading, blocked) if reading else {}
+
+
+def _problems(snapshot: Snapshot, reading: Reading | None, work: _GroupWork) -> Iterator[Problem]:
+    binding, wanted = snapshot.binding, snapshot.wanted
+    failed = "FailedCleanup" if binding.deleting else "FailedReconcile"
+    if wanted.missing_backend:
+        yield Problem("BackendNotFound", wanted.missing_backend, "Create it, or correct spec.serviceRef.")
+    if wanted.invalid:
+        yield Problem(failed, wanted.invalid, "Correct the binding or its Service.", stalls=True)
+    if snapshot.rival and not binding.deleting:
+        fix = "Delete one of the two bindings, or set multiClusterTargetGroup on both."
+        yield Problem(failed, f"the target group is already bound to {snapshot.rival}", fix, stalls=True)
+    if reading is None and isinstance(error := snapshot.reading, RemoteError):
+        yield Problem(failed, str(error), remedy(error.code), stalls=True)
+    if isinstance(denied := snapshot.subnets, AwsError) and not denied.transient:
+        yield Problem(failed, f"the VPC's subnets cannot be read: {denied}", remedy(denied.code), stalls=True)
+    for action in dict.fromkeys(write.action for write in work.expected):
+        if failure := snapshot.setbacks.failures.get(action):
+            yield Problem(failed, f"{action}: {failure}", remedy(failure.code), stalls=True)
+    for verb, changes in (("deregistered", work.removed), ("registered", work.added)):
+        for code in sorted({error.code for error in changes.blocked.values()}):
+            names = sorted(name for name, error in changes.blocked.items() if error.code == code)
+            # Naming the targets that wait for room would rewrite the status for every new pod.
+            which = "more targets" if code == "TooManyTargets" else some_of(names)
+            yield Problem(failed, f"{which} cannot be {verb}: {changes.blocked[names[0]]}", remedy(code))
+    for text in snapshot.rules.problems:
+        reason = failed if binding.deleting else "FailedNetworkReconcile"
+        yield Problem(reason, text, "Check spec.networking, and the security groups that it concerns.")
+
+
+def _closing_writes(
+    snapshot: Snapshot, work: _GroupWork, rulings: Mapping[Key, Ruling], problems: list[Problem]
+) -> tuple[list[Write], list[Event]]:
+    """The status or the finalizer's removal, as they should be once the writes before them have landed."""
+    binding, stalled = snapshot.binding, any(each.stalls for each in problems)
+    after = () if stalled else tuple(write.id for write in work.expected)
+    waits_for = ""
+    if work.added.postponed or work.removed.postponed:
+        waits_for = "the remaining target changes"
+    elif snapshot.rules.pending:
+        waits_for = "the security-group rules"
+    if problems or not binding.deleting:
+        notices = snapshot.wanted.notices
+        return report(
+            binding, problems, notices, snapshot.now, after=after, waits_for="" if stalled else waits_for
+        )
+    if not all(each.settled for each in rulings.values()):
+        waits_for = "the release of the pods' gates"
+    elif work.unseen:
+        waits_for = "a recent registration to show, so that it can be undone"
+    last = remove_finalizer(BINDINGS, binding.metadata, FINALIZER, "nothing of the binding is left", after)
+    return [replace(last, waits_for=waits_for)], []
+
+
+def _next(
+    snapshot: Snapshot, reading: Reading | None, work: _GroupWork, rulings: Mapping[Key, Ruling]
+) -> Next:
+    wanted = snapshot.wanted
+    if reading is None:
+        return Next.DRIFT if snapshot.reading is None and not snapshot.cleaning_up else Next.RETRY
+    # Reading sooner does nothing for a pod whose target AWS refuses.
+    blocked = {each.pod.key for each in wanted.members if each.pod and each.target.name in work.added.blocked}
+    if reading.amended or work.unseen or any(e.waiting for key, e in rulings.items() if key not in blocked):
+        return Next.HEALTH
+    unfinished = work.writes or work.added.names or not all(each.settled for each in rulings.values())
+    unknown = wanted.unknown_pods or wanted.undecided or wanted.doubt
+    return Next.RETRY if unfinished or unknown or snapshot.binding.deleting else Next.DRIFT
+
+
+def _explanation(
+    snapshot: Snapshot,
+    reading: Reading | None,
+    work: _GroupWork,
+    rulings: Mapping[Key, Ruling],
+    problems: Sequence[Problem],
+) -> Iterator[str]:
+    binding, wanted = snapshot.binding, snapshot.wanted
+    if binding.deleting:
+        yield "it is being deleted, so its targets and rules are removed and its gates released"
+    yield from (f"it is not Ready: {each.text}" for each in problems)
+    if reading and not snapshot.cleaning_up:
+        names = wanted.names
+        registered = names & reading.present
+        healthy = sum(reading.listed[name].health.state == "healthy" for name in registered)
+        yield (
+            f"Service {'/'.join(binding.service)} has {counted(len(names), 'target')} to offer: "
+            f"{len(registered)} registered, {healthy} healthy"
+        )
+    if wanted.failing_open:
+        yield "every backend is on a node that has lost touch, so all of them are kept"
+    if work.removed.names:
+        yield f"the group holds targets that are not wanted: {some_of(work.removed.names)}"
+    if reading and binding.spec.shared:
+        yield "the group is shared, so only targets in this binding's ledger are removed"
+    if isinstance(snapshot.subnets, AwsError) and snapshot.subnets.transient:
+        yield f"registrations wait for the VPC's subnets: {snapshot.subnets}"
+    if wanted.doubt:
+        yield f"no target is removed while {wanted.doubt}"
+    if wanted.undecided:
+        yield f"{counted(len(wanted.undecided), 'target')} must stay as found until more is known"
+    yield from wanted.notices
+    if waiting := [f"{key.name} ({each.why})" for key, each in rulings.items() if each.waiting]:
+        yield f"pods wait at its gate: {some_of(waiting)}"
+    elif reading and not problems and not work.writes and not binding.deleting:
+        yield "the group holds what it should, and no target's gate is closed"

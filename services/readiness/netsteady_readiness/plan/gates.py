@@ -1,0 +1,114 @@
+"""What each gated pod's condition should say, and the patches that make it so."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from netsteady.errors import RemoteError
+from netsteady.keys import Key
+from netsteady.kube.gates import GateState, set_gate
+from netsteady.plan import Write
+from netsteady_readiness.model import Binding, Pod
+from netsteady_readiness.plan.group import REGISTERING, Reading
+from netsteady_readiness.plan.wanted import Wanted
+
+OPEN = GateState("True")
+RELEASED = GateState("True", message="Target Group Binding is deleted")
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    """On one gate of one pod."""
+
+    uid: str
+    state: GateState | None  # None leaves the condition as it is
+    why: str
+    waits_for: str = ""
+    stored: GateState = GateState("")  # the condition when the ruling was made
+    since: float | None = None  # when the pod began to wait, in seconds since the epoch
+
+    @property
+    def waiting(self) -> bool:
+        """Whether a later reading could open the gate."""
+        return (self.state or self.stored).status != "True"
+
+    @property
+    def settled(self) -> bool:
+        return not self.waiting and self.state in (None, self.stored)
+
+
+def stored_state(pod: Pod, gate: str) -> GateState:
+    condition = pod.condition(gate)
+    return GateState(condition.status, condition.reason, condition.message)
+
+
+def waiting_since(pod: Pod, gate: str) -> float | None:
+    """Since when nothing but gates has kept this pod from being Ready."""
+    times = (pod.condition(kind).last_transition_time for kind in (gate, "ContainersReady"))
+    return max((datetime.fromisoformat(each).timestamp() for each in times if each), default=None)
+
+
+def judge(
+    binding: Binding, wanted: Wanted, reading: Reading, blocked: Mapping[str, RemoteError]
+) -> dict[Key, Ruling]:
+    """A ruling for each wanted pod that has the gate. All of a pod's targets must be healthy to open it."""
+    gate, pods, targets = binding.gate, {}, defaultdict(set)
+    for target, pod, _ in wanted.members:
+        if pod and pod.metadata.namespace == binding.metadata.namespace and gate in pod.gates:
+            pods[pod.key] = pod
+            targets[pod.key].add(target.name)
+    rulings = {}
+    for key, pod in pods.items():
+        each = (_by_target(pod.metadata.uid, name, reading, blocked) for name in sorted(targets[key]))
+        worst = min(each, key=lambda ruling: (ruling.state == OPEN, ruling.state is None))
+        since = None if worst.state == OPEN else waiting_since(pod, gate)
+        rulings[key] = replace(worst, stored=stored_state(pod, gate), since=since)
+    return rulings
+
+
+def release(pods: Iterable[Pod], gate: str, why: str) -> dict[Key, Ruling]:
+    return {pod.key: Ruling(pod.metadata.uid, RELEASED, why, stored=stored_state(pod, gate)) for pod in pods}
+
+
+def orphan_ruling(pod: Pod, gate: str, grace_left: float) -> Ruling:
+    """For a gate whose binding does not exist, so that nothing else would ever set it."""
+    why = f"{pod.binding_of(gate)} does not exist"
+    if pod.has(gate):
+        return Ruling(pod.metadata.uid, None, why, stored=stored_state(pod, gate))
+    waits_for = "the end of the grace period, in case the binding is on its way" if grace_left > 0 else ""
+    return Ruling(pod.metadata.uid, RELEASED, why, waits_for, stored_state(pod, gate))
+
+
+def gate_writes(pod: Pod, rulings: Mapping[str, Ruling], now: str) -> tuple[Write, ...]:
+    """One patch for each gate whose condition differs from its ruling."""
+    writes = []
+    for gate, ruling in rulings.items():
+        if ruling.state is None or ruling.uid != pod.metadata.uid:
+            continue
+        if write := set_gate(pod.metadata, pod.status.conditions, gate, ruling.state, now, ruling.why):
+            writes.append(replace(write, waits_for=ruling.waits_for, owners=(pod.binding_of(gate),)))
+    return tuple(writes)
+
+
+def _by_target(uid: str, name: str, reading: Reading, blocked: Mapping[str, RemoteError]) -> Ruling:
+    listed = reading.listed.get(name)
+    if error := blocked.get(name):
+        return Ruling(
+            uid, GateState("False", error.code, error.message), f"{name} cannot be registered: {error}"
+        )
+    if listed is None or not listed.present:
+        state = GateState("False", REGISTERING.reason, REGISTERING.description)
+        return Ruling(uid, state, f"target {name} is being registered", "the target's registration")
+    health = listed.health
+    if health == REGISTERING:
+        return Ruling(uid, GateState("False", *health[1:]), f"target {name} is being registered")
+    if not health.state:
+        return Ruling(uid, GateState("Unknown"), f"AWS lists target {name} without any health")
+    if health.state != "healthy":
+        detail = ": ".join(filter(None, health[1:]))
+        why = f"AWS says that target {name} is {health.state}" + (detail and f" ({detail})")
+        return Ruling(uid, GateState("False", *health[1:]), why)
+    if (uid, name) not in reading.covers:
+        return Ruling(uid, None, f"target {name} was last read before this pod took its address")
+    return Ruling(uid, OPEN, f"AWS says that target {name} is healthy")

@@ -1,0 +1,71 @@
+"""The ledger of a shared group: which of its targets are this binding's to remove.
+
+A target is entered before it is registered and struck off after it is gone, so a crash at any point
+leaves nothing in the group that the ledger does not name.
+"""
+
+from collections.abc import Set
+from dataclasses import replace
+
+from netsteady.keys import Key
+from netsteady.kube.resources import CONFIG_MAPS
+from netsteady.kube.writes import guarded_patch
+from netsteady.plan import KubeCall, Write
+from netsteady_readiness.model import Binding, Ledger
+from netsteady_readiness.plan.snapshot import Snapshot
+from netsteady_readiness.plan.targets import Changes
+
+ENTER, STRIKE, DELETE = "ExtendLedger", "TrimLedger", "DeleteLedger"
+
+
+def ledger_key(binding: Binding) -> Key:
+    return CONFIG_MAPS.key(f"aws-lbc-targets-{binding.metadata.name}", binding.metadata.namespace)
+
+
+def ledger_writes(
+    snapshot: Snapshot, lingering: Set[str], removals: Changes
+) -> tuple[Write | None, Write | None]:
+    """The write that registrations must follow, and the one that follows the deregistrations.
+
+    `lingering` are the targets that are in the group or may yet turn up there.
+    """
+    binding, ledger, wanted = snapshot.binding, snapshot.ledger, snapshot.wanted.names
+    if not binding.spec.shared:
+        return None, None
+    if ledger is None:
+        return (None if snapshot.cleaning_up else _create(binding, wanted)), None
+    entered, enter = set(ledger.names), None
+    if wanted - entered:
+        entered = wanted | (entered & lingering)
+        enter = _patch(ledger, entered, ENTER, "a shared group's targets are recorded before they are added")
+    leaving = set() if removals.postponed else removals.names - removals.blocked.keys()
+    final = wanted | (entered & (lingering - leaving))
+    after = tuple(write.id for write in (*removals.calls, enter) if write)
+    if snapshot.cleaning_up and not final:
+        return None, replace(_delete(binding, ledger), after=after)
+    if final == entered:
+        return enter, None
+    return enter, replace(_patch(ledger, final, STRIKE, "it names targets that have left"), after=after)
+
+
+def _data(names: Set[str]) -> dict[str, str]:
+    return {"targets": ",".join(sorted(names))}
+
+
+def _create(binding: Binding, names: Set[str]) -> Write:
+    key = ledger_key(binding)
+    metadata = {"name": key.name, "namespace": key.namespace}
+    body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": _data(names)}
+    reason = "a shared group needs a record of which targets are this cluster's"
+    return Write(call=KubeCall("create", CONFIG_MAPS, key, body), action=ENTER, reason=reason, id=ENTER)
+
+
+def _patch(ledger: Ledger, names: Set[str], action: str, reason: str) -> Write:
+    call = guarded_patch(CONFIG_MAPS, ledger.metadata, {"data": _data(names)})
+    return Write(call=call, action=action, reason=reason, id=action)
+
+
+def _delete(binding: Binding, ledger: Ledger) -> Write:
+    guard = {"uid": ledger.metadata.uid, "resourceVersion": ledger.metadata.resource_version}
+    call = KubeCall("delete", CONFIG_MAPS, ledger_key(binding), {"preconditions": guard})
+    return Write(call=call, action=DELETE, reason="the binding has no targets left to record", id=DELETE)

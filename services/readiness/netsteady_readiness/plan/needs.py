@@ -1,0 +1,181 @@
+"""The inbound rules that one binding needs, and on which security groups."""
+
+import ipaddress
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from netsteady_readiness.model import Binding, Ingress, IngressPort, Node, Peer, Pod
+from netsteady_readiness.plan.group import canonical
+from netsteady_readiness.plan.wanted import COMPUTE_TYPE, Member
+
+BY_INSTANCE = "instance-id"
+_HIGHEST_PORT = 65535
+
+
+class Rule(NamedTuple):
+    """What makes two rules the same, which leaves out their descriptions."""
+
+    protocol: str
+    low: int
+    high: int
+    peer: str  # a CIDR, or the id of a security group
+
+    def __str__(self) -> str:
+        ports = str(self.low) if self.low == self.high else f"{self.low}-{self.high}"
+        return f"{self.protocol} {ports} from {self.peer}"
+
+    @property
+    def from_group(self) -> bool:
+        return "/" not in self.peer
+
+
+@dataclass(frozen=True, slots=True)
+class Interface:
+    id: str
+    groups: tuple[str, ...]
+    addresses: frozenset[str] = frozenset()
+    prefixes: tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...] = ()
+    primary: bool = False
+
+    def holds(self, address: str) -> bool:
+        return address in self.addresses or any(ipaddress.ip_address(address) in p for p in self.prefixes)
+
+
+class Place(NamedTuple):
+    """Where a backend's network interface is to be found."""
+
+    address: str  # empty for a node, which is reached through its primary interface
+    sources: tuple[tuple[str, str], ...]  # the EC2 filters and values that may list it, best first
+
+    def pick(self, candidates: Iterable[Interface]) -> Interface | None:
+        return next((e for e in candidates if (e.holds(self.address) if self.address else e.primary)), None)
+
+
+@dataclass(slots=True)
+class Needs:
+    rules: set[tuple[str, Rule]] = field(default_factory=set)  # each with its security group
+    problems: set[str] = field(default_factory=set)
+    complete: bool = True  # if not, it may need any rule with one of its peers
+
+
+class _BranchInterface(msgspec.Struct, rename="camel"):
+    eni_id: str = ""
+    private_ip: str = ""
+    ipv6_addr: str = ""
+
+
+def place_of(member: Member, node: Node) -> Place | None:
+    """None for a backend outside EC2, which gets no rules."""
+    if member.pod is None:
+        return Place("", ((BY_INSTANCE, member.target.id),))
+    labels, address = node.metadata.labels, member.target.id
+    if labels.get(COMPUTE_TYPE) == "hybrid":
+        return None
+    if interface := _branch_interface(member.pod, address):
+        return Place(address, (("network-interface-id", interface),))
+    if labels.get("sagemaker.amazonaws.com/compute-type") == "hyperpod":
+        # No filter finds an address inside a delegated prefix, but the node's own leads to its interface.
+        own = [each.address for each in node.status.addresses if each.type == "InternalIP"]
+        return Place(address, tuple(map(_by_address, (address, *own))))
+    if labels.get(COMPUTE_TYPE) == "fargate" or not node.instance:
+        return Place(address, (_by_address(address),))
+    return Place(address, ((BY_INSTANCE, node.instance),))
+
+
+def choose_group(
+    interface: Interface, tags: Mapping[str, Mapping[str, str]], cluster: str, required: Mapping[str, str]
+) -> str:
+    """The security group that takes the rules, going by tags. Raises ValueError if that is unclear."""
+    if len(interface.groups) == 1:
+        return interface.groups[0]
+    key = f"kubernetes.io/cluster/{cluster}"
+    fitting = [g for g in interface.groups if key in tags.get(g, {}) and required.items() <= tags[g].items()]
+    if len(fitting) != 1:
+        wanted = " and ".join([key, *(f"{name}={value}" for name, value in required.items())])
+        raise ValueError(
+            f"expected exactly one securityGroup tagged with {wanted} for eni {interface.id}, "
+            f"got: [{' '.join(sorted(fitting))}]"
+        )
+    return fitting[0]
+
+
+def peers_of(binding: Binding) -> frozenset[str]:
+    return frozenset(peer for entry in binding.spec.ingress for peer in _peers(entry, set()))
+
+
+def needs_of(binding: Binding, backends: Sequence[tuple[str, Pod | None]]) -> Needs:
+    """`backends` are the wanted targets, each as its security group and its pod."""
+    needs, groups = Needs(), {group for group, _ in backends}
+    for number, entry in enumerate(binding.spec.ingress):
+        if not entry.ports:
+            needs.problems.add(f"networking.ingress[{number}] lists no ports, so it opens none")
+        peers = _peers(entry, needs.problems)
+        for port in entry.ports or ():
+            protocol = (port.protocol or "TCP").lower()
+            for group, low, high in _ranges(binding, port, groups, backends, needs.problems):
+                needs.rules |= {(group, Rule(protocol, low, high, peer)) for peer in peers}
+    return needs
+
+
+def _by_address(address: str) -> tuple[str, str]:
+    return "ipv6-addresses.ipv6-address" if ":" in address else "addresses.private-ip-address", address
+
+
+def _branch_interface(pod: Pod, address: str) -> str:
+    try:
+        listed = msgspec.json.decode(pod.metadata.annotations.branch_interfaces, type=list[_BranchInterface])
+    except msgspec.DecodeError:
+        return ""
+    return next(
+        (each.eni_id for each in listed if address in (each.private_ip, canonical(each.ipv6_addr))), ""
+    )
+
+
+def _peers(entry: Ingress, problems: set[str]) -> list[str]:
+    peers = []
+    for peer in entry.peers or ():
+        try:
+            peers.append(_peer(peer))
+        except ValueError as error:
+            problems.add(f"a peer in networking.ingress is not valid: {error}")
+    return peers
+
+
+def _peer(peer: Peer) -> str:
+    if peer.security_group:
+        if not peer.security_group.group_id.startswith("sg-") or "/" in peer.security_group.group_id:
+            raise ValueError(f"{peer.security_group.group_id!r} is not the id of a security group")
+        return peer.security_group.group_id
+    if peer.ip_block is None:
+        raise ValueError("either ipBlock or securityGroup should be specified")
+    if "/" not in peer.ip_block.cidr:
+        raise ValueError(f"{peer.ip_block.cidr!r} is not a CIDR")
+    # EC2 drops host bits, and a rule that never reads back as written would be added for ever.
+    return str(ipaddress.ip_network(peer.ip_block.cidr, strict=False))
+
+
+def _ranges(
+    binding: Binding,
+    port: IngressPort,
+    groups: set[str],
+    backends: Sequence[tuple[str, Pod | None]],
+    problems: set[str],
+) -> set[tuple[str, int, int]]:
+    if port.port is None:
+        return {(group, 0, _HIGHEST_PORT) for group in groups}
+    if isinstance(port.port, int):
+        # Caught here, or it would spoil the range that it shares with other bindings' ports.
+        if 0 <= port.port <= _HIGHEST_PORT:
+            return {(group, port.port, port.port) for group in groups}
+        problems.add(f"{port.port} in networking.ingress is not a port number")
+        return set()
+    if binding.spec.target_type == "instance":
+        problems.add(f"the named port {port.port!r} cannot be used with instance targets")
+        return set()
+    numbers = {(group, pod.named_port(port.port)) for group, pod in backends if pod}
+    if any(number is None for _, number in numbers):
+        problems.add(f"not every pod has a container port named {port.port!r}")
+    return {(group, number, number) for group, number in numbers if number is not None}

@@ -1,0 +1,42 @@
+"""All that the plan for one binding rests on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from ipaddress import IPv4Network, IPv6Network
+
+from netsteady.errors import RemoteError
+from netsteady_readiness.model import Binding, Ledger, Pod
+from netsteady_readiness.plan.group import Reading
+from netsteady_readiness.plan.setbacks import Setbacks
+from netsteady_readiness.plan.wanted import Wanted
+
+Subnets = Sequence[IPv4Network | IPv6Network]
+
+
+@dataclass(frozen=True, slots=True)
+class RuleProgress:
+    """How far a binding's security-group rules have come."""
+
+    pending: bool = False  # they have not been looked at yet, or a call is still to be made
+    problems: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Snapshot:
+    binding: Binding
+    wanted: Wanted
+    reading: Reading | RemoteError | None  # None if the group was not read, since nothing may be done to it
+    now: str  # as Kubernetes spells a time
+    clock: float = 0  # the same moment, for comparing with the times in `setbacks`
+    ledger: Ledger | None = None
+    gated: Sequence[Pod] = ()  # every pod that has the binding's gate; needed only when it is cleaning up
+    subnets: Subnets | RemoteError | None = None  # of the group's VPC; needed only to register addresses
+    zones: Mapping[str, str] = field(default_factory=dict)  # by node; only if the group demands zones
+    setbacks: Setbacks = field(default_factory=Setbacks)
+    rules: RuleProgress = RuleProgress()
+    rival: str = ""  # an older binding that has the same group and does not share it
+    max_targets: int = 0
+
+    @property
+    def cleaning_up(self) -> bool:
+        return self.binding.deleting or bool(self.wanted.missing_backend)

@@ -1,0 +1,74 @@
+"""A binding's status, and the Events that go with a change in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from netsteady.kube.writes import condition, guarded_patch, merge_conditions
+from netsteady.plan import Event, Write
+from netsteady_readiness.model import BINDINGS, Binding
+
+UPDATE_STATUS = "UpdateStatus"
+_SUCCESS = "Successfully reconciled"
+_LONGEST_PROBLEM = 900  # an Event's message may have 1,024 bytes
+_EVENT_PREFIXES = {
+    "BackendNotFound": "backend not found: ",
+    "FailedReconcile": "Failed reconcile due to ",
+    "FailedCleanup": "Failed cleanup due to ",
+    "FailedAddFinalizer": "Failed add finalizer due to ",
+    "FailedRemoveFinalizer": "Failed remove finalizer due to ",
+    "FailedUpdateStatus": "Failed update status due to ",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    reason: str  # of its Event, and of the Ready condition
+    text: str
+    remedy: str = ""
+    stalls: bool = False  # this generation's target changes cannot be applied
+
+    @property
+    def brief(self) -> str:
+        return self.text[:_LONGEST_PROBLEM]
+
+    def event(self, binding: Binding, after: tuple[str, ...] = ()) -> Event:
+        message = _EVENT_PREFIXES.get(self.reason, "") + self.brief
+        return Event(BINDINGS, binding.metadata, "Warning", self.reason, message, after)
+
+
+def report(
+    binding: Binding,
+    problems: Sequence[Problem],
+    notices: Sequence[str],
+    now: str,
+    *,
+    after: tuple[str, ...],
+    waits_for: str,
+) -> tuple[list[Write], list[Event]]:
+    """Events follow the status write that first tells of them, so not even a restart repeats one."""
+    meta, stored = binding.metadata, binding.status
+    skipped = [Problem("SkippedBackend", notice) for notice in notices]
+    message = "; ".join([*([] if problems else [_SUCCESS]), *(each.brief for each in (*problems, *skipped))])
+    reason = problems[0].reason if problems else "SuccessfullyReconciled"
+    ready = condition("Ready", not problems, reason, message, meta.generation)
+    conditions = merge_conditions(stored.conditions or (), [ready], now)
+
+    status: dict[str, object] = {} if conditions == stored.conditions else {"conditions": conditions}
+    applied = not binding.deleting and not any(each.stalls for each in problems)
+    if applied and stored.observed_generation != meta.generation:
+        status["observedGeneration"] = meta.generation
+    if not status:
+        return [], []
+    write = Write(
+        call=guarded_patch(BINDINGS, meta, {"status": status}, "status"),
+        action=UPDATE_STATUS,
+        reason=f"generation {meta.generation} is {'not ' if problems else ''}Ready: {message}",
+        id=UPDATE_STATUS,
+        after=after,
+        waits_for=waits_for,
+    )
+    told = str(stored.ready.get("message", ""))
+    events = [each.event(binding, (write.id,)) for each in (*problems, *skipped) if each.brief not in told]
+    if not problems and (stored.ready.get("status") != "True" or "observedGeneration" in status):
+        events.append(Event(BINDINGS, meta, "Normal", reason, _SUCCESS, (write.id,)))
+    return [write], events

@@ -1,0 +1,136 @@
+"""The calls that bring a group from the targets it has to those that are wanted."""
+
+import ipaddress
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from netsteady.errors import RemoteError
+from netsteady.plan import AwsCall, Write
+from netsteady.urgency import Priority
+from netsteady_readiness.model import Binding, Ledger
+from netsteady_readiness.plan.group import Reading
+from netsteady_readiness.plan.setbacks import BATCH
+from netsteady_readiness.plan.snapshot import Snapshot, Subnets
+from netsteady_readiness.plan.wanted import Member, Wanted
+from netsteady_readiness.plan.words import some_of
+
+REGISTER, DEREGISTER = "RegisterTargets", "DeregisterTargets"
+
+
+@dataclass(slots=True)
+class Changes:
+    """In one direction. Targets go by name."""
+
+    names: set[str] = field(default_factory=set)  # all that need changing
+    calls: list[Write] = field(default_factory=list)  # expected to succeed
+    retries: list[Write] = field(default_factory=list)  # for blocked targets, whether due or not
+    blocked: dict[str, RemoteError] = field(default_factory=dict)
+    postponed: bool = False  # some are neither blocked nor in a call, and the next plan will have them
+
+
+def surplus(binding: Binding, wanted: Wanted, reading: Reading, ledger: Ledger | None) -> set[str]:
+    """The targets that are there, are not wanted, and are ours to remove."""
+    names = reading.present - wanted.names
+    if binding.spec.shared:
+        names &= ledger.names if ledger else frozenset()
+    return {name for name in names if reading.listed[name].target[:2] not in wanted.undecided}
+
+
+def removals(snapshot: Snapshot, reading: Reading) -> Changes:
+    binding, wanted, refusals = snapshot.binding, snapshot.wanted, snapshot.setbacks.removals
+    names = set() if wanted.doubt else surplus(binding, wanted, reading, snapshot.ledger)
+    if binding.deleting:
+        why = "the binding is being deleted"
+    else:
+        why = wanted.missing_backend or f"no longer among the backends of Service {'/'.join(binding.service)}"
+
+    def call(batch: Sequence[str]) -> Write:
+        listed = (reading.listed[name] for name in batch)
+        described = [each.target.description(each.zone) for each in listed]
+        return _write(binding, DEREGISTER, batch, described, why, Priority.URGENT)
+
+    blocked = {name: error for name, error in refusals.refused.items() if name in names}
+    batches = refusals.batches(sorted(names - blocked.keys()))
+    due = refusals.due(names, snapshot.clock)
+    return Changes(
+        names=names,
+        calls=[call(batch) for batch in batches],
+        retries=_retries(call, due, blocked),
+        blocked=blocked,
+        postponed=sum(map(len, batches)) + len(blocked) < len(names),
+    )
+
+
+def additions(snapshot: Snapshot, reading: Reading) -> Changes:
+    binding, setbacks = snapshot.binding, snapshot.setbacks
+    members = {each.target.name: each for each in snapshot.wanted.members}
+    names = members.keys() - reading.present
+    subnets = () if binding.spec.target_type == "instance" else snapshot.subnets
+    if subnets is None or isinstance(subnets, RemoteError):
+        return Changes(names=names, postponed=bool(names))
+
+    def call(batch: Sequence[str]) -> Write:
+        described = [members[n].target.description(_zone(members[n], subnets, snapshot)) for n in batch]
+        why = f"among the backends of Service {'/'.join(binding.service)}, but not in the group"
+        return _write(binding, REGISTER, batch, described, why, Priority.CHANGE)
+
+    blocked = {name: error for name, error in setbacks.additions.refused.items() if name in names}
+    due = setbacks.additions.due(names, snapshot.clock)
+    # A draining target has its slot already, so neither the cap nor the quota stands in its way.
+    returning = sorted(name for name in names - blocked.keys() if name in reading.listed)
+    new = sorted(names - blocked.keys() - reading.listed.keys())
+    if snapshot.max_targets:
+        free = max(0, snapshot.max_targets - len(reading.listed))
+        message = f"the group is at its cap of {snapshot.max_targets} (--max-targets-per-target-group)"
+        blocked |= dict.fromkeys(new[free:], RemoteError(400, "TooManyTargets", message))
+        new, due = new[:free], due[: max(0, free - len(new))]
+    if setbacks.full:
+        blocked |= dict.fromkeys(new, setbacks.full)
+        new, due = [], (due + new[:1] if snapshot.clock >= setbacks.full_until else [])
+    batches = setbacks.additions.batches(sorted(returning + new[: setbacks.room]))
+    return Changes(
+        names=names,
+        calls=[call(batch) for batch in batches],
+        retries=_retries(call, due, blocked),
+        blocked=blocked,
+        postponed=sum(map(len, batches)) + len(blocked) < len(names),
+    )
+
+
+def _zone(member: Member, subnets: Subnets, snapshot: Snapshot) -> str:
+    if snapshot.binding.spec.target_type == "instance":
+        return ""
+    try:
+        address = ipaddress.ip_address(member.target.id)
+    except ValueError:
+        return ""  # AWS will refuse it, and that is reported like any other refusal
+    # AWS works out the zone of an address in the VPC, and rejects `all` for it.
+    return "" if any(address in each for each in subnets) else snapshot.zones.get(member.node) or "all"
+
+
+def _retries(call: Callable[[Sequence[str]], Write], due: list[str], blocked: Iterable[str]) -> list[Write]:
+    writes = [replace(call([name]), priority=Priority.POLL) for name in due]
+    if resting := sorted(set(blocked) - set(due)):
+        writes.append(replace(call(resting[:BATCH]), waits_for="the next retry, or room in the group"))
+    return writes
+
+
+def _write(
+    binding: Binding,
+    action: str,
+    names: Sequence[str],
+    described: list[dict[str, Any]],
+    why: str,
+    priority: Priority,
+) -> Write:
+    spec = binding.spec
+    return Write(
+        call=AwsCall("elbv2", action, {"TargetGroupArn": spec.arn, "Targets": described}, spec.role),
+        action=action,
+        reason=f"{some_of(names)}: {why}",
+        subject=spec.arn,
+        traffic=True,
+        id=f"{action} {names[0]}",
+        priority=priority,
+    )

@@ -1,0 +1,125 @@
+"""Gathers the snapshot of one binding, for a pass or for somebody's question."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+import msgspec
+
+from netsteady.errors import AwsError, KubeError, RemoteError
+from netsteady.kube.client import Kube
+from netsteady.kube.model import timestamp
+from netsteady.kube.resources import CONFIG_MAPS
+from netsteady_readiness.aws import Account
+from netsteady_readiness.backends import Backends
+from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.model import Binding, Ledger
+from netsteady_readiness.plan.binding import rival_of
+from netsteady_readiness.plan.group import Reading
+from netsteady_readiness.plan.ledger import ledger_key
+from netsteady_readiness.plan.setbacks import Setbacks
+from netsteady_readiness.plan.snapshot import RuleProgress, Snapshot
+from netsteady_readiness.plan.targets import surplus
+from netsteady_readiness.plan.wanted import Wanted
+
+_SUBNETS_PATIENCE = 0.05  # how long a deregistration waits for what only registrations need
+
+
+@dataclass(slots=True)
+class Memory:
+    """What one pass leaves for the next. Losing it costs calls, and changes no outcome."""
+
+    uid: str
+    generation: int
+    reading: Reading | RemoteError | None = None
+    read_at: float = 0  # on the monotonic clock
+    setbacks: Setbacks = field(default_factory=Setbacks)
+    settled_on: int | None = None  # the hash of the wanted targets, if the last pass found nothing to do
+    failing_since: float | None = None  # since when every read has failed for a passing cause
+    due_at: float = 0  # the next pass, if nothing changes first
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.read_at
+
+    @property
+    def read_time(self) -> datetime:
+        return datetime.fromtimestamp(time.time() - self.age, UTC)
+
+
+class Surveyor:
+    def __init__(
+        self,
+        mirror: Mirror,
+        backends: Backends,
+        account: Account,
+        kube: Kube,
+        rule_progress: Callable[[Binding], RuleProgress],
+        max_targets: int,
+    ) -> None:
+        self._mirror, self._backends, self._account, self._kube = mirror, backends, account, kube
+        self._rule_progress, self._max_targets = rule_progress, max_targets
+
+    async def snapshot(self, binding: Binding, memory: Memory, freshness: float) -> Snapshot:
+        """Reads the group into `memory`, unless that holds a reading younger than `freshness`."""
+        spec, wanted = binding.spec, await self._wanted(binding)
+        rival = rival_of(binding, self._mirror.by_group.objects(spec.arn))
+        readable = spec.arn and not (wanted.invalid or rival or binding.abandoned)
+        if readable and (memory.reading is None or memory.age >= freshness):
+            await self._read_group(binding, wanted, memory)
+            # The wait for a token may have been long, and a pod that has left meanwhile must go now.
+            wanted = await self._wanted(binding)
+        reading, ledger = memory.reading if readable and not wanted.invalid else None, None
+        if reading is not None and spec.shared:
+            try:
+                ledger = await self._read_ledger(binding)
+            except KubeError as error:
+                reading = error
+        snapshot = Snapshot(
+            binding=binding, wanted=wanted, reading=reading, now="", ledger=ledger, setbacks=memory.setbacks
+        )
+        if isinstance(reading, Reading):
+            snapshot = await self._prepared_for_changes(snapshot, reading)
+        return replace(
+            snapshot,
+            now=timestamp(datetime.now(UTC)),
+            clock=time.monotonic(),
+            gated=self._mirror.gated.objects(binding.key) if snapshot.cleaning_up else (),
+            rules=self._rule_progress(binding),
+            rival=rival,
+            max_targets=self._max_targets,
+        )
+
+    async def _wanted(self, binding: Binding) -> Wanted:
+        return Wanted() if binding.deleting else await self._backends.confirmed(binding)
+
+    async def _read_group(self, binding: Binding, wanted: Wanted, memory: Memory) -> None:
+        try:
+            memory.reading = Reading(await self._account.targets(binding.spec), wanted.pod_targets)
+        except AwsError as error:
+            memory.reading = error
+        memory.read_at = time.monotonic()
+
+    async def _read_ledger(self, binding: Binding) -> Ledger | None:
+        whole = await self._kube.read(CONFIG_MAPS, ledger_key(binding))
+        return msgspec.json.decode(whole, type=Ledger) if whole else None
+
+    async def _prepared_for_changes(self, snapshot: Snapshot, reading: Reading) -> Snapshot:
+        binding, wanted = snapshot.binding, snapshot.wanted
+        leaving = surplus(binding, wanted, reading, snapshot.ledger)
+        if leaving and not snapshot.cleaning_up and not wanted.doubt:
+            ids = (reading.listed[name].target.id for name in leaving)
+            try:
+                wanted.doubt = await self._mirror.doubt_about(binding, wanted, ids)
+            except KubeError as error:
+                wanted.doubt = f"the API server cannot confirm what is absent: {error}"
+        if binding.spec.target_type != "ip" or wanted.names <= reading.present:
+            return snapshot
+        subnets = await self._account.subnets(binding.spec, _SUBNETS_PATIENCE if leaving else None)
+        zonal = time.monotonic() < snapshot.setbacks.zonal_until
+        nodes = filter(None, map(self._mirror.node, {each.node for each in wanted.members} if zonal else ()))
+        zones = {
+            node.metadata.name: node.metadata.labels.get("topology.kubernetes.io/zone", "") for node in nodes
+        }
+        return replace(snapshot, subnets=subnets, zones=zones)

@@ -1,0 +1,61 @@
+"""Keeps readiness from writing while aws-load-balancer-controller is running.
+
+That controller handles every binding it can see and cannot be told not to. Its Lease also guards its
+Ingress controller, so we must not compete for it: we only look at whether it is being renewed.
+"""
+
+import asyncio
+import time
+
+import msgspec
+
+from netsteady.errors import KubeError
+from netsteady.kube.resources import LEASES
+from netsteady.logs import log
+from netsteady.runtime import Runtime
+from netsteady_readiness import metrics
+from netsteady_readiness.plan.upstream import Lease, Sighting, is_alive, sighted
+from netsteady_readiness.settings import Settings
+
+_WAYS_OUT = "stop it, or pass --ignore-upstream-lease if it watches other namespaces"
+
+
+class UpstreamGuard:
+    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+        self._runtime, self._key, self._period = runtime, settings.upstream_lease, settings.retry_period
+        ours = runtime.elector and self._key == LEASES.key(settings.lease_name, settings.lease_namespace)
+        self._enabled = not settings.ignore_upstream and not ours
+        self._sighting: Sighting | None = None
+        self._ever_read = False
+        if self._enabled and not settings.dry_run:
+            runtime.hold_writes(f"{self._key} has not been read yet")
+
+    async def run(self) -> None:
+        while self._enabled:
+            try:
+                self._hold(await self._reason())
+            except (KubeError, msgspec.ValidationError) as error:
+                # Once it has been read, the last answer stands: a hiccup of the API server is no news of it.
+                if not self._ever_read:
+                    self._hold(
+                        f"{self._key} cannot be read, so aws-load-balancer-controller may be running: {error}"
+                    )
+            await asyncio.sleep(self._period)
+
+    async def _reason(self) -> str:
+        whole = await self._runtime.kube.read(LEASES, self._key)
+        lease = msgspec.json.decode(whole, type=Lease) if whole else Lease()
+        self._sighting, self._ever_read = sighted(self._sighting, lease, time.monotonic(), time.time()), True
+        if not is_alive(self._sighting, time.monotonic()):
+            return ""
+        return f"aws-load-balancer-controller is renewing {self._key}; {_WAYS_OUT}"
+
+    def _hold(self, reason: str) -> None:
+        metrics.HELD_BY_UPSTREAM.set(bool(reason))
+        if reason == self._runtime.hold:
+            return
+        if reason:
+            log.warning("writes are held", cause=reason)
+        else:
+            log.info("aws-load-balancer-controller is not running", lease=str(self._key))
+        self._runtime.hold_writes(reason)

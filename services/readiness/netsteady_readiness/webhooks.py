@@ -1,0 +1,92 @@
+"""The three admission webhooks."""
+
+from collections.abc import Mapping
+
+import msgspec
+from prometheus_client import Counter
+
+from netsteady.errors import AwsError
+from netsteady.kube.admission import AdmissionRequest, Verdict, Webhook
+from netsteady.kube.gates import ReadinessGate
+from netsteady.kube.model import Model
+from netsteady_readiness import metrics
+from netsteady_readiness.aws import Account
+from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.model import Binding, BindingSpec, LabelledMeta
+from netsteady_readiness.plan import admission
+from netsteady_readiness.plan.admission import Denied, GroupFacts
+
+_BINDING_PATH = "elbv2-k8s-aws-v1beta1-targetgroupbinding"
+
+
+class _NewPodSpec(Model, frozen=True):
+    readiness_gates: tuple[ReadinessGate, ...] | None = None
+
+
+class _NewPod(Model, frozen=True):
+    metadata: LabelledMeta
+    spec: _NewPodSpec = _NewPodSpec()
+
+
+class Webhooks:
+    def __init__(self, mirror: Mirror, account: Account, *, inject_gates: bool) -> None:
+        self._mirror, self._account, self._inject_gates = mirror, account, inject_gates
+
+    def by_path(self) -> Mapping[str, Webhook]:
+        hooks = (
+            ("/mutate-v1-pod", self._mutate_pod, metrics.MUTATION_FAILURES),
+            (f"/mutate-{_BINDING_PATH}", self._mutate_binding, metrics.MUTATION_FAILURES),
+            (f"/validate-{_BINDING_PATH}", self._validate_binding, metrics.VALIDATION_FAILURES),
+        )
+        return {path: _counting_denials(path, hook, counter) for path, hook, counter in hooks}
+
+    async def _mutate_pod(self, request: AdmissionRequest) -> Verdict:
+        if not self._inject_gates or request.operation != "CREATE":
+            return Verdict()
+        pod, mirror = msgspec.convert(request.object, _NewPod), self._mirror
+        for store in (mirror.bindings, mirror.services):
+            if not store.ever_settled:
+                message = f"unable to determine targetHealth readinessGates: {store.scope} is {store.state}"
+                raise Denied("podReadinessGateInjector", message)
+        present = [each.condition_type for each in pod.spec.readiness_gates or ()]
+        bindings = ((each, mirror.service(each)) for each in mirror.by_namespace.objects(request.namespace))
+        return admission.inject_gates(pod.metadata.labels, present, bindings)
+
+    async def _mutate_binding(self, request: AdmissionRequest) -> Verdict:
+        if request.operation != "CREATE":
+            return Verdict()
+        spec = msgspec.convert(request.object, Binding).spec
+        return Verdict() if admission.is_complete(spec) else admission.fill_in(spec, await self._group(spec))
+
+    async def _validate_binding(self, request: AdmissionRequest) -> Verdict:
+        if request.operation not in ("CREATE", "UPDATE"):
+            return Verdict()
+        binding = msgspec.convert(request.object, Binding)
+        old = msgspec.convert(request.old_object, Binding).spec if request.operation == "UPDATE" else None
+        if binding.spec != old and not self._mirror.bindings.ever_settled:
+            raise Denied("checkExistingTargetGroups", "the other TargetGroupBindings have not been read yet")
+        same_group = self._mirror.by_group.objects(binding.spec.arn)
+        if old is None:
+            admission.check_new(binding, same_group)
+            admission.check_against_group(binding.spec, await self._group(binding.spec))
+        else:
+            admission.check_update(binding, old, same_group, self._account.vpc)
+        return Verdict()
+
+    async def _group(self, spec: BindingSpec) -> GroupFacts:
+        try:
+            return await self._account.group(spec)
+        except AwsError as error:
+            message = f"unable to describe TargetGroup {spec.arn or spec.target_group_name}: {error}"
+            raise Denied("describeTargetGroup", message) from None
+
+
+def _counting_denials(path: str, hook: Webhook, counter: Counter) -> Webhook:
+    async def answer(request: AdmissionRequest) -> Verdict:
+        try:
+            return await hook(request)
+        except Denied as denial:
+            counter.labels(path, denial.check).inc()
+            return Verdict(denial=str(denial))
+
+    return answer
