@@ -36,6 +36,7 @@ class Shelf(Generic[T]):
         self._learnt: dict[str, float] = {}  # when something better than a list last told us of an id
         self._unlisted: set[str] = set()  # known to exist, but in no list so far
         self._listeners: list[Callable[[T | None, T | None], None]] = []
+        self._surprised: list[Callable[[T], None]] = []
 
     def get(self, id_: str) -> T | None:
         return self._items.get(id_)
@@ -49,6 +50,10 @@ class Shelf(Generic[T]):
     def on_change(self, listener: Callable[[T | None, T | None], None]) -> None:
         """Called with the old and the new value, whether a list, a read or our own write told us."""
         self._listeners.append(listener)
+
+    def on_surprise(self, listener: Callable[[T], None]) -> None:
+        """Called for each item that a list shows to have come, changed or gone."""
+        self._surprised.append(listener)
 
     def learn(self, id_: str, item: T | None) -> None:
         self._learnt[id_] = time.monotonic()
@@ -64,7 +69,10 @@ class Shelf(Generic[T]):
             learnt = self._learnt.get(id_)
             # Ids are never reused, so what we saw go stays gone.
             if learnt is None or (learnt < began and id_ in self._items):
-                self._show(id_, found.get(id_))
+                old, new = self._items.get(id_), found.get(id_)
+                self._show(id_, new)
+                for listener in self._surprised if old != new else ():
+                    listener(old or found[id_])
 
     def _show(self, id_: str, item: T | None) -> None:
         old = self._items.pop(id_, None)

@@ -1,6 +1,7 @@
 """Collects one object's writes, in order, and knows which of them AWS has refused before."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -39,6 +40,7 @@ class Script:
         self.events: list[Event] = []
         self.waiting = False  # for something in AWS, which sends no event
         self._first: tuple[str, ...] = ()  # ids that every further AWS write comes after
+        self._waits_for = ""
 
     def hold(self, resource: Resource, meta: LifecycleMeta, finalizer: str) -> None:
         """Add the finalizer if it is missing, ahead of every later AWS write."""
@@ -61,8 +63,10 @@ class Script:
         traffic: bool = False,
         after: Iterable[str] = (),
         waits_for: str = "",
+        before: Mapping[str, Any] | None = None,
     ) -> str:
-        """Add a call to VPC Lattice, and return its id."""
+        """Add a call to VPC Lattice, and return its id. `before` has the values that an update replaces."""
+        waits_for = waits_for or self._waits_for
         refusal = self.refusals.get((operation, subject))
         if refusal and not refusal.due:
             waits_for = waits_for or f"the next try, since AWS answered {refusal.code}"
@@ -76,6 +80,7 @@ class Script:
             after=tuple(dict.fromkeys((*self._first, *after))),
             waits_for=waits_for,
             owners=(self.owner,),
+            before=before,
         )
         self.writes.append(write)
         self.waiting |= bool(waits_for)
@@ -97,8 +102,21 @@ class Script:
             self.aws("UntagResource", params, arn, asked, after=(*after, *ids))
         return ids
 
-    def from_here_on_after(self, ids: Iterable[str]) -> None:
-        self._first += tuple(ids)
+    @contextmanager
+    def behind(self, after: Iterable[str] = (), waits_for: str = "") -> Iterator[None]:
+        """Put every AWS write of the block behind these writes, or behind something in progress."""
+        outer = self._first, self._waits_for
+        self._first, self._waits_for = (*self._first, *after), self._waits_for or waits_for
+        yield
+        self._first, self._waits_for = outer
+
+    def unhindered(self) -> list[str]:
+        """The ids of the AWS writes so far that neither wait nor were refused, nor follow one such."""
+        hindered: set[str] = set()
+        for write in self.writes:
+            if write.waits_for or self.refused(write.action, write.target) or prerequisites(write) & hindered:
+                hindered.add(write.id)
+        return [write.id for write in self.aws_writes() if write.id not in hindered]
 
     def refused(self, action: str, target: str) -> Refusal | None:
         refusal = self.refusals.get((action, target))
@@ -126,11 +144,7 @@ class Script:
 
     def announce(self, resource: Resource, meta: Meta, message: str) -> None:
         """A Normal event, once the AWS writes that can be sent now have all been applied."""
-        held: set[str] = set()
-        for write in self.writes:
-            if write.waits_for or prerequisites(write) & held:
-                held.add(write.id)
-        if sent := tuple(write.id for write in self.aws_writes() if write.id not in held):
+        if sent := tuple(self.unhindered()):
             self.events.append(Event(resource, meta, "Normal", "DeploySucceed", message, sent))
 
     def add(self, write: Write, **changes: Any) -> None:
@@ -145,5 +159,5 @@ class Script:
             explanation=tuple(dict.fromkeys((*self.explanation, *complaints))),
             remedies=tuple(dict.fromkeys((*self.remedies, *remedies))),
             events=tuple(self.events),
-            recheck_after=poll if self.waiting or self.aws_writes() else None,
+            recheck_after=poll if self.waiting else None,
         )

@@ -98,7 +98,7 @@ def is_inherited(group: LiveGroup) -> bool:
 
 
 def assign(specs: Sequence[GroupSpec], groups: Iterable[LiveGroup]) -> dict[GroupSpec, LiveGroup]:
-    """Pair one owner's wanted groups with its live ones. Among duplicates: the one in use, else the oldest."""
+    """Pair an owner's wanted groups with live ones. Of duplicates, the one in use or oldest wins."""
     ranked = sorted(groups, key=lambda group: (not group.users, group.created, group.id))
     assigned: dict[GroupSpec, LiveGroup] = {}
     inherited_for: set[Key] = set()

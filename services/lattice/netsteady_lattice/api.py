@@ -1,0 +1,182 @@
+"""LatticeService: a route's wanted and live model, and where a request would go."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from netsteady.errors import NotFound
+from netsteady.keys import Key
+from netsteady.paging import page
+from netsteady.runtime import Runtime
+from netsteady.v1 import lattice_pb2 as pb
+from netsteady.v1.lattice_pb2_grpc import LatticeServiceServicer
+from netsteady_lattice.inventory import Inventory
+from netsteady_lattice.mirror import Mirror, hosting, named
+from netsteady_lattice.plan import tags
+from netsteady_lattice.plan.claim import best_certificate
+from netsteady_lattice.plan.live import LiveGroup
+from netsteady_lattice.plan.matches import GroupId, Request
+from netsteady_lattice.plan.publishing import ASSIGNED_DOMAIN, SERVICE_ARN
+from netsteady_lattice.plan.route import plan_route
+from netsteady_lattice.plan.snapshot import RouteSnapshot
+from netsteady_lattice.plan.views import ListenerView, RuleView, Views
+from netsteady_lattice.routes import Routes
+
+
+class Api(LatticeServiceServicer):
+    def __init__(
+        self, runtime: Runtime, mirror: Mirror, inventory: Inventory, routes: Mapping[str, Routes]
+    ) -> None:
+        self._runtime, self._mirror, self._inventory, self._routes = runtime, mirror, inventory, routes
+
+    async def ListRoutes(self, request: pb.ListRoutesRequest, context: Any) -> pb.ListRoutesResponse:
+        self._runtime.require_synced()
+        keys = (key for store in self._mirror.routes.values() for key in store.keys())  # noqa: SIM118
+        ours = (route for route in map(self._mirror.route, keys) if route and self._mirror.is_our_duty(route))
+        found, token = page(ours, lambda route: str(route.key), request.page_size, request.page_token)
+        summaries = (
+            pb.RouteSummary(
+                key=str(route.key),
+                service_arn=route.metadata.annotations.get(SERVICE_ARN, ""),
+                assigned_domain=route.metadata.annotations.get(ASSIGNED_DOMAIN, ""),
+                state=self._routes[route.kind].states.get(route.key, "") if self._runtime.term else "",
+            )
+            for route in found
+        )
+        return pb.ListRoutesResponse(routes=summaries, next_page_token=token)
+
+    async def GetRoute(self, request: pb.GetRouteRequest, context: Any) -> pb.GetRouteResponse:
+        key = Key.parse(request.key)
+        self._runtime.require_synced()
+        snapshot = await self._snapshot(key)
+        views = Views(snapshot)
+        return pb.GetRouteResponse(
+            wanted=_wanted_model(snapshot, views) if snapshot.wanted.accepted else None,
+            live=await self._live_model(snapshot, views),
+            explanation=plan_route(snapshot).explanation,
+        )
+
+    async def Trace(self, request: pb.TraceRequest, context: Any) -> pb.TraceResponse:
+        path = (request.path or "/").partition("?")[0]
+        if not request.host or not path.startswith("/") or not 0 <= request.port <= 65535:
+            raise ValueError("give a host, a port up to 65535, and a path that starts with /")
+        self._runtime.require_synced()
+        snapshot = await self._snapshot(await self._route_at(request.host.lower().rstrip(".")))
+        views, headers = Views(snapshot), {name.lower(): value for name, value in request.headers.items()}
+        live, wanted, said = views.trace(
+            request.port, Request(path, request.method.upper() or "GET", headers)
+        )
+        groups = [
+            await self._live_group(group, views)
+            for id_, _ in (live.action.shares if live else ())
+            if (group := self._inventory.groups.get(str(id_)))
+        ]
+        for group in groups:
+            if not {"HEALTHY", "UNAVAILABLE"} & set(group.targets.values()):
+                said.append(f"The target group {group.id} has no healthy target.")
+        if not snapshot.wanted.accepted or not snapshot.claim.service:
+            said += plan_route(snapshot).explanation
+        return pb.TraceResponse(
+            route=str(snapshot.route.key),
+            live=_rule(live, views) if live else None,
+            wanted=_rule(wanted, views) if wanted else None,
+            groups=groups,
+            explanation=said,
+        )
+
+    async def _snapshot(self, key: Key) -> RouteSnapshot:
+        route = self._mirror.route(key)
+        if route is None or not self._mirror.is_our_duty(route):
+            raise NotFound(f"{key} is not a route of ours")
+        return await self._routes[key.kind].snapshot(route)
+
+    async def _route_at(self, host: str) -> Key:
+        """What AWS would answer to comes before what a route merely asks for."""
+        await self._inventory.refresh()
+        names = host, f"*.{host.partition('.')[2]}"
+        services = self._inventory.services.all()
+        keys = [
+            self._inventory.identity.route_of(service)
+            for name in names
+            for service in services
+            if name in (service.domain.lower(), service.custom_domain.lower(), service.name)
+        ]
+        keys += (
+            key for label in (*map(hosting, names), named(host)) for key in self._mirror.routes_with(label)
+        )
+        for route in (self._mirror.route(key) for key in keys if key):
+            if route and self._mirror.is_our_duty(route):
+                return route.key
+        raise NotFound(f"no route of ours has the host {host[:253]!r}; only a route's first hostname counts")
+
+    async def _live_model(self, snapshot: RouteSnapshot, views: Views) -> pb.ServiceModel | None:
+        if (service := snapshot.claim.service) is None:
+            return None
+        return pb.ServiceModel(
+            name=service.name,
+            arn=service.arn,
+            status=service.status,
+            assigned_domain=service.domain,
+            custom_domain=service.custom_domain,
+            certificate_arn=service.certificate,
+            networks=[each.network.name for each in snapshot.parts.associations],
+            listeners=_listeners(views.live(), views),
+            groups=[await self._live_group(group, views) for group in snapshot.groups.groups if group.usable],
+        )
+
+    async def _live_group(self, group: LiveGroup, views: Views) -> pb.GroupModel:
+        targets = await self._inventory.reader.targets(group.id)
+        return pb.GroupModel(
+            backend=views.backend_names.get(group.id, ""),
+            id=group.id,
+            protocol=group.protocol,
+            protocol_version=group.tags.get(tags.PROTOCOL_VERSION, ""),
+            targets={str(target): state for target, state in targets.items()},
+        )
+
+
+def _wanted_model(snapshot: RouteSnapshot, views: Views) -> pb.ServiceModel:
+    wanted = snapshot.wanted
+    groups = (
+        pb.GroupModel(
+            backend=str(spec.service),
+            id=_id(views.binding.own[spec]),
+            protocol=spec.protocol,
+            protocol_version=spec.version,
+            targets=dict.fromkeys(map(str, snapshot.groups.endpoints[spec]), ""),
+        )
+        for spec in wanted.groups
+    )
+    return pb.ServiceModel(
+        name=wanted.name,
+        custom_domain=wanted.hostname,
+        certificate_arn=wanted.certificate or best_certificate(wanted.hostname, snapshot.certificates),
+        networks=snapshot.networks,
+        listeners=_listeners(views.wanted(), views),
+        groups=groups,
+    )
+
+
+def _listeners(listeners: Mapping[int, ListenerView], views: Views) -> list[pb.ListenerModel]:
+    return [
+        pb.ListenerModel(port=port, protocol=each.protocol, rules=[_rule(rule, views) for rule in each.rules])
+        for port, each in listeners.items()
+    ]
+
+
+def _rule(rule: RuleView, views: Views) -> pb.RuleModel:
+    shares = (
+        pb.ShareModel(backend=views.backend_names.get(group, ""), group_id=_id(group), weight=weight)
+        for group, weight in rule.action.shares
+    )
+    return pb.RuleModel(
+        match=str(rule.match or ""),
+        route_rule=rule.index,
+        priority=rule.priority,
+        id=rule.id,
+        status_code=rule.action.status,
+        shares=shares,
+    )
+
+
+def _id(group: GroupId) -> str:
+    return group if isinstance(group, str) else ""

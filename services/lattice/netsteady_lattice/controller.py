@@ -1,0 +1,111 @@
+"""The lattice service: its stores, its reconcilers, and what connects them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import grpc
+from prometheus_client import Metric
+
+from netsteady.keys import Key
+from netsteady.metrics import gauge
+from netsteady.runtime import Runtime
+from netsteady.service import Service
+from netsteady.urgency import Priority
+from netsteady.v1.lattice_pb2_grpc import add_LatticeServiceServicer_to_server
+from netsteady_lattice.api import Api
+from netsteady_lattice.aws import Reader, connect
+from netsteady_lattice.gateways import Classes, DefaultNetwork, Gateways, IdleFinalizers
+from netsteady_lattice.inventory import Inventory
+from netsteady_lattice.mirror import Mirror
+from netsteady_lattice.owners import Exports, OwnerReconciler
+from netsteady_lattice.passes import AwsReconciler
+from netsteady_lattice.plan.route import STATES
+from netsteady_lattice.routes import Routes
+from netsteady_lattice.settings import Settings
+from netsteady_lattice.sweep import Sweep
+from netsteady_lattice.targets import Targets
+from netsteady_lattice.triggers import Triggers
+
+
+class Lattice(Service):
+    name = "lattice"
+    settings_type = Settings
+    event_source = "netsteady-lattice"
+
+    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+        super().__init__(runtime, settings)
+        self._settings = settings
+        self.mirror = mirror = Mirror(runtime)
+        self.inventory = inventory = Inventory(settings.default_network if settings.network_override else "")
+
+        self.targets = targets = Targets(mirror, inventory, settings, self._plan_owner)
+        shared = mirror, inventory, targets, settings
+        self.routes = {kind: Routes(store, *shared) for kind, store in mirror.routes.items()}
+        self._owners: dict[str, OwnerReconciler] = {
+            **self.routes,
+            "ServiceExport": Exports(mirror.exports, *shared),
+        }
+        self._sweep = Sweep(mirror, inventory, lambda owner: self._plan_owner(owner, Priority.POLL))
+        classes, gateways = Classes(mirror), Gateways(mirror, inventory, settings.resync)
+        Triggers(mirror, inventory, classes, gateways, self._owners, targets).connect()
+        self.reconcilers = [
+            classes,
+            gateways,
+            *self._owners.values(),
+            targets,
+            self._sweep,
+            DefaultNetwork(mirror, inventory, settings.default_network),
+            IdleFinalizers(mirror),
+        ]
+
+    def _plan_owner(self, owner: Key, priority: Priority = Priority.CHANGE) -> None:
+        self._owners[owner.kind].enqueue(owner, priority)
+
+    async def start(self) -> None:
+        self.runtime.aws, self.inventory.identity = await connect(self._settings)
+        self.inventory.reader = Reader(self.runtime.aws, tagging_api=not self._settings.disable_tagging_api)
+
+    def term_began(self) -> None:
+        self.inventory.void()
+        for reconciler in self.reconcilers:
+            if isinstance(reconciler, AwsReconciler):
+                reconciler.forget_all()
+
+    def add_api(self, server: grpc.aio.Server) -> str:
+        add_LatticeServiceServicer_to_server(
+            Api(self.runtime, self.mirror, self.inventory, self.routes), server
+        )
+        return "netsteady.v1.LatticeService"
+
+    def collect(self) -> Iterable[Metric]:
+        leading = self.runtime.term is not None
+        counts = {
+            kind: Counter(each.states.values() if leading else ()) for kind, each in self.routes.items()
+        }
+        yield gauge(
+            "netsteady_lattice_routes",
+            "Routes of ours, by what their latest pass found",
+            ("kind", "state"),
+            (((kind, state), found[state]) for kind, found in counts.items() for state in STATES),
+        )
+        ours = [g for g in self.inventory.groups.all() if leading and self.inventory.identity.owner_of(g)]
+        in_use = sum(bool(group.users) for group in ours)
+        rows = [(("in_use",), in_use), (("unused",), len(ours) - in_use)]
+        yield gauge("netsteady_lattice_target_groups", "Target groups of ours", ("state",), rows)
+        orphans = [((), len(self._sweep.orphaned_services) if leading else 0)]
+        yield gauge(
+            "netsteady_lattice_orphaned_services", "Services of ours whose route is gone", (), orphans
+        )
+
+    def assumptions(self) -> Mapping[str, str]:
+        identity = self.inventory.identity
+        region = self.inventory.reader.aws.region
+        return {
+            "region": region,
+            "account": identity.account,
+            "cluster": identity.cluster,
+            "vpc": identity.vpc,
+        }
+
+
+SERVICE = Lattice

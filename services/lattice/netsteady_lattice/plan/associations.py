@@ -1,0 +1,86 @@
+"""The difference between the networks that a service should be in and those that it is in."""
+
+from collections.abc import Mapping, Sequence
+
+from netsteady.plan import Ref
+from netsteady_lattice.plan.live import LiveAssociation, Network, Parts
+from netsteady_lattice.plan.script import Script
+from netsteady_lattice.plan.tags import Identity
+
+Networks = Mapping[str, Sequence[Network]]  # what was found under each wanted name or id
+
+
+def wanted_among(live: Sequence[LiveAssociation], networks: Networks) -> list[LiveAssociation]:
+    """An association also counts by its own word, so that a network missing from lists loses nothing."""
+    ids = {network.id for found in networks.values() for network in found}
+    unlisted = {name for name, found in networks.items() if not found}
+    return [a for a in live if a.network.id in ids or unlisted & {a.network.id, a.network.name}]
+
+
+def converge(
+    script: Script,
+    service: str | Ref,
+    service_name: str,
+    networks: Networks,
+    parts: Parts,
+    identity: Identity,
+    tags: Mapping[str, str],
+) -> None:
+    # Clients should not find the service before its rules are there.
+    ready = script.unhindered()
+    wanted, joining = wanted_among(parts.associations, networks), ""
+    for name, found in networks.items():
+        if live := next(iter(wanted_among(wanted, {name: found})), None):
+            if live.status.endswith("FAILED"):
+                dissociate(script, live, service_name, f"it is {live.status}, and will be made again")
+            if live.status != "ACTIVE":
+                script.wait(f"The association with the service network {name} is {live.status}.")
+            joining = name if live.status == "CREATE_IN_PROGRESS" else joining
+            continue
+        if not found:
+            remedy = f"Create the service network {name}, or have it shared with this account."
+            script.wait(f"No client can reach the service through {name}: there is no such network.", remedy)
+        elif found[1:]:
+            script.wait(f"{len(found)} service networks are called {name}.", "Name the Gateway after an id.")
+        subject = f"{service_name} in {name}"
+        params = {
+            "serviceIdentifier": service,
+            "serviceNetworkIdentifier": _identifier(found, identity) or name,
+        }
+        script.aws(
+            "CreateServiceNetworkServiceAssociation",
+            params | {"tags": tags},
+            subject,
+            "a Gateway that stands for this network accepts the route",
+            traffic=True,
+            after=ready,
+            waits_for="" if len(found) == 1 else f"one service network called {name}",
+        )
+        if len(found) == 1 and not script.refused("CreateServiceNetworkServiceAssociation", subject):
+            joining = name
+    with script.behind(waits_for=joining and f"the association with {joining} to become active"):
+        for live in parts.associations:
+            if live not in wanted and identity.manages(parts.tags.get(live.arn)):
+                dissociate(script, live, service_name, "the route does not belong in this network")
+
+
+def dissociate(script: Script, live: LiveAssociation, service_name: str, why: str) -> list[str]:
+    if live.status == "DELETE_IN_PROGRESS":
+        script.wait(f"The association with the service network {live.network.name} is being deleted.")
+        return []
+    id_ = script.aws(
+        "DeleteServiceNetworkServiceAssociation",
+        {"serviceNetworkServiceAssociationIdentifier": live.id},
+        f"{service_name} in {live.network.name}",
+        why,
+        traffic=True,
+        waits_for="the association to become active" if live.status == "CREATE_IN_PROGRESS" else "",
+    )
+    return [id_]
+
+
+def _identifier(found: Sequence[Network], identity: Identity) -> str:
+    """Another account's network must be named by its ARN."""
+    if len(found) != 1:
+        return ""
+    return found[0].id if f":{identity.account}:" in found[0].arn else found[0].arn

@@ -1,0 +1,129 @@
+"""What each backendRef stands for: a group of our own, an imported one, or a problem."""
+
+import re
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+
+from netsteady.keys import Key
+from netsteady_lattice.model import (
+    GATEWAY_API,
+    GROUP,
+    BackendRef,
+    Gateway,
+    ReferenceGrant,
+    Route,
+    Service,
+    ServiceImport,
+)
+from netsteady_lattice.plan.problem import Problem
+from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
+
+_GROUP_ARN = r"arn:[a-z0-9-]+:vpc-lattice:[a-z0-9-]+:[0-9]{12}:targetgroup/tg-[0-9a-z]{17}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Surroundings:
+    """The objects that one route refers to. What does not exist is missing from its mapping."""
+
+    gateways: Mapping[Key, Gateway] = field(default_factory=dict)  # only ours
+    namespace_labels: Mapping[str, str] = field(default_factory=dict)
+    services: Mapping[Key, Service] = field(default_factory=dict)
+    imports: Mapping[Key, ServiceImport] = field(default_factory=dict)
+    grants: Sequence[ReferenceGrant] = ()
+    policies: Mapping[Key, GroupPolicy] = field(default_factory=dict)  # by Service
+    # Services that get this route's traffic through an inherited group: the one input from AWS.
+    inherited: Set[Key] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class ImportSpec:
+    """How to find an imported group: by `arn`, or else by the rest."""
+
+    key: Key
+    export: Key
+    port: int = 0
+    vpc: str = ""
+    cluster: str = ""
+    arn: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Backend:
+    name: str  # for people
+    weight: int
+    source: GroupSpec | ImportSpec | Problem
+    warnings: tuple[str, ...] = ()
+
+
+def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
+    key, weight = route.backend_key(ref), max(0, ref.weight)
+    if key is None:
+        name = f"{ref.kind}.{ref.group}".rstrip(".") + f"/{ref.name}"
+        cause = f"{name} is neither a Service nor a ServiceImport"
+        return Backend(
+            name, weight, Problem("InvalidKind", ref.kind, "Refer to one of those two kinds.", cause)
+        )
+    warnings = []
+    if key.namespace != route.metadata.namespace and not _granted(route, key, around.grants):
+        remedy = f"Add a ReferenceGrant in {key.namespace} for {route.kind}s from {route.metadata.namespace}."
+        if key not in around.inherited:
+            return Backend(str(key), weight, Problem("RefNotPermitted", f"no grant covers {key}", remedy))
+        warnings.append(f"{key} has no grant, and is served only while its inherited group lasts. {remedy}")
+    source: GroupSpec | ImportSpec | Problem
+    if key in around.imports:
+        source = _imported(key, around.imports[key], ref.port)
+    elif key not in around.services:
+        source = not_found(key, f"{key} does not exist", f"Create {key}, or correct the backendRef.")
+    elif not (address_type := around.services[key].address_type):
+        message = f"{key} must have exactly one IP family, so it cannot be dual-stack or ExternalName"
+        source = Problem("UnsupportedValue", message, "Refer to a single-stack Service.")
+    else:
+        policy = around.policies.get(key, GroupPolicy())
+        if policy.protocol == "TCP" and route.kind != "TLSRoute":
+            warnings.append(f"The TargetGroupPolicy of {key} asks for TCP, which only a TLSRoute can use.")
+            policy = GroupPolicy()
+        protocol, version = _protocol(route.kind, policy)
+        source = GroupSpec(
+            owner=route.key,
+            service=key,
+            service_ports=(ref.port,) if ref.port else (),
+            protocol=protocol,
+            version=version,
+            address_type=address_type,
+            health_overrides=policy.health,
+        )
+    return Backend(str(key), weight, source, tuple(warnings))
+
+
+def not_found(key: Key, cause: str, remedy: str) -> Problem:
+    return Problem("BackendNotFound", f"backendRef name: {key.name}", remedy, cause)
+
+
+def _protocol(kind: str, policy: GroupPolicy) -> tuple[str, str]:
+    if kind == "TLSRoute":
+        return "TCP", ""
+    return policy.protocol or "HTTP", "GRPC" if kind == "GRPCRoute" else policy.version or "HTTP1"
+
+
+def _granted(route: Route, backend: Key, grants: Sequence[ReferenceGrant]) -> bool:
+    asker = GATEWAY_API, route.kind, route.metadata.namespace
+    groups = ("", "core") if backend.kind == "Service" else ("", GROUP, "multicluster.x-k8s.io")
+    return any(
+        to.group in groups and to.kind == backend.kind and to.name in ("", backend.name)
+        for grant in grants
+        if grant.metadata.namespace == backend.namespace
+        and any((each.group, each.kind, each.namespace) == asker for each in grant.spec.sources)
+        for to in grant.spec.to
+    )
+
+
+def _imported(key: Key, imported: ServiceImport, port: int) -> ImportSpec | Problem:
+    names = ("export-name", "aws-vpc", "aws-eks-cluster-name", "target-group-arn")
+    export, vpc, cluster, arn = ((imported.metadata.note(name) or "").strip() for name in names)
+    if arn and (export or vpc or cluster):
+        message = f"{key} has target-group-arn beside export-name, aws-vpc or aws-eks-cluster-name"
+        return Problem("ConflictingServiceImportAnnotations", message, "Keep the ARN, or the others.")
+    if arn and not re.fullmatch(_GROUP_ARN, arn):
+        message = f"{arn[:200]!r} on {key} is not the ARN of a VPC Lattice target group"
+        return Problem("InvalidExternalTargetGroup", message, "Correct the target-group-arn annotation.")
+    return ImportSpec(key, Key("ServiceExport", key.namespace, export or key.name), port, vpc, cluster, arn)

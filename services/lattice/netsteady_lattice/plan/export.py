@@ -1,0 +1,111 @@
+"""The plan for a ServiceExport, and for the groups of an owner that is no longer there."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from netsteady.keys import Key
+from netsteady.kube.selectors import int64
+from netsteady.kube.writes import remove_finalizer
+from netsteady.plan import Plan
+from netsteady_lattice.model import FINALIZERS, PREFIX, SERVICE_EXPORTS, Service, ServiceExport
+from netsteady_lattice.plan.groups import GroupState, make_groups, remove_group
+from netsteady_lattice.plan.script import Refusals, Script
+from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
+from netsteady_lattice.plan.tags import Identity, UserTags
+
+_PROTOCOLS = {"HTTP": ("HTTP", "HTTP1"), "GRPC": ("HTTP", "GRPC"), "TLS": ("TCP", "")}
+_FINALIZER = FINALIZERS["ServiceExport"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ExportSnapshot:
+    export: ServiceExport
+    service: Service | None
+    specs: Sequence[GroupSpec]
+    groups: GroupState = field(default_factory=GroupState)
+    identity: Identity
+    refusals: Refusals = field(default_factory=dict)
+    target_complaints: Sequence[str] = ()
+    poll: float = 10
+
+
+def export_groups(
+    export: ServiceExport, service: Service | None, policies: Mapping[Key, GroupPolicy]
+) -> tuple[GroupSpec, ...]:
+    """`policies` may have one for the export, and one for the Service of the same name."""
+    if not export.federated or export.metadata.deletion_timestamp:
+        return ()
+    policy = policies.get(export.key, GroupPolicy())
+    health = policies.get(export.key._replace(kind="Service"), GroupPolicy()).health or policy.health
+
+    def spec(port: int, service_ports: tuple[int, ...], route_type: str) -> GroupSpec:
+        protocol, version = _PROTOCOLS.get(route_type, _PROTOCOLS["HTTP"])
+        protocol = policy.protocol or protocol
+        return GroupSpec(
+            owner=export.key,
+            service=export.service_key,
+            service_ports=service_ports,
+            port=port,
+            protocol=protocol,
+            version="" if protocol == "TCP" else policy.version or version or "HTTP1",
+            address_type=service.address_type if service else "",
+            health_overrides=health,
+        )
+
+    listed = (spec(each.port, (each.port,), each.route_type) for each in export.spec.exported_ports)
+    # An entry that is no port selects none, so that a typing mistake does not export every port.
+    annotated = tuple(int64(entry) or 0 for entry in _port_entries(export))
+    return tuple(dict.fromkeys(listed)) or (spec(80, annotated, "HTTP"),)
+
+
+def plan_export(snapshot: ExportSnapshot) -> Plan:
+    export, meta, state = snapshot.export, snapshot.export.metadata, snapshot.groups
+    script, user_tags = Script(export.key, snapshot.refusals), UserTags.of(meta)
+    if snapshot.specs:
+        script.hold(SERVICE_EXPORTS, meta, _FINALIZER)
+        for warning in (*_warnings(snapshot), *user_tags.skipped):
+            script.explanation.append(warning)
+            script.warn(SERVICE_EXPORTS, meta, "FailedBuildModel", warning)
+    elif not meta.deletion_timestamp:
+        script.explanation.append("Nothing is exported without the federation annotation.")
+        script.remedies.append(f"Annotate the export with {PREFIX}federation=amazon-vpc-lattice.")
+    made = make_groups(script, snapshot.specs, state, snapshot.identity, user_tags, meta.uid)
+    script.explanation += [
+        f"The target group {made.names[id_]} exports {spec}." for spec, id_ in made.ids.items()
+    ]
+    for group in state.groups:
+        if group.id not in made.names:
+            remove_group(script, group, state, f"{export.key} no longer wants it")
+            if group.users:
+                message = f"The target group {group.name} cannot be deleted while a service forwards to it."
+                script.warn(SERVICE_EXPORTS, meta, "FailedDeployModel", message)
+    for complaint in (*script.complaints(), *snapshot.target_complaints):
+        script.warn(SERVICE_EXPORTS, meta, "FailedDeployModel", complaint)
+    script.announce(SERVICE_EXPORTS, meta, "VPC Lattice has been updated for this export")
+    if not snapshot.specs and _FINALIZER in meta.finalizers:
+        write = remove_finalizer(SERVICE_EXPORTS, meta, _FINALIZER, "it has nothing left in AWS")
+        script.add(write, waits_for="its target groups to go" if state.groups else "")
+    return script.plan(snapshot.poll)
+
+
+def plan_orphans(script: Script, state: GroupState) -> None:
+    """The owner is gone, or not ours. Groups in use stay, like the service that uses them."""
+    for group in state.groups:
+        if not group.users:
+            remove_group(script, group, state, f"nothing uses it, and {script.owner} no longer wants it")
+
+
+def _port_entries(export: ServiceExport) -> list[str]:
+    return list(filter(None, map(str.strip, (export.metadata.note("port") or "").split(","))))
+
+
+def _warnings(snapshot: ExportSnapshot) -> list[str]:
+    export, service = snapshot.export, snapshot.service
+    warnings = [
+        f"{e[:20]!r} in the port annotation is not a number." for e in _port_entries(export) if not int64(e)
+    ]
+    if service is None:
+        warnings.append(f"{export.service_key} does not exist, so the export has no targets.")
+    elif not service.address_type:
+        warnings.append(f"{export.service_key} must have exactly one IP family to get a target group.")
+    return warnings

@@ -1,0 +1,203 @@
+"""The plans for a GatewayClass, a Gateway and the default service network."""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+from netsteady.kube.writes import guarded_patch, merge_conditions, remove_finalizer
+from netsteady.plan import Plan, Ref, Write
+from netsteady_lattice.model import (
+    CONTROLLER_NAME,
+    FINALIZERS,
+    GATEWAY_API,
+    GATEWAY_CLASSES,
+    GATEWAYS,
+    Gateway,
+    GatewayClass,
+    GatewayListener,
+    Route,
+)
+from netsteady_lattice.plan.live import Network
+from netsteady_lattice.plan.parents import attachments, possible_kinds, supported_kinds
+from netsteady_lattice.plan.problem import Problem
+from netsteady_lattice.plan.publishing import ASSIGNED_DOMAIN
+from netsteady_lattice.plan.script import Script
+from netsteady_lattice.plan.status import moment, verdict
+from netsteady_lattice.plan.tags import Identity
+
+Json = dict[str, Any]
+
+_FINALIZER = FINALIZERS["Gateway"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GatewaySnapshot:
+    gateway: Gateway
+    ours: bool
+    routes: Sequence[Route] = ()  # all with a parentRef to it
+    namespace_labels: Mapping[str, Mapping[str, str]]  # of those routes
+    network_name: str
+    networks: Sequence[Network] = ()  # found under that name
+    now: float = 0
+    poll: float = 10
+
+
+def plan_class(gateway_class: GatewayClass, now: float) -> Plan:
+    if gateway_class.spec.controller_name != CONTROLLER_NAME:
+        return Plan(explanation=(f"This class is for the controller {gateway_class.spec.controller_name}.",))
+    meta, stored = gateway_class.metadata, gateway_class.status.conditions
+    conditions = merge_conditions(
+        stored, [verdict("Accepted", None, meta.generation, "Accepted")], moment(now)
+    )
+    call = guarded_patch(GATEWAY_CLASSES, meta, {"status": {"conditions": conditions}}, "status")
+    write = Write(call=call, action="UpdateStatus", reason="the class names this controller")
+    return Plan(() if conditions == list(stored) else (write,), ("This class is ours, and accepted.",))
+
+
+def plan_gateway(script: Script, snapshot: GatewaySnapshot) -> Plan:
+    meta = snapshot.gateway.metadata
+    leaving = bool(meta.deletion_timestamp) or not snapshot.ours
+    if not snapshot.ours:
+        script.explanation.append(f"The class {snapshot.gateway.spec.gateway_class_name} is not ours.")
+    if not leaving:
+        script.hold(GATEWAYS, meta, _FINALIZER)
+    elif _FINALIZER in meta.finalizers and snapshot.routes:
+        names = ", ".join(sorted(str(route.key) for route in snapshot.routes)[:5])
+        script.explanation.append(f"The Gateway keeps its finalizer while routes refer to it: {names}.")
+        script.remedies.append("Delete those routes, or give them another parent.")
+    elif _FINALIZER in meta.finalizers:
+        script.writes.append(remove_finalizer(GATEWAYS, meta, _FINALIZER, "no route refers to it"))
+    if snapshot.ours and (snapshot.routes or not leaving):
+        _report(script, snapshot)
+    return script.plan(snapshot.poll)
+
+
+def _report(script: Script, snapshot: GatewaySnapshot) -> None:
+    gateway, now = snapshot.gateway, moment(snapshot.now)
+    generation, stored = gateway.metadata.generation, gateway.status
+    attached = [(route, names) for route in snapshot.routes if (names := _attached_to(route, snapshot))]
+    before = {each.get("name"): each.get("conditions") or [] for each in stored.listeners}
+    listeners = [
+        {
+            "name": listener.name,
+            "supportedKinds": [{"group": GATEWAY_API, "kind": kind} for kind in supported_kinds(listener)],
+            "attachedRoutes": sum(listener.name in names for _, names in attached),
+            "conditions": merge_conditions(
+                before.get(listener.name, []), _listener_conditions(script, listener, generation), now
+            ),
+        }
+        for listener in gateway.spec.listeners
+    ]
+    invalid = None
+    if not any(map(supported_kinds, gateway.spec.listeners)):
+        invalid = Problem("Invalid", "no listener is valid")
+    unprogrammed = _network_problem(script, snapshot) or invalid
+    found = "" if unprogrammed else f"aws-service-network-arn: {snapshot.networks[0].arn}"
+    conditions = [
+        verdict("Accepted", invalid, generation, CONTROLLER_NAME),
+        verdict("Programmed", unprogrammed, generation, found),
+    ]
+    domains = {route.metadata.annotations.get(ASSIGNED_DOMAIN, "") for route, _ in attached} - {""}
+    domain = min(domains & {each.get("value") for each in stored.addresses} or domains, default="")
+    status = {
+        "conditions": merge_conditions(stored.conditions, conditions, now),
+        "listeners": listeners,
+        "addresses": [{"type": "Hostname", "value": domain}] if domain else [],
+    }
+    if any(_meaning(value) != _meaning(list(getattr(stored, name))) for name, value in status.items()):
+        call = guarded_patch(GATEWAYS, gateway.metadata, {"status": status}, "status")
+        script.writes.append(
+            Write(call=call, action="UpdateStatus", reason="its network or routes have changed")
+        )
+    if attached and not domain:
+        address = {"type": "Hostname", "value": "<the domain name of a route's service>"}
+        call = guarded_patch(GATEWAYS, gateway.metadata, {"status": {"addresses": [address]}}, "status")
+        reason, waits_for = "to show an address", "one of its routes to get a service"
+        script.writes.append(Write(call=call, action="UpdateStatus", reason=reason, waits_for=waits_for))
+    script.explanation.append(
+        f"Routes attached: {len(attached)} of the {len(snapshot.routes)} that refer to it."
+    )
+
+
+def _meaning(value: Any) -> Any:
+    """Neither the order of a list nor an empty member is a difference."""
+    if isinstance(value, dict):
+        return sorted((name, _meaning(member)) for name, member in value.items() if member not in ([], None))
+    return sorted(map(_meaning, value), key=repr) if isinstance(value, list) else value
+
+
+def _attached_to(route: Route, snapshot: GatewaySnapshot) -> set[str]:
+    """The names of the listeners that count this route."""
+    if route.metadata.deletion_timestamp or _refused_everywhere(route):
+        return set()
+    labels = snapshot.namespace_labels.get(route.metadata.namespace, {})
+    found = attachments(route, {snapshot.gateway.key: snapshot.gateway}, labels)
+    return {listener.name for attachment in found for listener in attachment.listeners}
+
+
+def _refused_everywhere(route: Route) -> bool:
+    """Whether its own pass has found fault with it, for its name or its rules, say."""
+    return any(
+        (each.get("type"), each.get("observedGeneration")) == ("Accepted", route.metadata.generation)
+        and each.get("reason") in ("Conflicted", "UnsupportedValue", "CertificateNotFound")
+        for entry in route.parent_statuses
+        if entry.get("controllerName") == CONTROLLER_NAME
+        for each in entry.get("conditions") or ()
+    )
+
+
+def _listener_conditions(script: Script, listener: GatewayListener, generation: int) -> list[Json]:
+    unsupported = wrong_kinds = unprogrammed = None
+    if not possible_kinds(listener):
+        unsupported = Problem(
+            "UnsupportedProtocol", "VPC Lattice serves HTTP, HTTPS, and TLS in mode Passthrough"
+        )
+    listed = listener.allowed_routes.kinds
+    if wrong := [k.kind for k in listed if k.group != GATEWAY_API or k.kind not in possible_kinds(listener)]:
+        wrong_kinds = Problem(
+            "InvalidRouteKinds", f"this {listener.protocol} listener cannot take {', '.join(wrong)}"
+        )
+    if not supported_kinds(listener):
+        unprogrammed = Problem("Invalid", "it can take no kind of route")
+    script.explanation += [
+        f"Listener {listener.name}: {each}." for each in (unsupported, wrong_kinds) if each
+    ]
+    verdicts = {"Accepted": unsupported, "ResolvedRefs": wrong_kinds, "Programmed": unprogrammed}
+    return [verdict(kind, problem, generation) for kind, problem in verdicts.items()]
+
+
+def _network_problem(script: Script, snapshot: GatewaySnapshot) -> Problem | None:
+    name, found = snapshot.network_name, snapshot.networks
+    if not found:
+        remedy = f"Create the service network {name}, or have it shared with this account."
+        script.wait(f"No service network has the name or id {name}.", remedy)
+        return Problem("Pending", "VPC Lattice Service Network not found")
+    if found[1:]:
+        message = f"{len(found)} service networks are called {name}"
+        script.wait(f"{message}.", "Name the Gateway after the id of one of them.")
+        return Problem("Invalid", message)
+    script.explanation.append(f"The Gateway stands for the service network {found[0].arn}.")
+    return None
+
+
+def plan_default_network(
+    script: Script, name: str, found: Sequence[Network], associated: Set[str] | None, identity: Identity
+) -> None:
+    """`associated` has the ids of the networks that our VPC is in; None if a policy decides that."""
+    why = f"{name} is the default service network"
+    network: str | Ref
+    if found[1:]:
+        script.wait(
+            f"{len(found)} service networks are called {name}.", "Give the id of one of them instead."
+        )
+        return
+    if found:
+        network = found[0].arn
+    else:
+        created = script.aws("CreateServiceNetwork", {"name": name, "tags": identity.tags}, name, why)
+        network = Ref(created, ("arn",))
+    if associated is not None and not (found and found[0].id in associated):
+        params = {"serviceNetworkIdentifier": network, "vpcIdentifier": identity.vpc, "tags": identity.tags}
+        script.aws(
+            "CreateServiceNetworkVpcAssociation", params, f"{identity.vpc} in {name}", why, traffic=True
+        )

@@ -1,0 +1,83 @@
+"""Which listeners of which Gateways accept a route."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from netsteady.keys import Key
+from netsteady_lattice.model import GATEWAY_API, Gateway, GatewayListener, ParentRef, Route
+from netsteady_lattice.plan.problem import Problem
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """One parentRef to a Gateway of ours. It has accepting listeners or a problem, never both."""
+
+    ref: ParentRef
+    gateway: Gateway
+    listeners: tuple[GatewayListener, ...] = ()
+    problem: Problem | None = None
+
+
+def possible_kinds(listener: GatewayListener) -> tuple[str, ...]:
+    """None for a protocol that Lattice cannot serve."""
+    if listener.protocol == "TLS":
+        return ("TLSRoute",) if listener.tls and listener.tls.mode == "Passthrough" else ()
+    return {"HTTP": ("HTTPRoute",), "HTTPS": ("HTTPRoute", "GRPCRoute")}.get(listener.protocol, ())
+
+
+def supported_kinds(listener: GatewayListener) -> tuple[str, ...]:
+    listed = {(each.group, each.kind) for each in listener.allowed_routes.kinds}
+    return tuple(kind for kind in possible_kinds(listener) if not listed or (GATEWAY_API, kind) in listed)
+
+
+def attachments(
+    route: Route, gateways: Mapping[Key, Gateway], namespace_labels: Mapping[str, str]
+) -> tuple[Attachment, ...]:
+    """`gateways` holds only ours, and `namespace_labels` are those of the route's namespace."""
+    return tuple(
+        _judge(route, ref, gateways[key], namespace_labels)
+        for ref in dict.fromkeys(route.spec.parent_refs)
+        if (key := route.gateway_key(ref)) in gateways
+    )
+
+
+def _judge(route: Route, ref: ParentRef, gateway: Gateway, labels: Mapping[str, str]) -> Attachment:
+    def rejected(reason: str, message: str, remedy: str) -> Attachment:
+        return Attachment(ref, gateway, problem=Problem(reason, message, remedy))
+
+    named = [
+        each
+        for each in gateway.spec.listeners
+        if ref.section_name in (None, each.name) and ref.port in (None, each.port)
+    ]
+    if not named:
+        message = f"{gateway.key} has no listener with this sectionName and port"
+        return rejected("NoMatchingParent", message, "Name one of the Gateway's listeners in the parentRef.")
+    hosting = [each for each in named if _hostnames_meet(each.hostname, route.spec.hostnames)]
+    if not hosting:
+        message = f"no listener of {gateway.key} has a hostname that meets one of the route's"
+        return rejected("NoMatchingListenerHostname", message, "Give the route a hostname that one covers.")
+    allowing = [
+        each
+        for each in hosting
+        if route.kind in supported_kinds(each) and _admits(each, gateway, route.metadata.namespace, labels)
+    ]
+    if not allowing:
+        message = f"no listener of {gateway.key} allows {route.kind}s from {route.metadata.namespace}"
+        return rejected("NotAllowedByListeners", message, "Check the listeners' protocol and allowedRoutes.")
+    return Attachment(ref, gateway, tuple(allowing))
+
+
+def _hostnames_meet(listening: str, wanted: tuple[str, ...]) -> bool:
+    def covers(pattern: str, name: str) -> bool:
+        return pattern == name or (pattern.startswith("*.") and name.endswith(pattern[1:]))
+
+    return not listening or not wanted or any(covers(listening, w) or covers(w, listening) for w in wanted)
+
+
+def _admits(listener: GatewayListener, gateway: Gateway, namespace: str, labels: Mapping[str, str]) -> bool:
+    allowed = listener.allowed_routes.namespaces
+    if allowed.source == "Selector":
+        selector = allowed.selector
+        return selector is not None and not selector.problem() and selector.matches(labels)
+    return allowed.source == "All" or (allowed.source == "Same" and namespace == gateway.metadata.namespace)

@@ -1,0 +1,37 @@
+"""Everything that one route's plan depends on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from netsteady_lattice.model import DnsEndpoint, Route
+from netsteady_lattice.plan.associations import Networks
+from netsteady_lattice.plan.backends import ImportSpec
+from netsteady_lattice.plan.claim import Claim
+from netsteady_lattice.plan.groups import GroupState
+from netsteady_lattice.plan.live import Certificate, LiveGroup, Parts
+from netsteady_lattice.plan.script import Refusals
+from netsteady_lattice.plan.tags import Identity
+from netsteady_lattice.plan.wanted import Wanted
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RouteSnapshot:
+    route: Route
+    wanted: Wanted
+    requires_auth: bool = False  # an IAMAuthPolicy covers the route
+    dns_served: bool = False  # the DNSEndpoint CRD is installed
+    dns: DnsEndpoint | None = None
+
+    claim: Claim = field(default_factory=Claim)
+    parts: Parts = field(default_factory=Parts)
+    groups: GroupState = field(default_factory=GroupState)
+    imported: Mapping[ImportSpec, Sequence[LiveGroup]] = field(default_factory=dict)
+    networks: Networks = field(default_factory=dict)
+    certificates: Sequence[Certificate] = ()
+
+    identity: Identity
+    invalid_status: int = 404
+    refusals: Refusals = field(default_factory=dict)
+    target_complaints: Sequence[str] = ()  # from the plans of its groups' targets
+    now: float = 0  # seconds since the epoch
+    poll: float = 10  # seconds until the next look at something that is awaited in AWS

@@ -1,0 +1,82 @@
+"""Policies and their surroundings, for the tests of their planners."""
+
+import msgspec
+
+from netsteady.plan import prerequisites
+from netsteady_lattice.model import PREFIX
+from netsteady_lattice.plan.script import Script
+from netsteady_lattice.plan.tags import Identity
+from netsteady_lattice.policies.plan.contest import Case, Place
+
+NOW = "2026-01-01T00:00:00Z"
+US = Identity("123456789012", "east", "vpc-1")
+THEIRS = {PREFIX + "ManagedBy": "123456789012/west/vpc-1"}
+HOTEL = Place("ServiceNetwork", "hotel", "sn-1", US.account)
+MOTEL = Place("ServiceNetwork", "motel", "sn-2", US.account)
+SHOP = Place("Service", "shop-default", "svc-1", US.account)
+
+
+def make(model, name="p", target="Gateway/hotel", *, born=5, notes=None, deleting=False, new=False, **spec):
+    """Unless `new`, it has its finalizer and is reported as accepted."""
+    metadata = {
+        "name": name,
+        "namespace": "default",
+        "generation": 1,
+        "creationTimestamp": f"2025-01-0{born}T00:00:00Z",
+        "deletionTimestamp": NOW if deleting else None,
+        "finalizers": [] if new else [model.finalizer],
+        "annotations": {PREFIX + key: value for key, value in (notes or {}).items()},
+    }
+    kind, target_name = target.split("/")
+    group = getattr(model, "attaches_to", {}).get(kind, "")
+    spec["targetRef"] = {"group": group, "kind": kind, "name": target_name} | spec.get("targetRef", {})
+    status = spec.pop("status", {"conditions": [] if new else [true("Accepted")]})
+    return msgspec.convert({"metadata": metadata, "spec": spec, "status": status}, model)
+
+
+def true(kind):
+    rest = {
+        "message": "in other words",
+        "observedGeneration": 1,
+        "lastTransitionTime": "2025-01-01T00:00:00Z",
+    }
+    return {"type": kind, "status": "True", "reason": kind} | rest
+
+
+def run(planner, policy, *live, refusals=None, **scene):
+    script = Script(policy.key, refusals or {})
+    planner(script, Case(policy, NOW, **{"place": HOTEL} | scene), *live)
+    return script.plan(10)
+
+
+def steps(plan):
+    """The actions in order. One that cannot be sent yet is in brackets."""
+    held, found = set(), []
+    for write in plan.writes:
+        waits = write.waits_for or prerequisites(write) & held
+        held |= {write.id} if waits else set()
+        found.append(f"({write.action})" if waits else write.action)
+    return " ".join(found)
+
+
+def only(plan, action):
+    (write,) = (each for each in plan.writes if each.action == action)
+    return write
+
+
+def follows(plan, later, earlier):
+    return only(plan, earlier).id in prerequisites(only(plan, later))
+
+
+def reported(plan, kind="Accepted"):
+    conditions = only(plan, "UpdateStatus").call.body["status"]["conditions"]
+    return next(each for each in conditions if each["type"] == kind)
+
+
+def notes(plan):
+    written = only(plan, "Annotate").call.body["metadata"]["annotations"]
+    return {key.removeprefix(PREFIX): value for key, value in written.items()}
+
+
+def warnings(plan):
+    return " ".join(event.message for event in plan.events if event.type == "Warning")
