@@ -208,6 +208,7 @@ def test_the_api_server_gives_only_a_service_range():
             (V6,),
             0,
         ),
+        "a repeated flag adds up": ({"a": ["server", FLAG, A, FLAG, V6]}, (A, V6), ("10.43.0.0/16",), 0),
         "an invalid value is not the default": ({"a": ["server", FLAG, "x"]}, (), ("10.43.0.0/16",), 1),
         "a broken annotation costs only itself": (
             {"a": "[server", "b": ["server", FLAG, A]},

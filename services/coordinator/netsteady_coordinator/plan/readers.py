@@ -11,7 +11,7 @@ from netsteady_coordinator.plan.cidrs import Ranges, printable
 from netsteady_coordinator.plan.sources import Reading
 from netsteady_coordinator.plan.syntax import (
     Unparsable,
-    flag_value,
+    flag_values,
     items,
     json_object,
     text_at,
@@ -110,8 +110,8 @@ def k3s(objects: Sequence[model.Node]) -> Reading:
 
     def ranges(flag: str, default: str) -> Ranges:
         # A value that is set but invalid is no ground to believe in the default.
-        unset = servers and all(flag_value(line, flag) is None for _, line in lines)
-        return Ranges((default,)) if unset else _flag(lines, flag)
+        unset = servers and not any(flag_values(line, flag) for _, line in lines)
+        return Ranges((default,)) if unset else _flag(lines, flag, repeats_add=True)
 
     pods = Ranges.joined([Ranges(problems=tuple(problems)), ranges("--cluster-cidr", _K3S_PODS)])
     return _reading(servers, pods, ranges("--service-cidr", _K3S_SERVICES))
@@ -157,9 +157,10 @@ def _command_lines(objects: Sequence[model.Pod]) -> tuple[list[model.Pod], list[
     return pods, lines
 
 
-def _flag(lines: Sequence[tuple[str, list[str]]], flag: str) -> Ranges:
+def _flag(lines: Sequence[tuple[str, list[str]]], flag: str, *, repeats_add: bool = False) -> Ranges:
     def value(owner: str, line: list[str]) -> Ranges:
-        return _listed(f"{owner} {flag}", lambda: flag_value(line, flag) or "")
+        values = flag_values(line, flag)
+        return _listed(f"{owner} {flag}", lambda: ",".join(values if repeats_add else values[-1:]))
 
     return Ranges.first(value(owner, line) for owner, line in lines)
 

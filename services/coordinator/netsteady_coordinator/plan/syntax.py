@@ -85,14 +85,14 @@ def words(command_line: Iterable[str]) -> list[str]:
     return re.findall(r"[^\s;]+", re.sub(r",[ \t]+(?=[^\s-])", ",", script))
 
 
-def flag_value(command_line: Sequence[str], flag: str) -> str | None:
-    """That of the flag's last occurrence among `words`, or None if it has none."""
-    value = None
+def flag_values(command_line: Sequence[str], flag: str) -> list[str]:
+    """That of each of the flag's occurrences among `words`."""
+    values = []
     for word, following in zip(command_line, [*command_line[1:], ""], strict=False):
         name, equals, attached = word.partition("=")
         if name == flag:
-            value = attached if equals else following
-    return value
+            values.append(attached if equals else following)
+    return values
 
 
 def _bounded(text: str) -> str:
