@@ -1,0 +1,32 @@
+"""What the benchmarks share: a process's cost, read from Linux's /proc, and the printed table."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from netsteady_sandbox.process import Process
+
+
+def cpu_seconds(*processes: Process) -> float:
+    """User and system time so far, of all threads."""
+    fields = (_proc(each, "stat").rpartition(")")[2].split() for each in processes)
+    return sum(int(each[11]) + int(each[12]) for each in fields) / os.sysconf("SC_CLK_TCK")
+
+
+def megabytes(*processes: Process, peak: bool = False) -> float:
+    """Resident memory. The peak of several is the sum of each one's own."""
+    pattern = rf"^{'VmHWM' if peak else 'VmRSS'}:\s+(\d+) kB"
+    return sum(int(re.findall(pattern, _proc(each, "status"), re.M)[0]) for each in processes) * 1024 / 1e6
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """As Markdown, ready for the docs."""
+    print(f"\n## {title}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def _proc(process: Process, file: str) -> str:
+    assert process.child
+    return Path(f"/proc/{process.child.pid}/{file}").read_text()

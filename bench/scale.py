@@ -1,0 +1,205 @@
+"""The gateway and readiness on a large cluster, beside kube-controller-manager and kopf. Needs Linux."""
+
+import argparse
+import contextlib
+import itertools
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from bench import workload
+from bench.measure import cpu_seconds, megabytes, print_table
+from netsteady_sandbox.api import manifest
+from netsteady_sandbox.aws import Aws
+from netsteady_sandbox.cluster import Cluster
+from netsteady_sandbox.polling import eventually
+from netsteady_sandbox.process import Process
+from netsteady_sandbox.product import Product
+from netsteady_sandbox.programs import program
+
+PATIENCE = 900
+UPDATES, CHANGES = 2000, 15
+# kopf holds every object whole while it starts, which a small machine cannot afford beyond this.
+KOPF_MOST_PODS = 15_000
+OURS, GO, KOPF = "netsteady", "kube-controller-manager", "kopf"
+
+
+@dataclass
+class Contender:
+    processes: list[Process]
+    synced: Callable[[], bool]
+    figures: dict[str, float] = field(default_factory=dict)
+
+    def sync(self) -> None:
+        began = time.monotonic()
+        for process in self.processes:
+            process.start()
+        self.processes[0].await_ready(self.synced, PATIENCE)
+        self.figures["Time to sync, s"] = time.monotonic() - began
+        self.figures["CPU to sync, start-up included, s"] = cpu_seconds(*self.processes)
+        self.figures["Peak memory, MB"] = megabytes(*self.processes, peak=True)
+
+
+def peer(cluster: Cluster, name: str, *argv: str | Path) -> Contender:
+    process = Process(argv, cluster.home / f"{name}.log", {"KUBECONFIG": str(cluster.kubeconfig("peer"))})
+    return Contender([process], lambda: "Caches are synced" in process.output())
+
+
+def contenders(cluster: Cluster, product: Product, pods: int) -> dict[str, Contender]:
+    readiness = product.add("readiness", "--leader-election-namespace=default")
+    gateway = product.add("gateway", *product.routes())
+
+    def ready() -> bool:
+        time.sleep(0.2)  # answering costs the CPU that is being measured
+        return readiness.fetch("/readyz").ok
+
+    found = {
+        OURS: Contender([readiness, gateway], ready),
+        GO: peer(
+            cluster, GO, program(GO), f"--kubeconfig={cluster.kubeconfig('peer')}", "--secure-port=0",
+            "--controllers=pod-garbage-collector-controller", "--leader-elect=false", "--kube-api-qps=-1",
+        ),
+    }  # fmt: skip
+    if pods <= KOPF_MOST_PODS:
+        operator = Path(__file__).with_name("kopf_peer.py")
+        found[KOPF] = peer(cluster, KOPF, sys.executable, "-m", "kopf", "run", "-A", "--standalone", operator)
+    return found
+
+
+def update_unread_fields(cluster: Cluster, product: Product, everyone: Sequence[Contender], pods: int) -> int:
+    """Records each contender's CPU for an update, and returns how many keys the gateway sent."""
+
+    def touch_pod(turn: int) -> None:
+        service, replica = divmod(turn % pods, workload.PODS_PER_SERVICE)
+        note = {"metadata": {"annotations": {"example.com/seen": str(turn)}}}
+        cluster.patch("Pod", workload.pod_name(service, replica), note, workload.namespace_of(service))
+
+    def heartbeat(turn: int) -> None:
+        beat = {"type": "Ready", "lastHeartbeatTime": f"2026-01-02T00:{turn // 60 % 60:02}:{turn % 60:02}Z"}
+        name = workload.node_name(turn % (pods // workload.PODS_PER_NODE))
+        cluster.patch("Node", name, {"status": {"conditions": [beat]}}, "", "status", style="strategic-merge")
+
+    gateway = product["gateway"]
+    sent = gateway.metric("netsteady_gateway_keys_sent_total")
+    for label, update in ("pod update", touch_pod), ("node heartbeat", heartbeat):
+        seen = gateway.metric("netsteady_gateway_events_total")
+        before = [cpu_seconds(*each.processes) for each in everyone]
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(update, range(UPDATES)))
+        time.sleep(1)
+        for each, earlier in zip(everyone, before, strict=True):
+            spent = cpu_seconds(*each.processes) - earlier
+            each.figures[f"CPU for an unread {label}, µs"] = spent / UPDATES * 1e6
+        assert gateway.metric("netsteady_gateway_events_total") >= seen + UPDATES
+    return int(gateway.metric("netsteady_gateway_keys_sent_total") - sent)
+
+
+def change_latency(cluster: Cluster, aws: Aws) -> float:
+    """Median seconds from asking that an endpoint be marked terminating to its deregistration."""
+    group, name, namespace = aws.elb.create_group("web"), workload.app_name(0), workload.namespace_of(0)
+    spec = {"serviceRef": {"name": name, "port": 80}, "targetGroupARN": group.arn, "targetType": "ip"}
+    cluster.apply(manifest("elbv2.k8s.aws/v1beta1", "TargetGroupBinding", name, namespace, spec=spec))
+    eventually(lambda: len(group.live()) == workload.PODS_PER_SERVICE, PATIENCE)
+    waits = []
+    for number in range(CHANGES):
+        time.sleep(0.5)
+        ending = {"ready": False, "terminating": True}
+        patch = [{"op": "replace", "path": f"/endpoints/{number}/conditions", "value": ending}]
+        began, left = time.monotonic(), len(group.live()) - 1
+        cluster.patch("EndpointSlice", name, patch, namespace, style="json")
+        eventually(lambda left=left: len(group.live()) == left, PATIENCE)  # type: ignore[misc]
+        waits.append([call for call in aws.calls if call.operation == "DeregisterTargets"][-1].time - began)
+    return statistics.median(waits)
+
+
+def resync(cluster: Cluster, product: Product) -> tuple[float, float]:
+    """Replace the gateway. Gives the slowest probe and the longest gap between renewals, in seconds."""
+    readiness, slowest, renewals = product["readiness"], 0.0, set()
+    product.kill("gateway")
+    eventually(lambda: not readiness.fetch("/readyz").ok)
+    product.resume("gateway")
+    while len(renewals) < 3 or not readiness.fetch("/readyz").ok:
+        for component in product.components.values():
+            slowest = max(slowest, component.fetch("/healthz").elapsed.total_seconds())
+        renewals.add(
+            datetime.fromisoformat(cluster.read("Lease", "netsteady-readiness")["spec"]["renewTime"])
+        )
+        time.sleep(0.05)
+    return slowest, max((b - a).total_seconds() for a, b in itertools.pairwise(sorted(renewals)))
+
+
+def run(pods: int) -> None:
+    with contextlib.ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="netsteady-bench-")))
+        cluster = stack.enter_context(Cluster(home, crds=["TargetGroupBinding"], audited=False))
+        size = workload.fill(cluster, pods)
+        aws = stack.enter_context(Aws())
+        product = stack.enter_context(Product(cluster, aws))
+        # The server's own cache is filled once a list at any version succeeds.
+        eventually(
+            lambda: cluster.http.get(f"{cluster.path('Pod', '', 'default')}?resourceVersion=0").ok, PATIENCE
+        )
+        everyone = contenders(cluster, product, pods)
+        for contender in everyone.values():
+            for process in contender.processes:
+                stack.callback(process.stop)
+            contender.sync()
+        keys_sent = update_unread_fields(cluster, product, list(everyone.values()), pods)
+        for contender in everyone.values():
+            contender.figures["Memory after those updates, MB"] = megabytes(*contender.processes)
+        shares = {name: megabytes(process) for name, process in product.components.items()}
+        for name in everyone.keys() - {OURS}:
+            everyone[name].processes[0].stop()
+        latency, (probe, renewal) = change_latency(cluster, aws), resync(cluster, product)
+        peaks = {name: megabytes(process, peak=True) for name, process in product.components.items()}
+
+    nodes, services = pods // workload.PODS_PER_NODE, pods // workload.PODS_PER_SERVICE
+    print_table(
+        f"{pods:,} pods of {size / 1000:.1f} KB, {nodes:,} nodes, {services:,} Services",
+        ["", *everyone, f"Against {GO}"],
+        (
+            [
+                label,
+                *(_figure(each.figures[label]) for each in everyone.values()),
+                f"{ours / everyone[GO].figures[label]:.2f}",
+            ]
+            for label, ours in everyone[OURS].figures.items()
+        ),
+    )
+    print_table(
+        "netsteady alone",
+        ["", "Measured"],
+        [
+            ["Keys sent for unread updates", keys_sent],
+            ["Endpoint terminating to DeregisterTargets, median", f"{latency * 1000:.0f} ms"],
+            ["Slowest probe during a full resync", f"{probe * 1000:.0f} ms"],
+            ["Longest gap between Lease renewals then (2 s is due)", f"{renewal:.2f} s"],
+            *(
+                [f"{name}: memory, and its peak", f"{shares[name]:.0f} MB, {peaks[name]:.0f} MB"]
+                for name in shares
+            ),
+        ],
+    )
+
+
+def _figure(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:.1f}"
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pods", type=int, default=15_000, help="150000 is the largest supported cluster")
+    pods = parser.parse_args(argv).pods
+    if not workload.PODS_PER_NODE <= pods <= 300_000:
+        parser.error(f"--pods must be from {workload.PODS_PER_NODE} to 300000")
+    run(pods)
+
+
+if __name__ == "__main__":
+    main()
