@@ -17,6 +17,14 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "demo": Command("netsteady_cli.components:demo", "play four stories against a local control plane"),
+    "plan": Command("netsteady_cli.plan.command:main", "show what a service would write, and why"),
+    "explain": Command(
+        "netsteady_cli.explain.command:main", "say why an object is as it is, and what mends it"
+    ),
+    "doctor": Command("netsteady_cli.doctor.command:main", "find what breaks a switch, rollback or rollout"),
+    "status": Command("netsteady_cli.deployed.status:main", "show the deployed components and pools"),
+    "writes": Command("netsteady_cli.deployed.writes:main", "list or follow the deployed services' writes"),
+    "certs": Command("netsteady_cli.certs:main", "print the Secrets for mutual TLS, or rotate them"),
     "gateway": Command("netsteady_cli.components:gateway", "run the watch gateway"),
     "readiness": Command("netsteady_cli.components:readiness", "keep ELBv2 targets and pod readiness gates"),
     "lattice": Command("netsteady_cli.components:lattice", "turn Gateway API routes into VPC Lattice rules"),

@@ -1,0 +1,1 @@
+"""Commands that ask the running processes, and how they reach them."""

@@ -1,0 +1,249 @@
+"""Finds the running processes, by their pods or at given addresses, and opens a channel to each."""
+
+import argparse
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import grpc
+
+from netsteady.errors import KubeError, StartupError
+from netsteady.flags import Address, Parser, address
+from netsteady.kube.client import Kube
+from netsteady.kube.model import Model
+from netsteady.kube.resources import PODS, Resource
+from netsteady.process import connect
+from netsteady.serve.rpc import KEEPALIVE
+from netsteady.serve.tls import Certificates
+from netsteady.v1 import controller_pb2, gateway_pb2
+from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
+from netsteady.v1.gateway_pb2_grpc import GatewayServiceStub
+from netsteady_cli import objects, options
+from netsteady_cli.components import SERVICES
+from netsteady_cli.deployed.tunnel import Tunnel
+from netsteady_cli.objects import Pod
+
+COMPONENTS = ("gateway", *SERVICES)
+NAME_LABEL, COMPONENT_LABEL = "app.kubernetes.io/name", "app.kubernetes.io/component"
+TIMEOUT = 15
+_USUAL_NAMESPACE, _SECRET = "netsteady-system", "netsteady-oncall"
+_SECRETS = Resource("Secret", "", ("v1",), "secrets")
+_TLS_FILES = ("ca.crt", "tls.key", "tls.crt")  # in the order in which gRPC takes them
+_MAX_REPLY = 64 << 20  # a plan lists every target of a large group
+
+
+class NoPods(StartupError):
+    """None was found where this kubeconfig may look."""
+
+
+class NoAccess(StartupError):
+    """There are pods, but no certificate with which to talk to them."""
+
+
+class _Secret(Model, frozen=True):
+    data: dict[str, bytes] = {}
+
+
+class Given(NamedTuple):
+    component: str  # empty if it is to be found out
+    address: Address
+
+
+@dataclass(slots=True)
+class Replica:
+    component: str
+    name: str  # "namespace/pod", or an address
+    channel: Any = None
+    tunnel: Tunnel | None = None
+    status: controller_pb2.GetStatusResponse | None = None  # of a service that has answered
+    error: str = ""  # why it has not answered
+
+    def describe(self, error: grpc.aio.AioRpcError) -> str:
+        broken = self.tunnel.failure if self.tunnel and error.code() is grpc.StatusCode.UNAVAILABLE else ""
+        return broken or error.details() or error.code().name
+
+
+def component_of(pod: Pod) -> str:
+    """Empty for a pod that is not one of netsteady's five."""
+    labels = pod.metadata.labels
+    ours = labels.get(NAME_LABEL) == "netsteady" and labels.get(COMPONENT_LABEL) in COMPONENTS
+    return labels[COMPONENT_LABEL] if ours and not pod.finished else ""
+
+
+def best(replicas: Sequence[Replica], service: str) -> Replica | None:
+    """The leader that writes; else a shadow, which plans too; else a standby, which has a mirror."""
+    ranked = [
+        ((not status.leading, status.dry_run, bool(status.problem), position), replica)
+        for position, replica in enumerate(replicas)
+        if replica.component == service and (status := replica.status)
+    ]
+    return min(ranked)[1] if ranked else None
+
+
+def add_reach_flags(parser: Parser) -> None:
+    parser.add_argument(
+        "--address",
+        action="append",
+        type=_given,
+        metavar="[NAME=]HOST:PORT",
+        help="ask this process, and do not look for pods; may be repeated",
+    )
+    parser.add_argument("--system-namespace", type=options.namespace_name, help="where netsteady's pods are")
+
+
+def add_tls_flags(parser: Parser) -> None:
+    parser.add_argument("--tls-dir", help=f"ca.crt, tls.crt and tls.key; else from the Secret {_SECRET}")
+    parser.add_argument("--plaintext", action="store_true", help="no TLS, for a loopback --address")
+
+
+def _given(text: str) -> Given:
+    component, _, where = text.rpartition("=")
+    try:
+        if component not in ("", *COMPONENTS):
+            raise ValueError(f"NAME is one of {', '.join(COMPONENTS)}")
+        parsed = address(where)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text[:100]!r}: {error}") from None
+    return Given(component, Address(parsed.host or "127.0.0.1", parsed.port))
+
+
+class Finder:
+    """Use as an async context manager."""
+
+    def __init__(self, args: argparse.Namespace, namespace: str | None) -> None:
+        self._given: list[Given] = args.address or []
+        self._namespace, self._settings = namespace, options.cluster_settings(args)
+        self._own = _own_credentials(args, self._given)
+        self._stack = contextlib.AsyncExitStack()
+
+    async def __aenter__(self) -> "Finder":
+        if not self._given:
+            self._kube: Kube = await self._stack.enter_async_context(connect("cli", self._settings))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    @contextlib.asynccontextmanager
+    async def replicas(
+        self, components: Collection[str], wanted: Callable[[str], bool] = lambda _: True
+    ) -> AsyncIterator[list[Replica]]:
+        """Each has been asked once, and has an `error` if it did not answer. `wanted` is given its name."""
+        async with contextlib.AsyncExitStack() as stack:
+            if self._given:
+                found = [self._at_address(stack, each) for each in self._given if wanted(str(each.address))]
+            else:
+                pods = [pod for pod in await self._pods(components) if wanted(_name(pod))]
+                homes = {pod.metadata.namespace for pod in pods}
+                credentials = {home: self._own or await self._on_call_credentials(home) for home in homes}
+                found = [self._in_pod(stack, pod, credentials[pod.metadata.namespace]) for pod in pods]
+            replicas = [each for each in await asyncio.gather(*found) if each.component in ("", *components)]
+            order = (*COMPONENTS, "")
+            yield sorted(replicas, key=lambda each: (order.index(each.component), each.name))
+
+    async def _pods(self, components: Collection[str]) -> list[Pod]:
+        # An on-call Role reaches one namespace, so a refused search of them all is no failure.
+        guesses = ("", options.context_namespace(self._settings), _USUAL_NAMESPACE)
+        selector, refused = {"labelSelector": f"{NAME_LABEL}=netsteady"}, False
+        for namespace in (self._namespace,) if self._namespace else dict.fromkeys(guesses):
+            try:
+                listed = await objects.read_list(self._kube, PODS, Pod, namespace, selector)
+            except KubeError as error:
+                if error.status != 403:
+                    raise
+                refused = True
+                continue
+            if pods := [pod for pod in listed or () if component_of(pod) in components]:
+                return pods
+            if not namespace:
+                break
+        what = "netsteady" if len(components) >= len(SERVICES) else " or ".join(components)
+        where = f" in {self._namespace}" if self._namespace else ""
+        where += " where this kubeconfig may list pods" if refused else ""
+        raise NoPods(f"found no pod of {what}{where}; see --system-namespace and --address")
+
+    async def _on_call_credentials(self, namespace: str) -> grpc.ChannelCredentials:
+        key = _SECRETS.key(_SECRET, namespace)
+        try:
+            secret = await objects.read(self._kube, _SECRETS, key, _Secret)
+        except KubeError as error:
+            if error.status != 403:
+                raise
+            raise NoAccess(f"this kubeconfig may not get {key}; ask for the on-call Role") from None
+        if secret is None or not all(map(secret.data.get, _TLS_FILES)):
+            raise NoAccess(f"there is no {key} with ca.crt, tls.crt and tls.key; pass --tls-dir")
+        return grpc.ssl_channel_credentials(*(secret.data[name] for name in _TLS_FILES))
+
+    async def _in_pod(
+        self, stack: contextlib.AsyncExitStack, pod: Pod, credentials: grpc.ChannelCredentials
+    ) -> Replica:
+        replica = Replica(component_of(pod), _name(pod))
+        ports = [p.container_port for each in pod.spec.containers for p in each.ports if p.name == "grpc"]
+        if pod.status.phase != "Running":
+            replica.error = f"the pod is {pod.status.phase}"
+        elif not ports:
+            replica.error = "the pod has no port named grpc"
+        else:
+            replica.tunnel = Tunnel(self._kube, pod.key, ports[0])
+            where = await stack.enter_async_context(replica.tunnel.listening())
+            replica.channel = await stack.enter_async_context(_channel(where, replica.component, credentials))
+            await _greet(replica)
+        return replica
+
+    async def _at_address(self, stack: contextlib.AsyncExitStack, given: Given) -> Replica:
+        """A certificate names its component, so under TLS each name is tried until one is accepted."""
+        where, errors = str(given.address), []
+        for component in COMPONENTS if self._own and not given.component else (given.component,):
+            channel = await stack.enter_async_context(_channel(where, component, self._own))
+            replica = Replica(component, where, channel)
+            if await _greet(replica):
+                return replica
+            errors.append(replica.error)
+            if "verif" not in replica.error.lower() and "peer name" not in replica.error.lower():
+                break
+        return Replica(given.component, where, error=errors[-1])
+
+
+def _own_credentials(args: argparse.Namespace, given: Sequence[Given]) -> grpc.ChannelCredentials | None:
+    if args.plaintext and (args.tls_dir or not given or not all(each.address.is_loopback for each in given)):
+        raise StartupError("--plaintext is only for a loopback --address, and excludes --tls-dir")
+    if given and not args.plaintext and not args.tls_dir:
+        raise StartupError("--address needs --tls-dir=DIR, or --plaintext if it is on loopback")
+    if not args.tls_dir:
+        return None
+    material = Certificates.mutual(args.tls_dir).current()
+    return grpc.ssl_channel_credentials(material.authorities, material.key, material.certificate)
+
+
+def _channel(where: str, component: str, credentials: grpc.ChannelCredentials | None) -> grpc.aio.Channel:
+    settings = [*KEEPALIVE, ("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", _MAX_REPLY)]
+    target = f"dns:///{where}"  # without the scheme, a host called "unix" would mean a socket
+    if credentials is None:
+        return grpc.aio.insecure_channel(target, settings)
+    name = "grpc.ssl_target_name_override", f"netsteady-{component}"
+    return grpc.aio.secure_channel(target, credentials, [*settings, name])
+
+
+async def _greet(replica: Replica) -> bool:
+    """Learn which component it is and, of a service, its status."""
+    try:
+        try:
+            status = await ControllerServiceStub(replica.channel).GetStatus(
+                controller_pb2.GetStatusRequest(), timeout=TIMEOUT
+            )
+            replica.component, replica.status = status.service if status.service in SERVICES else "", status
+        except grpc.aio.AioRpcError as error:
+            if error.code() is not grpc.StatusCode.UNIMPLEMENTED:
+                raise
+            request = gateway_pb2.ListFeedsRequest(page_size=1)
+            await GatewayServiceStub(replica.channel).ListFeeds(request, timeout=TIMEOUT)
+            replica.component = "gateway"
+    except grpc.aio.AioRpcError as error:
+        replica.error = replica.describe(error)
+    return not replica.error
+
+
+def _name(pod: Pod) -> str:
+    return f"{pod.metadata.namespace}/{pod.metadata.name}"

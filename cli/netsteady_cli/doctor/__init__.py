@@ -1,0 +1,1 @@
+"""`netsteady doctor`: reads the cluster once, and then runs pure checks on what it found."""

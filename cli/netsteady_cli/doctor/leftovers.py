@@ -1,0 +1,156 @@
+"""What one controller leaves behind for the next: webhooks, finalizers, gates and checkpoints."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from netsteady.keys import Key
+from netsteady.kube.resources import ENDPOINT_SLICES
+from netsteady_cli import kinds
+from netsteady_cli.doctor.controllers import old_one_runs, we_write
+from netsteady_cli.doctor.survey import FINALIZERS, WEBHOOK_CONFIGURATIONS, Finding, Survey, kubectl
+from netsteady_cli.terminal import count
+
+_HOOK_DOMAINS = {"readiness": ".elbv2.k8s.aws", "lattice": ".gwc.k8s.aws", "coordinator": ".spidernet.io"}
+_CHECKPOINT = "elbv2.k8s.aws/checkpoint"
+_LEGACY_GATE = "target-health.alb.ingress.k8s.aws/"
+# Longer than the default time for which AWS drains a target.
+_SLOW_DELETION = timedelta(minutes=10)
+
+
+def dead_webhooks(survey: Survey, service: str) -> Iterator[Finding]:
+    """A hook that has a URL is not dialled, so nothing is said of it."""
+    if service not in _HOOK_DOMAINS:
+        return
+    answering = {
+        (each.metadata.namespace, each.metadata.labels.get("kubernetes.io/service-name"))
+        for each in survey.all(ENDPOINT_SLICES)
+        if any(endpoint.get("conditions", {}).get("ready") is not False for endpoint in each.endpoints or ())
+    }
+    for resource in WEBHOOK_CONFIGURATIONS:
+        for configuration in survey.all(resource):
+            dead = [
+                (hook, f"{target['namespace']}/{target['name']}")
+                for hook in configuration.webhooks or ()
+                if hook["name"].endswith(_HOOK_DOMAINS[service])
+                and (target := hook["clientConfig"].get("service"))
+                and (target["namespace"], target["name"]) not in answering
+            ]
+            if not dead:
+                continue
+            behind = ", ".join(dict.fromkeys(target for _, target in dead))
+            failing = [hook for hook, _ in dead if hook.get("failurePolicy") != "Ignore"]
+            guarded = {
+                kind for hook in failing for rule in hook.get("rules", ()) for kind in rule["resources"]
+            }
+            harm = f"the {', '.join(sorted(guarded))} that it selects are refused"
+            yield Finding(
+                "webhooks",
+                service,
+                "error" if failing else "warning",
+                str(resource.key(configuration.metadata.name)),
+                f"Service {behind} has no ready endpoint, so "
+                f"{harm if failing else 'its hooks are skipped, and new pods get no readiness gate'}.",
+                "Start the controller behind it or, if that has gone for good, "
+                f"{kubectl('delete', resource, configuration.metadata)}.",
+            )
+
+
+def finalizers(survey: Survey, service: str) -> Iterator[Finding]:
+    attended = _attended(survey, service)
+    for resource, finalizer in FINALIZERS[service].items():
+        holders = [
+            each.metadata for each in survey.examined(resource) if finalizer in each.metadata.finalizers
+        ]
+        for meta in holders:
+            if not meta.deletion_timestamp:
+                continue
+            if attended and survey.now - datetime.fromisoformat(meta.deletion_timestamp) < _SLOW_DELETION:
+                continue
+            key = resource.key(meta.name, meta.namespace)
+            # The test keeps the patch from removing another finalizer, should the list have changed.
+            path = f"/metadata/finalizers/{meta.finalizers.index(finalizer)}"
+            patch = (
+                f'[{{"op":"test","path":"{path}","value":"{finalizer}"}},{{"op":"remove","path":"{path}"}}]'
+            )
+            strip = kubectl("patch", resource, meta, f"--type=json -p '{patch}'")
+            yield Finding(
+                "finalizers",
+                service,
+                "warning" if attended else "error",
+                str(key),
+                f"It has been held by {finalizer} since it was deleted at {meta.deletion_timestamp}"
+                f"{'.' if attended else ', and no controller is running to release it.'}",
+                f"`netsteady plan {service}` shows what it waits for."
+                if attended
+                else f"Start {service}. Or leave behind whatever it would have cleaned up: {strip}.",
+            )
+        if not attended and (living := [meta for meta in holders if not meta.deletion_timestamp]):
+            yield Finding(
+                "finalizers",
+                service,
+                "warning",
+                str(resource),
+                f"No controller is running to remove {finalizer} from {count(len(living), resource.kind)}, "
+                f"such as {living[0].name}. Deleting one, or its namespace, will hang.",
+                f"Start {service} or the controller that it replaces.",
+            )
+
+
+def gates(survey: Survey, service: str) -> Iterator[Finding]:
+    """Closed gates that nobody is going to open."""
+    if service not in ("readiness", "lattice"):
+        return
+    attended = _attended(survey, service)
+    bindings = survey.all(kinds.BINDINGS) if service == "readiness" else ()
+    existing = {(each.metadata.namespace, kinds.BINDING_GATE + each.metadata.name) for each in bindings}
+    stuck: dict[tuple[Key, str, str], int] = defaultdict(int)
+    for pod in survey.pods:
+        meta = pod.metadata
+        if meta.deletion_timestamp or not survey.covers(meta.namespace):
+            continue
+        for gate in (each for each in pod.gates if not pod.has(each)):
+            ours = kinds.gate_service(gate) == service
+            if service == "readiness" and gate.startswith(_LEGACY_GATE):
+                stuck[pod.workload, gate, "no current controller sets a gate with that prefix"] += 1
+            elif ours and service == "readiness" and (meta.namespace, gate) not in existing:
+                stuck[pod.workload, gate, "its TargetGroupBinding does not exist"] += 1
+            elif ours and not attended:
+                stuck[pod.workload, gate, ""] += 1
+    for (workload, gate, cause), pods in sorted(stuck.items()):
+        yield Finding(
+            "gates",
+            service,
+            "error",
+            str(workload),
+            f"The gate {gate} keeps {count(pods, 'pod')} from being Ready: "
+            f"{cause or 'no controller is running'}.",
+            "Take the gate out of the pod template, if it is written there, and replace the pods."
+            if cause
+            else f"Start {service} or the controller that it replaces.",
+        )
+
+
+def checkpoints(survey: Survey, service: str) -> Iterator[Finding]:
+    """The old controller skips a binding whose endpoints and spec hash to what it noted last."""
+    if service != "readiness" or (old_one_runs(survey, service) and not we_write(survey, service)):
+        return
+    marked: dict[str, int] = defaultdict(int)
+    for binding in survey.examined(kinds.BINDINGS):
+        marked[binding.metadata.namespace] += _CHECKPOINT in binding.metadata.annotations
+    for namespace, number in sorted(marked.items()):
+        if number:
+            yield Finding(
+                "checkpoints",
+                service,
+                "warning",
+                f"Namespace/{namespace}",
+                f"aws-load-balancer-controller left its checkpoint on {count(number, 'TargetGroupBinding')}. "
+                "After a rollback it would skip any that still matches, whatever the target group holds.",
+                f"Before rolling back: `kubectl annotate {kinds.BINDINGS} --all -n {namespace} "
+                f"{_CHECKPOINT}- {_CHECKPOINT}-timestamp-`.",
+            )
+
+
+def _attended(survey: Survey, service: str) -> bool:
+    return we_write(survey, service) or old_one_runs(survey, service)

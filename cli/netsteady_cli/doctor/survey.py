@@ -1,0 +1,115 @@
+"""What the checks look at, and what they give back."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from netsteady.kube.model import Model
+from netsteady.kube.resources import ENDPOINT_SLICES, LEASES, PODS, SERVICES, Resource
+from netsteady_cli import kinds
+from netsteady_cli.objects import FullMeta, Json, Pod
+from netsteady_cli.options import Report
+
+_ADMISSION, _RBAC = "admissionregistration.k8s.io", "rbac.authorization.k8s.io"
+WEBHOOK_CONFIGURATIONS = tuple(
+    Resource(kind, _ADMISSION, ("v1",), f"{kind.lower()}s", namespaced=False)
+    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+)
+ROLES, ROLE_BINDINGS, CLUSTER_ROLES, CLUSTER_ROLE_BINDINGS = RBAC = tuple(
+    Resource(kind, _RBAC, ("v1",), f"{kind.lower()}s", namespaced=not kind.startswith("Cluster"))
+    for kind in ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
+)
+
+# By service: the kinds without which it has nothing to do.
+REQUIRED_CRDS = {
+    "readiness": (kinds.BINDINGS,),
+    "lattice": (kinds.GATEWAY_CLASSES, kinds.GATEWAYS, *kinds.ROUTES),
+    "coordinator": (kinds.COORDINATORS,),
+    "ipam": (kinds.CLUSTER_CIDRS,),
+}
+# By service, then by kind: the finalizer that it shares with the controller that it replaces.
+FINALIZERS = {
+    "readiness": {kinds.BINDINGS: "elbv2.k8s.aws/resources"},
+    "lattice": {
+        **{
+            each: f"{each.kind.lower()}.k8s.aws/resources"
+            for each in (
+                kinds.GATEWAYS,
+                *kinds.ROUTES,
+                kinds.SERVICE_EXPORTS,
+                kinds.SERVICE_NETWORKS,
+                kinds.ACCESS_LOG_POLICIES,
+            )
+        },
+        kinds.SERVICE_IMPORTS: "serviceimport.k8s.aws/resource",
+        kinds.AUTH_POLICIES: "application-networking.k8s.aws/iam-auth-policy",
+        kinds.VPC_POLICIES: "vpcassociationpolicies.application-networking.k8s.aws/resources",
+        SERVICES: "service.ki8s.aws/resources",
+    },
+    "coordinator": {},
+    "ipam": {kinds.CLUSTER_CIDRS: "networking.x-k8s.io/cluster-cidr-finalizer"},
+}
+
+
+class Item(Model, frozen=True):
+    """An object of any kind but Pod, with whichever of these fields it has."""
+
+    metadata: FullMeta = FullMeta()
+    spec: Json = {}
+    endpoints: tuple[Json, ...] | None = None
+    webhooks: tuple[Json, ...] | None = None
+    rules: tuple[Json, ...] | None = None
+    subjects: tuple[Json, ...] | None = None
+    role_ref: Json = {}
+
+
+class Finding(Report, frozen=True):
+    check: str
+    service: str
+    severity: Literal["error", "warning"]  # an error is doing harm now; a warning will
+    subject: str
+    problem: str
+    fix: str
+
+
+class Unreadable(Exception):
+    """A check needs objects that could not be listed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    now: datetime
+    namespace: str = ""  # if set, workloads and their bindings and routes are examined only there
+    lists: Mapping[Resource, Sequence[Any]] = field(default_factory=dict)
+    not_served: frozenset[Resource] = frozenset()
+    unreadable: Mapping[Resource, str] = field(default_factory=dict)  # with the cause
+
+    def all(self, resource: Resource) -> Sequence[Item]:
+        if resource in self.unreadable:
+            raise Unreadable(self.unreadable[resource])
+        return self.lists.get(resource, ())
+
+    def examined(self, resource: Resource) -> list[Item]:
+        return [each for each in self.all(resource) if self.covers(each.metadata.namespace)]
+
+    def covers(self, namespace: str) -> bool:
+        return not self.namespace or namespace == self.namespace
+
+    @property
+    def pods(self) -> list[Pod]:
+        """Those that have not ended."""
+        found: Sequence[Any] = self.all(PODS)
+        return [pod for pod in found if not pod.finished]
+
+
+def resources(services: Iterable[str]) -> list[Resource]:
+    """All that the checks of these services read."""
+    common = (PODS, SERVICES, ENDPOINT_SLICES, LEASES, *WEBHOOK_CONFIGURATIONS, *RBAC)
+    own = (resource for name in services for resource in (*REQUIRED_CRDS[name], *FINALIZERS[name]))
+    return list(dict.fromkeys((*common, *own)))
+
+
+def kubectl(verb: str, resource: Resource, meta: FullMeta, rest: str = "") -> str:
+    words = "kubectl", verb, str(resource), meta.name, meta.namespace and f"-n {meta.namespace}", rest
+    return f"`{' '.join(filter(None, words))}`"

@@ -1,0 +1,1 @@
+"""`netsteady explain`: why an object is as it is."""

@@ -1,0 +1,173 @@
+"""Works out which objects and services a question is about, and puts it to each."""
+
+import argparse
+import contextlib
+from collections.abc import Sequence
+
+from netsteady.errors import KubeError, StartupError
+from netsteady.flags import Parser, add_flags
+from netsteady.keys import Key
+from netsteady.kube.client import Kube
+from netsteady.kube.model import Model
+from netsteady.kube.resources import PODS
+from netsteady.kube.selectors import LabelSelector
+from netsteady_cli import local, objects, options, terminal
+from netsteady_cli.components import service_type
+from netsteady_cli.deployed.replicas import Finder, NoAccess, NoPods, add_reach_flags, add_tls_flags, best
+from netsteady_cli.explain import pods
+from netsteady_cli.explain.report import Answer, Explanation, render
+from netsteady_cli.explain.sources import ask_deployed, ask_locally
+from netsteady_cli.kinds import Kind, parse_target
+from netsteady_cli.objects import Pod
+
+_DESCRIPTION = """Say why a pod or workload is not Ready, why a route gives 404, why a node has its CIDR or
+none, or why the coordinator is NotReady, and what would mend it. For planning here, the service's own flags
+may follow the object's name, and its variables are read."""
+_GATE_SERVICES = ("readiness", "lattice")
+
+Questions = dict[str, list[Key]]  # by service
+
+
+class _WorkloadSpec(Model, frozen=True):
+    selector: LabelSelector = LabelSelector()
+
+
+class _Workload(Model, frozen=True):
+    spec: _WorkloadSpec = _WorkloadSpec()
+
+
+def main(argv: list[str]) -> int:
+    parser = options.new_parser("explain", _DESCRIPTION, "the object's namespace; else the context's")
+    parser.add_argument("target", metavar="KIND/NAME", help="such as pod/web-0, deploy/web or node/a")
+    parser.add_argument(
+        "--from",
+        dest="source",
+        choices=("auto", "deployed", "local"),
+        default="auto",
+        help="ask the deployed service, or plan here; auto plans here if the service cannot be reached",
+    )
+    parser.add_argument("--service", choices=_GATE_SERVICES, help="for pods: ask this one, gate or no gate")
+    options.add_cluster_flags(parser)
+    add_reach_flags(parser)
+    add_tls_flags(parser)
+    args, rest = parser.parse_known_args(argv)
+    if args.address and args.source == "local":
+        parser.error("--address excludes --from=local")
+    words = [args.target]
+    if "/" not in args.target and rest and not rest[0].startswith("-"):
+        words.append(rest.pop(0))
+    namespace = args.namespace or options.context_namespace(options.cluster_settings(args))
+    return options.run(_explain(args, rest, *parse_target(words, namespace)))
+
+
+async def _explain(args: argparse.Namespace, service_flags: list[str], kind: Kind, key: Key) -> int:
+    with terminal.progress() as progress:
+        answers, questions = await _questions(args, kind, key)
+        # Before anything slow, so that a misspelt flag is caught whichever way the answer comes.
+        parsed = _parse_service_flags(list(questions), args, service_flags)
+        if questions and args.source != "local":
+            answers += await _from_deployed(args, questions, all_needed=bool(kind.service or answers))
+        for name, keys in questions.items():
+            service = service_type(name)
+            settings = local.dry_settings(service, parsed[name])
+            async with options.cluster("explain", settings) as kube:
+                answers += await ask_locally(service, settings, kube, keys, progress)
+    answers = [each for each in answers if each.service or each.explanation]
+    if not any(each.explanation or each.writes for each in answers) and (failed := _errors(answers)):
+        raise StartupError(failed[0])
+    if args.output == "json":
+        terminal.show_json(Explanation(str(key), answers))
+    else:
+        terminal.show(render(Explanation(str(key), answers)))
+    return options.FAILED if _errors(answers) else options.CLEAN
+
+
+def _errors(answers: Sequence[Answer]) -> list[str]:
+    return [each.error for each in answers if each.error]
+
+
+def _parse_service_flags(
+    names: Sequence[str], args: argparse.Namespace, flags: list[str]
+) -> dict[str, argparse.Namespace]:
+    """A pod can concern two services, so a flag is unknown only if it is unknown to all."""
+    found, unknown = {}, set(flags) if names else set()
+    cluster = [
+        f"--{name}={value}" for name in ("kubeconfig", "context", "apiserver") if (value := vars(args)[name])
+    ]
+    for name in names:
+        parser = Parser(prog=f"netsteady {name}")
+        add_flags(parser, service_type(name).settings_type)
+        found[name], rest = parser.parse_known_args([*flags, *cluster])
+        unknown &= set(rest)
+    if unknown:
+        raise StartupError(
+            f"unrecognized arguments: {' '.join(sorted(unknown))}; see `netsteady explain --help`"
+        )
+    return found
+
+
+async def _questions(args: argparse.Namespace, kind: Kind, key: Key) -> tuple[list[Answer], Questions]:
+    """What the objects themselves show, and the keys to put to each service."""
+    if kind.service:
+        return [], {kind.service: [key]}
+    blind: tuple[list[Answer], Questions] = (
+        [],
+        {name: [key] for name in ([args.service] if args.service else _GATE_SERVICES)},
+    )
+    if kind.resource == PODS and args.address:
+        return blind
+    try:
+        async with options.cluster("explain", options.cluster_settings(args)) as kube:
+            found = await _pods_of(kube, kind, key)
+    except KubeError as error:
+        # The on-call Role reads no application's pods, but the services can.
+        if error.status == 403 and kind.resource == PODS and args.source != "local":
+            return blind
+        raise
+    answers = [] if kind.resource == PODS else [Answer(str(key), "", "", *pods.about_workload(key, found))]
+    questions: Questions = {}
+    for pod in pods.choose(found):
+        answers.append(Answer(str(pod.key), "", "", *pods.about_pod(pod)))
+        for name in [args.service] if args.service else pods.services_of(pod):
+            questions.setdefault(name, []).append(pod.key)
+    return answers, questions
+
+
+async def _pods_of(kube: Kube, kind: Kind, key: Key) -> list[Pod]:
+    if kind.resource == PODS:
+        if pod := await objects.read(kube, PODS, key, Pod):
+            return [pod]
+    elif workload := await objects.read(kube, kind.resource, key, _Workload):
+        selector = workload.spec.selector
+        labels = ",".join(f"{name}={value}" for name, value in selector.match_labels.items())
+        listed = await objects.read_list(kube, PODS, Pod, key.namespace, {"labelSelector": labels})
+        return [pod for pod in listed or () if selector.matches(pod.metadata.labels) and not pod.finished]
+    raise StartupError(f"{key} does not exist")
+
+
+async def _from_deployed(args: argparse.Namespace, questions: Questions, *, all_needed: bool) -> list[Answer]:
+    """Takes from `questions` all that is not left to be planned here.
+
+    Without `all_needed`, the pod's gates are unknown, and whichever services are deployed will do.
+    """
+    answers, cause, expected = [], "", False
+    finder = Finder(args, args.system_namespace)
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            await stack.enter_async_context(finder)
+            replicas = await stack.enter_async_context(finder.replicas(list(questions)))
+        except (NoPods, NoAccess) as error:
+            replicas, cause, expected = [], str(error), isinstance(error, NoPods)
+        for name in list(questions):
+            if replica := best(replicas, name):
+                answers += await ask_deployed(replica, questions.pop(name))
+    if answers and not all_needed:
+        questions.clear()
+    if questions:
+        silent = next((f"{each.name}: {each.error}" for each in replicas if each.error), "")
+        cause = cause or silent or f"found no replica of {' or '.join(questions)}"
+        if args.source == "deployed" or args.address or not all_needed:
+            raise StartupError(cause)
+        if not expected:
+            terminal.warn(f"planning here, since the deployed service cannot be asked: {cause}")
+    return answers

@@ -1,0 +1,77 @@
+"""The outcome of `explain`, as data and as text. Pure."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from netsteady.v1.controller_pb2 import PlanResponse
+from netsteady_cli.options import Report
+from netsteady_cli.terminal import line
+
+_WRITES_SHOWN = 20
+
+
+class NextWrite(Report, frozen=True):
+    system: str
+    target: str
+    action: str
+    reason: str
+    traffic: bool
+    held: str
+    detail: str
+
+
+class Answer(Report, frozen=True):
+    key: str
+    service: str  # empty for what the object itself shows
+    source: str  # the replica that answered, or "local" for this process
+    explanation: list[str]
+    remedies: list[str] = []
+    writes: list[NextWrite] = []
+    assumptions: dict[str, str] = {}
+    error: str = ""
+
+
+class Explanation(Report, frozen=True):
+    key: str
+    answers: list[Answer]
+
+
+def answer(key: str, service: str, source: str, plan: PlanResponse, assumptions: dict[str, str]) -> Answer:
+    # Planning in this process is always a dry run, which says nothing about the object.
+    obvious = "dry run" if source == "local" else ""
+    writes = [
+        NextWrite(
+            w.system, w.target, w.action, w.reason, w.traffic, "" if w.held == obvious else w.held, w.detail
+        )
+        for w in plan.writes
+    ]
+    return Answer(key, service, source, list(plan.explanation), list(plan.remedies), writes, assumptions)
+
+
+def render(explanation: Explanation) -> list[Text]:
+    lines: list[Text] = []
+    for key in dict.fromkeys(each.key for each in explanation.answers):
+        answers = [each for each in explanation.answers if each.key == key]
+        lines += [line((key, "bold")), *(Text("  ") + text for text in _about(answers)), Text()]
+    sources = dict.fromkeys(_source(each) for each in explanation.answers if each.service and not each.error)
+    lines += [line((source, "dim")) for source in sources]
+    return lines if sources else lines[:-1]
+
+
+def _about(answers: list[Answer]) -> Iterator[Text]:
+    yield from (line(sentence) for each in answers for sentence in each.explanation)
+    yield from (line((f"{each.service} cannot say: {each.error}", "red")) for each in answers if each.error)
+    writes = [write for each in answers for write in each.writes]
+    for write in writes[:_WRITES_SHOWN]:
+        held = f" (held: {write.held})" if write.held else ""
+        yield line(("next: ", "cyan"), f"{write.action} {write.target}: {write.reason}", (held, "yellow"))
+    if len(writes) > _WRITES_SHOWN:
+        yield line((f"and {len(writes) - _WRITES_SHOWN:,} more writes, which -o json lists", "dim"))
+    yield from (line(("fix: ", "cyan"), remedy) for each in answers for remedy in each.remedies)
+
+
+def _source(each: Answer) -> str:
+    where = f"Planned here with {each.service}" if each.source == "local" else f"Answered by {each.source}"
+    assumed = "; ".join(f"{name}: {value}" for name, value in each.assumptions.items())
+    return f"{where} ({assumed})." if assumed else f"{where}."

@@ -1,0 +1,83 @@
+"""A service and a gateway inside the command's own process, in dry run."""
+
+import argparse
+import asyncio
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import AsyncIterator
+
+from netsteady.engine import Engine
+from netsteady.errors import AwsError, StartupError
+from netsteady.feed.interest import State
+from netsteady.flags import read_flags
+from netsteady.kube.client import Kube
+from netsteady.runtime import Runtime
+from netsteady.service import Service
+from netsteady.settings import ServiceSettings
+from netsteady_cli.terminal import Progress
+from netsteady_gateway.local import feed_locally
+
+_FAILING_WATCH_PATIENCE = 10
+_TICK = 0.02
+
+
+def dry_settings(service: type[Service], args: argparse.Namespace) -> ServiceSettings:
+    """From the service's own flags and variables. No flag can turn the dry run off."""
+    return dataclasses.replace(read_flags(args, service.settings_type, os.environ), dry_run=True)
+
+
+@contextlib.asynccontextmanager
+async def mirrored(
+    service: type[Service], settings: ServiceSettings, kube: Kube, progress: Progress
+) -> AsyncIterator[Engine]:
+    """An engine whose mirror is synced, and which starts no pass by itself."""
+    progress(f"Starting {service.name}")
+    engine, stop = Engine(service, settings, kube), asyncio.Event()
+    await engine.start()
+    async with asyncio.TaskGroup() as tasks:
+        feeding = tasks.create_task(feed_locally(engine.runtime))
+        tasks.create_task(engine.run(stop, passes=False))
+        await _synced(engine.runtime, progress)
+        yield engine
+        stop.set()
+        feeding.cancel()
+
+
+async def assumptions(engine: Engine) -> dict[str, str]:
+    """What the answer rests on, so that a person can see that it was the right cluster and account."""
+    runtime = engine.runtime
+    found = {"API server": runtime.kube.server}
+    if runtime.aws:
+        try:
+            found["AWS identity"] = (await runtime.aws.call("sts", "GetCallerIdentity", max_attempts=2))[
+                "Arn"
+            ]
+        except AwsError as error:
+            found["AWS identity"] = f"unknown ({error})"
+    return found | dict(engine.service.assumptions())
+
+
+def blind_spots(runtime: Runtime) -> list[str]:
+    """Where the deployed service might see more than this command did."""
+    absent = dict.fromkeys(str(s.resource) for s in runtime.stores if s.state is State.NOT_SERVED)
+    notes = [f"Could not read {s.scope}, which is {s.state}." for s in runtime.stores if not s.known]
+    return [*notes, f"Not installed: {', '.join(absent)}."] if absent else notes
+
+
+async def _synced(runtime: Runtime, progress: Progress) -> None:
+    healthy_at = time.monotonic()
+    while runtime.problem() or not all(store.fresh for store in runtime.stores):
+        waiting = [store for store in runtime.stores if not store.settled]
+        refused = dict.fromkeys(str(store.scope) for store in waiting if store.state is State.FORBIDDEN)
+        if refused and not any(store.state is State.SYNCING for store in waiting):
+            raise StartupError(
+                f"{runtime.name} must list and watch {', '.join(refused)}, and this kubeconfig may not"
+            )
+        if not any(store.state is State.STALE for store in waiting):
+            healthy_at = time.monotonic()
+        elif time.monotonic() - healthy_at > _FAILING_WATCH_PATIENCE:
+            raise StartupError(runtime.problem())
+        progress(f"Reading {', '.join(dict.fromkeys(store.resource.plural for store in waiting))}")
+        await asyncio.sleep(_TICK)

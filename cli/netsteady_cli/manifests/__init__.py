@@ -1,0 +1,1 @@
+"""Manifests laid over a cluster, as `kubectl apply` would, without sending them to it."""

@@ -1,0 +1,146 @@
+"""Reading objects for the commands' own use, cut down to the fields that they look at."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+
+from netsteady.errors import KubeError, Unavailable
+from netsteady.keys import Key
+from netsteady.kube.client import PAGE_SIZE, Kube, RawPage
+from netsteady.kube.gates import PodCondition, ReadinessGate, find_condition
+from netsteady.kube.model import LifecycleMeta, Model
+from netsteady.kube.resources import Resource
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+class Owner(Model, frozen=True):
+    kind: str = ""
+    name: str = ""
+    controller: bool = False
+
+
+class FullMeta(LifecycleMeta, frozen=True):
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[Owner, ...] = ()
+
+
+class Variable(Model, frozen=True):
+    name: str = ""
+    value: str = ""
+
+
+class Port(Model, frozen=True):
+    name: str = ""
+    container_port: int = 0
+
+
+class Lifecycle(Model, frozen=True):
+    pre_stop: Json | None = None
+
+
+class Container(Model, frozen=True):
+    name: str = ""
+    image: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    env: tuple[Variable, ...] = ()
+    ports: tuple[Port, ...] = ()
+    lifecycle: Lifecycle = Lifecycle()
+
+
+class PodSpec(Model, frozen=True):
+    node_name: str = ""
+    service_account_name: str = ""
+    termination_grace_period_seconds: int = 30
+    readiness_gates: tuple[ReadinessGate, ...] = ()
+    containers: tuple[Container, ...] = ()
+
+
+class ContainerStatus(Model, frozen=True):
+    name: str = ""
+    ready: bool = False
+    state: dict[str, Json] = {}
+
+
+class PodStatus(Model, frozen=True):
+    phase: str = ""
+    conditions: tuple[PodCondition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Model, frozen=True):
+    metadata: FullMeta = FullMeta()
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def key(self) -> Key:
+        return Key("Pod", self.metadata.namespace, self.metadata.name)
+
+    @property
+    def gates(self) -> list[str]:
+        return [gate.condition_type for gate in self.spec.readiness_gates]
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def workload(self) -> Key:
+        """What a person would edit to change this pod."""
+        meta = self.metadata
+        owner = next((each for each in meta.owner_references if each.controller), None)
+        if owner is None or owner.kind == "Node":
+            return self.key
+        suffix = f"-{meta.labels.get('pod-template-hash')}"
+        if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+            return Key("Deployment", meta.namespace, owner.name.removesuffix(suffix))
+        return Key(owner.kind, meta.namespace, owner.name)
+
+    def has(self, condition: str) -> bool:
+        found = find_condition(self.status.conditions, condition)
+        return found is not None and found.status == "True"
+
+
+async def read(kube: Kube, resource: Resource, key: Key, model: type[T]) -> T | None:
+    found = await kube.read(resource, key)
+    return None if found is None else _decode(found, model, resource)
+
+
+async def read_list(
+    kube: Kube,
+    resource: Resource,
+    model: type[T],
+    namespace: str = "",
+    selectors: Mapping[str, str] | None = None,
+) -> list[T] | None:
+    """None if the kind is not served. Each page is cut down before the next is fetched."""
+    path, items = resource.path(namespace if resource.namespaced else ""), []
+    params = {**(selectors or {}), "limit": str(PAGE_SIZE)}
+    while True:
+        try:
+            page = msgspec.json.decode(await kube.request("GET", path, params=params), type=RawPage)
+        except KubeError as error:
+            if error.status == 404:
+                return None
+            raise
+        items += [_decode(item, model, resource) for item in page.items or ()]
+        if not page.metadata.next_token:
+            return items
+        params["continue"] = page.metadata.next_token
+
+
+class _Named(Model, frozen=True):
+    metadata: LifecycleMeta
+
+
+def _decode(whole: bytes | msgspec.Raw, model: type[T], resource: Resource) -> T:
+    try:
+        return msgspec.json.decode(whole, type=model)
+    except msgspec.ValidationError as error:
+        meta = msgspec.json.decode(whole, type=_Named).metadata
+        raise Unavailable(f"{resource.key(meta.name, meta.namespace)} cannot be decoded: {error}") from None

@@ -1,0 +1,85 @@
+"""The flags and the exit codes that the operator commands share, and how each of them is run."""
+
+import argparse
+import contextlib
+import os
+import re
+import sys
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any
+
+import msgspec
+import uvloop
+import yaml
+from kubernetes import config
+
+from netsteady.errors import RemoteError, StartupError, Unavailable
+from netsteady.flags import Parser
+from netsteady.kube.client import Kube
+from netsteady.logs import configure_logs
+from netsteady.process import connect
+from netsteady.settings import ProcessSettings
+
+CLEAN, FAILED, FOUND = 0, 1, 2
+_BROKEN_PIPE = 141
+
+
+class Report(msgspec.Struct, frozen=True, rename="camel"):
+    """The base of what `-o json` prints."""
+
+
+def namespace_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
+        raise argparse.ArgumentTypeError(f"{text[:100]!r} is not a namespace's name")
+    return text
+
+
+def new_parser(command: str, description: str, namespace_help: str) -> Parser:
+    parser = Parser(prog=f"netsteady {command}", description=description)
+    parser.add_argument("-o", "--output", choices=("text", "json"), default="text", help="default text")
+    parser.add_argument("-n", "--namespace", type=namespace_name, help=namespace_help)
+    return parser
+
+
+def add_cluster_flags(parser: Parser) -> None:
+    parser.add_argument("--kubeconfig", default="", help="else $KUBECONFIG, then ~/.kube/config")
+    parser.add_argument("--context", default="", help="kubeconfig context; else the current one")
+    parser.add_argument("--apiserver", default="", help="URL of the API server, overriding the kubeconfig's")
+
+
+def cluster_settings(args: argparse.Namespace) -> ProcessSettings:
+    return ProcessSettings(kubeconfig=args.kubeconfig, context=args.context, apiserver=args.apiserver)
+
+
+def context_namespace(settings: ProcessSettings) -> str:
+    """The namespace that kubectl would use without -n."""
+    try:
+        contexts, current = config.list_kube_config_contexts(settings.kubeconfig or None)
+    except (config.ConfigException, yaml.YAMLError, OSError):
+        return "default"  # as in a pod, which has no kubeconfig; a broken one is reported on connecting
+    chosen = next((each for each in contexts if each["name"] == settings.context), current)
+    return str(chosen["context"].get("namespace") or "default")
+
+
+@contextlib.asynccontextmanager
+async def cluster(command: str, settings: ProcessSettings) -> AsyncIterator[Kube]:
+    async with connect(command, settings) as kube:
+        # A watch would retry for ever; a person wants to hear at once of a wrong address or token.
+        await kube.request("GET", "/api")
+        yield kube
+
+
+def run(command: Coroutine[Any, Any, int], log_level: str = "error") -> int:
+    configure_logs(log_level)
+    try:
+        code = uvloop.run(command)
+    except* (RemoteError, Unavailable) as errors:
+        cause: BaseException = errors
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        raise StartupError(str(cause)) from None
+    except* BrokenPipeError:
+        # Python flushes stdout as it exits, and would complain a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = _BROKEN_PIPE
+    return code

@@ -1,0 +1,1 @@
+"""`netsteady plan`: what a service would write."""

@@ -1,0 +1,168 @@
+"""The outcome of `plan`, as data and as text. Pure."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rich.text import Text
+
+from netsteady.plan import Plan
+from netsteady_cli.options import CLEAN, FAILED, FOUND, Report
+from netsteady_cli.plan.diff import Change
+from netsteady_cli.plan.rounds import Work
+from netsteady_cli.terminal import count, line, section
+
+_CHANGES_SHOWN, _VALUE_SHOWN = 40, 400
+
+
+class PlannedWrite(Report, frozen=True):
+    key: str  # whose plan it is part of
+    system: str
+    target: str
+    action: str
+    reason: str
+    traffic: bool
+    held: str  # what it waits for, if anything
+    paused: bool
+    from_manifests: bool  # the live objects alone would not cause it
+    changes: list[Change]
+    body: Any  # the patch or the parameters, whole
+
+
+class Remark(Report, frozen=True):
+    key: str
+    explanation: list[str]
+    remedies: list[str]
+
+
+class Effect(Report, frozen=True):
+    """How the manifests change what the service says of one key."""
+
+    key: str
+    before: list[str]
+    after: list[str]
+    remedies: list[str]
+
+
+class Failure(Report, frozen=True):
+    key: str
+    error: str
+
+
+class PlanReport(Report, frozen=True):
+    service: str
+    assumptions: dict[str, str]
+    notes: list[str]
+    manifests: list[str]  # what was assumed of each
+    effects: list[Effect]
+    writes: list[PlannedWrite]
+    problems: list[Remark]
+    errors: list[Failure]
+
+    @property
+    def traffic(self) -> list[PlannedWrite]:
+        return [write for write in self.writes if write.traffic and not write.paused]
+
+    @property
+    def bookkeeping(self) -> list[PlannedWrite]:
+        return [write for write in self.writes if not write.traffic and not write.paused]
+
+    @property
+    def paused(self) -> list[PlannedWrite]:
+        return [write for write in self.writes if write.paused]
+
+    def exit_code(self, fail_on: str) -> int:
+        if self.errors:
+            return FAILED
+        return FOUND if self.traffic or (fail_on == "any" and self.bookkeeping) else CLEAN
+
+
+def effects(before: Mapping[Work, Plan], after: Mapping[Work, Plan]) -> list[Effect]:
+    found = []
+    for work, new in sorted(after.items(), key=lambda item: item[0][1]):
+        old = before.get(work, Plan())
+        gone = [each for each in old.explanation if each not in new.explanation]
+        come = [each for each in new.explanation if each not in old.explanation]
+        if gone or come:
+            found.append(Effect(str(work[1]), gone, come, [r for r in new.remedies if r not in old.remedies]))
+    return found
+
+
+def problems(plans: Mapping[Work, Plan]) -> list[Remark]:
+    """What no write will mend: a planner offers remedies only when a person has to act."""
+    troubled = sorted(
+        (key, plan.explanation, plan.remedies) for (_, key), plan in plans.items() if plan.remedies
+    )
+    return [Remark(str(key), list(explanation), list(remedies)) for key, explanation, remedies in troubled]
+
+
+def render(report: PlanReport) -> list[Text]:
+    told = {effect.key for effect in report.effects if effect.remedies}
+    untold = [remark for remark in report.problems if remark.key not in told]
+    errors = (line((f"{each.key}: ", "bold"), each.error) for each in report.errors)
+    return [
+        line((f"Plan for {report.service}", "bold")),
+        *(line((f"  {name}: ", "dim"), value) for name, value in report.assumptions.items()),
+        *(line((f"  {note}", "dim")) for note in report.notes),
+        *section("Assumed from the manifests", map(line, report.manifests)),
+        *section("What the manifests change", (text for each in report.effects for text in _effect(each))),
+        *section("Writes that can move traffic", _writes(report.traffic), "bold yellow"),
+        *section("Bookkeeping", _writes(report.bookkeeping)),
+        *section("Paused: planned, but not to be written", _writes(report.paused)),
+        *section("Needs a person", (text for each in untold for text in _remark(each))),
+        *section("Could not be planned", errors, "bold red"),
+        Text(),
+        line((_summary(report), "bold")),
+    ]
+
+
+def _summary(report: PlanReport) -> str:
+    traffic, bookkeeping = len(report.traffic), len(report.bookkeeping)
+    sentences = []
+    if traffic or bookkeeping:
+        split = f"{traffic:,} can move traffic, {bookkeeping:,} bookkeeping"
+        sentences.append(f"{count(traffic + bookkeeping, 'write')}: {split}.")
+    elif not report.errors:
+        sentences.append("Nothing to write.")
+    if report.paused:
+        sentences.append(f"{count(len(report.paused), 'write')} paused.")
+    if report.problems:
+        sentences.append(f"{count(len(report.problems), 'object')} in need of a person.")
+    if report.errors:
+        sentences.append(f"The plan is incomplete: {count(len(report.errors), 'error')}.")
+    return " ".join(sentences)
+
+
+def _writes(writes: list[PlannedWrite]) -> Iterator[Text]:
+    for write in writes:
+        origin = "" if write.key == write.target else f"  for {write.key}"
+        origin += "  (from the manifests)" if write.from_manifests else ""
+        yield line((write.action, "bold"), f" {write.target}", (origin, "dim"))
+        yield line(f"  why: {write.reason}")
+        if write.held:
+            yield line((f"  held: {write.held}", "yellow"))
+        for change in write.changes[:_CHANGES_SHOWN]:
+            if change.old is not None:
+                yield line((f"  - {change.path}: {_value(change.old)}", "red"))
+            if change.new is not None:
+                yield line((f"  + {change.path}: {_value(change.new)}", "green"))
+        if (more := len(write.changes) - _CHANGES_SHOWN) > 0:
+            yield line((f"  and {more:,} more, which -o json lists", "dim"))
+
+
+def _value(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= _VALUE_SHOWN else f"{text[:_VALUE_SHOWN]}..."
+
+
+def _effect(effect: Effect) -> Iterator[Text]:
+    yield line((effect.key, "bold"))
+    yield from (line((f"  - {sentence}", "red")) for sentence in effect.before)
+    yield from (line((f"  + {sentence}", "green")) for sentence in effect.after)
+    yield from (line(("  fix: ", "cyan"), remedy) for remedy in effect.remedies)
+
+
+def _remark(remark: Remark) -> Iterator[Text]:
+    yield line((remark.key, "bold"))
+    yield from (line(f"  {sentence}") for sentence in remark.explanation)
+    yield from (line(("  fix: ", "cyan"), remedy) for remedy in remark.remedies)

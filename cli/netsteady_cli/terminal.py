@@ -1,0 +1,77 @@
+"""Everything that the commands print goes through here, so no object's text can act on a terminal."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TextIO
+
+import msgspec
+from rich.console import Console
+from rich.text import Text
+
+Part = str | tuple[str, str]  # text, or text and its style
+Progress = Callable[[str], None]
+
+
+def printable(text: str) -> str:
+    """With control and direction-changing characters spelt out, as in `\\x1b`."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def line(*parts: Part) -> Text:
+    return Text.assemble(*((printable(text), style) for text, style in map(_styled, parts)))
+
+
+def section(title: str, lines: Iterable[Text], style: str = "bold") -> list[Text]:
+    """Nothing if there are no lines."""
+    body = [Text("  ") + each for each in lines]
+    return [Text(), line((title, style)), *body] if body else []
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Part]]) -> list[Text]:
+    """Columns as kubectl sets them: never wrapped or cut, so that grep and awk work."""
+    cells = [[line((title, "bold")) for title in header], *([line(cell) for cell in row] for row in rows)]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
+    lines = []
+    for row in cells:
+        for cell, width in zip(row, widths, strict=True):
+            cell.pad_right(width - cell.cell_len)
+        lines.append(Text("   ").join(row))
+        lines[-1].rstrip()
+    return lines
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def show(lines: Iterable[Text]) -> None:
+    _console(sys.stdout).print(Text("\n").join(lines))
+
+
+def show_json(value: Any, *, indent: int | None = 2) -> None:
+    # The standard encoder escapes everything outside printable ASCII; msgspec's lets C1 controls through.
+    print(json.dumps(msgspec.to_builtins(value), indent=indent), flush=True)
+
+
+def warn(text: str) -> None:
+    _console(sys.stderr).print(line((f"netsteady: {text}", "yellow")))
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Progress]:
+    """A spinner on stderr if that is a terminal. It leaves nothing behind."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    with _console(sys.stderr).status("Connecting") as status:
+        yield lambda text: status.update(line(text))
+
+
+def _styled(part: Part) -> tuple[str, str]:
+    return (part, "") if isinstance(part, str) else part
+
+
+def _console(file: TextIO) -> Console:
+    return Console(file=file, force_terminal=file.isatty(), soft_wrap=True, highlight=False)

@@ -1,0 +1,73 @@
+"""A stand-in for the one thing that the API server asks of a kubelet here: port-forward over a WebSocket.
+
+Every pod's network is this machine's loopback. It follows the channel protocol as documented, and has not
+been compared with a real kubelet.
+"""
+
+import asyncio
+import contextlib
+import ssl
+import threading
+
+from aiohttp import web
+
+from netsteady_sandbox.api import manifest
+from netsteady_sandbox.ports import free_port
+
+NODE = "loopback"
+
+
+@contextlib.contextmanager
+def kubelet(cluster):
+    """Registers the Node `NODE`, and answers for it."""
+    folder, port = cluster.authority.issue("kubelet", cluster.home / "kubelet"), free_port()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(folder / "tls.crt", folder / "tls.key")
+    app = web.Application()
+    app.router.add_get("/portForward/{namespace}/{pod}", _forward)
+    loop, runner = asyncio.new_event_loop(), web.AppRunner(app, shutdown_timeout=0.1)
+    loop.run_until_complete(runner.setup())
+    loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", port, ssl_context=tls).start())
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+    try:
+        status = {
+            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
+        }
+        cluster.apply(manifest("v1", "Node", NODE, spec={"podCIDR": "192.168.0.0/24"}, status=status))
+        yield
+    finally:
+        asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+async def _forward(request):
+    port = int(request.query["port"])
+    socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
+    await socket.prepare(request)
+    for channel in (b"\0", b"\1"):
+        await socket.send_bytes(channel + port.to_bytes(2, "little"))
+    try:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    except OSError:
+        await socket.send_bytes(b"\1" + f"error forwarding port {port}: connection refused".encode())
+        return socket
+
+    async def outward():
+        with contextlib.suppress(OSError):
+            while data := await reader.read(1 << 15):
+                await socket.send_bytes(b"\0" + data)
+        await socket.close()
+
+    task = asyncio.create_task(outward())
+    try:
+        async for message in socket:
+            if message.type is web.WSMsgType.BINARY:
+                writer.write(message.data[1:])
+    finally:
+        task.cancel()
+        writer.close()
+    return socket

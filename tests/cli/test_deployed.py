@@ -1,0 +1,167 @@
+"""`status`, `explain` and `writes` against running services."""
+
+import base64
+import json
+import signal
+
+from netsteady_sandbox.api import manifest
+from netsteady_sandbox.certificates import Authority
+from netsteady_sandbox.polling import eventually, settles
+from netsteady_sandbox.process import Process
+from netsteady_sandbox.product import NETSTEADY
+from tests.cli import scenes
+from tests.cli.kubelet import NODE, kubelet
+from tests.cli.laptop import READ
+from tests.cli.scenes import SCENES
+
+HOME = "netsteady-system"
+PAUSED = "netsteady.io/paused"
+ON_CALL = (
+    {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list"]},
+    {"apiGroups": [""], "resources": ["pods/portforward"], "verbs": ["get", "create"]},
+    {"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["netsteady-oncall"], "verbs": ["get"]},
+)
+
+
+def deploy(cluster, product, folder, *labels):
+    """Start these replicas and a gateway under mutual TLS, each with the pod that the chart would make."""
+    authority = Authority()
+    on_call = authority.issue("netsteady-oncall", folder / "oncall")
+    data = {file.name: base64.b64encode(file.read_bytes()).decode() for file in on_call.iterdir()}
+    cluster.apply(
+        manifest("v1", "Namespace", HOME), manifest("v1", "Secret", "netsteady-oncall", HOME, data=data)
+    )
+    for label in (*labels, "gateway"):
+        name = label.partition("-")[0]
+        flags = product.routes() if name == "gateway" else ["--leader-election-namespace=default"]
+        component = product.add(
+            label, f"--tls-dir={authority.issue(f'netsteady-{name}', folder / label)}", *flags
+        )
+        ports = [{"name": "grpc", "containerPort": int(component.address.rpartition(":")[2])}]
+        labelled = {"labels": {"app.kubernetes.io/name": "netsteady", "app.kubernetes.io/component": name}}
+        spec = {"nodeName": NODE, "containers": [{"name": name, "image": "netsteady", "ports": ports}]}
+        cluster.apply(
+            manifest("v1", "Pod", label, HOME, metadata=labelled, spec=spec, status={"phase": "Running"})
+        )
+    product.resume()
+    return on_call
+
+
+def annotate(cluster, key, value):
+    kind, *_, name = key.split("/")
+    cluster.patch(kind, name, {"metadata": {"annotations": {PAUSED: value}}})
+
+
+def follow(laptop, log, *words):
+    return Process([*NETSTEADY, "writes", "--follow", "-o", "json", *words], log, laptop.env).start()
+
+
+def printed(follower):
+    lines = follower.output().splitlines(keepends=True)
+    return [json.loads(line) for line in lines if line.startswith("{") and line.endswith("\n")]
+
+
+def test_every_service_plans_a_paused_object_says_so_and_writes_once_it_is_released(
+    cluster, aws, product, laptop, tmp_path
+):
+    for scene in SCENES.values():
+        scene.build(cluster, aws)
+        annotate(cluster, scene.key, "true")
+    laptop.grant()
+    with kubelet(cluster):
+        deploy(cluster, product, tmp_path, *SCENES)
+        laptop.grant(*ON_CALL, namespace=HOME)
+        for service in SCENES:
+            eventually(lambda: product[service].metric("netsteady_pending_writes"))  # noqa: B023
+        product.settle(1)
+
+        replicas = {each["component"]: each for each in laptop.json("status")["replicas"]}
+        assert replicas.pop("gateway")["feed"] == "feeds 4 of 4"
+        for service, scene in SCENES.items():
+            replica = replicas[service]
+            assert (replica["role"], replica["paused"]) == ("leader", [scene.key])
+            assert scene.key in [each["key"] for each in replica["pending"]]
+
+            [answer] = laptop.json("explain", scene.typed)["answers"]
+            assert answer["source"] == f"{HOME}/{service}, the leader of {service}"
+            assert f"{scene.key} is paused, so it is planned but not written." in answer["explanation"]
+            assert {write["held"] for write in answer["writes"]} == {f"{scene.key} is paused"}
+        # The Role cannot read this pod, so the services are asked without knowing its gates.
+        assert scenes.WEB_GATE in laptop.run("explain", "pod/web-0").stdout
+
+        assert aws.writes() == ()
+        paused = (
+            "/targetgroupbindings/web",
+            "/pods/web-0",
+            "/httproutes/shop",
+            "/spidercoordinators/",
+            "/gpu-1",
+        )
+        assert [write for write in cluster.writes() if any(path in write for path in paused)] == []
+
+        follower = follow(laptop, tmp_path / "writes.log")
+        try:
+            eventually(lambda: "Node/gpu-2" in [each["target"] for each in printed(follower)], what="history")
+            for scene in SCENES.values():
+                annotate(cluster, scene.key, None)
+            released = {(service, scene.key) for service, scene in SCENES.items()}
+            eventually(lambda: released <= {(each["service"], each["key"]) for each in printed(follower)})
+        finally:
+            code = follower.stop(signal.SIGINT)
+    assert code == 130
+    assert "Traceback" not in follower.output()
+    assert all(each["reason"] for each in printed(follower))
+    assert len({(each["replica"], each["sequence"]) for each in printed(follower)}) == len(printed(follower))
+    laptop.assert_only_read()
+
+
+def test_the_commands_find_the_leader_and_follow_it_through_a_failover(
+    cluster, aws, product, laptop, tmp_path
+):
+    SCENES["ipam"].build(cluster, aws)
+    laptop.grant()
+    with kubelet(cluster):
+        on_call = deploy(cluster, product, tmp_path, "ipam", "ipam-2")
+        laptop.grant(*ON_CALL, namespace=HOME)
+        settles(lambda: cluster.read("Node", "gpu-2")["spec"].get("podCIDR"), "10.128.1.0/24")
+        leader, standby = sorted(("ipam", "ipam-2"), key=lambda label: not product[label].logs(msg="leading"))
+
+        rows = [line.split() for line in laptop.run("status", "-n", HOME).stdout.splitlines()]
+        assert ["ipam", f"{HOME}/{leader}", "leader"] in [row[:3] for row in rows]
+        assert ["ipam", f"{HOME}/{standby}", "standby"] in [row[:3] for row in rows]
+        assert ["gpu", "10.128.0.0/22", "[##########..........]", "50%", "2", "of", "4", "serving"] in rows
+        assert f"Answered by {HOME}/{leader}, the leader" in laptop.run("explain", "node/plain").stdout
+
+        follower = follow(laptop, tmp_path / "writes.log", "ipam")
+        try:
+            eventually(lambda: printed(follower))
+            product[leader].stop(signal.SIGTERM)
+            cluster.apply(scenes.node("gpu-3", "gpu"))
+            last = eventually(lambda: [each for each in printed(follower) if each["target"] == "Node/gpu-3"])
+            assert last[0]["replica"] == f"{HOME}/{standby}"
+        finally:
+            follower.stop()
+
+        status = laptop.json("status", code=2)
+        [gone] = [each for each in status["replicas"] if each["role"] == "unreachable"]
+        assert gone["name"] == f"{HOME}/{leader}"
+        assert "connection refused" in gone["problems"][0]
+
+        # A kubeconfig that may read the cluster, but not reach the pods, still gets an answer.
+        laptop.grant(
+            {"apiGroups": ["", "networking.x-k8s.io"], "resources": ["nodes", "clustercidrs"], "verbs": READ}
+        )
+        laptop.grant(ON_CALL[0], ON_CALL[2], namespace=HOME)
+        fallback = laptop.run("explain", "node/plain")
+        assert "Planned here with ipam" in fallback.stdout
+        assert "pods/portforward" in fallback.stderr
+
+    laptop.env["KUBECONFIG"] = str(tmp_path / "absent")
+    direct = laptop.run("writes", f"--address={product[standby].address}", f"--tls-dir={on_call}").stdout
+    assert "ipam applied AssignPodCIDRs Node/gpu-3: the node has no pod CIDR" in direct
+    stranger = Authority().issue("netsteady-oncall", tmp_path / "stranger")
+    refused = laptop.run(
+        "status", f"--address=ipam={product[standby].address}", f"--tls-dir={stranger}", code=1
+    )
+    assert "unreachable" in refused.stdout
+    laptop.assert_only_read()

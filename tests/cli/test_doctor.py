@@ -1,0 +1,347 @@
+"""Each check as a table over surveys, and the command against a real API server."""
+
+import re
+import shlex
+from collections import defaultdict
+from datetime import UTC, datetime
+
+import msgspec
+import pytest
+
+from netsteady.kube.resources import PODS
+from netsteady_cli import kinds
+from netsteady_cli.components import SERVICES
+from netsteady_cli.doctor.permissions import Request, allows
+from netsteady_cli.doctor.report import diagnose
+from netsteady_cli.doctor.survey import ROLES, Item, Survey, resources
+from netsteady_cli.objects import Pod
+from netsteady_sandbox.api import manifest
+from tests.cli import scenes
+from tests.cli.laptop import RBAC, READ
+from tests.cli.scenes import WEB_GATE
+
+NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
+RESOURCES = {each.kind: each for each in resources(SERVICES)}
+FINALIZER = "elbv2.k8s.aws/resources"
+SLEEP = {"preStop": {"sleep": {"seconds": 20}}}
+
+
+def pod(
+    name, *, image="app", labels=None, gates=(), container=None, opened=True, namespace="default", **spec
+):
+    spec = {
+        "containers": [{"name": "main", "image": image} | (container or {})],
+        "readinessGates": [{"conditionType": gate} for gate in gates],
+    } | spec
+    status = {"phase": "Running", "conditions": [{"type": gate, "status": str(opened)} for gate in gates]}
+    return manifest("v1", "Pod", name, namespace, metadata={"labels": labels or {}}, spec=spec, status=status)
+
+
+def ours(component, *args):
+    labels = {"app.kubernetes.io/name": "netsteady", "app.kubernetes.io/component": component}
+    return pod(component, labels=labels, container={"args": [component, *args]}, serviceAccountName=component)
+
+
+def web(gates=(WEB_GATE,), lifecycle=SLEEP, **options):
+    return pod("web-0", labels={"app": "web"}, gates=gates, container={"lifecycle": lifecycle}, **options)
+
+
+def spiderpool(**env):
+    variables = [{"name": f"SPIDERPOOL_COORDINATOR_{name}", "value": value} for name, value in env.items()]
+    return pod("spider", image="a.test/spiderpool-controller:v1", container={"env": variables})
+
+
+def lease(name, holder, renewed):
+    spec = {
+        "holderIdentity": holder,
+        "renewTime": f"2030-01-01T{renewed}.000000Z",
+        "leaseDurationSeconds": 15,
+    }
+    return manifest("coordination.k8s.io/v1", "Lease", name, spec=spec)
+
+
+def hook(name, policy):
+    entry = {
+        "name": name,
+        "failurePolicy": policy,
+        "clientConfig": {"service": {"namespace": "default", "name": "hook"}},
+        "rules": [{"resources": ["pods"]}],
+    }
+    return manifest(
+        "admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "old", webhooks=[entry]
+    )
+
+
+def bound(**metadata):
+    binding = scenes.binding("web")
+    return binding | {"metadata": binding["metadata"] | metadata}
+
+
+def role(account, *rules, kind="ClusterRole"):
+    subjects = [{"kind": "ServiceAccount", "name": account, "namespace": "default"}]
+    binding = manifest(
+        RBAC, f"{kind}Binding", account, roleRef={"kind": kind, "name": account}, subjects=subjects
+    )
+    return [manifest(RBAC, kind, account, rules=list(rules)), binding]
+
+
+def survey(*objects, **options):
+    lists = defaultdict(list)
+    for obj in objects:
+        resource = RESOURCES[obj["kind"]]
+        metadata = ({"namespace": "default"} if resource.namespaced else {}) | obj["metadata"]
+        lists[resource].append(
+            msgspec.convert(obj | {"metadata": metadata}, Pod if resource == PODS else Item)
+        )
+    return Survey(NOW, lists=dict(lists), **options)
+
+
+ALL = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
+OLD_IPAM = pod("old", image="a.test:5000/node-ipam-controller:v1@sha256:00")
+OLD_ELB = pod("old", image="a.test/aws-load-balancer-controller:v3")
+ALLOCATOR = pod("kcm", namespace="kube-system", container={"command": ["kcm", "--allocate-node-cidrs=true"]})
+BEHIND = [scenes.service("web"), scenes.binding("web")]
+ROUTED = [scenes.service("web"), *scenes.gateway(), scenes.route(cart="web")]
+DELETED = {"finalizers": [FINALIZER], "deletionTimestamp": "2030-01-01T11:59:00Z"}
+CHECKPOINTED = bound(annotations={"elbv2.k8s.aws/checkpoint": "a/b"})
+ERROR, WARNING = "error", "warning"
+
+# By check, then by rule: the service, the objects, and each finding's severity with words from it.
+CASES = {
+    "old-controller": {
+        "alone, it must stop for the switch": ("ipam", [OLD_IPAM], [(WARNING, "must stop")]),
+        "beside a shadow, likewise": (
+            "ipam",
+            [OLD_IPAM, ours("ipam", "--dry-run")],
+            [(WARNING, "must stop")],
+        ),
+        "beside ours, it is an error": (
+            "ipam",
+            [OLD_IPAM, ours("ipam", "--dry-run=false")],
+            [(ERROR, "one CIDR")],
+        ),
+        "one that has ended is none": ("ipam", [OLD_IPAM | {"status": {"phase": "Failed"}}], []),
+        "the controller manager counts": ("ipam", [ALLOCATOR], [(WARNING, "--allocate-node-cidrs=false")]),
+        "a renewed Lease shows it": (
+            "lattice",
+            [lease("amazon-vpc-lattice.io", "old_1-2", "11:59:55")],
+            [(WARNING, "Stop old_1-2")],
+        ),
+        "an expired Lease does not": ("lattice", [lease("amazon-vpc-lattice.io", "old_1-2", "11:00:00")], []),
+        "nor one that we hold": (
+            "lattice",
+            [lease("amazon-vpc-lattice.io", "a_0123456789ab", "11:59:55")],
+            [],
+        ),
+        "spiderpool that keeps the coordinator": (
+            "coordinator",
+            [scenes.coordinator("auto"), spiderpool(ENABLED="true")],
+            [(WARNING, "DEAFULT_NAME")],
+        ),
+        "spiderpool pointed elsewhere": (
+            "coordinator",
+            [scenes.coordinator("auto"), spiderpool(ENABLED="true", DEAFULT_NAME="unused")],
+            [],
+        ),
+    },
+    "webhooks": {
+        "one that fails refuses objects": (
+            "lattice",
+            [hook("mpod.gwc.k8s.aws", "Fail")],
+            [(ERROR, "are refused")],
+        ),
+        "one that is ignored loses gates": (
+            "readiness",
+            [
+                hook("mpod.elbv2.k8s.aws", "Ignore"),
+                scenes.endpoints("hook", {"conditions": {"ready": False}}),
+            ],
+            [(WARNING, "no readiness gate")],
+        ),
+        "one that answers is fine": (
+            "lattice",
+            [hook("mpod.gwc.k8s.aws", "Fail"), scenes.endpoints("hook", {})],
+            [],
+        ),
+        "other people's are theirs": ("readiness", [hook("sidecar.mesh.test", "Fail")], []),
+    },
+    "permissions": {
+        "enough": ("ipam", [ours("ipam"), ours("gateway"), *role("ipam", ALL), *role("gateway", ALL)], []),
+        "a service that only reads": (
+            "ipam",
+            [ours("ipam"), *role("ipam", ALL | {"verbs": READ})],
+            [(ERROR, "patch nodes")],
+        ),
+        "a shadow needs no more": ("ipam", [ours("ipam", "--dry-run=true")], []),
+        "a Role does not reach nodes": (
+            "ipam",
+            [ours("ipam"), *role("ipam", ALL, kind="Role")],
+            [(ERROR, "get nodes")],
+        ),
+        "a Role does for one namespace": (
+            "readiness",
+            [ours("readiness", "--watch-namespace", "default"), *role("readiness", ALL, kind="Role")],
+            [],
+        ),
+        "the gateway watches for the service": (
+            "coordinator",
+            [ours("coordinator", "--dry-run"), ours("gateway")],
+            [(ERROR, "watch spidercoordinators")],
+        ),
+    },
+    "finalizers": {
+        "a deletion under way is fine": ("readiness", [bound(**DELETED), ours("readiness")], []),
+        "a slow one is pointed out": (
+            "readiness",
+            [bound(**DELETED | {"deletionTimestamp": "2030-01-01T11:00:00Z"}), OLD_ELB],
+            [(WARNING, "netsteady plan readiness")],
+        ),
+        "a shadow releases nothing": (
+            "readiness",
+            [bound(**DELETED), ours("readiness", "--dry-run")],
+            [(ERROR, "kubectl patch")],
+        ),
+        "a deletion that would hang": (
+            "readiness",
+            [bound(finalizers=[FINALIZER])],
+            [(WARNING, "will hang")],
+        ),
+    },
+    "gates": {
+        "without its binding": (
+            "readiness",
+            [web(opened=False), ours("readiness")],
+            [(ERROR, "does not exist")],
+        ),
+        "without a controller": (
+            "lattice",
+            [web([kinds.LATTICE_GATE], opened=False)],
+            [(ERROR, "no controller")],
+        ),
+        "with the legacy prefix": (
+            "readiness",
+            [web(["target-health.alb.ingress.k8s.aws/a"], opened=False), OLD_ELB],
+            [(ERROR, "that prefix")],
+        ),
+        "one that is merely waiting": ("readiness", [web(opened=False), *BEHIND, ours("readiness")], []),
+        "one that is open harms nobody": ("readiness", [web()], []),
+    },
+    "checkpoints": {
+        "stale once its writer has stopped": ("readiness", [CHECKPOINTED], [(WARNING, "kubectl annotate")]),
+        "current while it runs alone": ("readiness", [CHECKPOINTED, OLD_ELB], []),
+    },
+    "rollouts": {
+        "gate, sleep and grace": ("readiness", [*BEHIND, web()], []),
+        "no gate": ("readiness", [*BEHIND, web(gates=())], [(WARNING, "pod-readiness-gate-inject=enabled")]),
+        "no sleep": ("readiness", [*BEHIND, web(lifecycle={})], [(WARNING, "no preStop sleep")]),
+        "a sleep as long as the grace": (
+            "readiness",
+            [*BEHIND, web(lifecycle={"preStop": {"exec": {"command": ["sh", "-c", "sleep 30; quit"]}}})],
+            [(WARNING, "terminationGracePeriodSeconds to 60")],
+        ),
+        "a hook that cannot be read is trusted": (
+            "readiness",
+            [*BEHIND, web(lifecycle={"preStop": {"httpGet": {}}})],
+            [],
+        ),
+        "a sidecar's sleep does not count": (
+            "readiness",
+            [*BEHIND, web(containers=[{"ports": [{"containerPort": 8080}]}, {"lifecycle": SLEEP}])],
+            [(WARNING, "no preStop sleep")],
+        ),
+        "instance targets": (
+            "readiness",
+            [scenes.service("web"), scenes.binding("web", targetType="instance"), web((), {})],
+            [],
+        ),
+        "behind a route": ("lattice", [*ROUTED, web()], [(WARNING, kinds.LATTICE_GATE)]),
+        "behind another controller's route": ("lattice", [ROUTED[0], *ROUTED[2:], web()], []),
+    },
+}
+ROWS = {f"{check}: {rule}": (check, *row) for check, rows in CASES.items() for rule, row in rows.items()}
+
+
+@pytest.mark.parametrize(("check", "service", "objects", "expected"), ROWS.values(), ids=list(ROWS))
+def test_check(check, service, objects, expected):
+    found = [each for each in diagnose(survey(*objects), [service]).findings if each.check == check]
+    assert [each.severity for each in found] == [severity for severity, _ in expected]
+    for finding, (_, words) in zip(found, expected, strict=True):
+        assert words in f"{finding.problem} {finding.fix}"
+
+
+def test_a_deployment_is_reported_once_and_only_in_the_namespace_asked_for():
+    owned = {
+        "labels": {"app": "web", "pod-template-hash": "5d"},
+        "ownerReferences": [{"kind": "ReplicaSet", "name": "web-5d", "controller": True}],
+    }
+    objects = [*BEHIND, *(web(gates=()) | {"metadata": owned | {"name": name}} for name in "ab")]
+    assert [each.subject for each in diagnose(survey(*objects), []).findings] == ["Deployment/default/web"]
+    assert diagnose(survey(*objects, namespace="other"), []).findings == []
+
+
+def test_a_missing_crd_matters_only_to_a_service_that_is_named_or_deployed():
+    absent = {"not_served": frozenset([kinds.CLUSTER_CIDRS])}
+    assert diagnose(survey(ALLOCATOR, **absent), []).services == []
+    for found in (
+        diagnose(survey(**absent), ["ipam"]),
+        diagnose(survey(ours("ipam", "--dry-run"), **absent), []),
+    ):
+        assert [each.check for each in found.findings] == ["crds"]
+
+
+def test_what_could_not_be_read_is_said_and_not_taken_for_missing():
+    found = diagnose(survey(ours("ipam"), unreadable={ROLES: "refused"}), [])
+    assert found.findings == []
+    assert [(each.check, each.cause) for each in found.skipped] == [("permissions", "refused")]
+
+
+@pytest.mark.parametrize(
+    ("rule", "allowed"),
+    [
+        ({"resources": ["pods/status"]}, True),
+        ({"resources": ["*/status"]}, True),
+        ({"resources": ["pods"]}, False),
+        ({"resourceNames": ["a"]}, False),
+        ({"apiGroups": ["apps"]}, False),
+    ],
+)
+def test_rules_are_read_as_rbac_reads_them(rule, allowed):
+    assert allows(ALL | rule, Request("patch", "", "pods/status")) is allowed
+
+
+def test_doctor_only_reads_and_the_fixes_that_it_prints_work(cluster, laptop):
+    leftovers = {"finalizers": [FINALIZER], "annotations": {"elbv2.k8s.aws/checkpoint": "a/b"}}
+    # It selects nothing, so the API server never dials it.
+    unanswered = hook("mpod.gwc.k8s.aws", "Fail")
+    unanswered["webhooks"][0] |= {"rules": [], "sideEffects": "None", "admissionReviewVersions": ["v1"]}
+    cluster.apply(
+        bound(**leftovers),
+        bound(name="kept", annotations=leftovers["annotations"]),
+        unanswered,
+        OLD_IPAM,
+        scenes.coordinator("auto"),
+        spiderpool(ENABLED="true"),
+    )
+    cluster.delete("TargetGroupBinding", "web")
+
+    findings = laptop.json("doctor", code=2)["findings"]
+
+    assert {(each["service"], each["check"]) for each in findings} == {
+        ("readiness", "finalizers"),
+        ("readiness", "checkpoints"),
+        ("lattice", "webhooks"),
+        ("coordinator", "old-controller"),
+        ("ipam", "old-controller"),
+    }
+    for command in re.findall("`kubectl ([^`]+)`", " ".join(each["fix"] for each in findings)):
+        done = cluster.kubectl(*shlex.split(command))
+        assert done.returncode == 0, done.stderr
+    cluster.delete("Pod", "spider")
+    laptop.grant({"apiGroups": ["", "elbv2.k8s.aws", "discovery.k8s.io"], "resources": ["*"], "verbs": READ})
+    assert cluster.list("MutatingWebhookConfiguration") == []
+
+    shown = laptop.run("doctor", "readiness").stdout
+
+    assert "readiness, webhooks: this kubeconfig may not list mutatingwebhookconfigurations" in shown
+    assert shown.endswith("Found nothing wrong. 1 check could not be made.\n")
+    laptop.assert_only_read()

@@ -1,0 +1,203 @@
+"""`plan` and `explain` with nothing deployed, against a real API server and the AWS stand-ins."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from netsteady_sandbox.api import manifest
+from netsteady_sandbox.audit import WRITE_VERBS
+from netsteady_sandbox.aws import ACCOUNT, Refusal
+from netsteady_sandbox.polling import eventually
+from tests.cli import scenes
+from tests.cli.laptop import READ
+from tests.cli.scenes import SCENES
+
+BINDING, MISSPELT = "elbv2.k8s.aws/v1beta1", {"serviceRef": {"name": "wbe"}}
+# An edit to each scene once it has settled, and words that the plan must then say of its effect.
+EDITS = {
+    "readiness": ([manifest(BINDING, "TargetGroupBinding", "web", spec=MISSPELT)], "wbe"),
+    "lattice": ([scenes.route(cart="crat", menu="menu")], "404"),
+    "coordinator": ([scenes.coordinator("none")], "none"),
+    "ipam": (
+        [scenes.node(f"gpu-{number}", "gpu") for number in (3, 4, 5)],
+        "Node gpu-5 has no pod CIDR: every",
+    ),
+}
+_REFERENCE = re.compile(r"<[^<>]+ from [^<>]+>")
+_UNFORESEEABLE = ("resourceVersion", "lastTransitionTime", "clientToken")
+
+
+def agrees(planned, sent, uids):
+    """Whether two bodies are equal, but for clocks, versions and the values that earlier writes return."""
+    if isinstance(planned, dict) and isinstance(sent, dict):
+        names = (planned.keys() | sent.keys()) - {*_UNFORESEEABLE, *(() if uids else ["uid"])}
+        return all(
+            name in planned and name in sent and agrees(planned[name], sent[name], uids) for name in names
+        )
+    if isinstance(planned, list) and isinstance(sent, list):
+        return len(planned) == len(sent) and all(
+            agrees(*pair, uids) for pair in zip(planned, sent, strict=True)
+        )
+    if isinstance(planned, str) and isinstance(sent, str):
+        return bool(re.fullmatch(".+".join(map(re.escape, _REFERENCE.split(planned))), sent))
+    return planned == sent
+
+
+class Witness:
+    """The writes that the API server's audit log and the AWS stand-ins have seen, Events apart."""
+
+    def __init__(self, cluster, aws, service):
+        self.cluster, self.aws, self.service = cluster, aws, service
+        self.earlier = []
+
+    def writes(self):
+        to_kubernetes = [
+            (request.name or request.body["metadata"]["name"], request.body)
+            for request in self.cluster.audit.read()
+            if request.user == self.service and request.verb in WRITE_VERBS and request.resource != "events"
+            if request.code < 300
+        ]
+        to_aws = [(call.operation, call.params) for call in self.aws.calls if call.mutates and not call.error]
+        return to_kubernetes + to_aws
+
+    def assert_saw_exactly(self, plan, product, uids=True):
+        eventually(
+            lambda: len(self.writes()) >= len(self.earlier) + len(plan["writes"]), what="the planned writes"
+        )
+        product.settle(1)
+        sent = self.writes()
+        for write in self.earlier:
+            sent.remove(write)
+        self.earlier += sent
+        for write in plan["writes"]:
+            name = write["action"] if write["system"] == "aws" else write["target"].rpartition("/")[2]
+            match = next(
+                (each for each in sent if each[0] == name and agrees(write["body"], each[1], uids)), None
+            )
+            assert match, f"planned and not sent: {name} {write['body']}\nsent: {sent}"
+            sent.remove(match)
+        assert sent == [], "sent and not planned"
+
+
+@pytest.mark.parametrize("service", SCENES)
+def test_what_plan_prints_is_exactly_what_the_service_then_writes(service, cluster, aws, product, laptop):
+    scene, witness = SCENES[service], Witness(cluster, aws, service)
+    scene.build(cluster, aws)
+
+    plan = laptop.plan(service, code=2)
+    [answer] = laptop.json("explain", scene.typed, *laptop.flags(service))["answers"]
+
+    assert product.writes() == ()
+    assert any(write["traffic"] for write in plan["writes"])
+    assert all(write["reason"] and write["changes"] for write in plan["writes"])
+    if service in ("readiness", "lattice"):
+        assumed = plan["assumptions"]
+        assert assumed["AWS identity"].startswith(f"arn:aws:iam::{ACCOUNT}:")
+        assert {"sandbox", aws.elb.vpc} <= set(assumed.values())
+    assert (answer["key"], answer["source"]) == (scene.key, "local")
+    assert answer["explanation"]
+    assert {write["action"] for write in plan["writes"] if write["key"] == scene.key} <= {
+        write["action"] for write in answer["writes"]
+    }
+
+    product.start(**{service: []})
+    witness.assert_saw_exactly(plan, product)
+
+    manifests, effect = EDITS[service]
+    text = yaml.safe_dump_all(manifests)
+    edited = laptop.plan(service, "-f", "-", stdin=text, code=2)
+
+    assert effect in " ".join(sentence for each in edited["effects"] for sentence in each["after"])
+    assert all(write["fromManifests"] for write in edited["writes"])
+
+    applied = cluster.kubectl("apply", "-f", "-", stdin=text)
+    assert applied.returncode == 0, applied.stderr
+    witness.assert_saw_exactly(edited, product, uids=service != "ipam")  # its nodes are new
+    laptop.assert_only_read()
+
+
+def test_the_exit_code_tells_nothing_from_bookkeeping_from_traffic(cluster, laptop):
+    assert laptop.run("plan", "ipam").stdout.endswith("Nothing to write.\n")
+
+    cluster.apply(scenes.pool("gpu", "10.128.0.0/22", "gpu"))
+    shown = laptop.run("plan", "--fail-on=traffic", "ipam", "--dry-run=false").stdout
+    assert "Bookkeeping\n  AddFinalizer ClusterCIDR/gpu\n" in shown
+    assert "\x1b" not in shown
+
+    cluster.apply(scenes.node("gpu-1", "gpu"))
+    flags = "--fail-on=traffic", "--service-cluster-ip-range=10.128.0.0/24"
+    shown = laptop.run("plan", "ipam", *flags, code=2).stdout
+    assert "Writes that can move traffic\n  AssignPodCIDRs Node/gpu-1\n" in shown
+    assert "    + spec.podCIDR: 10.128.1.0/24\n" in shown
+    laptop.assert_only_read()
+
+
+def test_a_key_that_cannot_be_planned_is_an_error_and_what_aws_said_stays_text(cluster, aws, laptop):
+    SCENES["readiness"].build(cluster, aws)
+
+    def refuse(call, proceed):
+        if call.operation == "DescribeTargetHealth":
+            raise Refusal("AccessDenied", "not \x9b2J[bold]you\u202e", 403)
+        return proceed()
+
+    aws.intercept = refuse
+    shown = laptop.run("plan", "readiness", *laptop.flags("readiness"), code=1).stdout
+
+    assert "Could not be planned\n  TargetGroupBinding/default/web: " in shown
+    assert r"AccessDenied: not \x9b2J[bold]you\u202e" in shown
+    assert "Nothing to write" not in shown
+
+
+def test_a_missing_permission_is_named_and_not_taken_for_an_empty_cluster(laptop):
+    laptop.grant({"apiGroups": [""], "resources": ["nodes"], "verbs": READ})
+
+    refused = laptop.run("plan", "ipam", code=1)
+
+    assert "must list and watch clustercidrs.networking.x-k8s.io" in refused.stderr
+    assert refused.stdout == ""
+
+
+def test_manifests_take_the_given_namespace_and_a_mistake_is_named_with_its_line(cluster, laptop, tmp_path):
+    cluster.apply(scenes.coordinator("cilium"))
+    cilium = {"ipam": "cluster-pool", "cluster-pool-ipv4-cidr": "10.9.0.0/16"}
+    config = manifest("v1", "ConfigMap", "cilium-config", data=cilium)
+    (tmp_path / "a.json").write_text(json.dumps(config))
+    (tmp_path / "kustomization.yaml").write_text(
+        "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization"
+    )
+
+    plan = laptop.plan("coordinator", "-n", "kube-system", "-f", tmp_path, code=2)
+
+    assert plan["writes"][0]["body"]["status"]["overlayPodCIDR"] == ["10.9.0.0/16"]
+    assert "ConfigMap/kube-system/cilium-config is new, with the server's defaults." in plan["manifests"]
+    assert "Left out, since coordinator does not read them: 1 Kustomization." in plan["manifests"]
+
+    text = "# nodes\n---\napiVersion: v1\nkind: Node\nmetadata: {name: a, lables: {}}\n"
+    refused = laptop.run("plan", "ipam", "-f", "-", stdin=text, code=1)
+    assert refused.stderr == "netsteady: stdin:3: Node/a is not valid: there is no field metadata.lables\n"
+
+
+def test_a_deployment_is_explained_by_its_pods_that_are_not_ready(cluster, aws, laptop):
+    SCENES["readiness"].build(cluster, aws)
+    labels, spec = {"app": "web"}, {"nodeName": "worker", "containers": [{"name": "web", "image": "web"}]}
+    crashing = {"name": "web", "ready": False, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
+    status = {"containerStatuses": [crashing | {"image": "web", "imageID": "", "restartCount": 3}]}
+    template = {"metadata": {"labels": labels}, "spec": spec}
+    cluster.apply(
+        manifest(
+            "apps/v1", "Deployment", "web", spec={"selector": {"matchLabels": labels}, "template": template}
+        ),
+        manifest("v1", "Pod", "web-1", metadata={"labels": labels}, spec=spec, status=status),
+    )
+
+    shown = laptop.run("explain", "deploy", "web", *laptop.flags("readiness")).stdout
+
+    workload, first, second, source = shown.split("\n\n")
+    assert "has 2 pods, 0 of them Ready" in workload
+    assert "Its container web is waiting (CrashLoopBackOff)." in first + second
+    assert scenes.WEB_GATE in first + second
+    assert source.startswith("Planned here with readiness")
+    assert laptop.run("explain", "node/absent", code=1).stderr == "netsteady: Node/absent does not exist\n"
+    laptop.assert_only_read()
