@@ -9,6 +9,7 @@ from netsteady_sandbox.aws import Aws
 from netsteady_sandbox.baseline import Baseline
 from netsteady_sandbox.cluster import Cluster
 from netsteady_sandbox.product import Product
+from tests.deploy.permissions import PermissionCheck
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -23,6 +24,7 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "apiserver(flags, service_cidrs, crds, crd_folder): give the test an API server of its own"
     )
+    config.pluginmanager.register(PermissionCheck())
 
 
 @pytest.hookimpl(wrapper=True)

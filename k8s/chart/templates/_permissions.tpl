@@ -1,0 +1,119 @@
+{{/*
+What each service needs, as a list of grants. `watches` goes to the gateway as list and watch; `reads`
+and `writes` are the service's own verbs, and a dry run gets no `writes`. Without a `namespace`, a grant
+holds in all of them. A service reads directly what it patches, after a conflict, and what it is about
+to act on the absence of.
+
+A run of the whole test suite compares these with the requests that it saw, in both directions.
+*/}}
+
+{{- define "netsteady.grants.readiness" -}}
+{{- $in := .watchNamespace | quote -}}
+- {group: elbv2.k8s.aws, resources: [targetgroupbindings], namespace: {{ $in }}, watches: true, reads: [get], writes: [patch]}
+- {group: elbv2.k8s.aws, resources: [targetgroupbindings/status], namespace: {{ $in }}, writes: [patch]}
+{{- if .endpointSlices }}
+- {group: discovery.k8s.io, resources: [endpointslices], namespace: {{ $in }}, watches: true}
+{{- else }}
+- {resources: [endpoints], namespace: {{ $in }}, watches: true, reads: [get]}
+{{- end }}
+{{- with .upstreamLease }}{{ $lease := splitList "/" . }}
+- {group: coordination.k8s.io, resources: [leases], namespace: {{ first $lease | quote }}, names: [{{ last $lease | quote }}], watches: true, reads: [get]}
+{{- end }}
+- {resources: [pods, services], namespace: {{ $in }}, watches: true, reads: [get]}
+- {resources: [pods/status], namespace: {{ $in }}, writes: [patch]}
+- {resources: [nodes], watches: true}
+- {resources: [events], namespace: {{ $in }}, writes: [create, patch]}
+{{- end -}}
+
+{{- define "netsteady.grants.lattice" -}}
+{{- $gateway := "gateway.networking.k8s.io" }}{{ $lattice := "application-networking.k8s.aws" -}}
+- {group: {{ $gateway }}, resources: [gatewayclasses, referencegrants], watches: true, reads: [get]}
+- {group: {{ $gateway }}, resources: [gateways, httproutes, grpcroutes, tlsroutes], watches: true, reads: [get], writes: [patch]}
+- group: {{ $gateway }}
+  resources: [gatewayclasses/status, gateways/status, httproutes/status, grpcroutes/status, tlsroutes/status]
+  writes: [patch]
+- group: {{ $lattice }}
+  resources: [serviceexports, serviceimports, servicenetworks, accesslogpolicies, iamauthpolicies, vpcassociationpolicies]
+  watches: true
+  reads: [get]
+  writes: [patch]
+- {group: {{ $lattice }}, resources: [targetgrouppolicies], watches: true, reads: [get]}
+- group: {{ $lattice }}
+  resources:
+    - servicenetworks/status
+    - accesslogpolicies/status
+    - iamauthpolicies/status
+    - targetgrouppolicies/status
+    - vpcassociationpolicies/status
+  writes: [patch]
+- {group: externaldns.k8s.io, resources: [dnsendpoints], watches: true, reads: [get], writes: [create, patch, delete]}
+- {group: discovery.k8s.io, resources: [endpointslices], watches: true}
+- {resources: [namespaces], watches: true}
+- {resources: [services], watches: true, reads: [get], writes: [patch]}
+- {resources: [pods], watches: true, reads: [get]}
+- {resources: [pods/status], writes: [patch]}
+- {resources: [events], writes: [create, patch]}
+{{- end -}}
+
+{{- define "netsteady.grants.coordinator" -}}
+{{- $cilium := splitList "/" .ciliumConfigMap -}}
+- {group: spiderpool.spidernet.io, resources: [spidercoordinators], watches: true, reads: [get]}
+- {group: spiderpool.spidernet.io, resources: [spidercoordinators/status], names: [{{ quote .name }}], writes: [patch]}
+- {group: networking.k8s.io, resources: [servicecidrs], watches: true, reads: [list]}
+- {group: crd.projectcalico.org, resources: [ippools], watches: true, reads: [list]}
+- {group: projectcalico.org, resources: [ippools], watches: true, reads: [list]}
+- {group: cilium.io, resources: [ciliumpodippools], watches: true, reads: [list]}
+- {resources: [nodes], watches: true, reads: [list]}
+- {resources: [pods], namespace: kube-system, watches: true, reads: [list]}
+- resources: [configmaps]
+  namespace: kube-system
+  names: [calico-config, canal-config, kube-proxy, kubeadm-config]
+  watches: true
+  reads: [get]
+- {resources: [configmaps], namespace: {{ first $cilium | quote }}, names: [{{ last $cilium | quote }}], watches: true, reads: [get]}
+{{- /* By name alone, since a Role cannot be made in kube-flannel where that namespace does not exist. */}}
+- {resources: [configmaps], names: [kube-flannel-cfg], watches: true, reads: [get]}
+- {resources: [events], namespace: default, writes: [create, patch]}
+{{- end -}}
+
+{{- define "netsteady.grants.ipam" -}}
+- {resources: [nodes], watches: true, reads: [get], writes: [patch]}
+- {group: networking.x-k8s.io, resources: [clustercidrs], watches: true, reads: [get], writes: [patch]}
+- {resources: [events], namespace: default, writes: [create, patch]}
+{{- end -}}
+
+{{/* The rules of every role, as JSON: by component, then by namespace, where "" is the whole cluster. */}}
+{{- define "netsteady.rules" -}}
+{{- $discovery := dict "resources" (list "pods") "namespace" .Release.Namespace "verbs" (list "list" "watch") -}}
+{{- $needs := dict "gateway" (list $discovery) -}}
+{{- range $name, $c := omit (include "netsteady.components" . | fromJson) "gateway" -}}
+  {{- $own := list -}}
+  {{- range include (print "netsteady.grants." $name) $c | fromYamlArray -}}
+    {{- if .watches -}}
+      {{- $_ := set $needs "gateway" (append $needs.gateway (merge (dict "verbs" (list "list" "watch")) .)) -}}
+    {{- end -}}
+    {{- $verbs := concat (.reads | default list) ($c.dryRun | ternary list (.writes | default list)) -}}
+    {{- if $verbs }}{{ $own = append $own (merge (dict "verbs" $verbs) .) }}{{ end -}}
+  {{- end -}}
+  {{- if not $c.dryRun -}}
+    {{- /* RBAC cannot limit create to a name. */ -}}
+    {{- $leases := dict "group" "coordination.k8s.io" "resources" (list "leases") "namespace" $c.leaseNamespace -}}
+    {{- $held := dict "verbs" (list "get" "update") "names" (list (include "netsteady.lease" $name)) -}}
+    {{- $own = concat $own (list (merge (dict "verbs" (list "create")) $leases) (merge $held $leases)) -}}
+  {{- end -}}
+  {{- $_ := set $needs $name $own -}}
+{{- end -}}
+
+{{- $rules := dict -}}
+{{- range $name, $grants := $needs -}}
+  {{- $byNamespace := dict -}}
+  {{- range $grants -}}
+    {{- $rule := dict "apiGroups" (list (.group | default "")) "resources" .resources "verbs" .verbs -}}
+    {{- with .names }}{{ $_ := set $rule "resourceNames" . }}{{ end -}}
+    {{- $namespace := .namespace | default "" -}}
+    {{- $_ := set $byNamespace $namespace (append (get $byNamespace $namespace | default list) $rule | uniq) -}}
+  {{- end -}}
+  {{- $_ := set $rules $name $byNamespace -}}
+{{- end -}}
+{{- toJson $rules -}}
+{{- end -}}

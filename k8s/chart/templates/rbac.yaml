@@ -1,0 +1,33 @@
+{{- $rules := include "netsteady.rules" . | fromJson -}}
+{{- range $name, $c := include "netsteady.components" . | fromJson }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "netsteady.metadata" (list $ $name) | nindent 2 }}
+  {{- with $c.serviceAccountAnnotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- range $namespace, $granted := get $rules $name }}
+{{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
+{{- $metadata := dict "name" (print (include "netsteady.prefix" $) "-" $name) }}
+{{- $_ := set $metadata "labels" (include "netsteady.labels" (list $ $name) | fromYaml) }}
+{{- with $namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- toYaml $granted | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $metadata.name }}}
+subjects:
+  - {kind: ServiceAccount, name: netsteady-{{ $name }}, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,22 @@
+{{- /* The webhooks are rendered from here because they must trust the very CA that is made here. */ -}}
+{{- $caBundle := nospace .Values.tls.caBundle -}}
+{{- if eq .Values.tls.source "chart" }}
+{{- $secrets := include "netsteady.secrets" . | fromJson }}
+{{- $caBundle = get $secrets.ca "ca.crt" }}
+{{- range $holder, $data := $secrets }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "netsteady.metadata" (list $ $holder) | nindent 2 }}
+    netsteady.io/certificate: {{ $holder }}
+type: kubernetes.io/tls
+data:
+  {{- toYaml $data | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- range $c := include "netsteady.components" . | fromJson }}
+{{- if $c.servesWebhooks }}
+{{ include "netsteady.webhooks" (list $ $c $caBundle) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,198 @@
+"""The alert rules, against made-up series with promtool. test_running.py checks that real ones exist."""
+
+import json
+import re
+import shutil
+import subprocess
+from typing import NamedTuple
+
+import pytest
+import yaml
+
+from tests.deploy.chart import CHART, ROOT
+
+RULE_FILE = CHART / "files/alerts.yaml"
+RULES = {rule["alert"]: rule for rule in yaml.safe_load(RULE_FILE.read_text())["groups"][0]["rules"]}
+MINUTES = 180
+
+
+class Case(NamedTuple):
+    """Series are `"name labels": values`, of replica a unless they say otherwise; a number is constant."""
+
+    component: str
+    firing: dict
+    labels: dict
+    summary: str
+    quiet: list  # each a change to `firing` after which nothing at all may fire
+    minute: int = 45
+
+
+DRY_RUN = {"netsteady_dry_run": 1}
+HEALTHY_AGAIN = "1x39 0x140"
+CASES = {
+    "NetsteadyComponentGone": Case(
+        "ipam",
+        {"netsteady_build_info component=ipam": "1x9", "netsteady_build_info component=ipam pod=b": "1x9"},
+        {"component": "ipam"},
+        "No replica of ipam can be scraped.",
+        [{"netsteady_build_info component=ipam pod=b": 1}],
+    ),
+    "NetsteadyFeedLost": Case(
+        "ipam",
+        {"netsteady_feed_connected": 0, "netsteady_feed_connected pod=b": 1},
+        {"component": "ipam"},
+        "No gateway feeds a replica of ipam, so it writes nothing.",
+        [{"netsteady_feed_connected": "1x42 0x137"}],
+    ),
+    "NetsteadyWatchFailing": Case(
+        "ipam",
+        {"netsteady_feed_connected": 1, "netsteady_interests resource=nodes state=forbidden": 1},
+        {"component": "ipam", "resource": "nodes", "state": "forbidden"},
+        "ipam's watch of nodes is forbidden.",
+        [{"netsteady_interests resource=nodes state=forbidden": HEALTHY_AGAIN}],
+    ),
+    "NetsteadyNoLeader": Case(
+        "ipam",
+        {
+            "leader_election_master_status": 0,
+            "leader_election_master_status pod=b": 0,
+            "leader_election_master_status pod=stranger": 1,
+        },
+        {"component": "ipam"},
+        "No replica of ipam holds the Lease.",
+        [{"leader_election_master_status pod=b": 1, "leader_election_master_status pod=stranger": 0}],
+    ),
+    "NetsteadyRequiredCRDMissing": Case(
+        "lattice",
+        {
+            "netsteady_interests resource=httproutes.gateway.networking.k8s.io state=not_served": 1,
+            "netsteady_interests resource=dnsendpoints.externaldns.k8s.io state=not_served": 1,
+        },
+        {"component": "lattice", "resource": "httproutes.gateway.networking.k8s.io"},
+        "lattice needs httproutes.gateway.networking.k8s.io, which the cluster does not serve.",
+        [{"netsteady_interests resource=httproutes.gateway.networking.k8s.io state=not_served": 0}],
+    ),
+    "NetsteadyCertificateExpiring": Case(
+        "gateway",
+        {"netsteady_certificate_expiry_timestamp_seconds certificate=ca": 13 * 86400},
+        {"component": "gateway", "certificate": "ca"},
+        "gateway's ca certificate has under 14 days left.",
+        [{"netsteady_certificate_expiry_timestamp_seconds certificate=ca": 15 * 86400}],
+    ),
+    "NetsteadyPoolNearlyFull": Case(
+        "ipam",
+        {"node_ipam_controller_multicidrset_usage_cidrs clusterCIDR=10.0.0.0/16 clusterCIDRName=gpu": 0.95},
+        {"clusterCIDR": "10.0.0.0/16", "clusterCIDRName": "gpu"},
+        "10.0.0.0/16 of ClusterCIDR gpu is 95% used.",
+        [{"node_ipam_controller_multicidrset_usage_cidrs clusterCIDR=10.0.0.0/16 clusterCIDRName=gpu": 0.8}],
+    ),
+    "NetsteadyNodeWaiting": Case(
+        "ipam",
+        {"netsteady_ipam_oldest_waiting_node_timestamp_seconds": 300},
+        {},
+        "A node has waited 40m 0s for a pod CIDR.",
+        [
+            DRY_RUN,
+            {"netsteady_ipam_oldest_waiting_node_timestamp_seconds": 0},
+            # Nodes keep joining, and each is served within a minute.
+            {"netsteady_ipam_oldest_waiting_node_timestamp_seconds": "-30+60x180"},
+        ],
+    ),
+    "NetsteadyNodesOverlap": Case(
+        "ipam",
+        {"netsteady_ipam_overlapping_nodes": 2},
+        {},
+        "2 nodes share pod addresses with another.",
+        [{"netsteady_ipam_overlapping_nodes": 0}],
+    ),
+    "NetsteadyGateStuck": Case(
+        "lattice",
+        {"netsteady_lattice_oldest_waiting_gate_timestamp_seconds": 300},
+        {"component": "lattice"},
+        "A pod has waited 40m 0s for lattice to open its gate.",
+        [DRY_RUN, {"netsteady_lattice_oldest_waiting_gate_timestamp_seconds": "-200+60x180"}],
+    ),
+    "NetsteadyGateStuck in readiness": Case(
+        "readiness",
+        {"netsteady_readiness_oldest_waiting_gate_timestamp_seconds": 300},
+        {"component": "readiness"},
+        "A pod has waited 40m 0s for readiness to open its gate.",
+        [{"netsteady_readiness_oldest_waiting_gate_timestamp_seconds": 0}],
+    ),
+    "NetsteadyCoordinatorNotReady": Case(
+        "coordinator",
+        {"netsteady_coordinator_phase phase=NotReady": 1},
+        {"phase": "NotReady"},
+        "The SpiderCoordinator is NotReady, so spiderpool may be unable to start pods.",
+        [{"netsteady_coordinator_phase phase=NotReady": 0, "netsteady_coordinator_phase phase=Synced": 1}],
+    ),
+    "NetsteadyAWSThrottling": Case(
+        "readiness",
+        {
+            "aws_api_requests_total operation=RegisterTargets error_code=Throttling": "0+60x180",
+            "aws_api_requests_total operation=RegisterTargets": "0+180x180",
+            "aws_api_requests_total operation=RunInstances error_code=Throttling pod=stranger": "0+60x180",
+        },
+        {"component": "readiness", "operation": "RegisterTargets"},
+        "AWS throttles 25% of readiness's RegisterTargets requests.",
+        [{"aws_api_requests_total operation=RegisterTargets": "0+6000x180"}],
+    ),
+    "NetsteadyWritesHeld": Case(
+        "readiness",
+        {"netsteady_writes_held": 1, "netsteady_pending_writes": 4},
+        {"component": "readiness"},
+        "readiness holds all its writes.",
+        [DRY_RUN],
+    ),
+    "NetsteadyWritesNotSettling": Case(
+        "lattice",
+        {"netsteady_pending_writes": 3},
+        {"component": "lattice"},
+        "lattice has had writes pending for 30 minutes.",
+        [DRY_RUN, {"netsteady_pending_writes": "3x24 0 3x154"}],
+    ),
+    "NetsteadyWritesNotStopping": Case(
+        "lattice",
+        {"netsteady_writes_total action=UpdateRule result=applied": "0+60x180"},
+        {"component": "lattice", "action": "UpdateRule"},
+        "lattice has kept up UpdateRule for two hours, and may be fighting another writer.",
+        [{"netsteady_writes_total action=UpdateRule result=applied": "0+60x60 3600x119"}],
+        minute=150,
+    ),
+}
+
+
+def input_series(case, changes):
+    info = f"netsteady_build_info component={case.component}"
+    for text, values in ({info: 1, f"{info} pod=b": 1} | case.firing | changes).items():
+        name, *pairs = text.split()
+        labels = {"namespace": "ns", "pod": "a"} | dict(pair.split("=") for pair in pairs)
+        inside = ",".join(f'{key}="{value}"' for key, value in (labels | {"instance": labels["pod"]}).items())
+        values = values if isinstance(values, str) else f"{values}x{MINUTES}"
+        yield {"series": f"{name}{{{inside}}}", "values": values}
+
+
+def scene(case, changes, expected):
+    checks = [
+        {"alertname": alert, "eval_time": f"{case.minute}m", "exp_alerts": expected.get(alert, [])}
+        for alert in RULES
+    ]
+    return {"interval": "1m", "input_series": list(input_series(case, changes)), "alert_rule_test": checks}
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="no promtool: install Debian's prometheus package")
+@pytest.mark.parametrize("name", CASES)
+def test_an_alert_fires_alone_and_only_when_it_should(name, tmp_path):
+    case, alert = CASES[name], name.split()[0]
+    labels = {"namespace": "ns"} | RULES[alert]["labels"] | case.labels
+    firing = {alert: [{"exp_labels": labels, "exp_annotations": {"summary": case.summary}}]}
+    scenes = [scene(case, {}, firing), *(scene(case, changes, {}) for changes in case.quiet)]
+    (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": [str(RULE_FILE)], "tests": scenes}))
+    result = subprocess.run(["promtool", "test", "rules", tmp_path / "test.yaml"], capture_output=True)
+    assert result.returncode == 0, (result.stdout + result.stderr).decode()
+
+
+def test_every_alert_has_a_case_and_a_runbook():
+    runbooks = re.findall(r"^### (Netsteady\w+)$", (ROOT / "docs/operate.md").read_text(), re.MULTILINE)
+    assert list(RULES) == runbooks
+    assert RULES.keys() <= CASES.keys()

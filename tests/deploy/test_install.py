@@ -1,0 +1,172 @@
+"""The chart against the real API server, with the commands of the install and operate pages."""
+
+import base64
+import itertools
+
+import pytest
+import yaml
+
+from netsteady_sandbox.api import manifest
+from netsteady_sandbox.cluster import SERVICES
+from netsteady_sandbox.polling import eventually, settles
+from tests.deploy.chart import IN_THE_SANDBOX, NAMESPACE, REQUIRED, WEBHOOKS, enable, install, of_kind, render
+from tests.deploy.kubelet import Kubelet
+from tests.deploy.manual import blocks, shell
+
+ENFORCE = "pod-security.kubernetes.io/enforce"
+POOL = manifest(
+    "networking.x-k8s.io/v1", "ClusterCIDR", "all", spec={"ipv4": "10.128.0.0/16", "perNodeHostBits": 8}
+)
+
+
+@pytest.fixture
+def follow(cluster, tmp_path):
+    def run(script):
+        # No kubelet runs, so no Deployment ever becomes available.
+        return shell(script.replace(" --wait", ""), tmp_path, cluster.kubeconfig())
+
+    return run
+
+
+@pytest.fixture
+def kubelet(cluster, aws):
+    with Kubelet(cluster, aws) as kubelet:
+        yield kubelet
+        assert kubelet.forbidden() == []
+
+
+def secrets(cluster):
+    stored = cluster.list("Secret", NAMESPACE)
+    return {each["metadata"]["name"]: each["data"] for each in stored if each["type"] == "kubernetes.io/tls"}
+
+
+def ca_bundles(cluster):
+    configurations = (each for kind in WEBHOOKS for each in cluster.list(kind))
+    return {hook["clientConfig"]["caBundle"] for each in configurations for hook in each["webhooks"]}
+
+
+def test_only_the_host_network_keeps_a_pod_from_the_restricted_profile(cluster):
+    cluster.apply(manifest("v1", "Namespace", NAMESPACE, metadata={"labels": {ENFORCE: "restricted"}}))
+
+    def refusals(*values):
+        for deployment in of_kind(render(*values), "Deployment"):
+            name = deployment["metadata"]["name"]
+            pod = manifest("v1", "Pod", name, **deployment["spec"]["template"])
+            options = {"dryRun": "All", "fieldValidation": "Strict"}
+            reply = cluster.http.post(cluster.path("Pod", "", NAMESPACE), json=pod, params=options)
+            if not reply.ok:
+                yield (
+                    name,
+                    reply.json()["message"].partition('"restricted:latest": ')[2].partition(" uses")[0],
+                )
+
+    assert dict(refusals(enable(hostNetwork=False))) == {}
+    assert dict(refusals(enable())) == {
+        f"netsteady-{name}": f'host namespaces (hostNetwork=true), hostPort (container "{name}"'
+        for name in ("gateway", "ipam")
+    }
+
+
+def test_install_upgrade_and_uninstall_as_the_docs_say(cluster, follow, tmp_path):
+    (tmp_path / "values.yaml").write_text(blocks("install.md", "Install the chart", "yaml")[0])
+    follow(blocks("install.md", "Make the namespace")[0])
+    follow(blocks("install.md", "Install the chart")[0])
+    first = secrets(cluster)
+    assert ca_bundles(cluster) == {first["netsteady-ca"]["ca.crt"]}
+
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump(REQUIRED | enable()))
+    follow(blocks("operate.md", "Upgrade")[0])
+    second = secrets(cluster)
+    assert first.items() < second.items()
+    assert (
+        {each["ca.crt"] for each in second.values()}
+        == ca_bundles(cluster)
+        == {first["netsteady-ca"]["ca.crt"]}
+    )
+
+    follow(blocks("operate.md", "Uninstall")[0])
+    for kind in ("Deployment", "Secret", "Role", "ClusterRole", "ClusterRoleBinding", *WEBHOOKS):
+        assert not [each for each in cluster.list(kind) if "netsteady" in each["metadata"]["name"]]
+
+
+def test_existing_secrets_as_the_docs_say(cluster, follow, kubelet, tmp_path):
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump(REQUIRED | IN_THE_SANDBOX | enable("readiness")))
+    follow(blocks("install.md", "Make the namespace")[0])
+    follow(blocks("install.md", "Certificates")[0])
+    made = secrets(cluster)
+    follow(blocks("install.md", "Install the chart")[0])
+    kubelet.run()
+    assert secrets(cluster) == made
+    assert_webhooks_answer(cluster)
+
+
+def assert_webhooks_answer(cluster):
+    def answer():
+        spec = {"serviceRef": {"name": "web", "port": 80}}
+        binding = manifest("elbv2.k8s.aws/v1beta1", "TargetGroupBinding", "web", spec=spec)
+        url = cluster.path("TargetGroupBinding", "", "default")
+        return cluster.http.post(url, json=binding, params={"dryRun": "All"}).text
+
+    assert "must provide either" in answer()
+
+
+def test_replacing_the_ca_under_running_processes_loses_no_work(cluster, follow, kubelet, tmp_path):
+    values = REQUIRED | IN_THE_SANDBOX | enable("ipam", "readiness")
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
+    install(cluster, values)
+    cluster.apply(POOL)
+    kubelet.run()
+    old_ca, numbers = secrets(cluster)["netsteady-ca"]["tls.crt"], itertools.count()
+
+    def assert_all_is_well():
+        # Open connections would hide a handshake that no longer works.
+        kubelet.kill("gateway")
+        name = cluster.apply(manifest("v1", "Node", f"node-{next(numbers)}"))["metadata"]["name"]
+        kubelet.resume("gateway")
+        eventually(lambda: cluster.read("Node", name)["spec"]["podCIDR"], what=f"a CIDR for {name}")
+        assert_webhooks_answer(cluster)
+
+    for step in blocks("operate.md", "Replace the CA"):
+        if upgrades := "helm upgrade" in step:
+            # helm cannot merge its Service into a hook that has been given a URL.
+            for kind in WEBHOOKS:
+                cluster.delete(kind, "netsteady-readiness")
+        follow(step)
+        if upgrades:
+            kubelet.point_webhooks_at_loopback()
+        # Kubelets bring a Secret to each pod in their own time.
+        for labels in (("ipam", "readiness"), ("gateway",)):
+            for label in labels:
+                kubelet.sync_secrets(label)
+            assert_all_is_well()
+
+    now = secrets(cluster)
+    assert (
+        {each["ca.crt"] for each in now.values()} == ca_bundles(cluster) == {now["netsteady-ca"]["tls.crt"]}
+    )
+    assert base64.b64decode(old_ca) not in base64.b64decode(now["netsteady-ca"]["ca.crt"])
+    assert [len(kubelet[name].logs(msg="started")) for name in ("ipam", "readiness")] == [1, 1]
+
+
+def test_a_dry_run_plans_under_its_read_only_roles(cluster, aws, kubelet):
+    install(cluster, enable(dryRun=True))
+    spec = {
+        "serviceRef": {"name": "web", "port": 80},
+        "targetType": "ip",
+        "targetGroupARN": aws.elb.create_group("web").arn,
+    }
+    controller = {"controllerName": "application-networking.k8s.aws/gateway-api-controller"}
+    cluster.apply(
+        POOL,
+        manifest("v1", "Node", "worker"),
+        manifest("elbv2.k8s.aws/v1beta1", "TargetGroupBinding", "web", spec=spec),
+        manifest("gateway.networking.k8s.io/v1", "GatewayClass", "lattice", spec=controller),
+        manifest(
+            "spiderpool.spidernet.io/v2beta1", "SpiderCoordinator", "default", spec={"podCIDRType": "none"}
+        ),
+    )
+    kubelet.run()
+    settles(
+        lambda: tuple(name for name in SERVICES if kubelet[name].metric("netsteady_pending_writes")), SERVICES
+    )
+    assert kubelet.writes() == ()
