@@ -7,6 +7,7 @@ import grpc
 from prometheus_client import Metric
 
 from netsteady.keys import Key
+from netsteady.kube.admission import Webhook
 from netsteady.metrics import gauge
 from netsteady.runtime import Runtime
 from netsteady.service import Service
@@ -14,12 +15,16 @@ from netsteady.urgency import Priority
 from netsteady.v1.lattice_pb2_grpc import add_LatticeServiceServicer_to_server
 from netsteady_lattice.api import Api
 from netsteady_lattice.aws import Reader, connect
+from netsteady_lattice.gate.reconciler import Gates
+from netsteady_lattice.gate.webhook import Injector
 from netsteady_lattice.gateways import Classes, DefaultNetwork, Gateways, IdleFinalizers
 from netsteady_lattice.inventory import Inventory
 from netsteady_lattice.mirror import Mirror
 from netsteady_lattice.owners import Exports, OwnerReconciler
 from netsteady_lattice.passes import AwsReconciler
 from netsteady_lattice.plan.route import STATES
+from netsteady_lattice.policies.catalogue import Policies
+from netsteady_lattice.policies.reconcilers import policy_reconcilers
 from netsteady_lattice.routes import Routes
 from netsteady_lattice.settings import Settings
 from netsteady_lattice.sweep import Sweep
@@ -37,6 +42,7 @@ class Lattice(Service):
         self._settings = settings
         self.mirror = mirror = Mirror(runtime)
         self.inventory = inventory = Inventory(settings.default_network if settings.network_override else "")
+        mirror.policies = policies = Policies(runtime, mirror, inventory)
 
         self.targets = targets = Targets(mirror, inventory, settings, self._plan_owner)
         shared = mirror, inventory, targets, settings
@@ -48,6 +54,8 @@ class Lattice(Service):
         self._sweep = Sweep(mirror, inventory, lambda owner: self._plan_owner(owner, Priority.POLL))
         classes, gateways = Classes(mirror), Gateways(mirror, inventory, settings.resync)
         Triggers(mirror, inventory, classes, gateways, self._owners, targets).connect()
+        self._gates = Gates(runtime, mirror, targets, settings.route_workers)
+        self._injector = Injector(mirror, inventory)
         self.reconcilers = [
             classes,
             gateways,
@@ -56,6 +64,8 @@ class Lattice(Service):
             self._sweep,
             DefaultNetwork(mirror, inventory, settings.default_network),
             IdleFinalizers(mirror),
+            *policy_reconcilers(policies, mirror, inventory, settings.resync),
+            self._gates,
         ]
 
     def _plan_owner(self, owner: Key, priority: Priority = Priority.CHANGE) -> None:
@@ -77,7 +87,11 @@ class Lattice(Service):
         )
         return "netsteady.v1.LatticeService"
 
+    def webhooks(self) -> Mapping[str, Webhook]:
+        return {"/mutate-pod": self._injector}
+
     def collect(self) -> Iterable[Metric]:
+        yield from self._gates.collect()
         leading = self.runtime.term is not None
         counts = {
             kind: Counter(each.states.values() if leading else ()) for kind, each in self.routes.items()

@@ -1,0 +1,86 @@
+"""The mirror of the policies: who competes for what, and what routes and exports need to know of it."""
+
+from collections.abc import Iterable
+from typing import Any, Generic
+
+from netsteady.feed.store import Change, Store
+from netsteady.keys import Key
+from netsteady.runtime import Runtime
+from netsteady_lattice.inventory import Inventory
+from netsteady_lattice.mirror import Mirror
+from netsteady_lattice.plan.specs import GroupPolicy
+from netsteady_lattice.policies.model import (
+    AuthPolicy,
+    LogPolicy,
+    ServiceNetwork,
+    TargetGroupPolicy,
+    VpcPolicy,
+)
+from netsteady_lattice.policies.plan.contest import P, winner
+from netsteady_lattice.policies.plan.groups import settings_of
+
+
+def network_slot(name: str) -> Key:
+    return ServiceNetwork.resource.key(name)
+
+
+class Contest(Generic[P]):
+    """The policies of one kind, by the slot that they compete for.
+
+    A slot is the target's key, except that a Gateway's is its network's: Gateways in several namespaces
+    can stand for one network, and a winner for each would undo the others' writes for ever.
+    """
+
+    def __init__(self, runtime: Runtime, model: type[P], inventory: Inventory) -> None:
+        self.model, self.store = model, runtime.watch(model.resource, model)
+        self._inventory = inventory
+        self._by_slot = self.store.index(self.slots_of)
+
+    def slot(self, target: Key) -> Key:
+        return network_slot(self._inventory.network_name(target.name)) if target.kind == "Gateway" else target
+
+    def slots_of(self, policy: P) -> list[Key]:
+        return [self.slot(policy.target)] if policy.target else []
+
+    def keys(self, slots: Iterable[Key]) -> set[Key]:
+        return {key for slot in slots for key in self._by_slot.keys(slot)}
+
+    def entrants(self, slots: Iterable[Key]) -> list[P]:
+        return [self.store[key] for key in sorted(self.keys(slots))]
+
+
+class Policies:
+    def __init__(self, runtime: Runtime, mirror: Mirror, inventory: Inventory) -> None:
+        self.groups = Contest(runtime, TargetGroupPolicy, inventory)
+        self.auth = Contest(runtime, AuthPolicy, inventory)
+        self.vpc = Contest(runtime, VpcPolicy, inventory)
+        self.logs = Contest(runtime, LogPolicy, inventory)
+        self.networks = runtime.watch(ServiceNetwork.resource, ServiceNetwork)
+        self.stores: list[Store[Any]] = [self.groups.store, self.auth.store, self.vpc.store]
+        self._mirror = mirror
+        self.groups.store.on_change(self._tell_targets)
+        self.auth.store.on_change(self._tell_targets)
+
+    def group_policy(self, target: Key) -> GroupPolicy | None:
+        """The winner's settings for exactly this Service or ServiceExport."""
+        first = winner(self.groups.entrants([target]))
+        return settings_of(first) if first else None
+
+    def requires_auth(self, route: Key) -> bool:
+        """Whether a new service for this route must be closed from the start."""
+        return winner(self.auth.entrants([route])) is not None
+
+    def governs_vpc_association(self, network_name: str) -> bool:
+        entrants = self.vpc.entrants([network_slot(network_name)])
+        return winner(e for e in entrants if e.target and self._mirror.our_gateway(e.target)) is not None
+
+    def _tell_targets(self, change: Change[Any]) -> None:
+        if is_edit(change):
+            for target in {each.target for each in change.versions} - {None}:
+                self._mirror.policy_changed(target)
+
+
+def is_edit(change: Change[P]) -> bool:
+    """As opposed to a change of status, annotations or finalizers, which is usually our own."""
+    old, new = (each and (each.metadata.uid, each.spec, each.deleting) for each in (change.old, change.new))
+    return old != new

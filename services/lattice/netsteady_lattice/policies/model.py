@@ -1,0 +1,139 @@
+"""The policy kinds and ServiceNetwork, cut down to the fields that are read."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from msgspec import field
+
+from netsteady.keys import Key
+from netsteady.kube.model import Model, Object
+from netsteady.kube.resources import Resource
+from netsteady_lattice.model import GATEWAY_API, GROUP, PREFIX, AnnotatedMeta, Conditions
+
+_ALPHA = ("v1alpha1",)
+_GATEWAY_OR_ROUTE = dict.fromkeys(("Gateway", "HTTPRoute", "GRPCRoute"), GATEWAY_API)
+
+
+class Reported(Object, frozen=True):
+    """An object whose conditions we write."""
+
+    resource: ClassVar[Resource]
+    finalizer: ClassVar[str] = ""
+
+    metadata: AnnotatedMeta = field(default_factory=AnnotatedMeta)
+    status: Conditions = Conditions()
+
+    @property
+    def key(self) -> Key:
+        return self.resource.key(self.metadata.name, self.metadata.namespace)
+
+    @property
+    def deleting(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def finalized(self) -> bool:
+        return self.finalizer in self.metadata.finalizers
+
+
+class PolicyTarget(Model, frozen=True):
+    group: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+
+
+class PolicySpec(Model, frozen=True):
+    target_ref: PolicyTarget = PolicyTarget()
+
+
+class Policy(Reported, frozen=True):
+    attaches_to: ClassVar[Mapping[str, str]]  # the group of each kind that it may target
+
+    spec: PolicySpec = PolicySpec()
+
+    @property
+    def target(self) -> Key | None:
+        """Always in the policy's own namespace. None for a group or kind that it cannot attach to."""
+        ref = self.spec.target_ref
+        fits = self.attaches_to.get(ref.kind) == ref.group
+        return Key(ref.kind, self.metadata.namespace, ref.name) if fits else None
+
+    @property
+    def names_another_namespace(self) -> bool:
+        return self.spec.target_ref.namespace not in ("", self.metadata.namespace)
+
+
+class HealthCheck(Model, frozen=True):
+    enabled: bool | None = None
+    protocol: str | None = None
+    protocol_version: str | None = None
+    port: int | None = None
+    path: str | None = None
+    status_match: str | None = None
+    interval_seconds: int | None = None
+    timeout_seconds: int | None = None
+    healthy_threshold_count: int | None = None
+    unhealthy_threshold_count: int | None = None
+
+
+class TargetGroupSpec(PolicySpec, frozen=True):
+    protocol: str = ""
+    protocol_version: str = ""
+    health_check: HealthCheck = HealthCheck()
+
+
+class TargetGroupPolicy(Policy, frozen=True):
+    resource = Resource("TargetGroupPolicy", GROUP, _ALPHA, "targetgrouppolicies")
+    attaches_to = {"Service": "", "ServiceExport": GROUP}
+
+    spec: TargetGroupSpec = TargetGroupSpec()
+
+
+class AuthSpec(PolicySpec, frozen=True):
+    policy: str = ""
+
+
+class AuthPolicy(Policy, frozen=True):
+    resource = Resource("IAMAuthPolicy", GROUP, _ALPHA, "iamauthpolicies")
+    finalizer = f"{PREFIX}iam-auth-policy"
+    attaches_to = _GATEWAY_OR_ROUTE
+
+    spec: AuthSpec = AuthSpec()
+
+
+class VpcSpec(PolicySpec, frozen=True):
+    associate_with_vpc: bool = True
+    security_group_ids: tuple[str, ...] = ()
+
+
+class VpcPolicy(Policy, frozen=True):
+    resource = Resource("VpcAssociationPolicy", GROUP, _ALPHA, "vpcassociationpolicies")
+    finalizer = f"vpcassociationpolicies.{PREFIX}resources"
+    attaches_to = {"Gateway": GATEWAY_API}
+
+    spec: VpcSpec = VpcSpec()
+
+
+class LogSpec(PolicySpec, frozen=True):
+    destination_arn: str = ""
+
+
+class LogPolicy(Policy, frozen=True):
+    resource = Resource("AccessLogPolicy", GROUP, _ALPHA, "accesslogpolicies")
+    finalizer = "accesslogpolicy.k8s.aws/resources"
+    attaches_to = _GATEWAY_OR_ROUTE
+
+    spec: LogSpec = LogSpec()
+
+
+class NetworkStatus(Conditions, frozen=True):
+    arn: str = field(default="", name="serviceNetworkARN")
+    id: str = field(default="", name="serviceNetworkID")
+
+
+class ServiceNetwork(Reported, frozen=True):
+    resource = Resource("ServiceNetwork", GROUP, _ALPHA, "servicenetworks", namespaced=False)
+    finalizer = "servicenetwork.k8s.aws/resources"
+
+    status: NetworkStatus = NetworkStatus()
