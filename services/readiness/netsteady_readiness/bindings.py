@@ -90,7 +90,7 @@ class BindingReconciler(Reconciler):
     def drop_old_readings(self) -> None:
         """Kept for every binding, readings would be a second copy of every target."""
         for memory in self._memories.values():
-            if memory.age > 2 * self._interval and time.monotonic() < memory.due_at:
+            if memory.age > 2 * self._interval:
                 memory.reading = None
 
     async def plan(self, key: Key) -> Plan:

@@ -108,9 +108,9 @@ class Mirror:
     async def doubt_about(self, binding: Binding, wanted: Wanted, leaving: Iterable[str]) -> str:
         """Ask the API server about each object whose absence would remove the ids in `leaving`."""
         if binding.spec.target_type == "instance":
-            unexplained = (
-                set(leaving) - self._departed.keys() - {each.instance for each in self.nodes.values()}
-            )
+            unexplained = {each for each in leaving if each not in self._departed}
+            if unexplained:
+                unexplained -= {each.instance for each in self.nodes.values()}
             listed = await self.nodes.read_all() if unexplained else None
             found = [each.metadata.name for each in listed or () if each.instance in unexplained]
             return f"Node {found[0]} has yet to reach the mirror" if found else ""

@@ -47,6 +47,7 @@ class RuleReconciler(Reconciler):
             needs=mirror.stores,
             kinds=(KEY.kind,),
             parallel_writes=1,  # on a full group, revocations must go first
+            resync=settings.sync_period,
             max_backoff=settings.retry_interval,
         )
         self._settings, self._mirror, self._ec2, self._claims = settings, mirror, ec2, claims
@@ -85,18 +86,15 @@ class RuleReconciler(Reconciler):
         try:
             decision = await self._decide(claims, versions)
         except AwsError as error:
+            if error.transient and not claims:
+                raise
             problem = RuleProgress(problems=(f"security groups cannot be read: {error}",))
             decision = RulesDecision((), dict.fromkeys(versions, problem), [f"EC2 cannot be read: {error}"])
-        troubled = any(each.problems for each in decision.progress.values())
-        untraced = not all(claim.needs.complete for claim in claims)
-        kept = decision.explanation and self._used and not self._settings.namespace
-        unfinished = decision.steps or troubled or untraced or kept
         problems = (f"{key}: {text}." for key, each in decision.progress.items() for text in each.problems)
         return Plan(
             writes=tuple(step.write for step in decision.steps),
             explanation=(f"{len(claims)} of the bindings ask for rules.", *problems, *decision.explanation),
-            recheck_after=self._settings.retry_interval if unfinished else self._settings.drift_period,
-            recheck_priority=Priority.POLL,
+            recheck_after=self._pause(claims, decision),
             note=_Pass(decision, versions),
         )
 
@@ -129,6 +127,15 @@ class RuleReconciler(Reconciler):
             if old.get(each) != now and not self._already_says_so(each, now[1]):
                 for listener in self.on_progress:
                     listener(each)
+
+    def _pause(self, claims: Sequence[Claim], decision: RulesDecision) -> float | None:
+        if not claims and not self._used:
+            return None  # an install without `networking` may well lack the permission to look
+        troubled = any(each.problems for each in decision.progress.values())
+        untraced = not all(claim.needs.complete for claim in claims)
+        kept = decision.explanation and not self._settings.namespace
+        unfinished = decision.steps or troubled or untraced or kept
+        return self._settings.retry_interval if unfinished else self._settings.drift_period
 
     def _already_says_so(self, key: Key, progress: RuleProgress) -> bool:
         """Spares a thousand settled bindings a second pass after each restart."""

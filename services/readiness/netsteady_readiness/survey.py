@@ -66,11 +66,14 @@ class Surveyor:
         spec, wanted = binding.spec, await self._wanted(binding)
         rival = rival_of(binding, self._mirror.by_group.objects(spec.arn))
         readable = spec.arn and not (wanted.invalid or rival or binding.abandoned)
-        if readable and (memory.reading is None or memory.age >= freshness):
-            await self._read_group(binding, wanted, memory)
+        reading, ledger = memory.reading, None
+        if readable and (reading is None or memory.age >= freshness):
+            reading = memory.reading = await self._read_group(binding, wanted)
+            memory.read_at = time.monotonic()
             # The wait for a token may have been long, and a pod that has left meanwhile must go now.
             wanted = await self._wanted(binding)
-        reading, ledger = memory.reading if readable and not wanted.invalid else None, None
+        if not readable or wanted.invalid:
+            reading = None
         if reading is not None and spec.shared:
             try:
                 ledger = await self._read_ledger(binding)
@@ -94,12 +97,11 @@ class Surveyor:
     async def _wanted(self, binding: Binding) -> Wanted:
         return Wanted() if binding.deleting else await self._backends.confirmed(binding)
 
-    async def _read_group(self, binding: Binding, wanted: Wanted, memory: Memory) -> None:
+    async def _read_group(self, binding: Binding, wanted: Wanted) -> Reading | AwsError:
         try:
-            memory.reading = Reading(await self._account.targets(binding.spec), wanted.pod_targets)
+            return Reading(await self._account.targets(binding.spec), wanted.pod_targets)
         except AwsError as error:
-            memory.reading = error
-        memory.read_at = time.monotonic()
+            return error
 
     async def _read_ledger(self, binding: Binding) -> Ledger | None:
         whole = await self._kube.read(CONFIG_MAPS, ledger_key(binding))

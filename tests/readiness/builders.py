@@ -1,0 +1,153 @@
+"""Objects and snapshots for the planners' tests. Pod number N is web-N, and the target 10.0.1.N:8080."""
+
+from ipaddress import ip_network
+
+import msgspec
+
+from netsteady.errors import AwsError
+from netsteady.kube.endpoints import EndpointSlice
+from netsteady_readiness.model import FINALIZER, GATE_PREFIX, Binding, Ledger, Node, Pod, Service
+from netsteady_readiness.plan.group import Health, Listed, Reading, Target
+from netsteady_readiness.plan.snapshot import Snapshot
+from netsteady_readiness.plan.wanted import Cluster, wanted_targets
+
+ARN = "arn:aws:elasticloadbalancing:us-west-2:123456789012:targetgroup/web/0123456789abcdef"
+GATE = GATE_PREFIX + "web"
+EARLIER, NOW = "2025-01-01T00:00:00Z", "2025-01-02T00:00:00Z"
+HEALTHY = Health("healthy")
+READY = {
+    "type": "Ready",
+    "status": "True",
+    "reason": "SuccessfullyReconciled",
+    "message": "Successfully reconciled",
+    "observedGeneration": 1,
+    "lastTransitionTime": EARLIER,
+}
+
+
+def refusal(code, message="refused"):
+    return AwsError(400, code, message)
+
+
+def binding(name="web", *, meta=None, status=None, **spec):
+    """One that has its finalizer and is Ready, unless told otherwise."""
+    metadata = {"name": name, "namespace": "shop", "uid": f"{name}-uid", "resourceVersion": "7"}
+    metadata |= {"generation": 1, "finalizers": [FINALIZER]} | (meta or {})
+    spec = {"serviceRef": {"name": "web", "port": 80}, "targetGroupARN": ARN, "targetType": "ip"} | spec
+    status = {"observedGeneration": 1, "conditions": [READY]} if status is None else status
+    return msgspec.convert({"metadata": metadata, "spec": spec, "status": status}, Binding)
+
+
+def deleting(**spec):
+    return binding(meta={"deletionTimestamp": EARLIER}, **spec)
+
+
+def service(ports=({"name": "http", "port": 80, "nodePort": 30080},), **spec):
+    return msgspec.convert({"spec": {"type": "NodePort", "ports": ports} | spec}, Service)
+
+
+def pod(number=1, *, gate=None, gates=(GATE,), containers="True", node="node", annotations=None, ports=()):
+    """`gate` is the stored condition: its status, then its reason and message."""
+    conditions = [{"type": "ContainersReady", "status": containers}]
+    if gate:
+        stored = dict(zip(("status", "reason", "message"), gate, strict=False))
+        conditions.append({"type": GATE, "lastTransitionTime": EARLIER} | stored)
+    metadata = {"name": f"web-{number}", "namespace": "shop", "uid": f"uid-{number}"}
+    spec = {
+        "containers": [{"ports": ports}],
+        "nodeName": node,
+        "readinessGates": [{"conditionType": each} for each in gates],
+    }
+    whole = {"metadata": metadata | {"annotations": annotations or {}}, "spec": spec}
+    return msgspec.convert(whole | {"status": {"conditions": conditions}}, Pod)
+
+
+def node(name="node", ready="True", *, labels=None, provider="aws:///us-west-2a/i-1", taints=(), address=""):
+    status = {
+        "conditions": [{"type": "Ready", "status": ready}] if ready else [],
+        "addresses": [{"type": "InternalIP", "address": address}] if address else [],
+    }
+    spec = {"providerID": provider, "taints": taints}
+    return msgspec.convert(
+        {"metadata": {"name": name, "labels": labels or {}}, "spec": spec, "status": status}, Node
+    )
+
+
+def endpoint(number=1, *, address="", uid="", **conditions):
+    reference = {"kind": "Pod", "name": f"web-{number}", "uid": uid or f"uid-{number}"}
+    return {"addresses": [address or f"10.0.1.{number}"], "targetRef": reference, "conditions": conditions}
+
+
+def slice_of(*endpoints, ports=({"name": "http", "port": 8080},), family="IPv4"):
+    return msgspec.convert({"addressType": family, "ports": ports, "endpoints": endpoints}, EndpointSlice)
+
+
+def cluster(*slices, pods=(), nodes=None, **rest):
+    nodes = [node()] if nodes is None else nodes
+    lookups = {
+        "pod": {each.key: each for each in pods}.get,
+        "node": {each.metadata.name: each for each in nodes}.get,
+        "nodes": lambda: nodes,
+    }
+    return Cluster(**{"service": service(), "slices": slices} | lookups | rest)
+
+
+def names(*numbers):
+    return {f"10.0.1.{number}:8080" for number in numbers}
+
+
+def listing(health_by_number, zone=""):
+    listed = (Listed(Target(f"10.0.1.{n}", 8080), health, zone) for n, health in health_by_number.items())
+    return {each.target.name: each for each in listed}
+
+
+def ledger(*numbers):
+    metadata = {
+        "name": "aws-lbc-targets-web",
+        "namespace": "shop",
+        "uid": "ledger-uid",
+        "resourceVersion": "3",
+    }
+    return msgspec.convert({"metadata": metadata, "data": {"targets": ",".join(names(*numbers))}}, Ledger)
+
+
+def snapshot(pods=(), group=None, *, of=None, world=None, **rest):
+    """Each of `pods`, given as a pod or as the number of an ungated one, is a wanted target.
+
+    `group` has the health of each listed target by number, read after all those pods had come.
+    """
+    of = of or binding()
+    pods = [pod(each, gates=()) if isinstance(each, int) else each for each in pods]
+    endpoints = (endpoint(int(each.metadata.name.removeprefix("web-"))) for each in pods)
+    world = world or cluster(slice_of(*(() if of.deleting else endpoints)), pods=pods)
+    wanted = wanted_targets(of, world)
+    usual = {
+        "reading": Reading(listing(group or {}), wanted.pod_targets),
+        "subnets": [ip_network("10.0.0.0/16")],
+        "gated": [each for each in pods if each.gates],
+    }
+    return Snapshot(binding=of, wanted=wanted, now=NOW, **usual | rest)
+
+
+def sendable(plan):
+    """The writes that the runtime would send, in order."""
+    held, writes = set(), []
+    for write in plan.writes:
+        if write.waits_for or held & set(write.after):
+            held.add(write.id)
+        else:
+            writes.append(write)
+    return writes
+
+
+def actions(plan):
+    return [write.action for write in sendable(plan)]
+
+
+def targets_of(write):
+    return [Target.from_description(each).name for each in write.call.params["Targets"]]
+
+
+def calls(plan, action):
+    """The targets of each call that would be sent."""
+    return [targets_of(write) for write in sendable(plan) if write.action == action]

@@ -1,0 +1,147 @@
+import re
+from dataclasses import replace
+
+import pytest
+
+from netsteady_readiness.plan import admission
+from netsteady_readiness.plan.admission import Denied, GroupFacts
+
+from .builders import ARN, GATE, binding, deleting, service
+
+VPC = "vpc-0123abcd"
+GROUP = GroupFacts(ARN, "ip", "ipv4", VPC, "HTTP")
+LABELS = {"app": "web", "tier": "front"}
+SELECTING = service(selector={"app": "web"})
+LEGACY = "target-health.alb.ingress.k8s.aws/old"
+
+
+def gates(present, *bindings):
+    patch = admission.inject_gates(LABELS, present, bindings).patch
+    assert {each["path"] for each in patch} <= {"/spec/readinessGates"}
+    return [each["conditionType"] for each in patch[0]["value"]] if patch else None
+
+
+UNMATCHED = {
+    "an instance binding": (binding(targetType="instance"), SELECTING),
+    "a binding that is being deleted": (deleting(), SELECTING),
+    "a binding without its Service": (binding(), None),
+    "a Service without a selector": (binding(), service()),
+    "a Service of other pods": (binding(), service(selector={"app": "web", "tier": "back"})),
+}
+
+
+@pytest.mark.parametrize("pair", UNMATCHED.values(), ids=list(UNMATCHED))
+def test_a_pod_is_left_unchanged_by(pair):
+    assert gates([LEGACY], pair) is None
+
+
+def test_gates_are_appended_once_whatever_the_port_and_displace_legacy_ones():
+    other = binding("other", serviceRef={"name": "web", "port": 1})
+    both = (binding(), SELECTING), (other, SELECTING)
+    assert gates(["example.com/own", LEGACY, GATE], *both) == ["example.com/own", GATE, other.gate]
+    assert gates([GATE, other.gate], *both) is None
+
+
+def test_a_binding_whose_name_is_too_long_for_a_gate_gives_a_warning_and_no_gate():
+    verdict = admission.inject_gates(LABELS, [], [(binding("x" * 64), SELECTING)])
+    assert (verdict.denial, verdict.patch) == ("", ())
+    assert "63 characters" in verdict.warnings[0]
+
+
+def test_only_unset_fields_are_filled_in():
+    spec = binding(targetGroupARN="", targetGroupName="web", targetType="", vpcID="vpc-given").spec
+    assert not admission.is_complete(spec)
+    assert {each["path"]: each["value"] for each in admission.fill_in(spec, GROUP).patch} == {
+        "/spec/targetGroupARN": ARN,
+        "/spec/targetType": "ip",
+        "/spec/ipAddressType": "ipv4",
+        "/spec/targetGroupProtocol": "HTTP",
+    }
+    assert admission.is_complete(binding(ipAddressType="ipv4", vpcID=VPC, targetGroupProtocol="HTTP").spec)
+
+
+def test_a_binding_without_a_group_or_for_a_lambda_group_cannot_be_filled_in():
+    with pytest.raises(Denied, match="must provide either TargetGroupARN or TargetGroupName"):
+        admission.is_complete(binding(targetGroupARN="").spec)
+    with pytest.raises(Denied, match="unsupported TargetType: lambda"):
+        admission.fill_in(binding(targetType="").spec, replace(GROUP, target_type="lambda"))
+
+
+def create(spec, others=(), group=GROUP):
+    admission.check_new(binding(**spec), others)
+    admission.check_against_group(binding(**spec).spec, group)
+
+
+DENIED_AT_CREATION = {
+    "must specify these fields: either TargetGroupARN or TargetGroupName,spec.targetType": {
+        "targetGroupARN": "",
+        "targetType": "",
+    },
+    "cannot set NodeSelector when TargetType is ip": {"nodeSelector": {}, "ipAddressType": "ipv6"},
+    f"invalid IP address type ipv4 for TargetGroup {ARN}": {"ipAddressType": "ipv6", "vpcID": "vpc-x"},
+    "ValidationError: vpcID vpc-0123ABCD failed to satisfy constraint": {"vpcID": "vpc-0123ABCD"},
+    f"invalid VpcID vpc-{'0' * 17} doesnt match VpcID from TargetGroup {ARN}": {"vpcID": f"vpc-{'0' * 17}"},
+    "Unable to use instance target type while using assume role": {
+        "targetType": "instance",
+        "iamRoleArnToAssume": "role",
+        "targetGroupProtocol": "TCP",
+    },
+    f"TargetGroup {ARN} protocol differs (got TCP, expected HTTP)": {"targetGroupProtocol": "TCP"},
+}
+
+
+@pytest.mark.parametrize("message", DENIED_AT_CREATION)
+def test_a_new_binding_is_denied_for_the_first_thing_wrong_with_it(message):
+    with pytest.raises(Denied, match=re.escape(message)):
+        create(DENIED_AT_CREATION[message])
+
+
+def test_quic_needs_ip_targets():
+    quic = replace(GROUP, protocol="QUIC")
+    create({"targetGroupProtocol": "QUIC"}, group=quic)
+    with pytest.raises(Denied, match="QUIC protocol is not supported for Instance target types"):
+        create({"targetGroupProtocol": "QUIC", "targetType": "instance"}, group=quic)
+
+
+def test_a_group_has_one_binding_unless_all_of_them_share_it():
+    shared = {"multiClusterTargetGroup": True}
+    create(shared, [binding("a", **shared)])
+    for spec, other in [({}, shared), (shared, {})]:
+        with pytest.raises(
+            Denied, match=re.escape(f"{ARN} is already bound to following TargetGroupBindings [shop/a]")
+        ):
+            create(spec, [binding("a", **other)])
+
+
+def update(old, new, others=()):
+    admission.check_update(binding(**new), binding(**old).spec, [binding(**old), *others], VPC)
+
+
+IMMUTABLE = [
+    ("targetGroupARN", ARN, "other"),
+    ("targetGroupName", "web", "other"),
+    ("targetType", "ip", "instance"),
+    ("ipAddressType", "", "ipv6"),
+    ("ipAddressType", "ipv4", ""),
+    ("vpcID", "", "vpc-other"),
+    ("vpcID", VPC, ""),
+]
+
+
+@pytest.mark.parametrize(("name", "old", "new"), IMMUTABLE)
+def test_an_immutable_field_cannot_be_changed_set_or_removed(name, old, new):
+    with pytest.raises(Denied, match=rf"may not change these immutable fields: spec\.{name}$"):
+        update({name: old}, {name: new})
+
+
+def test_an_update_may_spell_out_a_default_or_leave_the_spec_alone_but_not_join_a_taken_group():
+    update({}, {"ipAddressType": "ipv4", "vpcID": VPC})
+    update({"nodeSelector": {}}, {"nodeSelector": {}}, [binding("a")])
+    with pytest.raises(Denied, match="already bound"):
+        update({}, {"serviceRef": {"name": "other", "port": 80}}, [binding("a")])
+    with pytest.raises(Denied, match="while using assume role"):
+        update(
+            {"targetType": "instance"},
+            {"targetType": "instance", "iamRoleArnToAssume": "role"},
+            [binding("a")],
+        )
