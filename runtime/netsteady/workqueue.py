@@ -59,6 +59,14 @@ class WorkQueue:
             self._lanes[priority][key] = since
         self._wake_one()
 
+    def hurry(self, within: float) -> None:
+        """Add now the keys that would be added within this many seconds."""
+        horizon = asyncio.get_running_loop().time() + within
+        for key, (due, _, handle) in list(self._timers.items()):
+            if due <= horizon:
+                handle.cancel()
+                self._fire(key)
+
     def back_off(self, key: Key, *, failed: bool) -> float:
         """Count one more unsettled pass, and give the seconds to wait before the next."""
         count = self._failures[key] = self._failures.get(key, 0) + 1

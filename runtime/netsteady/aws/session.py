@@ -56,6 +56,8 @@ class Aws:
     ) -> None:
         """`endpoints` are by service id, and beat $AWS_ENDPOINT_URL."""
         self.region = region
+        # Hears of each call that failed for good, by operation, whatever its caller makes of that.
+        self.on_failure: Callable[[str, AwsError], None] = lambda operation, error: None
         self._buckets = [Bucket(limit) for limit in limits]
         self._endpoints, self._max_attempts = endpoints or {}, max(1, max_attempts)
         self._session_name = session_name
@@ -98,6 +100,7 @@ class Aws:
                     bucket.throttled()
                 if not error.transient or retries + 1 >= (max_attempts or self._max_attempts):
                     metrics.count_call(labels, error.status, error, time.monotonic() - began, retries)
+                    self.on_failure(operation, error)
                     raise
                 if on_retry:
                     on_retry(error)
