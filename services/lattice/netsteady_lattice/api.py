@@ -66,9 +66,9 @@ class Api(LatticeServiceServicer):
             request.port, Request(path, request.method.upper() or "GET", headers)
         )
         groups = [
-            await self._live_group(group, views)
+            await self._live_group(known, views)
             for id_, _ in (live.action.shares if live else ())
-            if (group := self._inventory.groups.get(str(id_)))
+            if (known := self._inventory.groups.get(str(id_)))
         ]
         for group in groups:
             if not {"HEALTHY", "UNAVAILABLE"} & set(group.targets.values()):

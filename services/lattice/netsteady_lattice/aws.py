@@ -138,8 +138,9 @@ class Reader:
         return {Target(_address(each["id"]), each.get("port", 0)): each["status"] for each in found}
 
     async def certificates(self) -> tuple[Certificate, ...]:
-        # With no key types named, ACM lists RSA 2048 certificates, the only kind that Lattice takes.
-        found = await self.aws.list_all("acm", "ListCertificates", {"CertificateStatuses": ["ISSUED"]})
+        # Lattice takes no other kind of key.
+        params = {"CertificateStatuses": ["ISSUED"], "Includes": {"keyTypes": ["RSA_2048"]}}
+        found = await self.aws.list_all("acm", "ListCertificates", params)
         return tuple(map(_certificate, found))
 
 

@@ -23,7 +23,8 @@ T = TypeVar("T", LiveService, LiveGroup, Network)
 USUAL_AGE = 60.0  # seconds for which a list is good; the sweep keeps the leader's younger than this
 SHORT_AGE = 5.0  # the same, for a pass that is waiting for something to appear
 _TAG_AGE = 600.0
-_LONGEST_LAG = 300.0
+_LONGEST_LAG = 300.0  # for which we believe in something new that no list has shown
+_STAYS_GONE = 30.0  # for which we disbelieve lists that show something we saw go
 
 
 class Shelf(Generic[T]):
@@ -62,13 +63,12 @@ class Shelf(Generic[T]):
         self._show(id_, item)
 
     def take_list(self, listed: Iterable[T], began: float) -> None:
-        found = {item.id: item for item in listed}
+        found: dict[str, T] = {item.id: item for item in listed}
         self._learnt = {id_: at for id_, at in self._learnt.items() if at > began - _LONGEST_LAG}
         self._unlisted = (self._unlisted - found.keys()) & self._learnt.keys()
         for id_ in {*found, *self._items} - self._unlisted:
             learnt = self._learnt.get(id_)
-            # Ids are never reused, so what we saw go stays gone.
-            if learnt is None or (learnt < began and id_ in self._items):
+            if learnt is None or learnt < began - (0 if id_ in self._items else _STAYS_GONE):
                 old, new = self._items.get(id_), found.get(id_)
                 self._show(id_, new)
                 for listener in self._surprised if old != new else ():

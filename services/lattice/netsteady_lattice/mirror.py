@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol
 
+from netsteady.errors import Unavailable
 from netsteady.feed.store import Store
 from netsteady.keys import Key
 from netsteady.kube.endpoints import EndpointSlice
@@ -60,6 +61,7 @@ class Mirror:
     policies: PolicyAnswers | None = None
 
     def __init__(self, runtime: Runtime) -> None:
+        first = len(runtime.stores)
         self.classes = runtime.watch(model.GATEWAY_CLASSES, model.GatewayClass)
         self.gateways = runtime.watch(model.GATEWAYS, Gateway)
         self.routes = {kind: runtime.watch(resource, RouteObject) for kind, resource in model.ROUTES.items()}
@@ -70,10 +72,7 @@ class Mirror:
         self.exports = runtime.watch(model.SERVICE_EXPORTS, model.ServiceExport)
         self.imports = runtime.watch(model.SERVICE_IMPORTS, model.ServiceImport)
         self.dns = runtime.watch(model.DNS_ENDPOINTS, model.DnsEndpoint)
-        self.stores: list[Store[Any]] = [
-            *(self.classes, self.gateways, *self.routes.values(), self.grants, self.namespaces),
-            *(self.services, self.slices, self.exports, self.imports, self.dns),
-        ]
+        self.stores = runtime.stores[first:]
         self.gateways_by_class = self.gateways.index(lambda gateway: [gateway.spec.gateway_class_name])
         self._route_indexes = [store.index(_labeller(kind)) for kind, store in self.routes.items()]
         self._grants_by_namespace = self.grants.index(lambda grant: [grant.metadata.namespace])
@@ -159,12 +158,12 @@ class Mirror:
 
     async def confirm_absences(self, route: Route, wanted: Wanted) -> None:
         """Ask the API server for whatever the route refers to and the stores lack. Watches of different
-        kinds keep no order, so such an object may only be late. The stores show what turns up."""
+        kinds keep no order, so such an object may only be late. The stores show what turns up, or, for
+        a grant, this raises."""
         gateways = route.gateway_keys()
         await _read_missing(self.gateways, gateways)
         classes = (found.spec.gateway_class_name for found in map(self.gateways.get, gateways) if found)
         await _read_missing(self.classes, [model.GATEWAY_CLASSES.key(name) for name in classes if name])
-        await _read_missing(self.namespaces, [NAMESPACES.key(route.metadata.namespace)])
         await _read_missing(self.services, route.backend_keys())
         await _read_missing(self.imports, route.backend_keys())
         sources = (backend.source for backend in wanted.rules.backends)
@@ -172,7 +171,7 @@ class Mirror:
             for grant in await self.grants.read_all() or ():
                 key = model.REFERENCE_GRANTS.key(grant.metadata.name, grant.metadata.namespace)
                 if grant.spec != getattr(self.grants.get(key), "spec", None):
-                    await self.grants.read(key)
+                    raise Unavailable(f"the feed has yet to bring {key}")
 
     def _group_policies(self, targets: Iterable[Key]) -> dict[Key, GroupPolicy]:
         policies = self.policies

@@ -103,7 +103,9 @@ class OwnerReconciler(AwsReconciler):
             ):
                 registered[group.id] = await self.inventory.reader.targets(group.id)
         endpoints = {spec: self.mirror.endpoints(spec) for spec in specs}
-        return GroupState(groups=tuple(kept), registered=registered, endpoints=endpoints)
+        others = self.inventory.groups.all() if len(assigned) < len(specs) else ()
+        names = {group.name for group in others if self.inventory.identity.owner_of(group) != key}
+        return GroupState(groups=tuple(kept), registered=registered, endpoints=endpoints, foreign_names=names)
 
 
 class Exports(OwnerReconciler):

@@ -32,6 +32,7 @@ class _Memory:
     """Only ever makes a plan more patient. After a restart, the first try brings it all back."""
 
     refused: dict[tuple[str, str], _Refused] = field(default_factory=dict)
+    waiting: bool = False
     waiting_since: float = field(default_factory=time.monotonic)
 
 
@@ -79,7 +80,8 @@ class AwsReconciler(Reconciler):
 
     def list_age(self, key: Key) -> float:
         """How old the account's lists may be for this pass."""
-        return max(SHORT_AGE, self.poll(key)) if key in self._memories else USUAL_AGE
+        memory = self._memories.get(key)
+        return max(SHORT_AGE, self.poll(key)) if memory and (memory.waiting or memory.refused) else USUAL_AGE
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
         self.inventory.learn(write, outcome)
@@ -91,6 +93,8 @@ class AwsReconciler(Reconciler):
             message = f"{first.get('failureMessage')} ({target}, {len(failures)} in all)"
         elif outcome.result is Result.APPLIED:
             memory.refused.pop(name, None)
+            for refused in memory.refused.values() if write.action.startswith("Delete") else ():
+                refused.retry_at = 0  # that may have made room under a quota
             memory.waiting_since = time.monotonic()
             return False
         elif (
@@ -109,5 +113,6 @@ class AwsReconciler(Reconciler):
             self._memories.pop(key, None)
             return
         memory = self._memories.setdefault(key, _Memory())
+        memory.waiting = plan.recheck_after is not None
         planned = {(write.action, write.target) for write in plan.writes}
         memory.refused = {name: each for name, each in memory.refused.items() if name in planned}

@@ -155,7 +155,7 @@ class Routes(OwnerReconciler):
             each.arn: await self.inventory.read_tags(each.arn) for each in associations if each not in staying
         }
         if wanted.tags.given or wanted.takeover_from:
-            inner = [each.arn for listener in listeners for each in (listener, *listener.rules)]
+            inner = [each.arn for each in Parts(listeners).inner()]
             tags |= await self.inventory.tags([*inner, *(each.arn for each in staying)])
         return Parts(listeners, associations, tags)
 
@@ -168,7 +168,7 @@ class Routes(OwnerReconciler):
         try:
             reply = await self.inventory.reader.get("GetTargetGroup", targetGroupIdentifier=spec.arn)
         except AwsError as error:
-            if error.code != "AccessDeniedException":
+            if error.code not in ("AccessDeniedException", "ValidationException"):
                 raise
             return []
         return [group_of(reply, None)] if reply else []

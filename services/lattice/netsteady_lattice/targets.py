@@ -5,9 +5,10 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from netsteady.errors import AwsError
+from netsteady.feed.store import Store
 from netsteady.keys import Key
 from netsteady.plan import Outcome, Plan, Result, Write
 from netsteady.urgency import Priority
@@ -60,7 +61,7 @@ class Targets(AwsReconciler):
         self._complaints: dict[Key, dict[Key, list[str]]] = {}  # by owner
 
     def keys(self) -> Iterable[Key]:
-        stores = (*self._mirror.routes.values(), self._mirror.exports)
+        stores: list[Store[Any]] = [*self._mirror.routes.values(), self._mirror.exports]
         return [key for store in stores for owner in store.keys() for key in self.keys_of(owner)]  # noqa: SIM118
 
     def keys_of(self, owner: Key) -> list[Key]:

@@ -52,6 +52,7 @@ class Triggers:
         mirror.policy_listeners.append(self._policy_changed)
         inventory.services.on_surprise(self._service_listed)
         inventory.groups.on_surprise(self._group_listed)
+        inventory.groups.on_change(self._group_changed)
         inventory.networks.on_change(self._network_changed)
 
     def _wake(self, owners: Iterable[Key]) -> None:
@@ -120,8 +121,12 @@ class Triggers:
         importers = self._mirror.routes_with(export._replace(kind="ServiceImport")) if export else []
         for key in filter(None, (owner, *importers)):
             self._owners[key.kind].enqueue(key, Priority.BACKGROUND)
-        for key in self._targets.keys_of(owner) if owner else ():
-            self._targets.enqueue(key, Priority.BACKGROUND)
+
+    def _group_changed(self, old: LiveGroup | None, new: LiveGroup | None) -> None:
+        """Once a group is in use, its targets pass from the route's care to their own passes."""
+        if old and new and new.users and not old.users and (owner := self._inventory.identity.owner_of(new)):
+            for key in self._targets.keys_of(owner):
+                self._targets.enqueue(key)
 
     def _network_changed(self, old: Network | None, new: Network | None) -> None:
         names = {name for network in (old, new) if network for name in (network.id, network.name)}

@@ -24,6 +24,7 @@ class GroupState:
     groups: tuple[LiveGroup, ...] = ()
     registered: Mapping[str, TargetStates] = field(default_factory=dict)  # by group id
     endpoints: Mapping[GroupSpec, Set[Target]] = field(default_factory=dict)
+    foreign_names: Set[str] = frozenset()  # of the account's other groups, if one must be created
 
 
 @dataclass(slots=True)
@@ -54,7 +55,12 @@ def make_groups(
         elif spec.address_type:
             settings = f"{spec.port} {spec.protocol} {spec.version} {spec.address_type}"
             seed = f"{identity.managed_by} {uid} {spec} {settings}"
-            name, live = group_name(spec.named_after, seed, {each.name for each in state.groups}), {}
+            name, live = (
+                group_name(
+                    spec.named_after, seed, {each.name for each in state.groups} | state.foreign_names
+                ),
+                {},
+            )
             id_ = _create(script, spec, name, identity, user_tags)
             if script.refused("CreateTargetGroup", name):
                 made.refused.add(id_)

@@ -98,6 +98,9 @@ class Parts:
     associations: tuple[LiveAssociation, ...] = ()
     tags: Mapping[str, Tags | None] = field(default_factory=dict)  # by ARN; read only where they matter
 
+    def inner(self) -> list[LiveListener | LiveRule]:
+        return [*self.listeners, *(rule for listener in self.listeners for rule in listener.rules)]
+
     def actions(self) -> list[Action]:
         rules = (rule for listener in self.listeners for rule in listener.rules)
         return [*(listener.default for listener in self.listeners), *(rule.action for rule in rules)]

@@ -37,7 +37,7 @@ def attachments(
     return tuple(
         _judge(route, ref, gateways[key], namespace_labels)
         for ref in dict.fromkeys(route.spec.parent_refs)
-        if (key := route.gateway_key(ref)) in gateways
+        if (key := route.gateway_key(ref)) and key in gateways
     )
 
 

@@ -120,15 +120,14 @@ def _retag(script: Script, snapshot: RouteSnapshot) -> list[str]:
 
 
 def _retag_parts(script: Script, snapshot: RouteSnapshot, kept: set[str]) -> None:
+    """Every listener and rule of our service is ours, whatever its tags. An association need not be."""
     wanted, parts, identity = snapshot.wanted, snapshot.parts, snapshot.identity
-    inner = [each for listener in parts.listeners for each in (listener, *listener.rules) if each.id in kept]
-    links = [
-        a for a in associations.wanted_among(parts.associations, snapshot.networks) if a.status == "ACTIVE"
-    ]
-    for each in (*inner, *links):
-        if (live := parts.tags.get(each.arn)) is None:
+    inner = [each.arn for each in parts.inner() if each.id in kept]
+    links = associations.wanted_among(parts.associations, snapshot.networks)
+    for arn in (*inner, *(link.arn for link in links if link.status == "ACTIVE")):
+        if (live := parts.tags.get(arn)) is None:
             continue
         taken_over = bool(wanted.takeover_from) and live.get(MANAGED_BY) == wanted.takeover_from
-        if taken_over or identity.manages(live) or each.id in kept:
+        if taken_over or identity.manages(live) or arn in inner:
             why = f"the route allows a takeover from {wanted.takeover_from}"
-            script.retag(each.arn, live, wanted.tags, identity.tags if taken_over else {}, why)
+            script.retag(arn, live, wanted.tags, identity.tags if taken_over else {}, why)

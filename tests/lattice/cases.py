@@ -1,0 +1,272 @@
+"""Small builders for the planners' inputs: manifests on one side, the live model on the other."""
+
+from dataclasses import replace
+
+import msgspec
+
+from netsteady.keys import Key
+from netsteady.kube.endpoints import EndpointSlice
+from netsteady.plan import AwsCall, prerequisites
+from netsteady_lattice import model
+from netsteady_lattice.plan.backends import ImportSpec, Surroundings
+from netsteady_lattice.plan.claim import claim
+from netsteady_lattice.plan.groups import GroupState
+from netsteady_lattice.plan.live import (
+    LiveAssociation,
+    LiveGroup,
+    LiveListener,
+    LiveRule,
+    LiveService,
+    Network,
+    Parts,
+)
+from netsteady_lattice.plan.matches import NOT_FOUND, Action, Match, Text
+from netsteady_lattice.plan.route import plan_route
+from netsteady_lattice.plan.snapshot import RouteSnapshot
+from netsteady_lattice.plan.specs import HEALTH_DEFAULTS
+from netsteady_lattice.plan.tags import Identity
+from netsteady_lattice.plan.wanted import wanted_for
+
+AT = "application-networking.k8s.aws/"
+US = Identity("123456789012", "east", "vpc-east")
+WEST = "123456789012/west/vpc-west"
+TOWN = Network("sn-town", "arn:aws:vpc-lattice:r:123456789012:servicenetwork/sn-town", "town")
+SERVICE_ARN = "arn:service/svc-shop"
+NOW = 1_800_000_000  # 2027-01-15T08:00:00Z
+HTTP = {"name": "http", "protocol": "HTTP", "port": 80}
+HTTPS = {"name": "https", "protocol": "HTTPS", "port": 443}
+TLS = {"name": "tls", "protocol": "TLS", "port": 443, "tls": {"mode": "Passthrough"}}
+
+
+def at(values=(), /, **more):
+    """Tags or annotations, with the prefix."""
+    return {AT + name: value for name, value in (dict(values) | more).items() if value is not None}
+
+
+def decoded(kind, name, /, namespace="default", notes=(), meta=(), **body):
+    metadata = {"name": name, "namespace": namespace, "uid": f"uid-{name}", "generation": 1}
+    return msgspec.convert({"metadata": metadata | {"annotations": at(notes)} | dict(meta), **body}, kind)
+
+
+def gateway(*listeners, name="town", **rest):
+    return decoded(model.Gateway, name, spec={"listeners": listeners or [HTTP]}, **rest)
+
+
+def ref(name, **more):
+    return {"name": name, "port": 80} | more
+
+
+def prefix(path, **more):
+    return {"path": {"type": "PathPrefix", "value": path}} | more
+
+
+def rule(matches, *backends, **more):
+    """`matches` is a path prefix or a list of matches; a backend is a Service's name or a `ref`."""
+    return {
+        "matches": [prefix(matches)] if isinstance(matches, str) else matches,
+        "backendRefs": [ref(each) if isinstance(each, str) else each for each in backends],
+    } | more
+
+
+def route(*rules, kind="HTTPRoute", name="shop", parents=({"name": "town"},), hostnames=(), meta=(), **rest):
+    """It has our finalizer unless `meta` says otherwise."""
+    spec = {"parentRefs": parents, "hostnames": hostnames, "rules": rules}
+    meta = {"finalizers": [model.FINALIZERS[kind]]} | dict(meta)
+    return model.Route.of(kind, decoded(model.RouteObject, name, spec=spec, meta=meta, **rest))
+
+
+def service(name, ports=({"port": 80},), families=("IPv4",), **rest):
+    return decoded(model.Service, name, spec={"ports": ports, "ipFamilies": families}, **rest)
+
+
+def endpoint_slice(*endpoints, ports=(("", 8080),), family="IPv4"):
+    return decoded(
+        EndpointSlice,
+        "slice",
+        addressType=family,
+        ports=[{"name": name, "port": port} for name, port in ports],
+        endpoints=[{"addresses": [each]} if isinstance(each, str) else each for each in endpoints],
+    )
+
+
+def around(*objects, **more):
+    """Unless others are given: the Gateway town, and the Services cart and menu."""
+
+    def keyed(kind, cls, defaults=()):
+        found = [each for each in objects if isinstance(each, cls)] or defaults
+        return {Key(kind, each.metadata.namespace, each.metadata.name): each for each in found}
+
+    return Surroundings(
+        gateways=keyed("Gateway", model.Gateway, [gateway()]),
+        services=keyed("Service", model.Service, [service("cart"), service("menu")]),
+        imports=keyed("ServiceImport", model.ServiceImport),
+        grants=[each for each in objects if isinstance(each, model.ReferenceGrant)],
+        **more,
+    )
+
+
+def group(backend, id=None, tags=(), **fields):
+    """As we would have made it for the route shop, and in use."""
+    usual = {
+        "ManagedBy": US.managed_by,
+        "ClusterName": US.cluster,
+        "SourceTypeKey": "HTTPRoute",
+        "RouteName": "shop",
+        "RouteNamespace": "default",
+        "ServiceName": backend,
+        "ServiceNamespace": "default",
+        "ServicePort": "80",
+        "ProtocolVersion": "HTTP1",
+    }
+    id = id or f"tg-{backend}"
+    defaults = {
+        "vpc": US.vpc,
+        "users": frozenset({SERVICE_ARN}),
+        "health": {"enabled": True, **HEALTH_DEFAULTS},
+    }
+    return LiveGroup(
+        id=id, arn=f"arn:targetgroup/{id}", name=id, tags=at(usual | dict(tags)), **defaults | fields
+    )
+
+
+def exported(name, id=None, tags=(), **fields):
+    source = {
+        "SourceTypeKey": "ServiceExport",
+        "RouteName": None,
+        "RouteNamespace": None,
+        "ServicePort": None,
+    }
+    return group(name, id, source | dict(tags), **{"users": frozenset()} | fields)
+
+
+def live_service(tags=(), **fields):
+    usual = {
+        "ManagedBy": US.managed_by,
+        "RouteName": "shop",
+        "RouteNamespace": "default",
+        "RouteType": "http",
+    }
+    defaults = {
+        "id": "svc-shop",
+        "arn": SERVICE_ARN,
+        "name": "shop-default",
+        "domain": "shop.lattice.example",
+    }
+    return LiveService(tags=None if tags is None else at(usual | dict(tags)), **defaults | fields)
+
+
+def path(value, style="prefix"):
+    return Match(Text.of(style, value, case_sensitive=True))
+
+
+def forward(*groups, **weights):
+    named = dict.fromkeys(groups, 1) | weights
+    return Action(frozenset((f"tg-{name}", weight) for name, weight in named.items()))
+
+
+def listener(*rules, port=80, protocol="HTTP", default=NOT_FOUND):
+    """Each rule is a path prefix and an action, numbered from 1."""
+    live = (
+        LiveRule(id=f"rule-{n}", arn=f"arn:rule-{n}", priority=n, match=path(where), action=action)
+        for n, (where, action) in enumerate(rules, 1)
+    )
+    identity = {"id": f"listener-{port}", "arn": f"arn:listener-{port}"}
+    return LiveListener(**identity, port=port, protocol=protocol, default=default, rules=tuple(live))
+
+
+def link(network=TOWN, status="ACTIVE"):
+    return LiveAssociation(
+        id=f"snsa-{network.name}", arn=f"arn:snsa-{network.name}", status=status, network=network
+    )
+
+
+def snapshot(
+    subject,
+    *objects,
+    services=(),
+    listeners=(),
+    links=(),
+    part_tags=(),
+    groups=(),
+    registered=(),
+    endpoints=frozenset(),
+    exports=(),
+    policies=(),
+    elder=None,
+    **more,
+):
+    """With nothing in AWS but the network town, unless more is given."""
+    wanted = wanted_for(subject, around(*objects, policies=dict(policies)))
+    sources = [backend.source for backend in wanted.rules.backends]
+    state = GroupState(
+        groups=tuple(groups), registered=dict(registered), endpoints=dict.fromkeys(wanted.groups, endpoints)
+    )
+    usual = {
+        "claim": claim(wanted, services, US, elder),
+        "parts": Parts(tuple(listeners), tuple(links), dict(part_tags)),
+        "imported": {each: exports for each in sources if isinstance(each, ImportSpec)},
+        "networks": {name: [TOWN] if name == "town" else [] for name in wanted.gateways},
+    }
+    return RouteSnapshot(route=subject, wanted=wanted, groups=state, identity=US, now=NOW, **usual | more)
+
+
+def serving(subject=None, *objects, **changes):
+    """The route shop, which sends everything to cart, with all that it needs in AWS."""
+    usual = {
+        "services": [live_service()],
+        "listeners": [listener(("/", forward("cart")))],
+        "links": [link()],
+        "groups": [group("cart")],
+    }
+    return snapshot(subject or route(rule("/", "cart")), *objects, **usual | changes)
+
+
+def aws_writes(plan):
+    return [write for write in plan.writes if isinstance(write.call, AwsCall)]
+
+
+def actions(plan):
+    """The AWS operations, with "later" before each that is held back."""
+    held, found = set(), []
+    for write in plan.writes:
+        if write.waits_for or prerequisites(write) & held:
+            held.add(write.id)
+        if isinstance(write.call, AwsCall):
+            found.append(f"later {write.action}" if write.id in held else write.action)
+    return found
+
+
+def only(plan, action):
+    (write,) = [each for each in plan.writes if each.action == action]
+    return write
+
+
+def needs(plan, write):
+    """The actions of all the writes that must land before this one."""
+    direct = [each for each in plan.writes if each.id in prerequisites(write)]
+    return {each.action for each in direct}.union(*(needs(plan, each) for each in direct))
+
+
+def parent_statuses(plan):
+    return only(plan, "UpdateStatus").call.body["status"]["parents"]
+
+
+def conditions(plan):
+    return {
+        c["type"]: (c["status"], c["reason"], c["message"]) for c in parent_statuses(plan)[0]["conditions"]
+    }
+
+
+def reported(before):
+    """The same snapshot, once the plan's status and annotations have been written."""
+    subject = before.route
+    for write in plan_route(before).writes:
+        if write.action == "UpdateStatus":
+            subject = msgspec.structs.replace(
+                subject, parent_statuses=tuple(write.call.body["status"]["parents"])
+            )
+        elif write.action == "Annotate" and not write.waits_for:
+            notes = subject.metadata.annotations | write.call.body["metadata"]["annotations"]
+            metadata = msgspec.structs.replace(subject.metadata, annotations=notes)
+            subject = msgspec.structs.replace(subject, metadata=metadata)
+    return replace(before, route=subject)

@@ -1,0 +1,254 @@
+"""What routes, Gateways and classes say about themselves, and what is published for a route."""
+
+from dataclasses import replace
+
+import msgspec
+import pytest
+
+from netsteady.plan import Plan
+from netsteady_lattice import model
+from netsteady_lattice.plan.gateway import GatewaySnapshot, plan_class, plan_default_network, plan_gateway
+from netsteady_lattice.plan.route import plan_foreign_route, plan_route
+from netsteady_lattice.plan.script import Refusal, Script
+
+from .cases import (
+    AT,
+    HTTP,
+    HTTPS,
+    NOW,
+    SERVICE_ARN,
+    TLS,
+    TOWN,
+    US,
+    actions,
+    at,
+    conditions,
+    decoded,
+    gateway,
+    live_service,
+    only,
+    parent_statuses,
+    ref,
+    reported,
+    route,
+    rule,
+    serving,
+    snapshot,
+)
+
+THEIRS = {"parentRef": {"name": "other"}, "controllerName": "example.com/other", "conditions": [], "extra": 1}
+FINALIZED = {"finalizers": [model.FINALIZERS["Gateway"]]}
+DELETED = FINALIZED | {"deletionTimestamp": "2027-01-01T00:00:00Z"}
+
+
+def warnings(plan):
+    return [(event.reason, event.message) for event in plan.events if event.type == "Warning"]
+
+
+def test_each_parent_of_ours_gets_its_own_verdict_and_other_controllers_entries_are_kept():
+    parents = [{"name": "town"}, {"name": "town", "sectionName": "nope"}, {"name": "other"}]
+    stale = {"parentRef": {"name": "former"}, "controllerName": model.CONTROLLER_NAME}
+    subject = route(rule("/", "cart"), parents=parents, status={"parents": [stale, THEIRS]})
+    theirs, good, bad = parent_statuses(plan_route(serving(subject)))
+    assert theirs == THEIRS
+    assert [each["conditions"][0]["reason"] for each in (good, bad)] == ["Accepted", "NoMatchingParent"]
+    assert bad["parentRef"] == {"group": model.GATEWAY_API, "kind": "Gateway"} | parents[1]
+    assert {c["observedGeneration"] for each in (good, bad) for c in each["conditions"]} == {1}
+
+
+def test_a_route_that_left_our_gateways_loses_our_entries_and_nothing_else():
+    ours = {"parentRef": {"name": "town"}, "controllerName": model.CONTROLLER_NAME}
+    assert parent_statuses(plan_foreign_route(route(status={"parents": [ours, THEIRS]}), Plan())) == [THEIRS]
+    assert plan_foreign_route(route(status={"parents": [THEIRS]}), Plan()).writes == ()
+
+
+def test_faults_show_in_conditions_and_their_events_go_out_once():
+    rules = rule("/a", "gone", ref("x", kind="Bucket")), rule("/a,b"), rule("/", "cart")
+    found = serving(route(*rules, notes={"tags": "bare"}))
+    plan = plan_route(found)
+    assert conditions(plan)["Accepted"] == (
+        "True",
+        "Accepted",
+        "The tag 'bare' is skipped: it needs a key and a value.",
+    )
+    assert conditions(plan)["ResolvedRefs"] == ("False", "BackendNotFound", "backendRef name: gone")
+    assert conditions(plan)["PartiallyInvalid"][:2] == ("True", "UnsupportedValue")
+    assert [reason for reason, _ in warnings(plan)] == ["FailedBuildModel"] * 3
+    assert (plan.note, warnings(plan_route(reported(found)))) == ("degraded", [])
+
+    mended = route(rule("/", "cart"), status={"parents": parent_statuses(plan)})
+    assert set(conditions(plan_route(serving(mended)))) == {"Accepted", "ResolvedRefs"}
+
+
+def test_a_refusal_shows_in_a_condition_through_a_restart_until_the_write_lands():
+    refusals = {("CreateListener", "shop-default:80"): Refusal("AccessDeniedException", "not you", due=False)}
+    found = serving(listeners=[], refusals=refusals)
+    message = "AWS refused CreateListener for shop-default:80: AccessDeniedException: not you"
+    assert conditions(plan_route(found))["Programmed"] == ("False", "AwsRefused", message)
+    assert warnings(plan_route(found)) == [("FailedDeployModel", f"AwsRefused: {message}")]
+    restarted = replace(reported(found), refusals={})
+    assert "UpdateStatus" not in [write.action for write in plan_route(restarted).writes]
+    assert "Programmed" not in conditions(plan_route(serving(restarted.route)))
+
+
+def test_a_refused_finalizer_is_a_warning_and_success_is_announced_after_the_writes():
+    refusals = {("AddFinalizer", "HTTPRoute/default/shop"): Refusal("Forbidden", "no patch")}
+    new = route(meta={"finalizers": []})
+    assert warnings(plan_route(snapshot(new, refusals=refusals))) == [("FailedAddFinalizer", "no patch")]
+    (event,) = plan_route(snapshot(new)).events
+    assert (event.reason, len(event.after)) == ("DeploySucceed", 3)
+
+
+def test_what_aws_cannot_change_is_only_a_warning():
+    plan = plan_route(
+        serving(route(rule("/", "cart"), hostnames=["new.x"], notes={"service-name-override": "till"}))
+    )
+    status, _, message = conditions(plan)["Accepted"]
+    assert (actions(plan), status) == ([], "True")
+    assert "cannot rename it to till" in message
+    assert "cannot change it to new.x" in message
+
+
+def test_a_missing_certificate_is_looked_for_every_minute():
+    plan = plan_route(snapshot(route(hostnames=["a.x"]), gateway(HTTPS | {"tls": {}})))
+    assert (conditions(plan)["Accepted"][:2], plan.recheck_after) == (("False", "CertificateNotFound"), 60)
+
+
+def test_a_route_is_annotated_with_its_service():
+    notes = only(plan_route(serving()), "Annotate").call.body["metadata"]["annotations"]
+    assert notes == at(
+        {"lattice-service-arn": SERVICE_ARN, "lattice-assigned-domain-name": "shop.lattice.example"}
+    )
+
+
+def record(owner="uid-shop", target="shop.lattice.example"):
+    endpoint = {"dnsName": "a.x", "recordType": "CNAME", "recordTTL": 300, "targets": [target]}
+    meta = {"ownerReferences": [{"uid": owner}]}
+    return decoded(model.DnsEndpoint, "shop-dns", meta=meta, spec={"endpoints": [endpoint]})
+
+
+RECORDS = {
+    "made": (["a.x"], None, True, ["CreateDNSEndpoint"]),
+    "skipped without the CRD": (["a.x"], None, False, []),
+    "left when right": (["a.x"], record(), True, []),
+    "corrected": (["a.x"], record(target="old"), True, ["UpdateDNSEndpoint"]),
+    "deleted with the hostname": ([], record(), True, ["DeleteDNSEndpoint"]),
+    "not corrected if it is another's": (["a.x"], record("other", "old"), True, []),
+    "not deleted if it is another's": ([], record("other"), True, []),
+}
+
+
+@pytest.mark.parametrize(("hostnames", "stored", "served", "expected"), RECORDS.values(), ids=list(RECORDS))
+def test_a_dns_record_is(hostnames, stored, served, expected):
+    subject, live = route(rule("/", "cart"), hostnames=hostnames), live_service(custom_domain="a.x")
+    plan = plan_route(serving(subject, services=[live], dns=stored, dns_served=served))
+    assert [write.action for write in plan.writes if "DNS" in write.action] == expected
+
+
+def test_our_class_is_accepted_once_and_another_controllers_is_left_alone():
+    def plan(controller, **rest):
+        return plan_class(decoded(model.GatewayClass, "c", spec={"controllerName": controller}, **rest), NOW)
+
+    status = only(plan(AT + "gateway-api-controller"), "UpdateStatus").call.body["status"]
+    assert [(c["status"], c["reason"], c["message"]) for c in status["conditions"]] == [
+        ("True", "Accepted", "Accepted")
+    ]
+    assert plan(AT + "gateway-api-controller", status=status).writes == plan("example.com/other").writes == ()
+
+
+def gateway_plan(subject, *routes, networks=(TOWN,), ours=True):
+    found = GatewaySnapshot(
+        gateway=subject,
+        ours=ours,
+        routes=routes,
+        namespace_labels={},
+        network_name="town",
+        networks=networks,
+        now=NOW,
+    )
+    return plan_gateway(Script(subject.key, {}), found)
+
+
+def status_of(plan):
+    return next(write for write in plan.writes if write.action == "UpdateStatus").call.body["status"]
+
+
+def verdicts(holder):
+    return {each["type"]: (each["status"], each["reason"]) for each in holder["conditions"]}
+
+
+@pytest.mark.parametrize(
+    ("networks", "expected"),
+    [
+        ([TOWN], ("True", "Programmed", f"aws-service-network-arn: {TOWN.arn}")),
+        ([], ("False", "Pending", "VPC Lattice Service Network not found")),
+        ([TOWN, TOWN], ("False", "Invalid", "2 service networks are called town")),
+    ],
+)
+def test_a_gateway_points_at_exactly_one_network_and_never_creates_it(networks, expected):
+    plan = gateway_plan(gateway(), networks=networks)
+    accepted, programmed = status_of(plan)["conditions"]
+    assert (programmed["status"], programmed["reason"], programmed["message"]) == expected
+    assert (accepted["status"], accepted["message"]) == ("True", model.CONTROLLER_NAME)
+    assert [write.action for write in plan.writes] == ["AddFinalizer", "UpdateStatus"]
+    assert bool(plan.recheck_after) == (len(networks) != 1)
+
+
+def test_each_listener_reports_its_kinds_its_routes_and_its_faults():
+    picky = HTTP | {
+        "name": "picky",
+        "allowedRoutes": {"kinds": [{"kind": "HTTPRoute"}, {"kind": "TLSRoute"}]},
+    }
+    udp = {"name": "udp", "protocol": "UDP", "port": 53}
+    twice = route(parents=[{"name": "town"}, {"name": "town", "sectionName": "https"}])
+    going = route(meta={"deletionTimestamp": "2027-01-01T00:00:00Z"})
+    conflicted = reported(snapshot(route(), elder=twice.key)).route
+    plan = gateway_plan(gateway(HTTPS, TLS, picky, udp), twice, route(kind="GRPCRoute"), going, conflicted)
+    https, tls, picky, udp = listeners = status_of(plan)["listeners"]
+    assert [each["attachedRoutes"] for each in listeners] == [2, 0, 1, 0]
+    assert [[kind["kind"] for kind in each["supportedKinds"]] for each in (https, tls, udp)] == [
+        ["HTTPRoute", "GRPCRoute"],
+        ["TLSRoute"],
+        [],
+    ]
+    assert verdicts(https) == {kind: ("True", kind) for kind in ("Accepted", "ResolvedRefs", "Programmed")}
+    assert verdicts(picky)["ResolvedRefs"] == ("False", "InvalidRouteKinds")
+    assert verdicts(udp)["Accepted"] == ("False", "UnsupportedProtocol")
+
+
+def test_a_gateway_without_a_valid_listener_is_not_accepted():
+    status = status_of(gateway_plan(gateway({"name": "tcp", "protocol": "TCP", "port": 1})))
+    assert verdicts(status)["Accepted"] == ("False", "Invalid")
+
+
+def test_a_gateway_keeps_its_address_while_that_route_stays_and_order_is_no_difference():
+    a, b = (route(notes={"lattice-assigned-domain-name": name}) for name in "ab")
+    status = status_of(gateway_plan(gateway(HTTP, HTTPS), b))
+    assert status["addresses"] == [{"type": "Hostname", "value": "b"}]
+    shuffled = status | {"listeners": status["listeners"][::-1]}
+    settled = gateway(HTTP, HTTPS, meta=FINALIZED, status=msgspec.json.decode(msgspec.json.encode(shuffled)))
+    assert gateway_plan(settled, b).writes == ()
+    assert status_of(gateway_plan(settled, a, b))["addresses"] == status["addresses"]
+    assert status_of(gateway_plan(settled, a))["addresses"][0]["value"] == "a"
+
+
+def test_a_gateway_keeps_its_finalizer_while_any_route_refers_to_it():
+    assert "RemoveFinalizer" not in [w.action for w in gateway_plan(gateway(meta=DELETED), route()).writes]
+    assert [write.action for write in gateway_plan(gateway(meta=DELETED)).writes] == ["RemoveFinalizer"]
+    assert [w.action for w in gateway_plan(gateway(meta=FINALIZED), ours=False).writes] == ["RemoveFinalizer"]
+    assert gateway_plan(gateway(), ours=False).writes == ()
+
+
+@pytest.mark.parametrize(
+    ("found", "associated", "expected"),
+    [
+        ([], set(), ["CreateServiceNetwork", "CreateServiceNetworkVpcAssociation"]),
+        ([TOWN], set(), ["CreateServiceNetworkVpcAssociation"]),
+        ([TOWN], {TOWN.id}, []),
+        ([TOWN], None, []),
+    ],
+)
+def test_the_default_network_and_its_vpc_association_are_made_if_missing(found, associated, expected):
+    script = Script(gateway().key, {})
+    plan_default_network(script, "town", found, associated, US)
+    assert actions(script.plan(10)) == expected
