@@ -16,15 +16,16 @@ def eventually(check: Callable[[], T | None], timeout: float = PATIENCE, what: s
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout
     while True:
-        last: object
         try:
             if result := check():
                 return result
-            last = result
-        except (AssertionError, OSError, LookupError) as error:
-            last = error
+            last = repr(result)
+        except AssertionError as error:
+            last = str(error)
+        except (OSError, LookupError) as error:
+            last = repr(error)
         if time.monotonic() > deadline:
-            raise AssertionError(f"not within {timeout:g} s: {what or 'the condition'}; last saw {last!r}")
+            raise AssertionError(f"not within {timeout:g} s: {what or 'the condition'}; last saw {last}")
         time.sleep(0.05)
 
 
@@ -34,7 +35,7 @@ def settles(read: Callable[[], object], expected: object, timeout: float = PATIE
 
     def equal() -> bool:
         if (actual := read()) != expected:
-            raise AssertionError(actual)
+            raise AssertionError(repr(actual))
         return True
 
     eventually(equal, timeout, f"expected {expected!r}")

@@ -5,9 +5,7 @@ import functools
 import os
 import random
 import socket
-import tempfile
 import threading
-from pathlib import Path
 
 # Below the range from which Linux and macOS pick the ports of outgoing connections.
 _PORTS = range(11000, 32000)
@@ -19,7 +17,8 @@ _random = random.SystemRandom()
 @functools.cache
 def _ledger() -> int:
     """A file in which byte N is locked by the process that holds port N, until that process ends."""
-    path = Path(tempfile.gettempdir()) / f"netsteady-ports-{os.getuid()}.lock"
+    # Not under $TMPDIR: processes that disagree about it still share the machine's ports.
+    path = f"/tmp/netsteady-ports-{os.getuid()}.lock"
     return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
 
 

@@ -1,3 +1,4 @@
+import re
 import signal
 import subprocess
 
@@ -38,8 +39,8 @@ def test_the_demo_holds_and_the_lines_that_it_offers_work(demo, tmp_path):
     eventually(lambda: not running.running or "/readyz\n" in running.output(), 300)
     shown, _, offered = running.output().partition("Still running")
     assert "Every story held, and the restart cost 0 writes" in shown
-    for story in stories.STORIES:
-        assert "✎" in shown.partition(story.title)[2].partition("✓")[0], f"{story.service} showed no write"
+    told = re.split(r"^\d\. ", shown, flags=re.MULTILINE)[1:]
+    assert ["✎" in story for story in told] == [True, True, True, True, False]
     assert "\x1b" not in shown
 
     commands = [line for line in offered.splitlines()[1:] if line and not line.startswith("#")]

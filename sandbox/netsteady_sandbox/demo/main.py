@@ -84,8 +84,6 @@ def _folder() -> Iterator[Path]:
     home = doomed = Path(tempfile.mkdtemp(prefix="netsteady-demo-"))
     try:
         yield home
-    except BrokenPipeError:
-        raise
     except Exception:
         doomed = home / "etcd"
         raise
@@ -102,12 +100,11 @@ def _run(crd_folder: Path | None, keep: bool) -> int:
     # The coordinator's story is about a cluster without Calico.
     kinds = [kind.name for kind in KINDS if kind.name != "IPPool"]
     try:
-        with (
-            _folder() as home,
-            Cluster(home, crds=kinds, crd_folder=crd_folder) as cluster,
-            Aws() as aws,
-            Product(cluster, aws) as product,
-        ):
+        with _folder() as home, contextlib.ExitStack() as running:
+            with terminal.waiting("Starting etcd and kube-apiserver"):
+                cluster = running.enter_context(Cluster(home, crds=kinds, crd_folder=crd_folder))
+            aws = running.enter_context(Aws())
+            product = running.enter_context(Product(cluster, aws))
             terminal.started("kube-apiserver and etcd", cluster.url)
             terminal.started("stand-ins for AWS", aws.url)
             play(product, terminal)

@@ -20,7 +20,8 @@ _BRISK = ("--targetgroupbinding-requeue-duration=1s",)
 
 def play(product: Product, terminal: Terminal) -> None:
     """Raises `Disappointed` at the first promise that does not hold."""
-    product.start(readiness=_BRISK, lattice=(), coordinator=(), ipam=())
+    with terminal.waiting("Starting the gateway and the four services"):
+        product.start(readiness=_BRISK, lattice=(), coordinator=(), ipam=())
     for name, component in product.components.items():
         terminal.started(
             f"netsteady {name}", f"gRPC {component.address}, metrics {component.metrics_address}"
@@ -65,7 +66,8 @@ def _restart(product: Product, terminal: Terminal) -> None:
         f"So far there were {to_kubernetes} writes to Kubernetes, Events included, and {to_aws} to AWS. "
         "Kill all five processes with SIGKILL, and start them again"
     )
-    product.restart()
+    with terminal.waiting("Restarting"):
+        product.restart()
     # Silence proves nothing until each service has looked at its objects again.
     terminal.expect(
         "services that have been over their objects again",

@@ -38,6 +38,9 @@ def a_gate_opens(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -> None:
         return _pick(next(each for each in conditions if each["type"] == GATE), "status", "reason", "message")
 
     tell.act("Start pod web-0 with a readiness gate, and bind its Service to a target group")
+    # The node has its range already, so that ipam has no part in this story.
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    cluster.apply(manifest("v1", "Node", "worker", spec={"podCIDR": "10.0.1.0/24"}, status=ready))
     spec = {
         "nodeName": "worker",
         "containers": [{"name": "web", "image": "web"}],
@@ -49,24 +52,23 @@ def a_gate_opens(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -> None:
         manifest("v1", "Pod", "web-0", metadata={"labels": {"app": "web"}}, spec=spec, status=status)
     )
     reference = {"kind": "Pod", **_pick(pod["metadata"], "namespace", "name", "uid")}
-    _serve(
-        cluster, "web", {"addresses": ["10.0.1.7"], "targetRef": reference, "conditions": {"ready": False}}
-    )
+    endpoint = {"addresses": ["10.0.1.7"], "nodeName": "worker", "targetRef": reference}
+    _serve(cluster, "web", endpoint | {"conditions": {"ready": False}})
     binding = {"serviceRef": {"name": "web", "port": 80}, "targetGroupARN": group.arn, "targetType": "ip"}
     cluster.apply(manifest("elbv2.k8s.aws/v1beta1", "TargetGroupBinding", "web", spec=binding))
     tell.expect("ELBv2 targets", targets, {"10.0.1.7:8080": "initial"})
     closed = {"status": "False", "reason": "Elb.RegistrationInProgress"}
     tell.expect("the pod's gate", lambda: gate("status", "reason"), closed)
-    tell.expect("pod patches", pod_patches, 1)
+    tell.expect("pod patches so far", pod_patches, 1)
 
     tell.act("Let the target pass its health checks")
     group.set_health("healthy", "10.0.1.7:8080")
     tell.expect("the pod's gate", lambda: gate("status", "reason", "message"), {"status": "True"})
     tell.expect("the patch sent", last_patch, {"status": "True", "reason": None, "message": None})
 
-    tell.act("Mark the endpoint ready, as Kubernetes would, which causes another pass")
-    _serve(cluster, "web", {"addresses": ["10.0.1.7"], "targetRef": reference, "conditions": {"ready": True}})
-    tell.expect_lasting("pod patches", pod_patches, 2)
+    tell.act("Mark the endpoint ready, as Kubernetes now would")
+    _serve(cluster, "web", endpoint | {"conditions": {"ready": True}})
+    tell.expect_lasting("pod patches so far", pod_patches, 2)
 
 
 def a_route_follows_its_service(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -> None:
@@ -146,19 +148,19 @@ def a_status_is_mended(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -> N
     cluster.apply(manifest("v1", "ConfigMap", "cilium-config", "kube-system", data=cilium))
     choose(podCIDRType="calico")
     tell.expect("status", lambda: status("phase", "reason"), {"phase": "NotReady", "reason": NO_CALICO})
-    tell.expect("status writes", status_writes, 1)
+    tell.expect("status writes so far", status_writes, 1)
 
     tell.act("Switch podCIDRType to cilium")
     watches_before = watches()
     choose(podCIDRType="cilium")
     synced = {"phase": "Synced", "overlayPodCIDR": ["10.244.0.0/16"]}
     tell.expect("status", lambda: status("phase", "reason", "overlayPodCIDR"), synced)
-    tell.expect("status writes", status_writes, 2)
+    tell.expect("status writes so far", status_writes, 2)
 
     tell.act("Edit other fields of the spec 20 times")
     for table in range(600, 620):
         choose(hostRuleTable=table)
-    tell.expect_lasting("status writes", status_writes, 2)
+    tell.expect_lasting("status writes so far", status_writes, 2)
     tell.expect("watches begun by all these edits", lambda: watches() - watches_before, 0)
 
 
@@ -183,7 +185,7 @@ def a_pool_serves_at_once(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -
     both = {"gpu-1": "10.128.0.0/24", "gpu-2": "10.128.1.0/24"}
     tell.expect("pod ranges", ranges, both)
 
-    tell.act("Label the ClusterCIDR and a node, which causes further passes")
+    tell.act("Put a new label on the ClusterCIDR and on a node")
     for kind, name in (("ClusterCIDR", "gpu"), ("Node", "gpu-1")):
         cluster.patch(kind, name, {"metadata": {"labels": {"team": "research"}}})
 
@@ -191,7 +193,7 @@ def a_pool_serves_at_once(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -
         to_nodes = {name: len(_writes(cluster, "nodes", name)) for name in both}
         return to_nodes | {"the ClusterCIDR": len(_writes(cluster, "clustercidrs", "gpu"))}
 
-    tell.expect_lasting("writes", writes, {"gpu-1": 1, "gpu-2": 1, "the ClusterCIDR": 0})
+    tell.expect_lasting("writes so far", writes, {"gpu-1": 1, "gpu-2": 1, "the ClusterCIDR": 0})
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ import threading
 import time
 
 from rich.console import Console
+from rich.status import Status
 from rich.text import Text
 
 from netsteady.v1.controller_pb2 import WatchWritesResponse
@@ -24,7 +25,11 @@ class Terminal(Narrator):
 
     def heading(self, label: str, title: str) -> None:
         self.blank()
-        self._item(0, Text(label, "bold cyan"), Text(title, "bold"))
+        self._item(0, Text(f"{label}:", "bold cyan"), Text(title, "bold"))
+
+    def waiting(self, what: str) -> Status:
+        """A spinner for the length of a `with` block. It shows only on a terminal, and leaves no trace."""
+        return self._console.status(Text(what, "dim"))
 
     def legend(self) -> None:
         self.blank()
@@ -40,6 +45,8 @@ class Terminal(Narrator):
         system = "AWS" if write.system == "aws" else "k8s"
         # The account and region in an ARN are the same throughout.
         target = write.target.split(":", 5)[-1] if write.target.startswith("arn:") else write.target
+        if write.action == "Event":
+            target = f"about {record.key}"
         text = Text.assemble((write.action, "yellow"), " ", target)
         if record.result != "applied":
             text.append(f" ({record.result}: {record.error})", "red")
