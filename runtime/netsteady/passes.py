@@ -154,7 +154,7 @@ class Driver:
             self.queue.add(key, plan.recheck_priority, plan.recheck_after)
         if tally.failure:
             return self._failed(key, urgency, str(tally.failure), tally.retry_after)
-        if tally.tried:
+        if tally.tried and not self.reconciler.conclusive(key):
             self.queue.add(
                 key, urgency.priority, max(tally.retry_after, self.queue.back_off(key, failed=False))
             )

@@ -78,6 +78,10 @@ class Reconciler(ABC):
         """
         return False
 
+    def conclusive(self, key: Key) -> bool:
+        """After a pass that sent something: True spares the next pass, which would find nothing to do."""
+        return False
+
     def finished(self, key: Key, plan: Plan) -> None:  # noqa: B027
         """The pass is over. Called in a dry run too."""
 
