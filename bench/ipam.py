@@ -3,24 +3,25 @@
 import argparse
 import contextlib
 import itertools
-import json
+import ssl
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPSConnection
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
-from rich.console import Console
-from rich.table import Table
 
+from bench.measure import print_table
 from netsteady.plan import Result, payload
 from netsteady_ipam.model import FINALIZER, ClusterCidr, Node, NodeSpec
 from netsteady_ipam.plan.allocator import Allocator
-from netsteady_sandbox.api import Api, Object, checked, manifest
+from netsteady_sandbox.api import Object, checked, manifest
 from netsteady_sandbox.aws import Aws
 from netsteady_sandbox.cluster import Cluster
 from netsteady_sandbox.process import Process
@@ -138,15 +139,31 @@ def _controller_manager(cluster: Cluster) -> Iterator[None]:
         process.stop()
 
 
-def _create_nodes(cluster: Cluster, count: int, clients: int = 8) -> None:
-    def create(first: int) -> None:
-        api = Api(cluster.url, cluster.ca, cluster.tokens["admin"])
-        with api.http:
+@contextlib.contextmanager
+def _registrar(cluster: Cluster) -> Iterator[Callable[[str], None]]:
+    """Creates nodes by name. A heavier client would add time to both sides, and flatter the ratio."""
+    tls = ssl.create_default_context(cafile=cluster.ca)
+    headers = {"Authorization": f"Bearer {cluster.tokens['admin']}", "Content-Type": "application/json"}
+
+    def create(name: str) -> None:
+        connection.request("POST", "/api/v1/nodes", msgspec.json.encode(_node(name)), headers)
+        reply = connection.getresponse()
+        body = reply.read()
+        if reply.status != 201:
+            raise RuntimeError(f"Node {name} was refused: {body!r}")
+
+    with contextlib.closing(HTTPSConnection(urlsplit(cluster.url).netloc, context=tls)) as connection:
+        yield create
+
+
+def _create_nodes(cluster: Cluster, count: int, clients: int = 16) -> None:
+    def create_share(first: int) -> None:
+        with _registrar(cluster) as create:
             for number in range(first, count, clients):
-                checked(api.http.post(f"{cluster.url}/api/v1/nodes", json=_node(f"node-{number:06}")))
+                create(f"node-{number:06}")
 
     with ThreadPoolExecutor(clients) as threads:
-        list(threads.map(create, range(clients)))
+        list(threads.map(create_share, range(clients)))
 
 
 def _node_patches(cluster: Cluster) -> float:
@@ -166,10 +183,21 @@ def _assignments(cluster: Cluster) -> Iterator[Iterator[float]]:
     """The moments at which a watch shows nodes with a CIDR. It decodes nothing, to stay out of the way."""
     url = cluster.path("Node")
     version = checked(cluster.http.get(url, params={"limit": 1}))["metadata"]["resourceVersion"]
-    params = {"watch": "true", "resourceVersion": version}
-    with cluster.http.get(url, params=params, stream=True, timeout=60) as reply:
-        lines = reply.iter_lines(chunk_size=None, delimiter=b"\n")
-        yield (time.perf_counter() for line in lines if b'"podCIDR"' in line)
+
+    def moments(version: str) -> Generator[float, None, None]:
+        # The server hangs up on a watcher that falls behind.
+        while True:
+            params, last = {"watch": "true", "resourceVersion": version}, b""
+            with cluster.http.get(url, params=params, stream=True, timeout=60) as reply:
+                reply.raise_for_status()
+                for last in filter(None, reply.iter_lines(chunk_size=None, delimiter=b"\n")):
+                    if b'"podCIDR"' in last:
+                        yield time.perf_counter()
+            if last:
+                version = msgspec.json.decode(last)["object"]["metadata"]["resourceVersion"]
+
+    with contextlib.closing(moments(version)) as seen:
+        yield seen
 
 
 def _run(
@@ -181,16 +209,15 @@ def _run(
     ):
         cluster.apply(_pool("all", POD_RANGE))
         _create_nodes(cluster, nodes)
-        with _assignments(cluster) as assigned, controller(cluster):
+        with _assignments(cluster) as assigned, _registrar(cluster) as create, controller(cluster):
             moments = list(itertools.islice(assigned, nodes))
             time.sleep(1)
             writes = _node_patches(cluster)
             waits = []
             for number in range(joins):
-                body = json.dumps(_node(f"late-{number:06}"))
                 time.sleep(BETWEEN_JOINS)
                 began = time.perf_counter()
-                checked(cluster.http.post(cluster.path("Node"), data=body))
+                create(f"late-{number:06}")
                 waits.append(next(assigned) - began)
     return Run((nodes - 1) / (moments[-1] - moments[0]), writes / nodes, statistics.median(waits) * 1000)
 
@@ -211,19 +238,27 @@ def rows(nodes: int = 5000, joins: int = 100, rounds: int = 3) -> list[Row]:
     ]
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.ipam", description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000, help="how many wait at the start")
     parser.add_argument("--joins", type=int, default=100, help="how many then join, one at a time")
     parser.add_argument("--rounds", type=int, default=3, help="how often each side is run")
-    options = parser.parse_args()
+    options = parser.parse_args(argv)
     if not (2 <= options.nodes <= 30_000 and 1 <= options.joins <= 2000 and options.rounds >= 1):
         parser.error("use 2 to 30,000 nodes, 1 to 2,000 joins and at least one round")
-    table = Table("Work", "Unit", "netsteady", "Baseline", "Which is", "Ratio", "Target")
-    for row in rows(**vars(options)):
-        figures = f"{row.ours:,.2f}", f"{row.baseline:,.2f}"
-        table.add_row(row.work, row.unit, *figures, row.baseline_name, f"{row.ratio:.2f}", row.target)
-    Console().print(table)
+    table = [
+        (
+            row.work,
+            row.unit,
+            f"{row.ours:,.2f}",
+            f"{row.baseline:,.2f}",
+            row.baseline_name,
+            f"{row.ratio:.2f}",
+            row.target,
+        )
+        for row in rows(**vars(options))
+    ]
+    print_table("ipam", ("Work", "Unit", "netsteady", "Baseline", "Which is", "Ratio", "Target"), table)
 
 
 if __name__ == "__main__":

@@ -131,7 +131,8 @@ class Replica:
         if key.kind == "Node":
             self.allocator.written(key.name, write, result)
         self.busy.remove(key)
-        self.queue[key] = None
+        if not (key.kind == "Node" and self.allocator.conclusive(key.name)):
+            self.queue[key] = None
 
     def _read(self, key):
         self.read_at[key] = len(self.server.history)

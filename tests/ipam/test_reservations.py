@@ -37,6 +37,16 @@ def test_after_a_success_a_copy_that_still_looks_waiting_is_read_again_not_patch
     assert scene.allocator.settled and not scene.allocator.prepare("a")
 
 
+def test_a_pass_that_sees_its_patch_land_needs_no_other():
+    scene = Scene(MANY, node("a"))
+    scene.due()
+    write = scene.send("a")
+    assert not scene.allocator.conclusive("a")
+    scene.put(node("a", *BLOCK))
+    scene.allocator.written("a", write, Result.APPLIED)
+    assert scene.allocator.conclusive("a") and not scene.due()
+
+
 def test_an_unknown_outcome_is_retried_with_the_same_blocks_whatever_has_changed():
     scene = Scene(MANY, node("a"))
     first = scene.send("a", Result.UNKNOWN)

@@ -106,6 +106,9 @@ class Addresses(Reconciler):
             self._wake_soon()
         return False
 
+    def conclusive(self, key: Key) -> bool:
+        return key.kind == NODES.kind and self.allocator.conclusive(key.name)
+
     async def _plan_node(self, key: Key) -> Plan:
         if self.allocator.prepare(key.name):
             node = await self._nodes.read(key)
@@ -162,8 +165,9 @@ class Addresses(Reconciler):
         name, source = change.key.name, None if change.key in self._pools.unknown else change.new
         self.allocator.put_pool(name, source, change.key in self._pools.paused)
         self.metrics.pool_changed(name)
-        if source and not (change.old and change.old.spec == source.spec):
-            for warning in self._ledger.pools[name].warnings():
+        pool = self._ledger.pools.get(name)
+        if source and pool and pool.offering and not (change.old and change.old.spec == source.spec):
+            for warning in pool.warnings():
                 log.warning("ClusterCIDR may not do what is meant", cluster_cidr=name, cause=warning)
         self._wake_soon()
 

@@ -42,12 +42,16 @@ class Allocator:
 
     def put_node(self, name: str, node: Node | None, paused: bool = False) -> None:
         old, new = self.ledger.nodes.get(name), read_member(node, paused) if node else None
+        before, after = old.cidrs if old else (), new.cidrs if new else ()
+        reservation = self.ledger.reservation_of(new) if new else None
         self.ledger.put_node(name, new)
         self._parked.pop(name, None)
-        self._touched[NODES.key(name)] = None
-        before, after = old.cidrs if old else (), new.cidrs if new else ()
-        if before != after:
-            self._touched |= dict.fromkeys(map(NODES.key, self.ledger.holders_of(*before, *after)))
+        affected = self.ledger.holders_of(*before, *after) if before != after else set()
+        # A pass that sees its own patch land needs no successor.
+        if not (
+            reservation and reservation.sending and reservation.offer.blocks == after and len(affected) == 1
+        ):
+            self._touched |= dict.fromkeys(map(NODES.key, (name, *affected)))
 
     def put_pool(self, name: str, source: ClusterCidr | None, paused: bool = False) -> None:
         pool = read_pool(source, paused) if source else None
@@ -108,6 +112,13 @@ class Allocator:
             self.ledger.settle(name, payload(write)["metadata"]["resourceVersion"], result)
         else:
             self.fence.settle(name, applied=result is Result.APPLIED)
+
+    def conclusive(self, name: str) -> bool:
+        """Whether the node is served, and nothing is left to find out about it."""
+        node = self.ledger.nodes.get(name)
+        return bool(
+            node and not node.waiting and name not in self.ledger.reservations and self.fence.complete
+        )
 
     def _survey(self) -> None:
         if not self.fence.surveyed:
