@@ -55,6 +55,8 @@ async def assumptions(engine: Engine) -> dict[str, str]:
                 "Arn"
             ]
         except AwsError as error:
+            if not error.transient:  # this call needs no permission, so no other would fare better
+                raise StartupError(f"AWS does not accept these credentials: {error}") from None
             found["AWS identity"] = f"unknown ({error})"
     return found | dict(engine.service.assumptions())
 

@@ -79,7 +79,8 @@ def test_every_service_plans_a_paused_object_says_so_and_writes_once_it_is_relea
         assert replicas.pop("gateway")["feed"] == "feeds 4 of 4"
         for service, scene in SCENES.items():
             replica = replicas[service]
-            assert (replica["role"], replica["paused"]) == ("leader", [scene.key])
+            assert replica["role"] == "leader"
+            assert scene.key in replica["paused"]
             assert scene.key in [each["key"] for each in replica["pending"]]
 
             [answer] = laptop.json("explain", scene.typed)["answers"]

@@ -19,6 +19,7 @@ from netsteady_sandbox.api import manifest
 from tests.cli import scenes
 from tests.cli.laptop import RBAC, READ
 from tests.cli.scenes import WEB_GATE
+from tests.deploy import chart
 
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
 RESOURCES = {each.kind: each for each in resources(SERVICES)}
@@ -307,6 +308,19 @@ def test_what_could_not_be_read_is_said_and_not_taken_for_missing():
 )
 def test_rules_are_read_as_rbac_reads_them(rule, allowed):
     assert allows(ALL | rule, Request("patch", "", "pods/status")) is allowed
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_the_chart_grants_all_that_doctor_asks_for(dry_run):
+    installed = chart.render(chart.enable(dryRun=dry_run))
+    pods = [
+        manifest("v1", "Pod", name, chart.NAMESPACE, **each["spec"]["template"])
+        for name, each in chart.by_component(installed, "Deployment").items()
+    ]
+    rbac = chart.of_kind(installed, "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
+
+    assert diagnose(survey(*pods, *rbac), SERVICES).findings == []
+    assert {each.service for each in diagnose(survey(*pods), SERVICES).findings} == set(SERVICES)
 
 
 def test_doctor_only_reads_and_the_fixes_that_it_prints_work(cluster, laptop):

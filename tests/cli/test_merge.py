@@ -77,7 +77,7 @@ async def test_the_result_is_what_kubectl_apply_leaves_on_the_server(cluster):
     async with connect("test", ProcessSettings(kubeconfig=str(cluster.kubeconfig()))) as kube:
         server = Server(kube)
         rules = {resource: await server.rules(resource, "v1", "here") for resource in STORIES}
-        with pytest.raises(StartupError, match="here: the cluster serves no HTTPRoute in .*/v9"):
+        with pytest.raises(StartupError, match=r"here: the cluster serves no HTTPRoute in .*/v9"):
             await server.rules(kinds.ROUTES[0], "v9", "here")
 
     def stored(obj):

@@ -61,7 +61,7 @@ DIFFS = {
         call("DeregisterTargets", Group="arn", Targets=[{"Id": "a"}]),
         [Change("Targets[]", {"Id": "a"})],
     ),
-    "a deletion names what goes": (call("DeleteRule", id="arn"), [Change("resource", "arn")]),
+    "a deletion names what goes": (call("DeleteRule", ruleIdentifier="rule-1"), [Change("resource", "arn")]),
     "an update shows what it replaces, and values yet to be returned": (
         call(
             "UpdateRule",
@@ -69,18 +69,18 @@ DIFFS = {
             action={"to": Ref("g", ("id",))},
             priority=1,
         ),
-        [Change("action.code", 404), Change("action.to", new="<id from g>")],
+        [Change("action.code", 404), Change("action.to", new="<id of cart>")],
     ),
 }
 
 
 @pytest.mark.parametrize(("write", "expected"), DIFFS.values(), ids=list(DIFFS))
 def test_diff(write, expected):
-    assert changes(write, STORED) == expected
+    assert changes(write, STORED, {"g": "cart"}) == expected
 
 
 def planned(*, traffic=False, paused=False):
-    return report.PlannedWrite("k", "aws", "t", "A", "r", traffic, "", paused, False, [], {})
+    return report.PlannedWrite("k", "aws", "", "t", "A", "r", traffic, "", paused, False, [], {})
 
 
 EXITS = {

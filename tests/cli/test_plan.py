@@ -2,10 +2,16 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
+from netsteady.errors import Unavailable
+from netsteady.keys import Key
+from netsteady.plan import Plan
+from netsteady.service import Reconciler
+from netsteady_cli.plan.rounds import Rounds
 from netsteady_sandbox.api import manifest
 from netsteady_sandbox.audit import WRITE_VERBS
 from netsteady_sandbox.aws import ACCOUNT, Refusal
@@ -25,7 +31,8 @@ EDITS = {
         "Node gpu-5 has no pod CIDR: every",
     ),
 }
-_REFERENCE = re.compile(r"<[^<>]+ from [^<>]+>")
+# A value that an earlier write returns, or the time in a new rule's name.
+_REFERENCE = re.compile(r"<[^<>]+>|(?<=^k8s-)[0-9]{10}")
 _UNFORESEEABLE = ("resourceVersion", "lastTransitionTime", "clientToken")
 
 
@@ -71,14 +78,17 @@ class Witness:
         for write in self.earlier:
             sent.remove(write)
         self.earlier += sent
+        unsent = []
         for write in plan["writes"]:
             name = write["action"] if write["system"] == "aws" else write["target"].rpartition("/")[2]
             match = next(
                 (each for each in sent if each[0] == name and agrees(write["body"], each[1], uids)), None
             )
-            assert match, f"planned and not sent: {name} {write['body']}\nsent: {sent}"
-            sent.remove(match)
-        assert sent == [], "sent and not planned"
+            if match:
+                sent.remove(match)
+            else:
+                unsent.append((name, write["body"]))
+        assert not unsent and not sent, f"planned and not sent: {unsent}\nsent and not planned: {sent}"
 
 
 @pytest.mark.parametrize("service", SCENES)
@@ -134,7 +144,7 @@ def test_the_exit_code_tells_nothing_from_bookkeeping_from_traffic(cluster, lapt
     laptop.assert_only_read()
 
 
-def test_a_key_that_cannot_be_planned_is_an_error_and_what_aws_said_stays_text(cluster, aws, laptop):
+def test_a_read_that_aws_refuses_is_an_error_and_what_aws_said_stays_text(cluster, aws, laptop):
     SCENES["readiness"].build(cluster, aws)
 
     def refuse(call, proceed):
@@ -143,11 +153,35 @@ def test_a_key_that_cannot_be_planned_is_an_error_and_what_aws_said_stays_text(c
         return proceed()
 
     aws.intercept = refuse
-    shown = laptop.run("plan", "readiness", *laptop.flags("readiness"), code=1).stdout
+    shown = laptop.run("plan", "readiness", *laptop.flags("readiness"), "--fail-on=traffic", code=1).stdout
 
-    assert "Could not be planned\n  TargetGroupBinding/default/web: " in shown
+    assert "Could not be planned\n  AWS DescribeTargetHealth: " in shown
     assert r"AccessDenied: not \x9b2J[bold]you\u202e" in shown
     assert "Nothing to write" not in shown
+
+
+async def test_a_pass_that_fails_is_reported_and_costs_no_other_key_its_plan():
+    good, bad, late = (Key("Node", "", name) for name in ("good", "bad", "late"))
+
+    class Picky(Reconciler):
+        def keys(self):
+            return [bad, good]
+
+        async def plan(self, key):
+            if key == bad:
+                raise Unavailable("no data")
+            self.enqueue(late, after=1)  # every time, as churn would
+            return Plan(explanation=(key.name,))
+
+    reconcilers = [Picky("picky", needs=())]
+    engine = SimpleNamespace(
+        service=SimpleNamespace(reconcilers=reconcilers), runtime=SimpleNamespace(aws=None)
+    )
+    rounds = Rounds(engine, lambda _: None)
+    await rounds.settle()
+
+    assert rounds.failures == {("picky", bad): "no data"}
+    assert rounds.plans.keys() == {("picky", good), ("picky", late)}
 
 
 def test_a_missing_permission_is_named_and_not_taken_for_an_empty_cluster(laptop):

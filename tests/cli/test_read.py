@@ -65,7 +65,7 @@ BROKEN = {
     "aliases that double and double": (BOMB, "the manifests expand to over 1,000,000 values"),
     "many aliases of a long text": (HEAD + f"a: &a {'x' * 100_000}\nb: [{'*a,' * 1000}]", "or 32 MiB"),
     "an alias inside itself": (HEAD + "a: &a [*a]", "in.yaml:3: the alias *a contains itself"),
-    "deep YAML": ("[" * 1_000_000, "in.yaml:1: it is nested more than 100 deep"),
+    "deep YAML": ("- " * 1_000_000, "in.yaml:1: it is nested more than 100 deep"),
     "deep JSON": ('{"a":' * 1_000_000, "in.yaml:1: not valid JSON: it is nested too deep"),
     "too much": (b"#" * (MAX_BYTES + 1), "exceed 8 MiB in all"),
 }

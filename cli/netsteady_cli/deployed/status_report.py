@@ -57,14 +57,14 @@ def render(report: StatusReport) -> list[Text]:
     replicas = report.replicas
     header = "COMPONENT", "REPLICA", "ROLE", "FEED", "QUEUE", "PENDING", "VERSION"
     held = dict.fromkeys(f"{each.component}: {each.hold}" for each in replicas if each.hold)
-    paused = list(dict.fromkeys(f"{key} ({each.component})" for each in replicas for key in each.paused))
+    paused = sorted({key for each in replicas for key in each.paused})
     pending = [_pending(key) for each in replicas for key in each.pending]
     pools = table(("POOL", "RANGE", "USAGE", "BLOCKS", "STATE"), map(_pool, report.pools))
     return [
         *table(header, map(_row, replicas)),
         *([Text(), *pools] if report.pools else []),
         *section("All writes held", map(line, held), "bold yellow"),
-        *section("Paused: planned, but not written", _first(list(map(line, paused))), "bold yellow"),
+        *section("Paused: planned, but not written", _first([line(key) for key in paused]), "bold yellow"),
         *section("Pending", _first(pending)),
         *section("Problems", map(line, report.troubles), "bold red"),
     ]

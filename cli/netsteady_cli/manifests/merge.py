@@ -103,7 +103,15 @@ def _merged_by_key(live: Any, last: Any, wanted: list[Any], schema: Schema) -> l
     stored, before = ({name(item): item for item in each or ()} for each in (live, last))
     merged = [_merged(stored.get(name(item)), before.get(name(item)), item, schema.items) for item in wanted]
     managed = {*map(name, wanted), *before}
-    return merged + [item for item in live or () if name(item) not in managed]
+    places = {each: place for place, each in enumerate(stored)}
+    others = [item for item in live or () if name(item) not in managed]
+    result = []
+    for item in merged:
+        # Somebody else's item stays ahead of those that it was ahead of.
+        while others and places[name(others[0])] < places.get(name(item), -1):
+            result.append(others.pop(0))
+        result.append(item)
+    return result + others
 
 
 def _add_built_in_defaults(obj: Json, rules: Rules) -> None:

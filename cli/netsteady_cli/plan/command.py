@@ -8,7 +8,7 @@ import msgspec
 
 from netsteady.apply import holds
 from netsteady.flags import Parser, add_flags
-from netsteady.plan import KubeCall, Plan, Write, payload, resolve
+from netsteady.plan import KubeCall, Plan, Write, payload, references, resolve
 from netsteady.runtime import Runtime
 from netsteady.service import Service
 from netsteady.settings import ServiceSettings
@@ -99,7 +99,7 @@ async def _plan(
                 effects=report.effects(live, rounds.plans),
                 writes=list(_writes(runtime, live, rounds.plans)),
                 problems=report.problems(rounds.plans),
-                errors=_failures(runtime, rounds.failures),
+                errors=_failures(runtime, rounds),
             )
     if args.output == "json":
         terminal.show_json(outcome)
@@ -115,10 +115,12 @@ def _writes(
         key, plan = work[1], plans[work]
         earlier = live.get(work, Plan())
         anyway = [] if plan is earlier else [_essence(write) for write in earlier.writes]
+        targets = {write.id: write.target for write in plan.writes}
         for write, held in zip(plan.writes, holds(runtime, key, plan.writes), strict=True):
             yield report.PlannedWrite(
                 key=str(key),
                 system="kubernetes" if isinstance(write.call, KubeCall) else "aws",
+                id=write.id,
                 target=write.target,
                 action=write.action,
                 reason=write.reason,
@@ -126,14 +128,14 @@ def _writes(
                 held="" if held == "dry run" else held,
                 paused=held.endswith(" is paused"),
                 from_manifests=plan is not earlier and _essence(write) not in anyway,
-                changes=changes(write, _stored(runtime, write)),
+                changes=changes(write, _stored(runtime, write), targets),
                 body=resolve(payload(write), str),
             )
 
 
 def _essence(write: Write) -> object:
-    """The same for two writes that differ only in their guards and clocks."""
-    return write.target, write.action, changes(write, None)
+    """The same for two writes that differ only in their guards, clocks and ids."""
+    return write.target, write.action, changes(write, None, dict.fromkeys(references(payload(write)), ""))
 
 
 def _stored(runtime: Runtime, write: Write) -> dict[str, Any] | None:
@@ -143,11 +145,12 @@ def _stored(runtime: Runtime, write: Write) -> dict[str, Any] | None:
     return next((msgspec.to_builtins(each) for each in found if each), None)
 
 
-def _failures(runtime: Runtime, failed: Mapping[Work, str]) -> list[report.Failure]:
+def _failures(runtime: Runtime, rounds: Rounds) -> list[report.Failure]:
     causes = {
         key: f"it cannot be decoded: {cause}"
         for store in runtime.stores
         for key, cause in store.unknown.items()
     }
-    causes |= {key: cause for (_, key), cause in failed.items()}
-    return [report.Failure(str(key), cause) for key, cause in sorted(causes.items())]
+    causes |= {key: cause for (_, key), cause in rounds.failures.items()}
+    blind = [report.Failure(f"AWS {operation}", cause) for operation, cause in rounds.unanswered.items()]
+    return blind + [report.Failure(str(key), cause) for key, cause in sorted(causes.items())]

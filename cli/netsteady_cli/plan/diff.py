@@ -19,25 +19,27 @@ class Change(Report, frozen=True):
     new: Any = None  # None if it is removed
 
 
-def changes(write: Write, stored: Mapping[str, Any] | None) -> list[Change]:
-    """`stored` is the Kubernetes object that the write is aimed at, as far as the service mirrors it."""
-    body = resolve(payload(write), str)
+def changes(write: Write, stored: Mapping[str, Any] | None, targets: Mapping[str, str]) -> list[Change]:
+    """`stored` is the Kubernetes object that the write is aimed at, as far as the service mirrors it.
+    `targets` are those of the plan's writes, by id."""
+    body = resolve(payload(write), lambda ref: f"<{ref.path[-1]} of {targets.get(ref.write, ref.write)}>")
     if isinstance(write.call, KubeCall):
         if write.call.verb == "delete":
             return [Change("object", old=write.target)]
         found = _patched("", resolve(stored or {}, str), body, keeps=write.call.verb == "strategic-merge")
-        return [change for change in found if change.path not in _NOISE]
-    # A parameter that only repeats the target says which thing is changed, not how.
-    body = {name: value for name, value in body.items() if value != write.target}
-    if write.call.operation.startswith(_REMOVING):
+        real = [change for change in found if change.path not in _NOISE]
+        return [change for change in real if not change.path.endswith("].observedGeneration")] or real
+    operation = write.call.operation
+    # These say which thing is changed, as the write's target does, and not how.
+    addressing = () if operation.startswith("Create") else ("Identifier", "resourceArn")
+    body = {
+        name: value for name, value in body.items() if value != write.target and not name.endswith(addressing)
+    }
+    if operation.startswith(_REMOVING):
         added = _patched("", {}, body, keeps=False)
         return [Change(change.path, old=change.new) for change in added] or [Change("resource", write.target)]
     before = resolve(write.before or {}, str)
-    return [
-        change
-        for name, value in body.items()
-        for change in _replaced(name, before.get(name), value)
-    ]  # fmt: skip
+    return [change for name, value in body.items() for change in _replaced(name, before.get(name), value)]
 
 
 def _patched(path: str, old: Any, patch: Any, *, keeps: bool) -> Iterator[Change]:

@@ -18,6 +18,7 @@ _CHANGES_SHOWN, _VALUE_SHOWN = 40, 400
 class PlannedWrite(Report, frozen=True):
     key: str  # whose plan it is part of
     system: str
+    id: str  # by which the bodies of the same key's later writes refer to its reply
     target: str
     action: str
     reason: str
@@ -109,7 +110,7 @@ def render(report: PlanReport) -> list[Text]:
         *section("Writes that can move traffic", _writes(report.traffic), "bold yellow"),
         *section("Bookkeeping", _writes(report.bookkeeping)),
         *section("Paused: planned, but not to be written", _writes(report.paused)),
-        *section("Needs a person", (text for each in untold for text in _remark(each))),
+        *section("Problems that no write will mend", (text for each in untold for text in _remark(each))),
         *section("Could not be planned", errors, "bold red"),
         Text(),
         line((_summary(report), "bold")),
@@ -127,7 +128,7 @@ def _summary(report: PlanReport) -> str:
     if report.paused:
         sentences.append(f"{count(len(report.paused), 'write')} paused.")
     if report.problems:
-        sentences.append(f"{count(len(report.problems), 'object')} in need of a person.")
+        sentences.append(f"{count(len(report.problems), 'problem')} that no write will mend.")
     if report.errors:
         sentences.append(f"The plan is incomplete: {count(len(report.errors), 'error')}.")
     return " ".join(sentences)

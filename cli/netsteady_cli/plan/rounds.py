@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Iterator
 
 from netsteady.engine import Engine
-from netsteady.errors import RemoteError, Unavailable
+from netsteady.errors import AwsError, RemoteError, Unavailable
 from netsteady.keys import Key
 from netsteady.plan import Plan
 from netsteady.service import Reconciler
@@ -18,6 +18,8 @@ from netsteady_cli.terminal import Progress
 _ROUNDS = 8
 _ATTEMPTS = 3
 _PAUSE = 0.05
+_GATHERING = 3  # seconds; a shorter delay only gathers changes, and a longer one is a poll
+_DENIALS = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation")
 
 Work = tuple[str, Key]  # a reconciler's name, and one of its keys
 
@@ -28,6 +30,10 @@ class Rounds:
         self.failures: dict[Work, str] = {}
         self._reconcilers, self._progress = engine.service.reconcilers, progress
         self._done = self._total = 0
+        # A service turns a refused read into a status or a fallback. Here it means that the plan is blind.
+        self.unanswered: dict[str, str] = {}  # by AWS operation
+        if engine.runtime.aws:
+            engine.runtime.aws.on_failure = self._note_failure
         for reconciler in self._reconcilers:
             reconciler.queue.accepting = True
         for reconciler in self._reconcilers:
@@ -46,6 +52,10 @@ class Rounds:
                     shared = iter(keys)
                     for _ in range(min(reconciler.workers, len(keys))):
                         tasks.create_task(self._work(reconciler, shared))
+
+    def _note_failure(self, operation: str, error: AwsError) -> None:
+        if error.transient or error.status in (401, 403) or error.code in _DENIALS:
+            self.unanswered.setdefault(operation, str(error))
 
     async def _work(self, reconciler: Reconciler, keys: Iterator[Key]) -> None:
         for key in keys:
@@ -76,6 +86,7 @@ async def _plan(reconciler: Reconciler, key: Key) -> Plan:
 
 
 async def _drain(reconciler: Reconciler) -> list[Key]:
+    reconciler.queue.hurry(_GATHERING)
     keys = []
     while reconciler.queue:
         key, _ = await reconciler.queue.get()
