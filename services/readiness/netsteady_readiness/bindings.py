@@ -192,9 +192,12 @@ class BindingReconciler(Reconciler):
             memory.failing_since = None
             return
         memory.reading, memory.failing_since = None, memory.failing_since or snapshot.clock
-        if snapshot.cleaning_up or snapshot.clock - memory.failing_since > _OUTAGE:
+        gates_to_release = snapshot.cleaning_up and any(
+            not pod.has(snapshot.binding.gate) for pod in snapshot.gated
+        )
+        if snapshot.binding.deleting or gates_to_release or snapshot.clock - memory.failing_since > _OUTAGE:
             return
-        self._rulings.publish(key, {}, releasing=False)
+        self._rulings.publish(key, {}, releasing=snapshot.cleaning_up)
         if memory.settled_on != hash(frozenset(snapshot.wanted.names)) or self._mirror.waiting.keys(key):
             self.enqueue(key, current_urgency().priority, self._interval)  # caps the back-off
         raise error

@@ -3,11 +3,14 @@
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from netsteady.feed.store import Change, Index, Store
 from netsteady.keys import Key
 from netsteady.kube.endpoints import Endpoint, EndpointSlice
+from netsteady.kube.model import Object
 from netsteady.kube.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
 from netsteady.runtime import Runtime
 from netsteady.urgency import Priority
@@ -22,12 +25,13 @@ from netsteady_readiness.plan.wanted import (
 )
 from netsteady_readiness.settings import Settings
 
+T = TypeVar("T", bound=Object)
 ServiceName = tuple[str, str]  # namespace and name
 _DEPARTURES_KEPT = 10_000
 
 
 class Mirror:
-    """Every listener here costs the same whatever the size of the cluster."""
+    """No listener here costs more as the cluster gains pods, nodes or Services."""
 
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         self._kube, self._settings = runtime.kube, settings
@@ -53,7 +57,7 @@ class Mirror:
         self.by_namespace = self.bindings.index(lambda binding: [binding.metadata.namespace])
         self.by_group = self.bindings.index(lambda binding: filter(None, [binding.spec.arn]))
         self._by_service = self.bindings.index(lambda binding: [binding.service])
-        self._by_type = self.bindings.index(lambda binding: [binding.spec.target_type])
+        self._by_node_selector = self.bindings.index(_node_selector)
         self.gated = self.pods.index(lambda pod: map(pod.binding_of, pod.gates))
         self.waiting = self.pods.index(_bindings_awaited)
         self._pods_by_node = self.pods.index(lambda pod: [pod.spec.node_name])
@@ -65,9 +69,9 @@ class Mirror:
 
         self.bindings.on_change(self._binding_changed)
         self.services.on_change(lambda change: self._tell_service((change.key.namespace, change.key.name)))
-        self._backends.on_change(self._backend_changed)
-        self.pods.on_change(self._pod_changed)
-        self.nodes.on_change(self._node_changed)
+        _follow(self._backends, self._backend_changed)
+        _follow(self.pods, self._pod_changed)
+        _follow(self.nodes, self._node_changed)
 
     def wanted(self, binding: Binding, server_ids: Mapping[str, ServerIds]) -> Wanted:
         cluster = Cluster(
@@ -198,10 +202,22 @@ class Mirror:
         if (old and old.ready) != (new and new.ready):
             for pod in self._pods_by_node.keys(change.key.name):
                 self._tell_unready(pod)
-        for binding in self._by_type.objects("instance"):
-            before, after = (_as_target(each, binding) for each in (old, new))
+        for selector in self._by_node_selector:
+            keys = self._by_node_selector.keys(selector)
+            before, after = (_as_target(each, self.bindings[next(iter(keys))]) for each in (old, new))
             if before != after or old == new:  # equal versions mean that it stopped or resumed decoding
-                self.tell([binding.key], Priority.URGENT if before else Priority.CHANGE)
+                self.tell(keys, Priority.URGENT if before else Priority.CHANGE)
+
+
+def _follow(store: Store[T], listener: Callable[[Change[T]], None]) -> None:
+    """Spares the listener the first sync, after which every binding is planned anyway."""
+    store.on_change(lambda change: listener(change) if store.ever_settled else None)
+
+
+def _node_selector(binding: Binding) -> list[bytes]:
+    """Most instance bindings have the same one, or none."""
+    spec = binding.spec
+    return [msgspec.json.encode(spec.node_selector)] if spec.target_type == "instance" else []
 
 
 def _bindings_awaited(pod: Pod) -> list[Key]:

@@ -30,6 +30,7 @@ from netsteady_readiness.settings import Settings
 
 KEY = Key("SecurityGroups", "", "cluster")
 _RACES = ("InvalidPermission.Duplicate", "InvalidPermission.NotFound")
+_EC2_LAG = 10
 
 Version = tuple[str, int]  # a binding's UID and generation
 
@@ -56,6 +57,7 @@ class RuleReconciler(Reconciler):
         self._used: set[str] = set()  # groups that hold rules of ours, or are about to
         self._refusals: dict[tuple[str, Rule], Refusal] = {}
         self._raced: set[tuple[str, Rule]] = set()
+        self._lagging: dict[tuple[str, Rule], float] = {}  # until when EC2 may still show the old state
         self._progress: dict[Key, tuple[Version, RuleProgress]] = {}
         self._latest = RulesDecision((), {}, ())
         self.on_progress: list[Callable[[Key], None]] = []
@@ -105,11 +107,12 @@ class RuleReconciler(Reconciler):
         self._read_at = float("-inf")
         if outcome.result is Result.APPLIED:
             self._refusals.pop(place, None)
+            self._lagging[place] = time.monotonic() + _EC2_LAG
             if write.action == REVOKE:
                 self._retry_now(step.group)
         if error is None:
             return False
-        if error.code in _RACES and place not in self._raced:
+        if error.code in _RACES and (place not in self._raced or place in self._lagging):
             self._raced.add(place)
         else:
             self._refusals[place] = Refusal(error, time.monotonic() + self._settings.retry_interval)
@@ -121,6 +124,7 @@ class RuleReconciler(Reconciler):
         places = {(step.group, step.rule) for step in decision.steps}
         self._refusals = {place: each for place, each in self._refusals.items() if place in places}
         self._raced &= places
+        self._lagging = {place: until for place, until in self._lagging.items() if until > time.monotonic()}
         old = self._progress
         self._progress = {key: (this.versions[key], each) for key, each in decision.progress.items()}
         for each, now in self._progress.items():

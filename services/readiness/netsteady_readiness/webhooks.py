@@ -8,7 +8,7 @@ from prometheus_client import Counter
 from netsteady.errors import AwsError
 from netsteady.kube.admission import AdmissionRequest, Verdict, Webhook
 from netsteady.kube.gates import ReadinessGate
-from netsteady.kube.model import Model
+from netsteady.kube.model import LifecycleMeta, Meta, Model
 from netsteady_readiness import metrics
 from netsteady_readiness.aws import Account
 from netsteady_readiness.mirror import Mirror
@@ -26,6 +26,13 @@ class _NewPodSpec(Model, frozen=True):
 class _NewPod(Model, frozen=True):
     metadata: LabelledMeta
     spec: _NewPodSpec = _NewPodSpec()
+
+
+class _Submitted(Model, frozen=True):
+    """A binding under admission, whose other fields the API server may not have filled in yet."""
+
+    metadata: Meta
+    spec: BindingSpec = BindingSpec()
 
 
 class Webhooks:
@@ -55,14 +62,15 @@ class Webhooks:
     async def _mutate_binding(self, request: AdmissionRequest) -> Verdict:
         if request.operation != "CREATE":
             return Verdict()
-        spec = msgspec.convert(request.object, Binding).spec
+        spec = msgspec.convert(request.object, _Submitted).spec
         return Verdict() if admission.is_complete(spec) else admission.fill_in(spec, await self._group(spec))
 
     async def _validate_binding(self, request: AdmissionRequest) -> Verdict:
         if request.operation not in ("CREATE", "UPDATE"):
             return Verdict()
-        binding = msgspec.convert(request.object, Binding)
-        old = msgspec.convert(request.old_object, Binding).spec if request.operation == "UPDATE" else None
+        submitted = msgspec.convert(request.object, _Submitted)
+        binding = Binding(LifecycleMeta(submitted.metadata.name, request.namespace), submitted.spec)
+        old = msgspec.convert(request.old_object, _Submitted).spec if request.operation == "UPDATE" else None
         if binding.spec != old and not self._mirror.bindings.ever_settled:
             raise Denied("checkExistingTargetGroups", "the other TargetGroupBindings have not been read yet")
         same_group = self._mirror.by_group.objects(binding.spec.arn)

@@ -1,0 +1,86 @@
+"""The webhooks, called by a real API server."""
+
+import pytest
+import requests
+
+from netsteady_sandbox.api import Refused
+from netsteady_sandbox.aws import OTHER_ACCOUNT
+from netsteady_sandbox.polling import eventually, settles
+from netsteady_sandbox.webhooks import Webhooks
+
+from .scene import BINDING, GATE, READY, binding_manifest, pod_manifest
+
+BINDING_PATH = "elbv2-k8s-aws-v1beta1-targetgroupbinding"
+
+
+def post(cluster, hooks, path, **body):
+    with requests.Session() as http:
+        http.trust_env = False
+        return http.post(hooks.url + path, verify=str(cluster.ca), timeout=30, **body)
+
+
+def review(pod):
+    return {"request": {"uid": "1", "operation": "CREATE", "namespace": "default", "object": pod}}
+
+
+def test_bindings_are_completed_and_checked_and_new_pods_get_their_gates(scene, cluster, aws, product):
+    hooks = Webhooks(cluster)
+    scene.start(*hooks.flags)
+    bindings = ("elbv2.k8s.aws/v1beta1", "targetgroupbindings", "CREATE", "UPDATE")
+    hooks.install(
+        mutating=[
+            hooks.hook("/mutate-v1-pod", "v1", "pods", "CREATE"),
+            hooks.hook(f"/mutate-{BINDING_PATH}", *bindings),
+        ],
+        validating=[hooks.hook(f"/validate-{BINDING_PATH}", *bindings)],
+    )
+    group = aws.elb.create_group("web")
+    spec = cluster.apply(binding_manifest("web", targetGroupName="web"))["spec"]
+    filled = {"targetGroupARN": group.arn, "targetType": "ip", "ipAddressType": "ipv4", "vpcID": aws.elb.vpc}
+    assert filled.items() <= spec.items()
+    foreign = aws.elb.create_group("foreign", account=OTHER_ACCOUNT)
+    assumed = binding_manifest(
+        "foreign", "other", targetGroupARN=foreign.arn, iamRoleArnToAssume=aws.sts.add_role("binder")
+    )
+    assert cluster.apply(assumed)["spec"]["vpcID"] == foreign.vpc
+    settles(scene.ready, READY)
+
+    with pytest.raises(Refused, match="TargetGroupNotFound"):
+        cluster.apply(binding_manifest("new", targetGroupName="missing"))
+    with pytest.raises(Refused, match="is already bound to"):
+        cluster.apply(binding_manifest("new", targetGroupARN=group.arn))
+    with pytest.raises(Refused, match=r"immutable fields: spec\.targetGroupName"):
+        cluster.patch(BINDING, "web", {"spec": {"targetGroupName": "other"}})
+    assert (
+        scene.readiness.metric(
+            "awslbc_webhook_mutation_failure_total", webhook_name=f"/mutate-{BINDING_PATH}"
+        )
+        == 1
+    )
+    assert (
+        scene.readiness.metric(
+            "awslbc_webhook_validation_failure_total", error_category="checkImmutableFields"
+        )
+        == 1
+    )
+
+    for malformed in ({"data": b"{"}, {"json": review({"metadata": {"labels": 7}})}, {"json": review(None)}):
+        assert post(cluster, hooks, "/mutate-v1-pod", **malformed).status_code == 400
+
+    product.kill("gateway")
+    asked = len(scene.calls("DescribeTargetGroups"))
+    nameless = pod_manifest("", generateName="web-")
+    assert cluster.apply(nameless)["spec"]["readinessGates"] == [{"conditionType": GATE + "web"}]
+    assert len(scene.calls("DescribeTargetGroups")) == asked
+
+    def verdict():
+        return post(cluster, hooks, "/mutate-v1-pod", json=review(nameless)).json()["response"]
+
+    product.add("readiness", "--leader-elect=false", *hooks.flags).start()
+    assert eventually(verdict)["status"]["message"].startswith(
+        "unable to determine targetHealth readinessGates: "
+    )
+    product.add(
+        "readiness", "--leader-elect=false", "--enable-pod-readiness-gate-inject=false", *hooks.flags
+    ).start()
+    assert eventually(verdict) == {"uid": "1", "allowed": True, "warnings": []}
