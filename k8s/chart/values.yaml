@@ -64,6 +64,9 @@ readiness:
   # While aws-load-balancer-controller renews this Lease, readiness writes nothing. The namespace
   # must exist. Empty: write regardless.
   upstreamLease: kube-system/aws-load-balancer-controller-leader
+  # The namespaces that have bindings with multiClusterTargetGroup. Those keep a record in a ConfigMap,
+  # and RBAC cannot grant by a name's prefix, so readiness may write every ConfigMap in these.
+  multiClusterNamespaces: []
   # false reads Endpoints instead.
   endpointSlices: true
   webhooks:

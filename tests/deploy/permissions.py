@@ -12,6 +12,10 @@ from netsteady_sandbox.audit import AuditLog
 from netsteady_sandbox.cluster import COMPONENTS
 from tests.deploy.chart import NAMESPACE, ROOT, component_of, enable, of_kind, render
 
+_OTHER_OPTIONS = {"endpointSlices": False, "multiClusterNamespaces": ["default"]}
+# These lend the components' names to made-up services and clients.
+_NOT_THE_PRODUCT = ("tests/gateway/", "tests/runtime/", "tests/sandbox/")
+
 
 class Permission(NamedTuple):
     component: str
@@ -79,12 +83,13 @@ class PermissionCheck:
         return report
 
     def pytest_runtest_logreport(self, report):
-        self._uses.update(Permission(*each) for each in getattr(report, "permissions", ()))
+        if not report.nodeid.startswith(_NOT_THE_PRODUCT):
+            self._uses.update(Permission(*each) for each in getattr(report, "permissions", ()))
 
     def pytest_sessionfinish(self, session):
         if hasattr(session.config, "workerinput") or session.exitstatus or not is_whole_suite(session.config):
             return
-        grants = granted(render(enable()) + render(enable("readiness", endpointSlices=False)))
+        grants = granted(render(enable()) + render(enable("readiness", **_OTHER_OPTIONS)))
         if found := differences(grants, self._uses):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
             self._verdict = [*found, "FAILED: mend k8s/chart/templates/_permissions.tpl, or add a test"]

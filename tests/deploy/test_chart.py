@@ -122,6 +122,12 @@ def test_a_lease_is_granted_only_where_it_is_kept():
     assert found == [("old", ["create"], None), ("old", ["get", "update"], ["node-ipam-controller"])]
 
 
+def test_readiness_may_touch_config_maps_only_where_it_is_told():
+    roles = of_kind(render(enable("readiness", multiClusterNamespaces=["shop"])), "Role", "ClusterRole")
+    allowed = [role for role in roles if any(each.resource == "configmaps" for each in granted([role]))]
+    assert [role["metadata"].get("namespace") for role in allowed] == ["shop"]
+
+
 def test_a_watched_namespace_narrows_the_roles_and_the_webhooks():
     objects = render(enable("readiness", watchNamespace="shop"))
     assert {each.resource for each in granted(of_kind(objects, "ClusterRole"))} == {"nodes"}
@@ -272,6 +278,7 @@ BAD_VALUES = [
     ({"gateway": {"podLabels": {"netsteady.io/service": "ipam"}}}, "gateway.podLabels"),
     ({"ipam": {"podLabels": {"app.kubernetes.io/name": "x"}}}, "ipam.podLabels"),
     ({"coordinator": {"ciliumConfigMap": "cilium-config"}}, "coordinator.ciliumConfigMap"),
+    ({"readiness": {"multiClusterNamespaces": [""]}}, "readiness.multiClusterNamespaces"),
     ({"tls": {"source": "none"}}, "tls.source"),
     ({"tls": {"source": "existing"}}, "tls.caBundle is required"),
     ({"tls": {"source": "existing", "caBundle": Authority().pem.decode()}}, "tls.caBundle must be"),

@@ -11,11 +11,14 @@ import socket
 import ssl
 
 import pytest
+from botocore.exceptions import ClientError
 
 from netsteady_sandbox.api import Refused, manifest
 from netsteady_sandbox.aws import Aws, throttled
 from netsteady_sandbox.cluster import COMPONENTS, SERVICES, Cluster
-from netsteady_sandbox.demo.stories import GATE, SILENT, STORIES
+from netsteady_sandbox.crds import KINDS
+from netsteady_sandbox.demo.narrator import Narrator
+from netsteady_sandbox.demo.stories import GATE, STORIES
 from netsteady_sandbox.polling import eventually, settles
 from netsteady_sandbox.product import Product
 from tests.deploy.chart import CHART, NAMESPACE, ROOT, enable, install
@@ -30,9 +33,24 @@ VALUES = {
 }
 
 
+class Patient(Narrator):
+    """Reads again when something in AWS vanishes between a story's listing it and describing it."""
+
+    def expect(self, subject, read, expected):
+        def read_or_error():
+            try:
+                return read()
+            except ClientError as error:
+                return error
+
+        super().expect(subject, read_or_error, expected)
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("deployed")) as own:
+    # The coordinator's story is about a cluster without Calico.
+    kinds = [kind.name for kind in KINDS if kind.name != "IPPool"]
+    with Cluster(tmp_path_factory.mktemp("deployed"), crds=kinds) as own:
         own.authorize()
         yield own
     shutil.rmtree(own.home / "etcd")
@@ -53,7 +71,7 @@ def deployed(cluster, prometheus):
         kubelet.run()
         try:
             for story in STORIES:
-                story.play(cluster, aws, SILENT)
+                story.play(cluster, aws, Patient())
         finally:
             assert kubelet.forbidden() == []
         yield kubelet

@@ -9,26 +9,31 @@ A run of the whole test suite compares these with the requests that it saw, in b
 
 {{- define "netsteady.grants.readiness" -}}
 {{- $in := .watchNamespace | quote -}}
-- {group: elbv2.k8s.aws, resources: [targetgroupbindings], namespace: {{ $in }}, watches: true, reads: [get], writes: [patch]}
+- {group: elbv2.k8s.aws, resources: [targetgroupbindings], namespace: {{ $in }}, watches: true, reads: [get, list], writes: [patch]}
 - {group: elbv2.k8s.aws, resources: [targetgroupbindings/status], namespace: {{ $in }}, writes: [patch]}
 {{- if .endpointSlices }}
-- {group: discovery.k8s.io, resources: [endpointslices], namespace: {{ $in }}, watches: true}
+- {group: discovery.k8s.io, resources: [endpointslices], namespace: {{ $in }}, watches: true, reads: [list]}
 {{- else }}
 - {resources: [endpoints], namespace: {{ $in }}, watches: true, reads: [get]}
 {{- end }}
 {{- with .upstreamLease }}{{ $lease := splitList "/" . }}
-- {group: coordination.k8s.io, resources: [leases], namespace: {{ first $lease | quote }}, names: [{{ last $lease | quote }}], watches: true, reads: [get]}
+- {group: coordination.k8s.io, resources: [leases], namespace: {{ first $lease | quote }}, names: [{{ last $lease | quote }}], reads: [get]}
+{{- end }}
+{{- range .multiClusterNamespaces }}
+- {resources: [configmaps], namespace: {{ quote . }}, reads: [get], writes: [create, patch, delete]}
 {{- end }}
 - {resources: [pods, services], namespace: {{ $in }}, watches: true, reads: [get]}
 - {resources: [pods/status], namespace: {{ $in }}, writes: [patch]}
-- {resources: [nodes], watches: true}
+- {resources: [nodes], watches: true, reads: [get, list]}
 - {resources: [events], namespace: {{ $in }}, writes: [create, patch]}
 {{- end -}}
 
 {{- define "netsteady.grants.lattice" -}}
 {{- $gateway := "gateway.networking.k8s.io" }}{{ $lattice := "application-networking.k8s.aws" -}}
-- {group: {{ $gateway }}, resources: [gatewayclasses, referencegrants], watches: true, reads: [get]}
-- {group: {{ $gateway }}, resources: [gateways, httproutes, grpcroutes, tlsroutes], watches: true, reads: [get], writes: [patch]}
+- {group: {{ $gateway }}, resources: [gatewayclasses], watches: true, reads: [get]}
+- {group: {{ $gateway }}, resources: [referencegrants], watches: true, reads: [list]}
+- {group: {{ $gateway }}, resources: [gateways], watches: true, reads: [get, list], writes: [patch]}
+- {group: {{ $gateway }}, resources: [httproutes, grpcroutes, tlsroutes], watches: true, reads: [get], writes: [patch]}
 - group: {{ $gateway }}
   resources: [gatewayclasses/status, gateways/status, httproutes/status, grpcroutes/status, tlsroutes/status]
   writes: [patch]
