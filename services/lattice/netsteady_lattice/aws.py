@@ -35,7 +35,7 @@ DEFAULT_LIMITS = (
     Limit("Resource Groups Tagging API", ".", rate=5, burst=10),
     Limit("ACM", ".", rate=2, burst=5),
 )
-_PAGE = 100
+PAGE = 100
 
 
 async def connect(settings: Settings) -> tuple[Aws, Identity]:
@@ -80,7 +80,7 @@ class Reader:
             raise
 
     async def items(self, operation: str, **params: Any) -> Sequence[Json]:
-        return await self.aws.list_all(LATTICE, operation, {"maxResults": _PAGE, **params})
+        return await self.aws.list_all(LATTICE, operation, {"maxResults": PAGE, **params})
 
     async def tags(self, arn: str) -> Tags | None:
         """None if we may not read them, as on another account's resource."""
@@ -93,9 +93,10 @@ class Reader:
         return dict(reply.get("tags", {}))
 
     async def many_tags(self, arns: Sequence[str]) -> dict[str, Tags | None]:
+        """Of one to `PAGE` resources."""
         found: dict[str, Tags | None] = {}
-        for start in range(0, len(arns) if self._tagging_api else 0, _PAGE):
-            params = {"ResourceARNList": list(arns[start : start + _PAGE])}
+        if self._tagging_api:
+            params = {"ResourceARNList": list(arns)}
             for each in await self.aws.list_all("resourcegroupstaggingapi", "GetResources", params):
                 if each.get("Tags"):
                     found[each["ResourceARN"]] = {tag["Key"]: tag["Value"] for tag in each["Tags"]}

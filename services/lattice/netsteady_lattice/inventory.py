@@ -14,7 +14,7 @@ from typing import Generic, TypeVar
 from netsteady.errors import AwsError
 from netsteady.keys import Key
 from netsteady.plan import AwsCall, Outcome, Result, Write
-from netsteady_lattice.aws import Reader, group_of, network_of, service_of
+from netsteady_lattice.aws import PAGE, Reader, group_of, network_of, service_of
 from netsteady_lattice.plan.live import Certificate, LiveGroup, LiveService, Network, Tags
 from netsteady_lattice.plan.tags import Identity, export_of
 
@@ -180,10 +180,12 @@ class Inventory:
         began = time.monotonic()
         known = {arn: self._tags[arn] for arn in arns if arn in self._tags}
         stale = [arn for arn in arns if arn not in known or known[arn][0] < began - _TAG_AGE]
-        for arn, tags in (await self.reader.many_tags(stale)).items():
-            if arn not in self._tags or self._tags[arn][0] < began:
-                self._tags[arn] = began, tags
-            known[arn] = self._tags[arn]
+        # Each batch is kept as it comes, so that a slow first reading is not begun again after a failure.
+        for start in range(0, len(stale), PAGE):
+            for arn, tags in (await self.reader.many_tags(stale[start : start + PAGE])).items():
+                if arn not in self._tags or self._tags[arn][0] < began:
+                    self._tags[arn] = began, tags
+                known[arn] = self._tags[arn]
         return {arn: self._tags.get(arn, known[arn])[1] for arn in arns}
 
     async def read_tags(self, arn: str) -> Tags | None:

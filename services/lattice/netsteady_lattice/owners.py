@@ -114,7 +114,7 @@ class Exports(OwnerReconciler):
         if export is None:
             return None
         meta = export.metadata
-        if FINALIZERS[self.kind] not in meta.finalizers and (meta.deletion_timestamp or not export.federated):
+        if meta.deletion_timestamp and FINALIZERS[self.kind] not in meta.finalizers:
             return None
         await self.inventory.refresh(self.list_age(key))
         service, specs = self.mirror.services.get(export.service_key), self.mirror.group_specs(key)

@@ -128,15 +128,15 @@ def _meaning(value: Any) -> Any:
 
 def _attached_to(route: Route, snapshot: GatewaySnapshot) -> set[str]:
     """The names of the listeners that count this route."""
-    if route.metadata.deletion_timestamp or _refused_everywhere(route):
+    if route.metadata.deletion_timestamp or _found_wanting(route):
         return set()
     labels = snapshot.namespace_labels.get(route.metadata.namespace, {})
     found = attachments(route, {snapshot.gateway.key: snapshot.gateway}, labels)
     return {listener.name for attachment in found for listener in attachment.listeners}
 
 
-def _refused_everywhere(route: Route) -> bool:
-    """Whether its own pass has found fault with it, for its name or its rules, say."""
+def _found_wanting(route: Route) -> bool:
+    """Whether its own pass has rejected it for something that no Gateway decides, such as its name."""
     return any(
         (each.get("type"), each.get("observedGeneration")) == ("Accepted", route.metadata.generation)
         and each.get("reason") in ("Conflicted", "UnsupportedValue", "CertificateNotFound")

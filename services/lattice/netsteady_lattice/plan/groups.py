@@ -120,7 +120,7 @@ def _create(
         "healthCheck": spec.health(),
     } | ({"protocolVersion": spec.version} if spec.version else {})
     params = {"name": name, "type": "IP", "config": config, "tags": user_tags.plus(spec.tags(identity))}
-    reason = f"{spec.owner} needs a {spec.version or spec.protocol} group for the Service {spec}"
+    reason = f"the Service {spec} has no {spec.version or spec.protocol} group for {spec.owner}"
     return Ref(script.aws("CreateTargetGroup", params, name, reason), ("id",))
 
 

@@ -1,6 +1,6 @@
 """A route's status, and the Events that go with a change of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -50,6 +50,7 @@ def report(
     }
     entries: dict[ParentRef | None, Json] = {}
     news: list[Json] = []
+    changes: list[str] = []
     for parent in parents:
         before = stored.get(parent.ref, {}).get("conditions") or []
         wanted = _conditions(script, route, parent, findings, before)
@@ -62,6 +63,7 @@ def report(
         news += [
             c for c in wanted if c["message"] and c["message"] != _find(before, c["type"]).get("message")
         ]
+        changes += _changes(before, wanted)
     # Entries keep their places, or two controllers would reorder each other's for ever.
     kept = (
         entries.pop(_ref(each), None) if each.get("controllerName") == CONTROLLER_NAME else each
@@ -71,7 +73,7 @@ def report(
     if updated == list(route.parent_statuses):
         return
     call = guarded_patch(route.resource, route.metadata, {"status": {"parents": updated}}, "status")
-    reason = "its conditions have changed" if parents else "no Gateway of ours is its parent any more"
+    reason = ", ".join(dict.fromkeys(changes)) or "its generation or its parents have changed"
     script.writes.append(Write(call=call, action="UpdateStatus", reason=reason, id=_ID))
     for kind, message in dict.fromkeys(
         (each["type"], f"{each['reason']}: {each['message']}") for each in news
@@ -96,6 +98,17 @@ def _conditions(
     if message := " ".join(findings.complaints) or reported:
         found.append(verdict("Programmed", Problem("AwsRefused", message), generation))
     return found
+
+
+def _changes(before: Sequence[Json], wanted: Sequence[Json]) -> Iterator[str]:
+    for new in wanted:
+        old = _find(before, new["type"])
+        if any(old.get(name) != new[name] for name in ("status", "reason", "message")):
+            cause = f" ({new['reason']}: {new['message'][:80]})" if new["message"] else ""
+            yield f"{new['type']} is {new['status']}{cause}"
+    yield from (
+        f"{kind} no longer applies" for kind in _PASSING if _find(before, kind) and not _find(wanted, kind)
+    )
 
 
 def _find(conditions: Sequence[Json], kind: str) -> Json:

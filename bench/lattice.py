@@ -1,0 +1,163 @@
+"""What lattice costs in AWS calls, counted at the stand-in. Nothing here is timed."""
+
+import argparse
+import contextlib
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from netsteady_sandbox.api import Object, manifest
+from netsteady_sandbox.aws import Aws
+from netsteady_sandbox.aws.lattice import SERVICE_LINK
+from netsteady_sandbox.baseline import Baseline
+from netsteady_sandbox.cluster import Cluster
+from netsteady_sandbox.polling import eventually
+from netsteady_sandbox.product import Product
+
+from .measure import print_table
+
+GATEWAY_API = "gateway.networking.k8s.io/v1"
+# These grow with time and not with passes, so they are counted apart.
+ACCOUNT_WIDE = ("ListServices", "ListTargetGroups", "ListServiceNetworks", "GetResources")
+# The budgets only pace calls, which would make the run longer and the counts no different.
+FLAGS = ["--aws-api-throttle=VPC Lattice:.=10000:10000"]
+
+
+class Account:
+    """A cluster with one Gateway, and an AWS account with its network."""
+
+    def __init__(self, product: Product) -> None:
+        self.product, self.cluster, self.lattice = product, product.cluster, product.aws.lattice
+        self.lattice.page = self.lattice.target_page = 100
+        self.lattice.quotas["rule"] = 100
+        product.aws.client("vpc-lattice").create_service_network(name="town")
+        controller = {"controllerName": "application-networking.k8s.aws/gateway-api-controller"}
+        gateway = {
+            "gatewayClassName": "lattice",
+            "listeners": [{"name": "http", "protocol": "HTTP", "port": 80}],
+        }
+        self.cluster.apply(
+            manifest(GATEWAY_API, "GatewayClass", "lattice", spec=controller),
+            manifest(GATEWAY_API, "Gateway", "town", spec=gateway),
+        )
+
+    def add_route(self, name: str, rules: int, backends: int = 1) -> None:
+        for number in range(backends):
+            service = manifest("v1", "Service", f"{name}-{number}", spec={"ports": [{"port": 80}]})
+            self.cluster.apply(endpoints(f"{name}-{number}", "10.1.0.1"), service)
+        listed = [
+            {
+                "matches": [{"path": {"type": "PathPrefix", "value": f"/{number:02}"}}],
+                "backendRefs": [{"name": f"{name}-{number % backends}", "port": 80}],
+            }
+            for number in range(rules)
+        ]
+        spec = {"parentRefs": [{"name": "town"}], "rules": listed}
+        self.cluster.apply(manifest(GATEWAY_API, "HTTPRoute", name, spec=spec))
+
+    def serve(self, routes: int) -> None:
+        self.product.start(lattice=FLAGS)
+        eventually(lambda: len(self.lattice.all(SERVICE_LINK)) == routes, 600)
+
+    def count(self, action: Callable[[], object], quiet: float = 3) -> Counter[str]:
+        """The reads, writes and account-wide lists from `action` until lattice has nothing left to do."""
+        mark, seen = len(self.lattice.log), [0]
+        action()
+
+        def calls() -> int:
+            return sum(call.operation not in ACCOUNT_WIDE for call in self.lattice.log[mark:])
+
+        def done() -> bool:
+            self.product.settle(quiet)
+            seen.append(calls())
+            return seen[-1] == seen[-2] and not self.product["lattice"].metric("workqueue_depth")
+
+        eventually(done, 600)
+        return Counter(
+            "lists" if call.operation in ACCOUNT_WIDE else "writes" if call.mutates else "reads"
+            for call in self.lattice.log[mark:]
+        )
+
+
+def endpoints(service: str, address: str) -> Object:
+    return manifest(
+        "discovery.k8s.io/v1",
+        "EndpointSlice",
+        service,
+        metadata={"labels": {"kubernetes.io/service-name": service}},
+        addressType="IPv4",
+        ports=[{"name": "", "port": 8080}],
+        endpoints=[{"addresses": [address]}],
+    )
+
+
+@contextlib.contextmanager
+def account(cluster: Cluster, baseline: Baseline) -> Iterator[Account]:
+    baseline.restore()
+    with Aws() as aws, Product(cluster, aws) as product:
+        yield Account(product)
+
+
+def one_route(scene: Account, rules: int, backends: int) -> Sequence[object]:
+    scene.add_route("shop", rules, backends)
+    scene.count(lambda: scene.serve(1), 1)
+    change = scene.count(lambda: scene.cluster.apply(endpoints("shop-0", "10.1.0.2")), 1)
+    full = scene.count(scene.product.restart, 1)
+    theirs = 14 + rules * (rules + 3) if backends == 1 else "-"
+    return rules, backends, change["reads"] + change["writes"], full["reads"], full["writes"], theirs
+
+
+def many_routes(scene: Account, routes: int) -> Sequence[object]:
+    for number in range(routes):
+        scene.add_route(f"route-{number}", rules=2)
+    creating, passing = scene.count(lambda: scene.serve(routes)), scene.count(scene.product.restart)
+    change = scene.count(lambda: scene.cluster.apply(endpoints("route-0-0", "10.1.0.2")), 1)
+    each = (
+        f"{calls[kind] / routes:.2f}"
+        for calls in (creating, passing)
+        for kind in ("reads", "writes", "lists")
+    )
+    return routes, *each, change["reads"] + change["writes"]
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rules", type=int, nargs="*", default=[1, 10, 16], help="of the single route")
+    parser.add_argument("--routes", type=int, nargs="*", default=[20, 200], help="of two rules each")
+    options = parser.parse_args(argv)
+    with tempfile.TemporaryDirectory() as home, Cluster(Path(home)) as cluster:
+        baseline, single, many = Baseline(cluster), [], []
+        for rules, backends in [
+            *((each, 1) for each in options.rules),
+            *([(10, 2), (10, 10)] if 10 in options.rules else ()),
+        ]:
+            with account(cluster, baseline) as scene:
+                single.append(one_route(scene, rules, backends))
+        header = [
+            "Rules",
+            "Groups",
+            "Endpoint change",
+            "Full pass: reads",
+            "Writes",
+            "Old controller, from its source",
+        ]
+        print_table("lattice: AWS calls for one route", header, single)
+        for routes in options.routes:
+            with account(cluster, baseline) as scene:
+                many.append(many_routes(scene, routes))
+        header = [
+            "Routes",
+            "Creating: reads",
+            "Writes",
+            "Lists",
+            "Full pass: reads",
+            "Writes",
+            "Lists",
+            "Endpoint change",
+        ]
+        print_table("lattice: AWS calls per route, as routes grow", header, many)
+
+
+if __name__ == "__main__":
+    main()
