@@ -86,3 +86,8 @@ def test_what_aws_cannot_do_is_reported_and_nothing_is_recreated(policy, link, r
 def test_neither_a_loser_nor_a_policy_without_a_target_touches_the_association():
     assert steps(plan(OFF, LINK, rivals=[vpc("a")])) == "UpdateStatus"
     assert steps(plan(vpc(), LINK, place=None, missing="gone")) == "UpdateStatus"
+
+
+def test_the_old_association_stays_while_the_new_network_is_yet_to_be_created():
+    found = plan(vpc(), LINK, place=replace(MOTEL, id=""))
+    assert steps(found) == f"({DELETE}) ({CREATE}) (Annotate)"

@@ -1,5 +1,6 @@
 """One reconciler for each policy kind: it gathers a policy's case, reads AWS, and calls the planner."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,6 +10,7 @@ from netsteady.errors import AwsError
 from netsteady.feed.store import Change
 from netsteady.keys import Key
 from netsteady.plan import Plan
+from netsteady_lattice.aws import service_of
 from netsteady_lattice.inventory import Inventory
 from netsteady_lattice.mirror import Mirror
 from netsteady_lattice.model import Gateway
@@ -84,7 +86,8 @@ class PolicyReconciler(AwsReconciler, Generic[P]):
 
     def _policy_changed(self, change: Change[P]) -> None:
         if is_edit(change):
-            self.wake(change.key)
+            # What AWS said of the old spec must not be reported of the new one.
+            self._memories.pop(change.key, None)
         self.enqueue(change.key)
         for policy in change.versions:
             self._plan_slots(self.contest.slots_of(policy))
@@ -143,8 +146,11 @@ class AuthPolicies(PolicyReconciler[AuthPolicy]):
         """A policy's author can edit its annotation, and must not open another team's service that way."""
         if id_.startswith("sn-"):
             return next((network_place(each) for each in await self.inventory.find_networks(id_)), None)
-        await self.inventory.refresh()
-        service = self.inventory.services.get(id_)
+        if not re.fullmatch(r"svc-[0-9a-z]{17}", id_):
+            return None
+        # Lists lag, and a service that we lost sight of would stay closed for ever.
+        reply = await self.inventory.reader.get("GetService", serviceIdentifier=id_)
+        service = await self.inventory.read_service(service_of(reply, None)) if reply else None
         route = service and self.inventory.identity.route_of(service)
         return (
             service_place(service) if service and route and route.namespace == policy.key.namespace else None

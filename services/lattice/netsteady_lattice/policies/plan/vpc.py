@@ -50,7 +50,8 @@ def plan_vpc(script: Script, case: Case[VpcPolicy], links: Sequence[VpcLink], id
             conclude(script, case, Verdict("Invalid", message, "Shorten spec.securityGroupIds."))
             return
         # A VPC has one association at most, so the former one cannot outlast the making of the new.
-        leaving = _release(script, former, identity) if former else ""
+        with script.behind(waits_for=place.awaited):
+            leaving = _release(script, former, identity) if former else ""
         if not policy.spec.associate_with_vpc:
             _dissociate(script, policy, place, current, identity)
         elif current:
