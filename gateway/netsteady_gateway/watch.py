@@ -37,7 +37,7 @@ class Watch:
         self.version, self.resource_version = "", ""
         self.views: dict[frozenset[Path], View] = {}
         self._kube = kube
-        self._must_list = True
+        self._must_list, self._just_listed = True, False
         self._interruption: asyncio.Timeout | None = None
         self._failures, self._absences = Backoff(0.5, 15), Backoff(0.5, 5)
         self._events = _EVENTS.labels(str(scope.resource))
@@ -108,6 +108,7 @@ class Watch:
             for view, objects in zip(views, listed or [{} for _ in views], strict=True):
                 view.replace(objects)
             self._enter(State.NOT_SERVED if listed is None else State.SYNCED)
+            self._just_listed = True
         finally:
             # A failure is an answer too: a service may be able to do without this resource.
             for subscription, number in refreshes:
@@ -143,6 +144,7 @@ class Watch:
     async def _watch(self) -> None:
         """Returns when it is right to go on at once, and raises when it is right to back off."""
         began, resumed_from = time.monotonic(), self.resource_version
+        resuming, self._just_listed = not self._just_listed, False
         error = KubeError(0, "WatchEnded", "the watch ended as soon as it began")
         try:
             await self._stream()
@@ -151,6 +153,8 @@ class Watch:
         healthy = self.resource_version != resumed_from or time.monotonic() - began > _TOO_SHORT
         expired = error.status in (404, 410) or "Too large resource version" in error.message
         self._must_list |= expired
+        if expired and resuming:
+            return  # routine, above all after an outage, whose back-off has been sat out already
         if not (healthy and self.state is State.SYNCED and (expired or error.code in ("WatchEnded", "Cut"))):
             self._fail(error)
             raise error

@@ -68,6 +68,17 @@ async def test_after_expiry_it_lists_and_announces_only_the_differences(expiry):
     assert news(subscription) == {"b": 2, "c": None}
 
 
+@pytest.mark.parametrize("code", [404, 410])
+async def test_expiry_on_resuming_is_no_failure_but_expiry_of_a_new_list_is(code):
+    replies = listing("10"), [("ADDED", thing("a", "11"))], refusal(code)
+    async with watching(*replies) as (script, watch, _):
+        await until(lambda: len(script.requests) == 4)
+        assert (script.calls[-1], watch.state) == ("list", State.SYNCED)
+        script.then(listing("20"), refusal(code))
+        await until(lambda: len(script.requests) == 6)
+        assert (script.times[5] - script.times[4] > 0.45, watch.state) == (True, State.STALE)
+
+
 async def test_an_expired_page_token_drops_the_pages_and_starts_again():
     replies = listing("10", thing("ghost"), more="next"), refusal(410), listing("20", thing("a", x=1))
     async with watching(*replies) as (script, _, subscription):
