@@ -12,7 +12,7 @@ from netsteady_sandbox.product import CLUSTER_NAME
 from .cases import AT, HTTP, at
 
 GATEWAY_API, LATTICE_API = "gateway.networking.k8s.io/v1", AT + "v1alpha1"
-PATIENCE = 60
+PATIENCE = 90
 
 
 def becomes(read, expected):

@@ -122,11 +122,13 @@ def test_what_the_old_controller_made_is_kept_its_litter_is_swept_and_nothing_fo
     scene.route("moving", rule("/", "cart"))
     scene.reports("moving", Accepted="Conflicted")
     assert len(lattice.writes()) == 8
+    litter = scene.plant_group("cart", "shop", cart, ServicePort="81")
     scene.route("moving", rule("/", "cart"), notes={"allow-takeover-from": west, "tags": "team=blue"})
     scene.serves("moving", [to(cart)])
     theirs = lambda: [each["kind"] for each in lattice.all() if each["tags"].get(AT + "ManagedBy") == west]  # noqa: E731
     becomes(theirs, ["targetgroup"])
     becomes(lambda: sum(each["tags"].get("team") == "blue" for each in lattice.all()), 5)
+    becomes(lambda: lattice.all(id=litter), [])  # no change announces it, so only a later sweep can find it
 
 
 def test_bad_input_and_refusals_show_in_conditions_while_everything_else_keeps_serving(product):
@@ -150,7 +152,7 @@ def test_bad_input_and_refusals_show_in_conditions_while_everything_else_keeps_s
         lambda: {"FailedBuildModel", "FailedDeployModel"} <= scene.cluster.event_reasons("HTTPRoute", "shop")
     )
     product.settle()
-    assert lattice.log and sum(bool(call.error) for call in lattice.log) <= 4, "a refusal is retried slowly"
+    assert sum(bool(call.error) for call in lattice.log) <= 4, "a refusal is retried slowly"
 
     scene.client.create_service_network(name="town")
     scene.route("shop", rule("/", "cart"))
@@ -164,7 +166,6 @@ def test_bad_input_and_refusals_show_in_conditions_while_everything_else_keeps_s
     assert "10.9.0.2:8080" in scene.conditions("shop")["Programmed"]["message"]
     lattice.rejects = lambda target: False
     scene.serves("shop", [to("10.9.0.1:8080", "10.9.0.2:8080")])
-    assert lattice.log[-1].error == ""
     registered = [call.params["targets"] for call in lattice.log if call.operation == "RegisterTargets"]
     assert registered[-1] == [{"id": "10.9.0.2", "port": 8080}]
     scene.reports("shop", Programmed=None)

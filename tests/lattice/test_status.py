@@ -170,7 +170,8 @@ def gateway_plan(subject, *routes, networks=(TOWN,), ours=True):
 
 
 def status_of(plan):
-    return next(write for write in plan.writes if write.action == "UpdateStatus").call.body["status"]
+    sent = (write for write in plan.writes if write.action == "UpdateStatus" and not write.waits_for)
+    return {name: value for write in sent for name, value in write.call.body["status"].items()}
 
 
 def verdicts(holder):
@@ -228,7 +229,7 @@ def test_a_gateway_keeps_its_address_while_that_route_stays_and_order_is_no_diff
     shuffled = status | {"listeners": status["listeners"][::-1]}
     settled = gateway(HTTP, HTTPS, meta=FINALIZED, status=msgspec.json.decode(msgspec.json.encode(shuffled)))
     assert gateway_plan(settled, b).writes == ()
-    assert status_of(gateway_plan(settled, a, b))["addresses"] == status["addresses"]
+    assert "addresses" not in status_of(gateway_plan(settled, a, b))
     assert status_of(gateway_plan(settled, a))["addresses"][0]["value"] == "a"
 
 

@@ -124,7 +124,7 @@ class Api(LatticeServiceServicer):
         )
 
     async def _live_group(self, group: LiveGroup, views: Views) -> pb.GroupModel:
-        targets = await self._inventory.reader.targets(group.id)
+        targets = await self._inventory.read_targets(group) or {}
         return pb.GroupModel(
             backend=views.backend_names.get(group.id, ""),
             id=group.id,

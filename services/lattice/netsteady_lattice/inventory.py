@@ -15,7 +15,7 @@ from netsteady.errors import AwsError
 from netsteady.keys import Key
 from netsteady.plan import AwsCall, Outcome, Result, Write
 from netsteady_lattice.aws import PAGE, Reader, group_of, network_of, service_of
-from netsteady_lattice.plan.live import Certificate, LiveGroup, LiveService, Network, Tags
+from netsteady_lattice.plan.live import Certificate, LiveGroup, LiveService, Network, Tags, TargetStates
 from netsteady_lattice.plan.tags import Identity, export_of
 
 T = TypeVar("T", LiveService, LiveGroup, Network)
@@ -204,6 +204,16 @@ class Inventory:
         group = group_of(reply, await self.read_tags(known.arn) if tags else known.tags) if reply else None
         self.groups.learn(known.id, group)
         return group
+
+    async def read_targets(self, group: LiveGroup) -> TargetStates | None:
+        """None if the group has gone."""
+        try:
+            return await self.reader.targets(group.id)
+        except AwsError as error:
+            if error.code != "ResourceNotFoundException":
+                raise
+        self.groups.learn(group.id, None)
+        return None
 
     def learn(self, write: Write, outcome: Outcome) -> None:
         """Take in the outcome of any write. Every reconciler that writes to AWS calls this."""

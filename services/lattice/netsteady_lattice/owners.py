@@ -20,6 +20,8 @@ from netsteady_lattice.plan.specs import GroupSpec, assign
 from netsteady_lattice.settings import Settings
 from netsteady_lattice.targets import Targets
 
+_WITHOUT_TARGETS = ("CREATE_FAILED", "DELETE_IN_PROGRESS")
+
 
 class OwnerReconciler(AwsReconciler):
     def __init__(
@@ -95,13 +97,12 @@ class OwnerReconciler(AwsReconciler):
                 self.inventory.groups.learn(group.id, group := replace(group, tags=tags or {}))
                 if self.inventory.identity.owner_of(group) != key:
                     continue
-            kept.append(group)
             filling = not group.users and self.kind != "ServiceExport"
-            if (group.id not in assigned or filling) and group.status not in (
-                "DELETE_IN_PROGRESS",
-                "CREATE_FAILED",
-            ):
-                registered[group.id] = await self.inventory.reader.targets(group.id)
+            if (group.id not in assigned or filling) and group.status not in _WITHOUT_TARGETS:
+                if (states := await self.inventory.read_targets(group)) is None:
+                    continue
+                registered[group.id] = states
+            kept.append(group)
         endpoints = {spec: self.mirror.endpoints(spec) for spec in specs}
         others = self.inventory.groups.all() if len(assigned) < len(specs) else ()
         names = {group.name for group in others if self.inventory.identity.owner_of(group) != key}

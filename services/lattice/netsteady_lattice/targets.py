@@ -98,10 +98,11 @@ class Targets(AwsReconciler):
         """Every live group that a Service's endpoints belong in, with its targets as they are now."""
         await self.inventory.refresh()
         pairs = [pair for owner in self._mirror.owners_of(service) for pair in self._groups(owner, service)]
-        states = await asyncio.gather(*(self.inventory.reader.targets(group.id) for _, group in pairs))
+        states = await asyncio.gather(*(self.inventory.read_targets(group) for _, group in pairs))
         return [
             Served(group, found, self._mirror.endpoints(spec, group.address_type))
             for (spec, group), found in zip(pairs, states, strict=True)
+            if found is not None
         ]
 
     async def plan(self, key: Key) -> Plan:
@@ -127,12 +128,12 @@ class Targets(AwsReconciler):
         script, live = Script(owner, self.refusals(key)), {}
         for _, group in pairs:
             try:
-                live[group.id] = await self.inventory.reader.targets(group.id)
-            except AwsError as error:
-                if error.code == "ResourceNotFoundException":
-                    self.inventory.groups.learn(group.id, None)
+                if (states := await self.inventory.read_targets(group)) is None:
                     self._plan_owner(owner)
-                elif len(pairs) == 1:
+                else:
+                    live[group.id] = states
+            except AwsError as error:
+                if len(pairs) == 1:  # with several, the others go ahead
                     raise
                 script.wait(f"The targets of {group.name} cannot be read: {error}")
         if service not in self._mirror.services:

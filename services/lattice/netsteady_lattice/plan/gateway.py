@@ -97,26 +97,31 @@ def _report(script: Script, snapshot: GatewaySnapshot) -> None:
         verdict("Accepted", invalid, generation, CONTROLLER_NAME),
         verdict("Programmed", unprogrammed, generation, found),
     ]
-    domains = {route.metadata.annotations.get(ASSIGNED_DOMAIN, "") for route, _ in attached} - {""}
-    domain = min(domains & {each.get("value") for each in stored.addresses} or domains, default="")
-    status = {
-        "conditions": merge_conditions(stored.conditions, conditions, now),
-        "listeners": listeners,
-        "addresses": [{"type": "Hostname", "value": domain}] if domain else [],
-    }
+    status = {"conditions": merge_conditions(stored.conditions, conditions, now), "listeners": listeners}
     if any(_meaning(value) != _meaning(list(getattr(stored, name))) for name, value in status.items()):
-        call = guarded_patch(GATEWAYS, gateway.metadata, {"status": status}, "status")
-        script.writes.append(
-            Write(call=call, action="UpdateStatus", reason="its network or routes have changed")
-        )
-    if attached and not domain:
-        address = {"type": "Hostname", "value": "<the domain name of a route's service>"}
-        call = guarded_patch(GATEWAYS, gateway.metadata, {"status": {"addresses": [address]}}, "status")
-        reason, waits_for = "to show an address", "one of its routes to get a service"
-        script.writes.append(Write(call=call, action="UpdateStatus", reason=reason, waits_for=waits_for))
+        _write_status(script, gateway, status, "its network, listeners or routes have changed")
+    _report_address(script, gateway, [route for route, _ in attached])
     script.explanation.append(
         f"Routes attached: {len(attached)} of the {len(snapshot.routes)} that refer to it."
     )
+
+
+def _report_address(script: Script, gateway: Gateway, routes: Sequence[Route]) -> None:
+    """Always a write of its own, so that a dry run can tell how many writes there will be."""
+    stored = list(gateway.status.addresses)
+    domains = {route.metadata.annotations.get(ASSIGNED_DOMAIN, "") for route in routes} - {""}
+    domain = min(domains & {each.get("value") for each in stored} or domains, default="")
+    reason = "its address is the domain name of one of its routes"
+    if stored != (addresses := [{"type": "Hostname", "value": domain}] if domain else []):
+        _write_status(script, gateway, {"addresses": addresses}, reason)
+    if routes and not domain:
+        addresses = [{"type": "Hostname", "value": "<the domain name of a route's service>"}]
+        _write_status(script, gateway, {"addresses": addresses}, reason, "one of its routes to get a service")
+
+
+def _write_status(script: Script, gateway: Gateway, status: Json, reason: str, waits_for: str = "") -> None:
+    call = guarded_patch(GATEWAYS, gateway.metadata, {"status": status}, "status")
+    script.writes.append(Write(call=call, action="UpdateStatus", reason=reason, waits_for=waits_for))
 
 
 def _meaning(value: Any) -> Any:
