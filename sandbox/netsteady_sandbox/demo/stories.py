@@ -4,6 +4,7 @@ A story plays the user, the kubelet and AWS, and reads the outcome from the API 
 holds however the five processes were started. Each can be played once in a cluster, in any order.
 """
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -84,9 +85,12 @@ def a_route_follows_its_service(cluster: Cluster, aws: Aws, tell: Narrator = SIL
         return {path: answer(path) for path in ("/cart", "/menu")}
 
     def groups() -> list[str]:
-        arns = (group["arn"] for group in lattice.list_target_groups()["items"])
-        tags = (lattice.list_tags_for_resource(resourceArn=arn)["tags"] for arn in arns)
-        return sorted(each["application-networking.k8s.aws/ServiceName"] for each in tags)
+        names = []
+        for group in lattice.list_target_groups()["items"]:
+            with contextlib.suppress(lattice.exceptions.ResourceNotFoundException):  # deleted meanwhile
+                tags = lattice.list_tags_for_resource(resourceArn=group["arn"])["tags"]
+                names.append(tags["application-networking.k8s.aws/ServiceName"])
+        return sorted(names)
 
     def rule_ids() -> set[str]:
         return {rule["id"] for rule in aws.lattice.rules(service)}
