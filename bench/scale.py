@@ -25,8 +25,8 @@ from netsteady_sandbox.programs import program
 
 PATIENCE = 900
 UPDATES, CHANGES = 2000, 15
-# kopf holds every object whole while it starts, which a small machine cannot afford beyond this.
-KOPF_MOST_PODS = 15_000
+# kopf's start-up time grows much faster than the cluster: at 3,000 pods it is over a minute of CPU.
+KOPF_MOST_PODS = 1500
 OURS, GO, KOPF = "netsteady", "kube-controller-manager", "kopf"
 
 
@@ -194,11 +194,14 @@ def _figure(number: float) -> str:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pods", type=int, default=15_000, help="150000 is the largest supported cluster")
-    pods = parser.parse_args(argv).pods
-    if not workload.PODS_PER_NODE <= pods <= 300_000:
+    parser.add_argument(
+        "--pods", type=int, nargs="+", default=[KOPF_MOST_PODS, 15_000], help="Kubernetes supports 150000"
+    )
+    sizes = parser.parse_args(argv).pods
+    if not all(workload.PODS_PER_NODE <= pods <= 300_000 for pods in sizes):
         parser.error(f"--pods must be from {workload.PODS_PER_NODE} to 300000")
-    run(pods)
+    for pods in sizes:
+        run(pods)
 
 
 if __name__ == "__main__":

@@ -8,9 +8,10 @@ etcd, with its names replaced by others of the same length.
 import base64
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any
 
+import grpc
 import requests
+from google.protobuf.wrappers_pb2 import BytesValue
 
 from netsteady_sandbox.api import Object, manifest
 from netsteady_sandbox.cluster import Cluster
@@ -56,7 +57,8 @@ def fill(cluster: Cluster, pods: int) -> int:
         (key, etcd.take(key), each["metadata"]["uid"]) for key, each in zip(keys, created, strict=True)
     ]
     etcd.put_all(_copies(templates, pods))
-    cluster.start_apiserver()
+    # It reads every object before it is ready, which outlasts the sandbox's usual patience.
+    cluster.apiserver.start().await_ready(lambda: cluster.http.get(f"{cluster.url}/readyz").ok, 900)
     return size
 
 
@@ -88,28 +90,30 @@ def _copies(templates: list[tuple[str, bytes, str]], pods: int) -> Iterator[tupl
 
 
 class _Etcd:
+    """Reads through etcd's JSON gateway. That is too slow for the copies, which go by gRPC."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._url = next(word for word in cluster.etcd.argv if "listen-client" in word).partition("=")[2]
-        self._http = requests.Session()
-        self._http.trust_env = False
 
     def take(self, key: str) -> bytes:
-        reply = self._call("deleterange", {"key": _encode(key.encode()), "prev_kv": True})
+        body = {"key": base64.b64encode(key.encode()).decode(), "prev_kv": True}
+        with requests.Session() as http:
+            http.trust_env = False
+            reply = http.post(f"{self._url}/v3/kv/deleterange", json=body).json()
         return base64.b64decode(reply["prev_kvs"][0]["value"])
 
     def put_all(self, pairs: Iterable[tuple[bytes, bytes]]) -> None:
-        puts = ({"requestPut": {"key": _encode(key), "value": _encode(value)}} for key, value in pairs)
-        while batch := list(itertools.islice(puts, 100)):
-            self._call("txn", {"success": batch})
-
-    def _call(self, method: str, body: Object) -> Any:
-        reply = self._http.post(f"{self._url}/v3/kv/{method}", json=body)
-        reply.raise_for_status()
-        return reply.json()
+        # TxnRequest.success, holding RequestOp.request_put, holding a PutRequest's key and value.
+        puts = (_field(2, _field(2, _field(1, key) + _field(2, value))) for key, value in pairs)
+        options = [("grpc.enable_http_proxy", 0)]
+        with grpc.insecure_channel(self._url.removeprefix("http://"), options) as channel:
+            while batch := b"".join(itertools.islice(puts, 100)):
+                channel.unary_unary("/etcdserverpb.KV/Txn")(batch)
 
 
-def _encode(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+def _field(number: int, content: bytes) -> bytes:
+    """A length-delimited protobuf field: a wrapper's only field, renumbered."""
+    return bytes([number << 3 | 2]) + BytesValue(value=content).SerializeToString()[1:]
 
 
 def _pod() -> Object:
