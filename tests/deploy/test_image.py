@@ -30,6 +30,7 @@ def test_the_install_steps_give_every_component_and_no_sandbox(tmp_path):
 
     env = {name: text for name, text in os.environ.items() if name != "PYTHONPATH"}
     env |= {"VENV": str(venv), "PATH": f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"}
+    env["PIP_COMPILE"] = "0"  # bytecode is most of the time, and changes nothing that is checked here
     for script in instructions(BUILD, "RUN"):
         result = subprocess.run(script, shell=True, cwd=source, env=env, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
