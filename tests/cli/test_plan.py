@@ -1,7 +1,11 @@
 """`plan` and `explain` with nothing deployed, against a real API server and the AWS stand-ins."""
 
+import contextlib
 import json
+import os
+import pty
 import re
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -11,11 +15,13 @@ from netsteady.errors import Unavailable
 from netsteady.keys import Key
 from netsteady.plan import Plan
 from netsteady.service import Reconciler
+from netsteady_cli.kinds import LATTICE_GATE
 from netsteady_cli.plan.rounds import Rounds
 from netsteady_sandbox.api import manifest
 from netsteady_sandbox.audit import WRITE_VERBS
 from netsteady_sandbox.aws import ACCOUNT, Refusal
 from netsteady_sandbox.polling import eventually
+from netsteady_sandbox.product import NETSTEADY
 from tests.cli import scenes
 from tests.cli.laptop import READ
 from tests.cli.scenes import SCENES
@@ -184,6 +190,22 @@ async def test_a_pass_that_fails_is_reported_and_costs_no_other_key_its_plan():
     assert rounds.plans.keys() == {("picky", good), ("picky", late)}
 
 
+def test_a_terminal_gets_progress_and_colour(cluster, aws, laptop):
+    SCENES["ipam"].build(cluster, aws)
+    screen, device = pty.openpty()
+    env = laptop.env | {"TERM": "xterm", "NO_COLOR": ""}
+    with subprocess.Popen([*NETSTEADY, "plan", "ipam"], env=env, stdout=device, stderr=device) as child:
+        os.close(device)
+        shown = b""
+        with open(screen, "rb", buffering=0) as reader, contextlib.suppress(OSError):  # Linux ends with EIO
+            while data := reader.read(1 << 16):
+                shown += data
+
+    assert child.returncode == 2
+    assert b"Planning: " in shown
+    assert b"\x1b[32m  + spec.podCIDR: 10.128.0.0/24" in shown
+
+
 def test_a_missing_permission_is_named_and_not_taken_for_an_empty_cluster(laptop):
     laptop.grant({"apiGroups": [""], "resources": ["nodes"], "verbs": READ})
 
@@ -206,7 +228,10 @@ def test_manifests_take_the_given_namespace_and_a_mistake_is_named_with_its_line
 
     assert plan["writes"][0]["body"]["status"]["overlayPodCIDR"] == ["10.9.0.0/16"]
     assert "ConfigMap/kube-system/cilium-config is new, with the server's defaults." in plan["manifests"]
-    assert "Left out, since coordinator does not read them: 1 Kustomization." in plan["manifests"]
+    assert (
+        "Left out, since coordinator does not read them: 1 Kustomization.kustomize.config.k8s.io."
+        in plan["manifests"]
+    )
 
     text = "# nodes\n---\napiVersion: v1\nkind: Node\nmetadata: {name: a, lables: {}}\n"
     refused = laptop.run("plan", "ipam", "-f", "-", stdin=text, code=1)
@@ -218,6 +243,10 @@ def test_a_deployment_is_explained_by_its_pods_that_are_not_ready(cluster, aws, 
     labels, spec = {"app": "web"}, {"nodeName": "worker", "containers": [{"name": "web", "image": "web"}]}
     crashing = {"name": "web", "ready": False, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
     status = {"containerStatuses": [crashing | {"image": "web", "imageID": "", "restartCount": 3}]}
+    SCENES["lattice"].build(cluster, aws)
+    cluster.apply(
+        scenes.endpoints("cart", scenes.gated_pod(cluster, "cart-0", "cart", "10.0.2.1", LATTICE_GATE))
+    )
     template = {"metadata": {"labels": labels}, "spec": spec}
     cluster.apply(
         manifest(
@@ -233,5 +262,8 @@ def test_a_deployment_is_explained_by_its_pods_that_are_not_ready(cluster, aws, 
     assert "Its container web is waiting (CrashLoopBackOff)." in first + second
     assert scenes.WEB_GATE in first + second
     assert source.startswith("Planned here with readiness")
+    [answer] = laptop.json("explain", "pod/cart-0")["answers"]
+    assert answer["service"] == "lattice"
+    assert answer["explanation"]
     assert laptop.run("explain", "node/absent", code=1).stderr == "netsteady: Node/absent does not exist\n"
     laptop.assert_only_read()

@@ -52,7 +52,8 @@ def test_each_object_knows_its_line():
 BOMB = HEAD + "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
 BROKEN = {
     "bad indentation": (HEAD + "metadata:\n  name: a\n labels: {}\n", "in.yaml:5: "),
-    "a tab": (HEAD + "metadata:\n\tname: a\n", "in.yaml:4: "),
+    "a tab": (HEAD + "metadata:\n\tname: a\n", "in.yaml:4: not valid YAML: a tab"),
+    "a bad item in JSON": (json.dumps(LIST | {"items": [A, 1]}), "in.yaml:1, item 2: this is not"),
     "a missing separator": (HEAD + HEAD, "in.yaml:3: the key 'apiVersion' appears twice"),
     "no kind": (f"{HEAD}---\napiVersion: v1\n", "in.yaml:4: this object has no kind"),
     "prose": ("\nhello", "in.yaml:2: this is not a Kubernetes object"),

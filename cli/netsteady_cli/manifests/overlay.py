@@ -1,8 +1,10 @@
 """Reads what merging needs from the API server, and lays the results over a service's mirror."""
 
+import contextlib
 import json
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -47,15 +49,15 @@ class Overlay:
 
 async def prepare(runtime: Runtime, manifests: Sequence[Manifest], namespace: str) -> Overlay:
     overlay, server = Overlay(), Server(runtime.kube)
-    resources = {(store.resource.group, store.resource.kind): store.resource for store in runtime.stores}
+    resources = {store.resource for store in runtime.stores}
     ignored: Counter[str] = Counter()
     now = timestamp(datetime.now(UTC))
     for manifest in manifests:
         group, _, version = manifest.body["apiVersion"].rpartition("/")
-        resource = resources.get((group, manifest.body["kind"]))
+        resource = resource_of(manifest, resources)
         key = resource and _key(manifest, resource, namespace)
         if not resource or not key or not (stores := runtime.stores_for(resource, key)):
-            ignored[manifest.body["kind"]] += 1
+            ignored[f"{manifest.body['kind']}.{group}".rstrip(".")] += 1
             continue
         rules = await server.rules(resource, version, manifest.place)
         earlier = overlay.edits.get((group, key))
@@ -79,19 +81,31 @@ async def prepare(runtime: Runtime, manifests: Sequence[Manifest], namespace: st
     return overlay
 
 
+def resource_of(manifest: Manifest, resources: Iterable[Resource]) -> Resource | None:
+    """None for an unrelated kind. A misspelt one must not pass for that, or its edit would go unplanned."""
+    group, kind = manifest.body["apiVersion"].rpartition("/")[0], manifest.body["kind"]
+    letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", kind).lower()))
+    for resource in resources:
+        if resource.group == group and letters in (resource.kind.lower(), resource.plural):
+            if resource.kind != kind:
+                raise StartupError(f"{manifest.place}: there is no kind {kind!r}; write {resource.kind}")
+            return resource
+    return None
+
+
 def _key(manifest: Manifest, resource: Resource, namespace: str) -> Key:
     metadata = manifest.body.get("metadata")
     name = metadata.get("name") if isinstance(metadata, dict) else None
     if not isinstance(metadata, dict) or not name:
         raise StartupError(f"{manifest.place}: this {resource.kind} has no metadata.name")
     key = resource.key(name, metadata.get("namespace") or namespace)
-    try:
-        if all(isinstance(part, str) for part in key) and Key.parse(str(key)) == key:
+    if not all(isinstance(part, str) for part in key):
+        raise StartupError(f"{manifest.place}: a name or namespace must be text; put it in quotes")
+    with contextlib.suppress(ValueError):
+        if Key.parse(str(key)) == key:
             return key
-    except ValueError:
-        pass
-    given = "/".join(str(part) for part in key[1:] if part)[:320]
-    raise StartupError(f"{manifest.place}: {given!r} cannot name a {resource.kind}; a number needs quotes")
+    given = "/".join(filter(None, key[1:]))[:320]
+    raise StartupError(f"{manifest.place}: {given!r} is no valid name; use a-z, 0-9, '-' and '.'")
 
 
 def _note(key: Key, edit: _Edit) -> str:

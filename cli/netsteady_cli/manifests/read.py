@@ -71,7 +71,11 @@ class Reader:
             text = data.decode(json.detect_encoding(data))
             # As for kubectl, an opening brace means JSON, which YAML does not wholly include.
             documents = _json_documents(text) if text.lstrip().startswith("{") else self._yaml_documents(text)
-            return [each for line, value, lines in documents for each in _objects(name, line, value, lines)]
+            return [
+                each
+                for line, value, item_lines in documents
+                for each in _objects(f"{name}:{line}", value, [f"{name}:{number}" for number in item_lines])
+            ]
         except UnicodeDecodeError as error:
             line = data.count(b"\n", 0, error.start) + 1
             raise StartupError(f"{name}:{line}: this is not UTF-8 text; save it as that") from None
@@ -152,6 +156,8 @@ class _Loader(yaml.CSafeLoader):
 def _describe(error: yaml.MarkedYAMLError) -> str:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     begun = f" ({error.context} begun on line {error.context_mark.line + 1})" if error.context_mark else ""
+    if "cannot start any token" in str(error.problem):
+        return f"{line}: not valid YAML: a tab in the indentation, or a value such as `x or @x without quotes"
     return f"{line}: {error.problem}{begun}"
 
 
@@ -171,8 +177,7 @@ def _json_documents(text: str) -> Iterator[tuple[int, Any, list[int]]]:
         yield line, value, []
 
 
-def _objects(name: str, line: int, value: Any, item_lines: Sequence[int]) -> Iterator[Manifest]:
-    place = f"{name}:{line}"
+def _objects(place: str, value: Any, item_places: Sequence[str]) -> Iterator[Manifest]:
     if value is None or value == {}:
         return
     if not isinstance(value, dict):
@@ -189,8 +194,8 @@ def _objects(name: str, line: int, value: Any, item_lines: Sequence[int]) -> Ite
     # The items of a typed list, such as a NodeList, may leave their kind to it.
     implied = {"apiVersion": value["apiVersion"], "kind": value["kind"].removesuffix("List")}
     for position, item in enumerate(value["items"] or ()):
-        item_line = item_lines[position] if position < len(item_lines) else line
-        yield from _objects(name, item_line, implied | item if isinstance(item, dict) else item, ())
+        item_place = item_places[position] if position < len(item_places) else f"{place}, item {position + 1}"
+        yield from _objects(item_place, implied | item if isinstance(item, dict) else item, ())
 
 
 def _plain(value: Any, place: str, depth: int) -> Any:
