@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
-from bench.measure import print_table
+from bench.measure import cpu_seconds, print_table
 from netsteady.plan import Result, payload
 from netsteady_ipam.model import FINALIZER, ClusterCidr, Node, NodeSpec
 from netsteady_ipam.plan.allocator import Allocator
@@ -31,6 +31,8 @@ from netsteady_sandbox.programs import program
 POD_RANGE = "10.0.0.0/9"
 # Longer than the gateway's pause after a batch, so that each node really joins alone.
 BETWEEN_JOINS = 0.03
+
+Controller = Callable[[Cluster], contextlib.AbstractContextManager[Sequence[Process]]]
 
 
 class Row(NamedTuple):
@@ -50,6 +52,8 @@ class Run(NamedTuple):
     nodes_a_second: float
     writes_a_node: float
     join_ms: float
+    own_cpu_ms: float  # for each node of the burst, as is the next
+    server_cpu_ms: float
 
 
 def _pool(name: str, ipv4: str, **spec: Any) -> Object:
@@ -107,7 +111,7 @@ def planning_cost(nodes: int, pools: int, samples: int = 3000) -> float:
 
 
 @contextlib.contextmanager
-def _netsteady(cluster: Cluster) -> Iterator[None]:
+def _netsteady(cluster: Cluster) -> Iterator[Sequence[Process]]:
     def tls(name: str) -> str:
         return f"--tls-dir={cluster.authority.issue(f'netsteady-{name}', cluster.home / f'tls-{name}')}"
 
@@ -116,11 +120,11 @@ def _netsteady(cluster: Cluster) -> Iterator[None]:
         stack.callback(aws.stop)
         product = stack.enter_context(Product(cluster, aws))
         product.start(ipam=[tls("ipam")], gateway=[tls("gateway")], wait=False)
-        yield
+        yield list(product.components.values())
 
 
 @contextlib.contextmanager
-def _controller_manager(cluster: Cluster) -> Iterator[None]:
+def _controller_manager(cluster: Cluster) -> Iterator[Sequence[Process]]:
     argv: list[str | Path] = [
         program("kube-controller-manager"),
         f"--kubeconfig={cluster.kubeconfig('peer')}",
@@ -134,7 +138,7 @@ def _controller_manager(cluster: Cluster) -> Iterator[None]:
     ]
     process = Process(argv, cluster.home / "kube-controller-manager.log").start()
     try:
-        yield
+        yield [process]
     finally:
         process.stop()
 
@@ -200,26 +204,31 @@ def _assignments(cluster: Cluster) -> Iterator[Iterator[float]]:
         yield seen
 
 
-def _run(
-    controller: Callable[[Cluster], contextlib.AbstractContextManager[None]], nodes: int, joins: int
-) -> Run:
-    with (
-        tempfile.TemporaryDirectory() as home,
-        Cluster(Path(home), crds=["ClusterCIDR"], audited=False) as cluster,
-    ):
+def _run(controller: Controller, nodes: int, joins: int) -> Run:
+    with contextlib.ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        cluster = stack.enter_context(Cluster(home, crds=["ClusterCIDR"], audited=False))
         cluster.apply(_pool("all", POD_RANGE))
         _create_nodes(cluster, nodes)
-        with _assignments(cluster) as assigned, _registrar(cluster) as create, controller(cluster):
-            moments = list(itertools.islice(assigned, nodes))
-            time.sleep(1)
-            writes = _node_patches(cluster)
-            waits = []
-            for number in range(joins):
-                time.sleep(BETWEEN_JOINS)
-                began = time.perf_counter()
-                create(f"late-{number:06}")
-                waits.append(next(assigned) - began)
-    return Run((nodes - 1) / (moments[-1] - moments[0]), writes / nodes, statistics.median(waits) * 1000)
+        assigned, create = (
+            stack.enter_context(_assignments(cluster)),
+            stack.enter_context(_registrar(cluster)),
+        )
+        sides = stack.enter_context(controller(cluster)), (cluster.apiserver, cluster.etcd)
+
+        first, cpu_before = next(assigned), [cpu_seconds(*side) for side in sides]
+        *_, last = itertools.islice(assigned, nodes - 1)
+        cpu = [(cpu_seconds(*side) - was) * 1000 / nodes for side, was in zip(sides, cpu_before, strict=True)]
+        time.sleep(1)
+        writes = _node_patches(cluster)
+
+        waits = []
+        for number in range(joins):
+            time.sleep(BETWEEN_JOINS)
+            began = time.perf_counter()
+            create(f"late-{number:06}")
+            waits.append(next(assigned) - began)
+    return Run((nodes - 1) / (last - first), writes / nodes, statistics.median(waits) * 1000, *cpu)
 
 
 def rows(nodes: int = 5000, joins: int = 100, rounds: int = 3) -> list[Row]:
@@ -234,6 +243,8 @@ def rows(nodes: int = 5000, joins: int = 100, rounds: int = 3) -> list[Row]:
         Row(planning, "µs", large, small, "itself at 50 nodes and 2 pools", "about 1"),
         Row(burst, "nodes a second", ours.nodes_a_second, theirs.nodes_a_second, peer, "at least 0.9"),
         Row(burst, "writes a node", ours.writes_a_node, theirs.writes_a_node, peer, "at most 1"),
+        Row(burst, "own CPU ms a node", ours.own_cpu_ms, theirs.own_cpu_ms, peer, ""),
+        Row(burst, "API server and etcd CPU ms a node", ours.server_cpu_ms, theirs.server_cpu_ms, peer, ""),
         Row("ipam, one node joining", "ms", ours.join_ms, theirs.join_ms, peer, "at most 1.3"),
     ]
 
@@ -244,8 +255,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--joins", type=int, default=100, help="how many then join, one at a time")
     parser.add_argument("--rounds", type=int, default=3, help="how often each side is run")
     options = parser.parse_args(argv)
-    if not (2 <= options.nodes <= 30_000 and 1 <= options.joins <= 2000 and options.rounds >= 1):
-        parser.error("use 2 to 30,000 nodes, 1 to 2,000 joins and at least one round")
+    if not (100 <= options.nodes <= 30_000 and 1 <= options.joins <= 2000 and options.rounds >= 1):
+        parser.error("use 100 to 30,000 nodes, 1 to 2,000 joins and at least one round")
     table = [
         (
             row.work,

@@ -23,7 +23,7 @@ from netsteady_sandbox.product import Product
 
 GATE = "target-health.elbv2.k8s.aws/"
 SETTLED, ROLLING = "settled", "rolling"  # namespaces
-PATIENCE = 120
+PATIENCE = 30
 HEALTH_CHECKS = (1.0, 4.0)  # seconds from registration to health, drawn evenly
 UNLIMITED = "--aws-api-throttle=Elastic Load Balancing v2:.=1000:1000"
 UPSTREAM_POLL = 15
@@ -132,7 +132,9 @@ class App:
 
 def watch_gates(cluster: Cluster, moments: Moments) -> None:
     """Runs until the API server stops."""
-    reply = cluster.http.get(cluster.path("Pod", "", ROLLING), params={"watch": "true"}, stream=True)
+    reply = cluster.http.get(
+        cluster.path("Pod", "", ROLLING), params={"watch": "true", "resourceVersion": "0"}, stream=True
+    )
     try:
         for line in reply.iter_lines(chunk_size=None):
             pod = json.loads(line)["object"]

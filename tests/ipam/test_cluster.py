@@ -140,6 +140,11 @@ def test_the_life_of_a_pool_takes_one_write_for_each_change(cluster, product):
     assert len(ipam.logs(node="outside")) == len(ipam.logs(cluster_cidr="gpu", level="warning")) == 1
     assert len([line for line in cluster.writes() if "/events" in line]) == len(expected)
 
+    cluster.delete("Node", "twin")
+    settles(lambda: ipam.metric("netsteady_ipam_overlapping_nodes"), 0)
+    cluster.apply(node("twin", "192.168.1.0/24"))
+    settles(lambda: [event["count"] for event in cluster.events("Node", "outside")], [2])
+
     product.restart()
     settles(lambda: product["ipam"].metric("controller_runtime_reconcile_total") >= 7, True)
     assert pool_metric(product, "cidrs_allocations_total", "default") == 3

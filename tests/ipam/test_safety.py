@@ -252,4 +252,4 @@ def test_the_machine_finds_an_overlap_without(sabotage, monkeypatch):
     monkeypatch.setattr(*sabotage)
     monkeypatch.setattr(Cluster, "teardown", lambda self: None)
     with pytest.raises(AssertionError, match=CLASH):
-        explore(800, phases=[Phase.generate])
+        explore(3000, phases=[Phase.generate])
