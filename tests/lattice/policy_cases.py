@@ -45,7 +45,7 @@ def true(kind):
 
 def run(planner, policy, *live, refusals=None, **scene):
     script = Script(policy.key, refusals or {})
-    planner(script, Case(policy, NOW, **{"place": HOTEL} | scene), *live)
+    planner(script, Case(policy, **{"now": NOW, "place": HOTEL} | scene), *live)
     return script.plan(10)
 
 

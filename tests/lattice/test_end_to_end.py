@@ -177,7 +177,7 @@ def test_bad_input_and_refusals_show_in_conditions_while_everything_else_keeps_s
 
     mark, product.aws.intercept = len(lattice.log), fail_reads
     scene.route("shop", rule("/only", "cart"))
-    eventually(lambda: any(call.error for call in lattice.log[mark:]))
+    eventually(lambda: "refused a read" in scene.conditions("shop")["Programmed"]["message"])
     scene.endpoints("cart", "10.9.0.1")
     scene.serves("shop", [to("10.9.0.1:8080")])
     assert lattice.writes(mark) == ["DeregisterTargets"], (
@@ -185,6 +185,7 @@ def test_bad_input_and_refusals_show_in_conditions_while_everything_else_keeps_s
     )
 
     product.aws.intercept = lambda call, proceed: proceed()
+    scene.reports("shop", Programmed=None)
     scene.delete("HTTPRoute", "twin")
     scene.delete("HTTPRoute", "shop")
     assert [each["kind"] for each in lattice.all()] == ["servicenetwork"]

@@ -19,12 +19,14 @@ def test_backends_pods_are_gated_and_pass_together_once_their_targets_are_health
     scene, webhooks = PolicyScene(product, HTTP, TLS), Webhooks(cluster)
     lattice = scene.lattice
     cluster.apply(manifest("v1", "Namespace", "other"))
-    gated = {"cart": True, "tls": True, "exported": True, "private": False, "rejected": False, "idle": False}
+    gated = dict.fromkeys(("cart", "tls", "exported"), True)
+    gated |= dict.fromkeys(("private", "rejected", "conflicted", "idle"), False)
     for name, namespace in (*((name, "default") for name in gated), ("ungranted", "other")):
         scene.apply(
             "Service", name, "v1", namespace, spec={"ports": [{"port": 80}], "selector": {"app": name}}
         )
     scene.route("shop", forward("cart"))
+    scene.route("twin", forward("conflicted"), notes={"service-name-override": "shop-default"})
     scene.route("reaching", forward("ungranted", "other"))
     scene.route("secure", forward("tls"), kind="TLSRoute", hostnames=["secure.example.com"])
     scene.route("calls", forward("rejected"), kind="GRPCRoute")  # no listener takes gRPC
@@ -32,6 +34,7 @@ def test_backends_pods_are_gated_and_pass_together_once_their_targets_are_health
     scene.apply("ServiceExport", "private", LATTICE_API)
     product.start(lattice=webhooks.flags)
     webhooks.install([webhooks.hook("/mutate-pod", "v1", "pods", "CREATE")])
+    scene.reports("twin", Accepted="Conflicted")
 
     def create(name, app, namespace="default"):
         spec = {"containers": [{"name": "app", "image": "unused"}]}

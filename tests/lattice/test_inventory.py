@@ -88,6 +88,24 @@ async def test_tags_and_certificates_that_may_not_be_read_count_as_not_ours_and_
     assert await inventory.certificates() == ()
 
 
+async def test_only_certificates_that_lattice_takes_are_listed_by_the_names_that_it_matches(aws, inventory):
+    def certificate(name, **more):
+        arn = f"arn:aws:acm:{REGION}:{US.account}:certificate/{name}"
+        return {"CertificateArn": arn, "DomainName": name, "Status": "ISSUED"} | more
+
+    aws.lattice.certificates += [
+        certificate("plain"),
+        certificate("common", SubjectAlternativeNameSummaries=["alternative"]),
+        certificate("expired", Status="EXPIRED"),
+        certificate("weak", KeyAlgorithm="RSA_1024"),
+        certificate("curved", KeyAlgorithm="EC_prime256v1"),
+    ]
+    assert [each.names for each in await inventory.certificates()] == [("plain",), ("alternative",)]
+    calls = len(aws.calls)
+    await inventory.certificates()
+    assert len(aws.calls) == calls
+
+
 async def test_a_network_is_found_by_name_by_id_or_through_our_vpcs_association(aws, inventory):
     client, vpc = aws.client("vpc-lattice"), aws.elb.vpc
     town, shared = (client.create_service_network(name=name)["id"] for name in ("town", "shared"))

@@ -1,6 +1,7 @@
 """The policies and ServiceNetwork, against a real API server and the Lattice stand-in."""
 
 import json
+import time
 
 from netsteady_lattice.model import PREFIX
 from netsteady_sandbox.api import manifest
@@ -70,6 +71,25 @@ def test_a_routes_policies_shape_its_group_and_keep_it_closed_until_the_last_one
     scene.delete(AUTH, "second")
     assert auth() == ("NONE", False)
     assert lattice.writes().count("PutAuthPolicy") == 2
+
+
+def test_a_service_is_opened_if_its_auth_policy_is_deleted_while_it_is_being_created(product, cluster):
+    scene, born = PolicyScene(product), []
+
+    def delete_the_policy_first(call, proceed):
+        if call.operation == "CreateService":
+            born.append(call.params["authType"])
+            cluster.delete(AUTH, "callers")
+            time.sleep(2)  # for the policy's pass to find that there is no service yet
+        return proceed()
+
+    product.aws.intercept = delete_the_policy_first
+    scene.policy(AUTH, "callers", "HTTPRoute/shop", policy=document("callers"))
+    scene.route("shop")
+    product.start(lattice=[])
+    becomes(lambda: (born, cluster.get(AUTH, "callers")), (["AWS_IAM"], None))
+    scene.joined(1)
+    assert scene.lattice.one("service")["authType"] == "NONE"
 
 
 def test_a_service_network_gets_its_policies_costs_nothing_once_settled_and_goes_last(product, cluster):

@@ -126,6 +126,11 @@ DELETIONS = {
         None,
         "UpdateService RemoveFinalizer",
     ),
+    "or left to an heir, once that has it": (
+        Auth(SHOP, "AWS_IAM", heir=auth("b")),
+        None,
+        "(RemoveFinalizer)",
+    ),
     "an heir is waited for": (None, replace(CLOSED, heir=auth("b", policy=OTHER)), "(RemoveFinalizer)"),
     "until it has its finalizer": (None, replace(CLOSED, heir=auth("b", new=True)), "(RemoveFinalizer)"),
     "and then keeps the place closed": (None, replace(CLOSED, heir=auth("b")), "RemoveFinalizer"),
@@ -135,3 +140,16 @@ DELETIONS = {
 @pytest.mark.parametrize(("current", "recorded", "expected"), DELETIONS.values(), ids=list(DELETIONS))
 def test_deletion(current, recorded, expected):
     assert steps(plan(auth(deleting=True), current, recorded)) == expected
+
+
+AWAITED = {
+    "a service that may be on its way": (SHOP, "2026-01-01T00:04:59Z", "(RemoveFinalizer)"),
+    "but not for ever": (SHOP, "2026-01-01T00:05:00Z", "RemoveFinalizer"),
+    "and no network, since none is born closed": (HOTEL, "2026-01-01T00:00:00Z", "RemoveFinalizer"),
+}
+
+
+@pytest.mark.parametrize(("place", "now", "expected"), AWAITED.values(), ids=list(AWAITED))
+def test_deletion_waits_for(place, now, expected):
+    found = plan(auth(on=None, deleting=True), None, place=replace(place, id=""), now=now)
+    assert (steps(found), bool(found.recheck_after)) == (expected, expected.startswith("("))

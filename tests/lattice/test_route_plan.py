@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from netsteady.keys import Key
+from netsteady.kube.model import LifecycleMeta
 from netsteady.plan import Ref
 from netsteady_lattice import model
 from netsteady_lattice.plan.claim import Claim
@@ -89,13 +90,20 @@ def test_a_new_route_is_built_from_the_group_outwards_behind_its_finalizer():
 def test_a_new_service_gets_its_domain_its_certificate_and_closed_doors_if_a_policy_is_coming():
     secure = gateway(HTTPS | {"tls": {}})
     found = [Certificate("arn:cert", ("a.x",), 1)]
-    plan = plan_route(snapshot(route(hostnames=["a.x"]), secure, certificates=found, requires_auth=True))
+    policy = LifecycleMeta(name="callers", finalizers=(model.FINALIZERS["IAMAuthPolicy"],))
+    plan = plan_route(snapshot(route(hostnames=["a.x"]), secure, certificates=found, auth_policy=policy))
+    assert actions(plan)[0] == "CreateService"
     params = only(plan, "CreateService").call.params
     assert (params["customDomainName"], params["certificateArn"], params["authType"]) == (
         "a.x",
         "arn:cert",
         "AWS_IAM",
     )
+
+
+def test_a_service_is_not_created_closed_until_its_auth_policy_has_the_finalizer_that_would_open_it():
+    plan = plan_route(snapshot(SHOP, auth_policy=LifecycleMeta(name="callers")))
+    assert actions(plan)[:3] == ["CreateTargetGroup", "later CreateService", "later CreateListener"]
 
 
 def test_a_settled_route_costs_nothing():

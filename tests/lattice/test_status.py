@@ -8,7 +8,7 @@ import pytest
 from netsteady.plan import Plan
 from netsteady_lattice import model
 from netsteady_lattice.plan.gateway import GatewaySnapshot, plan_class, plan_default_network, plan_gateway
-from netsteady_lattice.plan.route import plan_foreign_route, plan_route
+from netsteady_lattice.plan.route import plan_foreign_route, plan_refused_read, plan_route
 from netsteady_lattice.plan.script import Refusal, Script
 
 from .cases import (
@@ -89,6 +89,23 @@ def test_a_refusal_shows_in_a_condition_through_a_restart_until_the_write_lands(
     restarted = replace(reported(found), refusals={})
     assert "UpdateStatus" not in [write.action for write in plan_route(restarted).writes]
     assert "Programmed" not in conditions(plan_route(serving(restarted.route)))
+
+
+def test_a_refused_read_shows_once_and_leaves_the_last_verdicts_as_they_were():
+    found = reported(snapshot(route(), elder=route(kind="GRPCRoute").key))
+
+    def plan(subject):
+        return plan_refused_read(subject, found.wanted.parents, "no role", NOW, 10)
+
+    first = plan(found.route)
+    assert conditions(first)["Accepted"][:2] == ("False", "Conflicted")
+    assert conditions(first)["Programmed"] == ("False", "AwsRefused", "AWS refused a read: no role")
+    assert [reason for reason, _ in warnings(first)] == ["FailedDeployModel"]
+    again = plan(route(status={"parents": parent_statuses(first)}))
+    assert (again.writes, again.events, again.recheck_after) == ((), (), 10)
+    assert list(conditions(plan(route()))) == ["Programmed"]
+    going = plan(route(meta={"deletionTimestamp": "2027-01-01T00:00:00Z"}))
+    assert (going.writes, warnings(going)) == ((), [("FailedDeployModel", "AWS refused a read: no role")])
 
 
 def test_a_refused_finalizer_is_a_warning_and_success_is_announced_after_the_writes():

@@ -139,7 +139,7 @@ class Reader:
         return {Target(_address(each["id"]), each.get("port", 0)): each["status"] for each in found}
 
     async def certificates(self) -> tuple[Certificate, ...]:
-        # Lattice takes no other kind of key.
+        # Lattice takes no other kind of key, so a wider search could only pick one that it refuses.
         params = {"CertificateStatuses": ["ISSUED"], "Includes": {"keyTypes": ["RSA_2048"]}}
         found = await self.aws.list_all("acm", "ListCertificates", params)
         return tuple(map(_certificate, found))
@@ -204,5 +204,6 @@ def _address(text: str) -> str:
 
 def _certificate(summary: Json) -> Certificate:
     dates = [summary[name] for name in ("IssuedAt", "ImportedAt", "CreatedAt") if name in summary]
-    names = (summary.get("DomainName", ""), *summary.get("SubjectAlternativeNameSummaries", ()))
+    # Lattice looks at the common name only if there are no alternative names.
+    names = tuple(summary.get("SubjectAlternativeNameSummaries") or [summary.get("DomainName", "")])
     return Certificate(summary["CertificateArn"], names, dates[0].timestamp() if dates else 0)

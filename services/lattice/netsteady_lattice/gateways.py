@@ -73,12 +73,12 @@ class DefaultNetwork(AwsReconciler):
         return self._outstanding
 
     async def plan(self, key: Key) -> Plan:
-        inventory, policies, script = self.inventory, self._mirror.policies, self.script(key)
+        inventory, script = self.inventory, self.script(key)
         found = await inventory.find_networks(key.name)
         links = await inventory.reader.items(
             "ListServiceNetworkVpcAssociations", vpcIdentifier=inventory.identity.vpc
         )
-        governed = policies is not None and policies.governs_vpc_association(key.name)
+        governed = self._mirror.policies.governs_vpc_association(key.name)
         associated = None if governed else {each["serviceNetworkId"] for each in links}
         plan_default_network(script, key.name, found, associated, inventory.identity)
         return script.plan(self.poll(key))

@@ -7,6 +7,7 @@ from netsteady.errors import Unavailable
 from netsteady.feed.store import Store
 from netsteady.keys import Key
 from netsteady.kube.endpoints import EndpointSlice
+from netsteady.kube.model import LifecycleMeta
 from netsteady.kube.resources import ENDPOINT_SLICES, NAMESPACES, SERVICES
 from netsteady.runtime import Runtime
 from netsteady_lattice import model
@@ -30,7 +31,7 @@ class PolicyAnswers(Protocol):
 
     def group_policy(self, target: Key) -> GroupPolicy | None: ...
 
-    def requires_auth(self, route: Key) -> bool: ...
+    def auth_policy(self, route: Key) -> LifecycleMeta | None: ...
 
     def governs_vpc_association(self, network_name: str, /) -> bool: ...
 
@@ -58,7 +59,7 @@ def _labels(route: Route) -> Iterable[Key]:
 
 
 class Mirror:
-    policies: PolicyAnswers | None = None
+    policies: PolicyAnswers  # set by the service, since the policies need the mirror in turn
 
     def __init__(self, runtime: Runtime) -> None:
         first = len(runtime.stores)
@@ -83,7 +84,7 @@ class Mirror:
     @property
     def needs(self) -> list[Store[Any]]:
         """Every store that the wanted model depends on."""
-        return [*self.stores, *(self.policies.stores if self.policies else ())]
+        return [*self.stores, *self.policies.stores]
 
     def policy_changed(self, target: Key) -> None:
         for listener in self.policy_listeners:
@@ -145,9 +146,8 @@ class Mirror:
         self, service: Key, groups_of: Callable[[Key], Iterable[LiveGroup]] = lambda _: ()
     ) -> bool:
         """Whether a Service is a valid backend of an accepted route, or is exported."""
-        specs = (
-            spec for owner in self.owners_of(service) for spec in self.group_specs(owner, groups_of(owner))
-        )
+        owners = (key for key in self.owners_of(service) if not ((r := self.route(key)) and r.found_wanting))
+        specs = (spec for owner in owners for spec in self.group_specs(owner, groups_of(owner)))
         return any(spec.service == service and spec.address_type for spec in specs)
 
     def endpoints(self, spec: GroupSpec, address_type: str = "") -> frozenset[Target]:
@@ -174,8 +174,7 @@ class Mirror:
                     raise Unavailable(f"the feed has yet to bring {key}")
 
     def _group_policies(self, targets: Iterable[Key]) -> dict[Key, GroupPolicy]:
-        policies = self.policies
-        return {key: found for key in targets if policies and (found := policies.group_policy(key))}
+        return {key: found for key in targets if (found := self.policies.group_policy(key))}
 
 
 def _labeller(kind: str) -> Callable[[RouteObject], Iterable[Hashable]]:

@@ -34,6 +34,7 @@ FINALIZERS = {
     "GRPCRoute": "grpcroute.k8s.aws/resources",
     "TLSRoute": "tlsroute.k8s.aws/resources",
     "ServiceExport": "serviceexport.k8s.aws/resources",
+    "IAMAuthPolicy": f"{PREFIX}iam-auth-policy",
     # These two are spelt as the controller that we replace spelt them.
     "ServiceImport": "serviceimport.k8s.aws/resource",
     "Service": "service.ki8s.aws/resources",
@@ -201,6 +202,21 @@ class Route(Model, frozen=True):
     @property
     def resource(self) -> Resource:
         return ROUTES[self.kind]
+
+    @property
+    def verdicts(self) -> list[Json]:
+        """The Accepted conditions that we have given it, one for each parent."""
+        ours = (each for each in self.parent_statuses if each.get("controllerName") == CONTROLLER_NAME)
+        return [c for each in ours for c in each.get("conditions") or () if c.get("type") == "Accepted"]
+
+    @property
+    def found_wanting(self) -> bool:
+        """Whether its own pass has rejected it for something that no Gateway decides, such as its name."""
+        return any(
+            each.get("observedGeneration") == self.metadata.generation
+            and each.get("reason") in ("Conflicted", "UnsupportedValue", "CertificateNotFound")
+            for each in self.verdicts
+        )
 
     def gateway_key(self, parent: ParentRef) -> Key | None:
         if (parent.group, parent.kind) != (GATEWAY_API, "Gateway"):

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from http import HTTPStatus
 from typing import Any
 
 from netsteady.errors import AwsError, Unavailable
@@ -20,7 +21,7 @@ from netsteady_lattice.plan.backends import ImportSpec
 from netsteady_lattice.plan.claim import Claim, claim, owned
 from netsteady_lattice.plan.live import LiveGroup, LiveService, Parts
 from netsteady_lattice.plan.publishing import SERVICE_ARN, dns_key
-from netsteady_lattice.plan.route import plan_foreign_route, plan_route
+from netsteady_lattice.plan.route import plan_foreign_route, plan_refused_read, plan_route
 from netsteady_lattice.plan.snapshot import RouteSnapshot
 from netsteady_lattice.plan.wanted import Wanted
 
@@ -36,7 +37,14 @@ class Routes(OwnerReconciler):
         self.states: dict[Key, str] = {}  # as each route's latest plan found it
 
     async def plan(self, key: Key) -> Plan:
-        plan, route = await super().plan(key), self.mirror.route(key)
+        try:
+            plan, route = await super().plan(key), self.mirror.route(key)
+        except AwsError as error:
+            route = self.mirror.route(key)
+            if error.status != HTTPStatus.FORBIDDEN or not route or not self.mirror.is_our_duty(route):
+                raise
+            parents = self.mirror.wanted(route).parents
+            return plan_refused_read(route, parents, str(error), time.time(), self.poll(key))
         if route and not self.mirror.is_our_duty(route):
             return plan_foreign_route(route, plan)
         return plan
@@ -72,7 +80,7 @@ class Routes(OwnerReconciler):
         self.states.clear()
 
     async def snapshot(self, route: Route) -> RouteSnapshot:
-        key, inventory, policies = route.key, self.inventory, self.mirror.policies
+        key, inventory = route.key, self.inventory
         deleting = bool(route.metadata.deletion_timestamp)
         await inventory.refresh(SHORT_AGE if deleting else self.list_age(key))
         groups = await self.read_groups(key)
@@ -97,7 +105,7 @@ class Routes(OwnerReconciler):
             groups=await self.group_state(key, groups, wanted.groups),
             route=route,
             wanted=wanted,
-            requires_auth=policies is not None and policies.requires_auth(key),
+            auth_policy=self.mirror.policies.auth_policy(key),
             dns_served=self.mirror.dns.state is not State.NOT_SERVED,
             dns=self.mirror.dns.get(dns_key(key)),
             identity=inventory.identity,

@@ -133,22 +133,11 @@ def _meaning(value: Any) -> Any:
 
 def _attached_to(route: Route, snapshot: GatewaySnapshot) -> set[str]:
     """The names of the listeners that count this route."""
-    if route.metadata.deletion_timestamp or _found_wanting(route):
+    if route.metadata.deletion_timestamp or route.found_wanting:
         return set()
     labels = snapshot.namespace_labels.get(route.metadata.namespace, {})
     found = attachments(route, {snapshot.gateway.key: snapshot.gateway}, labels)
     return {listener.name for attachment in found for listener in attachment.listeners}
-
-
-def _found_wanting(route: Route) -> bool:
-    """Whether its own pass has rejected it for something that no Gateway decides, such as its name."""
-    return any(
-        (each.get("type"), each.get("observedGeneration")) == ("Accepted", route.metadata.generation)
-        and each.get("reason") in ("Conflicted", "UnsupportedValue", "CertificateNotFound")
-        for entry in route.parent_statuses
-        if entry.get("controllerName") == CONTROLLER_NAME
-        for each in entry.get("conditions") or ()
-    )
 
 
 def _listener_conditions(script: Script, listener: GatewayListener, generation: int) -> list[Json]:

@@ -1,5 +1,6 @@
 """One route's plan."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -10,6 +11,7 @@ from netsteady_lattice.plan import service
 from netsteady_lattice.plan.backends import ImportSpec
 from netsteady_lattice.plan.binding import Binding, importable
 from netsteady_lattice.plan.claim import best_certificate
+from netsteady_lattice.plan.parents import Attachment
 from netsteady_lattice.plan.problem import Problem
 from netsteady_lattice.plan.publishing import SERVICE_ARN, dns_warnings, publish
 from netsteady_lattice.plan.script import Script
@@ -75,6 +77,19 @@ def plan_foreign_route(route: Route, orphans: Plan) -> Plan:
     return replace(orphans, writes=(*script.writes, *orphans.writes), explanation=(*orphans.explanation, why))
 
 
+def plan_refused_read(
+    route: Route, parents: Sequence[Attachment], cause: str, now: float, poll: float
+) -> Plan:
+    """Without the live model nothing can be judged or written, but the route can still say why."""
+    script, complaint = Script(route.key, {}), f"AWS refused a read: {cause}"
+    script.wait(complaint, "Check the AWS credentials, and grant the IAM permission.")
+    if route.metadata.deletion_timestamp:
+        script.warn(route.resource, route.metadata, "FailedDeployModel", complaint)
+        return replace(script.plan(poll), note="deleting")
+    report(script, route, parents, Findings(judged=False, complaints=[complaint]), now)
+    return replace(script.plan(poll), note="degraded")
+
+
 def bind(snapshot: RouteSnapshot) -> Binding:
     """With the groups that exist already."""
     live = snapshot.claim.service
@@ -135,7 +150,7 @@ def _risky_adoption(snapshot: RouteSnapshot, binding: Binding) -> Problem | None
 def _no_certificate(snapshot: RouteSnapshot, certificate: str) -> Problem | None:
     if certificate or snapshot.wanted.certificate is not None:
         return None
-    message = f"no issued certificate that may be listed in ACM covers {snapshot.wanted.hostname}"
+    message = f"no issued RSA-2048 certificate that may be listed in ACM covers {snapshot.wanted.hostname}"
     remedy = "Issue one and allow acm:ListCertificates, or name one in the listener's tls.options."
     return Problem("CertificateNotFound", message, remedy)
 

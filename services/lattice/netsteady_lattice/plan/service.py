@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from netsteady.plan import Ref
+from netsteady_lattice.model import FINALIZERS
 from netsteady_lattice.plan import associations
 from netsteady_lattice.plan.binding import Binding
 from netsteady_lattice.plan.groups import Made, make_groups, remove_group
@@ -95,18 +96,21 @@ def _dismantle(
 
 
 def _create(script: Script, snapshot: RouteSnapshot, certificate: str) -> Ref:
-    wanted = snapshot.wanted
+    wanted, policy = snapshot.wanted, snapshot.auth_policy
     optional = {
         "customDomainName": wanted.hostname,
         "certificateArn": certificate,
         # With no policy this denies everything, so the service is not open while its policy is on the way.
-        "authType": "AWS_IAM" if snapshot.requires_auth else "",
+        "authType": "AWS_IAM" if policy else "",
     }
     tags = wanted.tags.plus(snapshot.identity.tags | route_tags(wanted.route))
     params: dict[str, Any] = {"name": wanted.name, "tags": tags} | {k: v for k, v in optional.items() if v}
-    return Ref(
-        script.aws("CreateService", params, wanted.name, f"{wanted.route} has no service yet"), ("id",)
-    )
+    waits_for = ""
+    # Only the policy's deletion opens the service again, so it must not be able to go unnoticed.
+    if policy and FINALIZERS["IAMAuthPolicy"] not in policy.finalizers:
+        waits_for = f"the IAMAuthPolicy {policy.name} to get its finalizer"
+    why = f"{wanted.route} has no service yet"
+    return Ref(script.aws("CreateService", params, wanted.name, why, waits_for=waits_for), ("id",))
 
 
 def _retag(script: Script, snapshot: RouteSnapshot) -> list[str]:

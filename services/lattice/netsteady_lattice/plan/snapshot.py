@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from netsteady.kube.model import LifecycleMeta
 from netsteady_lattice.model import DnsEndpoint, Route
 from netsteady_lattice.plan.associations import Networks
 from netsteady_lattice.plan.backends import ImportSpec
@@ -18,7 +19,7 @@ from netsteady_lattice.plan.wanted import Wanted
 class RouteSnapshot:
     route: Route
     wanted: Wanted
-    requires_auth: bool = False  # an IAMAuthPolicy covers the route
+    auth_policy: LifecycleMeta | None = None  # of the IAMAuthPolicy that covers the route
     dns_served: bool = False  # the DNSEndpoint CRD is installed
     dns: DnsEndpoint | None = None
 

@@ -24,6 +24,7 @@ _LONGEST_MESSAGE = 4096
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Findings:
+    judged: bool = True  # if not, the route's last verdicts stand and only `complaints` is news
     rejection: Problem | None = None
     invalid_backend: Problem | None = None
     dropped: Sequence[str] = ()
@@ -93,6 +94,8 @@ def _conditions(
     if findings.dropped and not problem:
         message = " ".join(findings.dropped)[:_LONGEST_MESSAGE]
         found.append(condition("PartiallyInvalid", True, "UnsupportedValue", message, generation))
+    if not findings.judged:
+        found = [each for each in before if each.get("type") != "Programmed"]
     # A new process has not met the refusal yet, so what the last one reported stands until the writes land.
     reported = _find(before, "Programmed").get("message", "") if script.aws_writes() else ""
     if message := " ".join(findings.complaints) or reported:

@@ -5,6 +5,7 @@ from typing import Any, Generic
 
 from netsteady.feed.store import Change, Store
 from netsteady.keys import Key
+from netsteady.kube.model import LifecycleMeta
 from netsteady.runtime import Runtime
 from netsteady_lattice.inventory import Inventory
 from netsteady_lattice.mirror import Mirror
@@ -66,16 +67,18 @@ class Policies:
         first = winner(self.groups.entrants([target]))
         return settings_of(first) if first else None
 
-    def requires_auth(self, route: Key) -> bool:
-        """Whether a new service for this route must be closed from the start."""
-        return winner(self.auth.entrants([route])) is not None
+    def auth_policy(self, route: Key) -> LifecycleMeta | None:
+        """The winner, for whose sake a new service for this route must be closed from the start."""
+        first = winner(self.auth.entrants([route]))
+        return first.metadata if first else None
 
     def governs_vpc_association(self, network_name: str) -> bool:
         entrants = self.vpc.entrants([network_slot(network_name)])
         return winner(e for e in entrants if e.target and self._mirror.our_gateway(e.target)) is not None
 
     def _tell_targets(self, change: Change[Any]) -> None:
-        if is_edit(change):
+        # A route's service may be waiting for the finalizer of its auth policy.
+        if is_edit(change) or len({each.finalized for each in change.versions}) > 1:
             for target in {each.target for each in change.versions} - {None}:
                 self._mirror.policy_changed(target)
 

@@ -8,7 +8,7 @@ from msgspec import field
 from netsteady.keys import Key
 from netsteady.kube.model import Model, Object
 from netsteady.kube.resources import Resource
-from netsteady_lattice.model import GATEWAY_API, GROUP, PREFIX, AnnotatedMeta, Conditions
+from netsteady_lattice.model import FINALIZERS, GATEWAY_API, GROUP, PREFIX, AnnotatedMeta, Conditions
 
 _ALPHA = ("v1alpha1",)
 _GATEWAY_OR_ROUTE = dict.fromkeys(("Gateway", "HTTPRoute", "GRPCRoute"), GATEWAY_API)
@@ -96,7 +96,7 @@ class AuthSpec(PolicySpec, frozen=True):
 
 class AuthPolicy(Policy, frozen=True):
     resource = Resource("IAMAuthPolicy", GROUP, _ALPHA, "iamauthpolicies")
-    finalizer = f"{PREFIX}iam-auth-policy"
+    finalizer = FINALIZERS["IAMAuthPolicy"]
     attaches_to = _GATEWAY_OR_ROUTE
 
     spec: AuthSpec = AuthSpec()

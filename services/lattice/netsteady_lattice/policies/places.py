@@ -10,7 +10,7 @@ from netsteady.keys import Key
 from netsteady.kube.model import timestamp
 from netsteady_lattice.inventory import Inventory
 from netsteady_lattice.mirror import Mirror
-from netsteady_lattice.model import CONTROLLER_NAME, Route
+from netsteady_lattice.model import Route
 from netsteady_lattice.plan.live import LiveService, Network
 from netsteady_lattice.plan.names import service_name
 from netsteady_lattice.policies.catalogue import Contest, Policies, network_slot
@@ -109,12 +109,6 @@ class Places:
         return f"{key} has no VPC Lattice service, since no Gateway of ours has accepted it."
 
     def _expects_service(self, route: Route) -> bool:
-        verdicts = {
-            condition.get("status")
-            for parent in route.parent_statuses
-            if parent.get("controllerName") == CONTROLLER_NAME
-            for condition in parent.get("conditions", ())
-            if condition.get("type") == "Accepted"
-        }
+        verdicts = {each.get("status") for each in route.verdicts}
         ours = any(map(self._mirror.our_gateway, route.gateway_keys()))
         return ours and verdicts != {"False"} and route.metadata.deletion_timestamp is None

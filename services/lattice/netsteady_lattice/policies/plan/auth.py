@@ -6,6 +6,7 @@ mistyped or deleted target never opens anything.
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -16,6 +17,8 @@ from netsteady_lattice.policies.plan.contest import Case, Place, Verdict, judge
 from netsteady_lattice.policies.plan.report import annotate, conclude, hold, let_go
 
 RESOURCE_ID, RESOURCE_TYPE, RESOURCE_NAME = (f"iam-auth-policy-resource-{n}" for n in ("id", "type", "name"))
+# For a create to be sent, retried and listed. Without a limit, a refused one would block the deletion.
+_LONGEST_CREATION = timedelta(minutes=5)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +39,7 @@ def plan_auth(script: Script, case: Case[AuthPolicy], current: Auth | None, reco
         # A crash may have come between the write to AWS and the annotation.
         unrecorded = current if current and current != recorded and _is_work_of(policy, current) else None
         waits = [_release(script, each, ()) for each in (recorded, unrecorded) if each]
-        let_go(script, policy, next(filter(None, waits), ""))
+        let_go(script, policy, next(filter(None, waits), "") or _creation_under_way(script, case))
         return
 
     verdict = judge(case)
@@ -89,9 +92,19 @@ def _newborn(place: Place) -> Auth:
     return Auth(place, "AWS_IAM" if place.type == "Service" else "NONE")
 
 
+def _creation_under_way(script: Script, case: Case[AuthPolicy]) -> str:
+    """A service may be on its way, closed for this policy's sake. Nobody else would open it."""
+    place, deleted = case.place, case.policy.metadata.deletion_timestamp or case.now
+    waited = datetime.fromisoformat(case.now) - datetime.fromisoformat(deleted)
+    if place is None or place.type != "Service" or place.id or waited >= _LONGEST_CREATION:
+        return ""
+    script.wait(f"The {place} may be being created with AWS_IAM, and must then be opened.")
+    return place.awaited
+
+
 def _is_work_of(policy: AuthPolicy, live: Auth) -> bool:
     born_closed = (live.place.type, live.type, live.document) == ("Service", "AWS_IAM", "")
-    return not live.heir and (born_closed or same_document(policy.spec.policy, live.document))
+    return born_closed or (not live.heir and same_document(policy.spec.policy, live.document))
 
 
 def _enforce(script: Script, policy: AuthPolicy, live: Auth) -> list[str]:
