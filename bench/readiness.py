@@ -155,8 +155,8 @@ def impose_limits(aws: Aws, moments: Moments, latency: float) -> None:
         return reply
 
     aws.intercept = answer
-    aws.throttle("elasticloadbalancing", "Describe", rate=10, burst=40)
     aws.throttle("elasticloadbalancing", "Register|Deregister", rate=4, burst=20)
+    aws.throttle("elasticloadbalancing", ".", rate=10, burst=40)  # the account's, which reads alone can empty
 
 
 def roll(apps: list[App], aws: Aws, moments: Moments, seconds: float) -> Phase:

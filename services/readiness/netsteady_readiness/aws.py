@@ -20,8 +20,10 @@ from netsteady_readiness.settings import Settings
 
 _ELB = "Elastic Load Balancing v2"
 _DEFAULT_LIMITS = (
-    Limit(_ELB, "^Describe", 10, 40),
     Limit(_ELB, "^(Register|Deregister)Targets", 4, 20),
+    # AWS allows reads this much, and all calls together no more. With a bucket for reads alone, the sweep
+    # after a restart would spend the account's allowance and get deregistrations throttled.
+    Limit(_ELB, ".", 10, 40),
     # EC2's allowance is also what the network plugin lives on.
     Limit("EC2", "^Describe", 5, 50),
     Limit("EC2", "^(Authorize|Revoke)", 2.5, 25),
@@ -35,13 +37,13 @@ def filters(values: Mapping[str, Iterable[str]]) -> dict[str, Any]:
     return {"Filters": [{"Name": name, "Values": list(each)} for name, each in values.items()]}
 
 
-def _limits(settings: Settings) -> list[Limit]:
+def limits(settings: Settings) -> list[Limit]:
     return effective_limits(_DEFAULT_LIMITS, settings.throttle, SHADOW_SHARE if settings.dry_run else 1)
 
 
 def health_reads_per_second(settings: Settings) -> float:
-    limits = (each for each in _limits(settings) if each.service_id == _ELB)
-    rates = (each.rate for each in limits if re.search(each.operations, "DescribeTargetHealth"))
+    of_elb = (each for each in limits(settings) if each.service_id == _ELB)
+    rates = (each.rate for each in of_elb if re.search(each.operations, "DescribeTargetHealth"))
     return min(rates, default=_UNLIMITED_READS)
 
 
@@ -49,6 +51,10 @@ def health_reads_per_second(settings: Settings) -> float:
 class _Lookup:
     began: float
     subnets: asyncio.Task[Subnets | AwsError]
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.began
 
 
 class Account:
@@ -70,7 +76,7 @@ class Account:
             self.vpc = self.vpc or ("" if settings.vpc_tags else instance.vpc)
         self.aws = Aws(
             self.region,
-            limits=_limits(settings),
+            limits=limits(settings),
             endpoints=dict(settings.endpoints),
             max_attempts=settings.max_attempts,
             session_name=f"AWS-LBC-{re.sub(r'[^A-Za-z0-9=,.@_-]', '', settings.cluster_name)}"[:64],
@@ -121,11 +127,7 @@ class Account:
         """After a refusal that a new subnet would explain."""
         vpc = spec.vpc_id or self.vpc
         lookup = self._lookups.get(vpc)
-        if (
-            lookup
-            and lookup.subnets.done()
-            and time.monotonic() - lookup.began > self._settings.retry_interval
-        ):
+        if lookup and lookup.subnets.done() and lookup.age > self._settings.retry_interval:
             del self._lookups[vpc]
 
     async def _subnets(self, vpc: str) -> Subnets | AwsError:
@@ -161,10 +163,10 @@ def _is_unknown_vpc(found: Subnets | AwsError) -> bool:
 def _is_outdated(lookup: _Lookup, *, foreign: bool) -> bool:
     if not lookup.subnets.done():
         return False
-    found, age = lookup.subnets.result(), time.monotonic() - lookup.began
+    found = lookup.subnets.result()
     if foreign and _is_unknown_vpc(found):
-        return age > _FOREIGN_VPC_AGE
-    return age > (1 if isinstance(found, AwsError) else _SUBNETS_AGE)
+        return lookup.age > _FOREIGN_VPC_AGE
+    return lookup.age > (1 if isinstance(found, AwsError) else _SUBNETS_AGE)
 
 
 def _listed(described: Mapping[str, Any]) -> Listed:

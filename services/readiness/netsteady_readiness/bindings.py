@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 
-from netsteady.errors import KubeError, NotFound, RemoteError, Unavailable
+from netsteady.errors import AwsError, KubeError, NotFound, RemoteError, Unavailable
 from netsteady.feed.store import Change
 from netsteady.keys import Key
 from netsteady.plan import AwsCall, Outcome, Plan, Result, Write
@@ -19,6 +19,7 @@ from netsteady_readiness.model import BINDINGS, Binding
 from netsteady_readiness.plan.binding import Decision, Next, decide
 from netsteady_readiness.plan.group import DRAINING, REGISTERING, Reading, Target
 from netsteady_readiness.plan.pacing import Pacing
+from netsteady_readiness.plan.setbacks import Setbacks
 from netsteady_readiness.plan.snapshot import Snapshot
 from netsteady_readiness.plan.status import UPDATE_STATUS
 from netsteady_readiness.plan.targets import DEREGISTER, REGISTER
@@ -107,9 +108,10 @@ class BindingReconciler(Reconciler):
             metrics.count_error(metrics.RESOLVE, binding)
             self.enqueue(key, current_urgency().priority, self._interval)
             raise
-        if _changed(binding, self._mirror.bindings.get(key)):
-            return Plan()  # the change has queued another pass
-        self._fail_if_passing(snapshot, memory)
+        current = self._mirror.bindings.get(key)
+        if current is None or current.version != binding.version:
+            return Plan()  # it went or was edited meanwhile, which has queued another pass
+        self._raise_if_transient(snapshot, memory)
         decision = decide(snapshot)
         delay, priority = self._recheck(snapshot, decision, memory)
         note = _Pass(snapshot, decision, memory, began)
@@ -145,7 +147,7 @@ class BindingReconciler(Reconciler):
             failures.pop(write.action, None)
         if error and outcome.result is not Result.OUTDATED:
             metrics.count_error(write.action, this.snapshot.binding)
-            if not dealt_with and (this.snapshot.binding.deleting or not _is_passing(error)):
+            if not dealt_with and (this.snapshot.binding.deleting or not _is_transient(error)):
                 failures[write.action] = error
         return dealt_with
 
@@ -167,15 +169,13 @@ class BindingReconciler(Reconciler):
             memory.setbacks.failures = {a: e for a, e in memory.setbacks.failures.items() if a in actions}
 
     def _memory(self, binding: Binding) -> Memory:
-        meta, known = binding.metadata, self._memories.get(binding.key)
-        if known and (known.uid, known.generation) == (meta.uid, meta.generation):
+        known = self._memories.get(binding.key)
+        if known and known.version == binding.version:
             return known
-        memory = Memory(meta.uid, meta.generation)
-        if known and known.uid == meta.uid:  # an edit may have cured any refusal, but it recalls no call
-            memory.setbacks.unseen, memory.setbacks.zonal_until = (
-                known.setbacks.unseen,
-                known.setbacks.zonal_until,
-            )
+        memory = Memory(binding.version)
+        if known and known.version.uid == binding.version.uid:
+            # An edit may have cured any refusal, but it recalls no call.
+            memory.setbacks = Setbacks(unseen=known.setbacks.unseen, zonal_until=known.setbacks.zonal_until)
         return memory
 
     def _publish(self, this: _Pass) -> None:
@@ -183,12 +183,12 @@ class BindingReconciler(Reconciler):
         if self._memories.get(binding.key) is this.memory:
             self._rulings.publish(binding.key, this.decision.rulings, releasing=this.snapshot.cleaning_up)
 
-    def _fail_if_passing(self, snapshot: Snapshot, memory: Memory) -> None:
-        """A read that failed for a passing cause fails the pass. Any other outcome goes into a plan."""
+    def _raise_if_transient(self, snapshot: Snapshot, memory: Memory) -> None:
+        """A read that failed for a transient cause fails the pass. Any other outcome goes into a plan."""
         error, key = snapshot.reading, snapshot.binding.key
         if isinstance(error, RemoteError) and not snapshot.cleaning_up:
             metrics.count_error(metrics.LIST, snapshot.binding)
-        if not isinstance(error, RemoteError) or not _is_passing(error):
+        if not isinstance(error, RemoteError) or not _is_transient(error):
             memory.failing_since = None
             return
         memory.reading, memory.failing_since = None, memory.failing_since or snapshot.clock
@@ -206,9 +206,8 @@ class BindingReconciler(Reconciler):
         binding = snapshot.binding
         if decision.next is Next.DRIFT:
             # Never under the freshness of a reading, or the check would be answered from memory.
-            return self._pacing.drift(len(self._mirror.bindings)) * random.uniform(
-                0.9, 1.1
-            ), Priority.BACKGROUND
+            jitter = random.uniform(0.9, 1.1)
+            return self._pacing.drift(len(self._mirror.bindings)) * jitter, Priority.BACKGROUND
         if decision.next is Next.HEALTH and self._runtime.writing:
             return max(0.01, self._pacing.poll(_waited(snapshot, decision)) - memory.age), Priority.POLL
         awaited = (
@@ -258,16 +257,8 @@ class BindingReconciler(Reconciler):
         self._rulings.publish(key, {}, releasing=False)
 
 
-def _is_passing(error: RemoteError) -> bool:
-    return error.outcome_unknown or error.status == 429 or getattr(error, "throttled", False)
-
-
-def _changed(planned: Binding, current: Binding | None) -> bool:
-    """Whether the binding went, or was edited, while its snapshot was gathered."""
-    return current is None or (current.metadata.uid, current.metadata.generation) != (
-        planned.metadata.uid,
-        planned.metadata.generation,
-    )
+def _is_transient(error: RemoteError) -> bool:
+    return error.transient if isinstance(error, AwsError) else error.outcome_unknown or error.status == 429
 
 
 def _waited(snapshot: Snapshot, decision: Decision) -> float:

@@ -43,9 +43,7 @@ class Claims:
         self._known: dict[Key, _Known] = {}
         self._traced: set[Key] = set()  # the known ones, and those being traced just now
         self._outdated: set[Key] = set()
-        self._tags: dict[
-            str, tuple[float, dict[str, str]]
-        ] = {}  # by security group, with when they were read
+        self._tags: dict[str, tuple[float, dict[str, str]]] = {}  # by group, with when they were read
         self._tracing = asyncio.Lock()
         mirror.on_input.append(self._input_changed)
 
@@ -119,10 +117,8 @@ class Claims:
         contested = {group for each in interfaces.values() if len(each.groups) > 1 for group in each.groups}
         for name, group in (await self._ec2.security_groups(contested - self._tags.keys())).items():
             self._tags[name] = time.monotonic(), dict(group.tags)
-        tags, required = (
-            {name: each[1] for name, each in self._tags.items()},
-            dict(settings.security_group_tags),
-        )
+        tags = {name: each[1] for name, each in self._tags.items()}
+        required = dict(settings.security_group_tags)
         groups, failures = {}, {}
         for place in places:
             if (interface := interfaces.get(place)) is None:

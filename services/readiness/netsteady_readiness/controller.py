@@ -48,11 +48,8 @@ class Readiness(Service):
         self._mirror = mirror = Mirror(runtime, settings)
         self._account = account = Account(settings)
         self._guard = UpstreamGuard(runtime, settings)
-        backends, ec2, rulings = (
-            Backends(mirror, runtime.kube, settings.quic_variable),
-            Ec2(account),
-            Rulings(),
-        )
+        backends = Backends(mirror, runtime.kube, settings.quic_variable)
+        ec2, rulings = Ec2(account), Rulings()
 
         self._rules = RuleReconciler(settings, mirror, ec2, Claims(settings, mirror, backends, ec2))
         surveyor = Surveyor(
@@ -103,7 +100,7 @@ class Readiness(Service):
         }
 
     async def _warm_up(self) -> None:
-        """Building an AWS client takes longer than a deregistration may, so it is done before the first."""
+        """EC2's client is slow to build, and a standby's first registration should not wait for it."""
         with contextlib.suppress(AwsError):
             await self._account.identify()
         await self._account.subnets(BindingSpec())

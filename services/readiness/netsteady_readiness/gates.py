@@ -123,9 +123,7 @@ class GateReconciler(Reconciler):
                 self.enqueue(change.key)
             elif binding in self._rulings.releasing or (old and new and self._defies_ruling(old, new, gate)):
                 self._mirror.tell([binding])
-                if self._rulings.get(
-                    binding, change.key
-                ):  # the ruling may come out the same, and wake nobody
+                if self._rulings.get(binding, change.key):  # it may come out the same, and wake nobody
                     self.enqueue(change.key)
 
     def _defies_ruling(self, old: Pod, new: Pod, gate: str) -> bool:

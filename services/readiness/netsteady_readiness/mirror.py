@@ -165,10 +165,8 @@ class Mirror:
 
     def _binding_changed(self, change: Change[Binding]) -> None:
         self.tell([change.key], Priority.URGENT if change.new and change.new.deleting else Priority.CHANGE)
-        if (
-            len({(each.spec.arn, each.spec.shared, each.abandoned) for each in change.versions}) > 1
-            or not change.new
-        ):
+        holds_on_group = {(each.spec.arn, each.spec.shared, each.abandoned) for each in change.versions}
+        if len(holds_on_group) > 1 or not change.new:  # a rival may now have the group, or lose it
             for version in change.versions:
                 self.tell(self.by_group.keys(version.spec.arn))
         if change.new is None:

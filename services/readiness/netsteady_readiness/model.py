@@ -1,6 +1,6 @@
 """The fields that readiness reads. Naming one here is what puts it on the feed."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import field
 
@@ -85,6 +85,13 @@ class BindingStatus(Model, frozen=True):
         return next((each for each in self.conditions or () if each.get("type") == "Ready"), {})
 
 
+class Version(NamedTuple):
+    """Changes when a binding is edited, marked for deletion or made anew, but not with its status."""
+
+    uid: str
+    generation: int
+
+
 class Binding(Object, frozen=True):
     metadata: LifecycleMeta = LifecycleMeta()
     spec: BindingSpec = BindingSpec()
@@ -93,6 +100,10 @@ class Binding(Object, frozen=True):
     @property
     def key(self) -> Key:
         return BINDINGS.key(self.metadata.name, self.metadata.namespace)
+
+    @property
+    def version(self) -> Version:
+        return Version(self.metadata.uid, self.metadata.generation)
 
     @property
     def gate(self) -> str:

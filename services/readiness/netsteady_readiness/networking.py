@@ -12,7 +12,7 @@ from netsteady.urgency import Priority
 from netsteady_readiness.claims import Claims
 from netsteady_readiness.ec2 import Ec2
 from netsteady_readiness.mirror import Mirror
-from netsteady_readiness.model import Binding
+from netsteady_readiness.model import Binding, Version
 from netsteady_readiness.plan.needs import Rule
 from netsteady_readiness.plan.security_groups import (
     OURS,
@@ -31,8 +31,6 @@ from netsteady_readiness.settings import Settings
 KEY = Key("SecurityGroups", "", "cluster")
 _RACES = ("InvalidPermission.Duplicate", "InvalidPermission.NotFound")
 _EC2_LAG = 10
-
-Version = tuple[str, int]  # a binding's UID and generation
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +74,7 @@ class RuleReconciler(Reconciler):
         if not binding.spec.ingress:
             return RuleProgress()
         version, progress = self._progress.get(binding.key, (None, RuleProgress()))
-        return progress if version == _version(binding) else RuleProgress(pending=True)
+        return progress if version == binding.version else RuleProgress(pending=True)
 
     def writes_for(self, key: Key) -> list[Write]:
         """Those of the latest pass that a binding is waiting for."""
@@ -84,7 +82,7 @@ class RuleReconciler(Reconciler):
 
     async def plan(self, key: Key) -> Plan:
         traced = await self._claims.current()
-        claims, versions = [claim for _, claim in traced], {b.key: _version(b) for b, _ in traced}
+        claims, versions = [claim for _, claim in traced], {b.key: b.version for b, _ in traced}
         try:
             decision = await self._decide(claims, versions)
         except AwsError as error:
@@ -147,11 +145,8 @@ class RuleReconciler(Reconciler):
         if binding is None:
             return True
         ready = binding.status.ready
-        current = (ready.get("status"), ready.get("observedGeneration")) == (
-            "True",
-            binding.metadata.generation,
-        )
-        return current and not progress.problems and not binding.deleting
+        current = ready.get("observedGeneration") == binding.metadata.generation
+        return current and ready.get("status") == "True" and not progress.problems and not binding.deleting
 
     def _retry_now(self, group: str) -> None:
         for place, refusal in self._refusals.items():
@@ -169,18 +164,15 @@ class RuleReconciler(Reconciler):
             keep_all=self._blind_spot(),
         )
         # A recent look is enough to see that nothing is to be done, which is what most pod changes come to.
-        if (
-            snapshot.clock - self._read_at < 0.9 * self._settings.drift_period
-            and in_use <= self._groups.keys()
-        ):
+        recent = snapshot.clock - self._read_at < 0.9 * self._settings.drift_period
+        if recent and in_use <= self._groups.keys():
             decision = decide_rules(snapshot)
             if not decision.steps:
                 return decision
         snapshot = replace(snapshot, groups=await self._read_groups(in_use))
         decision = decide_rules(snapshot)
-        if any(step.write.action == REVOKE for step in decision.steps) and (
-            doubt := await self._doubt(versions)
-        ):
+        revoking = any(step.write.action == REVOKE for step in decision.steps)
+        if revoking and (doubt := await self._doubt(versions)):
             held = decide_rules(replace(snapshot, keep_all=doubt))
             # The bindings that are leaving still wait for these revocations.
             return replace(held, progress=decision.progress)
@@ -212,8 +204,4 @@ class RuleReconciler(Reconciler):
         if listed is None:
             return "the TargetGroupBinding API is not served"
         claiming = (each for each in listed if each.spec.ingress and not each.deleting)
-        return next((f"{b.key} has just changed" for b in claiming if planned.get(b.key) != _version(b)), "")
-
-
-def _version(binding: Binding) -> Version:
-    return binding.metadata.uid, binding.metadata.generation
+        return next((f"{b.key} has just changed" for b in claiming if planned.get(b.key) != b.version), "")

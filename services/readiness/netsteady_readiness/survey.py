@@ -14,7 +14,7 @@ from netsteady.kube.resources import CONFIG_MAPS
 from netsteady_readiness.aws import Account
 from netsteady_readiness.backends import Backends
 from netsteady_readiness.mirror import Mirror
-from netsteady_readiness.model import Binding, Ledger
+from netsteady_readiness.model import Binding, Ledger, Version
 from netsteady_readiness.plan.binding import rival_of
 from netsteady_readiness.plan.group import Reading
 from netsteady_readiness.plan.ledger import ledger_key
@@ -30,13 +30,12 @@ _SUBNETS_PATIENCE = 0.05  # how long a deregistration waits for what only regist
 class Memory:
     """What one pass leaves for the next. Losing it costs calls, and changes no outcome."""
 
-    uid: str
-    generation: int
+    version: Version
     reading: Reading | RemoteError | None = None
     read_at: float = 0  # on the monotonic clock
     setbacks: Setbacks = field(default_factory=Setbacks)
     settled_on: int | None = None  # the hash of the wanted targets, if the last pass found nothing to do
-    failing_since: float | None = None  # since when every read has failed for a passing cause
+    failing_since: float | None = None  # since when every read has failed for a transient cause
     due_at: float = 0  # the next pass, if nothing changes first
 
     @property

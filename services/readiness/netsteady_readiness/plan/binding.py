@@ -101,7 +101,7 @@ def decide(snapshot: Snapshot) -> Decision:
     )
     return Decision(
         plan=plan,
-        next=_next(snapshot, reading, work, rulings),
+        next=_next(snapshot, reading, work, rulings, writes),
         rulings=rulings,
         problems=problems,
         absent=frozenset(work.added.names),
@@ -205,7 +205,11 @@ def _closing_writes(
 
 
 def _next(
-    snapshot: Snapshot, reading: Reading | None, work: _GroupWork, rulings: Mapping[Key, Ruling]
+    snapshot: Snapshot,
+    reading: Reading | None,
+    work: _GroupWork,
+    rulings: Mapping[Key, Ruling],
+    writes: Sequence[Write],
 ) -> Next:
     wanted = snapshot.wanted
     if reading is None:
@@ -214,7 +218,8 @@ def _next(
     blocked = {each.pod.key for each in wanted.members if each.pod and each.target.name in work.added.blocked}
     if reading.amended or work.unseen or any(e.waiting for key, e in rulings.items() if key not in blocked):
         return Next.HEALTH
-    unfinished = work.writes or work.added.names or not all(each.settled for each in rulings.values())
+    unfinished = work.writes or work.added.names or any(write.waits_for for write in writes)
+    unfinished = unfinished or not all(each.settled for each in rulings.values())
     unknown = wanted.unknown_pods or wanted.undecided or wanted.doubt
     return Next.RETRY if unfinished or unknown or snapshot.binding.deleting else Next.DRIFT
 

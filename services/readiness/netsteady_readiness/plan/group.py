@@ -6,12 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 
+def parse_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """The API server lets through some that do not parse, such as those with leading zeros."""
+    try:
+        return ipaddress.ip_address(text)
+    except ValueError:
+        return None
+
+
 def canonical(address: str) -> str:
     """An IPv6 address has many spellings, and Kubernetes and AWS need not pick the same one."""
-    try:
-        return str(ipaddress.IPv6Address(address)) if ":" in address else address
-    except ValueError:
-        return address
+    return str(parse_address(address) or address) if ":" in address else address
 
 
 class Target(NamedTuple):

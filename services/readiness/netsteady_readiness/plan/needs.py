@@ -1,6 +1,7 @@
 """The inbound rules that one binding needs, and on which security groups."""
 
 import ipaddress
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,11 +9,12 @@ from typing import NamedTuple
 import msgspec
 
 from netsteady_readiness.model import Binding, Ingress, IngressPort, Node, Peer, Pod
-from netsteady_readiness.plan.group import canonical
+from netsteady_readiness.plan.group import canonical, parse_address
 from netsteady_readiness.plan.wanted import COMPUTE_TYPE, Member
 
 BY_INSTANCE = "instance-id"
 _HIGHEST_PORT = 65535
+_INTERFACE_ID = re.compile(r"eni-[0-9a-f]{1,32}")
 
 
 class Rule(NamedTuple):
@@ -74,6 +76,8 @@ def place_of(member: Member, node: Node) -> Place | None:
     labels, address = node.metadata.labels, member.target.id
     if labels.get(COMPUTE_TYPE) == "hybrid":
         return None
+    if parse_address(address) is None:
+        return Place(address, ())  # no interface holds it, and it must not spoil a lookup that others share
     if interface := _branch_interface(member.pod, address):
         return Place(address, (("network-interface-id", interface),))
     if labels.get("sagemaker.amazonaws.com/compute-type") == "hyperpod":
@@ -129,9 +133,9 @@ def _branch_interface(pod: Pod, address: str) -> str:
         listed = msgspec.json.decode(pod.metadata.annotations.branch_interfaces, type=list[_BranchInterface])
     except msgspec.DecodeError:
         return ""
-    return next(
-        (each.eni_id for each in listed if address in (each.private_ip, canonical(each.ipv6_addr))), ""
-    )
+    ids = (each.eni_id for each in listed if address in (each.private_ip, canonical(each.ipv6_addr)))
+    # Whoever creates the pod can write this, and it goes into a filter that other bindings share.
+    return next(filter(_INTERFACE_ID.fullmatch, ids), "")
 
 
 def _peers(entry: Ingress, problems: set[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """The calls that bring a group from the targets it has to those that are wanted."""
 
-import ipaddress
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,7 +8,7 @@ from netsteady.errors import RemoteError
 from netsteady.plan import AwsCall, Write
 from netsteady.urgency import Priority
 from netsteady_readiness.model import Binding, Ledger
-from netsteady_readiness.plan.group import Reading
+from netsteady_readiness.plan.group import Reading, parse_address
 from netsteady_readiness.plan.setbacks import BATCH
 from netsteady_readiness.plan.snapshot import Snapshot, Subnets
 from netsteady_readiness.plan.wanted import Member, Wanted
@@ -101,9 +100,7 @@ def additions(snapshot: Snapshot, reading: Reading) -> Changes:
 def _zone(member: Member, subnets: Subnets, snapshot: Snapshot) -> str:
     if snapshot.binding.spec.target_type == "instance":
         return ""
-    try:
-        address = ipaddress.ip_address(member.target.id)
-    except ValueError:
+    if (address := parse_address(member.target.id)) is None:
         return ""  # AWS will refuse it, and that is reported like any other refusal
     # AWS works out the zone of an address in the VPC, and rejects `all` for it.
     return "" if any(address in each for each in subnets) else snapshot.zones.get(member.node) or "all"

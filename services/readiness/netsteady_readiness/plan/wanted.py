@@ -213,12 +213,10 @@ def _standing(endpoint: Endpoint, pod: Pod | None, cluster: Cluster, wanted: Wan
     if node is None:
         wanted.absent_nodes.add(name)
         return _Standing.UNWANTED, f"its node {name} does not exist"
+    if node.ready != "True":
+        return _Standing.UNWANTED, f"its node {name} is not Ready"
     # This is what registers a gated pod, which cannot be Ready before it is a target.
-    return (
-        (_Standing.WANTED, "")
-        if node.ready == "True"
-        else (_Standing.UNWANTED, f"its node {name} is not Ready")
-    )
+    return _Standing.WANTED, ""
 
 
 def _quic_id(pod: Pod | None, port: int, cluster: Cluster, wanted: Wanted) -> str | None:
