@@ -192,6 +192,15 @@ def test_a_bad_rule_does_not_stop_the_targets_and_the_status_waits_for_pending_o
     assert actions(plan([1], of=binding(status={}), rules=RuleProgress(pending=True))) == ["RegisterTargets"]
 
 
+def test_a_status_that_waits_for_the_rules_is_not_left_until_the_next_drift_check():
+    decision = decide(snapshot(world=cluster(service=None), rules=RuleProgress(pending=True)))
+    assert (actions(decision.plan), decision.next) == ([], Next.RETRY)
+
+
+def test_a_shadow_does_not_poll_a_group_for_want_of_a_status_alone():
+    assert decide(snapshot([1], {1: HEALTHY}, of=binding(status={}))).next is Next.DRIFT
+
+
 def test_a_skipped_node_is_a_warning_on_a_binding_that_stays_ready():
     found = plan(of=binding(targetType="instance"), world=cluster(nodes=[node("odd", provider="")]))
     assert status_of(found)["conditions"][0]["status"] == "True"

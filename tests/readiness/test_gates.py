@@ -42,6 +42,10 @@ STATES = {
     ),
     "unhealthy": (Health("unhealthy", "Target.Timeout", "b"), GateState("False", "Target.Timeout", "b")),
     "unused": (Health("unused", "Target.NotInUse", "c"), GateState("False", "Target.NotInUse", "c")),
+    "unavailable": (
+        Health("unavailable", "Target.HealthCheckDisabled", "d"),
+        GateState("False", "Target.HealthCheckDisabled", "d"),
+    ),
     "a state of the future": (Health("resting", "Target.Resting"), GateState("False", "Target.Resting")),
     "no health at all": (Health(""), GateState("Unknown")),
 }

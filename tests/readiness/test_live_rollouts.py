@@ -13,7 +13,7 @@ from netsteady_sandbox.aws import OTHER_ACCOUNT, ZONE, Hangup, Refusal, server_e
 from netsteady_sandbox.polling import eventually, settles, stays
 from netsteady_sandbox.webhooks import Webhooks
 
-from .scene import BINDING, FAILED, FAST_DRIFT, OPEN, PORTS, READY, REGISTERING, RELEASED, targets
+from .scene import BINDING, FAILED, FAST_DRIFT, GATE, OPEN, PORTS, READY, REGISTERING, RELEASED, targets
 
 ELB = "elasticloadbalancing"
 UPSTREAM_LEASE = "aws-load-balancer-controller-leader"
@@ -188,6 +188,18 @@ def test_failed_reads_remove_nothing_and_lost_replies_leak_nothing(scene, aws):
     assert (group.live(), scene.ledger()) == (targets(99), None)
 
 
+def test_back_off_never_outgrows_the_retry_interval_while_a_pod_waits(scene, aws, product):
+    def fail(call, proceed):
+        raise server_error(call)
+
+    aws.intercept = fail
+    scene.add_pods(1)
+    scene.bind()
+    product.start(readiness=["--aws-max-retries=1", "--targetgroupbinding-requeue-duration=100ms"])
+    scene.await_reads(25)  # 5 ms doubled that often is days
+    assert product.writes() == ()
+
+
 def test_a_pod_patch_that_hangs_holds_up_no_target_and_no_other_pod(scene, cluster):
     scene.add_pods(1, labels={"stall": "true"})
     scene.add_pods(2)
@@ -203,7 +215,14 @@ def test_a_pod_patch_that_hangs_holds_up_no_target_and_no_other_pod(scene, clust
             scene.set_endpoint(2, ready=False, terminating=True)
             settles(group.live, targets(1))
             assert scene.gate(1) == {}
-    settles(partial(scene.gate, 1), REGISTERING)
+            # The patch that still hangs is for a pod that is gone, and must not land on its namesake.
+            cluster.delete("Pod", "web-1")
+            scene.add_pods(1, containers="False")
+    eventually(
+        lambda: scene.readiness.metric("netsteady_writes_total", action="CloseGate", result="outdated")
+    )
+    assert scene.gate(1) == {}
+    assert not scene.readiness.metric("awslbc_controller_reconcile_errors_total")
 
 
 def test_quic_ipv6_foreign_and_zonal_groups_get_the_targets_that_each_demands(scene, aws):
@@ -281,11 +300,22 @@ def test_endpoints_objects_serve_in_place_of_slices(scene, cluster):
     scene.start("--enable-endpoint-slices=false")
     settles(scene.ready, ("False", "BackendNotFound"))
     scene.add_pods(1, 2)
+    settles(partial(scene.gate, 2), RELEASED)
     unready = [{"ip": "10.0.1.1", "targetRef": scene.endpoints[1]["targetRef"]}]
     cluster.apply(
         manifest("v1", "Endpoints", "web", subsets=[{"notReadyAddresses": unready, "ports": PORTS}])
     )
     settles(lambda: (group.live(), scene.gate(1), scene.ready()), (targets(1), REGISTERING, READY))
+
+
+def test_a_condition_that_somebody_else_changes_is_put_back_without_waiting_for_a_drift_check(scene):
+    scene.add_pods(1)
+    group = scene.bind()
+    scene.start()
+    scene.open_gates(group, 1)
+    scene.product.settle()
+    scene.set_condition(1, GATE + "web", "False")
+    settles(partial(scene.gate, 1), OPEN)
 
 
 def test_nothing_is_written_while_the_old_controller_renews_its_lease(scene, cluster, product):

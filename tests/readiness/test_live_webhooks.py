@@ -1,10 +1,15 @@
 """The webhooks, called by a real API server."""
 
+import http.client
+import ssl
+from contextlib import closing
+
 import pytest
 import requests
 
 from netsteady_sandbox.api import Refused
 from netsteady_sandbox.aws import OTHER_ACCOUNT
+from netsteady_sandbox.certificates import Authority
 from netsteady_sandbox.polling import eventually, settles
 from netsteady_sandbox.webhooks import Webhooks
 
@@ -14,9 +19,17 @@ BINDING_PATH = "elbv2-k8s-aws-v1beta1-targetgroupbinding"
 
 
 def post(cluster, hooks, path, **body):
-    with requests.Session() as http:
-        http.trust_env = False
-        return http.post(hooks.url + path, verify=str(cluster.ca), timeout=30, **body)
+    with requests.Session() as session:
+        session.trust_env = False
+        return session.post(hooks.url + path, verify=str(cluster.ca), timeout=30, **body)
+
+
+def status_for_announcing(hooks, length, authority):
+    """No body follows the headers, so a server that waited for it would never answer."""
+    trust = ssl.create_default_context(cadata=authority.pem.decode())
+    with closing(http.client.HTTPSConnection("127.0.0.1", hooks.port, timeout=30, context=trust)) as link:
+        link.request("POST", "/mutate-v1-pod", headers={"Content-Length": str(length)})
+        return link.getresponse().status
 
 
 def review(pod):
@@ -64,9 +77,6 @@ def test_bindings_are_completed_and_checked_and_new_pods_get_their_gates(scene, 
         == 1
     )
 
-    for malformed in ({"data": b"{"}, {"json": review({"metadata": {"labels": 7}})}, {"json": review(None)}):
-        assert post(cluster, hooks, "/mutate-v1-pod", **malformed).status_code == 400
-
     product.kill("gateway")
     asked = len(scene.calls("DescribeTargetGroups"))
     nameless = pod_manifest("", generateName="web-")
@@ -84,3 +94,19 @@ def test_bindings_are_completed_and_checked_and_new_pods_get_their_gates(scene, 
         "readiness", "--leader-elect=false", "--enable-pod-readiness-gate-inject=false", *hooks.flags
     ).start()
     assert eventually(verdict) == {"uid": "1", "allowed": True, "warnings": []}
+
+
+def test_bad_requests_get_a_4xx_and_a_rotated_certificate_is_served_at_once(scene, cluster):
+    hooks, rotated = Webhooks(cluster), Authority("rotated")
+    scene.start(*hooks.flags)
+    for path in ("/mutate-v1-pod", f"/mutate-{BINDING_PATH}", f"/validate-{BINDING_PATH}"):
+        for body in ({"data": b"{"}, {"json": {}}, {"json": review({"metadata": 7})}, {"json": review(None)}):
+            assert post(cluster, hooks, path, **body).status_code == 400
+    assert status_for_announcing(hooks, 8 << 20, cluster.authority) == 413
+
+    (hooks.folder / "tls.key").write_text("half written")
+    assert status_for_announcing(hooks, 0, cluster.authority) == 400
+    rotated.issue("webhook", hooks.folder)
+    assert status_for_announcing(hooks, 0, rotated) == 400
+    with pytest.raises(ssl.SSLCertVerificationError):
+        status_for_announcing(hooks, 0, cluster.authority)

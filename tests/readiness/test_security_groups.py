@@ -33,8 +33,8 @@ def rule(low, high=None, peer=LB, protocol="tcp"):
     return Rule(protocol, low, high or low, peer)
 
 
-def branch(address):
-    return {"vpc.amazonaws.com/pod-eni": json.dumps([{"eniId": "eni-1", "privateIp": address}])}
+def branch(address, interface="eni-1"):
+    return {"vpc.amazonaws.com/pod-eni": json.dumps([{"eniId": interface, "privateIp": address}])}
 
 
 PLACES = {
@@ -42,6 +42,7 @@ PLACES = {
     "a pod with an interface of its own": (branch("10.0.1.1"), {}, [("network-interface-id", "eni-1")]),
     "an annotation about another address": (branch("10.0.1.2"), {}, [("instance-id", "i-1")]),
     "a broken annotation": ({"vpc.amazonaws.com/pod-eni": "{"}, {}, [("instance-id", "i-1")]),
+    "an annotation that names no interface": (branch("10.0.1.1", "*"), {}, [("instance-id", "i-1")]),
     "a Fargate pod": ({}, {COMPUTE: "fargate"}, [(BY_ADDRESS, "10.0.1.1")]),
     "a HyperPod pod": (
         {},
@@ -58,6 +59,10 @@ def test_where_a_pods_interface_is_looked_for(annotations, labels, sources):
         Member(Target("10.0.1.1", 80), pod(annotations=annotations)), node(labels=labels, address="10.0.9.9")
     )
     assert (place and list(place.sources)) == sources
+
+
+def test_an_address_that_does_not_parse_is_looked_for_nowhere():
+    assert place_of(Member(Target("10.0.1.01", 80), pod()), node()).sources == ()
 
 
 def test_a_node_is_reached_by_its_primary_interface_and_a_pod_by_its_address_or_prefix():

@@ -94,6 +94,7 @@ def test_only_an_address_outside_the_vpc_has_a_zone_which_is_all_unless_the_grou
     assert zones(world=world) == [None, "all", "all"]
     assert zones(world=world, zones={"node": "us-west-2a"}) == [None, "us-west-2a", "all"]
     assert zones(of=binding(targetType="instance"), subnets=None) == [None]
+    assert zones(world=cluster(slice_of(endpoint(address="10.0.1.01")))) == [None]
 
 
 @pytest.mark.parametrize("may_use_zones", [True, False])

@@ -1,0 +1,71 @@
+"""What readiness reads from AWS, against the stand-ins."""
+
+import pytest
+
+from netsteady.errors import AwsError, StartupError
+from netsteady.flags import parse_settings
+from netsteady_readiness.aws import Account
+from netsteady_readiness.ec2 import Ec2
+from netsteady_readiness.plan.group import Target
+from netsteady_readiness.plan.needs import place_of
+from netsteady_readiness.plan.wanted import Member
+from netsteady_readiness.settings import Settings
+
+from .builders import binding, node, pod
+
+
+@pytest.fixture
+def connect(aws, monkeypatch):
+    for name, value in aws.environment().items():
+        monkeypatch.setenv(name, value)
+
+    async def connected(*flags):
+        flags = flags or [f"--aws-vpc-id={aws.elb.vpc}"]
+        account = Account(parse_settings(Settings, ["--cluster-name=shop", *flags], aws.environment()))
+        await account.connect()
+        return account
+
+    return connected
+
+
+def operations(aws):
+    return [call.operation for call in aws.calls]
+
+
+async def test_the_vpc_is_found_by_tags_that_match_exactly_one(aws, connect):
+    vpc = aws.ec2.add_vpc("10.1.0.0/16", tags={"team": "shop", "stage": "live"})
+    aws.ec2.add_vpc("10.2.0.0/16", tags={"team": "shop"})
+    assert (await connect("--aws-vpc-tags=team=shop,stage=live")).vpc == vpc
+    with pytest.raises(StartupError, match="match 2 VPCs"):
+        await connect("--aws-vpc-tags=team=shop")
+
+
+async def test_subnets_of_both_families_are_read_from_every_page_and_kept(aws, connect):
+    aws.ec2.page = 1
+    vpc = aws.ec2.add_vpc("10.1.0.0/16", "2001:db8:1::/56")
+    aws.ec2.add_subnet("10.1.1.0/24", vpc=vpc)
+    aws.ec2.add_subnet("2001:db8:1::/64", vpc=vpc)
+    account = await connect()
+    for _ in range(2):
+        found = await account.subnets(binding(vpcID=vpc).spec)
+        assert set(map(str, found)) == {"10.1.1.0/24", "2001:db8:1::/64"}
+    assert operations(aws) == ["DescribeSubnets"] * 2
+
+
+async def test_a_vpc_out_of_sight_has_no_subnets_under_a_role_and_is_an_error_without_one(aws, connect):
+    account, foreign = await connect(), binding(vpcID="vpc-0123abcd", iamRoleArnToAssume="role").spec
+    assert await account.subnets(foreign) == await account.subnets(foreign) == ()
+    assert operations(aws) == ["DescribeSubnets", "DescribeVpcs"]
+    refused = await account.subnets(binding(vpcID="vpc-0123abcd").spec)
+    assert (type(refused), refused.code) == (AwsError, "InvalidVpcID.NotFound")
+
+
+async def test_interfaces_are_asked_for_199_addresses_at_a_time_and_kept_once_found(aws, connect):
+    addresses = [f"10.0.1.{number}" for number in range(1, 251)]
+    interface = aws.ec2.add_interface(*addresses)
+    fargate = node(labels={"eks.amazonaws.com/compute-type": "fargate"})
+    places = [place_of(Member(Target(each, 80), pod()), fargate) for each in addresses]
+    ec2 = Ec2(await connect())
+    for _ in range(2):
+        assert [each.id for each in (await ec2.interfaces(places)).values()] == [interface] * 250
+    assert [len(call.params["Filters"][1]["Values"]) for call in aws.calls] == [199, 51]
