@@ -1,0 +1,1 @@
+"""The seeded fault suite. docs/reliability.md describes it."""

@@ -1,0 +1,121 @@
+"""The soak: the fault suite at length and in a seeded order, then the recovery times."""
+
+import argparse
+import secrets
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+from random import Random
+
+from bench.measure import print_table
+from netsteady_sandbox.baseline import Baseline
+from netsteady_sandbox.cluster import Cluster
+from tests.faults import process_faults as process
+from tests.faults import recovery, runs, vitals
+from tests.faults.stage import Stage
+
+# Each goes at the next kind of write that has had no crash yet, so they need more turns than the rest.
+CRASH_POINTS = (process.crash_before_a_write, process.crash_after_a_write) * 3
+
+
+def shuffled(faults, random):
+    while True:
+        yield from random.sample(faults, len(faults))
+
+
+def weather(stage, faults, seconds):
+    """Each fault at least once, and more for as long as there is time, with noise throughout."""
+    end = time.monotonic() + seconds
+
+    def chosen():
+        for count, fault in enumerate(shuffled(faults, Random(stage.random.random()))):
+            if count >= len(faults) and time.monotonic() > end:
+                return
+            yield fault
+
+    runs.storm(stage, chosen(), shuffled(runs.NOISE, Random(stage.random.random())))
+    runs.calm(stage)
+
+
+def soak(cluster, empty, seed, minutes):
+    with Stage(cluster, seed) as stage:
+        # Every replica leads once, and so loads its AWS clients, before anything is compared.
+        runs.storm(stage, [process.leaders_paused] * 2 + [process.gateway_paused] * 2)
+        runs.calm(stage)
+        before, steps, began = vitals.measure(stage), stage.world.steps, time.monotonic()
+        weather(stage, (*runs.OUTAGES, process.anything_paused, process.standbys_stalled), 30 * minutes)
+        after = vitals.measure(stage)
+        print_table(
+            f"Before and after {stage.world.steps - steps} steps in {time.monotonic() - began:.0f} s",
+            ("Process", "Memory (MB)", "Tasks", "Threads", "Watches"),
+            (
+                [label, *(f"{a:.0f} → {b:.0f}" for a, b in zip(before[label], now, strict=True))]
+                for label, now in after.items()
+            ),
+        )
+        assert not (grown := list(vitals.growth(before, after, memory=True))), grown
+        weather(stage, (*runs.CRASHES, *CRASH_POINTS, process.anything_killed), 30 * minutes)
+        runs.check_a_further_pass(stage)
+        runs.check_broken_objects_show(stage)
+        state = stage.world.state()
+    empty.restore()
+    runs.check_against_a_run_without_faults(cluster, stage, state)
+    summarise(stage)
+
+
+def summarise(stage):
+    kinds = {(call.service, call.what) for call in stage.traffic.writes}
+    points = {(*kind, side) for kind in kinds for side in ("before", "after")}
+    rows = {
+        "Steps of churn": stage.world.steps,
+        "Faults injected": f"{stage.injected.total()}, of {len(stage.injected)} kinds",
+        "Writes sent to Kubernetes": sum(not call.to_aws for call in stage.traffic.writes),
+        "Writes sent to AWS": sum(call.to_aws for call in stage.traffic.writes),
+        "Crash points reached": f"{len(stage.crash_points)} of {len(points)}",
+    }
+    print_table(f"Seed {stage.seed}: every oracle held", ("What", "Count"), rows.items())
+    if missed := sorted(points - stage.crash_points):
+        print("\nNo crash came", ", ".join(f"{side} {service}'s {what}" for service, what, side in missed))
+
+
+def time_recoveries(cluster, seed, trials):
+    rows = []
+    with Stage(cluster, seed, lease=()) as stage:
+        for event, target in recovery.TARGETS.items():
+            times = [each for _ in range(trials) for each in event(stage).values()]
+            figures = (f"{each:.1f} s" for each in (statistics.median(times), max(times)))
+            verdict = "met" if max(times) <= target else "missed"
+            rows.append((event.__name__.replace("_", " "), *figures, f"{target} s, {verdict}"))
+        stage.await_calm()
+    print_table(
+        f"Until work resumes, {trials} trials of each service", ("After", "Median", "Longest", "Target"), rows
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.faults", description=__doc__)
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="default: a new one")
+    parser.add_argument(
+        "--minutes", type=float, default=10, help="of faults, at least; 0 skips them (default: 10)"
+    )
+    parser.add_argument(
+        "--trials", type=int, default=3, help="of each recovery time; 0 skips them (default: 3)"
+    )
+    options = parser.parse_args()
+    home = Path(tempfile.mkdtemp(prefix="netsteady-soak-"))
+    print(f"Seed {options.seed}. Logs are in {home}, which is kept if the run fails.", flush=True)
+    with Cluster(home, audited=False) as cluster:
+        empty = Baseline(cluster)
+        if options.minutes > 0:
+            soak(cluster, empty, options.seed, options.minutes)
+        if options.trials > 0:
+            empty.restore()
+            time_recoveries(cluster, options.seed, options.trials)
+    shutil.rmtree(home)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,126 @@
+"""The parts from which the short suite and the soak are both made."""
+
+import itertools
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from netsteady_sandbox.polling import eventually
+from tests.faults import process_faults as process
+from tests.faults import vitals
+from tests.faults import wire_faults as wire
+from tests.faults.scenes.base import BROKEN, PATIENCE
+from tests.faults.stage import Stage
+from tests.faults.world import differences
+
+# These strike one after another, while a fault from the other lists is under way.
+NOISE = (
+    wire.lost_replies,
+    wire.late_writes,
+    wire.lagging_watches,
+    wire.cut_watches,
+    wire.half_open_watches,
+    wire.gone_in_the_stream,
+    wire.gone_on_resuming,
+    wire.gone_on_a_page_token,
+    wire.aws_throttling,
+    wire.aws_server_errors,
+    wire.aws_lists_lag,
+)
+# Every process lives through these, so what it holds can be compared across them.
+OUTAGES = (
+    wire.too_many_requests,
+    wire.server_errors,
+    wire.unauthorized,
+    wire.forbidden,
+    wire.kinds_not_served,
+    wire.crds_removed,
+    wire.api_server_restart,
+    wire.leaders_cut_off,
+    process.leaders_paused,
+    process.gateway_paused,
+)
+CRASHES = (
+    process.crash_before_a_write,
+    process.crash_after_a_write,
+    process.crash_with_a_write_in_flight,
+    process.rewound_cache,
+    process.both_gateways_down,
+    process.rolling_restart,
+)
+
+
+def inject(stage, fault):
+    stage.say(f"step {stage.world.steps}: {fault.__name__.replace('_', ' ')}")
+    fault(stage)
+    stage.injected[fault.__name__] += 1
+
+
+def storm(stage, faults, noise=()):
+    """Under churn, each of `faults` in turn on a recovered system, and beside them each of `noise`."""
+    done = threading.Event()
+
+    def make_noise():
+        for fault in itertools.takewhile(lambda _: not done.is_set(), noise):
+            inject(stage, fault)
+            done.wait(1)
+
+    with stage.world.churning(), ThreadPoolExecutor(1) as thread:
+        noisy = thread.submit(make_noise)
+        try:
+            for fault in faults:
+                inject(stage, fault)
+                stage.await_recovery()
+            if isinstance(noise, list | tuple):
+                noisy.result()
+        finally:
+            done.set()
+        noisy.result()
+
+
+def calm(stage):
+    stage.say(f"step {stage.world.steps}: calm")
+    stage.await_calm()
+    vitals.check_mirrors(stage)
+    vitals.check_watches(stage)
+    for label, component in stage.product.components.items():
+        assert "Traceback" not in component.output(), f"{label} logged an exception; see {component.log}"
+
+
+def check_a_further_pass(stage):
+    """A new leader goes over every object, and must find nothing to write."""
+    stage.say("a further pass")
+    leaders, successors = stage.leaders(), [stage.product[each] for each in stage.standbys()]
+    before = len(stage.sound_writes())
+    passes = [each.metric("controller_runtime_reconcile_total") for each in successors]
+    process.stop_cleanly(stage, *leaders)
+
+    def has_been_round(replica, earlier):
+        busy = replica.metric("workqueue_depth") + replica.metric("controller_runtime_active_workers")
+        return replica.metric("controller_runtime_reconcile_total") > earlier and not busy
+
+    eventually(lambda: all(map(has_been_round, successors, passes)), PATIENCE, "a pass over everything")
+    time.sleep(1)
+    written = [call.raw for call in stage.sound_writes()[before:]]
+    assert not written, f"a further pass wrote {written}"
+
+
+def check_broken_objects_show(stage):
+    leader = stage.product[stage.leader("readiness")]
+    assert leader.metric("controller_runtime_reconcile_errors_total") > 0
+    assert leader.logs(msg="pass failed", name=f"{BROKEN}-group")
+    for service, kind in (("ipam", "ClusterCIDR"), ("lattice", "HTTPRoute")):
+        if stage.cluster.get(kind, BROKEN, BROKEN):  # a published CRD refuses it
+            leader = stage.product[stage.leader(service)]
+            assert leader.metric("netsteady_undecodable_objects") == 1
+            assert leader.logs(msg="object cannot be decoded")
+
+
+def check_against_a_run_without_faults(cluster, faulty, state):
+    """`cluster` has been emptied, and `state` is where the stage `faulty` ended."""
+    faulty.say(f"the same {faulty.world.steps} steps without faults")
+    with Stage(cluster, faulty.seed, faulty.services, replicas=1, lease=()) as stage:
+        for _ in range(faulty.world.steps):
+            stage.world.step()
+        stage.await_calm()
+        assert (found := differences(stage.world.state(), state)) == [], "\n".join(found)

@@ -1,0 +1,210 @@
+"""The workloads that readiness and lattice both serve, with their pod statuses and EndpointSlices.
+
+Pod names come back with new UIDs, but no address is used twice and none returns to service. So however old
+netsteady's view is, it has no excuse for deregistering an address that is still in `serving`.
+"""
+
+import itertools
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+
+from netsteady_sandbox.api import manifest
+from tests.faults.scenes.base import Scene, conditions
+
+NODE, PORT = "worker", 8080
+APPS, SLOTS = 3, 4
+
+
+@dataclass
+class Endpoint:
+    address: str
+    slice: int
+    uid: str = ""
+    ready: bool = True
+    terminating: bool = False
+
+
+@dataclass
+class Backend:
+    name: str
+    gates: tuple[str, ...] = ()  # only a gated backend has Pod objects
+    exists: bool = False
+    endpoints: dict[str, Endpoint] = field(default_factory=dict)  # by pod name
+
+    def targets(self):
+        return sorted(f"{each.address}:{PORT}" for each in self.endpoints.values())
+
+
+@dataclass
+class App:
+    number: int
+    name: str
+    web: Backend  # gated, and always in use
+    other: Backend
+    fickle: Backend  # its Service comes and goes
+
+
+class Apps(Scene):
+    """Each of `fronts` has `gate(app_name)`, `open(app)` and `close(app)`."""
+
+    def __init__(self, objects, random):
+        self._objects, self._random = objects, random
+        self._numbers, self._addresses = itertools.count(), itertools.count(int(ip_address("10.0.1.0")))
+        self.fronts = []
+        self.live = []
+        self.serving = set()  # addresses
+        self.owners = {}  # the backend's name, for every address that there has been
+
+    def begin(self, instance):
+        ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+        spec = {"providerID": f"aws:///zone/{instance}", "podCIDR": "10.0.0.0/16"}
+        self._objects.put(manifest("v1", "Node", NODE, spec=spec, status=ready))
+        for _ in range(APPS):
+            self._launch()
+
+    def step(self):
+        app = self._random.choice(self.live)
+        actions = {self._roll: 14, self._shrink: 3, self._move_endpoint: 4, self._flap: 3, self._replace: 1}
+        self._random.choices(list(actions), list(actions.values()))[0](app)
+
+    def provoke(self):
+        self._start_pod(self.live[0].web)
+
+    def tend(self):
+        pods = self._objects.listed("Pod")
+        for backend in (app.web for app in self.live):
+            waiting = [(name, each) for name, each in backend.endpoints.items() if not each.ready]
+            for name, endpoint in waiting:
+                stored = conditions(pods[name]["status"])
+                endpoint.ready = all(stored.get(gate, ("",))[0] == "True" for gate in backend.gates)
+                if endpoint.ready:
+                    self._publish(backend, endpoint.slice)
+
+    def _launch(self):
+        number = next(self._numbers)
+        name = f"app{number}"
+        web = Backend(f"{name}-web", tuple(front.gate(name) for front in self.fronts))
+        app = App(number, name, web, Backend(f"{name}-other"), Backend(f"{name}-fickle"))
+        for backend in (app.web, app.other):
+            self._create(backend)
+        for front in self.fronts:
+            front.open(app)
+        self.live.append(app)
+
+    def _replace(self, app):
+        self.live.remove(app)
+        backends = [each for each in (app.web, app.other, app.fickle) if each.exists]
+        self.serving -= {each.address for backend in backends for each in backend.endpoints.values()}
+        for front in self.fronts:
+            front.close(app)
+        for backend in backends:
+            self._destroy(backend)
+        self._launch()
+
+    def _flap(self, app):
+        (self._destroy if app.fickle.exists else self._create)(app.fickle)
+
+    def _roll(self, app):
+        backend = self._random.choice([app.web, app.web, app.other, app.fickle])
+        if backend.exists:
+            self._start_pod(backend)
+
+    def _shrink(self, app):
+        if len(app.web.endpoints) > 2:
+            self._stop_pod(app.web, self._random.choice(list(app.web.endpoints)))
+
+    def _move_endpoint(self, app):
+        endpoint = self._random.choice(list(app.web.endpoints.values()))
+        endpoint.slice = 1 - endpoint.slice
+        self._publish(app.web, endpoint.slice, 1 - endpoint.slice)
+
+    def _create(self, backend):
+        backend.exists = True
+        ports = [{"name": "http", "port": 80, "targetPort": PORT}]
+        spec = {"selector": {"app": backend.name}, "ports": ports}
+        self._objects.put(manifest("v1", "Service", backend.name, spec=spec))
+        self._publish(backend, 0, 1)
+        for slot in range(2):
+            self._start_pod(backend, slot)
+
+    def _destroy(self, backend):
+        backend.exists = False
+        endpoints, backend.endpoints = backend.endpoints, {}
+        self.serving -= {each.address for each in endpoints.values()}
+        self._objects.delete("Service", backend.name)
+        for number in (0, 1):
+            self._objects.delete("EndpointSlice", f"{backend.name}-{number}")
+        for name in endpoints if backend.gates else ():
+            self._objects.delete("Pod", name)
+
+    def _start_pod(self, backend, slot=None):
+        name = f"{backend.name}-{self._random.randrange(SLOTS) if slot is None else slot}"
+        if name in backend.endpoints:
+            self._stop_pod(backend, name)
+        endpoint = Endpoint(str(ip_address(next(self._addresses))), self._random.randrange(2))
+        self.owners[endpoint.address] = backend.name
+        self.serving.add(endpoint.address)
+        if backend.gates:
+            spec = {
+                "nodeName": NODE,
+                "containers": [{"name": "web", "image": "web"}],
+                "readinessGates": [{"conditionType": gate} for gate in backend.gates],
+            }
+            started = [{"type": "ContainersReady", "status": "True"}]
+            status = {"phase": "Running", "podIP": endpoint.address, "conditions": started}
+            labels = {"labels": {"app": backend.name}}
+            pod = self._objects.put(manifest("v1", "Pod", name, metadata=labels, spec=spec, status=status))
+            endpoint.uid, endpoint.ready = pod["metadata"]["uid"], False
+        backend.endpoints[name] = endpoint
+        self._publish(backend, endpoint.slice)
+
+    def _stop_pod(self, backend, name):
+        endpoint = backend.endpoints[name]
+        self.serving.remove(endpoint.address)
+        endpoint.ready, endpoint.terminating = False, True
+        self._publish(backend, endpoint.slice)
+        if backend.gates:
+            self._objects.delete("Pod", name)
+        del backend.endpoints[name]
+        self._publish(backend, endpoint.slice)
+
+    def _publish(self, backend, *slices):
+        for number in slices:
+            endpoints = [
+                {
+                    "addresses": [each.address],
+                    "conditions": {"ready": each.ready, "terminating": each.terminating},
+                    "targetRef": {"kind": "Pod", "namespace": "default", "name": name, "uid": each.uid},
+                    "nodeName": NODE,
+                }
+                for name, each in backend.endpoints.items()
+                if number == each.slice
+            ]
+            self._objects.put(
+                manifest(
+                    "discovery.k8s.io/v1",
+                    "EndpointSlice",
+                    f"{backend.name}-{number}",
+                    metadata={"labels": {"kubernetes.io/service-name": backend.name}},
+                    addressType="IPv4",
+                    ports=[{"name": "http", "port": PORT}],
+                    endpoints=endpoints,
+                )
+            )
+
+    def opened_gate(self, resource, stored, gate):
+        """The address of a serving pod, if this write left that gate open on it."""
+        if resource != "pods/status" or (address := stored["status"].get("podIP")) not in self.serving:
+            return None
+        return address if conditions(stored["status"]).get(gate, ("",))[0] == "True" else None
+
+    def wanted(self):
+        return {"pods behind a closed gate": []}
+
+    def actual(self):
+        endpoints = (each for app in self.live for each in app.web.endpoints.items())
+        return {"pods behind a closed gate": [name for name, each in endpoints if not each.ready]}
+
+    def details(self):
+        pods = self._objects.listed("Pod")
+        return {"pods' conditions": {name: conditions(pod["status"]) for name, pod in pods.items()}}

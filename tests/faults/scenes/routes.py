@@ -1,0 +1,220 @@
+"""lattice: each app has an HTTPRoute whose nested prefixes are added, removed and pointed elsewhere.
+
+After every write each probe must be answered as some version of the route would answer it, and no older
+version counts once a later one has been wholly in force.
+"""
+
+from dataclasses import dataclass, field
+
+from netsteady_sandbox.api import manifest
+from netsteady_sandbox.aws.lattice import SERVICE_LINK
+from tests.faults.scenes.apps import App
+from tests.faults.scenes.base import BROKEN, Scene, conditions
+
+API, PREFIX, NETWORK = "gateway.networking.k8s.io/v1", "application-networking.k8s.aws/", "town"
+PATHS = ("/", "/a", "/a/b", "/a/b/c", "/d")
+# Its weight is the version's number, so a state on the way to one version cannot pass for a later one.
+MARKER = "/version"
+PROBES = (*PATHS, MARKER)
+NOT_FOUND = 404
+
+
+@dataclass
+class Route:
+    app: App
+    # Each maps a prefix to weights by backend. The first stands for the time before the route.
+    versions: list[dict[str, dict[str, int]]] = field(default_factory=lambda: [{}])
+    in_force: int = 0
+    services: set[str] = field(default_factory=set)  # the id of each that it has had
+
+
+def answer(rules, path, present):
+    longest = max((prefix for prefix in rules if path.startswith(prefix)), key=len, default=None)
+    return {name: weight for name, weight in rules.get(longest, {}).items() if name in present} or NOT_FOUND
+
+
+class Routes(Scene):
+    def __init__(self, objects, apps, aws, random):
+        self._objects, self._apps, self._lattice, self._random = objects, apps, aws.lattice, random
+        self._routes = {}
+        apps.fronts.append(self)
+        aws.lattice.page, aws.lattice.delay = 5, 0.2
+        aws.lattice.quotas["rule"] = 30  # at the quota, a change may have to leave a gap
+        aws.client("vpc-lattice").create_service_network(name=NETWORK)
+        controller = {"controllerName": f"{PREFIX}gateway-api-controller"}
+        objects.put(manifest(API, "GatewayClass", "amazon-vpc-lattice", spec=controller))
+        listeners = [{"name": "http", "protocol": "HTTP", "port": 80}]
+        gateway = {"gatewayClassName": "amazon-vpc-lattice", "listeners": listeners}
+        objects.put(manifest(API, "Gateway", NETWORK, spec=gateway))
+        objects.put_malformed(manifest(API, "HTTPRoute", BROKEN, BROKEN, spec={"hostnames": 7}))
+
+    def gate(self, name):
+        return f"{PREFIX}pod-readiness-gate"
+
+    def open(self, app):
+        self._routes[app.name] = Route(app)
+        self._edit(self._routes[app.name])
+
+    def close(self, app):
+        del self._routes[app.name]
+        self._objects.delete("HTTPRoute", app.name)
+
+    def step(self):
+        self._edit(self._random.choice(list(self._routes.values())))
+
+    provoke = step
+
+    def _edit(self, route):
+        app, random, rules = route.app, self._random, dict(route.versions[-1])
+        if len(route.versions) > 2 and random.random() < 0.2:
+            rules = dict(route.versions[-2])  # a rollback
+        else:
+            for path in random.sample(PATHS, 2):
+                names = [app.web.name, app.other.name, app.fickle.name, "misspelt"]
+                rules[path] = {
+                    name: random.randint(1, 9) for name in random.sample(names, random.randrange(3))
+                }
+        rules = {path: backends for path, backends in rules.items() if backends}
+        rules[MARKER] = {app.web.name: len(route.versions)}
+        route.versions.append(rules)
+        listed = [
+            {
+                "matches": [{"path": {"type": "PathPrefix", "value": path}}],
+                "backendRefs": [{"name": name, "port": 80, "weight": n} for name, n in backends.items()],
+            }
+            for path, backends in rules.items()
+        ]
+        spec = {"parentRefs": [{"name": NETWORK}], "rules": listed}
+        self._objects.put(manifest(API, "HTTPRoute", app.name, spec=spec))
+
+    def check_aws_write(self, call):
+        if call.service != "vpc-lattice":
+            return
+        if call.operation.endswith("Targets"):
+            yield from self._check_targets(call)
+            return
+        for name, route in self._routes.copy().items():
+            problems = list(self._check_route(route))
+            if name in self._routes:  # else it was deleted while we looked
+                yield from problems
+
+    def _check_targets(self, call):
+        group = self._lattice.one("targetgroup", id=call.params["targetGroupIdentifier"].rpartition("/")[2])
+        backend, addresses = _backend(group), [each["id"] for each in call.params["targets"]]
+        if call.operation == "RegisterTargets":
+            if strangers := [each for each in addresses if self._apps.owners[each] != backend]:
+                yield f"misrouted: {strangers} registered for {backend}"
+        elif serving := [each for each in addresses if each in self._apps.serving]:
+            forwards = (rule["action"].get("forward", {}) for rule in self._lattice.all("rule"))
+            used = {each["targetGroupIdentifier"] for one in forwards for each in one.get("targetGroups", ())}
+            if group["id"] in used:
+                yield f"serving target deregistered: {serving} of {backend} from {group['id']}"
+
+    def _check_route(self, route):
+        app = route.app
+        route.services |= {each["id"] for each in self._lattice.all("service", name=_service(app))}
+        if len(route.services) > 1:
+            yield f"created twice: the service of {app.name}"
+        # Kinds keep no order between them, so the fickle Service may count or not with any version.
+        steady = {app.web.name, app.other.name}
+        versions = list(enumerate(route.versions))[route.in_force :]
+        fitting = []
+        for path, given in self._answers(app).items():
+            views = (steady, steady | {app.fickle.name})
+            fitting.append(
+                {n for n, rules in versions if any(answer(rules, path, v) == given for v in views)}
+            )
+            if not fitting[-1]:
+                yield f"misrouted: {app.name}{path} gives {given}, which is in none of {versions}"
+        route.in_force = min(set.intersection(*fitting), default=route.in_force)
+
+    def _answers(self, app):
+        def given(path):
+            shares = self._lattice.route(_service(app), path=path) or NOT_FOUND
+            if isinstance(shares, int):
+                return shares
+            return {_backend(self._lattice.one("targetgroup", id=each.group)): each.weight for each in shares}
+
+        with self._lattice.lock:
+            return {path: given(path) for path in PROBES}
+
+    def check_kubernetes_write(self, resource, stored):
+        registered = {
+            address for each in self._lattice.all("targetgroup") for address, _ in each["targets"].copy()
+        }
+        address = self._apps.opened_gate(resource, stored, self.gate(""))
+        if address and address not in registered:
+            yield f"gate opened early: {stored['metadata']['name']} at {address} is in no Lattice group"
+
+    def wanted(self):
+        answers, groups = {}, []
+        for name, route in self._routes.items():
+            app, rules = route.app, route.versions[-1]
+            present = {each.name: each for each in (app.web, app.other, app.fickle) if each.exists}
+            answers[name] = {path: answer(rules, path, present) for path in PROBES}
+            named = {backend for backends in rules.values() for backend in backends}
+            groups += [(backend, present[backend].targets()) for backend in named & present.keys()]
+        services = sorted(_service(route.app) for route in self._routes.values())
+        return {
+            "answers": answers,
+            "Lattice groups": sorted(groups),
+            "Lattice services": services,
+            "Lattice associations": services,
+            "Lattice rules": sum(len(route.versions[-1]) + 1 for route in self._routes.values()),
+            "routes": {name: [("True", "Accepted", True)] for name in self._routes},
+        }
+
+    def actual(self):
+        lattice = self._lattice
+        routes = {name: _parents(each) for name, each in self._objects.listed("HTTPRoute").items()}
+        with lattice.lock:
+            groups = lattice.all("targetgroup")
+            return {
+                "answers": {name: self._answers(route.app) for name, route in self._routes.items()},
+                "Lattice groups": sorted(
+                    (_backend(each), list(lattice.targets(each["id"]))) for each in groups
+                ),
+                "Lattice services": sorted(each["name"] for each in lattice.all("service")),
+                "Lattice associations": sorted(each["serviceName"] for each in lattice.all(SERVICE_LINK)),
+                "Lattice rules": len(lattice.all("rule")),
+                "routes": {
+                    name: [each.get("Accepted") for each in parents] for name, parents in routes.items()
+                },
+            }
+
+    def details(self):
+        gateway = self._objects.cluster.read("Gateway", NETWORK)
+        kept = ("kind", "tags", "config", "status", "protocol", "port", "match")
+        return {
+            "routes in full": {
+                name: (
+                    _parents(each),
+                    each["metadata"]["finalizers"],
+                    sorted(each["metadata"]["annotations"]),
+                )
+                for name, each in self._objects.listed("HTTPRoute").items()
+            },
+            "Gateway": (
+                conditions(gateway["status"], gateway["metadata"]["generation"]),
+                [listener["attachedRoutes"] for listener in gateway["status"]["listeners"]],
+                len(gateway["status"].get("addresses", ())),
+            ),
+            "Lattice in full": sorted(
+                str([each.get(member) for member in kept]) for each in self._lattice.all()
+            ),
+        }
+
+
+def _service(app):
+    return f"{app.name}-default"
+
+
+def _backend(group):
+    return group["tags"][f"{PREFIX}ServiceName"]
+
+
+def _parents(route):
+    return [
+        conditions(each, route["metadata"]["generation"])
+        for each in route.get("status", {}).get("parents", ())
+    ]
