@@ -1,6 +1,7 @@
 """Fixtures for tests against a real API server. docs/sandbox.md describes them."""
 
 import shutil
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,6 +22,8 @@ PRODUCT = pytest.StashKey[Product]()
 
 
 def pytest_configure(config):
+    # A shell's background job ignores SIGINT, and so would every process that a test sends Ctrl-C to.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line(
         "markers", "apiserver(flags, service_cidrs, crds, crd_folder): give the test an API server of its own"
     )

@@ -1,6 +1,7 @@
 import re
 import signal
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -45,11 +46,13 @@ def test_the_demo_holds_and_the_lines_that_it_offers_work(demo, tmp_path):
 
     commands = [line for line in offered.splitlines()[1:] if line and not line.startswith("#")]
     assert len(commands) == 8
+
+    def output_of(command):
+        return subprocess.check_output(command, shell=True, env=running.env, timeout=60)
+
     for command in commands:
-        result = subprocess.run(
-            command, shell=True, env=running.env, capture_output=True, text=True, timeout=60
-        )
-        assert (result.returncode, bool(result.stdout)) == (0, True), (command, result.stderr)
+        # The record of writes is empty until the line before it has had its effect.
+        eventually(partial(output_of, command), what=f"output from {command}")
 
     assert len(children(tmp_path)) == 7
     assert running.stop(signal.SIGINT) == 0
