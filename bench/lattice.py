@@ -105,7 +105,8 @@ def one_route(scene: Account, rules: int, backends: int) -> Sequence[object]:
     change = scene.count(lambda: scene.cluster.apply(endpoints("shop-0", "10.1.0.2")), 1)
     full = scene.count(scene.product.restart, 1)
     theirs = 14 + rules * (rules + 3) if backends == 1 else "-"
-    return rules, backends, change["reads"] + change["writes"], full["reads"], full["writes"], theirs
+    passing = full["reads"], full["writes"], full["lists"]
+    return rules, backends, change["reads"] + change["writes"], *passing, theirs
 
 
 def many_routes(scene: Account, routes: int) -> Sequence[object]:
@@ -140,6 +141,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             "Endpoint change",
             "Full pass: reads",
             "Writes",
+            "Lists",
             "Old controller, from its source",
         ]
         print_table("lattice: AWS calls for one route", header, single)

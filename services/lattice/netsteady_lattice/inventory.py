@@ -53,7 +53,7 @@ class Shelf(Generic[T]):
         self._listeners.append(listener)
 
     def on_surprise(self, listener: Callable[[T], None]) -> None:
-        """Called for each item that a list shows to have come, changed or gone."""
+        """Called for each item that a list shows to have come, changed or gone since the one before."""
         self._surprised.append(listener)
 
     def learn(self, id_: str, item: T | None) -> None:
@@ -62,7 +62,7 @@ class Shelf(Generic[T]):
             self._unlisted.add(id_)
         self._show(id_, item)
 
-    def take_list(self, listed: Iterable[T], began: float) -> None:
+    def take_list(self, listed: Iterable[T], began: float, *, first: bool = False) -> None:
         found: dict[str, T] = {item.id: item for item in listed}
         self._learnt = {id_: at for id_, at in self._learnt.items() if at > began - _LONGEST_LAG}
         self._unlisted = (self._unlisted - found.keys()) & self._learnt.keys()
@@ -71,7 +71,7 @@ class Shelf(Generic[T]):
             if learnt is None or learnt < began - (0 if id_ in self._items else _STAYS_GONE):
                 old, new = self._items.get(id_), found.get(id_)
                 self._show(id_, new)
-                for listener in self._surprised if old != new else ():
+                for listener in self._surprised if old != new and not first else ():
                     listener(old or found[id_])
 
     def _show(self, id_: str, item: T | None) -> None:
@@ -97,6 +97,11 @@ class Listing:
 
     def void(self) -> None:
         self._void_before = time.monotonic()
+
+    @property
+    def empty(self) -> bool:
+        """Whether no read has finished since it was made or voided."""
+        return not self._newer_than(-math.inf)
 
     async def ensure(self, max_age: float) -> None:
         oldest = time.monotonic() - max_age
@@ -127,10 +132,8 @@ class Inventory:
         self._certificates: tuple[Certificate, ...] = ()
         self._tags: dict[str, tuple[float, Tags | None]] = {}
         self._resource_list, self._network_list = Listing(self._list_resources), Listing(self._list_networks)
-        self._shared_list, self._certificate_list = (
-            Listing(self._list_shared),
-            Listing(self._list_certificates),
-        )
+        self._shared_list = Listing(self._list_shared)
+        self._certificate_list = Listing(self._list_certificates)
 
     def _service_labels(self, service: LiveService) -> Iterable[Hashable]:
         return filter(None, (service.name, self.identity.route_of(service)))
@@ -199,9 +202,9 @@ class Inventory:
         self.services.learn(known.id, service)
         return service
 
-    async def read_group(self, known: LiveGroup, *, tags: bool = False) -> LiveGroup | None:
+    async def read_group(self, known: LiveGroup) -> LiveGroup | None:
         reply = await self.reader.get("GetTargetGroup", targetGroupIdentifier=known.id)
-        group = group_of(reply, await self.read_tags(known.arn) if tags else known.tags) if reply else None
+        group = group_of(reply, known.tags) if reply else None
         self.groups.learn(known.id, group)
         return group
 
@@ -246,13 +249,13 @@ class Inventory:
             self.groups.learn(id_, replace(group, tags=tags))
 
     async def _list_resources(self, began: float) -> None:
-        services, groups = (
-            await self.reader.items("ListServices"),
-            await self.reader.items("ListTargetGroups"),
-        )
+        services = await self.reader.items("ListServices")
+        groups = await self.reader.items("ListTargetGroups")
         tags = await self.tags([each["arn"] for each in (*services, *groups)])
-        self.services.take_list((service_of(each, tags[each["arn"]]) for each in services), began)
-        self.groups.take_list((group_of(each, tags[each["arn"]]) for each in groups), began)
+        # Every pass of a term waits for its first list, so announcing that one would only repeat them.
+        first = self._resource_list.empty
+        self.services.take_list((service_of(s, tags[s["arn"]]) for s in services), began, first=first)
+        self.groups.take_list((group_of(g, tags[g["arn"]]) for g in groups), began, first=first)
         self._tags = {arn: entry for arn, entry in self._tags.items() if entry[0] > began - 2 * _TAG_AGE}
 
     async def _list_networks(self, began: float) -> None:
