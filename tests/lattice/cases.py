@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import msgspec
+import pytest
 
 from netsteady.keys import Key
 from netsteady.kube.endpoints import EndpointSlice
@@ -19,9 +20,11 @@ from netsteady_lattice.plan.live import (
     LiveService,
     Network,
     Parts,
+    Target,
 )
 from netsteady_lattice.plan.matches import NOT_FOUND, Action, Match, Text
 from netsteady_lattice.plan.route import plan_route
+from netsteady_lattice.plan.script import Refusal, Script
 from netsteady_lattice.plan.snapshot import RouteSnapshot
 from netsteady_lattice.plan.specs import HEALTH_DEFAULTS
 from netsteady_lattice.plan.tags import Identity
@@ -36,6 +39,16 @@ NOW = 1_800_000_000  # 2027-01-15T08:00:00Z
 HTTP = {"name": "http", "protocol": "HTTP", "port": 80}
 HTTPS = {"name": "https", "protocol": "HTTPS", "port": 443}
 TLS = {"name": "tls", "protocol": "TLS", "port": 443, "tls": {"mode": "Passthrough"}}
+CART, POD = Key("Service", "default", "cart"), Target("10.0.0.1", 8080)
+JOIN, LEAVE = "CreateServiceNetworkServiceAssociation", "DeleteServiceNetworkServiceAssociation"
+VILLAGE = Network("sn-village", "arn:sn-village", "village")
+QUOTA = Refusal("ServiceQuotaExceededException", "too many", due=False)
+NOBODY = {"ManagedBy": None, "RouteName": None, "RouteNamespace": None, "RouteType": None}
+UNUSED = {"users": frozenset()}
+
+
+def table(names, cases):
+    return pytest.mark.parametrize(names, cases.values(), ids=list(cases))
 
 
 def at(values=(), /, **more):
@@ -73,6 +86,9 @@ def route(*rules, kind="HTTPRoute", name="shop", parents=({"name": "town"},), ho
     spec = {"parentRefs": parents, "hostnames": hostnames, "rules": rules}
     meta = {"finalizers": [model.FINALIZERS[kind]]} | dict(meta)
     return model.Route.of(kind, decoded(model.RouteObject, name, spec=spec, meta=meta, **rest))
+
+
+SHOP = route(rule("/", "cart"))
 
 
 def service(name, ports=({"port": 80},), families=("IPv4",), **rest):
@@ -221,6 +237,12 @@ def serving(subject=None, *objects, **changes):
     return snapshot(subject or route(rule("/", "cart")), *objects, **usual | changes)
 
 
+def aws_write(operation, **params):
+    script = Script(SHOP.key, {})
+    script.aws(operation, params, "subject", "reason")
+    return script.writes[0]
+
+
 def aws_writes(plan):
     return [write for write in plan.writes if isinstance(write.call, AwsCall)]
 
@@ -241,6 +263,10 @@ def only(plan, action):
     return write
 
 
+def action_of(plan, operation):
+    return Action.from_api(only(plan, operation).call.params["action"])
+
+
 def needs(plan, write):
     """The actions of all the writes that must land before this one."""
     direct = [each for each in plan.writes if each.id in prerequisites(write)]
@@ -255,6 +281,10 @@ def conditions(plan):
     return {
         c["type"]: (c["status"], c["reason"], c["message"]) for c in parent_statuses(plan)[0]["conditions"]
     }
+
+
+def warnings(plan):
+    return [(event.reason, event.message) for event in plan.events if event.type == "Warning"]
 
 
 def reported(before):

@@ -8,6 +8,8 @@ from netsteady_lattice.plan.script import Script
 from netsteady_lattice.plan.tags import Identity
 from netsteady_lattice.policies.plan.contest import Case, Place
 
+from .cases import only
+
 NOW = "2026-01-01T00:00:00Z"
 US = Identity("123456789012", "east", "vpc-1")
 THEIRS = {PREFIX + "ManagedBy": "123456789012/west/vpc-1"}
@@ -57,11 +59,6 @@ def steps(plan):
         held |= {write.id} if waits else set()
         found.append(f"({write.action})" if waits else write.action)
     return " ".join(found)
-
-
-def only(plan, action):
-    (write,) = (each for each in plan.writes if each.action == action)
-    return write
 
 
 def follows(plan, later, earlier):

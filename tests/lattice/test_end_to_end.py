@@ -67,7 +67,11 @@ def test_a_route_follows_its_service_with_the_fewest_writes_and_explains_itself(
         call.operation for call in lattice.log[mark:] if call.params.keys() - {"maxResults", "nextToken"}
     ]
     assert calls == ["ListTargets", "RegisterTargets", "DeregisterTargets"]
+    mark = len(lattice.log)
     product.assert_restart_writes_nothing()
+    assert sum(call.operation == "GetRule" for call in lattice.log[mark:]) == 2, (
+        "one pass reads each rule once"
+    )
 
     mark = len(lattice.log)
     scene.cluster.delete("Service", "cart")
@@ -244,6 +248,16 @@ def test_grpc_tls_certificates_dns_grants_and_a_gateway_that_stops_accepting(pro
     scene.joined(1)
     assert (len(lattice.all("service")), lattice.route("pay-default", **call)) == (2, 404)
 
+    blue = {"from": "Selector", "selector": {"matchLabels": {"team": "blue"}}}
+    scene.gateway(secure | {"allowedRoutes": {"namespaces": blue}})
+    scene.apply(
+        "GRPCRoute", "till", namespace="pay", spec={"parentRefs": [{"name": "town", "namespace": "default"}]}
+    )
+    eventually(lambda: cluster.read("GRPCRoute", "till", "pay")["status"]["parents"])
+    assert lattice.all("service", name="till-pay") == []
+    cluster.patch("Namespace", "pay", {"metadata": {"labels": {"team": "blue"}}})
+    becomes(lambda: lattice.route("till-pay", **call), 404)
+
 
 def test_an_export_is_imported_and_outlives_its_importer(product):
     scene = Scene(product)
@@ -252,13 +266,8 @@ def test_an_export_is_imported_and_outlives_its_importer(product):
         scene.backend("cart", metadata={"finalizers": ["service.ki8s.aws/resources"]}),
     )
     scene.route("shop", rule("/", {"name": "basket", "kind": "ServiceImport"}))
-    scene.apply(
-        "ServiceImport",
-        "basket",
-        LATTICE_API,
-        notes={"export-name": "cart"},
-        spec={"type": "ClusterSetIP", "ports": []},
-    )
+    spec = {"type": "ClusterSetIP", "ports": []}
+    scene.apply("ServiceImport", "basket", LATTICE_API, notes={"export-name": "cart"}, spec=spec)
     product.start(lattice=[])
     scene.reports("shop", ResolvedRefs="BackendNotFound")
     scene.apply("ServiceExport", "cart", LATTICE_API, notes={"federation": "amazon-vpc-lattice"})
@@ -277,6 +286,13 @@ def test_an_export_is_imported_and_outlives_its_importer(product):
     scene.serves("shop", 404)
     becomes(lambda: cluster.get("ServiceExport", "cart"), None)
     assert scene.groups() == []
+
+    theirs = scene.plant_group("far", None, "10.8.0.1:80", ClusterName="west", ManagedBy=None)
+    for id_, expected in ((theirs, [to("10.8.0.1:80")]), ("tg-" + "0" * 17, 404)):
+        notes = {"target-group-arn": f"arn:aws:vpc-lattice:{REGION}:{ACCOUNT}:targetgroup/{id_}"}
+        scene.apply("ServiceImport", "basket", LATTICE_API, notes=notes, spec=spec)
+        scene.serves("shop", expected)
+    scene.reports("shop", ResolvedRefs="ExternalTargetGroupNotFound")
 
 
 def test_nothing_is_made_twice_while_lists_lag_replies_are_lost_and_the_process_is_killed(product):

@@ -7,16 +7,14 @@ from netsteady_sandbox.api import manifest
 from netsteady_sandbox.polling import eventually, stays
 from netsteady_sandbox.webhooks import Webhooks
 
-from .cases import HTTP
-from .policy_scene import PolicyScene, forward
-from .scene import LATTICE_API, becomes
+from .cases import HTTP, TLS, ref, rule
+from .scene import LATTICE_API, Scene, becomes
 
-TLS = {"name": "tls", "protocol": "TLS", "port": 443, "tls": {"mode": "Passthrough"}}
 READY = {"type": "ContainersReady", "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"}
 
 
 def test_backends_pods_are_gated_and_pass_together_once_their_targets_are_healthy(product, cluster):
-    scene, webhooks = PolicyScene(product, HTTP, TLS), Webhooks(cluster)
+    scene, webhooks = Scene(product, HTTP, TLS), Webhooks(cluster)
     lattice = scene.lattice
     cluster.apply(manifest("v1", "Namespace", "other"))
     gated = dict.fromkeys(("cart", "tls", "exported"), True)
@@ -25,11 +23,11 @@ def test_backends_pods_are_gated_and_pass_together_once_their_targets_are_health
         scene.apply(
             "Service", name, "v1", namespace, spec={"ports": [{"port": 80}], "selector": {"app": name}}
         )
-    scene.route("shop", forward("cart"))
-    scene.route("twin", forward("conflicted"), notes={"service-name-override": "shop-default"})
-    scene.route("reaching", forward("ungranted", "other"))
-    scene.route("secure", forward("tls"), kind="TLSRoute", hostnames=["secure.example.com"])
-    scene.route("calls", forward("rejected"), kind="GRPCRoute")  # no listener takes gRPC
+    scene.route("shop", rule([], "cart"))
+    scene.route("twin", rule([], "conflicted"), notes={"service-name-override": "shop-default"})
+    scene.route("reaching", rule([], ref("ungranted", namespace="other")))
+    scene.route("secure", {"backendRefs": [ref("tls")]}, kind="TLSRoute", hostnames=["secure.example.com"])
+    scene.route("calls", rule([], "rejected"), kind="GRPCRoute")  # no listener takes gRPC
     scene.apply("ServiceExport", "exported", LATTICE_API, notes={"federation": "amazon-vpc-lattice"})
     scene.apply("ServiceExport", "private", LATTICE_API)
     product.start(lattice=webhooks.flags)

@@ -1,22 +1,16 @@
-"""The shared view of the account, and the memory of refusals, against the stand-in."""
-
-import time
+"""The shared view of the account, against the stand-in."""
 
 import pytest
 
 from netsteady.aws.session import Aws
-from netsteady.errors import AwsError, StartupError
-from netsteady.flags import parse_settings
+from netsteady.errors import AwsError
 from netsteady.keys import Key
-from netsteady.plan import Outcome, Plan, Result
-from netsteady_lattice import passes
-from netsteady_lattice.aws import Reader, connect
+from netsteady.plan import Outcome, Result
+from netsteady_lattice.aws import Reader
 from netsteady_lattice.inventory import Inventory
-from netsteady_lattice.plan.script import Script
-from netsteady_lattice.settings import Settings
 from netsteady_sandbox.aws import REGION, Refusal
 
-from .cases import US, live_service
+from .cases import US, aws_write, live_service
 
 SHOP = Key("HTTPRoute", "default", "shop")
 
@@ -28,12 +22,6 @@ def inventory(aws, monkeypatch):
     found = Inventory()
     found.reader, found.identity = Reader(Aws(REGION, max_attempts=1), tagging_api=True), US
     return found
-
-
-def write(operation, **params):
-    script = Script(SHOP, {})
-    script.aws(operation, params, "subject", "reason")
-    return script.writes[0]
 
 
 def refuse(operation, aws, later_pages_only=False):
@@ -50,7 +38,7 @@ async def test_a_new_service_is_remembered_while_lists_lag_and_forgotten_when_a_
 ):
     aws.lattice.lag, params = 100, {"name": "shop-default", "tags": live_service().tags}
     reply = aws.client("vpc-lattice").create_service(**params)
-    inventory.learn(write("CreateService", **params), Outcome(Result.APPLIED, reply))
+    inventory.learn(aws_write("CreateService", **params), Outcome(Result.APPLIED, reply))
     await inventory.refresh(0)
     assert inventory.service_for(SHOP).id == reply["id"]
     aws.client("vpc-lattice").delete_service(serviceIdentifier=reply["id"])
@@ -67,6 +55,17 @@ async def test_lists_are_shared_between_passes_and_tags_between_lists(aws, inven
         await inventory.refresh(age)
     lists = ["ListServices", "ListServices", "ListTargetGroups"]
     assert [call.operation for call in aws.calls] == [*lists, "GetResources", "ListTagsForResource", *lists]
+
+
+async def test_a_list_announces_what_has_changed_unless_it_is_the_first_of_a_term(aws, inventory):
+    announced = []
+    inventory.services.on_surprise(lambda service: announced.append(service.name))
+    for name in ("before", "during", "between"):
+        aws.client("vpc-lattice").create_service(name=name)
+        if name == "between":
+            inventory.void()
+        await inventory.refresh(0)
+    assert (announced, len(inventory.services.all())) == (["during"], 3)
 
 
 async def test_a_failed_page_is_an_error_and_never_a_shorter_list(aws, inventory):
@@ -116,78 +115,3 @@ async def test_a_network_is_found_by_name_by_id_or_through_our_vpcs_association(
         [each.id for each in await inventory.find_networks(name)] for name in ("town", town, "shared", "none")
     ]
     assert found == [[town], [town], [shared], []]
-
-
-class Waiting(passes.AwsReconciler):
-    def keys(self):
-        return ()
-
-    async def plan(self, key):
-        return Plan(recheck_after=self.poll(key))
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    class Clock:
-        now = time.monotonic() + 1
-
-        def monotonic(self):
-            return self.now
-
-    monkeypatch.setattr(passes, "time", clock := Clock())
-    return clock
-
-
-async def test_a_wait_is_looked_at_soon_then_every_ten_seconds_then_every_minute_without_end(clock):
-    reconciler, pauses = Waiting("waiting", Inventory(), needs=()), []
-    for _ in range(80):
-        reconciler.finished(SHOP, plan := await reconciler.plan(SHOP))
-        pauses.append(plan.recheck_after)
-        clock.now += plan.recheck_after
-    assert (pauses[0], pauses[8], pauses[-1], pauses) == (1, 10, 60, sorted(pauses))
-
-
-def test_a_refusal_waits_for_time_or_a_change_and_a_conflict_stands_only_if_it_lasts(clock):
-    reconciler, create = Waiting("refused", Inventory(), needs=()), write("CreateRule")
-
-    def fail(status, code):
-        reconciler.written(SHOP, Plan(), create, Outcome(Result.REFUSED, error=AwsError(status, code, "no")))
-        return reconciler.refusals(SHOP).get(("CreateRule", "subject"))
-
-    assert fail(429, "ThrottlingException") is fail(500, "InternalServerException") is None
-    assert [fail(409, "ConflictException").standing for _ in range(3)] == [False, False, True]
-    assert not fail(400, "ValidationException").due
-    reconciler.wake(SHOP)
-    assert reconciler.refusals(SHOP)["CreateRule", "subject"].due
-    reconciler.finished(SHOP, Plan())
-    assert reconciler.refusals(SHOP) == {}
-
-
-def test_the_old_controllers_variables_and_flags_are_understood_and_empty_ones_are_unset():
-    environment = {
-        "REGION": "a",
-        "AWS_REGION": "b",
-        "WEBHOOK_ENABLED": "TRUE",
-        "INVALID_BACKEND_STATUS": "",
-        "DEV_MODE": "1",
-    }
-    found = parse_settings(Settings, ["--metrics-bind-address=:8080", "--leader-elect"], environment)
-    assert (found.region, found.webhook_cert_dir, found.metrics_listen.port) == (
-        "a",
-        "/etc/webhook-cert",
-        8080,
-    )
-    assert (found.invalid_backend_status, found.resync, found.route_workers) == (404, 600, 4)
-    assert found.lease_name == "amazon-vpc-lattice.io"
-
-
-@pytest.mark.parametrize("name", ["RECONCILE_DEFAULT_RESYNC_SECONDS", "INVALID_BACKEND_STATUS"])
-def test_a_bad_setting_stops_start_up_with_its_name(name):
-    with pytest.raises(StartupError, match=name):
-        parse_settings(Settings, [], {name: "59"})
-
-
-async def test_what_neither_settings_nor_metadata_give_stops_start_up(monkeypatch):
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    with pytest.raises(StartupError, match=r"set \$CLUSTER_VPC_ID, \$CLUSTER_NAME"):
-        await connect(Settings(region="r", account="1"))

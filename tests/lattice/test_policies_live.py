@@ -8,9 +8,8 @@ from netsteady_sandbox.api import manifest
 from netsteady_sandbox.aws import Refusal
 from netsteady_sandbox.aws.lattice import VPC_LINK
 
-from .cases import HTTP
-from .policy_scene import PolicyScene, forward
-from .scene import LATTICE_API, becomes
+from .cases import HTTP, rule
+from .scene import LATTICE_API, Scene, becomes
 
 AUTH, TUNING, VPC, LOGS = "IAMAuthPolicy", "TargetGroupPolicy", "VpcAssociationPolicy", "AccessLogPolicy"
 
@@ -20,7 +19,7 @@ def document(name):
 
 
 def test_a_routes_policies_shape_its_group_and_keep_it_closed_until_the_last_one_goes(product, cluster):
-    scene = PolicyScene(product)
+    scene = Scene(product)
     lattice = scene.lattice
     for name in ("first", "second"):
         scene.policy(AUTH, name, "HTTPRoute/shop", policy=document(name))
@@ -42,7 +41,7 @@ def test_a_routes_policies_shape_its_group_and_keep_it_closed_until_the_last_one
         return config["protocol"], config["healthCheck"]["path"]
 
     scene.backend("cart")
-    scene.route("shop", forward("cart"))
+    scene.route("shop", rule([], "cart"))
     becomes(lambda: (auth(), group()), (("AWS_IAM", "first"), ("HTTP", "/first")))
     for kind in (AUTH, TUNING):
         scene.says(kind, "first", "Accepted")
@@ -74,7 +73,7 @@ def test_a_routes_policies_shape_its_group_and_keep_it_closed_until_the_last_one
 
 
 def test_a_service_is_opened_if_its_auth_policy_is_deleted_while_it_is_being_created(product, cluster):
-    scene, born = PolicyScene(product), []
+    scene, born = Scene(product), []
 
     def delete_the_policy_first(call, proceed):
         if call.operation == "CreateService":
@@ -93,7 +92,7 @@ def test_a_service_is_opened_if_its_auth_policy_is_deleted_while_it_is_being_cre
 
 
 def test_a_service_network_gets_its_policies_costs_nothing_once_settled_and_goes_last(product, cluster):
-    scene = PolicyScene(product, network=False)
+    scene = Scene(product, network=False)
     scene.delete("Gateway", "town")
     lattice, target = scene.lattice, "Gateway/town"
     cluster.apply(manifest("v1", "Namespace", "other"))

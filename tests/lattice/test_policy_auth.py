@@ -9,7 +9,8 @@ from netsteady_lattice.plan.script import Refusal
 from netsteady_lattice.policies.model import AuthPolicy
 from netsteady_lattice.policies.plan.auth import Auth, plan_auth, same_document
 
-from .policy_cases import HOTEL, MOTEL, SHOP, follows, make, notes, only, reported, run, steps
+from .cases import only
+from .policy_cases import HOTEL, MOTEL, SHOP, follows, make, notes, reported, run, steps
 
 DOCUMENT = json.dumps({"Statement": [{"Effect": "Allow", "Sid": "two  spaces"}]}, indent=2)
 OTHER = '{"Statement":[{"Effect":"Deny"}]}'

@@ -8,7 +8,8 @@ from netsteady_lattice.plan.script import Refusal
 from netsteady_lattice.policies.model import LogPolicy
 from netsteady_lattice.policies.plan.logs import POLICY_TAG, Subscription, plan_logs
 
-from .policy_cases import THEIRS, US, follows, make, notes, only, reported, run, steps
+from .cases import only
+from .policy_cases import THEIRS, US, follows, make, notes, reported, run, steps
 
 BUCKET, LOG_GROUP = "arn:aws:s3:::one", "arn:aws:logs:us-west-2:123456789012:log-group:one"
 MARKS = US.tags | {POLICY_TAG: "default/p"}

@@ -8,7 +8,8 @@ from netsteady_lattice.plan.script import Refusal, Script
 from netsteady_lattice.policies.model import ServiceNetwork
 from netsteady_lattice.policies.plan.network import NetworkCase, plan_network
 
-from .policy_cases import NOW, THEIRS, US, follows, make, only, reported, steps, true
+from .cases import only
+from .policy_cases import NOW, THEIRS, US, follows, make, reported, steps, true
 
 LIVE = Network("sn-1", "arn:sn-1", "hotel")
 STATUS = {

@@ -7,7 +7,8 @@ import pytest
 from netsteady_lattice.policies.model import VpcPolicy
 from netsteady_lattice.policies.plan.vpc import VpcLink, plan_vpc
 
-from .policy_cases import HOTEL, MOTEL, THEIRS, US, follows, make, notes, only, reported, run, steps, warnings
+from .cases import only
+from .policy_cases import HOTEL, MOTEL, THEIRS, US, follows, make, notes, reported, run, steps, warnings
 
 LINK = VpcLink(arn="arn:link", network=HOTEL, groups=frozenset({"sg-1", "sg-2"}), tags=US.tags)
 CREATE, UPDATE, DELETE = (f"{verb}ServiceNetworkVpcAssociation" for verb in ("Create", "Update", "Delete"))

@@ -4,31 +4,32 @@ from dataclasses import replace
 
 import pytest
 
-from netsteady.keys import Key
 from netsteady.kube.model import LifecycleMeta
 from netsteady.plan import Ref
 from netsteady_lattice import model
-from netsteady_lattice.plan.claim import Claim
-from netsteady_lattice.plan.live import Certificate, Network, Target
+from netsteady_lattice.plan.live import Certificate, Target
 from netsteady_lattice.plan.matches import NOT_FOUND, Action
 from netsteady_lattice.plan.route import plan_route
-from netsteady_lattice.plan.script import Refusal
 from netsteady_lattice.plan.specs import GroupPolicy
 
 from .cases import (
     AT,
+    CART,
     HTTP,
     HTTPS,
+    JOIN,
+    LEAVE,
+    POD,
+    QUOTA,
+    SHOP,
     TLS,
     TOWN,
+    UNUSED,
     US,
-    WEST,
+    VILLAGE,
+    action_of,
     actions,
-    at,
     aws_writes,
-    conditions,
-    decoded,
-    exported,
     forward,
     gateway,
     group,
@@ -43,22 +44,8 @@ from .cases import (
     rule,
     serving,
     snapshot,
+    table,
 )
-
-CART, POD = Key("Service", "default", "cart"), Target("10.0.0.1", 8080)
-JOIN, LEAVE = "CreateServiceNetworkServiceAssociation", "DeleteServiceNetworkServiceAssociation"
-VILLAGE = Network("sn-village", "arn:sn-village", "village")
-QUOTA = Refusal("ServiceQuotaExceededException", "too many", due=False)
-UNUSED = {"users": frozenset()}
-SHOP = route(rule("/", "cart"))
-
-
-def table(names, cases):
-    return pytest.mark.parametrize(names, cases.values(), ids=list(cases))
-
-
-def action_of(plan, operation):
-    return Action.from_api(only(plan, operation).call.params["action"])
 
 
 def test_a_new_route_is_built_from_the_group_outwards_behind_its_finalizer():
@@ -309,203 +296,3 @@ def test_a_tls_listener_forwards_by_default_and_exists_only_while_it_can():
     assert actions(plan("cart", groups=groups, listeners=live)) == []
     assert actions(plan("menu", groups=groups, listeners=live))[1:] == ["UpdateListener", "DeleteTargetGroup"]
     assert actions(plan("gone", groups=groups, listeners=live)) == ["DeleteListener", "DeleteTargetGroup"]
-
-
-def test_a_refused_group_holds_up_no_other_rule_and_its_requests_do_not_fall_through():
-    found = serving(route(rule("/menu", "menu"), rule("/", "cart")), listeners=[listener()])
-    name = only(plan_route(found), "CreateTargetGroup").target
-    plan = plan_route(replace(found, refusals={("CreateTargetGroup", name): QUOTA}))
-    assert actions(plan) == ["later CreateTargetGroup", "CreateRule", "CreateRule", "later UpdateRule"]
-    assert plan.writes[1].call.params["action"] == NOT_FOUND.to_api()
-
-
-def test_a_refused_replacement_leaves_the_old_group_serving():
-    found = serving(policies={CART: GroupPolicy("HTTPS")})
-    name = only(plan_route(found), "CreateTargetGroup").target
-    plan = plan_route(replace(found, refusals={("CreateTargetGroup", name): QUOTA}))
-    assert all(action.startswith("later") for action in actions(plan))
-
-
-def test_a_rule_beyond_the_quota_holds_up_no_other():
-    found = serving(
-        route(rule("/new", "cart"), rule("/", "gone")),
-        refusals={("CreateRule", "shop-default:80 /new*"): QUOTA},
-    )
-    plan = plan_route(found)
-    assert actions(plan) == ["UpdateRule", "UpdateRule", "later CreateRule"]
-    assert plan.writes[0].call.params["action"] == NOT_FOUND.to_api()
-
-
-def test_at_the_rule_quota_a_leftover_is_reused_and_the_plan_owns_up_to_a_gap():
-    plan = plan_route(
-        serving(
-            route(rule("/new", "cart"), rule("/", "gone")),
-            listeners=[listener(("/old", forward("cart", "menu")), ("/", forward("cart")))],
-            refusals={("CreateRule", "shop-default:80 /new*"): QUOTA},
-        )
-    )
-    assert set(actions(plan)) == {"UpdateRule"}
-    assert any("there is a gap" in sentence for sentence in plan.explanation)
-
-
-NOBODY = {"ManagedBy": None, "RouteName": None, "RouteNamespace": None, "RouteType": None}
-CLAIMS = {
-    "ours, under an earlier name": (live_service(name="earlier"), {}, []),
-    "nobody's is adopted": (live_service(NOBODY), {}, ["TagResource"]),
-    "ours without route tags gets them": (
-        live_service(NOBODY | {"ManagedBy": US.managed_by}),
-        {},
-        ["TagResource"],
-    ),
-    "another cluster's": (live_service({"ManagedBy": WEST}), {}, WEST),
-    "the same, with leave to take over": (
-        live_service({"ManagedBy": WEST}),
-        {"allow-takeover-from": WEST},
-        ["TagResource"],
-    ),
-    "leave to take over from a third": (
-        live_service({"ManagedBy": WEST}),
-        {"allow-takeover-from": "x/y/z"},
-        WEST,
-    ),
-    "another route's": (live_service({"RouteName": "shop2"}), {}, "route default/shop2"),
-    "another kind's": (live_service({"RouteType": "grpc"}), {}, "grpc route"),
-    "one whose tags are hidden": (live_service(None), {}, "cannot be read"),
-}
-
-
-@table(("live", "notes", "expected"), CLAIMS)
-def test_a_service_is_claimed_by_its_tags_or_the_route_is_conflicted(live, notes, expected):
-    plan = plan_route(serving(route(rule("/", "cart"), notes=notes), services=[live]))
-    if isinstance(expected, str):
-        assert (actions(plan), conditions(plan)["Accepted"][:2]) == ([], ("False", "Conflicted"))
-        assert expected in conditions(plan)["Accepted"][2]
-    else:
-        assert (actions(plan), conditions(plan)["Accepted"][0]) == (expected, "True")
-
-
-def test_nothing_is_made_for_the_younger_route_of_one_name_or_for_an_illegal_name():
-    younger = plan_route(snapshot(SHOP, elder=Key("GRPCRoute", "default", "shop")))
-    illegal = plan_route(snapshot(route(rule("/", "cart"), name="svc")))
-    assert [conditions(plan)["Accepted"][1] for plan in (younger, illegal)] == [
-        "Conflicted",
-        "UnsupportedValue",
-    ]
-    assert actions(younger) == actions(illegal) == []
-
-
-def test_a_takeover_retags_the_service_first_and_moves_the_rules_to_groups_of_our_own():
-    theirs = at(ManagedBy=WEST)
-    plan = plan_route(
-        serving(
-            route(rule("/", "cart"), notes={"allow-takeover-from": WEST}),
-            services=[live_service({"ManagedBy": WEST})],
-            groups=[],
-            part_tags=dict.fromkeys(("arn:listener-80", "arn:rule-1", "arn:snsa-town"), theirs),
-        )
-    )
-    assert actions(plan) == ["CreateTargetGroup", "TagResource", "UpdateRule", *["TagResource"] * 3]
-    assert all("TagResource" in needs(plan, write) for write in aws_writes(plan)[2:])
-    assert [w.call.params["tags"] for w in plan.writes if w.action == "TagResource"] == [US.tags] * 4
-
-
-def test_user_tags_reach_everything_of_ours_and_no_foreign_association():
-    parts = {"arn:listener-80": {}, "arn:rule-1": {"old": "1", "team": "blue"}, "arn:snsa-town": {}}
-    plan = plan_route(serving(route(rule("/", "cart"), notes={"tags": "team=blue"}), part_tags=parts))
-    assert [(write.action, write.target) for write in aws_writes(plan)] == [
-        ("TagResource", "arn:targetgroup/tg-cart"),
-        ("TagResource", "arn:service/svc-shop"),
-        ("TagResource", "arn:listener-80"),
-        ("UntagResource", "arn:rule-1"),
-    ]
-
-
-FAR = route(rule("/", ref("far", kind="ServiceImport", port=81)))
-ARN = "arn:aws:vpc-lattice:us-west-2:123456789012:targetgroup/tg-0123456789abcdefg"
-IMPORTS = {
-    "the oldest": ({}, [exported("far", "tg-b", created=2), exported("far", "tg-a", created=1)], "tg-a"),
-    "before that, the port": ({}, [exported("far", "tg-a"), exported("far", "tg-b", port=81)], "tg-b"),
-    "before that, the protocol": (
-        {},
-        [exported("far", "tg-a", port=81, protocol="TCP"), exported("far", "tg-b")],
-        "tg-b",
-    ),
-    "before that, the one in use": (
-        {},
-        [exported("far", "tg-a", port=81), exported("far", "tg-used")],
-        "tg-used",
-    ),
-    "narrowed by VPC": (
-        {"aws-vpc": "w"},
-        [exported("far", "tg-a"), exported("far", "tg-b", vpc="w")],
-        "tg-b",
-    ),
-    "narrowed by cluster": ({"aws-eks-cluster-name": "west"}, [exported("far")], "BackendNotFound"),
-    "no export": ({}, [], "BackendNotFound"),
-    "one that another service uses": ({}, [exported("far", users={"arn:other"})], "UnsupportedValue"),
-    "no group with the ARN": ({"target-group-arn": ARN}, [], "ExternalTargetGroupNotFound"),
-}
-
-
-@table(("notes", "exports", "expected"), IMPORTS)
-def test_an_import_picks_an_exported_group_and_never_changes_it(notes, exports, expected):
-    imported, live = decoded(model.ServiceImport, "far", notes=notes), [listener(("/", forward(used=5)))]
-    plan = plan_route(serving(FAR, imported, exports=exports, groups=[], listeners=live))
-    assert actions(plan) == ["UpdateRule"]
-    if expected.startswith("tg-"):
-        assert action_of(plan, "UpdateRule").groups == {expected}
-    else:
-        assert (action_of(plan, "UpdateRule"), conditions(plan)["ResolvedRefs"][1]) == (NOT_FOUND, expected)
-        assert plan.recheck_after
-
-
-def test_a_hand_made_service_is_not_adopted_by_name_override_while_an_import_is_missing():
-    subject = route(rule("/", ref("far", kind="ServiceImport")), notes={"service-name-override": "legacy"})
-    plan = plan_route(serving(subject, services=[live_service(NOBODY, name="legacy")]))
-    assert (actions(plan), conditions(plan)["Accepted"][1]) == ([], "Conflicted")
-
-
-def deleting(since="2027-01-15T07:00:00Z", **live):
-    """Its spec is broken and its Gateway no longer accepts it."""
-    meta = {"deletionTimestamp": since, "finalizers": ["other", model.FINALIZERS["HTTPRoute"]]}
-    return plan_route(serving(route({"matches": 7}, meta=meta), gateway(TLS), **live))
-
-
-def test_a_deleted_route_is_taken_down_in_order_whatever_its_spec():
-    plan = deleting(links=[link(), link(VILLAGE)], registered={"tg-cart": {POD: "HEALTHY"}})
-    assert actions(plan) == [
-        *(LEAVE, LEAVE, "DeleteListener", "later DeleteService"),
-        *("DeregisterTargets", "later DeleteTargetGroup"),
-    ]
-    assert needs(plan, only(plan, "DeregisterTargets")) == {LEAVE, "DeleteListener"}
-    assert only(plan, "RemoveFinalizer").waits_for
-    assert actions(deleting(links=[], listeners=[], groups=[])) == ["DeleteService"]
-
-
-def test_a_deleted_route_loses_only_our_finalizer_once_lists_can_be_believed():
-    nothing = {"claim": Claim(), "groups": []}
-    write = only(deleting(**nothing), "RemoveFinalizer")
-    assert (write.waits_for, write.call.body["metadata"]["finalizers"]) == ("", ["other"])
-    assert "lists" in only(deleting("2027-01-15T07:59:55Z", **nothing), "RemoveFinalizer").waits_for
-
-
-@pytest.mark.parametrize("tags", [NOBODY, {"ManagedBy": WEST}, {"RouteName": "other"}, None])
-def test_a_deleted_route_neither_adopts_nor_deletes_a_service_that_is_not_its_own(tags):
-    assert actions(deleting(services=[live_service(tags)], groups=[])) == []
-
-
-OWNERS = {
-    "ours": ({}, {}, True),
-    "ours from before ManagedBy": ({"ManagedBy": None}, {}, True),
-    "another VPC's": ({}, {"vpc": "vpc-west"}, False),
-    "another cluster's": ({"ClusterName": "west"}, {}, False),
-    "another account's": ({"ManagedBy": "999999999999/east/vpc-east"}, {}, False),
-    "of an unknown source": ({"SourceTypeKey": "UDPRoute"}, {}, False),
-    "without its Service": ({"ServiceNamespace": None}, {}, False),
-    "without its route": ({"RouteName": None}, {}, False),
-}
-
-
-@table(("tags", "fields", "ours"), OWNERS)
-def test_whose_a_group_is(tags, fields, ours):
-    assert US.owner_of(group("cart", tags=tags, **fields)) == (SHOP.key if ours else None)

@@ -15,6 +15,7 @@ from netsteady_lattice.plan.wanted import wanted_for
 
 from .cases import (
     AT,
+    CART,
     HTTP,
     HTTPS,
     TLS,
@@ -27,13 +28,8 @@ from .cases import (
     route,
     rule,
     service,
+    table,
 )
-
-CART = Key("Service", "default", "cart")
-
-
-def table(names, cases):
-    return pytest.mark.parametrize(names, cases.values(), ids=list(cases))
 
 
 def wanted(subject, *objects, **more):

@@ -55,6 +55,9 @@ class AwsReconciler(Reconciler):
         if key in self._memories:
             self.enqueue(key, Priority.POLL)
 
+    def forget(self, key: Key) -> None:
+        self._memories.pop(key, None)
+
     def forget_all(self) -> None:
         self._memories.clear()
 
@@ -86,33 +89,37 @@ class AwsReconciler(Reconciler):
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
         self.inventory.learn(write, outcome)
         memory, name = self._memories.setdefault(key, _Memory()), (write.action, write.target)
-        error, failures = outcome.error, outcome.reply.get("unsuccessful")
-        if failures:
-            first = failures[0]
-            code, target = first.get("failureCode", "Unsuccessful"), f"{first.get('id')}:{first.get('port')}"
-            message = f"{first.get('failureMessage')} ({target}, {len(failures)} in all)"
-        elif outcome.result is Result.APPLIED:
+        if refusal := _refusal_in(outcome):
+            code, message = refusal
+            count = memory.refused[name].count + 1 if name in memory.refused else 1
+            brief = code in _PASSING or outcome.result is Result.APPLIED
+            pause = min(2.0 ** min(count - 2, 6) if brief else _USUAL_POLL * count, _SLOWEST_POLL)
+            memory.refused[name] = _Refused(code, message, count, time.monotonic() + pause)
+            return isinstance(outcome.error, AwsError) and code in _PASSING
+        if outcome.result is Result.APPLIED:
             memory.refused.pop(name, None)
+            memory.waiting_since = time.monotonic()
             for refused in memory.refused.values() if write.action.startswith("Delete") else ():
                 refused.retry_at = 0  # that may have made room under a quota
-            memory.waiting_since = time.monotonic()
-            return False
-        elif (
-            error is None or outcome.result is Result.OUTDATED or error.outcome_unknown or error.status == 429
-        ):
-            return False
-        else:
-            code, message = error.code, error.message
-        count = memory.refused[name].count + 1 if name in memory.refused else 1
-        pause = 2.0 ** min(count - 2, 6) if failures or code in _PASSING else _USUAL_POLL * count
-        memory.refused[name] = _Refused(code, message, count, time.monotonic() + min(pause, _SLOWEST_POLL))
-        return isinstance(error, AwsError) and code in _PASSING
+        return False
 
     def finished(self, key: Key, plan: Plan) -> None:
         if not plan.writes and plan.recheck_after is None:
-            self._memories.pop(key, None)
+            self.forget(key)
             return
         memory = self._memories.setdefault(key, _Memory())
         memory.waiting = plan.recheck_after is not None
         planned = {(write.action, write.target) for write in plan.writes}
         memory.refused = {name: each for name, each in memory.refused.items() if name in planned}
+
+
+def _refusal_in(outcome: Outcome) -> tuple[str, str] | None:
+    """A code and a message. A call for targets can succeed and still refuse some of them."""
+    if failures := outcome.reply.get("unsuccessful"):
+        first = failures[0]
+        which = f"{first.get('id')}:{first.get('port')}, {len(failures)} in all"
+        return first.get("failureCode", "Unsuccessful"), f"{first.get('failureMessage')} ({which})"
+    error = outcome.error
+    if error is None or outcome.result is Result.OUTDATED or error.outcome_unknown or error.status == 429:
+        return None
+    return error.code, error.message

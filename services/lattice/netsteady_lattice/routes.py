@@ -1,6 +1,5 @@
 """Gathers a route's snapshot: its objects from the mirror, and its live model from AWS."""
 
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,12 +19,12 @@ from netsteady_lattice.plan.associations import Networks, wanted_among
 from netsteady_lattice.plan.backends import ImportSpec
 from netsteady_lattice.plan.claim import Claim, claim, owned
 from netsteady_lattice.plan.live import LiveGroup, LiveService, Parts
+from netsteady_lattice.plan.names import is_arn
 from netsteady_lattice.plan.publishing import SERVICE_ARN, dns_key
 from netsteady_lattice.plan.route import plan_foreign_route, plan_refused_read, plan_route
 from netsteady_lattice.plan.snapshot import RouteSnapshot
 from netsteady_lattice.plan.wanted import Wanted
 
-_SERVICE_ARN = r"arn:[a-z0-9-]+:vpc-lattice:[a-z0-9-]+:[0-9]{12}:service/(svc-[0-9a-z]{17})"
 _ATTEMPTS = 3
 
 
@@ -58,6 +57,7 @@ class Routes(OwnerReconciler):
             plan, wanted = plan_route(snapshot), snapshot.wanted
             if route.metadata.deletion_timestamp or not _takes_away(plan):
                 return plan
+            # The plan may rest on an object that is only late. It stands if direct reads change nothing.
             await self.mirror.confirm_absences(route, wanted)
             again = self.mirror.wanted(route, snapshot.groups.groups)
             if replace(again, parents=wanted.parents) == wanted:
@@ -87,10 +87,8 @@ class Routes(OwnerReconciler):
         wanted = self.mirror.wanted(route, groups)
         candidates = await self._candidates(route, wanted)
         if deleting:
-            wanted, found = (
-                Wanted(route=key, name=wanted.name),
-                Claim(owned(key, candidates, inventory.identity)),
-            )
+            wanted = Wanted(route=key, name=wanted.name)
+            found = Claim(owned(key, candidates, inventory.identity))
         else:
             found = claim(wanted, candidates, inventory.identity, self._elder(route, wanted))
         names = map(inventory.network_name, wanted.gateways)
@@ -122,8 +120,8 @@ class Routes(OwnerReconciler):
             if found := [live for each in known if (live := await self._read_service(each))]:
                 return found
         # Lists may not show what another replica has just created, but its annotation leads there.
-        if hint := re.fullmatch(_SERVICE_ARN, route.metadata.annotations.get(SERVICE_ARN, "")):
-            live = await self._read_service(LiveService(id=hint[1], arn=hint[0], name=""))
+        if is_arn(arn := route.metadata.annotations.get(SERVICE_ARN, ""), "service/svc"):
+            live = await self._read_service(LiveService(id=arn.rpartition("/")[2], arn=arn, name=""))
             return [live] if live and self.inventory.identity.route_of(live) == route.key else []
         return []
 
@@ -131,10 +129,7 @@ class Routes(OwnerReconciler):
         try:
             return await self.inventory.read_service(known)
         except AwsError as error:
-            if (
-                error.code == "AccessDeniedException"
-                and f":{self.inventory.identity.account}:" not in known.arn
-            ):
+            if error.code == "AccessDeniedException" and not self.inventory.identity.in_account(known.arn):
                 return known
             raise
 

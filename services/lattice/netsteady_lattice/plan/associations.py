@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from netsteady.plan import Ref
 from netsteady_lattice.plan.live import LiveAssociation, Network, Parts
+from netsteady_lattice.plan.problem import Problem
 from netsteady_lattice.plan.script import Script
 from netsteady_lattice.plan.tags import Identity
 
@@ -15,6 +16,21 @@ def wanted_among(live: Sequence[LiveAssociation], networks: Networks) -> list[Li
     ids = {network.id for found in networks.values() for network in found}
     unlisted = {name for name, found in networks.items() if not found}
     return [a for a in live if a.network.id in ids or unlisted & {a.network.id, a.network.name}]
+
+
+def network_problem(script: Script, name: str, found: Sequence[Network]) -> Problem | None:
+    """Has the script wait unless exactly one network was found. The result is for a Gateway's status."""
+    if not found:
+        remedy = f"Create the service network {name}, or have it shared with this account."
+        script.wait(
+            f"No service network has the name or id {name}, so no client can come through it.", remedy
+        )
+        return Problem("Pending", "VPC Lattice Service Network not found")
+    if found[1:]:
+        message = f"{len(found)} service networks are called {name}"
+        script.wait(f"{message}.", "Use the id of one of them in place of the name.")
+        return Problem("Invalid", message)
+    return None
 
 
 def converge(
@@ -37,11 +53,7 @@ def converge(
                 script.wait(f"The association with the service network {name} is {live.status}.")
             joining = name if live.status == "CREATE_IN_PROGRESS" else joining
             continue
-        if not found:
-            remedy = f"Create the service network {name}, or have it shared with this account."
-            script.wait(f"No client can reach the service through {name}: there is no such network.", remedy)
-        elif found[1:]:
-            script.wait(f"{len(found)} service networks are called {name}.", "Name the Gateway after an id.")
+        network_problem(script, name, found)
         subject = f"{service_name} in {name}"
         params = {
             "serviceIdentifier": service,
@@ -83,4 +95,4 @@ def _identifier(found: Sequence[Network], identity: Identity) -> str:
     """Another account's network must be named by its ARN."""
     if len(found) != 1:
         return ""
-    return found[0].id if f":{identity.account}:" in found[0].arn else found[0].arn
+    return found[0].id if identity.in_account(found[0].arn) else found[0].arn

@@ -1,6 +1,5 @@
 """What each backendRef stands for: a group of our own, an imported one, or a problem."""
 
-import re
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
@@ -15,10 +14,9 @@ from netsteady_lattice.model import (
     Service,
     ServiceImport,
 )
+from netsteady_lattice.plan.names import is_arn
 from netsteady_lattice.plan.problem import Problem
 from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
-
-_GROUP_ARN = r"arn:[a-z0-9-]+:vpc-lattice:[a-z0-9-]+:[0-9]{12}:targetgroup/tg-[0-9a-z]{17}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -123,7 +121,7 @@ def _imported(key: Key, imported: ServiceImport, port: int) -> ImportSpec | Prob
     if arn and (export or vpc or cluster):
         message = f"{key} has target-group-arn beside export-name, aws-vpc or aws-eks-cluster-name"
         return Problem("ConflictingServiceImportAnnotations", message, "Keep the ARN, or the others.")
-    if arn and not re.fullmatch(_GROUP_ARN, arn):
+    if arn and not is_arn(arn, "targetgroup/tg"):
         message = f"{arn[:200]!r} on {key} is not the ARN of a VPC Lattice target group"
         return Problem("InvalidExternalTargetGroup", message, "Correct the target-group-arn annotation.")
     return ImportSpec(key, Key("ServiceExport", key.namespace, export or key.name), port, vpc, cluster, arn)

@@ -15,8 +15,10 @@ from netsteady_lattice.model import (
     Gateway,
     GatewayClass,
     GatewayListener,
+    Json,
     Route,
 )
+from netsteady_lattice.plan.associations import network_problem
 from netsteady_lattice.plan.live import Network
 from netsteady_lattice.plan.parents import attachments, possible_kinds, supported_kinds
 from netsteady_lattice.plan.problem import Problem
@@ -24,8 +26,6 @@ from netsteady_lattice.plan.publishing import ASSIGNED_DOMAIN
 from netsteady_lattice.plan.script import Script
 from netsteady_lattice.plan.status import moment, verdict
 from netsteady_lattice.plan.tags import Identity
-
-Json = dict[str, Any]
 
 _FINALIZER = FINALIZERS["Gateway"]
 
@@ -91,7 +91,9 @@ def _report(script: Script, snapshot: GatewaySnapshot) -> None:
     invalid = None
     if not any(map(supported_kinds, gateway.spec.listeners)):
         invalid = Problem("Invalid", "no listener is valid")
-    unprogrammed = _network_problem(script, snapshot) or invalid
+    unprogrammed = network_problem(script, snapshot.network_name, snapshot.networks) or invalid
+    if len(snapshot.networks) == 1:
+        script.explanation.append(f"The Gateway stands for the service network {snapshot.networks[0].arn}.")
     found = "" if unprogrammed else f"aws-service-network-arn: {snapshot.networks[0].arn}"
     conditions = [
         verdict("Accepted", invalid, generation, CONTROLLER_NAME),
@@ -160,30 +162,13 @@ def _listener_conditions(script: Script, listener: GatewayListener, generation: 
     return [verdict(kind, problem, generation) for kind, problem in verdicts.items()]
 
 
-def _network_problem(script: Script, snapshot: GatewaySnapshot) -> Problem | None:
-    name, found = snapshot.network_name, snapshot.networks
-    if not found:
-        remedy = f"Create the service network {name}, or have it shared with this account."
-        script.wait(f"No service network has the name or id {name}.", remedy)
-        return Problem("Pending", "VPC Lattice Service Network not found")
-    if found[1:]:
-        message = f"{len(found)} service networks are called {name}"
-        script.wait(f"{message}.", "Name the Gateway after the id of one of them.")
-        return Problem("Invalid", message)
-    script.explanation.append(f"The Gateway stands for the service network {found[0].arn}.")
-    return None
-
-
 def plan_default_network(
     script: Script, name: str, found: Sequence[Network], associated: Set[str] | None, identity: Identity
 ) -> None:
     """`associated` has the ids of the networks that our VPC is in; None if a policy decides that."""
     why = f"{name} is the default service network"
     network: str | Ref
-    if found[1:]:
-        script.wait(
-            f"{len(found)} service networks are called {name}.", "Give the id of one of them instead."
-        )
+    if found and network_problem(script, name, found):
         return
     if found:
         network = found[0].arn

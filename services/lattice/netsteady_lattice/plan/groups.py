@@ -55,12 +55,8 @@ def make_groups(
         elif spec.address_type:
             settings = f"{spec.port} {spec.protocol} {spec.version} {spec.address_type}"
             seed = f"{identity.managed_by} {uid} {spec} {settings}"
-            name, live = (
-                group_name(
-                    spec.named_after, seed, {each.name for each in state.groups} | state.foreign_names
-                ),
-                {},
-            )
+            taken = {each.name for each in state.groups} | state.foreign_names
+            name, live = group_name(spec.named_after, seed, taken), {}
             id_ = _create(script, spec, name, identity, user_tags)
             if script.refused("CreateTargetGroup", name):
                 made.refused.add(id_)

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from netsteady.plan import Ref
+from netsteady_lattice.model import Json
 
-Json = dict[str, Any]
 GroupId = str | Ref  # a Ref while the group is still to be created
 
 

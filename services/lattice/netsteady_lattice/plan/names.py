@@ -1,4 +1,4 @@
-"""The names that Lattice resources are created with. Only a service is ever found by its name."""
+"""The names and ARNs of Lattice resources. Of a route's, only the service is ever found by its name."""
 
 import hashlib
 import itertools
@@ -18,6 +18,16 @@ def service_name(route: Route) -> str:
 
 def is_service_name(name: str) -> bool:
     return 3 <= len(name) <= 40 and bool(re.fullmatch(r"(?!svc-)[a-z0-9]+(-[a-z0-9]+)*", name))
+
+
+def is_arn(text: str, kind: str) -> bool:
+    """Anybody may have edited an annotation into something that AWS would refuse to look up.
+
+    `kind` is a resource type with the prefix of its ids, such as "targetgroup/tg".
+    """
+    return bool(
+        re.fullmatch(rf"arn:[a-z0-9-]+:vpc-lattice:[a-z0-9-]+:[0-9]{{12}}:{kind}-[0-9a-z]{{17}}", text)
+    )
 
 
 def listener_name(route: Key, port: int, protocol: str) -> str:

@@ -8,9 +8,9 @@ from netsteady.kube.writes import remove_finalizer
 from netsteady.plan import Plan
 from netsteady_lattice.model import FINALIZERS, Route
 from netsteady_lattice.plan import service
-from netsteady_lattice.plan.backends import ImportSpec
 from netsteady_lattice.plan.binding import Binding, importable
 from netsteady_lattice.plan.claim import best_certificate
+from netsteady_lattice.plan.explanation import explain
 from netsteady_lattice.plan.parents import Attachment
 from netsteady_lattice.plan.problem import Problem
 from netsteady_lattice.plan.publishing import SERVICE_ARN, dns_warnings, publish
@@ -59,7 +59,7 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
     if proceed:
         publish(script, snapshot, created)
     script.announce(route.resource, route.metadata, "VPC Lattice has been updated for this route")
-    _explain(script, snapshot, binding, findings)
+    explain(script, snapshot, binding, findings)
     no_certificate = obstacle is not None and obstacle.reason == "CertificateNotFound"
     plan = script.plan(_CERTIFICATE_POLL if no_certificate else snapshot.poll)
     if findings.rejection or not wanted.accepted:
@@ -164,42 +164,3 @@ def _unchangeable(snapshot: RouteSnapshot) -> list[str]:
         was, now = (name or "none" for name in (live.custom_domain, wanted.hostname))
         warnings.append(f"The service's custom domain stays {was}: AWS cannot change it to {now}.")
     return warnings
-
-
-def _explain(script: Script, snapshot: RouteSnapshot, binding: Binding, findings: Findings) -> None:
-    wanted, live = snapshot.wanted, snapshot.claim.service
-    problems = [*filter(None, (findings.rejection, *(parent.problem for parent in wanted.parents)))]
-    said = [f"The route is not accepted: {str(problem).rstrip('.')}." for problem in problems]
-    if not wanted.parents:
-        said.append("No Gateway of ours is a parent of this route, so nothing serves it.")
-    if wanted.accepted and not findings.rejection:
-        ports = ", ".join(f"{port} ({protocol})" for port, protocol in wanted.listeners.items())
-        networks = f"in {', '.join(snapshot.networks)}" if snapshot.networks else "in no service network"
-        where = (
-            f"The service {live.name} at {live.domain} serves"
-            if live
-            else f"A new service {wanted.name} will serve"
-        )
-        said.insert(0, f"{where} this route on port {ports}, {networks}.")
-        for rule in wanted.rules.ordered:
-            subject = "Connections" if wanted.route.kind == "TLSRoute" else f"Requests for {rule.match}"
-            valid = [backend for backend in rule.backends if not binding.problem(backend)]
-            faults = [*filter(None, map(binding.problem, rule.backends))]
-            problems += faults
-            causes = "; ".join(map(str, faults))
-            if any(backend.weight for backend in valid):
-                shares = ", ".join(f"{backend.name} (weight {backend.weight})" for backend in valid)
-                said.append(f"{subject} go to {shares}." + (causes and f" Left out: {causes}."))
-            else:
-                fate = "are refused" if wanted.route.kind == "TLSRoute" else f"get a {binding.invalid_status}"
-                said.append(
-                    f"{subject} {fate}: {causes or f'rule {rule.index} has no backend with any weight'}."
-                )
-            specs = (
-                backend.source for backend in valid if not isinstance(backend.source, ImportSpec | Problem)
-            )
-            said += [
-                f"The Service {s} has no endpoints." for s in specs if not snapshot.groups.endpoints.get(s)
-            ]
-    script.explanation[:0] = [*said, *(() if findings.rejection else findings.dropped), *findings.warnings]
-    script.remedies[:0] = filter(None, (problem.remedy for problem in problems))

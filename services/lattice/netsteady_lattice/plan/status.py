@@ -3,19 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
 
 import msgspec
 
 from netsteady.kube.model import timestamp
 from netsteady.kube.writes import condition, guarded_patch, merge_conditions
 from netsteady.plan import Write
-from netsteady_lattice.model import CONTROLLER_NAME, ParentRef, Route
+from netsteady_lattice.model import CONTROLLER_NAME, Json, ParentRef, Route
 from netsteady_lattice.plan.parents import Attachment
 from netsteady_lattice.plan.problem import Problem
 from netsteady_lattice.plan.script import Script
-
-Json = dict[str, Any]
 
 _ID = "status"
 _PASSING = ("PartiallyInvalid", "Programmed")  # present only while something is wrong

@@ -38,6 +38,9 @@ class Identity:
         """For everything that we create."""
         return {MANAGED_BY: self.managed_by}
 
+    def in_account(self, arn: str) -> bool:
+        return f":{self.account}:" in arn
+
     def manages(self, tags: Tags | None) -> bool:
         return tags is not None and tags.get(MANAGED_BY) == self.managed_by
 

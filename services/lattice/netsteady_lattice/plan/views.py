@@ -61,10 +61,8 @@ class Views:
         for listener in self._snapshot.parts.listeners:
             rules = []
             for rule in listener.rules:
-                view, source = (
-                    RuleView(rule.match, rule.action, rule.priority, rule.id),
-                    sources.get(rule.match),
-                )
+                view = RuleView(rule.match, rule.action, rule.priority, rule.id)
+                source = sources.get(rule.match)
                 rules.append(replace(view, index=source.index, backends=source.backends) if source else view)
             found[listener.port] = ListenerView(listener.protocol, [*rules, RuleView(None, listener.default)])
         return found

@@ -3,9 +3,8 @@
 Lists lag, so the ARN that a policy has `recorded` in its annotation is asked for by itself too.
 """
 
-import re
-
 from netsteady_lattice.aws import Json, Reader, network_of
+from netsteady_lattice.plan.names import is_arn
 from netsteady_lattice.policies.places import network_place
 from netsteady_lattice.policies.plan.auth import Auth
 from netsteady_lattice.policies.plan.contest import Place
@@ -24,7 +23,7 @@ async def read_auth(reader: Reader, place: Place) -> Auth | None:
 async def read_links(reader: Reader, vpc: str, recorded: str) -> list[VpcLink]:
     listed = await reader.items("ListServiceNetworkVpcAssociations", vpcIdentifier=vpc)
     arns, links = [each["arn"] for each in listed], []
-    if recorded not in arns and _is_arn(recorded, "servicenetworkvpcassociation/snva"):
+    if recorded not in arns and is_arn(recorded, "servicenetworkvpcassociation/snva"):
         arns.append(recorded)
     for arn in arns:
         found = await reader.get(
@@ -48,7 +47,7 @@ async def read_subscriptions(reader: Reader, place: Place | None, recorded: str)
     if place and place.id:
         listed = await reader.items("ListAccessLogSubscriptions", resourceIdentifier=place.id)
         found = {each["arn"]: each for each in listed}
-    if recorded not in found and _is_arn(recorded, "accesslogsubscription/als"):
+    if recorded not in found and is_arn(recorded, "accesslogsubscription/als"):
         found[recorded] = await reader.get(
             "GetAccessLogSubscription", accessLogSubscriptionIdentifier=recorded
         )
@@ -63,8 +62,3 @@ async def read_subscriptions(reader: Reader, place: Place | None, recorded: str)
         # A network's logs of resource traffic are apart from those of its services.
         if each and each.get("serviceNetworkLogType") != "RESOURCE"
     ]
-
-
-def _is_arn(text: str, kind: str) -> bool:
-    """Anybody may have edited an annotation into something that AWS would refuse to look up."""
-    return bool(re.fullmatch(rf"arn:[a-z0-9-]+:vpc-lattice:[a-z0-9-]+:\d{{12}}:{kind}-[0-9a-z]{{17}}", text))

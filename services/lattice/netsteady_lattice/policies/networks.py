@@ -1,5 +1,6 @@
 """Reconciles ServiceNetworks."""
 
+import time
 from collections.abc import Iterable
 
 from netsteady.feed.store import Store
@@ -10,8 +11,8 @@ from netsteady_lattice.mirror import Mirror
 from netsteady_lattice.model import Gateway
 from netsteady_lattice.passes import AwsReconciler
 from netsteady_lattice.plan.live import Network, Tags
+from netsteady_lattice.plan.status import moment
 from netsteady_lattice.policies.model import ServiceNetwork
-from netsteady_lattice.policies.places import network_place, now
 from netsteady_lattice.policies.plan.network import NetworkCase, plan_network
 
 
@@ -39,7 +40,7 @@ class Networks(AwsReconciler):
         names = {key.name, *(each.id for each in found)}
         case = NetworkCase(
             obj=obj,
-            now=now(),
+            now=moment(time.time()),
             identity=self.inventory.identity,
             found=found,
             tags=tags,
@@ -54,7 +55,7 @@ class Networks(AwsReconciler):
             return found, None
         network, tags = found[0], await self.inventory.read_tags(found[0].arn)
         # Unreadable tags on a network of our own account may mean that it went after it was listed.
-        doubtful = tags is None and network_place(network).account == self.inventory.identity.account
+        doubtful = tags is None and self.inventory.identity.in_account(network.arn)
         if doubtful and not await reader.get("GetServiceNetwork", serviceNetworkIdentifier=network.id):
             self.inventory.networks.learn(network.id, None)
             return [], None

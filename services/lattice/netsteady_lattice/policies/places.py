@@ -1,24 +1,20 @@
 """From a policy's target to the Lattice resource that it stands for, and to the policies that share it."""
 
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 from netsteady.feed.store import Store
 from netsteady.keys import Key
-from netsteady.kube.model import timestamp
 from netsteady_lattice.inventory import Inventory
 from netsteady_lattice.mirror import Mirror
 from netsteady_lattice.model import Route
 from netsteady_lattice.plan.live import LiveService, Network
 from netsteady_lattice.plan.names import service_name
+from netsteady_lattice.plan.status import moment
 from netsteady_lattice.policies.catalogue import Contest, Policies, network_slot
 from netsteady_lattice.policies.plan.contest import Case, P, Place, flaw, winner
-
-
-def now() -> str:
-    return timestamp(datetime.now(UTC))
 
 
 def network_place(network: Network) -> Place:
@@ -40,7 +36,7 @@ class Places:
         }
 
     async def case(self, contest: Contest[P], policy: P) -> Case[P]:
-        case, target = Case(policy, now()), policy.target
+        case, target = Case(policy, moment(time.time())), policy.target
         if target is None or flaw(policy):
             return case
         if absence := self._absence(target):

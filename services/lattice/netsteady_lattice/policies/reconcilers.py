@@ -87,7 +87,7 @@ class PolicyReconciler(AwsReconciler, Generic[P]):
     def _policy_changed(self, change: Change[P]) -> None:
         if is_edit(change):
             # What AWS said of the old spec must not be reported of the new one.
-            self._memories.pop(change.key, None)
+            self.forget(change.key)
         self.enqueue(change.key)
         for policy in change.versions:
             self._plan_slots(self.contest.slots_of(policy))

@@ -1,0 +1,58 @@
+"""Which exported group a ServiceImport stands for."""
+
+from netsteady_lattice import model
+from netsteady_lattice.plan.matches import NOT_FOUND
+from netsteady_lattice.plan.route import plan_route
+
+from .cases import (
+    action_of,
+    actions,
+    conditions,
+    decoded,
+    exported,
+    forward,
+    listener,
+    ref,
+    route,
+    rule,
+    serving,
+    table,
+)
+
+FAR = route(rule("/", ref("far", kind="ServiceImport", port=81)))
+ARN = "arn:aws:vpc-lattice:us-west-2:123456789012:targetgroup/tg-0123456789abcdefg"
+IMPORTS = {
+    "the oldest": ({}, [exported("far", "tg-b", created=2), exported("far", "tg-a", created=1)], "tg-a"),
+    "before that, the port": ({}, [exported("far", "tg-a"), exported("far", "tg-b", port=81)], "tg-b"),
+    "before that, the protocol": (
+        {},
+        [exported("far", "tg-a", port=81, protocol="TCP"), exported("far", "tg-b")],
+        "tg-b",
+    ),
+    "before that, the one in use": (
+        {},
+        [exported("far", "tg-a", port=81), exported("far", "tg-used")],
+        "tg-used",
+    ),
+    "narrowed by VPC": (
+        {"aws-vpc": "w"},
+        [exported("far", "tg-a"), exported("far", "tg-b", vpc="w")],
+        "tg-b",
+    ),
+    "narrowed by cluster": ({"aws-eks-cluster-name": "west"}, [exported("far")], "BackendNotFound"),
+    "no export": ({}, [], "BackendNotFound"),
+    "one that another service uses": ({}, [exported("far", users={"arn:other"})], "UnsupportedValue"),
+    "no group with the ARN": ({"target-group-arn": ARN}, [], "ExternalTargetGroupNotFound"),
+}
+
+
+@table(("notes", "exports", "expected"), IMPORTS)
+def test_an_import_picks_an_exported_group_and_never_changes_it(notes, exports, expected):
+    imported, live = decoded(model.ServiceImport, "far", notes=notes), [listener(("/", forward(used=5)))]
+    plan = plan_route(serving(FAR, imported, exports=exports, groups=[], listeners=live))
+    assert actions(plan) == ["UpdateRule"]
+    if expected.startswith("tg-"):
+        assert action_of(plan, "UpdateRule").groups == {expected}
+    else:
+        assert (action_of(plan, "UpdateRule"), conditions(plan)["ResolvedRefs"][1]) == (NOT_FOUND, expected)
+        assert plan.recheck_after

@@ -1,0 +1,53 @@
+"""The plan for a route that is being deleted."""
+
+import pytest
+
+from netsteady_lattice import model
+from netsteady_lattice.plan.claim import Claim
+from netsteady_lattice.plan.route import plan_route
+
+from .cases import (
+    LEAVE,
+    NOBODY,
+    POD,
+    TLS,
+    VILLAGE,
+    WEST,
+    actions,
+    gateway,
+    link,
+    live_service,
+    needs,
+    only,
+    route,
+    serving,
+)
+
+
+def deleting(since="2027-01-15T07:00:00Z", **live):
+    """Its spec is broken and its Gateway no longer accepts it."""
+    meta = {"deletionTimestamp": since, "finalizers": ["other", model.FINALIZERS["HTTPRoute"]]}
+    return plan_route(serving(route({"matches": 7}, meta=meta), gateway(TLS), **live))
+
+
+def test_a_deleted_route_is_taken_down_in_order_whatever_its_spec():
+    plan = deleting(links=[link(), link(VILLAGE)], registered={"tg-cart": {POD: "HEALTHY"}})
+    assert actions(plan) == [
+        *(LEAVE, LEAVE, "DeleteListener", "later DeleteService"),
+        *("DeregisterTargets", "later DeleteTargetGroup"),
+    ]
+    assert needs(plan, only(plan, "DeregisterTargets")) == {LEAVE, "DeleteListener"}
+    assert only(plan, "RemoveFinalizer").waits_for
+    assert actions(deleting(links=[], listeners=[], groups=[])) == ["DeleteService"]
+
+
+def test_a_deleted_route_loses_only_our_finalizer_once_lists_can_be_believed():
+    nothing = {"claim": Claim(), "groups": []}
+    write = only(deleting(**nothing), "RemoveFinalizer")
+    assert (write.waits_for, write.call.body["metadata"]["finalizers"]) == ("", ["other"])
+    assert "lists" in only(deleting("2027-01-15T07:59:55Z", **nothing), "RemoveFinalizer").waits_for
+
+
+@pytest.mark.parametrize("tags", [NOBODY, {"ManagedBy": WEST}, {"RouteName": "other"}, None])
+def test_a_deleted_route_neither_adopts_nor_deletes_a_service_that_is_not_its_own(tags):
+    assert actions(deleting(services=[live_service(tags)], groups=[])) == []

@@ -1,0 +1,94 @@
+"""Settings, what start-up makes of them, and the IAM policy that the docs give."""
+
+import json
+import re
+from pathlib import Path
+
+import botocore.session
+import pytest
+
+import netsteady_lattice
+from netsteady.aws.instance import Instance
+from netsteady.errors import StartupError
+from netsteady.flags import parse_settings
+from netsteady_lattice.aws import connect
+from netsteady_lattice.plan.tags import Identity
+from netsteady_lattice.settings import Settings
+from netsteady_sandbox.aws import ACCOUNT, REGION, Aws
+
+
+@pytest.fixture
+def account(aws, monkeypatch):
+    for name, value in aws.environment().items():
+        monkeypatch.setenv(name, value)
+    return aws
+
+
+def test_the_old_controllers_variables_and_flags_are_understood_and_empty_ones_are_unset():
+    environment = {
+        "REGION": "a",
+        "AWS_REGION": "b",
+        "WEBHOOK_ENABLED": "TRUE",
+        "INVALID_BACKEND_STATUS": "",
+        "DEV_MODE": "1",
+    }
+    found = parse_settings(Settings, ["--metrics-bind-address=:8080", "--leader-elect"], environment)
+    assert (found.region, found.webhook_cert_dir, found.metrics_listen.port) == (
+        "a",
+        "/etc/webhook-cert",
+        8080,
+    )
+    assert (found.invalid_backend_status, found.resync, found.route_workers) == (404, 600, 4)
+    assert found.lease_name == "amazon-vpc-lattice.io"
+
+
+@pytest.mark.parametrize("name", ["RECONCILE_DEFAULT_RESYNC_SECONDS", "INVALID_BACKEND_STATUS"])
+def test_a_bad_setting_stops_start_up_with_its_name(name):
+    with pytest.raises(StartupError, match=name):
+        parse_settings(Settings, [], {name: "59"})
+
+
+async def test_what_neither_settings_nor_metadata_give_stops_start_up(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    with pytest.raises(StartupError, match=r"set \$CLUSTER_VPC_ID, \$CLUSTER_NAME"):
+        await connect(Settings(region="r", account="1"))
+
+
+async def test_the_instance_and_its_tag_give_what_the_settings_leave_open(account, monkeypatch):
+    ids = [account.ec2.add_instance(), account.ec2.add_instance(tags={"aws:eks:cluster-name": "east"})]
+
+    async def this_instance(missing):
+        return Instance(ids.pop(), REGION, ACCOUNT, "vpc-of-the-instance")
+
+    monkeypatch.setattr("netsteady_lattice.aws.this_instance", this_instance)
+    _, identity = await connect(Settings(vpc="vpc-given"))
+    assert identity == Identity(ACCOUNT, "east", "vpc-given")
+    with pytest.raises(StartupError, match="has no aws:eks:cluster-name tag"):
+        await connect(Settings())
+
+
+async def test_the_lattice_endpoint_gets_lattices_calls_and_no_others(account):
+    with Aws() as private:
+        given = {"region": REGION, "account": ACCOUNT, "vpc": "vpc-1", "cluster_name": "east"}
+        session, _ = await connect(Settings(**given, lattice_endpoint=private.url))
+        await session.call("vpc-lattice", "ListServices")
+        await session.call("acm", "ListCertificates")
+    assert [[call.service for call in each.calls] for each in (private, account)] == [
+        ["vpc-lattice"],
+        ["acm"],
+    ]
+
+
+def test_the_documented_iam_policy_has_exactly_the_calls_in_the_source():
+    page = (Path(__file__).parents[2] / "docs/lattice.md").read_text()
+    statements = json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])["Statement"]
+    documented = {
+        action for each in statements if each["Sid"] in ("Read", "Write") for action in each["Action"]
+    }
+    source = "".join(path.read_text() for path in Path(netsteady_lattice.__file__).parent.rglob("*.py"))
+    # Auth policies put this one's name together from the type of their target.
+    quoted = {*re.findall(r'"(\w+)"', source), "UpdateServiceNetwork"}
+    prefixes = {"vpc-lattice": "vpc-lattice", "resourcegroupstaggingapi": "tag", "acm": "acm", "ec2": "ec2"}
+    models = {prefix: botocore.session.get_session().get_service_model(s) for s, prefix in prefixes.items()}
+    called = {f"{prefix}:{name}" for prefix, m in models.items() for name in quoted & {*m.operation_names}}
+    assert documented == called - {"acm:TagResource", "acm:UntagResource", "acm:ListTagsForResource"}
