@@ -65,6 +65,7 @@ class App:
         self.name, self._born = f"{namespace}-{number}", 0
         self.group = aws.elb.create_group(self.name, drained_after=5)
         self._endpoints: list[Object] = []
+        self._chance = random.Random(self.name)  # for all phases, or each would repeat the first one's luck
 
     def create(self) -> None:
         """With one pod, which is already a healthy target."""
@@ -88,12 +89,11 @@ class App:
 
     def roll(self, until: float, moments: Moments, phase: Phase) -> None:
         """Replace the pod again and again, as a Deployment with a surge of one does."""
-        chance = random.Random(self.name)
         while time.monotonic() < until:
             name, address = self._add_pod(ready=False)
             self._publish()
             moments.wait("RegisterTargets", f"{self.group.arn} {address}")
-            time.sleep(chance.uniform(*HEALTH_CHECKS))
+            time.sleep(self._chance.uniform(*HEALTH_CHECKS))
             healthy = time.monotonic()
             self.group.set_health("healthy", f"{address}:8080")
             phase.to_open.append(moments.wait("open gate", name) - healthy)
@@ -102,7 +102,7 @@ class App:
             old, new = self._endpoints
             new["conditions"] = {"ready": True}
             self._publish()
-            time.sleep(chance.uniform(0, 0.2))
+            time.sleep(self._chance.uniform(0, 0.2))
             old["conditions"] = {"ready": False, "terminating": True}
             terminating = time.monotonic()
             self._publish()

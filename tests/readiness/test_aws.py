@@ -1,27 +1,36 @@
 """What readiness reads from AWS, against the stand-ins."""
 
+import msgspec
 import pytest
 
 from netsteady.errors import AwsError, StartupError
 from netsteady.flags import parse_settings
+from netsteady.kube.resources import SERVICES
+from netsteady.runtime import Runtime
+from netsteady_readiness import bindings
 from netsteady_readiness.aws import Account
+from netsteady_readiness.controller import Readiness
 from netsteady_readiness.ec2 import Ec2
 from netsteady_readiness.plan.group import Target
 from netsteady_readiness.plan.needs import place_of
 from netsteady_readiness.plan.wanted import Member
 from netsteady_readiness.settings import Settings
+from netsteady_sandbox.aws import server_error
 
-from .builders import binding, node, pod
+from .builders import binding, node, pod, service
 
 
 @pytest.fixture
-def connect(aws, monkeypatch):
+def parse(aws, monkeypatch):
     for name, value in aws.environment().items():
         monkeypatch.setenv(name, value)
+    return lambda *flags: parse_settings(Settings, ["--cluster-name=shop", *flags], aws.environment())
 
-    async def connected(*flags):
-        flags = flags or [f"--aws-vpc-id={aws.elb.vpc}"]
-        account = Account(parse_settings(Settings, ["--cluster-name=shop", *flags], aws.environment()))
+
+@pytest.fixture
+def connect(aws, parse):
+    async def connected(vpc_flag=f"--aws-vpc-id={aws.elb.vpc}"):
+        account = Account(parse(vpc_flag))
         await account.connect()
         return account
 
@@ -69,3 +78,25 @@ async def test_interfaces_are_asked_for_199_addresses_at_a_time_and_kept_once_fo
     for _ in range(2):
         assert [each.id for each in (await ec2.interfaces(places)).values()] == [interface] * 250
     assert [len(call.params["Filters"][1]["Values"]) for call in aws.calls] == [199, 51]
+
+
+async def test_failing_reads_reach_the_status_only_once_they_have_lasted(aws, parse, monkeypatch):
+    def fail(call, proceed):
+        raise server_error(call)
+
+    aws.intercept = fail
+    settings = parse(f"--aws-vpc-id={aws.elb.vpc}", "--aws-max-retries=1", "--leader-elect=false")
+    runtime, web = Runtime("readiness", settings, kube=None), binding()
+    readiness = Readiness(runtime, settings)
+    await readiness.start()
+    stores = {store.resource.kind: store for store in runtime.stores}
+    for key, value in ((web.key, web), (SERVICES.key("web", "shop"), service())):
+        stores[key.kind].feed(key, msgspec.json.encode(value))
+
+    for _ in range(2):
+        with pytest.raises(AwsError):
+            await readiness.reconcilers[0].plan(web.key)
+    monkeypatch.setattr(bindings, "_OUTAGE", 0)
+    plan = await readiness.reconcilers[0].plan(web.key)
+    assert [write.action for write in plan.writes] == ["UpdateStatus"]
+    assert [event.reason for event in plan.events] == ["FailedReconcile"]
