@@ -9,7 +9,7 @@ from netsteady_sandbox.polling import eventually
 from tests.faults import process_faults as process
 from tests.faults import vitals
 from tests.faults import wire_faults as wire
-from tests.faults.scenes.base import BROKEN, PATIENCE
+from tests.faults.scenes.base import BROKEN, PATIENCE, conditions
 from tests.faults.stage import Stage
 from tests.faults.world import differences
 
@@ -107,13 +107,16 @@ def check_a_further_pass(stage):
 
 def check_broken_objects_show(stage):
     leader = stage.product[stage.leader("readiness")]
-    assert leader.metric("controller_runtime_reconcile_errors_total") > 0
-    assert leader.logs(msg="pass failed", name=f"{BROKEN}-group")
-    for service, kind in (("ipam", "ClusterCIDR"), ("lattice", "HTTPRoute")):
-        if stage.cluster.get(kind, BROKEN, BROKEN):  # a published CRD refuses it
-            leader = stage.product[stage.leader(service)]
-            assert leader.metric("netsteady_undecodable_objects") == 1
-            assert leader.logs(msg="object cannot be decoded")
+    assert leader.metric("awslbc_controller_reconcile_errors_total", error_category="list_targets_error") > 0
+    status = stage.cluster.read("TargetGroupBinding", f"{BROKEN}-group")["status"]
+    assert "TargetGroupNotFound" in status["conditions"][0]["message"]
+    # A published CRD refuses each of these two.
+    if stage.cluster.get("ClusterCIDR", BROKEN):
+        leader = stage.product[stage.leader("ipam")]
+        assert leader.metric("netsteady_undecodable_objects") == 1
+        assert leader.logs(msg="object cannot be decoded")
+    if route := stage.cluster.get("HTTPRoute", BROKEN, BROKEN):
+        assert conditions(route["status"]["parents"][0])["Accepted"][0] == "False"
 
 
 def check_against_a_run_without_faults(cluster, faulty, state):

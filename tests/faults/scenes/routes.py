@@ -46,7 +46,8 @@ class Routes(Scene):
         listeners = [{"name": "http", "protocol": "HTTP", "port": 80}]
         gateway = {"gatewayClassName": "amazon-vpc-lattice", "listeners": listeners}
         objects.put(manifest(API, "Gateway", NETWORK, spec=gateway))
-        objects.put_malformed(manifest(API, "HTTPRoute", BROKEN, BROKEN, spec={"hostnames": 7}))
+        malformed = {"parentRefs": [{"name": NETWORK, "namespace": "default"}], "hostnames": 7}
+        objects.put_malformed(manifest(API, "HTTPRoute", BROKEN, BROKEN, spec=malformed))
 
     def gate(self, name):
         return f"{PREFIX}pod-readiness-gate"
