@@ -50,7 +50,12 @@ def test_all_five_answer_grpcurl_and_prometheus_log_json_and_exit_cleanly(cluste
     written = [each.write.target for each in controller.WatchWrites(controller_pb2.WatchWritesRequest())]
     assert "Node/a" in written
     assert controller.GetStatus(controller_pb2.GetStatusRequest()).leading
-    for key, code in ("Node/b", grpc.StatusCode.NOT_FOUND), ("a/b/c/d", grpc.StatusCode.INVALID_ARGUMENT):
+    refusals = {
+        "Node/b": grpc.StatusCode.NOT_FOUND,
+        "a/b/c/d": grpc.StatusCode.INVALID_ARGUMENT,
+        "x" * (4 << 20): grpc.StatusCode.RESOURCE_EXHAUSTED,
+    }
+    for key, code in refusals.items():
         with pytest.raises(grpc.RpcError) as refused:
             product["ipam"].plan(key)
         assert refused.value.code() is code
@@ -59,6 +64,19 @@ def test_all_five_answer_grpcurl_and_prometheus_log_json_and_exit_cleanly(cluste
     for name, component in product.components.items():
         assert component.stop(signal.SIGTERM) == 0, name
         assert all("exception" not in json.loads(line) for line in component.output().splitlines()), name
+
+
+def test_an_object_nested_as_deeply_as_the_api_server_allows_blinds_nobody(cluster, product):
+    deep = '{"apiVersion":"networking.x-k8s.io/v1","kind":"ClusterCIDR","metadata":{"name":"deep"},"x":%s}'
+    headers = {"Content-Type": "application/json"}
+    reply = cluster.http.post(cluster.path("ClusterCIDR"), deep % ("[" * 9000 + "]" * 9000), headers=headers)
+    assert reply.ok, reply.text[:500]
+    try:
+        add_pool(cluster)
+        product.start(ipam=[ALONE])
+        settles(join(cluster, "a"), "10.9.0.0/24")
+    finally:
+        cluster.http.delete(cluster.path("ClusterCIDR", "deep"))  # the fixtures could not list it
 
 
 def test_a_heartbeat_wakes_nobody_and_a_second_gateway_takes_over_from_a_frozen_one(cluster, product):

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from netsteady.errors import StartupError
+from netsteady.errors import StartupError, first_of
+from netsteady.text import printable
 
 
 class Command(NamedTuple):
@@ -32,19 +33,19 @@ COMMANDS = {
     "ipam": Command("netsteady_cli.components:ipam", "give nodes pod CIDRs from ClusterCIDRs"),
 }
 _INTERRUPTED = 130
+# The API server stores JSON up to 10,000 levels deep. Even skipping it recurses, so at Python's default
+# one such object would fail every list of its kind.
+_RECURSION_LIMIT = 11_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     # gRPC's core would write its own plain-text lines among our JSON ones. It reads this as it loads.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    sys.setrecursionlimit(_RECURSION_LIMIT)
     try:
         return _run(list(sys.argv[1:] if argv is None else argv))
     except* StartupError as errors:
-        error: BaseException = errors
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(error))
-        print(f"netsteady: {text}", file=sys.stderr)
+        print(f"netsteady: {printable(str(first_of(errors)))}", file=sys.stderr)
         code = 1
     except* KeyboardInterrupt:
         code = _INTERRUPTED

@@ -32,6 +32,15 @@ class RemoteError(Exception):
         """Whether the request may have taken effect, or may yet."""
         return self.status in (0, 408) or self.status >= 500
 
+    @property
+    def throttled(self) -> bool:
+        return self.status == 429
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same request may well succeed in a moment."""
+        return self.throttled or self.outcome_unknown
+
 
 class KubeError(RemoteError):
     """From the API server. `code` is the reason of its Status, such as `Conflict`."""
@@ -42,11 +51,12 @@ class AwsError(RemoteError):
 
     @property
     def throttled(self) -> bool:
-        return self.status == 429 or self.code in _THROTTLING
-
-    @property
-    def transient(self) -> bool:
-        return self.throttled or self.outcome_unknown
+        return super().throttled or self.code in _THROTTLING
 
 
 _THROTTLING = {"Throttling", "ThrottlingException", "ThrottledException", "RequestLimitExceeded"}
+
+
+def first_of(errors: BaseException) -> BaseException:
+    """The first real error in a group, however many task groups it has passed through."""
+    return first_of(errors.exceptions[0]) if isinstance(errors, BaseExceptionGroup) else errors

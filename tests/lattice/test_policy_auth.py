@@ -73,7 +73,7 @@ def test_documents_are_compared_by_meaning(one, other, same):
     assert same_document(one, other) is same
 
 
-@pytest.mark.parametrize("broken", ["", "{", "[]", '{"a":' * 5000 + "1" + "}" * 5000], ids=range(4))
+@pytest.mark.parametrize("broken", ["", "{", "[]", '{"a":' * 20_000 + "1}"], ids=range(4))
 def test_a_broken_document_is_invalid_and_changes_no_auth_even_when_retargeted(broken):
     found = plan(auth(on=MOTEL, policy=broken), OPEN, replace(CLOSED, place=MOTEL))
     assert steps(found) == "UpdateStatus"

@@ -1,7 +1,10 @@
 import json
+import re
 from ipaddress import ip_network
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from netsteady.plan import Plan
 from netsteady_readiness.model import BINDINGS
@@ -20,12 +23,14 @@ from netsteady_readiness.plan.security_groups import (
 )
 from netsteady_readiness.plan.snapshot import RuleProgress
 from netsteady_readiness.plan.wanted import Member
+from tests import fuzz
 
 from .builders import binding, node, pod, refusal, sendable
 
 LB, OFFICE = "sg-lb", "10.8.0.0/16"
 FROM_LB = {"securityGroup": {"groupID": LB}}
 COMPUTE = "eks.amazonaws.com/compute-type"
+POD_ENI = "vpc.amazonaws.com/pod-eni"
 BY_ADDRESS = "addresses.private-ip-address"
 
 
@@ -34,14 +39,15 @@ def rule(low, high=None, peer=LB, protocol="tcp"):
 
 
 def branch(address, interface="eni-1"):
-    return {"vpc.amazonaws.com/pod-eni": json.dumps([{"eniId": interface, "privateIp": address}])}
+    return {POD_ENI: json.dumps([{"eniId": interface, "privateIp": address}])}
 
 
 PLACES = {
     "a pod is on its node's instance": ({}, {}, [("instance-id", "i-1")]),
     "a pod with an interface of its own": (branch("10.0.1.1"), {}, [("network-interface-id", "eni-1")]),
     "an annotation about another address": (branch("10.0.1.2"), {}, [("instance-id", "i-1")]),
-    "a broken annotation": ({"vpc.amazonaws.com/pod-eni": "{"}, {}, [("instance-id", "i-1")]),
+    "a broken annotation": ({POD_ENI: "{"}, {}, [("instance-id", "i-1")]),
+    "one nested without end": ({POD_ENI: '[{"x":' + "[" * 200_000}, {}, [("instance-id", "i-1")]),
     "an annotation that names no interface": (branch("10.0.1.1", "*"), {}, [("instance-id", "i-1")]),
     "a Fargate pod": ({}, {COMPUTE: "fargate"}, [(BY_ADDRESS, "10.0.1.1")]),
     "a HyperPod pod": (
@@ -59,6 +65,19 @@ def test_where_a_pods_interface_is_looked_for(annotations, labels, sources):
         Member(Target("10.0.1.1", 80), pod(annotations=annotations)), node(labels=labels, address="10.0.9.9")
     )
     assert (place and list(place.sources)) == sources
+
+
+_TEXT = fuzz.text("eni-", "10.0.1.1")
+_FIELDS = st.dictionaries(
+    st.sampled_from(["eniId", "privateIp", "ipv6Addr"]), _TEXT | st.none() | st.integers()
+)
+
+
+@given(_TEXT | st.lists(_FIELDS).map(json.dumps))
+def test_any_annotation_gives_an_interface_or_the_instance(text):
+    place = place_of(Member(Target("10.0.1.1", 80), pod(annotations={POD_ENI: text})), node())
+    ((_, found),) = place.sources
+    assert re.fullmatch(r"i-1|eni-[0-9a-z]+", found)
 
 
 def test_an_address_that_does_not_parse_is_looked_for_nowhere():

@@ -17,10 +17,9 @@ from netsteady.kube.selectors import LabelSelector, Requirement, int64
 from netsteady.paging import page
 from netsteady.settings import ServiceSettings
 from netsteady_gateway.dialer import replica
+from tests import fuzz
 
-# Plain random text almost never gets past a parser's first check.
-PIECES = [*"/:=,.[]()-+* \n\\0159", "ms", "s", "h", "µs", "Pod", "a", "true", "::1", "٣", "9" * 30, "\x1b"]
-TEXT = st.lists(st.sampled_from(PIECES), max_size=10).map("".join) | st.text()
+TEXT = fuzz.text()
 PARSERS = [
     Key.parse, flags.boolean, flags.duration, flags.positive_duration, flags.integer(1, 9), flags.pairs,
     flags.address, flags.one_of("a"), limits, replica,

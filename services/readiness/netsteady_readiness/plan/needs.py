@@ -131,7 +131,7 @@ def _by_address(address: str) -> tuple[str, str]:
 def _branch_interface(pod: Pod, address: str) -> str:
     try:
         listed = msgspec.json.decode(pod.metadata.annotations.branch_interfaces, type=list[_BranchInterface])
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return ""
     ids = (each.eni_id for each in listed if address in (each.private_ip, canonical(each.ipv6_addr)))
     # Whoever creates the pod can write this, and it goes into a filter that other bindings share.
