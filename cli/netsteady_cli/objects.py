@@ -1,19 +1,18 @@
 """Reading objects for the commands' own use, cut down to the fields that they look at."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
-from netsteady.errors import KubeError, Unavailable
+from netsteady.errors import Unavailable
 from netsteady.keys import Key
-from netsteady.kube.client import PAGE_SIZE, Kube, RawPage
+from netsteady.kube.client import Kube
 from netsteady.kube.gates import PodCondition, ReadinessGate, find_condition
-from netsteady.kube.model import LifecycleMeta, Model
+from netsteady.kube.model import Json, LifecycleMeta, Model
 from netsteady.kube.resources import Resource
 
 T = TypeVar("T")
-Json = dict[str, Any]
 
 
 class Owner(Model, frozen=True):
@@ -118,20 +117,8 @@ async def read_list(
     namespace: str = "",
     selectors: Mapping[str, str] | None = None,
 ) -> list[T] | None:
-    """None if the kind is not served. Each page is cut down before the next is fetched."""
-    path, items = resource.path(namespace if resource.namespaced else ""), []
-    params = {**(selectors or {}), "limit": str(PAGE_SIZE)}
-    while True:
-        try:
-            page = msgspec.json.decode(await kube.request("GET", path, params=params), type=RawPage)
-        except KubeError as error:
-            if error.status == 404:
-                return None
-            raise
-        items += [_decode(item, model, resource) for item in page.items or ()]
-        if not page.metadata.next_token:
-            return items
-        params["continue"] = page.metadata.next_token
+    """None if the kind is not served."""
+    return await kube.read_all(resource, lambda item: _decode(item, model, resource), namespace, selectors)
 
 
 class _Named(Model, frozen=True):

@@ -13,7 +13,7 @@ import uvloop
 import yaml
 from kubernetes import config
 
-from netsteady.errors import RemoteError, StartupError, Unavailable
+from netsteady.errors import RemoteError, StartupError, Unavailable, first_of
 from netsteady.flags import Parser
 from netsteady.kube.client import Kube
 from netsteady.logs import configure_logs
@@ -74,10 +74,7 @@ def run(command: Coroutine[Any, Any, int], log_level: str = "error") -> int:
     try:
         code = uvloop.run(command)
     except* (RemoteError, Unavailable) as errors:
-        cause: BaseException = errors
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
-        raise StartupError(str(cause)) from None
+        raise StartupError(str(first_of(errors))) from None
     except* BrokenPipeError:
         # Python flushes stdout as it exits, and would complain a second time.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

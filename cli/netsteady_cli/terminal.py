@@ -10,13 +10,10 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
+from netsteady.text import printable
+
 Part = str | tuple[str, str]  # text, or text and its style
 Progress = Callable[[str], None]
-
-
-def printable(text: str) -> str:
-    """With control and direction-changing characters spelt out, as in `\\x1b`."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def line(*parts: Part) -> Text:

@@ -90,7 +90,7 @@ class Recorder:
             outcome = await send(self._runtime, key, self._write(event, series, message, exists), self._check)
             if exists and outcome.result is Result.OUTDATED:  # it has expired
                 exists = False
-            elif outcome.error and (outcome.error.outcome_unknown or outcome.error.status == 429):
+            elif outcome.error and outcome.error.transient:
                 await asyncio.sleep(backoff.next(outcome.error.retry_after))
             else:
                 return

@@ -6,6 +6,7 @@ This reads Roles and bindings, because asking the API server would be a `create`
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from netsteady.kube.model import Json
 from netsteady.kube.resources import ENDPOINT_SLICES, LEASES, NAMESPACES, NODES, PODS, SERVICES, Resource
 from netsteady_cli import kinds
 from netsteady_cli.doctor.controllers import PREDECESSORS, flag_value, is_set, our_pods
@@ -17,7 +18,7 @@ from netsteady_cli.doctor.survey import (
     Finding,
     Survey,
 )
-from netsteady_cli.objects import Json, Pod
+from netsteady_cli.objects import Pod
 
 _GRANTS = Resource("ReferenceGrant", kinds.GATEWAYS.group, ("v1",), "referencegrants")
 _ROUTED = (kinds.GATEWAYS, *kinds.ROUTES)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from netsteady.kube.model import Model
+from netsteady.kube.model import Json, Model
 from netsteady.kube.resources import ENDPOINT_SLICES, LEASES, PODS, SERVICES, Resource
 from netsteady_cli import kinds
-from netsteady_cli.objects import FullMeta, Json, Pod
+from netsteady_cli.objects import FullMeta, Pod
 from netsteady_cli.options import Report
 
 _ADMISSION, _RBAC = "admissionregistration.k8s.io", "rbac.authorization.k8s.io"

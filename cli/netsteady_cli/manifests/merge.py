@@ -5,7 +5,8 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from netsteady_cli.manifests.schema import Json, Schema
+from netsteady.kube.model import Json
+from netsteady_cli.manifests.schema import Schema
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # What `kubectl get -o yaml` leaves in a file, and no manifest can set.

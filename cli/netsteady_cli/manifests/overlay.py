@@ -15,12 +15,12 @@ from netsteady.errors import KubeError, StartupError
 from netsteady.feed.store import Store
 from netsteady.keys import Key
 from netsteady.kube.client import Kube
-from netsteady.kube.model import timestamp
+from netsteady.kube.model import Json, timestamp
 from netsteady.kube.resources import SERVICES, Resource
 from netsteady.runtime import Runtime
 from netsteady_cli.manifests.merge import LAST_APPLIED, Rules, applied, last_applied
 from netsteady_cli.manifests.read import Manifest
-from netsteady_cli.manifests.schema import Json, Schema
+from netsteady_cli.manifests.schema import Schema
 
 _NOT_RUN = "Admission webhooks, CEL rules and other controllers were not run."
 

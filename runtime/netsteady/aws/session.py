@@ -23,10 +23,9 @@ from botocore.config import Config
 from netsteady.aws import metrics
 from netsteady.aws.budget import Bucket, Limit
 from netsteady.errors import AwsError
+from netsteady.kube.model import Json
 from netsteady.plan import Role
 from netsteady.urgency import Urgency, current_urgency
-
-Json = dict[str, Any]
 
 # What a shadow or a one-off plan takes of the default budget, since it runs beside a live controller.
 SHADOW_SHARE = 0.1

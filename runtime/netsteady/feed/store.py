@@ -156,13 +156,13 @@ class Store(Generic[T]):
 
     async def read_all(self) -> list[T] | None:
         """List at the API server, leaving the store as it is. None means that the API is not served."""
-        found = await self._kube.read_all(self.resource, self.scope.namespace, self.scope.selectors())
-        if found is None:
-            return None
+        scope, decode = self.scope, self._decoder.decode
         try:
-            listed = [self._decoder.decode(each) for each in found]
+            listed = await self._kube.read_all(self.resource, decode, scope.namespace, scope.selectors())
         except msgspec.ValidationError as error:
-            raise Unavailable(f"one of {self.scope} cannot be decoded: {error}") from None
+            raise Unavailable(f"one of {scope} cannot be decoded: {error}") from None
+        if listed is None:
+            return None
         by_key = {self.resource.key(each.metadata.name, each.metadata.namespace): each for each in listed}
         return list((by_key | {key: self[key] for key in self._assumed if key in self}).values())
 

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
@@ -17,6 +17,8 @@ from netsteady.keys import Key
 from netsteady.kube.credentials import Credentials
 from netsteady.kube.resources import Resource
 from netsteady.logs import log
+
+T = TypeVar("T")
 
 PAGE_SIZE = 500
 _TIMEOUT = 30
@@ -159,16 +161,23 @@ class Kube:
             raise
 
     async def read_all(
-        self, resource: Resource, namespace: str = "", selectors: Mapping[str, str] | None = None
-    ) -> list[bytes] | None:
-        """A consistent list, in the best version that is served; None if none is."""
+        self,
+        resource: Resource,
+        decode: Callable[[msgspec.Raw], T],
+        namespace: str = "",
+        selectors: Mapping[str, str] | None = None,
+    ) -> list[T] | None:
+        """A consistent list, in the best version that is served; None if none is.
+
+        Each page is decoded before the next is fetched, so only what `decode` keeps adds up.
+        """
         for version in resource.versions:
-            path, items = resource.path(namespace, version=version), []
+            path, items = resource.path(namespace if resource.namespaced else "", version=version), []
             params = {**(selectors or {}), "limit": str(PAGE_SIZE)}
             try:
                 while True:
                     page = msgspec.json.decode(await self.request("GET", path, params=params), type=RawPage)
-                    items += [bytes(item) for item in page.items or ()]
+                    items += [decode(item) for item in page.items or ()]
                     if not page.metadata.next_token:
                         return items
                     params["continue"] = page.metadata.next_token

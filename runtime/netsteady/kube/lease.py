@@ -8,12 +8,13 @@ import socket
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from netsteady.errors import KubeError, StartupError
 from netsteady.kube.client import Kube
+from netsteady.kube.model import Json
 from netsteady.kube.resources import LEASES
 from netsteady.logs import log
 from netsteady.settings import ServiceSettings
@@ -21,8 +22,6 @@ from netsteady.settings import ServiceSettings
 # Holds the renewTime of a clean release. Other holders keep annotations that they do not know, so
 # the mere presence of a mark would not show who released the Lease last.
 RELEASED_AT = "netsteady.io/released-at"
-
-Json = dict[str, Any]
 
 
 class Term(NamedTuple):

@@ -7,8 +7,11 @@ to what is not plain camelCase, such as `podCIDRs`.
 """
 
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
+
+Json = dict[str, Any]
 
 PAUSED = "netsteady.io/paused"
 

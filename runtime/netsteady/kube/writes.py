@@ -3,11 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from netsteady.kube.model import LifecycleMeta, Meta
+from netsteady.kube.model import Json, LifecycleMeta, Meta
 from netsteady.kube.resources import Resource
 from netsteady.plan import KubeCall, Write
-
-Json = dict[str, Any]
 
 
 def guarded_patch(resource: Resource, meta: Meta, body: Mapping[str, Any], subresource: str = "") -> KubeCall:

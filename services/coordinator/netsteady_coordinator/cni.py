@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from netsteady_coordinator.plan import readers
-from netsteady_coordinator.plan.cidrs import printable
+from netsteady_coordinator.plan.cidrs import excerpt
 from netsteady_coordinator.plan.sources import Failure, Reading
 from netsteady_coordinator.plan.syntax import MAX_CHARACTERS
 
@@ -33,7 +33,7 @@ def _first_file(directory: Path) -> Reading:
         with first.open("rb") as file:
             return readers.cni_file(first.name, file.read(_MOST_BYTES))
     except OSError as error:
-        name = printable(first.name)
+        name = excerpt(first.name)
         return Reading(
             failure=Failure(f"invalid CNI config file {name}", f"{name}: {error.strerror or error}")
         )

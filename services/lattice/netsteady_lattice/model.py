@@ -6,11 +6,9 @@ import msgspec
 from msgspec import field
 
 from netsteady.keys import Key
-from netsteady.kube.model import LifecycleMeta, Meta, Model, Object
+from netsteady.kube.model import Json, LifecycleMeta, Meta, Model, Object
 from netsteady.kube.resources import Resource
 from netsteady.kube.selectors import LabelSelector
-
-Json = dict[str, Any]
 
 GATEWAY_API = "gateway.networking.k8s.io"
 GROUP = "application-networking.k8s.aws"

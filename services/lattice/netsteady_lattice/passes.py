@@ -120,6 +120,6 @@ def _refusal_in(outcome: Outcome) -> tuple[str, str] | None:
         which = f"{first.get('id')}:{first.get('port')}, {len(failures)} in all"
         return first.get("failureCode", "Unsuccessful"), f"{first.get('failureMessage')} ({which})"
     error = outcome.error
-    if error is None or outcome.result is Result.OUTDATED or error.outcome_unknown or error.status == 429:
+    if error is None or outcome.result is Result.OUTDATED or error.transient:
         return None
     return error.code, error.message

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 
-from netsteady.errors import AwsError, KubeError, NotFound, RemoteError, Unavailable
+from netsteady.errors import KubeError, NotFound, RemoteError, Unavailable
 from netsteady.feed.store import Change
 from netsteady.keys import Key
 from netsteady.plan import AwsCall, Outcome, Plan, Result, Write
@@ -147,7 +147,7 @@ class BindingReconciler(Reconciler):
             failures.pop(write.action, None)
         if error and outcome.result is not Result.OUTDATED:
             metrics.count_error(write.action, this.snapshot.binding)
-            if not dealt_with and (this.snapshot.binding.deleting or not _is_transient(error)):
+            if not dealt_with and (this.snapshot.binding.deleting or not error.transient):
                 failures[write.action] = error
         return dealt_with
 
@@ -188,7 +188,7 @@ class BindingReconciler(Reconciler):
         error, key = snapshot.reading, snapshot.binding.key
         if isinstance(error, RemoteError) and not snapshot.cleaning_up:
             metrics.count_error(metrics.LIST, snapshot.binding)
-        if not isinstance(error, RemoteError) or not _is_transient(error):
+        if not isinstance(error, RemoteError) or not error.transient:
             memory.failing_since = None
             return
         memory.reading, memory.failing_since = None, memory.failing_since or snapshot.clock
@@ -255,10 +255,6 @@ class BindingReconciler(Reconciler):
         self._memories.pop(key, None)
         self._pacing.polling(key, None)
         self._rulings.publish(key, {}, releasing=False)
-
-
-def _is_transient(error: RemoteError) -> bool:
-    return error.transient if isinstance(error, AwsError) else error.outcome_unknown or error.status == 429
 
 
 def _waited(snapshot: Snapshot, decision: Decision) -> float:

@@ -124,7 +124,7 @@ class Mirror:
         namespace, name = binding.service
         if self._settings.use_slices and not wanted.missing_backend and not self.slices(binding.service):
             selector = {"labelSelector": f"kubernetes.io/service-name={name}"}
-            if await self._kube.read_all(ENDPOINT_SLICES, namespace, selector):
+            if await self._kube.read_all(ENDPOINT_SLICES, bytes, namespace, selector):
                 return "the Service's EndpointSlices have yet to reach the mirror"
         return ""
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from netsteady.text import printable
+
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 # `ipaddress` alone would also take bare addresses, dotted masks and zone ids.
@@ -20,9 +22,9 @@ def network(entry: str) -> Network | None:
         return None
 
 
-def printable(text: str) -> str:
+def excerpt(text: str) -> str:
     """Somebody's text, made short and harmless enough for a status, a log or a terminal."""
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:_LONGEST_QUOTE])
+    shown = printable(text[:_LONGEST_QUOTE])
     return f"{shown}..." if len(text) > _LONGEST_QUOTE else shown
 
 
@@ -39,7 +41,7 @@ class Ranges:
         invalid: list[str] = []
         for entry in dict.fromkeys(str(each).strip() for each in entries):
             (valid if network(entry) else invalid).append(entry)
-        problems = [f'{where}: "{printable(each)}" is not a CIDR' for each in invalid[:_MOST_PROBLEMS]]
+        problems = [f'{where}: "{excerpt(each)}" is not a CIDR' for each in invalid[:_MOST_PROBLEMS]]
         if len(invalid) > _MOST_PROBLEMS:
             problems.append(f"{where}: {len(invalid) - _MOST_PROBLEMS} more entries are not CIDRs")
         return cls(_distinct(valid), tuple(problems))

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from netsteady_coordinator.plan.cidrs import printable
+from netsteady_coordinator.plan.cidrs import excerpt
 from netsteady_coordinator.plan.sources import (
     FLANNELS,
     POD_RANGE_SOURCES,
@@ -116,7 +116,7 @@ class _Inquiry:
     def _effective_type(self) -> tuple[str, Source | None]:
         declared = self._decision.declared_type
         if declared not in TYPES:
-            raise _NoAnswer(Cause.INVALID_TYPE, f"unsupported podCIDRType: {printable(declared)}")
+            raise _NoAnswer(Cause.INVALID_TYPE, f"unsupported podCIDRType: {excerpt(declared)}")
         if not self._auto:
             return declared, None
         return self._type_from_file() if Source.CNI_DIRECTORY in self._readings else self._type_from_api()

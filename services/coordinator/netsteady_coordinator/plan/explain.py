@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from netsteady_coordinator.plan.cidrs import printable
+from netsteady_coordinator.plan.cidrs import excerpt
 from netsteady_coordinator.plan.decide import TYPES, Answer, Cause, Decision, Fault
 from netsteady_coordinator.plan.sources import POD_RANGE_SOURCES, SERVICE_RANGE_SOURCES, Readings, Source
 
@@ -94,4 +94,4 @@ def _fault(fault: Fault, readings: Readings) -> str:
 
 
 def type_change(old: str, new: str) -> str:
-    return f"podCIDRType changed from {printable(old)} to {printable(new)}"
+    return f"podCIDRType changed from {excerpt(old)} to {excerpt(new)}"

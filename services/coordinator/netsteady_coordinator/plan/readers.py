@@ -7,7 +7,7 @@ import msgspec
 
 from netsteady.kube.model import Object
 from netsteady_coordinator import model
-from netsteady_coordinator.plan.cidrs import Ranges, printable
+from netsteady_coordinator.plan.cidrs import Ranges, excerpt
 from netsteady_coordinator.plan.sources import Reading
 from netsteady_coordinator.plan.syntax import (
     Unparsable,
@@ -85,7 +85,7 @@ def cilium_config(objects: Sequence[model.CiliumConfig]) -> Reading:
         mode = " ".join(items(data.ipam))
     except Unparsable:
         mode = data.ipam
-    return _reading(objects, Ranges.joined([ipv4, ipv6]), mode=printable(mode))
+    return _reading(objects, Ranges.joined([ipv4, ipv6]), mode=excerpt(mode))
 
 
 def controller_manager(objects: Sequence[model.Pod]) -> Reading:
@@ -124,7 +124,7 @@ def matters_to_k3s(node: model.Node) -> bool:
 
 
 def cni_file(name: str, content: bytes) -> Reading:
-    name = printable(name)
+    name = excerpt(name)
     try:
         return Reading(objects=(name,), mode=_cni_type(json_object(content.decode(errors="replace"))))
     except Unparsable as error:

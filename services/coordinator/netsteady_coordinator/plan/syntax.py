@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from netsteady_coordinator.plan.cidrs import printable
+from netsteady_coordinator.plan.cidrs import excerpt
 
 # Parsing shares the event loop with Lease renewals. Real configurations are a hundredth of these.
 MAX_CHARACTERS, MAX_YAML_NODES, MAX_YAML_DEPTH = 256 * 1024, 20_000, 64
@@ -37,9 +37,9 @@ def yaml_text(text: str, *path: str) -> str:
         documents = list(yaml.load_all(text, _Loader))
     except yaml.MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise Unparsable(f"invalid YAML{line}: {printable(error.problem or '')}") from None
+        raise Unparsable(f"invalid YAML{line}: {excerpt(error.problem or '')}") from None
     except yaml.YAMLError as error:
-        raise Unparsable(f"invalid YAML: {printable(str(error).splitlines()[0])}") from None
+        raise Unparsable(f"invalid YAML: {excerpt(str(error).splitlines()[0])}") from None
     return next(filter(None, (text_at(document, *path) for document in documents)), "")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
+from netsteady.kube.model import Json
 from netsteady.kube.writes import guarded_patch, merge_conditions, remove_finalizer
 from netsteady.plan import Plan, Ref, Write
 from netsteady_lattice.model import (
@@ -15,7 +16,6 @@ from netsteady_lattice.model import (
     Gateway,
     GatewayClass,
     GatewayListener,
-    Json,
     Route,
 )
 from netsteady_lattice.plan.associations import network_problem

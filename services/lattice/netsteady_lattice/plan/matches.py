@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from netsteady.kube.model import Json
 from netsteady.plan import Ref
-from netsteady_lattice.model import Json
 
 GroupId = str | Ref  # a Ref while the group is still to be created
 

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from netsteady.kube.model import timestamp
+from netsteady.kube.model import Json, timestamp
 from netsteady.kube.writes import condition, guarded_patch, merge_conditions
 from netsteady.plan import Write
-from netsteady_lattice.model import CONTROLLER_NAME, Json, ParentRef, Route
+from netsteady_lattice.model import CONTROLLER_NAME, ParentRef, Route
 from netsteady_lattice.plan.parents import Attachment
 from netsteady_lattice.plan.problem import Problem
 from netsteady_lattice.plan.script import Script
