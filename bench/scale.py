@@ -17,7 +17,7 @@ from bench import workload
 from bench.measure import cpu_seconds, megabytes, print_table
 from netsteady_sandbox.api import manifest
 from netsteady_sandbox.aws import Aws
-from netsteady_sandbox.cluster import Cluster
+from netsteady_sandbox.cluster import SERVICES, Cluster
 from netsteady_sandbox.polling import eventually
 from netsteady_sandbox.process import Process
 from netsteady_sandbox.product import Product
@@ -134,6 +134,16 @@ def resync(cluster: Cluster, product: Product) -> tuple[float, float]:
     return slowest, max((b - a).total_seconds() for a, b in itertools.pairwise(sorted(renewals)))
 
 
+def all_four(product: Product) -> dict[str, float]:
+    """Each process's peak memory, once one gateway has synced all four services."""
+    product.kill()
+    # In dry run, since no ClusterCIDR selects these nodes and each would get an Event.
+    product.start(wait=False, **{name: ["--dry-run"] for name in SERVICES})
+    eventually(lambda: all(each.fetch("/readyz").ok for each in product.components.values()), PATIENCE)
+    time.sleep(10)  # for their first passes
+    return {name: megabytes(process, peak=True) for name, process in product.components.items()}
+
+
 def run(pods: int) -> None:
     with contextlib.ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="netsteady-bench-")))
@@ -158,6 +168,7 @@ def run(pods: int) -> None:
             everyone[name].processes[0].stop()
         latency, (probe, renewal) = change_latency(cluster, aws), resync(cluster, product)
         peaks = {name: megabytes(process, peak=True) for name, process in product.components.items()}
+        together = all_four(product)
 
     nodes, services = pods // workload.PODS_PER_NODE, pods // workload.PODS_PER_SERVICE
     print_table(
@@ -184,6 +195,7 @@ def run(pods: int) -> None:
                 [f"{name}: memory, and its peak", f"{shares[name]:.0f} MB, {peaks[name]:.0f} MB"]
                 for name in shares
             ),
+            *([f"{name}: peak with all four services", f"{peak:.0f} MB"] for name, peak in together.items()),
         ],
     )
 

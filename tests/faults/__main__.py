@@ -17,9 +17,6 @@ from tests.faults import process_faults as process
 from tests.faults import recovery, runs, vitals
 from tests.faults.stage import Stage
 
-# Each goes at the next kind of write that has had no crash yet, so they need more turns than the rest.
-CRASH_POINTS = (process.crash_before_a_write, process.crash_after_a_write) * 3
-
 
 def shuffled(faults, random):
     while True:
@@ -41,7 +38,9 @@ def weather(stage, faults, seconds):
 
 
 def soak(cluster, empty, seed, minutes):
-    with Stage(cluster, seed) as stage:
+    with Stage(cluster, seed, cold=True) as stage:
+        runs.storm(stage, [process.crash_at_every_kind_of_write])
+        runs.calm(stage)
         # Every replica leads once, and so loads its AWS clients, before anything is compared.
         runs.storm(stage, [process.leaders_paused] * 2 + [process.gateway_paused] * 2)
         runs.calm(stage)
@@ -57,7 +56,7 @@ def soak(cluster, empty, seed, minutes):
             ),
         )
         assert not (grown := list(vitals.growth(before, after, memory=True))), grown
-        weather(stage, (*runs.CRASHES, *CRASH_POINTS, process.anything_killed), 30 * minutes)
+        weather(stage, (*runs.CRASHES, process.anything_killed), 30 * minutes)
         runs.check_a_further_pass(stage)
         runs.check_broken_objects_show(stage)
         state = stage.world.state()

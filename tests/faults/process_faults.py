@@ -12,8 +12,9 @@ from tests.faults.scenes.base import PATIENCE
 from tests.faults.wire_faults import held_patches, lagging
 
 POD_WEBHOOKS = {"readiness": "/mutate-v1-pod", "lattice": "/mutate-pod"}
-# How long a crash waits for a kind of write at which there has been none yet.
-_CHOOSY_FOR = 3
+_SIDES = ("before", "after")
+# The churn replaces an app, which causes its rarest writes, several times in this many steps.
+_STEPS_WITHOUT_NEWS = 400
 
 
 def leaders_paused(stage):
@@ -47,23 +48,42 @@ def anything_killed(stage):
     stage.product.resume()
 
 
-def _crash_at_a_write(stage, side):
-    crashed, choosing, began = {}, threading.Lock(), time.monotonic()
+def _crash(stage, call, side, proceed):
+    try:
+        if side == "after":
+            proceed()
+    finally:
+        stage.product[call.process].send(signal.SIGKILL)
+    raise Hangup
+
+
+def crash_at_every_kind_of_write(stage):
+    """From a cold start, so as to catch the writes that are made only once."""
+    choosing, news_at = threading.Lock(), 0
 
     def layer(call, proceed):
-        point = call.service, call.what, side
+        nonlocal news_at
         with choosing:
-            wanted = point not in stage.crash_points or time.monotonic() > began + _CHOOSY_FOR
-            chosen = call.is_write and wanted and crashed.setdefault(call.service, call) is call
-        if not chosen:
-            return proceed()
-        stage.crash_points.add(point)
-        try:
-            if side == "after":
-                proceed()
-        finally:
-            stage.product[call.process].send(signal.SIGKILL)
-        raise Hangup
+            points = ((call.service, call.what, side) for side in _SIDES if call.is_write)
+            if point := next((each for each in points if each not in stage.crash_points), None):
+                stage.crash_points.add(point)
+                news_at = stage.world.steps
+        return _crash(stage, call, point[-1], proceed) if point else proceed()
+
+    with stage.traffic.disturbed(layer):
+        while stage.world.steps < news_at + _STEPS_WITHOUT_NEWS:
+            stage.product.resume(wait=False)
+            time.sleep(0.2)
+    time.sleep(0.2)  # for a last victim to die
+    stage.product.resume()
+
+
+def _crash_at_a_write(stage, side):
+    crashed = {}
+
+    def layer(call, proceed):
+        chosen = call.is_write and crashed.setdefault(call.service, call) is call
+        return _crash(stage, call, side, proceed) if chosen else proceed()
 
     def all_dead():
         victims = [stage.product[call.process] for call in crashed.copy().values()]

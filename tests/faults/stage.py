@@ -36,9 +36,11 @@ class Violation(AssertionError):
 
 
 class Stage:
-    """`patches` name changes that the launcher makes inside each process."""
+    """`patches` name changes that the launcher makes inside each process. A `cold` one starts none."""
 
-    def __init__(self, cluster, seed, services=SERVICES, replicas=2, patches=(), lease=QUICK_LEASE):
+    def __init__(
+        self, cluster, seed, services=SERVICES, replicas=2, patches=(), lease=QUICK_LEASE, cold=False
+    ):
         self.cluster, self.seed, self.services = cluster, seed, services
         self._began = time.monotonic()
         self.random = Random(f"faults {seed}")
@@ -46,7 +48,7 @@ class Stage:
         self.crash_points = set()
         self.webhooks = {}
         self.lags = []
-        self._replicas, self._patches, self._lease = replicas, patches, lease
+        self._replicas, self._patches, self._lease, self._cold = replicas, patches, lease, cold
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
@@ -65,8 +67,9 @@ class Stage:
                     self._add(label, flags)
             for label in self.gateways:
                 self._add(label, self.product.routes())
-            self.product.resume()
-            self.await_recovery()
+            if not self._cold:
+                self.product.resume()
+                self.await_recovery()
             self._stack = stack.pop_all()
         return self
 

@@ -45,7 +45,7 @@ def test_the_demo_holds_and_the_lines_that_it_offers_work(demo, tmp_path):
     assert "\x1b" not in shown
 
     commands = [line for line in offered.splitlines()[1:] if line and not line.startswith("#")]
-    assert len(commands) == 8
+    assert len(commands) == 10
 
     def output_of(command):
         return subprocess.check_output(command, shell=True, env=running.env, timeout=60)

@@ -18,7 +18,7 @@ from netsteady.errors import StartupError
 from ..aws import Aws
 from ..cluster import Cluster
 from ..crds import KINDS, real_crds
-from ..product import Product
+from ..product import NETSTEADY, Product
 from ..programs import program
 from .show import play
 from .terminal import Terminal
@@ -120,13 +120,20 @@ def _run(crd_folder: Path | None, keep: bool) -> int:
 
 
 def _keep_running(product: Product, terminal: Terminal) -> None:
-    kubectl = shlex.join([str(program("kubectl")), f"--kubeconfig={product.cluster.kubeconfig()}"])
+    kubeconfig = shlex.quote(f"--kubeconfig={product.cluster.kubeconfig()}")
+    netsteady, kubectl = shlex.join(NETSTEADY), f"{shlex.quote(str(program('kubectl')))} {kubeconfig}"
+    addresses = " ".join(f"--address={each.address}" for each in product.components.values())
     grpcurl = shlex.join([str(program("grpcurl")), "-plaintext"])
     gateway, lattice, ipam = product["gateway"], product["lattice"], product["ipam"]
     controller = "netsteady.v1.ControllerService"
     curl = "curl -s --noproxy 127.0.0.1"
     with contextlib.suppress(_Stopped):
         terminal.heading("Still running", "Paste these into another terminal, and press Ctrl-C here to stop")
+        terminal.paste(
+            "Ask why /cart gives 404, and how everything is doing",
+            f"{netsteady} explain httproute/shop {kubeconfig} --plaintext --address={lattice.address}",
+            f"{netsteady} status --plaintext {addresses}",
+        )
         terminal.paste(
             "Look around, then give the route its missing Service",
             f"{kubectl} get pods,targetgroupbindings,httproutes,spidercoordinators,clustercidrs,nodes",
