@@ -27,6 +27,7 @@ aws:
 defaults:
   replicas: 2
   logLevel: info
+  # The request covers 15,000 pods and the limit 150,000: see Sizing in docs/performance.md.
   resources:
     requests: {cpu: 50m, memory: 192Mi}
     limits: {memory: 1Gi}
