@@ -71,10 +71,13 @@ def test_each_client_can_be_refused_lose_its_reply_or_have_its_write_land_late(c
 
 def test_a_watch_can_lag_expire_be_cut_or_be_left_half_open(cluster, proxy, http):
     seen = {"lagging": [], "expired": [], "cut": [], "silent": []}
+    # Without a version, the server waits for its cache to catch up, which on this etcd it may never do.
+    version = cluster.http.get(cluster.url + CONFIG_MAPS).json()["metadata"]["resourceVersion"]
+    params = {"watch": "true", "resourceVersion": version}
 
     def follow(client):
         try:
-            reply = http.get(f"{proxy.url(client)}{CONFIG_MAPS}?watch=true", stream=True)
+            reply = http.get(proxy.url(client) + CONFIG_MAPS, params=params, stream=True)
             for line in reply.iter_lines(chunk_size=None):
                 seen[client].append(json.loads(line)["type"])
             seen[client].append("end")

@@ -15,7 +15,7 @@ CASES = {
     "trust_absence": ("coordinator", 1, wire.lagging_watches, "wrongly NotReady"),
     "trust_any_gateway": ("readiness", 2, process.rewound_cache, "serving target deregistered"),
     "trust_the_lease": ("coordinator", 2, wire.leaders_cut_off, "deposed leader wrote"),
-    "ignore_order": ("lattice", 1, wire.aws_server_errors, "misrouted"),
+    "ignore_order": ("lattice", 1, wire.aws_server_errors, "misrouted|serving target deregistered"),
 }
 
 

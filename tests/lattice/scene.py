@@ -48,7 +48,7 @@ class Scene:
         self.apply("Gateway", "town", spec={"gatewayClassName": "lattice", "listeners": listeners or [HTTP]})
 
     def route(self, name, *rules, kind="HTTPRoute", hostnames=(), **rest):
-        spec = {"parentRefs": [{"name": "town"}], "rules": rules, "hostnames": hostnames}
+        spec = {"parentRefs": [{"name": "town"}], "rules": rules or [{}], "hostnames": hostnames}
         self.apply(kind, name, spec=spec, **rest)
 
     def endpoints(self, service, *addresses, namespace="default"):

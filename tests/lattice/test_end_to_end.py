@@ -140,9 +140,8 @@ def test_bad_input_and_refusals_show_in_conditions_while_everything_else_keeps_s
     lattice, cart = scene.lattice, scene.backend("cart")
     scene.backend("menu")
     lattice.quotas["targetgroup"] = 1
-    scene.route(
-        "shop", rule("/", "cart"), rule("/menu", "menu"), rule([{"queryParams": [{"name": "q"}]}], "cart")
-    )
+    by_query = rule([{"queryParams": [{"name": "q", "value": "1"}]}], "cart")
+    scene.route("shop", rule("/", "cart"), rule("/menu", "menu"), by_query)
     scene.route("twin", notes={"service-name-override": "shop-default"})
     scene.route("svc")
     product.start(lattice=[])

@@ -58,7 +58,7 @@ def test_a_routes_policies_shape_its_group_and_keep_it_closed_until_the_last_one
     becomes(group, ("HTTP", "/"))
 
     # A mistyped target opens nothing, and nor does a copy of the policy in another namespace.
-    scene.policy(AUTH, "second", "HTTPRoute/shpo")
+    scene.policy(AUTH, "second", "HTTPRoute/shpo", policy=document("second"))
     scene.says(AUTH, "second", "TargetNotFound")
     original = cluster.read(AUTH, "second")
     copied = {key: original["metadata"][key] for key in ("annotations", "finalizers")}
