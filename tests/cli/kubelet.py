@@ -1,7 +1,7 @@
 """A stand-in for the one thing that the API server asks of a kubelet here: port-forward over a WebSocket.
 
-Every pod's network is this machine's loopback. It follows the channel protocol as documented, and has not
-been compared with a real kubelet.
+Every pod's network is this machine's loopback. It refuses what a real kubelet refuses; `make e2e` runs
+the same commands against one.
 """
 
 import asyncio
@@ -45,8 +45,14 @@ def kubelet(cluster):
 
 
 async def _forward(request):
+    # The kubelet's route declares no media type, so only a wildcard matches it.
+    accepted = (each.partition(";")[0].strip() for each in request.headers.get("Accept", "*/*").split(","))
+    if "*/*" not in accepted:
+        raise web.HTTPNotAcceptable
     port = int(request.query["port"])
     socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
+    if not 0 < port < 1 << 16 or not socket.can_prepare(request).protocol:
+        raise web.HTTPBadRequest
     await socket.prepare(request)
     for channel in (b"\0", b"\1"):
         await socket.send_bytes(channel + port.to_bytes(2, "little"))

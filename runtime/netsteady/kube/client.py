@@ -133,12 +133,15 @@ class Kube:
     ) -> aiohttp.ClientWebSocketResponse:
         """An open connection, which the caller closes."""
         credentials = await self._current_credentials()
+        headers = {"Authorization": credentials.authorization} if credentials.authorization else {}
+        # The API server passes this on, and a kubelet answers 406 to anything narrower.
+        headers["Accept"] = "*/*"
         try:
             async with asyncio.timeout(_TIMEOUT):
                 return await self._session.ws_connect(
                     URL(self.server + path, encoded=True).with_query(params),
                     protocols=[protocol],
-                    headers={"Authorization": credentials.authorization} if credentials.authorization else {},
+                    headers=headers,
                     ssl=credentials.tls,
                     server_hostname=credentials.tls_server_name,
                     proxy=credentials.proxy,
