@@ -1,1 +1,3 @@
 """The `netsteady` command."""
+
+import netsteady_compat  # noqa: F401

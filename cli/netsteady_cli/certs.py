@@ -26,8 +26,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from netsteady.errors import StartupError
-from netsteady.flags import Parser
+from netsteady.base.flags import Parser
+from netsteady.model.errors import StartupError
 from netsteady_cli.manifests.read import read_manifests
 
 LABEL, CA = "netsteady.io/certificate", "ca"

@@ -6,11 +6,11 @@ import importlib.util
 import os
 from typing import TYPE_CHECKING
 
-from netsteady.errors import StartupError
-from netsteady.flags import parse_settings
+from netsteady.base.flags import parse_settings
+from netsteady.model.errors import StartupError
 
 if TYPE_CHECKING:
-    from netsteady.service import Service
+    from netsteady.controller.service import Service
 
 SERVICES = ("readiness", "lattice", "coordinator", "ipam")
 
@@ -29,7 +29,7 @@ def gateway(argv: list[str]) -> int:
 
 
 def _service(name: str, argv: list[str]) -> int:
-    from netsteady.host import run_service
+    from netsteady.serve.host import run_service
 
     service = service_type(name)
     run_service(service, parse_settings(service.settings_type, argv, os.environ, f"netsteady {name}"))

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from netsteady.errors import StartupError
-from netsteady.keys import Key
-from netsteady.kube.resources import NODES, PODS, Resource
+from netsteady.model.errors import StartupError
+from netsteady.model.keys import Key
+from netsteady.model.resources import NODES, PODS, Resource
 
 _GATEWAY_API, _LATTICE = "gateway.networking.k8s.io", "application-networking.k8s.aws"
 _V1, _ALPHA = ("v1",), ("v1alpha1",)

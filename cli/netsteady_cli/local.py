@@ -8,14 +8,14 @@ import os
 import time
 from collections.abc import AsyncIterator
 
-from netsteady.engine import Engine
-from netsteady.errors import AwsError, StartupError
+from netsteady.base.flags import read_flags
+from netsteady.base.settings import ServiceSettings
+from netsteady.controller.manager import Manager
+from netsteady.controller.runtime import Runtime
+from netsteady.controller.service import Service
 from netsteady.feed.interest import State
-from netsteady.flags import read_flags
 from netsteady.kube.client import Kube
-from netsteady.runtime import Runtime
-from netsteady.service import Service
-from netsteady.settings import ServiceSettings
+from netsteady.model.errors import AwsError, StartupError
 from netsteady_cli.terminal import Progress
 from netsteady_gateway.local import feed_locally
 
@@ -31,10 +31,10 @@ def dry_settings(service: type[Service], args: argparse.Namespace) -> ServiceSet
 @contextlib.asynccontextmanager
 async def mirrored(
     service: type[Service], settings: ServiceSettings, kube: Kube, progress: Progress
-) -> AsyncIterator[Engine]:
+) -> AsyncIterator[Manager]:
     """An engine whose mirror is synced, and which starts no pass by itself."""
     progress(f"Starting {service.name}")
-    engine, stop = Engine(service, settings, kube), asyncio.Event()
+    engine, stop = Manager(service, settings, kube), asyncio.Event()
     await engine.start()
     async with asyncio.TaskGroup() as tasks:
         feeding = tasks.create_task(feed_locally(engine.runtime))
@@ -45,7 +45,7 @@ async def mirrored(
         feeding.cancel()
 
 
-async def assumptions(engine: Engine) -> dict[str, str]:
+async def assumptions(engine: Manager) -> dict[str, str]:
     """What the answer rests on, so that a person can see that it was the right cluster and account."""
     runtime = engine.runtime
     found = {"API server": runtime.kube.server}

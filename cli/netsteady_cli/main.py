@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from netsteady.errors import StartupError, first_of
-from netsteady.text import printable
+from netsteady.model.errors import StartupError, first_of
+from netsteady.model.text import printable
 
 
 class Command(NamedTuple):

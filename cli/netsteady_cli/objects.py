@@ -5,12 +5,12 @@ from typing import TypeVar
 
 import msgspec
 
-from netsteady.errors import Unavailable
-from netsteady.keys import Key
 from netsteady.kube.client import Kube
-from netsteady.kube.gates import PodCondition, ReadinessGate, find_condition
-from netsteady.kube.model import Json, LifecycleMeta, Model
-from netsteady.kube.resources import Resource
+from netsteady.model.errors import Unavailable
+from netsteady.model.gates import PodCondition, ReadinessGate, find_condition
+from netsteady.model.keys import Key
+from netsteady.model.objects import Json, LifecycleMeta, Model
+from netsteady.model.resources import Resource
 
 T = TypeVar("T")
 

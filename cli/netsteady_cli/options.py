@@ -13,12 +13,12 @@ import uvloop
 import yaml
 from kubernetes import config
 
-from netsteady.errors import RemoteError, StartupError, Unavailable, first_of
-from netsteady.flags import Parser
+from netsteady.base.flags import Parser
+from netsteady.base.logs import configure_logs
+from netsteady.base.settings import ProcessSettings
 from netsteady.kube.client import Kube
-from netsteady.logs import configure_logs
-from netsteady.process import connect
-from netsteady.settings import ProcessSettings
+from netsteady.model.errors import RemoteError, StartupError, Unavailable, first_of
+from netsteady.serve.process import connect
 
 CLEAN, FAILED, FOUND = 0, 1, 2
 _BROKEN_PIPE = 141

@@ -10,7 +10,7 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
-from netsteady.text import printable
+from netsteady.model.text import printable
 
 Part = str | tuple[str, str]  # text, or text and its style
 Progress = Callable[[str], None]

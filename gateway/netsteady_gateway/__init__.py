@@ -1,1 +1,3 @@
 """Watches the API server on the services' behalf. Knows no domain and never writes."""
+
+import netsteady_compat  # noqa: F401

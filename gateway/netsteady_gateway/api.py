@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from netsteady.base.paging import page
 from netsteady.feed.wire import state_to_wire
-from netsteady.paging import page
 from netsteady.v1 import gateway_pb2 as pb
 from netsteady.v1 import gateway_pb2_grpc
 from netsteady_gateway.gateway import Gateway

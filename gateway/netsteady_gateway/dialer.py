@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import grpc
 
-from netsteady.backoff import Backoff
-from netsteady.flags import Address, address
-from netsteady.logs import log
+from netsteady.base.backoff import Backoff
+from netsteady.base.flags import Address, address
+from netsteady.base.logs import log
 from netsteady.serve.rpc import KEEPALIVE
 from netsteady.serve.tls import Certificates
 from netsteady.v1.feed_pb2_grpc import FeedServiceStub

@@ -6,11 +6,11 @@ from collections.abc import AsyncGenerator
 import msgspec
 from msgspec import field
 
+from netsteady.base.flags import Address
 from netsteady.feed.interest import Scope
 from netsteady.feed.projection import paths_of
-from netsteady.flags import Address
-from netsteady.kube.model import Meta, Model, Object
-from netsteady.kube.resources import PODS
+from netsteady.model.objects import Meta, Model, Object
+from netsteady.model.resources import PODS
 from netsteady_gateway.dialer import Replica
 from netsteady_gateway.watches import Watches
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Set
 
 from prometheus_client import Metric
 
-from netsteady.errors import KubeError
+from netsteady.base.logs import log
+from netsteady.base.metrics import gauge
 from netsteady.feed.interest import State
 from netsteady.kube.client import Kube
-from netsteady.logs import log
-from netsteady.metrics import gauge
+from netsteady.model.errors import KubeError
 from netsteady.serve.tls import Certificates
 from netsteady_gateway.dialer import Dialer, Replica
 from netsteady_gateway.discovery import discover

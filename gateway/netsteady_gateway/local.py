@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import TypeVar
 
-from netsteady.runtime import Runtime
+from netsteady.controller.runtime import Runtime
 from netsteady.v1.feed_pb2 import FeedRequest, FeedResponse
 from netsteady_gateway.session import Session
 from netsteady_gateway.watches import Watches

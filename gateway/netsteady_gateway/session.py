@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 from prometheus_client import Counter
 
+from netsteady.base.logs import log
 from netsteady.feed.wire import HEARTBEAT, interest_from_wire, state_to_wire
-from netsteady.logs import log
 from netsteady.v1.feed_pb2 import STATE_STALE, FeedRequest, FeedResponse, InterestStatus, Update
 from netsteady_gateway.view import Subscription
 from netsteady_gateway.watch import Watch

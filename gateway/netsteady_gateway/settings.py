@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from netsteady.errors import StartupError
-from netsteady.flags import flag
-from netsteady.settings import ProcessSettings
+from netsteady.base.flags import flag
+from netsteady.base.settings import ProcessSettings
+from netsteady.model.errors import StartupError
 from netsteady_gateway.dialer import Replica, replica
 
 

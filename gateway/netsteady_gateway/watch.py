@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 from prometheus_client import Counter
 
-from netsteady.backoff import Backoff
-from netsteady.errors import KubeError
+from netsteady.base.backoff import Backoff
+from netsteady.base.logs import log
 from netsteady.feed.interest import Scope, State
 from netsteady.feed.projection import Path
 from netsteady.kube.client import PAGE_SIZE, Kube, status_error
-from netsteady.logs import log
+from netsteady.model.errors import KubeError
 from netsteady_gateway.view import Objects, RawEvent, Subscription, View
 
 _EVENTS = Counter("netsteady_gateway_events_total", "Watch events received", ["resource"])

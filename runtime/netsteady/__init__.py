@@ -1,1 +1,3 @@
 """What the gateway and the four services share."""
+
+import netsteady_compat  # noqa: F401

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from netsteady.errors import StartupError
+from netsteady.model.errors import StartupError
 
 from .api import Object, documents, manifest
 

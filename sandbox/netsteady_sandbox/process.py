@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from netsteady.errors import StartupError
+from netsteady.model.errors import StartupError
 
 from . import reaper
 from .polling import eventually

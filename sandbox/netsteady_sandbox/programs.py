@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, SpinnerColumn, TaskID, TextColumn
 
-from netsteady.errors import StartupError
+from netsteady.model.errors import StartupError
 
 CHANNEL = "conda-forge"
 PACKAGES = {

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from netsteady.kube.resources import PODS
+from netsteady.model.resources import PODS
 from netsteady_cli import kinds
 from netsteady_cli.components import SERVICES
 from netsteady_cli.doctor.permissions import Request, allows

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from netsteady.errors import StartupError
-from netsteady.kube.resources import ENDPOINT_SLICES, NAMESPACES, NODES, SERVICES
-from netsteady.process import connect
-from netsteady.settings import ProcessSettings
+from netsteady.base.settings import ProcessSettings
+from netsteady.model.errors import StartupError
+from netsteady.model.resources import ENDPOINT_SLICES, NAMESPACES, NODES, SERVICES
+from netsteady.serve.process import connect
 from netsteady_cli import kinds
 from netsteady_cli.manifests.merge import LAST_APPLIED, Rules, applied
 from netsteady_cli.manifests.overlay import Server, resource_of

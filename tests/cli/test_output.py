@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netsteady.engine import Engine
-from netsteady.errors import StartupError
-from netsteady.flags import parse_settings
-from netsteady.keys import Key
-from netsteady.kube.resources import PODS
+from netsteady.base.flags import parse_settings
+from netsteady.controller.manager import Manager
+from netsteady.model.errors import StartupError
+from netsteady.model.keys import Key
+from netsteady.model.resources import PODS
 from netsteady.plan import AwsCall, KubeCall, Plan, Ref, Write
 from netsteady_cli import terminal
 from netsteady_cli.components import SERVICES, service_type
@@ -179,7 +179,7 @@ def test_a_service_with_only_standbys_is_a_problem():
 async def test_the_kinds_that_explain_knows_are_those_that_each_service_plans(name):
     service = service_type(name)
     flags = ["--dry-run", *(["--cluster-name=a"] if name == "readiness" else [])]
-    engine = Engine(service, parse_settings(service.settings_type, flags, {}), kube=None)
+    engine = Manager(service, parse_settings(service.settings_type, flags, {}), kube=None)
     watched = {store.resource.kind: store.resource.path() for store in engine.runtime.stores}
     planned = {kind for each in engine.service.reconcilers for kind in each.kinds} & watched.keys()
 

@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from netsteady.errors import Unavailable
-from netsteady.keys import Key
+from netsteady.controller.service import Reconciler
+from netsteady.model.errors import Unavailable
+from netsteady.model.keys import Key
 from netsteady.plan import Plan
-from netsteady.service import Reconciler
 from netsteady_cli.kinds import LATTICE_GATE
 from netsteady_cli.plan.rounds import Rounds
 from netsteady_sandbox.api import manifest

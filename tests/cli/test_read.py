@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from netsteady.errors import StartupError
+from netsteady.model.errors import StartupError
 from netsteady_cli.manifests.read import MAX_BYTES, Reader, read_manifests
 
 A = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a", "annotations": {"by": "Zoë 😀"}}}

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady_coordinator.plan import Hold, plan
 from netsteady_coordinator.plan.decide import TYPES
 from netsteady_coordinator.plan.sources import Reading, Source

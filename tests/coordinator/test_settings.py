@@ -1,7 +1,7 @@
 import pytest
 
-from netsteady.errors import StartupError
-from netsteady.flags import parse_settings
+from netsteady.base.flags import parse_settings
+from netsteady.model.errors import StartupError
 from netsteady_coordinator.settings import Settings
 
 UPSTREAM = {

@@ -9,7 +9,7 @@ import tomllib
 import pytest
 import yaml
 
-from netsteady.flags import parse_settings
+from netsteady.base.flags import parse_settings
 from netsteady_sandbox.certificates import Authority
 from netsteady_sandbox.cluster import COMPONENTS, SERVICES
 from tests.deploy.chart import (

@@ -7,10 +7,10 @@ import sys
 from dataclasses import replace
 from unittest import mock
 
-from netsteady.apply import Application
-from netsteady.backoff import Backoff
+from netsteady.base.backoff import Backoff
 from netsteady.feed.follower import Follower
 from netsteady.plan import prerequisites
+from netsteady.writes.applier import Applier
 from netsteady_cli.main import main
 
 
@@ -25,7 +25,7 @@ def short_waits():
 
 def trust_error_replies():
     """Take a write that timed out for one that was refused."""
-    _replace("netsteady.errors.RemoteError.outcome_unknown", False)
+    _replace("netsteady.model.errors.RemoteError.outcome_unknown", False)
 
 
 def trust_absence():
@@ -45,8 +45,10 @@ def trust_the_lease():
 
 def ignore_order():
     """Send each write as soon as it has the ids that it needs."""
-    _replace("netsteady.apply.prerequisites", lambda write: prerequisites(replace(write, after=())))
-    _replace("netsteady.passes.Application", lambda send, report, _: Application(send, report, parallel=16))
+    _replace("netsteady.writes.applier.prerequisites", lambda write: prerequisites(replace(write, after=())))
+    _replace(
+        "netsteady.controller.controller.Applier", lambda send, report, _: Applier(send, report, parallel=16)
+    )
 
 
 def _replace(target, value):

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from netsteady.feed.interest import Scope, State
-from netsteady.kube.resources import Resource
+from netsteady.model.resources import Resource
 from netsteady_gateway import watch as watch_module
 from netsteady_gateway.view import MAX_OBJECT
 from tests.coroutines import until

@@ -8,7 +8,7 @@ from ipaddress import ip_network
 
 import msgspec
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady.plan import Result, Write
 from netsteady_ipam.model import ClusterCidr, Node
 from netsteady_ipam.plan.allocator import Allocator

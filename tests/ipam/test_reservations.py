@@ -2,7 +2,7 @@
 
 import pytest
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady.plan import Result
 from netsteady_ipam.model import FENCE_ANNOTATION
 

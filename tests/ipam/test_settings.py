@@ -1,7 +1,7 @@
 import pytest
 
-from netsteady.errors import StartupError
-from netsteady.flags import Address, parse_settings
+from netsteady.base.flags import Address, parse_settings
+from netsteady.model.errors import StartupError
 from netsteady_ipam.settings import Settings
 
 UPSTREAM = [

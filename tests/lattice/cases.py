@@ -5,8 +5,8 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from netsteady.keys import Key
-from netsteady.kube.endpoints import EndpointSlice
+from netsteady.model.endpoints import EndpointSlice
+from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, prerequisites
 from netsteady_lattice import model
 from netsteady_lattice.plan.backends import ImportSpec, Surroundings

@@ -2,7 +2,7 @@
 
 import pytest
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady_lattice import model
 from netsteady_lattice.plan.export import ExportSnapshot, export_groups, plan_export, plan_orphans
 from netsteady_lattice.plan.groups import GroupState

@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
-from netsteady.keys import Key
-from netsteady.kube.endpoints import EndpointSlice
+from netsteady.model.endpoints import EndpointSlice
+from netsteady.model.keys import Key
 from netsteady_lattice.gate.model import GATE, NewPod, Pod
 from netsteady_lattice.gate.plan import Group, Seat, Snapshot, injection, plan_gates, unready_seats
 from netsteady_lattice.plan.live import Target

@@ -3,8 +3,8 @@
 import pytest
 
 from netsteady.aws.session import Aws
-from netsteady.errors import AwsError
-from netsteady.keys import Key
+from netsteady.model.errors import AwsError
+from netsteady.model.keys import Key
 from netsteady.plan import Outcome, Result
 from netsteady_lattice.aws import Reader
 from netsteady_lattice.inventory import Inventory

@@ -1,6 +1,6 @@
 """Which service and groups are a route's own: adoption, conflicts, takeover and tags."""
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady_lattice.plan.route import plan_route
 
 from .cases import (

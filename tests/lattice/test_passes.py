@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from netsteady.errors import AwsError
-from netsteady.keys import Key
+from netsteady.model.errors import AwsError
+from netsteady.model.keys import Key
 from netsteady.plan import Outcome, Plan, Result
 from netsteady_lattice import passes
 from netsteady_lattice.inventory import Inventory

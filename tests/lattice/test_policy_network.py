@@ -2,7 +2,7 @@
 
 import pytest
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady_lattice.plan.live import Network
 from netsteady_lattice.plan.script import Refusal, Script
 from netsteady_lattice.policies.model import ServiceNetwork

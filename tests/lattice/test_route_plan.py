@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from netsteady.kube.model import LifecycleMeta
+from netsteady.model.objects import LifecycleMeta
 from netsteady.plan import Ref
 from netsteady_lattice import model
 from netsteady_lattice.plan.live import Certificate, Target

@@ -9,8 +9,8 @@ import pytest
 
 import netsteady_lattice
 from netsteady.aws.instance import Instance
-from netsteady.errors import StartupError
-from netsteady.flags import parse_settings
+from netsteady.base.flags import parse_settings
+from netsteady.model.errors import StartupError
 from netsteady_lattice.aws import connect
 from netsteady_lattice.plan.tags import Identity
 from netsteady_lattice.settings import Settings

@@ -2,7 +2,7 @@
 
 import pytest
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady_lattice import model
 from netsteady_lattice.plan import names
 from netsteady_lattice.plan.claim import best_certificate

@@ -4,8 +4,8 @@ from ipaddress import ip_network
 
 import msgspec
 
-from netsteady.errors import AwsError
-from netsteady.kube.endpoints import EndpointSlice
+from netsteady.model.endpoints import EndpointSlice
+from netsteady.model.errors import AwsError
 from netsteady_readiness.model import FINALIZER, GATE_PREFIX, Binding, Ledger, Node, Pod, Service
 from netsteady_readiness.plan.group import Health, Listed, Reading, Target
 from netsteady_readiness.plan.snapshot import Snapshot

@@ -3,10 +3,10 @@
 import msgspec
 import pytest
 
-from netsteady.errors import AwsError, StartupError
-from netsteady.flags import parse_settings
-from netsteady.kube.resources import SERVICES
-from netsteady.runtime import Runtime
+from netsteady.base.flags import parse_settings
+from netsteady.controller.runtime import Runtime
+from netsteady.model.errors import AwsError, StartupError
+from netsteady.model.resources import SERVICES
 from netsteady_readiness import bindings
 from netsteady_readiness.aws import Account
 from netsteady_readiness.controller import Readiness

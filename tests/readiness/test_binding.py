@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from netsteady.errors import KubeError
+from netsteady.model.errors import KubeError
 from netsteady_readiness.model import FINALIZER
 from netsteady_readiness.plan.binding import Next, decide, rival_of
 from netsteady_readiness.plan.group import REGISTERING, Health, Reading

@@ -7,8 +7,8 @@ from pathlib import Path
 import botocore.session
 
 import netsteady_readiness
-from netsteady.flags import declared
-from netsteady.settings import WebhookSettings
+from netsteady.base.flags import declared
+from netsteady.base.settings import WebhookSettings
 from netsteady_readiness.settings import Settings
 
 PAGE = (Path(__file__).parents[2] / "docs" / "readiness.md").read_text()

@@ -1,6 +1,6 @@
 import pytest
 
-from netsteady.kube.gates import GateState
+from netsteady.model.gates import GateState
 from netsteady_readiness.plan.binding import Next, decide
 from netsteady_readiness.plan.gates import OPEN, RELEASED, gate_writes, orphan_ruling
 from netsteady_readiness.plan.group import DRAINING, REGISTERING, Health, Reading

@@ -3,11 +3,11 @@
 import msgspec
 import pytest
 
-from netsteady.flags import parse_settings
-from netsteady.kube.endpoints import SliceLabels, SliceMeta
-from netsteady.kube.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
-from netsteady.runtime import Runtime
-from netsteady.urgency import Priority
+from netsteady.base.flags import parse_settings
+from netsteady.controller.runtime import Runtime
+from netsteady.model.endpoints import SliceLabels, SliceMeta
+from netsteady.model.priority import Priority
+from netsteady.model.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
 from netsteady_readiness.mirror import Mirror
 from netsteady_readiness.model import BINDINGS
 from netsteady_readiness.settings import Settings

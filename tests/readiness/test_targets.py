@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from netsteady.errors import AwsError
+from netsteady.model.errors import AwsError
+from netsteady.model.priority import Priority
 from netsteady.plan import Role
-from netsteady.urgency import Priority
 from netsteady_readiness.plan.binding import Next, decide
 from netsteady_readiness.plan.group import DRAINING, Health, Reading
 from netsteady_readiness.plan.setbacks import Setbacks

@@ -1,10 +1,10 @@
 import asyncio
 
-from netsteady.apply import Application
-from netsteady.kube.model import LifecycleMeta
-from netsteady.kube.resources import NODES
-from netsteady.kube.writes import add_finalizer, condition, guarded_patch, merge_conditions
+from netsteady.model.objects import LifecycleMeta
+from netsteady.model.resources import NODES
 from netsteady.plan import AwsCall, Outcome, Ref, Result, Write, payload
+from netsteady.plan.patches import add_finalizer, condition, guarded_patch, merge_conditions
+from netsteady.writes.applier import Applier
 
 
 def aws(name, after=(), **params):
@@ -22,7 +22,7 @@ async def apply(writes, outcomes, parallel=8):
         under_way.remove(write)
         return outcomes.get(write.action, Outcome(Result.APPLIED))
 
-    await Application(send, lambda n, outcome: results.update({n: outcome.result}), parallel).run(writes)
+    await Applier(send, lambda n, outcome: results.update({n: outcome.result}), parallel).run(writes)
     return sent, [results[n] for n in range(len(writes))]
 
 

@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from netsteady.errors import NotFound, Unavailable
-from netsteady.keys import Key
 from netsteady.kube.lease import RELEASED_AT, Term
-from netsteady.kube.model import PAUSED
+from netsteady.model.errors import NotFound, Unavailable
+from netsteady.model.keys import Key
+from netsteady.model.objects import PAUSED
 from netsteady.serve.controller_api import describe_plan
 from netsteady_gateway.local import feed_locally
 from netsteady_sandbox.api import manifest

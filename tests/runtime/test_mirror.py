@@ -6,14 +6,14 @@ import time
 
 import pytest
 
-from netsteady.errors import Unavailable
 from netsteady.feed import follower as follower_module
 from netsteady.feed.follower import Follower
 from netsteady.feed.interest import Scope, State
 from netsteady.feed.projection import Projection, paths_of
 from netsteady.feed.store import Store
-from netsteady.kube.model import PAUSED
-from netsteady.kube.resources import CONFIG_MAPS
+from netsteady.model.errors import Unavailable
+from netsteady.model.objects import PAUSED
+from netsteady.model.resources import CONFIG_MAPS
 from netsteady.v1 import feed_pb2 as pb
 from tests.coroutines import running, turns, until
 from tests.runtime.toy import Note, key, note

@@ -6,16 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netsteady import flags
 from netsteady.aws.budget import Limit, effective_limits, limits
-from netsteady.errors import StartupError
+from netsteady.base import flags
+from netsteady.base.flags import Address, inherited, parse_settings
+from netsteady.base.paging import page
+from netsteady.base.settings import ServiceSettings
 from netsteady.feed.interest import Scope
-from netsteady.flags import Address, inherited, parse_settings
-from netsteady.keys import Key
-from netsteady.kube.resources import PODS
-from netsteady.kube.selectors import LabelSelector, Requirement, int64
-from netsteady.paging import page
-from netsteady.settings import ServiceSettings
+from netsteady.model.errors import StartupError
+from netsteady.model.keys import Key
+from netsteady.model.resources import PODS
+from netsteady.model.selectors import LabelSelector, Requirement, int64
 from netsteady_gateway.dialer import replica
 from tests import fuzz
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from msgspec import field
 
 from netsteady.feed.projection import MAX_DEPTH, MAX_PATHS, Projection, paths_of, same_fields
-from netsteady.kube.model import PAUSED, Model, Object
+from netsteady.model.objects import PAUSED, Model, Object
 
 META = {"resourceVersion": "1", "uid": "u", "namespace": "n", "name": "a"}
 KEYS = st.sampled_from(["a", "b", "c.d/e", "é"])

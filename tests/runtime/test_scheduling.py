@@ -3,14 +3,15 @@
 import asyncio
 
 from netsteady.aws.budget import Bucket, Limit
-from netsteady.backoff import Backoff
-from netsteady.events import History
-from netsteady.keys import Key
-from netsteady.kube.model import Meta
-from netsteady.kube.resources import PODS
+from netsteady.base.backoff import Backoff
+from netsteady.base.priority import CurrentPriority
+from netsteady.controller.workqueue import WorkQueue
+from netsteady.model.keys import Key
+from netsteady.model.objects import Meta
+from netsteady.model.priority import Priority
+from netsteady.model.resources import PODS
 from netsteady.plan import Event
-from netsteady.urgency import Priority, Urgency
-from netsteady.workqueue import WorkQueue
+from netsteady.writes.events import History
 from tests.coroutines import running, turns, until
 
 A, B, C = (Key("Node", "", name) for name in "abc")
@@ -108,20 +109,20 @@ async def test_tokens_go_to_the_most_urgent_waiter():
     bucket, order = Bucket(Limit("s", "", rate=20, burst=1)), []
 
     async def take(priority):
-        await bucket.take(Urgency(priority))
+        await bucket.take(CurrentPriority(priority))
         order.append(priority)
 
-    await bucket.take(Urgency(Priority.URGENT))
+    await bucket.take(CurrentPriority(Priority.URGENT))
     await asyncio.gather(*map(take, reversed(Priority)))
     assert order == list(Priority)
 
 
 async def test_background_calls_leave_a_reserve_for_urgent_ones():
     bucket = Bucket(Limit("s", "", rate=0.001, burst=9))
-    async with running(*(bucket.take(Urgency(Priority.BACKGROUND)) for _ in range(9))) as background:
+    async with running(*(bucket.take(CurrentPriority(Priority.BACKGROUND)) for _ in range(9))) as background:
         await turns()
         assert sum(task.done() for task in background) == 7
-        async with running(*(bucket.take(Urgency(Priority.URGENT)) for _ in range(3))) as urgent:
+        async with running(*(bucket.take(CurrentPriority(Priority.URGENT)) for _ in range(3))) as urgent:
             await until(lambda: sum(task.done() for task in urgent) == 2)
 
 

@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import json
 
-from netsteady.engine import Engine
-from netsteady.kube.model import Model, Object
-from netsteady.kube.resources import CONFIG_MAPS
-from netsteady.kube.writes import guarded_patch
+from netsteady.base.settings import ServiceSettings
+from netsteady.controller.manager import Manager
+from netsteady.controller.service import Reconciler, Service
+from netsteady.model.objects import Model, Object
+from netsteady.model.resources import CONFIG_MAPS
 from netsteady.plan import Event, Plan, Write
-from netsteady.process import connect
-from netsteady.service import Reconciler, Service
-from netsteady.settings import ServiceSettings
+from netsteady.plan.patches import guarded_patch
+from netsteady.serve.process import connect
 from netsteady_gateway.local import feed_locally
 from tests.coroutines import running
 
@@ -77,7 +77,7 @@ async def toy(cluster, feed=feed_locally, **options):
     options = {"leader_elect": False, "lease_name": "toy", "lease_namespace": "default"} | options
     settings = ServiceSettings(kubeconfig=str(cluster.kubeconfig("ipam")), **options)
     async with connect("toy", settings) as kube:
-        engine, stop = Engine(Toy, settings, kube), asyncio.Event()
+        engine, stop = Manager(Toy, settings, kube), asyncio.Event()
         await engine.start()
         async with running(engine.run(stop), feed(engine.runtime)) as (work, _):
             yield engine

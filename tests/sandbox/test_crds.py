@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from netsteady.errors import StartupError
+from netsteady.model.errors import StartupError
 from netsteady_sandbox.crds import catalogue, real_crds
 
 POOL, ROUTE = ({**catalogue()[kind], "status": {"storedVersions": []}} for kind in ("IPPool", "HTTPRoute"))

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from netsteady.errors import StartupError
+from netsteady.model.errors import StartupError
 from netsteady_sandbox import ports
 from netsteady_sandbox.polling import eventually, settles, stays
 from netsteady_sandbox.process import Process

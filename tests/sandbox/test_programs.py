@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from netsteady.errors import StartupError
+from netsteady.model.errors import StartupError
 from netsteady_sandbox import programs
 from netsteady_sandbox.ports import free_address
 

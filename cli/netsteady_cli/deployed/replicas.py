@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from netsteady.errors import KubeError, StartupError
-from netsteady.flags import Address, Parser, address
+from netsteady.base.flags import Address, Parser, address
 from netsteady.kube.client import Kube
-from netsteady.kube.model import Model
-from netsteady.kube.resources import PODS, Resource
-from netsteady.process import connect
+from netsteady.model.errors import KubeError, StartupError
+from netsteady.model.objects import Model
+from netsteady.model.resources import PODS, Resource
+from netsteady.serve.process import connect
 from netsteady.serve.rpc import KEEPALIVE
 from netsteady.serve.tls import Certificates
 from netsteady.v1 import controller_pb2, gateway_pb2

@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 import msgspec
 
-from netsteady.paging import MAX_PAGE_SIZE
+from netsteady.base.paging import MAX_PAGE_SIZE
 from netsteady.v1 import controller_pb2, feed_pb2, gateway_pb2, ipam_pb2
 from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
 from netsteady.v1.gateway_pb2_grpc import GatewayServiceStub

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator
 
 import aiohttp
 
-from netsteady.errors import KubeError
-from netsteady.keys import Key
 from netsteady.kube.client import Kube
-from netsteady.kube.resources import PODS
+from netsteady.model.errors import KubeError
+from netsteady.model.keys import Key
+from netsteady.model.resources import PODS
 
 # Each message starts with its channel's number, and each channel opens with the port in two bytes.
 _PROTOCOL = "v4.channel.k8s.io"

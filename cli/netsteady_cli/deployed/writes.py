@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 import grpc
 from rich.text import Text
 
-from netsteady.errors import KubeError, StartupError
+from netsteady.model.errors import KubeError, StartupError
 from netsteady.v1.controller_pb2 import WatchWritesRequest
 from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
 from netsteady_cli import options, terminal

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from netsteady.errors import KubeError, StartupError, Unavailable
 from netsteady.kube.client import Kube
-from netsteady.kube.resources import PODS, Resource
+from netsteady.model.errors import KubeError, StartupError, Unavailable
+from netsteady.model.resources import PODS, Resource
 from netsteady_cli import objects, options, terminal
 from netsteady_cli.components import SERVICES
 from netsteady_cli.doctor.report import diagnose, render

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from netsteady.kube.resources import LEASES
+from netsteady.model.resources import LEASES
 from netsteady_cli import kinds
 from netsteady_cli.deployed.replicas import component_of
 from netsteady_cli.doctor.survey import REQUIRED_CRDS, Finding, Item, Survey

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from netsteady.keys import Key
-from netsteady.kube.resources import ENDPOINT_SLICES
+from netsteady.model.keys import Key
+from netsteady.model.resources import ENDPOINT_SLICES
 from netsteady_cli import kinds
 from netsteady_cli.doctor.controllers import old_one_runs, we_write
 from netsteady_cli.doctor.survey import FINALIZERS, WEBHOOK_CONFIGURATIONS, Finding, Survey, kubectl

@@ -6,8 +6,8 @@ This reads Roles and bindings, because asking the API server would be a `create`
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from netsteady.kube.model import Json
-from netsteady.kube.resources import ENDPOINT_SLICES, LEASES, NAMESPACES, NODES, PODS, SERVICES, Resource
+from netsteady.model.objects import Json
+from netsteady.model.resources import ENDPOINT_SLICES, LEASES, NAMESPACES, NODES, PODS, SERVICES, Resource
 from netsteady_cli import kinds
 from netsteady_cli.doctor.controllers import PREDECESSORS, flag_value, is_set, our_pods
 from netsteady_cli.doctor.survey import (

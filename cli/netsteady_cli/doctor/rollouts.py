@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from netsteady.keys import Key
-from netsteady.kube.resources import SERVICES
+from netsteady.model.keys import Key
+from netsteady.model.resources import SERVICES
 from netsteady_cli import kinds
 from netsteady_cli.doctor.controllers import LATTICE_CONTROLLER
 from netsteady_cli.doctor.survey import Finding, Item, Survey

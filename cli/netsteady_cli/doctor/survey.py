@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from netsteady.kube.model import Json, Model
-from netsteady.kube.resources import ENDPOINT_SLICES, LEASES, PODS, SERVICES, Resource
+from netsteady.model.objects import Json, Model
+from netsteady.model.resources import ENDPOINT_SLICES, LEASES, PODS, SERVICES, Resource
 from netsteady_cli import kinds
 from netsteady_cli.objects import FullMeta, Pod
 from netsteady_cli.options import Report

@@ -4,13 +4,13 @@ import argparse
 import contextlib
 from collections.abc import Sequence
 
-from netsteady.errors import KubeError, StartupError
-from netsteady.flags import Parser, add_flags
-from netsteady.keys import Key
+from netsteady.base.flags import Parser, add_flags
 from netsteady.kube.client import Kube
-from netsteady.kube.model import Model
-from netsteady.kube.resources import PODS
-from netsteady.kube.selectors import LabelSelector
+from netsteady.model.errors import KubeError, StartupError
+from netsteady.model.keys import Key
+from netsteady.model.objects import Model
+from netsteady.model.resources import PODS
+from netsteady.model.selectors import LabelSelector
 from netsteady_cli import local, objects, options, terminal
 from netsteady_cli.components import service_type
 from netsteady_cli.deployed.replicas import Finder, NoAccess, NoPods, add_reach_flags, add_tls_flags, best

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from netsteady.keys import Key
-from netsteady.kube.gates import find_condition
+from netsteady.model.gates import find_condition
+from netsteady.model.keys import Key
 from netsteady_cli.kinds import gate_service
 from netsteady_cli.objects import ContainerStatus, Pod
 from netsteady_cli.terminal import count

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import grpc
 
-from netsteady.errors import NotFound, RemoteError, Unavailable
-from netsteady.keys import Key
+from netsteady.base.settings import ServiceSettings
+from netsteady.controller.service import Service
 from netsteady.kube.client import Kube
+from netsteady.model.errors import NotFound, RemoteError, Unavailable
+from netsteady.model.keys import Key
 from netsteady.serve.controller_api import describe_plan
-from netsteady.service import Service
-from netsteady.settings import ServiceSettings
 from netsteady.v1.controller_pb2 import PlanRequest
 from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
 from netsteady_cli import local

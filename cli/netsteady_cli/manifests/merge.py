@@ -5,7 +5,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from netsteady.kube.model import Json
+from netsteady.model.objects import Json
 from netsteady_cli.manifests.schema import Schema
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"

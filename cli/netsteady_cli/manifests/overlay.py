@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
-from netsteady.errors import KubeError, StartupError
+from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Store
-from netsteady.keys import Key
 from netsteady.kube.client import Kube
-from netsteady.kube.model import Json, timestamp
-from netsteady.kube.resources import SERVICES, Resource
-from netsteady.runtime import Runtime
+from netsteady.model.errors import KubeError, StartupError
+from netsteady.model.keys import Key
+from netsteady.model.objects import Json, timestamp
+from netsteady.model.resources import SERVICES, Resource
 from netsteady_cli.manifests.merge import LAST_APPLIED, Rules, applied, last_applied
 from netsteady_cli.manifests.read import Manifest
 from netsteady_cli.manifests.schema import Schema

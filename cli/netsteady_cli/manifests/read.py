@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from netsteady.errors import StartupError
+from netsteady.model.errors import StartupError
 
 MAX_BYTES = 8 << 20  # of all input together
 MAX_VALUES = 1_000_000  # once aliases are expanded

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from netsteady.kube.model import Json
+from netsteady.model.objects import Json
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from netsteady.apply import holds
-from netsteady.flags import Parser, add_flags
+from netsteady.base.flags import Parser, add_flags
+from netsteady.base.settings import ServiceSettings
+from netsteady.controller.runtime import Runtime
+from netsteady.controller.service import Service
 from netsteady.plan import KubeCall, Plan, Write, payload, references, resolve
-from netsteady.runtime import Runtime
-from netsteady.service import Service
-from netsteady.settings import ServiceSettings
+from netsteady.writes.applier import holds
 from netsteady_cli import local, options, terminal
 from netsteady_cli.components import SERVICES, service_type
 from netsteady_cli.manifests.overlay import Overlay, prepare

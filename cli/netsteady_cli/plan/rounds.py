@@ -7,11 +7,11 @@ could keep the last from ever being planned.
 import asyncio
 from collections.abc import Iterator
 
-from netsteady.engine import Engine
-from netsteady.errors import AwsError, RemoteError, Unavailable
-from netsteady.keys import Key
+from netsteady.controller.manager import Manager
+from netsteady.controller.service import Reconciler
+from netsteady.model.errors import AwsError, RemoteError, Unavailable
+from netsteady.model.keys import Key
 from netsteady.plan import Plan
-from netsteady.service import Reconciler
 from netsteady_cli.terminal import Progress
 
 # A busy cluster never leaves the queues empty. What is still due after this many rounds is its churn.
@@ -25,7 +25,7 @@ Work = tuple[str, Key]  # a reconciler's name, and one of its keys
 
 
 class Rounds:
-    def __init__(self, engine: Engine, progress: Progress) -> None:
+    def __init__(self, engine: Manager, progress: Progress) -> None:
         self.plans: dict[Work, Plan] = {}
         self.failures: dict[Work, str] = {}
         self._reconcilers, self._progress = engine.service.reconcilers, progress

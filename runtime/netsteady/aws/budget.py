@@ -6,8 +6,9 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from netsteady.flags import comma_list
-from netsteady.urgency import Priority, Urgency
+from netsteady.base.flags import comma_list
+from netsteady.base.priority import CurrentPriority
+from netsteady.model.priority import Priority
 
 # Background work leaves this share of a bucket alone, so that an urgent call finds a token waiting.
 _RESERVE = 0.25
@@ -51,13 +52,13 @@ class Bucket:
     def __init__(self, limit: Limit) -> None:
         self.limit = limit
         self._tokens, self._filled = float(limit.burst), time.monotonic()
-        self._waiters: list[tuple[Urgency, asyncio.Future[None]]] = []
+        self._waiters: list[tuple[CurrentPriority, asyncio.Future[None]]] = []
         self._timer: asyncio.TimerHandle | None = None
 
     def covers(self, service_id: str, operation: str) -> bool:
         return service_id == self.limit.service_id and bool(re.search(self.limit.operations, operation))
 
-    async def take(self, urgency: Urgency) -> None:
+    async def take(self, urgency: CurrentPriority) -> None:
         granted = asyncio.get_running_loop().create_future()
         self._waiters.append((urgency, granted))
         self._hand_out()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from botocore.exceptions import BotoCoreError
 from botocore.utils import IMDSFetcher
 
-from netsteady.errors import StartupError
+from netsteady.model.errors import StartupError
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,8 +2,8 @@
 
 from prometheus_client import Counter, Histogram
 
-from netsteady.errors import AwsError
-from netsteady.metrics import SECONDS
+from netsteady.base.metrics import SECONDS
+from netsteady.model.errors import AwsError
 
 _CALL = ("service", "operation")
 _OUTCOME = (*_CALL, "status_code", "error_code")

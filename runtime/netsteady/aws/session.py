@@ -22,10 +22,10 @@ from botocore.config import Config
 
 from netsteady.aws import metrics
 from netsteady.aws.budget import Bucket, Limit
-from netsteady.errors import AwsError
-from netsteady.kube.model import Json
+from netsteady.base.priority import CurrentPriority, current_priority
+from netsteady.model.errors import AwsError
+from netsteady.model.objects import Json
 from netsteady.plan import Role
-from netsteady.urgency import Urgency, current_urgency
 
 # What a shadow or a one-off plan takes of the default budget, since it runs beside a live controller.
 SHADOW_SHARE = 0.1
@@ -74,7 +74,7 @@ class Aws:
         *,
         role: Role | None = None,
         max_attempts: int | None = None,
-        urgency: Urgency | None = None,
+        urgency: CurrentPriority | None = None,
         check: Callable[[], None] | None = None,
         on_retry: Callable[[AwsError], None] | None = None,
     ) -> Json:
@@ -89,7 +89,7 @@ class Aws:
         began, retries = time.monotonic(), 0
         while True:
             for bucket in buckets:
-                await bucket.take(urgency or current_urgency())
+                await bucket.take(urgency or current_priority())
             sent = time.monotonic()
             try:
                 reply = await self._in_thread(_attempt, client, operation, params, check)

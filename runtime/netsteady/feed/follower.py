@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from netsteady.backoff import Backoff
+from netsteady.base.backoff import Backoff
+from netsteady.base.logs import log
 from netsteady.feed.interest import State
 from netsteady.feed.store import Store
 from netsteady.feed.wire import SILENCE, interest_to_wire, state_from_wire
-from netsteady.keys import Key
-from netsteady.logs import log
+from netsteady.model.keys import Key
 from netsteady.v1.feed_pb2 import FeedRequest, FeedResponse, InterestStatus, ObjectChange, Update
 
 _TICK = 0.25

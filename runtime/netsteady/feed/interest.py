@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from netsteady.kube.resources import Resource
+from netsteady.model.resources import Resource
 
 
 class State(StrEnum):

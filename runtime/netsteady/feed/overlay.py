@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from netsteady.feed.projection import same_fields
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 
 Value = bytes | str | None  # a projected object, why it cannot be projected, or absence
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import inspect
 
-from netsteady.kube.model import PAUSED
+from netsteady.model.objects import PAUSED
 
 Path = tuple[str, ...]  # crosses lists without naming them
 Name = tuple[str, str]  # namespace and name

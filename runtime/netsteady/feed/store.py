@@ -7,14 +7,14 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from netsteady.errors import KubeError, Unavailable
+from netsteady.base.logs import log
 from netsteady.feed.interest import Scope, State
 from netsteady.feed.overlay import Overlay, Value
 from netsteady.feed.projection import Projection, paths_of, same_fields
-from netsteady.keys import Key
 from netsteady.kube.client import Kube
-from netsteady.kube.model import PAUSED, Object
-from netsteady.logs import log
+from netsteady.model.errors import KubeError, Unavailable
+from netsteady.model.keys import Key
+from netsteady.model.objects import PAUSED, Object
 
 T = TypeVar("T", bound=Object)
 V = TypeVar("V", bound=Hashable)

@@ -6,8 +6,8 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from netsteady.feed.interest import Scope, State
 from netsteady.feed.projection import Path
-from netsteady.kube.resources import Resource
-from netsteady.kube.selectors import is_label_value, is_qualified_name
+from netsteady.model.resources import Resource
+from netsteady.model.selectors import is_label_value, is_qualified_name
 from netsteady.v1 import feed_pb2
 
 HEARTBEAT = 1.0

@@ -11,12 +11,12 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from netsteady import metrics
-from netsteady.errors import KubeError, StartupError
-from netsteady.keys import Key
+from netsteady.base import metrics
+from netsteady.base.logs import log
 from netsteady.kube.credentials import Credentials
-from netsteady.kube.resources import Resource
-from netsteady.logs import log
+from netsteady.model.errors import KubeError, StartupError
+from netsteady.model.keys import Key
+from netsteady.model.resources import Resource
 
 T = TypeVar("T")
 

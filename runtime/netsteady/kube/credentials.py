@@ -9,7 +9,7 @@ from urllib.request import getproxies, proxy_bypass
 
 from kubernetes import client, config
 
-from netsteady.errors import StartupError
+from netsteady.model.errors import StartupError
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from netsteady.errors import KubeError, StartupError
+from netsteady.base.logs import log
+from netsteady.base.settings import ServiceSettings
 from netsteady.kube.client import Kube
-from netsteady.kube.model import Json
-from netsteady.kube.resources import LEASES
-from netsteady.logs import log
-from netsteady.settings import ServiceSettings
+from netsteady.model.errors import KubeError, StartupError
+from netsteady.model.objects import Json
+from netsteady.model.resources import LEASES
 
 # Holds the renewTime of a clean release. Other holders keep annotations that they do not know, so
 # the mere presence of a mark would not show who released the Lease last.

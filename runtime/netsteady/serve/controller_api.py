@@ -5,17 +5,17 @@ import json
 from collections.abc import AsyncIterator
 from typing import Any
 
-from netsteady.apply import holds
-from netsteady.engine import Engine
+from netsteady.base.logs import log
+from netsteady.base.paging import page
+from netsteady.controller.manager import Manager
+from netsteady.controller.runtime import Runtime
 from netsteady.feed.wire import GATEWAY_IDENTITY, state_to_wire
-from netsteady.keys import Key
-from netsteady.logs import log
-from netsteady.paging import page
+from netsteady.model.keys import Key
 from netsteady.plan import KubeCall, Plan, Write, payload, prerequisites, resolve
-from netsteady.process import version
-from netsteady.runtime import Runtime
+from netsteady.serve.process import version
 from netsteady.v1 import controller_pb2 as pb
 from netsteady.v1 import controller_pb2_grpc, feed_pb2_grpc
+from netsteady.writes.applier import holds
 
 _MAX_DETAIL, _MAX_PAUSED = 16 << 10, 1000
 
@@ -63,7 +63,7 @@ class FeedApi(feed_pb2_grpc.FeedServiceServicer):
 
 
 class ControllerApi(controller_pb2_grpc.ControllerServiceServicer):
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Manager) -> None:
         self._engine, self._runtime = engine, engine.runtime
 
     async def Plan(self, request: pb.PlanRequest, context: Any) -> pb.PlanResponse:

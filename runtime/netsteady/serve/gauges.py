@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from prometheus_client import Metric
 
-from netsteady.engine import Engine
+from netsteady.base.metrics import gauge
+from netsteady.controller.manager import Manager
 from netsteady.feed.interest import State
-from netsteady.metrics import gauge
 
 
-def service_gauges(engine: Engine) -> Iterator[Metric]:
+def service_gauges(engine: Manager) -> Iterator[Metric]:
     runtime = engine.runtime
     for name, text, number in (
         ("pending_writes", "Writes planned and not yet applied", runtime.journal.pending_writes()),
@@ -28,7 +28,7 @@ def service_gauges(engine: Engine) -> Iterator[Metric]:
     yield from engine.service.collect()
 
 
-def _mirror_gauges(engine: Engine) -> Iterator[Metric]:
+def _mirror_gauges(engine: Manager) -> Iterator[Metric]:
     states: Counter[tuple[str, ...]] = Counter()
     objects: Counter[tuple[str, ...]] = Counter()
     undecodable: Counter[tuple[str, ...]] = Counter()
@@ -42,7 +42,7 @@ def _mirror_gauges(engine: Engine) -> Iterator[Metric]:
     yield gauge("netsteady_undecodable_objects", "Objects not understood", ("resource",), undecodable.items())
 
 
-def _queue_gauges(engine: Engine) -> Iterator[Metric]:
+def _queue_gauges(engine: Manager) -> Iterator[Metric]:
     everyone = engine.service.reconcilers
     running = {each.name: each.queue.running_for() for each in everyone}
     depths = [

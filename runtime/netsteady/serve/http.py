@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Callable
 import prometheus_client
 from aiohttp import web
 
-from netsteady.errors import StartupError
-from netsteady.flags import Address
+from netsteady.base.flags import Address
+from netsteady.model.errors import StartupError
 
 
 @contextlib.asynccontextmanager

@@ -10,10 +10,10 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from netsteady import metrics
-from netsteady.errors import NotFound, RemoteError, StartupError, Unavailable
-from netsteady.flags import Address
-from netsteady.logs import log
+from netsteady.base import metrics
+from netsteady.base.flags import Address
+from netsteady.base.logs import log
+from netsteady.model.errors import NotFound, RemoteError, StartupError, Unavailable
 from netsteady.serve.tls import Certificates, Material
 
 MAX_MESSAGE = 4 << 20

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from cryptography import x509
 
-from netsteady import metrics
-from netsteady.errors import StartupError
-from netsteady.logs import log
+from netsteady.base import metrics
+from netsteady.base.logs import log
+from netsteady.model.errors import StartupError
 
 
 class Material(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from netsteady.errors import RemoteError, Unavailable
-from netsteady.kube.admission import AdmissionRequest, Verdict, Webhook
-from netsteady.logs import log
+from netsteady.base.logs import log
+from netsteady.model.admission import AdmissionRequest, AdmissionResponse, Webhook
+from netsteady.model.errors import RemoteError, Unavailable
 from netsteady.serve.tls import Certificates
 
 # An update carries two objects, each of which the API server limits to 3 MiB.
@@ -38,8 +38,8 @@ def rotating_context(certificates: Certificates) -> ssl.SSLContext:
     return context
 
 
-async def _admit(request: AdmissionRequest) -> Verdict:
-    return Verdict()
+async def _admit(request: AdmissionRequest) -> AdmissionResponse:
+    return AdmissionResponse()
 
 
 async def _answer(webhook: Webhook, request: web.Request) -> web.Response:
@@ -51,7 +51,7 @@ async def _answer(webhook: Webhook, request: web.Request) -> web.Response:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise web.HTTPBadRequest(text=f"not a valid AdmissionReview: {error}\n") from None
     except (RemoteError, Unavailable) as error:
-        verdict = Verdict(denial=str(error))
+        verdict = AdmissionResponse(denial=str(error))
     response: dict[str, Any] = {"uid": asked.uid, "allowed": not verdict.denial, "warnings": verdict.warnings}
     if verdict.denial:
         log.info("admission denied", path=request.path, namespace=asked.namespace, cause=verdict.denial)

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import grpc
 
-from netsteady.errors import StartupError
+from netsteady.model.errors import StartupError
 
 from ..aws import Aws
 from ..cluster import Cluster

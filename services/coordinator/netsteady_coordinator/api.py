@@ -4,9 +4,9 @@ from typing import Any
 
 import grpc
 
-from netsteady.errors import NotFound
-from netsteady.paging import page
-from netsteady.runtime import Runtime
+from netsteady.base.paging import page
+from netsteady.controller.runtime import Runtime
+from netsteady.model.errors import NotFound
 from netsteady.v1 import coordinator_pb2 as pb
 from netsteady.v1 import coordinator_pb2_grpc as rpc
 from netsteady_coordinator.model import Status

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 import grpc
 from prometheus_client import Metric
 
-from netsteady.metrics import gauge
-from netsteady.runtime import Runtime
-from netsteady.service import Service
+from netsteady.base.metrics import gauge
+from netsteady.controller.runtime import Runtime
+from netsteady.controller.service import Service
 from netsteady_coordinator import api
 from netsteady_coordinator.model import NOT_READY, SYNCED, Coordinator
 from netsteady_coordinator.plan import Hold

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from netsteady.errors import KubeError, Unavailable
+from netsteady.controller.runtime import Runtime
 from netsteady.feed.interest import State
 from netsteady.feed.store import Change, Store
-from netsteady.kube.model import Object
-from netsteady.kube.resources import CONFIG_MAPS, NODES, PODS, Resource
-from netsteady.runtime import Runtime
+from netsteady.model.errors import KubeError, Unavailable
+from netsteady.model.objects import Object
+from netsteady.model.resources import CONFIG_MAPS, NODES, PODS, Resource
 from netsteady_coordinator import cni, model
 from netsteady_coordinator.plan import readers
 from netsteady_coordinator.plan.sources import Failure, Reading, Source

@@ -4,8 +4,8 @@ from typing import Any, Final
 
 from msgspec import field
 
-from netsteady.kube.model import Meta, Model, Object
-from netsteady.kube.resources import Resource
+from netsteady.model.objects import Meta, Model, Object
+from netsteady.model.resources import Resource
 
 COORDINATORS = Resource(
     "SpiderCoordinator", "spiderpool.spidernet.io", ("v2beta1",), "spidercoordinators", namespaced=False

@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
-from netsteady.keys import Key
-from netsteady.logs import log
+from netsteady.base.logs import log
+from netsteady.controller.runtime import Runtime
+from netsteady.controller.service import Reconciler
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
 from netsteady.plan import Plan
-from netsteady.runtime import Runtime
-from netsteady.service import Reconciler
-from netsteady.urgency import Priority
 from netsteady_coordinator.mirror import Mirror
 from netsteady_coordinator.model import COORDINATORS, NOT_READY, Coordinator
 from netsteady_coordinator.plan import Hold, Snapshot, Verdict, explain, plan

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from netsteady.flags import Address, comma_list, duration, flag, inherited, positive_duration
-from netsteady.keys import Key
-from netsteady.kube.resources import CONFIG_MAPS
-from netsteady.settings import ServiceSettings
+from netsteady.base.flags import Address, comma_list, duration, flag, inherited, positive_duration
+from netsteady.base.settings import ServiceSettings
+from netsteady.model.keys import Key
+from netsteady.model.resources import CONFIG_MAPS
 from netsteady_coordinator.plan.cidrs import Ranges
 
 _NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"

@@ -1,1 +1,3 @@
 """Gives nodes pod CIDRs from ClusterCIDRs."""
+
+import netsteady_compat  # noqa: F401

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from netsteady.errors import NotFound
-from netsteady.paging import page
-from netsteady.runtime import Runtime
+from netsteady.base.paging import page
+from netsteady.controller.runtime import Runtime
+from netsteady.model.errors import NotFound
 from netsteady.v1 import ipam_pb2 as pb
 from netsteady.v1.ipam_pb2_grpc import IpamServiceServicer
 from netsteady_ipam.plan.fence import Fence

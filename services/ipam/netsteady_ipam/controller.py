@@ -7,15 +7,15 @@ from dataclasses import replace
 import grpc
 from prometheus_client import Metric
 
-from netsteady.errors import NotFound, Unavailable
+from netsteady.base.logs import log
+from netsteady.controller.runtime import Runtime
+from netsteady.controller.service import Reconciler, Service
 from netsteady.feed.store import Change
-from netsteady.keys import Key
-from netsteady.kube.resources import NODES
-from netsteady.logs import log
+from netsteady.model.errors import NotFound, Unavailable
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
+from netsteady.model.resources import NODES
 from netsteady.plan import Outcome, Plan, Result, Write
-from netsteady.runtime import Runtime
-from netsteady.service import Reconciler, Service
-from netsteady.urgency import Priority
 from netsteady.v1 import ipam_pb2, ipam_pb2_grpc
 from netsteady_ipam.api import IpamApi
 from netsteady_ipam.metrics import Metrics

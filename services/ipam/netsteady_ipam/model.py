@@ -2,9 +2,9 @@
 
 from msgspec import field
 
-from netsteady.kube.model import LifecycleMeta, Meta, Model, Object
-from netsteady.kube.resources import Resource
-from netsteady.kube.selectors import Requirement
+from netsteady.model.objects import LifecycleMeta, Meta, Model, Object
+from netsteady.model.resources import Resource
+from netsteady.model.selectors import Requirement
 
 CLUSTER_CIDRS = Resource("ClusterCIDR", "networking.x-k8s.io", ("v1",), "clustercidrs", namespaced=False)
 FINALIZER = "networking.x-k8s.io/cluster-cidr-finalizer"

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from netsteady.flags import Address, address, comma_list, flag, inherited, one_of
-from netsteady.settings import ServiceSettings as Base
+from netsteady.base.flags import Address, address, comma_list, flag, inherited, one_of
+from netsteady.base.settings import ServiceSettings as Base
 from netsteady_ipam.plan.addresses import Cidr, parse_cidr
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from netsteady.errors import NotFound
-from netsteady.keys import Key
-from netsteady.paging import page
-from netsteady.runtime import Runtime
+from netsteady.base.paging import page
+from netsteady.controller.runtime import Runtime
+from netsteady.model.errors import NotFound
+from netsteady.model.keys import Key
 from netsteady.v1 import lattice_pb2 as pb
 from netsteady.v1.lattice_pb2_grpc import LatticeServiceServicer
 from netsteady_lattice.inventory import Inventory

@@ -8,7 +8,7 @@ from typing import Any
 from netsteady.aws.budget import Limit, effective_limits
 from netsteady.aws.instance import this_instance
 from netsteady.aws.session import SHADOW_SHARE, Aws
-from netsteady.errors import AwsError, StartupError
+from netsteady.model.errors import AwsError, StartupError
 from netsteady_lattice.plan.live import (
     Certificate,
     LiveAssociation,

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 import grpc
 from prometheus_client import Metric
 
-from netsteady.keys import Key
-from netsteady.kube.admission import Webhook
-from netsteady.metrics import gauge
-from netsteady.runtime import Runtime
-from netsteady.service import Service
-from netsteady.urgency import Priority
+from netsteady.base.metrics import gauge
+from netsteady.controller.runtime import Runtime
+from netsteady.controller.service import Service
+from netsteady.model.admission import Webhook
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
 from netsteady.v1.lattice_pb2_grpc import add_LatticeServiceServicer_to_server
 from netsteady_lattice.api import Api
 from netsteady_lattice.aws import Reader, connect

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Iterable
 
-from netsteady.keys import Key
-from netsteady.kube.writes import add_finalizer, remove_finalizer
+from netsteady.controller.service import Reconciler
+from netsteady.model.keys import Key
 from netsteady.plan import Plan
-from netsteady.service import Reconciler
+from netsteady.plan.patches import add_finalizer, remove_finalizer
 from netsteady_lattice.inventory import Inventory
 from netsteady_lattice.mirror import Mirror
 from netsteady_lattice.model import FINALIZERS

@@ -11,8 +11,8 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from netsteady.errors import AwsError
-from netsteady.keys import Key
+from netsteady.model.errors import AwsError
+from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, Outcome, Result, Write
 from netsteady_lattice.aws import PAGE, Reader, group_of, network_of, service_of
 from netsteady_lattice.plan.live import Certificate, LiveGroup, LiveService, Network, Tags, TargetStates

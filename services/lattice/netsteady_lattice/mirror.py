@@ -3,13 +3,13 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol
 
-from netsteady.errors import Unavailable
+from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Store
-from netsteady.keys import Key
-from netsteady.kube.endpoints import EndpointSlice
-from netsteady.kube.model import LifecycleMeta
-from netsteady.kube.resources import ENDPOINT_SLICES, NAMESPACES, SERVICES
-from netsteady.runtime import Runtime
+from netsteady.model.endpoints import EndpointSlice
+from netsteady.model.errors import Unavailable
+from netsteady.model.keys import Key
+from netsteady.model.objects import LifecycleMeta
+from netsteady.model.resources import ENDPOINT_SLICES, NAMESPACES, SERVICES
 from netsteady_lattice import model
 from netsteady_lattice.model import Gateway, Route, RouteObject
 from netsteady_lattice.plan.backends import Surroundings

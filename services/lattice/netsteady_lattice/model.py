@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 from msgspec import field
 
-from netsteady.keys import Key
-from netsteady.kube.model import Json, LifecycleMeta, Meta, Model, Object
-from netsteady.kube.resources import Resource
-from netsteady.kube.selectors import LabelSelector
+from netsteady.model.keys import Key
+from netsteady.model.objects import Json, LifecycleMeta, Meta, Model, Object
+from netsteady.model.resources import Resource
+from netsteady.model.selectors import LabelSelector
 
 GATEWAY_API = "gateway.networking.k8s.io"
 GROUP = "application-networking.k8s.aws"

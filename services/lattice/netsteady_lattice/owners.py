@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from netsteady.base.priority import current_priority
 from netsteady.feed.store import Store
-from netsteady.keys import Key
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
 from netsteady.plan import Plan
-from netsteady.urgency import Priority, current_urgency
 from netsteady_lattice.inventory import Inventory
 from netsteady_lattice.mirror import Mirror
 from netsteady_lattice.model import FINALIZERS, ServiceExport
@@ -77,7 +78,7 @@ class OwnerReconciler(AwsReconciler):
         if wrote_targets := any(write.action.endswith("Targets") for write in plan.writes):
             self.targets.distrust(key)
         # Start-up and resync come to the targets by themselves, and polls have no news for them.
-        if wrote_targets or current_urgency().priority <= Priority.CHANGE:
+        if wrote_targets or current_priority().priority <= Priority.CHANGE:
             for each in self.targets.keys_of(key):
                 self.targets.enqueue(each)
 

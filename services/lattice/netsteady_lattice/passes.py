@@ -4,11 +4,11 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from netsteady.errors import AwsError
-from netsteady.keys import Key
+from netsteady.controller.service import Reconciler
+from netsteady.model.errors import AwsError
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
 from netsteady.plan import Outcome, Plan, Result, Write
-from netsteady.service import Reconciler
-from netsteady.urgency import Priority
 from netsteady_lattice.inventory import SHORT_AGE, USUAL_AGE, Inventory
 from netsteady_lattice.plan.script import Refusal, Refusals, Script
 

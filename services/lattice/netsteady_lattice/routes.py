@@ -6,9 +6,9 @@ from dataclasses import replace
 from http import HTTPStatus
 from typing import Any
 
-from netsteady.errors import AwsError, Unavailable
 from netsteady.feed.interest import State
-from netsteady.keys import Key
+from netsteady.model.errors import AwsError, Unavailable
+from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, Plan
 from netsteady_lattice.aws import group_of
 from netsteady_lattice.inventory import SHORT_AGE

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from netsteady.aws.budget import Limit, limits
-from netsteady.flags import Address, boolean, flag, inherited, integer, one_of
-from netsteady.settings import WebhookSettings
+from netsteady.base.flags import Address, boolean, flag, inherited, integer, one_of
+from netsteady.base.settings import WebhookSettings
 
 _UPSTREAM_CERT_DIR = "/etc/webhook-cert"
 _SHORTEST_RESYNC = 60

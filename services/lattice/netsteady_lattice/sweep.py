@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
-from netsteady.keys import Key
-from netsteady.logs import log
+from netsteady.base.logs import log
+from netsteady.controller.service import Reconciler
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
 from netsteady.plan import Plan
-from netsteady.service import Reconciler
-from netsteady.urgency import Priority
 from netsteady_lattice.inventory import Inventory
 from netsteady_lattice.mirror import Mirror
 from netsteady_lattice.plan.specs import assign

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from netsteady.errors import AwsError
 from netsteady.feed.store import Store
-from netsteady.keys import Key
+from netsteady.model.errors import AwsError
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
 from netsteady.plan import Outcome, Plan, Result, Write
-from netsteady.urgency import Priority
 from netsteady_lattice.inventory import Inventory
 from netsteady_lattice.mirror import Mirror
 from netsteady_lattice.passes import AwsReconciler

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 
 from netsteady.feed.store import Change
-from netsteady.keys import Key
-from netsteady.kube.endpoints import EndpointSlice
-from netsteady.urgency import Priority
+from netsteady.model.endpoints import EndpointSlice
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
 from netsteady_lattice.gateways import Classes, Gateways
 from netsteady_lattice.inventory import Inventory
 from netsteady_lattice.mirror import Mirror, granted_by, named

@@ -5,10 +5,10 @@ from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from netsteady.keys import Key
-from netsteady.kube.resources import PODS, Resource
-from netsteady.paging import page
-from netsteady.runtime import Runtime
+from netsteady.base.paging import page
+from netsteady.controller.runtime import Runtime
+from netsteady.model.keys import Key
+from netsteady.model.resources import PODS, Resource
 from netsteady.v1 import readiness_pb2 as messages
 from netsteady.v1.readiness_pb2_grpc import ReadinessServiceServicer
 from netsteady_readiness.bindings import BindingReconciler, Finding

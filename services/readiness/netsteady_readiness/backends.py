@@ -5,10 +5,10 @@ import contextlib
 
 import msgspec
 
-from netsteady.errors import KubeError
 from netsteady.feed.store import Change
 from netsteady.kube.client import Kube
-from netsteady.kube.resources import PODS
+from netsteady.model.errors import KubeError
+from netsteady.model.resources import PODS
 from netsteady_readiness.mirror import Mirror
 from netsteady_readiness.model import Binding, Pod, PodWithEnv
 from netsteady_readiness.plan.wanted import ServerIds, Wanted, server_ids

@@ -5,13 +5,14 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 
-from netsteady.errors import KubeError, NotFound, RemoteError, Unavailable
+from netsteady.base.priority import current_priority
+from netsteady.controller.runtime import Runtime
+from netsteady.controller.service import Reconciler
 from netsteady.feed.store import Change
-from netsteady.keys import Key
+from netsteady.model.errors import KubeError, NotFound, RemoteError, Unavailable
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
 from netsteady.plan import AwsCall, Outcome, Plan, Result, Write
-from netsteady.runtime import Runtime
-from netsteady.service import Reconciler
-from netsteady.urgency import Priority, current_urgency
 from netsteady_readiness import metrics
 from netsteady_readiness.aws import Account, health_reads_per_second
 from netsteady_readiness.mirror import Mirror
@@ -106,7 +107,7 @@ class BindingReconciler(Reconciler):
             snapshot = await self._surveyor.snapshot(binding, memory, self._pacing.freshness)
         except (KubeError, Unavailable):
             metrics.count_error(metrics.RESOLVE, binding)
-            self.enqueue(key, current_urgency().priority, self._interval)
+            self.enqueue(key, current_priority().priority, self._interval)
             raise
         current = self._mirror.bindings.get(key)
         if current is None or current.version != binding.version:
@@ -199,7 +200,7 @@ class BindingReconciler(Reconciler):
             return
         self._rulings.publish(key, {}, releasing=snapshot.cleaning_up)
         if memory.settled_on != hash(frozenset(snapshot.wanted.names)) or self._mirror.waiting.keys(key):
-            self.enqueue(key, current_urgency().priority, self._interval)  # caps the back-off
+            self.enqueue(key, current_priority().priority, self._interval)  # caps the back-off
         raise error
 
     def _recheck(self, snapshot: Snapshot, decision: Decision, memory: Memory) -> tuple[float, Priority]:

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from netsteady.errors import AwsError, KubeError, Unavailable
-from netsteady.keys import Key
-from netsteady.urgency import Priority
+from netsteady.model.errors import AwsError, KubeError, Unavailable
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
 from netsteady_readiness.backends import Backends
 from netsteady_readiness.ec2 import Ec2
 from netsteady_readiness.mirror import Mirror

@@ -11,12 +11,12 @@ from collections.abc import Iterable, Mapping
 import grpc
 from prometheus_client import Metric
 
-from netsteady.errors import AwsError
-from netsteady.keys import Key
-from netsteady.kube.admission import Webhook
+from netsteady.controller.runtime import Runtime
+from netsteady.controller.service import Service
+from netsteady.model.admission import Webhook
+from netsteady.model.errors import AwsError
+from netsteady.model.keys import Key
 from netsteady.plan import Plan
-from netsteady.runtime import Runtime
-from netsteady.service import Service
 from netsteady.v1.readiness_pb2_grpc import add_ReadinessServiceServicer_to_server
 from netsteady_readiness import metrics
 from netsteady_readiness.api import Api

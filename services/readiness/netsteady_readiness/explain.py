@@ -4,11 +4,11 @@ import time
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from netsteady.errors import NotFound, RemoteError, Unavailable
-from netsteady.keys import Key
-from netsteady.kube.model import timestamp
+from netsteady.controller.runtime import Runtime
+from netsteady.model.errors import NotFound, RemoteError, Unavailable
+from netsteady.model.keys import Key
+from netsteady.model.objects import timestamp
 from netsteady.plan import Plan, Write
-from netsteady.runtime import Runtime
 from netsteady_readiness.bindings import BindingReconciler, Finding
 from netsteady_readiness.gates import GateReconciler
 from netsteady_readiness.mirror import Mirror

@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from netsteady.controller.service import Reconciler
 from netsteady.feed.store import Change
-from netsteady.keys import Key
-from netsteady.kube.model import timestamp
-from netsteady.kube.resources import PODS
+from netsteady.model.keys import Key
+from netsteady.model.objects import timestamp
+from netsteady.model.priority import Priority
+from netsteady.model.resources import PODS
 from netsteady.plan import KubeCall, Outcome, Plan, Result, Write
-from netsteady.service import Reconciler
-from netsteady.urgency import Priority
 from netsteady_readiness import metrics
 from netsteady_readiness.mirror import Mirror
 from netsteady_readiness.model import Binding, Pod

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client import Counter, Gauge, Histogram, Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from netsteady.metrics import SECONDS
+from netsteady.base.metrics import SECONDS
 from netsteady_readiness.mirror import Mirror
 from netsteady_readiness.model import GATE_PREFIX, Binding
 from netsteady_readiness.plan import ledger, status, targets

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Change, Index, Store
-from netsteady.keys import Key
-from netsteady.kube.endpoints import Endpoint, EndpointSlice
-from netsteady.kube.model import Object
-from netsteady.kube.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
-from netsteady.runtime import Runtime
-from netsteady.urgency import Priority
+from netsteady.model.endpoints import Endpoint, EndpointSlice
+from netsteady.model.keys import Key
+from netsteady.model.objects import Object
+from netsteady.model.priority import Priority
+from netsteady.model.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
 from netsteady_readiness.model import BINDINGS, ENDPOINTS, Binding, Endpoints, Node, Pod, Service
 from netsteady_readiness.plan.wanted import (
     Cluster,

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 from msgspec import field
 
-from netsteady.keys import Key
-from netsteady.kube.endpoints import Endpoint, EndpointConditions, EndpointSlice, SlicePort, TargetRef
-from netsteady.kube.gates import PodCondition, ReadinessGate, find_condition
-from netsteady.kube.model import LifecycleMeta, Meta, Model, Object
-from netsteady.kube.resources import PODS, Resource
-from netsteady.kube.selectors import LabelSelector
+from netsteady.model.endpoints import Endpoint, EndpointConditions, EndpointSlice, SlicePort, TargetRef
+from netsteady.model.gates import PodCondition, ReadinessGate, find_condition
+from netsteady.model.keys import Key
+from netsteady.model.objects import LifecycleMeta, Meta, Model, Object
+from netsteady.model.resources import PODS, Resource
+from netsteady.model.selectors import LabelSelector
 from netsteady.plan import Role
 
 BINDINGS = Resource("TargetGroupBinding", "elbv2.k8s.aws", ("v1beta1",), "targetgroupbindings")

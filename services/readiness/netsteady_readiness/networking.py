@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from netsteady.errors import AwsError, KubeError, Unavailable
-from netsteady.keys import Key
+from netsteady.controller.service import Reconciler
+from netsteady.model.errors import AwsError, KubeError, Unavailable
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
 from netsteady.plan import Outcome, Plan, Result, Write
-from netsteady.service import Reconciler
-from netsteady.urgency import Priority
 from netsteady_readiness.claims import Claims
 from netsteady_readiness.ec2 import Ec2
 from netsteady_readiness.mirror import Mirror

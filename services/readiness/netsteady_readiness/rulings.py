@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady_readiness.plan.gates import Ruling
 
 

@@ -4,11 +4,20 @@ import re
 from dataclasses import dataclass
 
 from netsteady.aws.budget import Limit, limits
-from netsteady.errors import StartupError
-from netsteady.flags import Address, boolean, duration, flag, inherited, integer, pairs, positive_duration
-from netsteady.keys import Key
-from netsteady.kube.resources import LEASES
-from netsteady.settings import WebhookSettings
+from netsteady.base.flags import (
+    Address,
+    boolean,
+    duration,
+    flag,
+    inherited,
+    integer,
+    pairs,
+    positive_duration,
+)
+from netsteady.base.settings import WebhookSettings
+from netsteady.model.errors import StartupError
+from netsteady.model.keys import Key
+from netsteady.model.resources import LEASES
 
 Pairs = tuple[tuple[str, str], ...]
 

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from netsteady.errors import AwsError, KubeError, RemoteError
 from netsteady.kube.client import Kube
-from netsteady.kube.model import timestamp
-from netsteady.kube.resources import CONFIG_MAPS
+from netsteady.model.errors import AwsError, KubeError, RemoteError
+from netsteady.model.objects import timestamp
+from netsteady.model.resources import CONFIG_MAPS
 from netsteady_readiness.aws import Account
 from netsteady_readiness.backends import Backends
 from netsteady_readiness.mirror import Mirror

@@ -9,10 +9,10 @@ import time
 
 import msgspec
 
-from netsteady.errors import KubeError
-from netsteady.kube.resources import LEASES
-from netsteady.logs import log
-from netsteady.runtime import Runtime
+from netsteady.base.logs import log
+from netsteady.controller.runtime import Runtime
+from netsteady.model.errors import KubeError
+from netsteady.model.resources import LEASES
 from netsteady_readiness import metrics
 from netsteady_readiness.plan.upstream import Lease, Sighting, is_alive, sighted
 from netsteady_readiness.settings import Settings

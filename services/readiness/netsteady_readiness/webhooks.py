@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import msgspec
 from prometheus_client import Counter
 
-from netsteady.errors import AwsError
-from netsteady.kube.admission import AdmissionRequest, Verdict, Webhook
-from netsteady.kube.gates import ReadinessGate
-from netsteady.kube.model import LifecycleMeta, Meta, Model
+from netsteady.model.admission import AdmissionRequest, AdmissionResponse, Webhook
+from netsteady.model.errors import AwsError
+from netsteady.model.gates import ReadinessGate
+from netsteady.model.objects import LifecycleMeta, Meta, Model
 from netsteady_readiness import metrics
 from netsteady_readiness.aws import Account
 from netsteady_readiness.mirror import Mirror
@@ -47,9 +47,9 @@ class Webhooks:
         )
         return {path: _counting_denials(path, hook, counter) for path, hook, counter in hooks}
 
-    async def _mutate_pod(self, request: AdmissionRequest) -> Verdict:
+    async def _mutate_pod(self, request: AdmissionRequest) -> AdmissionResponse:
         if not self._inject_gates or request.operation != "CREATE":
-            return Verdict()
+            return AdmissionResponse()
         pod, mirror = msgspec.convert(request.object, _NewPod), self._mirror
         for store in (mirror.bindings, mirror.services):
             if not store.ever_settled:
@@ -59,15 +59,19 @@ class Webhooks:
         bindings = ((each, mirror.service(each)) for each in mirror.by_namespace.objects(request.namespace))
         return admission.inject_gates(pod.metadata.labels, present, bindings)
 
-    async def _mutate_binding(self, request: AdmissionRequest) -> Verdict:
+    async def _mutate_binding(self, request: AdmissionRequest) -> AdmissionResponse:
         if request.operation != "CREATE":
-            return Verdict()
+            return AdmissionResponse()
         spec = msgspec.convert(request.object, _Submitted).spec
-        return Verdict() if admission.is_complete(spec) else admission.fill_in(spec, await self._group(spec))
+        return (
+            AdmissionResponse()
+            if admission.is_complete(spec)
+            else admission.fill_in(spec, await self._group(spec))
+        )
 
-    async def _validate_binding(self, request: AdmissionRequest) -> Verdict:
+    async def _validate_binding(self, request: AdmissionRequest) -> AdmissionResponse:
         if request.operation not in ("CREATE", "UPDATE"):
-            return Verdict()
+            return AdmissionResponse()
         submitted = msgspec.convert(request.object, _Submitted)
         binding = Binding(LifecycleMeta(submitted.metadata.name, request.namespace), submitted.spec)
         old = msgspec.convert(request.old_object, _Submitted).spec if request.operation == "UPDATE" else None
@@ -79,7 +83,7 @@ class Webhooks:
             admission.check_against_group(binding.spec, await self._group(binding.spec))
         else:
             admission.check_update(binding, old, same_group, self._account.vpc)
-        return Verdict()
+        return AdmissionResponse()
 
     async def _group(self, spec: BindingSpec) -> GroupFacts:
         try:
@@ -90,11 +94,11 @@ class Webhooks:
 
 
 def _counting_denials(path: str, hook: Webhook, counter: Counter) -> Webhook:
-    async def answer(request: AdmissionRequest) -> Verdict:
+    async def answer(request: AdmissionRequest) -> AdmissionResponse:
         try:
             return await hook(request)
         except Denied as denial:
             counter.labels(path, denial.check).inc()
-            return Verdict(denial=str(denial))
+            return AdmissionResponse(denial=str(denial))
 
     return answer

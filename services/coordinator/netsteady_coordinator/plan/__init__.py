@@ -6,8 +6,8 @@ from enum import StrEnum
 
 import msgspec
 
-from netsteady.kube.writes import guarded_patch
 from netsteady.plan import Event, Plan, Write
+from netsteady.plan.patches import guarded_patch
 from netsteady_coordinator.model import COORDINATORS, NOT_READY, SYNCED, Coordinator, Status
 from netsteady_coordinator.plan import explain
 from netsteady_coordinator.plan.decide import MISSING_RANGE, Cause, Decision, decide

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from netsteady.text import printable
+from netsteady.model.text import printable
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 

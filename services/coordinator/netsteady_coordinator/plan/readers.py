@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from netsteady.kube.model import Object
+from netsteady.model.objects import Object
 from netsteady_coordinator import model
 from netsteady_coordinator.plan.cidrs import Ranges, excerpt
 from netsteady_coordinator.plan.sources import Reading

@@ -6,9 +6,9 @@ and for its write, if any, `begin` and `written`. Planning changes no reservatio
 
 from collections.abc import Iterable
 
-from netsteady.keys import Key
-from netsteady.kube.model import LifecycleMeta, Meta
-from netsteady.kube.resources import NODES
+from netsteady.model.keys import Key
+from netsteady.model.objects import LifecycleMeta, Meta
+from netsteady.model.resources import NODES
 from netsteady.plan import Plan, Result, Write, payload
 from netsteady_ipam.model import CLUSTER_CIDRS, ClusterCidr, Node
 from netsteady_ipam.plan.addresses import Cidr

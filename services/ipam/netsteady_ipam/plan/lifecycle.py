@@ -2,9 +2,9 @@
 
 from heapq import nsmallest
 
-from netsteady.kube.model import LifecycleMeta
-from netsteady.kube.writes import add_finalizer, remove_finalizer
+from netsteady.model.objects import LifecycleMeta
 from netsteady.plan import Event, Plan
+from netsteady.plan.patches import add_finalizer, remove_finalizer
 from netsteady_ipam.model import CLUSTER_CIDRS, FINALIZER
 from netsteady_ipam.plan.fence import Fence
 from netsteady_ipam.plan.ledger import Ledger

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from enum import StrEnum
 
-from netsteady.kube.model import PAUSED, Meta
-from netsteady.kube.resources import NODES
-from netsteady.kube.writes import guarded_patch
+from netsteady.model.objects import PAUSED, Meta
+from netsteady.model.resources import NODES
 from netsteady.plan import Event, KubeCall, Plan, Write
+from netsteady.plan.patches import guarded_patch
 from netsteady_ipam.model import FENCE_ANNOTATION
 from netsteady_ipam.plan.addresses import spell
 from netsteady_ipam.plan.fence import Fence

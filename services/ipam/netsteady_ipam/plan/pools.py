@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from netsteady.kube.selectors import Requirement
+from netsteady.model.selectors import Requirement
 from netsteady_ipam.model import FINALIZER, ClusterCidr, ClusterCidrSpec, SelectorTerm
 from netsteady_ipam.plan.addresses import Cidr, parse_cidr
 from netsteady_ipam.plan.members import Member

@@ -1,7 +1,7 @@
 """Pods, as far as the gate is concerned."""
 
-from netsteady.kube.gates import PodCondition, ReadinessGate, find_condition
-from netsteady.kube.model import Meta, Model, Object
+from netsteady.model.gates import PodCondition, ReadinessGate, find_condition
+from netsteady.model.objects import Meta, Model, Object
 from netsteady_lattice.model import PREFIX
 
 GATE = f"{PREFIX}pod-readiness-gate"

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from netsteady.keys import Key
-from netsteady.kube.endpoints import EndpointSlice
-from netsteady.kube.gates import GateState, gates_patch, set_gate
-from netsteady.kube.resources import PODS, SERVICES
+from netsteady.model.endpoints import EndpointSlice
+from netsteady.model.gates import GateState
+from netsteady.model.keys import Key
+from netsteady.model.resources import PODS, SERVICES
 from netsteady.plan import Plan
+from netsteady.plan.gates import gates_patch, set_gate
 from netsteady_lattice.gate.model import GATE, NewPod, Pod
 from netsteady_lattice.plan.live import Target, TargetStates
 

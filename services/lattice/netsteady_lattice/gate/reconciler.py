@@ -9,19 +9,19 @@ from datetime import UTC, datetime
 
 from prometheus_client import Metric
 
-from netsteady.errors import AwsError
+from netsteady.base.logs import log
+from netsteady.base.metrics import gauge
+from netsteady.controller.runtime import Runtime
+from netsteady.controller.service import Reconciler
 from netsteady.feed.store import Change
-from netsteady.keys import Key
-from netsteady.kube.endpoints import EndpointSlice
-from netsteady.kube.gates import find_condition
-from netsteady.kube.model import timestamp
-from netsteady.kube.resources import PODS
-from netsteady.logs import log
-from netsteady.metrics import gauge
+from netsteady.model.endpoints import EndpointSlice
+from netsteady.model.errors import AwsError
+from netsteady.model.gates import find_condition
+from netsteady.model.keys import Key
+from netsteady.model.objects import timestamp
+from netsteady.model.priority import Priority
+from netsteady.model.resources import PODS
 from netsteady.plan import Plan
-from netsteady.runtime import Runtime
-from netsteady.service import Reconciler
-from netsteady.urgency import Priority
 from netsteady_lattice.gate.model import Pod
 from netsteady_lattice.gate.plan import POLL, Group, Seat, Snapshot, plan_gates, unready_seats
 from netsteady_lattice.mirror import Mirror

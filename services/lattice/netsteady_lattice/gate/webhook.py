@@ -2,8 +2,8 @@
 
 import msgspec
 
-from netsteady.errors import Unavailable
-from netsteady.kube.admission import AdmissionRequest, Verdict
+from netsteady.model.admission import AdmissionRequest, AdmissionResponse
+from netsteady.model.errors import Unavailable
 from netsteady_lattice.gate.model import NewPod
 from netsteady_lattice.gate.plan import injection
 from netsteady_lattice.inventory import Inventory
@@ -16,17 +16,17 @@ class Injector:
         self._mirror, self._groups_of = mirror, inventory.groups.find
         self._selecting = mirror.services.index(_one_label)
 
-    async def __call__(self, request: AdmissionRequest) -> Verdict:
+    async def __call__(self, request: AdmissionRequest) -> AdmissionResponse:
         mirror = self._mirror
         if request.operation != "CREATE":
-            return Verdict()
+            return AdmissionResponse()
         if not all(store.ever_settled for store in mirror.stores):
             raise Unavailable("netsteady's lattice service has not yet seen the routes: try again")
         pod = msgspec.convert(request.object, NewPod)
         labels = (pod.metadata.labels or {}).items()
         services = (key for label in labels for key in self._selecting.keys((request.namespace, *label)))
         backends = (mirror.services[key] for key in services if mirror.is_backend(key, self._groups_of))
-        return Verdict(patch=injection(pod, (each.spec.selector for each in backends)))
+        return AdmissionResponse(patch=injection(pod, (each.spec.selector for each in backends)))
 
 
 def _one_label(service: Service) -> list[tuple[str, str, str]]:

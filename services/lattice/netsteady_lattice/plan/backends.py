@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady_lattice.model import (
     GATEWAY_API,
     GROUP,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady_lattice.model import PREFIX
 from netsteady_lattice.plan import tags
 from netsteady_lattice.plan.live import Certificate, LiveService

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from netsteady.keys import Key
-from netsteady.kube.selectors import int64
-from netsteady.kube.writes import remove_finalizer
+from netsteady.model.keys import Key
+from netsteady.model.selectors import int64
 from netsteady.plan import Plan
+from netsteady.plan.patches import remove_finalizer
 from netsteady_lattice.model import FINALIZERS, PREFIX, SERVICE_EXPORTS, Service, ServiceExport
 from netsteady_lattice.plan.groups import GroupState, make_groups, remove_group
 from netsteady_lattice.plan.script import Refusals, Script

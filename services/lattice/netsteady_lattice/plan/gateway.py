@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
-from netsteady.kube.model import Json
-from netsteady.kube.writes import guarded_patch, merge_conditions, remove_finalizer
+from netsteady.model.objects import Json
 from netsteady.plan import Plan, Ref, Write
+from netsteady.plan.patches import guarded_patch, merge_conditions, remove_finalizer
 from netsteady_lattice.model import (
     CONTROLLER_NAME,
     FINALIZERS,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from netsteady.kube.model import Json
+from netsteady.model.objects import Json
 from netsteady.plan import Ref
 
 GroupId = str | Ref  # a Ref while the group is still to be created

@@ -6,7 +6,7 @@ import re
 import string
 from collections.abc import Container
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady_lattice.model import Route
 
 _LISTENER_SUFFIXES = {"HTTP": "http", "HTTPS": "https", "TLS_PASSTHROUGH": "tls"}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady_lattice.model import GATEWAY_API, Gateway, GatewayListener, ParentRef, Route
 from netsteady_lattice.plan.problem import Problem
 

@@ -1,8 +1,8 @@
 """Telling the cluster where a route's service is: two annotations, and a record for external-dns."""
 
-from netsteady.keys import Key
-from netsteady.kube.writes import guarded_patch
+from netsteady.model.keys import Key
 from netsteady.plan import KubeCall, Ref, Write
+from netsteady.plan.patches import guarded_patch
 from netsteady_lattice.model import DNS_ENDPOINTS, PREFIX, Route
 from netsteady_lattice.plan.script import Script
 from netsteady_lattice.plan.snapshot import RouteSnapshot

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from netsteady.kube.writes import remove_finalizer
 from netsteady.plan import Plan
+from netsteady.plan.patches import remove_finalizer
 from netsteady_lattice.model import FINALIZERS, Route
 from netsteady_lattice.plan import service
 from netsteady_lattice.plan.binding import Binding, importable

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from netsteady.kube.selectors import int64
+from netsteady.model.selectors import int64
 from netsteady_lattice.model import BackendRef, GrpcMethod, Route, RouteMatch, RouteRule
 from netsteady_lattice.plan.backends import Backend
 from netsteady_lattice.plan.matches import Match, Text

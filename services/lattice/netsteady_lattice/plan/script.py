@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from netsteady.keys import Key
-from netsteady.kube.model import LifecycleMeta, Meta
-from netsteady.kube.resources import Resource
-from netsteady.kube.writes import add_finalizer
+from netsteady.model.keys import Key
+from netsteady.model.objects import LifecycleMeta, Meta
+from netsteady.model.resources import Resource
 from netsteady.plan import AwsCall, Event, Plan, Write, prerequisites
+from netsteady.plan.patches import add_finalizer
 from netsteady_lattice.plan.live import Tags
 from netsteady_lattice.plan.tags import UserTags
 

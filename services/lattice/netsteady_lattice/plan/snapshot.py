@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from netsteady.kube.model import LifecycleMeta
+from netsteady.model.objects import LifecycleMeta
 from netsteady_lattice.model import DnsEndpoint, Route
 from netsteady_lattice.plan.associations import Networks
 from netsteady_lattice.plan.backends import ImportSpec

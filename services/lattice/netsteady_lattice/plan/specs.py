@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady_lattice.plan import tags
 from netsteady_lattice.plan.live import LiveGroup
 

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from netsteady.kube.model import Json, timestamp
-from netsteady.kube.writes import condition, guarded_patch, merge_conditions
+from netsteady.model.objects import Json, timestamp
 from netsteady.plan import Write
+from netsteady.plan.patches import condition, guarded_patch, merge_conditions
 from netsteady_lattice.model import CONTROLLER_NAME, ParentRef, Route
 from netsteady_lattice.plan.parents import Attachment
 from netsteady_lattice.plan.problem import Problem

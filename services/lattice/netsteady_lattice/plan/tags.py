@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady_lattice.model import PREFIX, ROUTES, AnnotatedMeta
 from netsteady_lattice.plan.live import LiveGroup, LiveService, Tags
 

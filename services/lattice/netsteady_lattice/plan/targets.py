@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence, Set
 
-from netsteady.kube.endpoints import EndpointSlice
+from netsteady.model.endpoints import EndpointSlice
 from netsteady_lattice.model import Service
 from netsteady_lattice.plan.live import Target, TargetStates
 from netsteady_lattice.plan.matches import GroupId

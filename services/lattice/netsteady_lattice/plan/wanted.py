@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady_lattice.model import PREFIX, Route
 from netsteady_lattice.plan.backends import Surroundings, backend_for
 from netsteady_lattice.plan.names import service_name

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any, Generic
 
+from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Change, Store
-from netsteady.keys import Key
-from netsteady.kube.model import LifecycleMeta
-from netsteady.runtime import Runtime
+from netsteady.model.keys import Key
+from netsteady.model.objects import LifecycleMeta
 from netsteady_lattice.inventory import Inventory
 from netsteady_lattice.mirror import Mirror
 from netsteady_lattice.plan.specs import GroupPolicy

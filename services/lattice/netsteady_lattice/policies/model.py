@@ -5,9 +5,9 @@ from typing import ClassVar
 
 from msgspec import field
 
-from netsteady.keys import Key
-from netsteady.kube.model import Model, Object
-from netsteady.kube.resources import Resource
+from netsteady.model.keys import Key
+from netsteady.model.objects import Model, Object
+from netsteady.model.resources import Resource
 from netsteady_lattice.model import FINALIZERS, GATEWAY_API, GROUP, PREFIX, AnnotatedMeta, Conditions
 
 _ALPHA = ("v1alpha1",)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 
 from netsteady.feed.store import Store
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady.plan import Plan
 from netsteady_lattice.inventory import Inventory
 from netsteady_lattice.mirror import Mirror

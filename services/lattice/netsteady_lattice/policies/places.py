@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from netsteady.feed.store import Store
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady_lattice.inventory import Inventory
 from netsteady_lattice.mirror import Mirror
 from netsteady_lattice.model import Route

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Generic
 
-from netsteady.errors import AwsError
 from netsteady.feed.store import Change
-from netsteady.keys import Key
+from netsteady.model.errors import AwsError
+from netsteady.model.keys import Key
 from netsteady.plan import Plan
 from netsteady_lattice.aws import service_of
 from netsteady_lattice.inventory import Inventory

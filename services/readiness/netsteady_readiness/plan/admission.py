@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from netsteady.kube.admission import Verdict
-from netsteady.kube.gates import gates_patch
-from netsteady.kube.selectors import is_qualified_name
+from netsteady.model.admission import AdmissionResponse
+from netsteady.model.selectors import is_qualified_name
+from netsteady.plan.gates import gates_patch
 from netsteady_readiness.model import QUIC_PROTOCOLS, Binding, BindingSpec, Service
 
 _LEGACY_GATE_PREFIX = "target-health.alb.ingress.k8s.aws"
@@ -32,7 +32,7 @@ class GroupFacts:
 
 def inject_gates(
     labels: Mapping[str, str], present: Sequence[str], bindings: Iterable[tuple[Binding, Service | None]]
-) -> Verdict:
+) -> AdmissionResponse:
     """`bindings` are those of the pod's namespace, each with its Service."""
     matching = [
         binding.gate
@@ -46,9 +46,11 @@ def inject_gates(
         if gate not in gates
     ]
     if not gates:
-        return Verdict(warnings=warnings)
+        return AdmissionResponse(warnings=warnings)
     kept = [gate for gate in present if not gate.startswith(_LEGACY_GATE_PREFIX)]
-    return Verdict(patch=gates_patch(present, kept + [g for g in gates if g not in kept]), warnings=warnings)
+    return AdmissionResponse(
+        patch=gates_patch(present, kept + [g for g in gates if g not in kept]), warnings=warnings
+    )
 
 
 def is_complete(spec: BindingSpec) -> bool:
@@ -58,7 +60,7 @@ def is_complete(spec: BindingSpec) -> bool:
     return all((spec.arn, spec.target_type, spec.ip_address_type, spec.vpc_id, spec.target_group_protocol))
 
 
-def fill_in(spec: BindingSpec, group: GroupFacts) -> Verdict:
+def fill_in(spec: BindingSpec, group: GroupFacts) -> AdmissionResponse:
     if not spec.target_type and group.target_type not in ("ip", "instance"):
         raise Denied("defaultingTargetType", f"unsupported TargetType: {group.target_type}")
     fields = {
@@ -69,7 +71,9 @@ def fill_in(spec: BindingSpec, group: GroupFacts) -> Verdict:
         "targetGroupProtocol": (spec.target_group_protocol, group.protocol),
     }
     unset = {name: found for name, (given, found) in fields.items() if found and not given}
-    return Verdict(patch=[{"op": "add", "path": f"/spec/{name}", "value": v} for name, v in unset.items()])
+    return AdmissionResponse(
+        patch=[{"op": "add", "path": f"/spec/{name}", "value": v} for name, v in unset.items()]
+    )
 
 
 def check_new(binding: Binding, same_group: Sequence[Binding]) -> None:

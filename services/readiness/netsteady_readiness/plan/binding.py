@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from netsteady.errors import AwsError, RemoteError
-from netsteady.keys import Key
-from netsteady.kube.writes import add_finalizer, remove_finalizer
+from netsteady.model.errors import AwsError, RemoteError
+from netsteady.model.keys import Key
 from netsteady.plan import Event, Plan, Write
+from netsteady.plan.patches import add_finalizer, remove_finalizer
 from netsteady_readiness.model import BINDINGS, FINALIZER, Binding
 from netsteady_readiness.plan.advice import remedy
 from netsteady_readiness.plan.gates import Ruling, judge, release

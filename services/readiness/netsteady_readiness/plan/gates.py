@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from netsteady.errors import RemoteError
-from netsteady.keys import Key
-from netsteady.kube.gates import GateState, set_gate
+from netsteady.model.errors import RemoteError
+from netsteady.model.gates import GateState
+from netsteady.model.keys import Key
 from netsteady.plan import Write
+from netsteady.plan.gates import set_gate
 from netsteady_readiness.model import Binding, Pod
 from netsteady_readiness.plan.group import REGISTERING, Reading
 from netsteady_readiness.plan.wanted import Wanted

@@ -7,10 +7,10 @@ leaves nothing in the group that the ledger does not name.
 from collections.abc import Set
 from dataclasses import replace
 
-from netsteady.keys import Key
-from netsteady.kube.resources import CONFIG_MAPS
-from netsteady.kube.writes import guarded_patch
+from netsteady.model.keys import Key
+from netsteady.model.resources import CONFIG_MAPS
 from netsteady.plan import KubeCall, Write
+from netsteady.plan.patches import guarded_patch
 from netsteady_readiness.model import Binding, Ledger
 from netsteady_readiness.plan.snapshot import Snapshot
 from netsteady_readiness.plan.targets import Changes

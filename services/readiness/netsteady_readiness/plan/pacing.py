@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 
 _FASTEST_POLL = 1.0
 # A gate is polled at this fraction of the time it has waited. A healthy target is then noticed within

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from netsteady.errors import RemoteError
-from netsteady.keys import Key
+from netsteady.model.errors import RemoteError
+from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, Write
 from netsteady_readiness.plan.needs import Needs, Rule
 from netsteady_readiness.plan.snapshot import RuleProgress

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from netsteady.errors import RemoteError
+from netsteady.model.errors import RemoteError
 
 BATCH = 200
 # These two keep a group that refuses everything from spending the whole account's write budget.

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
 
-from netsteady.errors import RemoteError
+from netsteady.model.errors import RemoteError
 from netsteady_readiness.model import Binding, Ledger, Pod
 from netsteady_readiness.plan.group import Reading
 from netsteady_readiness.plan.setbacks import Setbacks

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from netsteady.kube.writes import condition, guarded_patch, merge_conditions
 from netsteady.plan import Event, Write
+from netsteady.plan.patches import condition, guarded_patch, merge_conditions
 from netsteady_readiness.model import BINDINGS, Binding
 
 UPDATE_STATUS = "UpdateStatus"

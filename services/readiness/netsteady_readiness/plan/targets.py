@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from netsteady.errors import RemoteError
+from netsteady.model.errors import RemoteError
+from netsteady.model.priority import Priority
 from netsteady.plan import AwsCall, Write
-from netsteady.urgency import Priority
 from netsteady_readiness.model import Binding, Ledger
 from netsteady_readiness.plan.group import Reading, parse_address
 from netsteady_readiness.plan.setbacks import BATCH

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from netsteady.kube.model import Model
+from netsteady.model.objects import Model
 
 _USUAL_DURATION = 15
 _CLOCK_SKEW = 60  # the most that the holder's clock is taken to be behind ours

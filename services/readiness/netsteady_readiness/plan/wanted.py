@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from netsteady.keys import Key
-from netsteady.kube.endpoints import Endpoint, EndpointSlice
-from netsteady.kube.resources import PODS
+from netsteady.model.endpoints import Endpoint, EndpointSlice
+from netsteady.model.keys import Key
+from netsteady.model.resources import PODS
 from netsteady_readiness.model import QUIC_PROTOCOLS, Binding, Node, Pod, PodWithEnv, Service, ServicePort
 from netsteady_readiness.plan.group import Target, canonical
 from netsteady_readiness.plan.words import some_of

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady_lattice.policies.model import LogPolicy, Policy, TargetGroupPolicy
 
 P = TypeVar("P", bound=Policy)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from netsteady.keys import Key
-from netsteady.kube.writes import condition
+from netsteady.model.keys import Key
 from netsteady.plan import Ref
+from netsteady.plan.patches import condition
 from netsteady_lattice.plan.live import Network, Tags
 from netsteady_lattice.plan.script import Script
 from netsteady_lattice.plan.tags import MANAGED_BY, Identity

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from netsteady.kube.model import Json
-from netsteady.kube.writes import condition, guarded_patch, merge_conditions, remove_finalizer
+from netsteady.model.objects import Json
 from netsteady.plan import Write
+from netsteady.plan.patches import condition, guarded_patch, merge_conditions, remove_finalizer
 from netsteady_lattice.model import PREFIX
 from netsteady_lattice.plan.script import Script
 from netsteady_lattice.plan.tags import UserTags

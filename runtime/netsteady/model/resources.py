@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,19 +8,20 @@ from typing import Any
 
 from structlog.contextvars import bound_contextvars
 
-from netsteady import metrics
-from netsteady.apply import Application, holds, paused_by
-from netsteady.errors import Halted, RemoteError, Unavailable
-from netsteady.events import Recorder
+from netsteady.base import metrics
+from netsteady.base.logs import log
+from netsteady.base.priority import CurrentPriority, set_priority
+from netsteady.controller.runtime import Runtime
+from netsteady.controller.service import Reconciler
 from netsteady.feed.store import Store
-from netsteady.journal import Pending
-from netsteady.keys import Key
-from netsteady.logs import log
+from netsteady.model.errors import Halted, RemoteError, Unavailable
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
 from netsteady.plan import Event, Outcome, Plan, Result, Write
-from netsteady.runtime import Runtime
-from netsteady.service import Reconciler
-from netsteady.urgency import Priority, Urgency, set_urgency
-from netsteady.writer import send
+from netsteady.writes.applier import Applier, holds, paused_by
+from netsteady.writes.events import Recorder
+from netsteady.writes.journal import Pending
+from netsteady.writes.sender import send
 
 _PLAN_TIMEOUT = 300
 _RESULTS = ("success", "error", "requeue", "requeue_after")
@@ -35,7 +36,7 @@ class _Tally:
     retry_after: float = 0
 
 
-class Driver:
+class Controller:
     def __init__(self, runtime: Runtime, reconciler: Reconciler, recorder: Recorder) -> None:
         self.reconciler, self.queue = reconciler, reconciler.queue
         self.applying = 0  # passes that are sending writes
@@ -116,8 +117,8 @@ class Driver:
             # A pass that awaits nothing would otherwise block probes and the Lease until the queue is empty.
             await asyncio.sleep(0)
 
-    async def _measured_pass(self, key: Key, urgency: Urgency) -> None:
-        set_urgency(urgency)
+    async def _measured_pass(self, key: Key, urgency: CurrentPriority) -> None:
+        set_priority(urgency)
         began, pass_id = time.monotonic(), f"{random.getrandbits(64):016x}"
         with bound_contextvars(
             controller=self.reconciler.name, namespace=key.namespace, name=key.name, reconcileID=pass_id
@@ -136,7 +137,7 @@ class Driver:
         self._results[result].inc()
         self._time.observe(time.monotonic() - began)
 
-    async def _pass(self, key: Key, urgency: Urgency) -> str:
+    async def _pass(self, key: Key, urgency: CurrentPriority) -> str:
         footing = self._footing()
         async with asyncio.timeout(_PLAN_TIMEOUT):
             plan = await self.reconciler.plan(key)
@@ -190,7 +191,7 @@ class Driver:
         self.reconciler.begin(key, plan)
         self.applying += 1
         try:
-            await Application(guarded_send, report, self.reconciler.parallel_writes).run(plan.writes)
+            await Applier(guarded_send, report, self.reconciler.parallel_writes).run(plan.writes)
         finally:
             self.applying -= 1
         return tally
@@ -210,7 +211,7 @@ class Driver:
             if due:
                 self._recorder.emit(key, event)
 
-    def _failed(self, key: Key, urgency: Urgency, cause: str, retry_after: float = 0) -> str:
+    def _failed(self, key: Key, urgency: CurrentPriority, cause: str, retry_after: float = 0) -> str:
         delay = max(retry_after, self.queue.back_off(key, failed=True))
         self.queue.add(key, urgency.priority, delay)
         self._pending.setdefault(key, Pending({})).error = cause

@@ -7,15 +7,15 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from netsteady.backoff import Backoff
-from netsteady.errors import Halted
-from netsteady.keys import Key
-from netsteady.kube.model import timestamp
-from netsteady.kube.resources import EVENTS
-from netsteady.logs import log
+from netsteady.base.backoff import Backoff
+from netsteady.base.logs import log
+from netsteady.model.errors import Halted
+from netsteady.model.keys import Key
+from netsteady.model.objects import timestamp
+from netsteady.model.resources import EVENTS
 from netsteady.plan import Event, KubeCall, Result, Write
-from netsteady.runtime import Runtime
-from netsteady.writer import send
+from netsteady.writes.context import WriteContext
+from netsteady.writes.sender import send
 
 _BURST, _REFILL = 25, 300  # per object: so many at once, then one in so many seconds
 _SIMILAR, _SIMILAR_WINDOW = 10, 600  # more messages than this for one reason are merged
@@ -60,7 +60,7 @@ class History:
 
 
 class Recorder:
-    def __init__(self, runtime: Runtime, source: str) -> None:
+    def __init__(self, runtime: WriteContext, source: str) -> None:
         self._runtime, self._source = runtime, source
         self._histories: OrderedDict[str, History] = OrderedDict()
         self._backlog: asyncio.Queue[tuple[Key, Event]] = asyncio.Queue(_BACKLOG)

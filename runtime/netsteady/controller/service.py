@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import grpc
 from prometheus_client import Metric
 
+from netsteady.base.settings import ServiceSettings
+from netsteady.controller.workqueue import WorkQueue
 from netsteady.feed.store import Store
-from netsteady.keys import Key
-from netsteady.kube.admission import Webhook
+from netsteady.model.admission import Webhook
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
 from netsteady.plan import Outcome, Plan, Write
-from netsteady.settings import ServiceSettings
-from netsteady.urgency import Priority
-from netsteady.workqueue import WorkQueue
 
 if TYPE_CHECKING:
-    from netsteady.runtime import Runtime
+    from netsteady.controller.runtime import Runtime
 
 
 class Reconciler(ABC):

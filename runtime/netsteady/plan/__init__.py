@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
-from netsteady.errors import RemoteError
-from netsteady.keys import Key
-from netsteady.kube.model import Meta
-from netsteady.kube.resources import Resource
-from netsteady.urgency import Priority
+from netsteady.model.errors import RemoteError
+from netsteady.model.keys import Key
+from netsteady.model.objects import Meta
+from netsteady.model.priority import Priority
+from netsteady.model.resources import Resource
 
 
 @dataclass(frozen=True, slots=True)

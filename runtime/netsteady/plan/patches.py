@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from netsteady.kube.model import Json, LifecycleMeta, Meta
-from netsteady.kube.resources import Resource
+from netsteady.model.objects import Json, LifecycleMeta, Meta
+from netsteady.model.resources import Resource
 from netsteady.plan import KubeCall, Write
 
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady.plan import Result, Write
 
 RECORD_LENGTH = 1000

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from netsteady.errors import StartupError
+from netsteady.model.errors import StartupError
 
 S = TypeVar("S")
 

@@ -7,17 +7,17 @@ import operator
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from netsteady.keys import Key
+from netsteady.model.keys import Key
 from netsteady.plan import KubeCall, Outcome, Ref, Result, Write, payload, prerequisites, references, resolve
-from netsteady.runtime import Runtime
+from netsteady.writes.context import WriteContext
 
 
-def paused_by(runtime: Runtime, key: Key, write: Write) -> Key | None:
+def paused_by(runtime: WriteContext, key: Key, write: Write) -> Key | None:
     target = (write.call.key,) if isinstance(write.call, KubeCall) else ()
     return next(filter(runtime.is_paused, (key, *target, *write.owners)), None)
 
 
-def holds(runtime: Runtime, key: Key, writes: Sequence[Write]) -> list[str]:
+def holds(runtime: WriteContext, key: Key, writes: Sequence[Write]) -> list[str]:
     """For each write, why it is not to be sent now; empty where it is."""
     everything = "dry run" if runtime.settings.dry_run else runtime.hold
     held_ids: dict[str, str] = {}
@@ -33,7 +33,7 @@ def holds(runtime: Runtime, key: Key, writes: Sequence[Write]) -> list[str]:
     return reasons
 
 
-class Application:
+class Applier:
     """One run through some writes. `report` hears of each exactly once, by its position."""
 
     def __init__(

@@ -16,15 +16,15 @@ import uvloop
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
-from netsteady.errors import StartupError
+from netsteady.base.logs import configure_logs, log
+from netsteady.base.metrics import gauge
+from netsteady.base.settings import ProcessSettings
 from netsteady.kube.client import Kube
 from netsteady.kube.credentials import load_credentials
-from netsteady.logs import configure_logs, log
-from netsteady.metrics import gauge
+from netsteady.model.errors import StartupError
 from netsteady.serve.http import Probes, serve_http
 from netsteady.serve.rpc import serve_rpc
 from netsteady.serve.tls import Certificates
-from netsteady.settings import ProcessSettings
 
 
 @functools.cache

@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from netsteady.errors import Unavailable
+from netsteady.base.settings import ServiceSettings
 from netsteady.feed.follower import Follower
 from netsteady.feed.interest import Scope
 from netsteady.feed.store import Store
-from netsteady.journal import Journal
-from netsteady.keys import Key
 from netsteady.kube.client import Kube
 from netsteady.kube.lease import Elector, Term
-from netsteady.kube.model import Object
-from netsteady.kube.resources import Resource
-from netsteady.settings import ServiceSettings
+from netsteady.model.errors import Unavailable
+from netsteady.model.keys import Key
+from netsteady.model.objects import Object
+from netsteady.model.resources import Resource
+from netsteady.writes.journal import Journal
 
 if TYPE_CHECKING:
     from netsteady.aws.session import Aws

@@ -1,35 +1,12 @@
-"""Pod readiness gates: their conditions, and the patches that set and inject them."""
+"""The patches that set and inject pod readiness gates."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from netsteady.kube.model import Meta, Model
-from netsteady.kube.resources import PODS
+from netsteady.model.gates import GateState, PodCondition, find_condition
+from netsteady.model.objects import Meta
+from netsteady.model.resources import PODS
 from netsteady.plan import KubeCall, Write
-
-
-class ReadinessGate(Model, frozen=True):
-    condition_type: str = ""
-
-
-class PodCondition(Model, frozen=True):
-    type: str = ""
-    status: str = ""
-    reason: str = ""
-    message: str = ""
-    last_transition_time: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class GateState:
-    status: str  # "True", "False" or "Unknown"
-    reason: str = ""
-    message: str = ""
-
-
-def find_condition(conditions: Iterable[PodCondition], kind: str) -> PodCondition | None:
-    return next((each for each in conditions if each.type == kind), None)
 
 
 def set_gate(

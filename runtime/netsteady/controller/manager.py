@@ -3,31 +3,31 @@
 import asyncio
 import contextlib
 
-from netsteady.errors import NotFound, Unavailable
-from netsteady.events import Recorder
-from netsteady.keys import Key
+from netsteady.base.settings import ServiceSettings
+from netsteady.controller.controller import Controller
+from netsteady.controller.runtime import Runtime
+from netsteady.controller.service import Service
 from netsteady.kube.client import Kube
-from netsteady.passes import Driver
+from netsteady.model.errors import NotFound, Unavailable
+from netsteady.model.keys import Key
 from netsteady.plan import Plan
-from netsteady.runtime import Runtime
-from netsteady.service import Service
-from netsteady.settings import ServiceSettings
+from netsteady.writes.events import Recorder
 
 # Both fit inside a pod's default grace period of 30 s, with time left to release the Lease.
 _WRITES_GRACE, _EVENTS_GRACE = 20, 2
 
 
-class Engine:
+class Manager:
     def __init__(self, service_type: type[Service], settings: ServiceSettings, kube: Kube) -> None:
         self.runtime = Runtime(service_type.name, settings, kube)
         self.service = service_type(self.runtime, settings)
         self.runtime.on_term = self.service.term_began
         self._recorder = Recorder(self.runtime, service_type.event_source)
-        self.drivers: list[Driver] = []
+        self.drivers: list[Controller] = []
 
     async def start(self) -> None:
         await self.service.start()
-        self.drivers = [Driver(self.runtime, each, self._recorder) for each in self.service.reconcilers]
+        self.drivers = [Controller(self.runtime, each, self._recorder) for each in self.service.reconcilers]
 
     async def run(self, stop: asyncio.Event, *, passes: bool = True) -> None:
         """Work until `stop`, then let the writes in flight end and hand the Lease over.

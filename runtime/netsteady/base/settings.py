@@ -6,8 +6,8 @@ defaults and its upstream's names with `inherited()`, and raises StartupError fr
 
 from dataclasses import dataclass
 
-from netsteady.errors import StartupError
-from netsteady.flags import Address, address, boolean, flag, integer, one_of, positive_duration
+from netsteady.base.flags import Address, address, boolean, flag, integer, one_of, positive_duration
+from netsteady.model.errors import StartupError
 
 
 @dataclass(frozen=True, kw_only=True)

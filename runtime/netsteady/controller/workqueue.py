@@ -4,9 +4,10 @@ import asyncio
 import time
 from collections import OrderedDict
 
-from netsteady import metrics
-from netsteady.keys import Key
-from netsteady.urgency import Priority, Urgency
+from netsteady.base import metrics
+from netsteady.base.priority import CurrentPriority
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
 
 _FIRST_BACKOFF = 0.005
 
@@ -20,7 +21,7 @@ class WorkQueue:
         # priority, unless it is running: then `done` puts it there.
         self._wanted: dict[Key, Priority] = {}
         self._lanes: list[OrderedDict[Key, float]] = [OrderedDict() for _ in Priority]
-        self._running: dict[Key, tuple[Urgency, float]] = {}
+        self._running: dict[Key, tuple[CurrentPriority, float]] = {}
         self._timers: dict[Key, tuple[float, Priority, asyncio.TimerHandle]] = {}
         self._failures: dict[Key, int] = {}
         self._sleepers: list[asyncio.Future[None]] = []
@@ -77,7 +78,7 @@ class WorkQueue:
     def forget(self, key: Key) -> None:
         self._failures.pop(key, None)
 
-    async def get(self) -> tuple[Key, Urgency]:
+    async def get(self) -> tuple[Key, CurrentPriority]:
         while (priority := self._next_lane()) is None:
             self._sleepers.append(asyncio.get_running_loop().create_future())
             await self._sleepers[-1]
@@ -86,7 +87,7 @@ class WorkQueue:
         # The pass about to start sets the next timer itself.
         if timer := self._timers.pop(key, None):
             timer[2].cancel()
-        now, urgency = time.monotonic(), Urgency(priority)
+        now, urgency = time.monotonic(), CurrentPriority(priority)
         self._running[key] = urgency, now
         self._waited.observe(now - since)
         return key, urgency

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from netsteady.kube.model import Model
+from netsteady.model.objects import Model
 
 _NAME = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 _DNS_PART = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"

@@ -5,20 +5,20 @@ from collections.abc import Callable
 
 import msgspec
 
-from netsteady import metrics
-from netsteady.errors import AwsError, Halted, KubeError, RemoteError, Unavailable
-from netsteady.keys import Key
-from netsteady.logs import log
+from netsteady.base import metrics
+from netsteady.base.logs import log
+from netsteady.base.priority import CurrentPriority
+from netsteady.model.errors import AwsError, Halted, KubeError, RemoteError, Unavailable
+from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, KubeCall, Outcome, Result, Write
-from netsteady.runtime import Runtime
-from netsteady.urgency import Urgency
+from netsteady.writes.context import WriteContext
 
 Check = Callable[[], None]  # raises Halted
 
 _METHODS = {"create": "POST", "delete": "DELETE"}
 
 
-async def send(runtime: Runtime, key: Key, write: Write, check: Check) -> Outcome:
+async def send(runtime: WriteContext, key: Key, write: Write, check: Check) -> Outcome:
     if isinstance(write.call, KubeCall):
         outcome = await _send_to_kubernetes(runtime, write.call, check)
     else:
@@ -40,7 +40,7 @@ def _failure(error: RemoteError) -> Outcome:
     return Outcome(Result.UNKNOWN if error.outcome_unknown else Result.REFUSED, error=error)
 
 
-async def _send_to_kubernetes(runtime: Runtime, call: KubeCall, check: Check) -> Outcome:
+async def _send_to_kubernetes(runtime: WriteContext, call: KubeCall, check: Check) -> Outcome:
     stores = runtime.stores_for(call.resource, call.key)
     name = "" if call.verb == "create" else call.key.name
     path = call.resource.path(call.key.namespace, name, call.subresource, stores[0].version if stores else "")
@@ -75,7 +75,7 @@ def _planned_from_the_past(call: KubeCall, error: KubeError) -> bool:
     return error.status == 409 or wrong_uid or (error.status == 404 and call.verb != "create")
 
 
-async def _send_to_aws(runtime: Runtime, write: Write, call: AwsCall, check: Check) -> Outcome:
+async def _send_to_aws(runtime: WriteContext, write: Write, call: AwsCall, check: Check) -> Outcome:
     assert runtime.aws, "a service that plans AWS calls sets runtime.aws"
     failures: list[AwsError] = []
 
@@ -89,7 +89,7 @@ async def _send_to_aws(runtime: Runtime, write: Write, call: AwsCall, check: Che
             call.operation,
             call.params,
             role=call.role,
-            urgency=None if write.priority is None else Urgency(write.priority),
+            urgency=None if write.priority is None else CurrentPriority(write.priority),
             check=check,
             on_retry=count_failure,
         )

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from netsteady.kube.model import Model
+from netsteady.model.objects import Model
 
 
 class AdmissionRequest(Model, frozen=True):
@@ -16,11 +16,11 @@ class AdmissionRequest(Model, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class AdmissionResponse:
     denial: str = ""  # empty admits the object
     patch: Sequence[dict[str, Any]] = ()
     warnings: Sequence[str] = ()
 
 
 # May raise msgspec.ValidationError for an object of the wrong shape, which is answered with a 400.
-Webhook = Callable[[AdmissionRequest], Awaitable[Verdict]]
+Webhook = Callable[[AdmissionRequest], Awaitable[AdmissionResponse]]

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import grpc
 
-from netsteady.engine import Engine
-from netsteady.flags import Address
-from netsteady.process import connect, listening, mutual_tls, run_until_signalled
+from netsteady.base.flags import Address
+from netsteady.base.settings import ServiceSettings, WebhookSettings
+from netsteady.controller.manager import Manager
+from netsteady.controller.service import Service
 from netsteady.serve.controller_api import ControllerApi, FeedApi
 from netsteady.serve.gauges import service_gauges
 from netsteady.serve.http import Probes, serve_http
+from netsteady.serve.process import connect, listening, mutual_tls, run_until_signalled
 from netsteady.serve.tls import Certificates
 from netsteady.serve.webhooks import rotating_context, webhook_app
-from netsteady.service import Service
-from netsteady.settings import ServiceSettings, WebhookSettings
 from netsteady.v1.controller_pb2_grpc import add_ControllerServiceServicer_to_server
 from netsteady.v1.feed_pb2_grpc import add_FeedServiceServicer_to_server
 
@@ -26,7 +26,7 @@ def run_service(service_type: type[Service], settings: ServiceSettings) -> None:
     async def main(stop: asyncio.Event) -> None:
         async with contextlib.AsyncExitStack() as stack:
             kube = await stack.enter_async_context(connect(service_type.name, settings))
-            engine = Engine(service_type, settings, kube)
+            engine = Manager(service_type, settings, kube)
             await engine.start()
 
             def add_services(server: grpc.aio.Server) -> list[str]:

@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from netsteady.kube.model import Meta, Model, Object
+from netsteady.model.objects import Meta, Model, Object
 
 
 class SliceLabels(Model, frozen=True):

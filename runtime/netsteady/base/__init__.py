@@ -1,0 +1,1 @@
+"""What any process needs: flags, logs, metrics and back-off."""

@@ -1,0 +1,25 @@
+"""The priority of the running reconcile, which its AWS calls inherit."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from netsteady.model.priority import Priority
+
+
+@dataclass(slots=True)
+class CurrentPriority:
+    """Mutable, so that a background reconcile is hurried when an urgent change queues up behind it."""
+
+    priority: Priority
+
+
+_current: ContextVar[CurrentPriority] = ContextVar("priority")
+
+
+def current_priority() -> CurrentPriority:
+    """Callers outside any reconcile, such as webhooks, have somebody waiting."""
+    return _current.get(None) or CurrentPriority(Priority.CHANGE)
+
+
+def set_priority(urgency: CurrentPriority) -> None:
+    _current.set(urgency)

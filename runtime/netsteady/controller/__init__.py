@@ -1,0 +1,1 @@
+"""Runs reconcilers: work queues, retries, and the life of a service."""

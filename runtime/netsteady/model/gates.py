@@ -1,0 +1,29 @@
+"""Pod readiness gates and their conditions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from netsteady.model.objects import Model
+
+
+class ReadinessGate(Model, frozen=True):
+    condition_type: str = ""
+
+
+class PodCondition(Model, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class GateState:
+    status: str  # "True", "False" or "Unknown"
+    reason: str = ""
+    message: str = ""
+
+
+def find_condition(conditions: Iterable[PodCondition], kind: str) -> PodCondition | None:
+    return next((each for each in conditions if each.type == kind), None)

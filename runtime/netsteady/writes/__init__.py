@@ -1,0 +1,1 @@
+"""Sends the writes of a plan, holds them back, and records how they went."""

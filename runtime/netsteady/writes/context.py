@@ -1,0 +1,34 @@
+"""What sending a write needs of its surroundings. The service's `Runtime` provides it."""
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+from netsteady.base.settings import ServiceSettings
+from netsteady.feed.store import Store
+from netsteady.kube.client import Kube
+from netsteady.kube.lease import Term
+from netsteady.model.keys import Key
+from netsteady.model.resources import Resource
+from netsteady.writes.journal import Journal
+
+if TYPE_CHECKING:  # ipam and coordinator never load botocore
+    from netsteady.aws.session import Aws
+
+
+class WriteContext(Protocol):
+    settings: ServiceSettings
+    kube: Kube
+    aws: "Aws | None"
+    journal: Journal
+
+    @property
+    def hold(self) -> str: ...
+
+    @property
+    def term(self) -> Term | None: ...
+
+    @property
+    def writing(self) -> bool: ...
+
+    def is_paused(self, key: Key) -> bool: ...
+
+    def stores_for(self, resource: Resource, key: Key) -> list[Store[Any]]: ...
