@@ -2,11 +2,11 @@
 
 import copy
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from botocore import xform_name
 
-from .calls import Call, Json, Refusal
+from .calls import OWN_KEY, Call, Json, Refusal
 
 
 class Backend:
@@ -18,7 +18,12 @@ class Backend:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
+        self.read_lag = 0.0  # seconds for which the product's reads miss a write
         self._call: Call  # the one being served, valid while `lock` is held
+
+    def describe(self, identifier: str) -> tuple[str, Mapping[str, str]]:
+        """The ARN and tags of what a call names, for IAM's policies."""
+        return identifier, {}
 
     def perform(self, call: Call) -> Json:
         handler: Callable[[Json], Json | None] | None = getattr(self, f"_{xform_name(call.operation)}", None)
@@ -28,3 +33,7 @@ class Backend:
         reply = handler(copy.deepcopy(call.params)) or {}
         call.applied = True
         return reply
+
+    @property
+    def _may_lag(self) -> bool:
+        return self._call.key != OWN_KEY

@@ -17,7 +17,7 @@ OWN_KEY = "sandbox"
 class Call:
     """One HTTP request, so each of boto3's retries is a call of its own."""
 
-    service: str  # the signing name: elasticloadbalancing, ec2, sts, vpc-lattice, tagging or acm
+    service: str  # the signing name: elasticloadbalancing, ec2, sts, iam, vpc-lattice, tagging or acm
     operation: str  # such as RegisterTargets
     params: Json  # as they were given to boto3
     key: str  # the access key id
@@ -29,7 +29,7 @@ class Call:
 
     @property
     def mutates(self) -> bool:
-        return not self.operation.startswith(("Describe", "Get", "List", "AssumeRole"))
+        return not self.operation.startswith(("Describe", "Get", "List", "AssumeRole", "Simulate"))
 
 
 class Refusal(Exception):

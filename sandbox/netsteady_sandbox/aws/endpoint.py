@@ -10,19 +10,27 @@ from .backend import Backend
 from .calls import OWN_KEY, PRODUCT_KEY, Call, Hangup, Interceptor, Json, Refusal
 from .ec2 import Ec2
 from .elb import Elb
+from .faults import Faults
+from .iam import Iam
 from .lattice import Lattice
 from .server import Server
-from .services import LOADER, SERVICES, Operation, throttled
+from .services import LOADER, SERVICES, Operation, require_service, throttled
 from .sts import Sts
 from .throttle import Throttle
 from .wire import Malformed, Request, Response, project, protocol_of, validate
 
 _CREDENTIAL = re.compile(r"Credential=(?P<key>[^/]+)/\d+/[^/]*/(?P<service>[^/]+)/")
 _SERVED_TO_OTHER_ACCOUNTS = ("elasticloadbalancing", "sts")
+_AWKWARD_SECONDS = 1.0
+_DRAINING_SECONDS = 5.0
 
 
 class Aws:
     """Serves from the moment it is made until `stop`.
+
+    A `realistic` one is as awkward as AWS's documentation allows: reads lag writes, Lattice's resources
+    take time to be created and deleted and cannot be used meanwhile, its targets are INITIAL at first, and
+    ELB's targets take time to drain. Give a `host` other than loopback only inside a network namespace.
 
     `intercept(call, proceed)` runs for every recorded call, in that call's thread and under no lock.
     `proceed()` carries the call out and returns its result. So a hook can:
@@ -32,25 +40,33 @@ class Aws:
     - delay the call or its reply: sleep before or after it proceeds.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, host: str = "127.0.0.1", *, realistic: bool = False) -> None:
         self.calls: list[Call] = []  # in order of arrival, refused ones too
         self.intercept: Interceptor = lambda call, proceed: proceed()
+        self.faults = Faults()
         self.sts = Sts()
+        self.iam = Iam(self.sts)
         self.ec2 = Ec2()
         self.elb = Elb(self.ec2)
         self.lattice = Lattice(self.calls)
         self._backends: dict[str, Backend] = {
             "sts": self.sts,
+            "iam": self.iam,
             "ec2": self.ec2,
             "elasticloadbalancing": self.elb,
             "vpc-lattice": self.lattice,
             "tagging": self.lattice,
             "acm": self.lattice,
         }
+        if realistic:
+            self.elb.read_lag = self.ec2.read_lag = self.lattice.read_lag = _AWKWARD_SECONDS
+            self.lattice.delay = self.lattice.first_check = _AWKWARD_SECONDS
+            self.lattice.conflicts = True
+            self.elb.drained_after = _DRAINING_SECONDS
         self._throttle = Throttle()
         self._clients: dict[str, Any] = {}
         self._clients_lock = threading.Lock()
-        self._server = Server(self._answer)
+        self._server = Server(self._answer, host)
         self.url = self._server.url
 
     def __enter__(self) -> Self:
@@ -60,6 +76,7 @@ class Aws:
         self.stop()
 
     def stop(self) -> None:
+        self.faults.end()
         self._server.stop()
         for client in self._clients.values():
             client.close()
@@ -114,8 +131,7 @@ class Aws:
         `service` is a signing name. A `rate` and `burst` of 0 refuse every call; a `rate` of None lifts
         the limit.
         """
-        if service not in SERVICES:
-            raise ValueError(f"{service!r} is not one of {', '.join(SERVICES)}")
+        require_service(service)
         self._throttle.limit(service, operations, rate, burst)
 
     def _answer(self, request: Request) -> Response:
@@ -150,6 +166,8 @@ class Aws:
             raise Refusal("AccessDenied", f"a role of another account may not call {call.service}", 403)
         if not self._throttle.admits(call):
             raise throttled(call)
+        self.iam.authorize(call, self._backends[call.service].describe)
+        self.faults.strike(call)
         return self.intercept(call, lambda: self._perform(call, operation))
 
     def _perform(self, call: Call, operation: Operation) -> Json:

@@ -1,4 +1,4 @@
-"""A threaded HTTP server on loopback that keeps connections alive."""
+"""A threaded HTTP server that keeps connections alive."""
 
 import socket
 import threading
@@ -16,10 +16,10 @@ class Server(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 256
 
-    def __init__(self, answer: Callable[[Request], Response]) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, answer: Callable[[Request], Response], host: str = "127.0.0.1") -> None:
+        super().__init__((host, 0), _Handler)
         self.answer = answer
-        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.url = f"http://{host}:{self.server_address[1]}"
         self.connections: set[socket.socket] = set()
         threading.Thread(target=self.serve_forever, args=(0.1,), name="aws", daemon=True).start()
 

@@ -32,6 +32,7 @@ class Service:
 SERVICES = {
     "elasticloadbalancing": Service("elbv2", "ValidationError", "Throttling", "InternalFailure"),
     "sts": Service("sts", "ValidationError", "Throttling", "InternalFailure"),
+    "iam": Service("iam", "ValidationError", "Throttling", "ServiceFailure"),
     "ec2": Service("ec2", "InvalidParameterValue", "RequestLimitExceeded", "InternalError"),
     "vpc-lattice": Service("vpc-lattice", "Validation", "Throttling", "InternalServer"),
     "tagging": Service("resourcegroupstaggingapi", "InvalidParameter", "Throttled", "InternalService"),
@@ -42,6 +43,17 @@ SERVICES = {
 @cache
 def _load_model(client_name: str) -> Any:
     return ServiceModel(LOADER.load_service_model(client_name, "service-2"), client_name)
+
+
+def require_service(name: str) -> None:
+    if name not in SERVICES:
+        raise ValueError(f"{name!r} is not one of {', '.join(SERVICES)}")
+
+
+def denied(call: Call, message: str) -> Refusal:
+    """The error with which this call's service says that IAM does not allow it."""
+    code = "UnauthorizedOperation" if call.service == "ec2" else "AccessDenied"
+    return Refusal(code, message, 400 if call.service in ("tagging", "acm") else 403)
 
 
 def throttled(call: Call) -> Refusal:

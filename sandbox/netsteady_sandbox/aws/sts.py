@@ -7,6 +7,7 @@ It has not been compared with AWS. These are assumptions:
 - A role allows sessions of an hour at most, which is IAM's default.
 """
 
+import math
 import secrets
 import time
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ class _Session:
     arn: str
     token: str
     expires: float
+    role: str  # its ARN
 
 
 class Sts(Backend):
@@ -39,6 +41,7 @@ class Sts(Backend):
         super().__init__()
         self.roles: dict[str, Role] = {}  # by ARN
         self.lifetime: float | None = None  # seconds that new sessions last, whatever was asked for
+        self.revoked: set[str] = set()  # access keys that AWS no longer knows
         self._sessions: dict[str, _Session] = {}  # by access key id
 
     def add_role(self, name: str, *, account: str = OTHER_ACCOUNT, external_id: str = "") -> str:
@@ -47,12 +50,23 @@ class Sts(Backend):
         self.roles[arn] = Role(name, account, external_id)
         return arn
 
+    def run_as(self, key: str, role: str) -> None:
+        """Makes a key stand for a session of a role that never ends, as a pod's own credentials do."""
+        self._open_session(key, role, key, "", math.inf)
+
+    def principal(self, key: str) -> str:
+        """The ARN of the role or user whose policies hold for a key."""
+        return self._sessions[key].role if key in self._sessions else self.caller_arn(key)
+
+    def caller_arn(self, key: str) -> str:
+        return self._sessions[key].arn if key in self._sessions else f"arn:aws:iam::{ACCOUNT}:user/{key}"
+
     def authenticate(self, key: str, token: str) -> str:
         """The account that these credentials act in. Any long-term key is one of `ACCOUNT`."""
-        if not key.startswith(_TEMPORARY):
-            return ACCOUNT
         session = self._sessions.get(key)
-        if session is None or session.token != token:
+        if not (session or key.startswith(_TEMPORARY) or key in self.revoked):
+            return ACCOUNT
+        if session is None or session.token != token or key in self.revoked:
             raise Refusal("InvalidClientTokenId", "The security token in the request is invalid", 403)
         if session.expires <= time.time():
             raise Refusal("ExpiredToken", "The security token in the request is expired", 403)
@@ -66,12 +80,8 @@ class Sts(Backend):
         if duration > _HOUR:
             raise Refusal("ValidationError", "DurationSeconds exceeds the role's MaxSessionDuration")
         key = _TEMPORARY + secrets.token_hex(8).upper()
-        session = self._sessions[key] = _Session(
-            account=role.account,
-            arn=f"arn:aws:sts::{role.account}:assumed-role/{role.name}/{p['RoleSessionName']}",
-            token=secrets.token_hex(16),
-            expires=time.time() + (duration if self.lifetime is None else self.lifetime),
-        )
+        expires = time.time() + (duration if self.lifetime is None else self.lifetime)
+        session = self._open_session(key, p["RoleArn"], p["RoleSessionName"], secrets.token_hex(16), expires)
         return {
             "AssumedRoleUser": {"AssumedRoleId": f"{key}:{p['RoleSessionName']}", "Arn": session.arn},
             "Credentials": {
@@ -84,5 +94,11 @@ class Sts(Backend):
 
     def _get_caller_identity(self, p: Json) -> Json:
         key = self._call.key
-        arn = self._sessions[key].arn if key in self._sessions else f"arn:aws:iam::{ACCOUNT}:user/{key}"
-        return {"UserId": key, "Account": self._call.account, "Arn": arn}
+        return {"UserId": key, "Account": self._call.account, "Arn": self.caller_arn(key)}
+
+    def _open_session(self, key: str, role_arn: str, name: str, token: str, expires: float) -> _Session:
+        role = self.roles[role_arn]
+        # A session's ARN leaves out the role's path.
+        arn = f"arn:aws:sts::{role.account}:assumed-role/{role.name.rpartition('/')[2]}/{name}"
+        self._sessions[key] = _Session(role.account, arn, token, expires, role_arn)
+        return self._sessions[key]

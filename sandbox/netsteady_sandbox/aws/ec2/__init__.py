@@ -10,7 +10,9 @@ and 2001:db8::/64. It has not been compared with AWS. These are assumptions:
 - Rules are equal when protocol, ports and peer are. The quota counts IPv4 and IPv6 rules apart, and a
   rule whose peer is a group or a prefix list once in each.
 - A CIDR with host bits set is stored without them.
-- A change shows in the next read, where AWS may lag.
+- Of all that can be read, only security groups' rules lag writes.
+- A managed instance or interface, such as one of EKS Auto Mode's, is hidden unless the call has
+  IncludeManagedResources, even when it is asked for by id.
 """
 
 from .api import Ec2

@@ -1,9 +1,12 @@
 """EC2's operations."""
 
-from ..account import ACCOUNT
+from collections.abc import Mapping
+
+from ..account import ACCOUNT, REGION
 from ..calls import Call, Json, Refusal
+from ..history import History
 from .inventory import Inventory
-from .rules import from_permissions, quota_used, to_permissions
+from .rules import Rule, from_permissions, quota_used, to_permissions
 from .search import INSTANCES, INTERFACES, SECURITY_GROUPS, SUBNETS, TAGS, VPCS, Kind, find, search
 
 _UNSUPPORTED = {"DryRun", "GroupName", "GroupNames", "SecurityGroupRuleIds", "CidrIp", "IpProtocol"}
@@ -14,10 +17,20 @@ class Ec2(Inventory):
         super().__init__()
         self.page = 1000  # the most that one reply lists, unless ids are given
         self.rule_quota = 60  # inbound rules of each security group
+        self._history: History[dict[str, dict[Rule, str]]] = History()
+
+    def describe(self, identifier: str) -> tuple[str, Mapping[str, str]]:
+        if not identifier.startswith("sg-"):
+            return identifier, {}
+        tags = self.security_groups.get(identifier, {}).get("Tags", ())
+        arn = f"arn:aws:ec2:{REGION}:{ACCOUNT}:security-group/{identifier}"
+        return arn, {tag["Key"]: tag["Value"] for tag in tags}
 
     def perform(self, call: Call) -> Json:
         if unsupported := sorted(name for name in _UNSUPPORTED if call.params.get(name)):
             raise Refusal("InvalidParameterValue", f"the sandbox does not implement {unsupported[0]}")
+        if call.mutates:
+            self._history.record(self.read_lag, lambda: {id: dict(each) for id, each in self._rules.items()})
         return super().perform(call)
 
     def _describe_vpcs(self, p: Json) -> Json:
@@ -39,7 +52,8 @@ class Ec2(Inventory):
 
     def _describe_security_groups(self, p: Json) -> Json:
         found, token = self._search(SECURITY_GROUPS, self.security_groups, p)
-        groups = [group | {"IpPermissions": to_permissions(self._rules[group["GroupId"]])} for group in found]
+        rules = self._rules | ((self._may_lag and self._history.stale()) or {})
+        groups = [group | {"IpPermissions": to_permissions(rules[group["GroupId"]])} for group in found]
         return {"SecurityGroups": groups, "NextToken": token}
 
     def _describe_tags(self, p: Json) -> Json:
@@ -85,7 +99,12 @@ class Ec2(Inventory):
         return str(find(SECURITY_GROUPS, _ours(self.security_groups), p["GroupId"])["GroupId"])
 
     def _search(self, kind: Kind, resources: dict[str, Json], p: Json) -> tuple[list[Json], str | None]:
-        return search(kind, _ours(resources), p, self.page)
+        shown = {
+            id: resource
+            for id, resource in _ours(resources).items()
+            if p.get("IncludeManagedResources") or not resource.get("Operator", {}).get("HiddenByDefault")
+        }
+        return search(kind, shown, p, self.page)
 
 
 def _ours(resources: dict[str, Json]) -> dict[str, Json]:

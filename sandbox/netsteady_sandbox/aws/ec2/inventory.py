@@ -61,6 +61,7 @@ class Inventory(Backend):
         subnet: str = SUBNET,
         tags: Tags = None,
         id: str = "",
+        managed: bool = False,
     ) -> str:
         """A running instance. The addresses and groups are those of its interface at device index 0."""
         id = id or new_id("i")
@@ -71,9 +72,10 @@ class Inventory(Backend):
                 "Placement": {"AvailabilityZone": self.subnets[subnet]["AvailabilityZone"]},
                 "NetworkInterfaces": [],
                 "Tags": _tag_list(tags),
+                "Operator": _operator(managed),
             }
             primary = self.interfaces[
-                self.add_interface(*addresses, groups=groups, subnet=subnet, instance=id)
+                self.add_interface(*addresses, groups=groups, subnet=subnet, instance=id, managed=managed)
             ]
             shared = {name: primary[name] for name in ("VpcId", "OwnerId", "SubnetId", "PrivateIpAddress")}
             self.instances[id] |= shared | {"SecurityGroups": primary["Groups"]}
@@ -87,6 +89,7 @@ class Inventory(Backend):
         instance: str = "",
         tags: Tags = None,
         id: str = "",
+        managed: bool = False,
     ) -> str:
         """An interface, attached at the next device index if `instance` is given.
 
@@ -110,6 +113,7 @@ class Inventory(Backend):
                 "Ipv4Prefixes": [{"Ipv4Prefix": prefix} for prefix in ipv4_prefixes] or None,
                 "Ipv6Prefixes": [{"Ipv6Prefix": prefix} for prefix in ipv6_prefixes] or None,
                 "TagSet": _tag_list(tags),
+                "Operator": _operator(managed),
             }
             if instance:
                 attached = self.instances[instance]["NetworkInterfaces"]
@@ -127,6 +131,17 @@ class Inventory(Backend):
         with self.lock:
             return dict(self._rules[group])
 
+    def admits(self, address: str, port: int, peer: str) -> bool:
+        """Whether a rule on the interface that has `address` names `peer` and lets it reach a TCP port."""
+        with self.lock:
+            return any(
+                rule.peer == peer and rule.opens(port)
+                for interface in self.interfaces.values()
+                if _holds(interface, address)
+                for group in interface["Groups"]
+                for rule in self._rules[group["GroupId"]]
+            )
+
     def has_vpc(self, vpc: str, account: str) -> bool:
         return vpc in self.vpcs and self.vpcs[vpc]["OwnerId"] == account
 
@@ -138,6 +153,22 @@ class Inventory(Backend):
 
     def _within(self, vpc: str) -> Json:
         return {"VpcId": vpc, "OwnerId": self.vpcs[vpc]["OwnerId"]}
+
+
+def _operator(managed: bool) -> Json:
+    principal = "eks.amazonaws.com" if managed else None
+    return {"Managed": managed, "HiddenByDefault": managed, "Principal": principal}
+
+
+def _holds(interface: Json, address: str) -> bool:
+    members = {
+        "PrivateIpAddresses": "PrivateIpAddress",
+        "Ipv6Addresses": "Ipv6Address",
+        "Ipv4Prefixes": "Ipv4Prefix",
+        "Ipv6Prefixes": "Ipv6Prefix",
+    }
+    blocks = (entry[member] for name, member in members.items() for entry in interface[name] or ())
+    return any(ipaddress.ip_address(address) in ipaddress.ip_network(block) for block in blocks)
 
 
 def _tag_list(tags: Tags) -> list[Json]:

@@ -24,6 +24,11 @@ class Rule(NamedTuple):
     to_port: int | None
     peer: str  # a CIDR, or the id of a security group or prefix list
 
+    def opens(self, port: int) -> bool:
+        """Whether it covers this TCP port."""
+        within = (self.from_port or 0) <= port <= (self.to_port or 0)
+        return self.protocol == "-1" or (self.protocol == "tcp" and within)
+
     @property
     def peer_list(self) -> str:
         if self.peer.startswith(("sg-", "pl-")):

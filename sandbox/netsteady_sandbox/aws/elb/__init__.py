@@ -1,4 +1,4 @@
-"""A stand-in for ELBv2's target groups and their targets. There are no load balancers.
+"""A stand-in for ELBv2's target groups and their targets. `dataplane` gives a group a load balancer.
 
 It has not been compared with AWS. These are assumptions:
 
@@ -10,10 +10,12 @@ It has not been compared with AWS. These are assumptions:
 - Another account's group is reported as not found.
 - Any address of the group's family is accepted, though AWS refuses loopback and public ones, and any
   well-formed instance id, whether or not EC2 knows it.
+- Of all that can be read, only a group's targets lag writes.
 - The wording of every error message.
 """
 
+from ..health import HealthCheck
 from .api import Elb
 from .group import Group, Target
 
-__all__ = ["Elb", "Group", "Target"]
+__all__ = ["Elb", "Group", "HealthCheck", "Target"]

@@ -7,6 +7,7 @@ from ..account import ACCOUNT, REGION, VPC
 from ..backend import Backend
 from ..calls import Json, Refusal
 from ..ec2 import Ec2
+from ..health import HealthCheck
 from .group import Group, require
 
 _ARN = re.compile(r"arn:aws[a-z-]*:elasticloadbalancing:[a-z0-9-]+:\d{12}:targetgroup/[A-Za-z0-9-]+/\w+")
@@ -19,6 +20,7 @@ class Elb(Backend):
     def __init__(self, ec2: Ec2) -> None:
         super().__init__()
         self.vpc = VPC  # where new groups go
+        self.drained_after: float | None = None  # for new groups that do not say
         self.groups: dict[str, Group] = {}  # by ARN, of every account
         self._named: dict[tuple[str, str], Group] = {}  # by account and name
         self._ec2 = ec2
@@ -35,6 +37,7 @@ class Elb(Backend):
         account: str = ACCOUNT,
         healthy_after: float | None = None,
         drained_after: float | None = None,
+        health_check: HealthCheck | None = None,
     ) -> Group:
         """Without a `vpc`, a group of another account gets a new VPC that only that account sees."""
         require(_NAME.fullmatch(name), f"'{name}' is not a valid target group name")
@@ -54,7 +57,8 @@ class Elb(Backend):
                 ip_address_type=ip_address_type,
                 zone_of=self._ec2.zone_of,
                 healthy_after=healthy_after,
-                drained_after=drained_after,
+                drained_after=self.drained_after if drained_after is None else drained_after,
+                health_check=health_check,
             )
             self.groups[arn] = self._named[account, name] = group
             return group
@@ -107,13 +111,20 @@ class Elb(Backend):
         }
 
     def _register_targets(self, p: Json) -> None:
-        self._group(p).register(_batch(p))
+        self._changing(p).register(_batch(p))
 
     def _deregister_targets(self, p: Json) -> None:
-        self._group(p).deregister(_batch(p))
+        self._changing(p).deregister(_batch(p))
 
     def _describe_target_health(self, p: Json) -> Json:
-        return {"TargetHealthDescriptions": self._group(p).health(p.get("Targets", []))}
+        group = self._group(p)
+        stale = group.history.stale() if self._may_lag else None
+        return {"TargetHealthDescriptions": group.health(p.get("Targets", []), stale)}
+
+    def _changing(self, p: Json) -> Group:
+        group = self._group(p)
+        group.history.record(self.read_lag, lambda: group.targets)
+        return group
 
     def _group(self, p: Json) -> Group:
         return _found(self._by_arn(p["TargetGroupArn"]))

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from ..calls import Json, Refusal
+from ..health import HealthCheck
+from ..history import History
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -38,6 +40,19 @@ def require(condition: object, message: str) -> None:
         raise Refusal("ValidationError", message)
 
 
+def _described_check(check: HealthCheck) -> Json:
+    http = {"HealthCheckPath": check.path, "Matcher": {"HttpCode": check.codes}}
+    return {
+        "HealthCheckEnabled": True,
+        "HealthCheckProtocol": check.protocol,
+        "HealthCheckPort": str(check.port or "traffic-port"),
+        "HealthCheckIntervalSeconds": math.ceil(check.interval),
+        "HealthCheckTimeoutSeconds": math.ceil(check.timeout),
+        "HealthyThresholdCount": check.healthy_threshold,
+        "UnhealthyThresholdCount": check.unhealthy_threshold,
+    } | ({} if check.protocol == "TCP" else http)
+
+
 @dataclass(frozen=True)
 class Target:
     id: str
@@ -47,6 +62,7 @@ class Target:
     state: str = "initial"
     reason: str = _USUAL_REASONS["initial"]
     due: float = math.inf  # when it turns healthy, or is gone if it is draining
+    since: float = field(default=0, compare=False)  # when its health checks began
 
     @property
     def name(self) -> str:
@@ -58,7 +74,8 @@ class Target:
 
     def turned(self, state: str, reason: str = "", after: float | None = None) -> "Target":
         due = math.inf if after is None else time.monotonic() + after
-        return replace(self, state=state, reason=reason or _USUAL_REASONS[state], due=due)
+        since = time.monotonic() if state == "initial" else self.since
+        return replace(self, state=state, reason=reason or _USUAL_REASONS[state], due=due, since=since)
 
     def described(self) -> Json:
         target = {"AvailabilityZone": self.zone or None, "QuicServerId": self.server_id or None}
@@ -72,7 +89,7 @@ class Target:
 
 @dataclass
 class Group:
-    """Targets are named "id:port". Unless a timer is set, their health changes only when told to."""
+    """Targets are named "id:port". Their health changes when told to, by a timer, or by the data plane."""
 
     name: str
     arn: str
@@ -90,6 +107,22 @@ class Group:
     refused: set[str] = field(default_factory=set)  # ids that fail any registration naming them
     lock: threading.RLock = field(default_factory=threading.RLock, repr=False)
     _targets: dict[str, Target] = field(default_factory=dict, repr=False)
+    health_check: HealthCheck | None = None
+    history: History[dict[str, Target]] = field(default_factory=History, repr=False, compare=False)
+    _in_use: bool = True
+
+    @property
+    def in_use(self) -> bool:
+        """Whether a listener forwards to it. If none does, its targets are `unused`, and are not checked."""
+        return self._in_use
+
+    @in_use.setter
+    def in_use(self, value: bool) -> None:
+        with self.lock:
+            if value != self._in_use:
+                self._in_use = value
+                for name in self.live():
+                    self._targets[name] = self._started(self._targets[name])
 
     @property
     def targets(self) -> dict[str, Target]:
@@ -135,7 +168,7 @@ class Group:
             require(len(server_ids) == len(set(server_ids)), "Each target needs a server ID of its own")
             for name, target in asked.items():
                 if name not in live:
-                    self._targets[name] = target.turned("initial", after=self.healthy_after)
+                    self._targets[name] = self._started(target)
 
     def deregister(self, members: list[Json]) -> None:
         """Takes targets as DeregisterTargets does. Naming an unknown one is no error."""
@@ -147,8 +180,8 @@ class Group:
                 if found and not found.draining and found.server_id == target.server_id:
                     self._targets[found.name] = found.turned("draining", after=self.drained_after)
 
-    def health(self, members: list[Json]) -> list[Json]:
-        known = self.targets
+    def health(self, members: list[Json], stale: dict[str, Target] | None = None) -> list[Json]:
+        known = self.targets if stale is None else stale
         asked = [self._named(member).turned("unused", "Target.NotRegistered") for member in members]
         return [known.get(target.name, target).described() for target in asked or known.values()]
 
@@ -161,7 +194,11 @@ class Group:
             "LoadBalancerArns": [],
         }
         network = {"Protocol": self.protocol, "Port": self.port, "VpcId": self.vpc}
-        return {**described, **({} if self.target_type == "lambda" else network)}
+        checks = _described_check(self.health_check) if self.health_check else {}
+        return {**described, **({} if self.target_type == "lambda" else network), **checks}
+
+    def _started(self, target: Target) -> Target:
+        return target.turned("initial", after=self.healthy_after) if self._in_use else target.turned("unused")
 
     def _named(self, member: Json) -> Target:
         target_id, port = member["Id"], member.get("Port", self.port)

@@ -7,7 +7,11 @@ compared with AWS. These are assumptions:
 - Which of Validation, Conflict and ServiceQuotaExceeded a broken constraint gives.
 - A group with targets, draining ones included, cannot be deleted. A GRPC group needs an HTTPS
   listener and a TCP group a TLS one. An action names a group once. A TCP group has no version.
-- Whatever is CREATE_IN_PROGRESS can be used at once; only deleting it is refused.
+- Whatever is CREATE_IN_PROGRESS cannot be deleted. With `conflicts` it cannot be used or changed either.
+  What ends in CREATE_FAILED keeps its name, and can only be deleted.
+- With `read_lag`, every read lags, so a Get answers 404 for what has just been created.
+- A group's targets are checked once a rule names the group, even at weight 0.
+- The quota of groups in a service counts those that its rules name, at any weight.
 - Two rules of a listener may have the same match. The default rule does not count towards the
   quota and has priority 99999. A path prefix is a plain string prefix.
 - BatchUpdateRule judges priorities by the batch's outcome, so a swap works; an entry whose

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 
 from ..calls import OWN_KEY, Call, Json
+from ..history import History
 from .certificates import Certificates
 from .listeners import Listeners
 from .networks import Networks
@@ -23,6 +24,7 @@ class Lattice(Networks, Services, Listeners, TargetGroups, Policies, Tags, Certi
         self.before: Callable[[Call], object] = lambda call: None  # may raise a Refusal
         self.after_write: Callable[[Call], object] = lambda call: None  # before the reply
         self._calls = calls
+        self._history: History[bytes] = History()
         self._tokens: dict[tuple[str, str], tuple[Json, Json]] = {}  # the first parameters and reply
 
     @property
@@ -78,6 +80,9 @@ class Lattice(Networks, Services, Listeners, TargetGroups, Policies, Tags, Certi
         if call.key == OWN_KEY:
             return self._once(call)
         self.before(call)
+        if not call.mutates and (stale := self._history.stale()):
+            with self._restored(stale):
+                return self._once(call)
         reply = self._once(call)
         if call.mutates:
             self.after_write(call)
@@ -91,7 +96,11 @@ class Lattice(Networks, Services, Listeners, TargetGroups, Policies, Tags, Certi
             call.applied = True
             return reply
         self._advance()
+        if call.mutates:
+            self._history.record(self.read_lag, self._save)
         reply = super().perform(call)
+        if call.mutates and call.operation.endswith(("Rule", "Listener", "Service")):
+            self._note_which_groups_are_used()
         if "clientToken" in call.params:
             self._tokens[token] = call.params, copy.deepcopy(reply)
         return reply

@@ -1,5 +1,7 @@
 """Listeners and their rules. A listener's default action is kept in its default rule."""
 
+import math
+
 from ..calls import Json, Refusal
 from .store import Store, require
 
@@ -31,7 +33,7 @@ class Listeners(Store):
 
     def _update_listener(self, p: Json) -> Json:
         default = self.one("rule", parent=self._listener(p)["id"], isDefault=True)
-        default["action"] = self._action(p["defaultAction"], self._listener(p))
+        default["action"] = self._action(p["defaultAction"], self._listener(p), default["id"])
         return self._get_listener(p)
 
     def _delete_listener(self, p: Json) -> None:
@@ -94,14 +96,14 @@ class Listeners(Store):
 
     def _changes(self, p: Json, listener: Json) -> Json:
         if "action" in p:
-            self._action(p["action"], listener)
+            self._action(p["action"], listener, p.get("ruleIdentifier", "").rpartition("/")[2])
         match = p.get("match", {}).get("httpMatch", {})
         match.get("pathMatch", {}).setdefault("caseSensitive", True)
         for header in match.get("headerMatches", ()):
             header.setdefault("caseSensitive", False)
         return {member: p[member] for member in ("match", "priority", "action") if member in p}
 
-    def _action(self, action: Json, listener: Json) -> Json:
+    def _action(self, action: Json, listener: Json, rule: str = "") -> Json:
         """Checks an action, and rewrites it as AWS reports it: with ids, and with every weight."""
         tls = listener["protocol"] == "TLS_PASSTHROUGH"
         if "fixedResponse" in action:
@@ -119,4 +121,17 @@ class Listeners(Store):
             require(not others, f"{group['id']} serves another service", "Conflict")
             entry |= {"targetGroupIdentifier": group["id"], "weight": entry.get("weight", 100)}
         require(len({e["targetGroupIdentifier"] for e in entries}) == len(entries), "group repeats")
+        self._require_room(action, listener["serviceArn"], rule)
         return action
+
+    def _require_room(self, action: Json, service: str, replaced: str) -> None:
+        others = [
+            r["action"] for r in self.all("rule") if r["arn"].startswith(service) and r["id"] != replaced
+        ]
+        groups = {
+            entry["targetGroupIdentifier"]
+            for each in (action, *others)
+            for entry in each.get("forward", {}).get("targetGroups", ())
+        }
+        quota = self.quotas.get("targetgroup per service", math.inf)
+        require(len(groups) <= quota, f"a service has at most {quota} target groups", "ServiceQuotaExceeded")

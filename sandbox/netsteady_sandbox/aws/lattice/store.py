@@ -2,9 +2,11 @@
 
 import itertools
 import math
+import pickle
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 from ..account import ACCOUNT, REGION, new_id
 from ..backend import Backend
@@ -40,8 +42,18 @@ class Store(Backend):
         super().__init__()
         self.delay = 0.0  # seconds spent in each ..._IN_PROGRESS state, and in DRAINING
         self.lag = 0.0  # seconds until a new service or group shows in lists and tag searches
+        self.conflicts = False  # whether what is CREATE_IN_PROGRESS refuses to be used
+        self.first_check = 0.0  # seconds for which a target is INITIAL, once a rule uses its group
+        self.dialled = False  # whether the data plane decides targets' health, in place of the knobs
+        self.create_fails: Callable[[Json], object] = lambda resource: False  # it ends in CREATE_FAILED
+        self.delete_fails: Callable[[Json], object] = lambda resource: False  # it ends in DELETE_FAILED
         self.page, self.target_page = 2, 40  # short, to catch a caller that reads only the first page
-        self.quotas = {"listener": 2, "rule": 10}  # per service, per listener
+        self.quotas = {
+            "listener": 2,  # in a service
+            "rule": 10,  # in a listener
+            "targetgroup per service": 10,
+            "target": 1000,  # in a group
+        }
         self.health: dict[str, str] = {}  # by address; the rest are HEALTHY
         self.certificates: list[Json] = []  # ACM's CertificateSummary
         self.rejects: Callable[[Json], object] = lambda entry: False  # a target or batched rule
@@ -66,12 +78,33 @@ class Store(Backend):
             raise LookupError(f"there are {len(found)} of {kind} with {members}")
         return found[0]
 
+    def describe(self, identifier: str) -> tuple[str, Mapping[str, str]]:
+        with self.lock:
+            found = self._resources.get(identifier.rpartition("/")[2])
+            return (found["arn"], dict(found["tags"])) if found else (identifier, {})
+
+    def _save(self) -> bytes:
+        """A deep copy of everything, at a tenth of the cost of `copy.deepcopy`."""
+        return pickle.dumps((self._resources, self._by_kind, self._passing))
+
+    @contextmanager
+    def _restored(self, saved: bytes) -> Iterator[None]:
+        present = self._resources, self._by_kind, self._passing
+        self._resources, self._by_kind, self._passing = pickle.loads(saved)
+        try:
+            yield
+        finally:
+            self._resources, self._by_kind, self._passing = present
+
     def _advance(self) -> None:
         now = time.time()
         for resource in list(self._passing.values()):
             if resource.get("until", math.inf) <= now:
                 del resource["until"]
-                if resource["status"] == "DELETE_IN_PROGRESS":
+                if resource.pop("doomed", False):
+                    resource["status"] = resource["status"].replace("IN_PROGRESS", "FAILED")
+                    resource |= {"failureCode": "InternalError", "failureMessage": "failed in the sandbox"}
+                elif resource["status"] == "DELETE_IN_PROGRESS":
                     self._remove(resource)
                 elif resource["status"].endswith("_IN_PROGRESS"):
                     resource["status"] = "ACTIVE"
@@ -106,6 +139,9 @@ class Store(Backend):
         return self._resources[own_id]
 
     def _begin(self, resource: Json, verb: str) -> Json:
+        fails = {"CREATE": self.create_fails, "DELETE": self.delete_fails}.get(verb)
+        if fails and fails(resource):
+            resource["doomed"] = True
         resource |= {"status": f"{verb}_IN_PROGRESS", "until": time.time() + self.delay}
         self._passing[resource["id"]] = resource
         self._advance()
@@ -134,7 +170,8 @@ class Store(Backend):
     def _usable(self, identifier: str) -> Json:
         found = self._find(identifier)
         status = found.get("status", "ACTIVE")
-        require(status in ("ACTIVE", "CREATE_IN_PROGRESS"), f"{identifier} is {status}", "Conflict")
+        early = status == "CREATE_IN_PROGRESS" and not self.conflicts
+        require(status == "ACTIVE" or early, f"{identifier} is {status}", "Conflict")
         return found
 
     def _users(self, group: Json) -> list[str]:

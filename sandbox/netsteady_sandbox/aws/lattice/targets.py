@@ -1,6 +1,7 @@
 """Target groups and their targets."""
 
 import ipaddress
+import math
 import time
 from collections.abc import Callable
 
@@ -35,6 +36,38 @@ def _health_check(check: Json) -> Json:
 
 
 class TargetGroups(Store):
+    """A target has `since`, when its checks began; `checked`, their outcome; and `until` if it drains."""
+
+    def states(self, group: str) -> dict[str, str]:
+        """The status of each of a group's targets, by "address:port"."""
+        with self.lock:
+            found = self.one("targetgroup", id=group)
+            used = bool(self._users(found))
+            return {f"{t['id']}:{t['port']}": self.status(found, t, used) for t in found["targets"].values()}
+
+    def status(self, group: Json, target: Json, used: bool) -> str:
+        if "until" in target:
+            return "DRAINING"
+        if not used:
+            return "UNUSED"
+        if not group["config"]["healthCheck"]["enabled"]:
+            return "UNAVAILABLE"
+        if self.dialled:
+            return str(target.get("checked", "INITIAL"))
+        if time.time() < target.get("since", 0) + self.first_check:
+            return "INITIAL"
+        return self.health.get(target["id"], "HEALTHY")
+
+    def _note_which_groups_are_used(self) -> None:
+        """Checks begin afresh when a group comes into use."""
+        users = self._users_by_group()
+        for group in self.all("targetgroup"):
+            if users[group["id"]] and not group.get("used"):
+                for target in group["targets"].values():
+                    target["since"] = time.time()
+                    target.pop("checked", None)
+            group["used"] = bool(users[group["id"]])
+
     def _create_target_group(self, p: Json) -> Json:
         config = p.get("config", {})
         require(p["type"] == "IP", "only groups of type IP are implemented here")
@@ -74,9 +107,14 @@ class TargetGroups(Store):
 
     def _register_targets(self, p: Json) -> Json:
         def register(targets: Targets, key: Key, target: Json) -> None:
-            serial = targets[key]["serial"] if key in targets else next(self._serials)
-            targets[key] = target | {"serial": serial}
+            if key not in targets or "until" in targets[key]:
+                serial = targets[key]["serial"] if key in targets else next(self._serials)
+                targets[key] = target | {"serial": serial, "since": time.time()}
 
+        group = self._usable(p["targetGroupIdentifier"])
+        asked = {(target["id"], target.get("port", group["port"])) for target in p["targets"]}
+        fits = len(asked | group["targets"].keys()) <= self.quotas.get("target", math.inf)
+        require(fits, "target quota", "ServiceQuotaExceeded")
         return self._each_target(p, register)
 
     def _deregister_targets(self, p: Json) -> Json:
@@ -106,14 +144,6 @@ class TargetGroups(Store):
     def _list_targets(self, p: Json) -> Json:
         group = self._get_target_group(p)
         asked = {(t["id"], t.get("port", group["port"])) for t in p.get("targets", ())}
-
-        def status(target: Json) -> str:
-            if "until" in target:
-                return "DRAINING"
-            if not group["serviceArns"]:
-                return "UNUSED"
-            checked = group["config"]["healthCheck"]["enabled"]
-            return self.health.get(target["id"], "HEALTHY") if checked else "UNAVAILABLE"
-
+        used = bool(group["serviceArns"])
         chosen = (t for key, t in group["targets"].items() if key in asked or not asked)
-        return self._page([t | {"status": status(t)} for t in chosen], p, self.target_page)
+        return self._page([t | {"status": self.status(group, t, used)} for t in chosen], p, self.target_page)
