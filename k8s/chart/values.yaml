@@ -1,3 +1,15 @@
+# false renders nothing. In a parent chart, use it as the dependency's `condition: netsteady.enabled`.
+enabled: true
+
+global:
+  # Replaces the registry in image.repository, or goes before a repository that has none.
+  imageRegistry: ""
+  # Added to image.pullSecrets. Names, or {name: NAME}.
+  imagePullSecrets: []
+
+# For every object and pod. Selectors do not use them, so they can be changed.
+commonLabels: {}
+
 image:
   # Required. Build k8s/Dockerfile and push it where your nodes can pull from.
   repository: ""
@@ -16,14 +28,14 @@ apiserver: ""
 # controller, give exactly the name that it had.
 clusterName: ""
 
-# For readiness and lattice. What is left empty is asked of EC2 instance metadata.
+# For readiness and lattice. Empty values are read from EC2 instance metadata.
 aws:
   region: ""
   vpcId: ""
   # Quote it, or use --set-string.
   accountId: ""
 
-# Each of the five components may set any of these for itself, which replaces the value here whole.
+# Each of the five components can set any of these for itself. Its value replaces this one, with no merge.
 defaults:
   replicas: 2
   logLevel: info
@@ -35,41 +47,66 @@ defaults:
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: []
   affinity: {}
+  # If empty, replicas prefer different nodes. A constraint without a labelSelector gets the component's.
+  topologySpreadConstraints: []
+  # If empty, those in files/security-contexts.yaml, which meet the restricted Pod Security Standard.
+  # Anything else replaces them. On OpenShift, which assigns the user and groups itself:
+  #   podSecurityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
+  podSecurityContext: {}
+  securityContext: {}
   podLabels: {}
   podAnnotations: {}
   # Such as eks.amazonaws.com/role-arn. Set that on readiness and lattice, not here.
   serviceAccountAnnotations: {}
-  # Each is one word: --name=value.
+  # Each has the form --name=value.
   extraArgs: []
   extraEnv: []
   extraVolumes: []
   extraVolumeMounts: []
 
 gateway:
+  # The name is netsteady-COMPONENT if empty. With create: false, the chart binds its roles to an existing
+  # ServiceAccount in the release's namespace. Each component needs its own.
+  serviceAccount: {create: true, name: ""}
   # It is also on the host network whenever ipam is.
   hostNetwork: false
   ports: {grpc: 9400, metrics: 9401}
 
-# Enable at least one of the four services. With dryRun, a service plans and writes nothing: it is
-# given no permission to write, and no webhook.
-# leaseNamespace is where a service keeps its Lease; the release's namespace if empty.
+# Enable at least one of the four services. They have these values in common:
+#   dryRun           It plans but does not write, and gets no write permissions and no webhooks. To stop a
+#                    running service, use `netsteady freeze`, which keeps the webhooks.
+#   leaseNamespace   Where its leader election Lease is. The release's namespace if empty.
+#   brakeHold        How long removals wait for `netsteady approve` when one cause would take more than five
+#                    objects out of service. 10m if empty; 0 turns the brake off.
+# readiness and lattice also have:
+#   handoverTimeout  How long the last healthy targets are kept while their replacements are not healthy
+#                    yet. 5m if empty; 0 turns that off.
+#   drainDelay       Gives gated pods a preStop sleep of this length, such as 15s, so that they keep serving
+#                    until the load balancer stops sending to them. Off if empty. Needs Kubernetes 1.30.
 
 readiness:
   enabled: false
   dryRun: false
+  serviceAccount: {create: true, name: ""}
+  brakeHold: ""
   hostNetwork: false
   ports: {grpc: 9410, metrics: 9411, webhook: 9443}
   leaseNamespace: ""
-  # Keep the bindings of this namespace alone.
+  # Reconcile only the bindings in this namespace.
   watchNamespace: ""
   # While aws-load-balancer-controller renews this Lease, readiness writes nothing. The namespace
   # must exist. Empty: write regardless.
   upstreamLease: kube-system/aws-load-balancer-controller-leader
-  # The namespaces that have bindings with multiClusterTargetGroup. Those keep a record in a ConfigMap,
-  # and RBAC cannot grant by a name's prefix, so readiness may write every ConfigMap in these.
+  # Run beside aws-load-balancer-controller, which goes on making load balancers and bindings while readiness
+  # manages their targets. Deny that controller's role the target calls first: see docs/migrate.md.
+  besideUpstream: false
+  # The namespaces that have bindings with multiClusterTargetGroup. Each such binding tracks its targets in
+  # a ConfigMap. RBAC cannot match a name prefix, so readiness may write every ConfigMap in these.
   multiClusterNamespaces: []
   # false reads Endpoints instead.
   endpointSlices: true
+  handoverTimeout: ""
+  drainDelay: ""
   webhooks:
     enabled: true
     # While no replica answers, Ignore admits pods without a gate and Fail refuses them.
@@ -78,12 +115,16 @@ readiness:
 lattice:
   enabled: false
   dryRun: false
+  serviceAccount: {create: true, name: ""}
+  brakeHold: ""
   hostNetwork: false
   ports: {grpc: 9420, metrics: 9421, webhook: 9443}
   # In aws-application-networking-k8s's namespace, the two share a Lease and only one of them writes.
   leaseNamespace: ""
   # Create this service network, and associate the VPC with it, if need be.
   defaultServiceNetwork: ""
+  handoverTimeout: ""
+  drainDelay: ""
   webhooks:
     enabled: true
     podFailurePolicy: Fail
@@ -91,10 +132,12 @@ lattice:
 coordinator:
   enabled: false
   dryRun: false
+  serviceAccount: {create: true, name: ""}
+  brakeHold: ""
   hostNetwork: false
   ports: {grpc: 9430, metrics: 9431}
   leaseNamespace: ""
-  # The SpiderCoordinator to keep.
+  # The SpiderCoordinator to reconcile.
   name: default
   # NAMESPACE/NAME. The namespace must exist.
   ciliumConfigMap: kube-system/cilium-config
@@ -102,12 +145,14 @@ coordinator:
 ipam:
   enabled: false
   dryRun: false
+  serviceAccount: {create: true, name: ""}
+  brakeHold: ""
   # Lets ipam and the gateway start on nodes that have no pod network yet.
   hostNetwork: true
   ports: {grpc: 9440, metrics: 9441}
   # In node-ipam-controller's namespace, the two share a Lease and only one of them writes.
   leaseNamespace: ""
-  # The cluster's Service ranges. No node is given a block that touches one.
+  # The cluster's Service ranges. No node gets a pod CIDR that overlaps one.
   serviceCIDRs: []
 
 tls:
@@ -125,6 +170,9 @@ tls:
 onCall:
   # Who gets the Role netsteady-oncall, such as {kind: Group, name: sre}.
   subjects: []
+  # Also give them the ClusterRole, which `netsteady explain deploy/NAME` and `netsteady doctor` need. It can
+  # read workloads, networking objects and RBAC in every namespace, but no Secret or ConfigMap.
+  readCluster: false
 
 networkPolicy:
   enabled: true
@@ -133,12 +181,22 @@ networkPolicy:
   grpcFrom: []
   # Peers that may reach metrics and probes; anyone if empty.
   metricsFrom: []
+  # Cilium does not match nodes by ipBlock. This adds CiliumNetworkPolicies that let in the API server and
+  # the host network. auto: if the cluster serves that kind when you install or upgrade.
+  cilium: auto
 
 monitoring:
   # prometheus.io/scrape and prometheus.io/port on each pod.
   annotations: true
   # These two need the Prometheus operator's CRDs.
   podMonitor: {enabled: false, labels: {}, interval: 30s}
-  prometheusRule: {enabled: false, labels: {}}
+  prometheusRule:
+    enabled: false
+    # On the PrometheusRule, for Prometheus's ruleSelector.
+    labels: {}
+    # On every alert, for Alertmanager's routes, such as {team: network}.
+    alertLabels: {}
+    # Where your team can read docs/operate.md. Each alert's runbook_url is this plus the alert's anchor.
+    runbookURL: ""
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}

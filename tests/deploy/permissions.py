@@ -50,6 +50,8 @@ def implied(permission):
     """What the runtime goes on to ask, for any kind, given a race or a repeat that no test need stage."""
     if permission.resource == "events":
         yield permission._replace(verb="patch")  # the same Event again
+    elif permission.resource == "leases" and permission.verb == "update":
+        yield permission._replace(verb="get", group="", resource="pods")  # of a leader that has gone quiet
     elif permission.verb == "patch":
         yield permission._replace(verb="get", resource=permission.resource.removesuffix("/status"))
     elif permission.component == "gateway":

@@ -2,13 +2,13 @@
 
 import json
 import re
-import shutil
 import subprocess
 from typing import NamedTuple
 
 import pytest
 import yaml
 
+from netsteady_sandbox.programs import program
 from tests.deploy.chart import CHART, ROOT
 
 RULE_FILE = CHART / "files/alerts.yaml"
@@ -180,15 +180,17 @@ def scene(case, changes, expected):
     return {"interval": "1m", "input_series": list(input_series(case, changes)), "alert_rule_test": checks}
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="no promtool: install Debian's prometheus package")
 @pytest.mark.parametrize("name", CASES)
 def test_an_alert_fires_alone_and_only_when_it_should(name, tmp_path):
     case, alert = CASES[name], name.split()[0]
     labels = {"namespace": "ns"} | RULES[alert]["labels"] | case.labels
-    firing = {alert: [{"exp_labels": labels, "exp_annotations": {"summary": case.summary}}]}
+    annotations = {"summary": case.summary, "runbook_url": f"docs/operate.md#{alert.lower()}"}
+    firing = {alert: [{"exp_labels": labels, "exp_annotations": annotations}]}
     scenes = [scene(case, {}, firing), *(scene(case, changes, {}) for changes in case.quiet)]
     (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": [str(RULE_FILE)], "tests": scenes}))
-    result = subprocess.run(["promtool", "test", "rules", tmp_path / "test.yaml"], capture_output=True)
+    result = subprocess.run(
+        [program("promtool"), "test", "rules", tmp_path / "test.yaml"], capture_output=True
+    )
     assert result.returncode == 0, (result.stdout + result.stderr).decode()
 
 

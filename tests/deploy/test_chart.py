@@ -104,6 +104,28 @@ def test_values_reach_the_services():
     assert (list(map(str, ipam.service_ranges)), ipam.apiserver) == (ranges, "https://127.0.0.1:6443")
 
 
+def test_a_safeguard_gets_a_flag_only_when_its_value_is_set_and_zero_counts():
+    def flags(**values):
+        return set(pod_specs(render(enable("readiness", **values)))["readiness"]["containers"][0]["args"])
+
+    added = flags(brakeHold=0, handoverTimeout="1m30s", drainDelay="15s", besideUpstream=True) - flags()
+    assert added == {
+        "--brake-hold=0",
+        "--handover-timeout=1m30s",
+        "--drain-delay=15s",
+        "--beside-upstream=true",
+    }
+
+
+def test_a_drain_delay_is_refused_where_pods_cannot_have_a_sleep_hook():
+    values = [REQUIRED, enable("lattice", drainDelay="15s")]
+    assert output(helm("template", "netsteady", CHART, "--kube-version=1.30.0-eks-1", values=values))
+    assert (
+        "needs the preStop sleep"
+        in helm("template", "n", CHART, "--kube-version=1.29.4", values=values).stderr
+    )
+
+
 @pytest.mark.parametrize("service", SERVICES)
 def test_the_chart_and_the_service_agree_on_the_lease_and_ports(service):
     rendered = settings_of(service)
@@ -125,7 +147,9 @@ def test_a_lease_is_granted_only_where_it_is_kept():
 def test_readiness_may_touch_config_maps_only_where_it_is_told():
     roles = of_kind(render(enable("readiness", multiClusterNamespaces=["shop"])), "Role", "ClusterRole")
     allowed = [role for role in roles if any(each.resource == "configmaps" for each in granted([role]))]
-    assert [role["metadata"].get("namespace") for role in allowed] == ["shop"]
+    assert [role["metadata"].get("namespace") for role in allowed if component_of(role) == "readiness"] == [
+        "shop"
+    ]
 
 
 def test_a_watched_namespace_narrows_the_roles_and_the_webhooks():
@@ -238,9 +262,8 @@ def test_monitoring_objects_carry_the_files_unchanged():
     objects = render(
         enable(), {"monitoring": dict.fromkeys(("podMonitor", "prometheusRule", "dashboard"), wanted)}
     )
-    (monitor,), (rule,), (dashboard,) = (
-        of_kind(objects, k) for k in ("PodMonitor", "PrometheusRule", "ConfigMap")
-    )
+    (monitor,), (rule,) = of_kind(objects, "PodMonitor"), of_kind(objects, "PrometheusRule")
+    dashboard = by_component(objects, "ConfigMap")["dashboard"]
     assert rule["spec"] == yaml.safe_load((CHART / "files/alerts.yaml").read_text())
     assert json.loads(dashboard["data"]["netsteady.json"]) == json.loads(
         (CHART / "files/dashboard.json").read_text()
@@ -279,6 +302,14 @@ BAD_VALUES = [
     ({"ipam": {"podLabels": {"app.kubernetes.io/name": "x"}}}, "ipam.podLabels"),
     ({"coordinator": {"ciliumConfigMap": "cilium-config"}}, "coordinator.ciliumConfigMap"),
     ({"readiness": {"multiClusterNamespaces": [""]}}, "readiness.multiClusterNamespaces"),
+    ({"commonLabels": {"app.kubernetes.io/name": "x"}}, "commonLabels"),
+    ({"ipam": {"serviceAccount": {"name": "netsteady-gateway"}}}, "gateway.serviceAccount and ipam"),
+    ({"ipam": {"serviceAccount": {"create": False}, "serviceAccountAnnotations": {"a": "b"}}}, "no effect"),
+    ({"readiness": {"drainDelay": 15}}, "readiness.drainDelay"),
+    ({"lattice": {"handoverTimeout": "5 minutes"}}, "lattice.handoverTimeout"),
+    ({"ipam": {"drainDelay": "15s"}}, "drainDelay"),
+    ({"ipam": {"extraArgs": ["--control-namespace=other"]}}, "cannot hold --control-namespace"),
+    ({"monitoring": {"prometheusRule": {"alertLabels": {"my-team": "a"}}}}, "my-team"),
     ({"tls": {"source": "none"}}, "tls.source"),
     ({"tls": {"source": "existing"}}, "tls.caBundle is required"),
     ({"tls": {"source": "existing", "caBundle": Authority().pem.decode()}}, "tls.caBundle must be"),

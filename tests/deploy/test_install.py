@@ -2,14 +2,26 @@
 
 import base64
 import itertools
+import re
 
 import pytest
 import yaml
 
-from netsteady_sandbox.api import manifest
+from netsteady_sandbox.api import checked, manifest
 from netsteady_sandbox.cluster import SERVICES
 from netsteady_sandbox.polling import eventually, settles
-from tests.deploy.chart import IN_THE_SANDBOX, NAMESPACE, REQUIRED, WEBHOOKS, enable, install, of_kind, render
+from tests.deploy.chart import (
+    IN_THE_SANDBOX,
+    NAMESPACE,
+    REQUIRED,
+    WEBHOOKS,
+    enable,
+    helm,
+    install,
+    of_kind,
+    output,
+    render,
+)
 from tests.deploy.kubelet import Kubelet
 from tests.deploy.manual import blocks, shell
 
@@ -87,6 +99,33 @@ def test_install_upgrade_and_uninstall_as_the_docs_say(cluster, follow, tmp_path
     follow(blocks("operate.md", "Uninstall")[0])
     for kind in ("Deployment", "Secret", "Role", "ClusterRole", "ClusterRoleBinding", *WEBHOOKS):
         assert not [each for each in cluster.list(kind) if "netsteady" in each["metadata"]["name"]]
+
+
+def test_an_upgrade_keeps_a_freeze_and_outlives_a_namespace_that_it_granted_in(cluster):
+    def frozen():
+        return cluster.read("ConfigMap", "netsteady-readiness-control", NAMESPACE)["data"]["frozen"]
+
+    names = ["gone", "going", "stays"]
+    values = enable("readiness", multiClusterNamespaces=names)
+    cluster.apply(*(manifest("v1", "Namespace", name) for name in names))
+    install(cluster, values)
+    cluster.patch("ConfigMap", "netsteady-readiness-control", {"data": {"frozen": "why"}}, NAMESPACE)
+    for name in ("gone", "going"):
+        cluster.delete("Namespace", name)
+        for kind in ("Role", "RoleBinding"):
+            cluster.delete(kind, "netsteady-readiness", name)
+    finalized = cluster.read("Namespace", "gone") | {"spec": {"finalizers": []}}
+    checked(cluster.http.put(f"{cluster.path('Namespace', 'gone')}/finalize", json=finalized))
+
+    notes = install(cluster, values, {"commonLabels": {"team": "net"}})
+    assert re.findall(r"WARNING: the namespace (\w+)", notes) == ["gone", "going"]
+    assert cluster.get("Role", "netsteady-readiness", "stays")
+    assert frozen() == "why"
+    install(cluster, enable("readiness"))
+    output(helm("rollback", "netsteady", cluster=cluster))
+    output(helm("uninstall", "netsteady", cluster=cluster))
+    install(cluster, enable("readiness"))
+    assert frozen() == "why"
 
 
 def test_existing_secrets_as_the_docs_say(cluster, follow, kubelet, tmp_path):

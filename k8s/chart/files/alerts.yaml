@@ -12,6 +12,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No replica of {{ $labels.component }} can be scraped."
+          runbook_url: docs/operate.md#netsteadycomponentgone
 
       - alert: NetsteadyFeedLost
         expr: |
@@ -22,6 +23,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No gateway feeds a replica of {{ $labels.component }}, so it writes nothing."
+          runbook_url: docs/operate.md#netsteadyfeedlost
 
       - alert: NetsteadyWatchFailing
         expr: |
@@ -34,6 +36,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.component }}'s watch of {{ $labels.resource }} is {{ $labels.state }}."
+          runbook_url: docs/operate.md#netsteadywatchfailing
 
       - alert: NetsteadyNoLeader
         expr: |
@@ -44,6 +47,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No replica of {{ $labels.component }} holds the Lease."
+          runbook_url: docs/operate.md#netsteadynoleader
 
       - alert: NetsteadyRequiredCRDMissing
         expr: |
@@ -57,6 +61,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.component }} needs {{ $labels.resource }}, which the cluster does not serve."
+          runbook_url: docs/operate.md#netsteadyrequiredcrdmissing
 
       - alert: NetsteadyCertificateExpiring
         expr: |
@@ -68,6 +73,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.component }}'s {{ $labels.certificate }} certificate has under 14 days left."
+          runbook_url: docs/operate.md#netsteadycertificateexpiring
 
       - alert: NetsteadyPoolNearlyFull
         expr: |
@@ -78,6 +84,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.clusterCIDR }} of ClusterCIDR {{ $labels.clusterCIDRName }} is {{ $value | humanizePercentage }} used."
+          runbook_url: docs/operate.md#netsteadypoolnearlyfull
 
       - alert: NetsteadyNodeWaiting
         expr: |
@@ -89,6 +96,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A node has waited {{ $value | humanizeDuration }} for a pod CIDR."
+          runbook_url: docs/operate.md#netsteadynodewaiting
 
       - alert: NetsteadyNodesOverlap
         expr: max by (namespace) (netsteady_ipam_overlapping_nodes) > 0
@@ -96,6 +104,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} nodes share pod addresses with another."
+          runbook_url: docs/operate.md#netsteadynodesoverlap
 
       - alert: NetsteadyGateStuck
         expr: |
@@ -110,6 +119,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A pod has waited {{ $value | humanizeDuration }} for {{ $labels.component }} to open its gate."
+          runbook_url: docs/operate.md#netsteadygatestuck
 
       - alert: NetsteadyCoordinatorNotReady
         expr: max by (namespace, phase) (netsteady_coordinator_phase{phase!="Synced"}) == 1
@@ -117,6 +127,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The SpiderCoordinator is {{ $labels.phase }}, so spiderpool may be unable to start pods."
+          runbook_url: docs/operate.md#netsteadycoordinatornotready
 
       - alert: NetsteadyAWSThrottling
         expr: |
@@ -130,6 +141,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "AWS throttles {{ $value | humanizePercentage }} of {{ $labels.component }}'s {{ $labels.operation }} requests."
+          runbook_url: docs/operate.md#netsteadyawsthrottling
 
       - alert: NetsteadyWritesHeld
         expr: |
@@ -141,6 +153,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.component }} holds all its writes."
+          runbook_url: docs/operate.md#netsteadywritesheld
 
       - alert: NetsteadyWritesNotSettling
         expr: |
@@ -152,6 +165,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.component }} has had writes pending for 30 minutes."
+          runbook_url: docs/operate.md#netsteadywritesnotsettling
 
       - alert: NetsteadyWritesNotStopping
         expr: |
@@ -163,3 +177,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.component }} has kept up {{ $labels.action }} for two hours, and may be fighting another writer."
+          runbook_url: docs/operate.md#netsteadywritesnotstopping

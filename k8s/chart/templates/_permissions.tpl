@@ -1,8 +1,8 @@
 {{/*
 What each service needs, as a list of grants. `watches` goes to the gateway as list and watch; `reads`
 and `writes` are the service's own verbs, and a dry run gets no `writes`. Without a `namespace`, a grant
-holds in all of them. A service reads directly what it patches, after a conflict, and what it is about
-to act on the absence of.
+is cluster-wide. A service bypasses its cache to read an object after a conflict, and to confirm that an
+object is gone before it acts on that.
 
 A run of the whole test suite compares these with the requests that it saw, in both directions.
 */}}
@@ -87,13 +87,37 @@ A run of the whole test suite compares these with the requests that it saw, in b
 - {resources: [events], namespace: default, writes: [create, patch]}
 {{- end -}}
 
+{{/*
+Those of readiness.multiClusterNamespaces that have been deleted, as JSON. A Role cannot be created there,
+which would fail the upgrade. Without a cluster, as in `helm template`, lookup finds nothing at all.
+*/}}
+{{- define "netsteady.goneNamespaces" -}}
+{{- $gone := list }}{{ $readiness := .Values.readiness -}}
+{{- if and .Release.IsUpgrade $readiness.enabled $readiness.multiClusterNamespaces (lookup "v1" "Namespace" "" .Release.Namespace) -}}
+  {{- range $readiness.multiClusterNamespaces -}}
+    {{- $namespace := lookup "v1" "Namespace" "" . -}}
+    {{- /* A terminating namespace keeps its Role for as long as it can: readiness may still be cleaning up. */ -}}
+    {{- $role := lookup "rbac.authorization.k8s.io/v1" "Role" . (print (include "netsteady.prefix" $) "-readiness") -}}
+    {{- $binding := lookup "rbac.authorization.k8s.io/v1" "RoleBinding" . (print (include "netsteady.prefix" $) "-readiness") -}}
+    {{- if or (not $namespace) (and $namespace.metadata.deletionTimestamp (not (and $role $binding))) -}}
+      {{- $gone = append $gone . -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- toJson $gone -}}
+{{- end -}}
+
 {{/* The rules of every role, as JSON: by component, then by namespace, where "" is the whole cluster. */}}
 {{- define "netsteady.rules" -}}
 {{- $discovery := dict "resources" (list "pods") "namespace" .Release.Namespace "verbs" (list "list" "watch") -}}
 {{- $needs := dict "gateway" (list $discovery) -}}
+{{- $gone := include "netsteady.goneNamespaces" . | fromJsonArray -}}
 {{- range $name, $c := omit (include "netsteady.components" . | fromJson) "gateway" -}}
+  {{- range $gone }}{{ $_ := set $c "multiClusterNamespaces" (without ($c.multiClusterNamespaces | default list) .) }}{{ end -}}
+  {{- $control := dict "resources" (list "configmaps") "namespace" $.Release.Namespace "watches" true -}}
+  {{- $_ := set $control "names" (list (printf "netsteady-%s-control" $name)) -}}
   {{- $own := list -}}
-  {{- range include (print "netsteady.grants." $name) $c | fromYamlArray -}}
+  {{- range append (include (print "netsteady.grants." $name) $c | fromYamlArray) $control -}}
     {{- if .watches -}}
       {{- $_ := set $needs "gateway" (append $needs.gateway (merge (dict "verbs" (list "list" "watch")) .)) -}}
     {{- end -}}
@@ -105,6 +129,8 @@ A run of the whole test suite compares these with the requests that it saw, in b
     {{- $leases := dict "group" "coordination.k8s.io" "resources" (list "leases") "namespace" $c.leaseNamespace -}}
     {{- $held := dict "verbs" (list "get" "update") "names" (list (include "netsteady.lease" $name)) -}}
     {{- $own = concat $own (list (merge (dict "verbs" (list "create")) $leases) (merge $held $leases)) -}}
+    {{- /* A standby takes the Lease early if the leader's pod shows that its container has died. */ -}}
+    {{- $own = append $own (dict "resources" (list "pods") "namespace" $.Release.Namespace "verbs" (list "get")) -}}
   {{- end -}}
   {{- $_ := set $needs $name $own -}}
 {{- end -}}

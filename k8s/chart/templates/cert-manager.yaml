@@ -1,4 +1,4 @@
-{{- if eq .Values.tls.source "certManager" }}
+{{- if and (include "netsteady.enabled" .) (eq .Values.tls.source "certManager") }}
 {{- if not .Values.tls.issuerRef }}
 apiVersion: cert-manager.io/v1
 kind: Issuer

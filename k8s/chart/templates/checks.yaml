@@ -1,6 +1,8 @@
 {{- /* What values.schema.json cannot say, or cannot say clearly. */ -}}
 {{- $components := include "netsteady.components" . | fromJson -}}
 {{- $tls := .Values.tls -}}
+{{- $ownLabel := `^(netsteady\.io/.*|app\.kubernetes\.io/(name|instance|component|version|managed-by))$` -}}
+{{- if include "netsteady.enabled" . -}}
 
 {{- if not .Values.image.repository -}}
   {{- fail "image.repository is required: build k8s/Dockerfile, push it, and give its name without a tag" -}}
@@ -23,8 +25,22 @@
   {{- fail "tls.caBundle must be PEM certificates in base64, as ca.crt is stored in a Secret, and no key" -}}
 {{- end -}}
 
-{{- $taken := dict -}}
+{{- range $label, $_ := .Values.commonLabels -}}
+  {{- if regexMatch $ownLabel $label }}{{ fail (printf "commonLabels cannot hold %s, which the chart sets" $label) }}{{ end -}}
+{{- end -}}
+
+{{- $taken := dict }}{{ $accounts := dict -}}
 {{- range $name, $c := $components -}}
+  {{- with get $accounts $c.serviceAccountName -}}
+    {{- fail (printf "%s.serviceAccount and %s.serviceAccount are both %s, which would give each the other's permissions" . $name $c.serviceAccountName) -}}
+  {{- end -}}
+  {{- $_ := set $accounts $c.serviceAccountName $name -}}
+  {{- if and (not (dig "serviceAccount" "create" true $c)) (get $.Values $name).serviceAccountAnnotations -}}
+    {{- fail (printf "%s.serviceAccountAnnotations has no effect with serviceAccount.create=false: annotate the existing ServiceAccount" $name) -}}
+  {{- end -}}
+  {{- if and (regexMatch "[1-9]" (include "netsteady.duration" $c.drainDelay)) (not (include "netsteady.kubernetesAtLeast" (list $ "1.30"))) -}}
+    {{- fail (printf "%s.drainDelay needs the preStop sleep action of Kubernetes 1.30, and this is %s" $name $.Capabilities.KubeVersion.Version) -}}
+  {{- end -}}
   {{- if and $c.servesWebhooks (eq $tls.source "existing") (not $tls.caBundle) -}}
     {{- fail (printf "tls.caBundle is required with tls.source=existing, for the webhooks of %s" $name) -}}
   {{- end -}}
@@ -35,8 +51,9 @@
     {{- $_ := set $taken $place $value -}}
   {{- end -}}
   {{- range $label, $_ := $c.podLabels -}}
-    {{- if hasKey (include "netsteady.labels" (list $ $name) | fromYaml) $label | or (hasPrefix "netsteady.io/" $label) -}}
-      {{- fail (printf "%s.podLabels cannot hold %s, which is the chart's own" $name $label) -}}
+    {{- if regexMatch $ownLabel $label -}}
+      {{- fail (printf "%s.podLabels cannot hold %s, which the chart sets" $name $label) -}}
     {{- end -}}
   {{- end -}}
+{{- end -}}
 {{- end -}}

@@ -1,6 +1,11 @@
-{{- $image := .Values.image -}}
+{{- $pullSecrets := list -}}
+{{- range concat ((.Values.global).imagePullSecrets | default list) .Values.image.pullSecrets -}}
+  {{- $pullSecrets = append $pullSecrets (kindIs "string" . | ternary (dict "name" .) .) | uniq -}}
+{{- end -}}
+{{- $restricted := .Files.Get "files/security-contexts.yaml" | fromYaml -}}
 {{- range $name, $c := include "netsteady.components" . | fromJson }}
 {{- $it := list $ $name }}
+{{- $podSecurityContext := $c.podSecurityContext | default $restricted.pod }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -19,18 +24,19 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "netsteady.labels" $it | nindent 8 }}
+        {{- include "netsteady.labels" (append $it $c.podLabels) | nindent 8 }}
         {{- if ne $name "gateway" }}
         netsteady.io/service: {{ $name }}
         {{- end }}
-        {{- with $c.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
       {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString $c.ports.metrics) }}
       {{- with merge dict ($c.podAnnotations | default dict) ($.Values.monitoring.annotations | ternary $scrape dict) }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: netsteady-{{ $name }}
+      serviceAccountName: {{ quote $c.serviceAccountName }}
+      {{- /* An existing ServiceAccount may have this off, and every component calls the API server. */}}
+      automountServiceAccountToken: true
       enableServiceLinks: false
       {{- if $c.hostNetwork }}
       hostNetwork: true
@@ -47,31 +53,25 @@ spec:
       tolerations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- $acrossNodes := dict "topologyKey" "kubernetes.io/hostname" "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway" }}
+      {{- $ownPods := dict "labelSelector" (dict "matchLabels" (include "netsteady.selector" $it | fromYaml)) }}
+      {{- if include "netsteady.kubernetesAtLeast" (list $ "1.27") }}
+      {{- $_ := set $ownPods "matchLabelKeys" (list "pod-template-hash") }}
+      {{- end }}
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          matchLabelKeys: [pod-template-hash]
-          labelSelector:
-            matchLabels:
-              {{- include "netsteady.selector" $it | nindent 14 }}
-      {{- with $image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
+        {{- range $c.topologySpreadConstraints | default (list $acrossNodes) }}
+        - {{ hasKey . "labelSelector" | ternary . (merge (deepCopy .) $ownPods) | toJson }}
         {{- end }}
+      {{- with $pullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
       {{- end }}
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        {{- toYaml $podSecurityContext | nindent 8 }}
       containers:
         - name: {{ $name }}
-          {{- $version := empty $image.digest | ternary (print ":" ($image.tag | default $.Chart.AppVersion)) (print "@" $image.digest) }}
-          image: {{ print $image.repository $version | quote }}
-          imagePullPolicy: {{ $image.pullPolicy }}
+          image: {{ include "netsteady.image" $ | quote }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
           args:
             {{- include "netsteady.args" (list $ $c) | nindent 12 }}
           env:
@@ -91,7 +91,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            {{- /* Latched, so that webhooks are still answered while every gateway is away. */}}
+            {{- /* Stays ready after the first cache sync, so that webhooks are served while the gateway is down. */}}
             httpGet: {path: "/readyz?latched", port: metrics}
             periodSeconds: 5
             timeoutSeconds: 5
@@ -105,15 +105,14 @@ spec:
             {{- toYaml . | nindent 12 }}
           {{- end }}
           securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            {{- $c.securityContext | default $restricted.container | toYaml | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: tls, mountPath: /etc/netsteady/tls, readOnly: true}
             {{- with $c.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
-        - {name: tls, secret: {secretName: netsteady-{{ $name }}, defaultMode: 288}} # 0440
+        {{- /* 0440, or else 0444: without an fsGroup the files belong to root. */}}
+        - {name: tls, secret: {secretName: netsteady-{{ $name }}, defaultMode: {{ hasKey $podSecurityContext "fsGroup" | ternary 288 292 }}}}
         {{- with $c.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
 ---
 apiVersion: policy/v1
@@ -122,7 +121,9 @@ metadata:
   {{- include "netsteady.metadata" $it | nindent 2 }}
 spec:
   maxUnavailable: 1
+  {{- if include "netsteady.kubernetesAtLeast" (list $ "1.27") }}
   unhealthyPodEvictionPolicy: AlwaysAllow
+  {{- end }}
   selector:
     matchLabels:
       {{- include "netsteady.selector" $it | nindent 6 }}

@@ -1,5 +1,7 @@
 {{- $policy := .Values.networkPolicy -}}
 {{- $components := include "netsteady.components" . | fromJson -}}
+{{- $cilium := dig "cilium" "auto" $policy -}}
+{{- if eq (toString $cilium) "auto" }}{{ $cilium = .Capabilities.APIVersions.Has "cilium.io/v2/CiliumNetworkPolicy" }}{{ end -}}
 {{- range $name, $c := $components }}
 {{- if and $policy.enabled (not $c.hostNetwork) }}
 ---
@@ -32,5 +34,31 @@ spec:
     {{- with $c.ports.webhook }}
     - ports: [{port: {{ . }}}]
     {{- end }}
+{{- if $cilium }}
+---
+{{- /* Cilium knows nodes, host-network pods and the API server by identity, and no ipBlock matches them. */}}
+apiVersion: cilium.io/v2
+kind: CiliumNetworkPolicy
+metadata:
+  {{- include "netsteady.metadata" (list $ $name) | nindent 2 }}
+spec:
+  endpointSelector:
+    matchLabels:
+      {{- include "netsteady.selector" (list $ $name) | nindent 6 }}
+  ingress:
+    - fromEntities: [host, remote-node]
+      toPorts:
+        - ports:
+            - {port: {{ quote $c.ports.metrics }}, protocol: TCP}
+            {{- if or (and (ne $name "gateway") $components.gateway.hostNetwork) (contains "ipBlock" (toJson $policy.grpcFrom)) }}
+            - {port: {{ quote $c.ports.grpc }}, protocol: TCP}
+            {{- end }}
+    {{- with $c.ports.webhook }}
+    - fromEntities: [kube-apiserver, host, remote-node]
+      toPorts:
+        - ports:
+            - {port: {{ quote . }}, protocol: TCP}
+    {{- end }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -1,14 +1,19 @@
 {{- $rules := include "netsteady.rules" . | fromJson -}}
 {{- range $name, $c := include "netsteady.components" . | fromJson }}
+{{- if dig "serviceAccount" "create" true $c }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "netsteady.metadata" (list $ $name) | nindent 2 }}
+  name: {{ quote $c.serviceAccountName }}
+  namespace: {{ quote $.Release.Namespace }}
+  labels:
+    {{- include "netsteady.labels" (list $ $name) | nindent 4 }}
   {{- with $c.serviceAccountAnnotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- end }}
 {{- range $namespace, $granted := get $rules $name }}
 {{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
 {{- $metadata := dict "name" (print (include "netsteady.prefix" $) "-" $name) }}
@@ -28,6 +33,6 @@ metadata:
   {{- toYaml $metadata | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $metadata.name }}}
 subjects:
-  - {kind: ServiceAccount, name: netsteady-{{ $name }}, namespace: {{ quote $.Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ quote $c.serviceAccountName }}, namespace: {{ quote $.Release.Namespace }}}
 {{- end }}
 {{- end }}
