@@ -1,9 +1,13 @@
-"""The programs that the sandbox runs: the user's own, or a pinned build fetched once from conda-forge."""
+"""The programs that the sandbox runs: the user's own, or a build fetched once, without root."""
 
 import asyncio
 import fcntl
 import os
 import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from rich.console import Console
@@ -33,20 +37,58 @@ def program(name: str) -> Path:
     assets = os.environ.get("KUBEBUILDER_ASSETS")
     if assets and (own := shutil.which(name, path=assets)):
         return Path(own).absolute()
+    if name == "promtool":
+        return _promtool()
     package, version = PACKAGES[name]
+    if package == "kubernetes-server":
+        version = os.environ.get("NETSTEADY_KUBERNETES") or version
     prefix = cache_folder() / f"{package}-{version}"
     try:
-        _fetch_once(package, version, prefix)
+        _fetch_once(prefix, lambda: asyncio.run(_install(package, version, prefix)))
     except Exception as error:  # rattler's exceptions share no base class.
-        cause = " ".join(str(error).rpartition("Caused by:")[2].split())
-        raise StartupError(
-            f"cannot fetch {package} {version} from conda-forge ({cause}); "
-            f"check the network, or put {name} in a folder and name that folder in KUBEBUILDER_ASSETS"
-        ) from error
+        cause = str(error).rpartition("Caused by:")[2]
+        raise _cannot_fetch(name, f"{package} {version} from conda-forge", cause) from error
     return prefix / "bin" / name
 
 
-def _fetch_once(package: str, version: str, prefix: Path) -> None:
+def _cannot_fetch(name: str, what: str, cause: str) -> StartupError:
+    return StartupError(
+        f"cannot fetch {what} ({' '.join(cause.split())}); "
+        f"check the network, or put {name} in a folder and name that folder in KUBEBUILDER_ASSETS"
+    )
+
+
+def _promtool() -> Path:
+    """conda-forge's prometheus lacks it, so it is the one on PATH or else the distribution's."""
+    if installed := shutil.which("promtool"):
+        return Path(installed)
+    prefix = cache_folder() / "promtool"
+    try:
+        _fetch_once(prefix, lambda: _unpack_promtool(prefix))
+    except (OSError, subprocess.CalledProcessError) as error:
+        cause = getattr(error, "stderr", None) or str(error)
+        raise _cannot_fetch("promtool", "promtool with apt", cause) from error
+    return prefix / "usr/bin/promtool"
+
+
+def _unpack_promtool(prefix: Path) -> None:
+    """With package lists of its own, apt needs no root. Unpacking installs nothing and starts no daemon."""
+    print(f"Fetching promtool into {prefix}", file=sys.stderr)
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(*argv: str | Path) -> str:
+            return subprocess.run(argv, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+        Path(folder, "lists/partial").mkdir(parents=True)
+        own = "-qq", "-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}"
+        run("apt-get", *own, "update")
+        # Newer distributions have split it out of the server's package.
+        split = run("apt-cache", *own, "search", "--names-only", "^promtool$")
+        run("apt-get", *own, "download", "promtool" if split else "prometheus")
+        run("dpkg-deb", "--extract", *Path(folder).glob("*.deb"), prefix)
+
+
+def _fetch_once(prefix: Path, fetch: Callable[[], None]) -> None:
     # Written last, so that an interrupted fetch is begun again and never mistaken for a whole one.
     complete = prefix / ".complete"
     if complete.exists():
@@ -56,7 +98,7 @@ def _fetch_once(package: str, version: str, prefix: Path) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not complete.exists():
             shutil.rmtree(prefix, ignore_errors=True)
-            asyncio.run(_install(package, version, prefix))
+            fetch()
             complete.touch()
 
 

@@ -31,6 +31,21 @@ def test_a_failed_download_gives_one_line_with_the_cause_and_the_way_out():
     assert "KUBEBUILDER_ASSETS" in line
 
 
+def test_without_apt_promtool_is_asked_for_and_one_on_the_path_is_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    with pytest.raises(StartupError, match=r"cannot fetch promtool.*apt-get.*KUBEBUILDER_ASSETS"):
+        programs.program("promtool")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/promtool").touch(0o755)
+    assert programs.program("promtool") == tmp_path / "bin/promtool"
+
+
+def test_another_kubernetes_can_be_named(monkeypatch):
+    monkeypatch.setenv("NETSTEADY_KUBERNETES", "1.29.4")
+    with pytest.raises(StartupError, match=r"kubernetes-server 1\.29\.4"):
+        programs.program("kube-apiserver")
+
+
 def test_a_cache_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "cache").write_text("a file where the folder should be")
     with pytest.raises(StartupError, match=r"cache/netsteady.*KUBEBUILDER_ASSETS"):
