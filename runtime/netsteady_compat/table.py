@@ -51,6 +51,36 @@ MOVED: dict[str, str | tuple[str, ...]] = {
     # lattice
     #
     # readiness
+    "netsteady_readiness.aws": "netsteady_readiness.aws.account",
+    "netsteady_readiness.backends": "netsteady_readiness.reconcilers.backends",
+    "netsteady_readiness.bindings": "netsteady_readiness.reconcilers.binding",
+    "netsteady_readiness.claims": "netsteady_readiness.reconcilers.claims",
+    "netsteady_readiness.ec2": "netsteady_readiness.aws.ec2",
+    "netsteady_readiness.explain": "netsteady_readiness.reconcilers.explain",
+    "netsteady_readiness.gates": "netsteady_readiness.reconcilers.pod_gate",
+    "netsteady_readiness.mirror": "netsteady_readiness.cache",
+    "netsteady_readiness.mirror:Mirror": "netsteady_readiness.cache:Cache",
+    "netsteady_readiness.networking": "netsteady_readiness.reconcilers.security_groups",
+    "netsteady_readiness.plan.advice": "netsteady_readiness.plan.binding.advice",
+    "netsteady_readiness.plan.binding": "netsteady_readiness.plan.binding.planner",
+    "netsteady_readiness.plan.gates": "netsteady_readiness.plan.pod_gate",
+    "netsteady_readiness.plan.gates:Ruling": "netsteady_readiness.plan.pod_gate:DesiredCondition",
+    "netsteady_readiness.plan.group:Reading": "netsteady_readiness.plan.group:Observed",
+    "netsteady_readiness.plan.ledger": "netsteady_readiness.plan.binding.ledger",
+    "netsteady_readiness.plan.needs": "netsteady_readiness.plan.security_groups.needs",
+    "netsteady_readiness.plan.security_groups": "netsteady_readiness.plan.security_groups.planner",
+    "netsteady_readiness.plan.setbacks": "netsteady_readiness.plan.binding.failures",
+    "netsteady_readiness.plan.setbacks:Setbacks": "netsteady_readiness.plan.binding.failures:Failures",
+    "netsteady_readiness.plan.snapshot": "netsteady_readiness.plan.binding.snapshot",
+    "netsteady_readiness.plan.status": "netsteady_readiness.plan.binding.status",
+    "netsteady_readiness.plan.status:Problem": "netsteady_readiness.plan.binding.status:NotReady",
+    "netsteady_readiness.plan.targets": "netsteady_readiness.plan.binding.targets",
+    "netsteady_readiness.plan.wanted": "netsteady_readiness.plan.desired",
+    "netsteady_readiness.plan.wanted:Wanted": "netsteady_readiness.plan.desired:Desired",
+    "netsteady_readiness.rulings:Rulings": "netsteady_readiness.reconcilers.pod_gate:DesiredConditions",
+    "netsteady_readiness.survey": "netsteady_readiness.reconcilers.binding_snapshot",
+    "netsteady_readiness.survey:Surveyor": "netsteady_readiness.reconcilers.binding_snapshot:Snapshots",
+    "netsteady_readiness.upstream": "netsteady_readiness.reconcilers.upstream",
     #
     # The command
     #

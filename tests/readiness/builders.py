@@ -7,9 +7,9 @@ import msgspec
 from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.errors import AwsError
 from netsteady_readiness.model import FINALIZER, GATE_PREFIX, Binding, Ledger, Node, Pod, Service
-from netsteady_readiness.plan.group import Health, Listed, Reading, Target
-from netsteady_readiness.plan.snapshot import Snapshot
-from netsteady_readiness.plan.wanted import Cluster, wanted_targets
+from netsteady_readiness.plan.binding.snapshot import Snapshot
+from netsteady_readiness.plan.desired import Cluster, wanted_targets
+from netsteady_readiness.plan.group import Health, Listed, Observed, Target
 
 ARN = "arn:aws:elasticloadbalancing:us-west-2:123456789012:targetgroup/web/0123456789abcdef"
 GATE = GATE_PREFIX + "web"
@@ -122,7 +122,7 @@ def snapshot(pods=(), group=None, *, of=None, world=None, **rest):
     world = world or cluster(slice_of(*(() if of.deleting else endpoints)), pods=pods)
     wanted = wanted_targets(of, world)
     usual = {
-        "reading": Reading(listing(group or {}), wanted.pod_targets),
+        "reading": Observed(listing(group or {}), wanted.pod_targets),
         "subnets": [ip_network("10.0.0.0/16")],
         "gated": [each for each in pods if each.gates],
     }

@@ -7,13 +7,13 @@ from netsteady.base.flags import parse_settings
 from netsteady.controller.runtime import Runtime
 from netsteady.model.errors import AwsError, StartupError
 from netsteady.model.resources import SERVICES
-from netsteady_readiness import bindings
-from netsteady_readiness.aws import Account
+from netsteady_readiness.aws.account import Account
+from netsteady_readiness.aws.ec2 import Ec2
 from netsteady_readiness.controller import Readiness
-from netsteady_readiness.ec2 import Ec2
+from netsteady_readiness.plan.desired import Member
 from netsteady_readiness.plan.group import Target
-from netsteady_readiness.plan.needs import place_of
-from netsteady_readiness.plan.wanted import Member
+from netsteady_readiness.plan.security_groups.needs import place_of
+from netsteady_readiness.reconcilers import binding as bindings
 from netsteady_readiness.settings import Settings
 from netsteady_sandbox.aws import server_error
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netsteady_readiness.plan.binding import decide
+from netsteady_readiness.plan.binding.failures import Failures
+from netsteady_readiness.plan.binding.planner import decide
 from netsteady_readiness.plan.group import DRAINING
-from netsteady_readiness.plan.setbacks import Setbacks
 
 from .builders import HEALTHY, binding, ledger, refusal, sendable, snapshot, targets_of
 
@@ -27,7 +27,7 @@ class World:
     quota: int = 1000
     recorded: set | None = None
     status: dict = field(default_factory=dict)
-    setbacks: Setbacks = field(default_factory=Setbacks)
+    setbacks: Failures = field(default_factory=Failures)
     status_writes: int = 0
 
     @property
@@ -80,7 +80,7 @@ def test_every_acceptable_target_gets_in_and_the_refused_ones_cost_one_status_wr
     assert world.live == wanted - (bad - present)
     assert world.status_writes == 1
 
-    world.setbacks = Setbacks()
+    world.setbacks = Failures()
     world.settle(wanted)
     assert world.status_writes == 1
 
@@ -97,6 +97,6 @@ def test_whatever_crashes_came_before_a_shared_group_ends_with_the_wanted_and_th
     world = World(dict.fromkeys(FOREIGN, HEALTHY), shared=True)
     for earlier, crash_after in history:
         world.one_pass(earlier, crash_after)
-        world.setbacks = Setbacks()
+        world.setbacks = Failures()
     world.settle(wanted)
     assert (world.live, world.recorded) == (wanted | FOREIGN, wanted)

@@ -1,10 +1,10 @@
 import pytest
 
 from netsteady.model.gates import GateState
-from netsteady_readiness.plan.binding import Next, decide
-from netsteady_readiness.plan.gates import OPEN, RELEASED, gate_writes, orphan_ruling
-from netsteady_readiness.plan.group import DRAINING, REGISTERING, Health, Reading
-from netsteady_readiness.plan.setbacks import Setbacks
+from netsteady_readiness.plan.binding.failures import Failures
+from netsteady_readiness.plan.binding.planner import Next, decide
+from netsteady_readiness.plan.group import DRAINING, REGISTERING, Health, Observed
+from netsteady_readiness.plan.pod_gate import OPEN, RELEASED, gate_writes, orphan_ruling
 
 from .builders import (
     GATE,
@@ -63,7 +63,7 @@ def test_the_condition_follows_health_both_ways_and_only_a_closed_gate_is_polled
 def test_an_absent_target_is_called_registering_only_once_it_has_been_registered(group):
     (patch,) = patches(pod(), group)
     assert patch.waits_for == "the target's registration"
-    registered = Reading({}).after([{"Id": "10.0.1.1", "Port": 8080}], REGISTERING)
+    registered = Observed({}).after([{"Id": "10.0.1.1", "Port": 8080}], REGISTERING)
     (sent,) = patches(pod(), reading=registered)
     assert (sent.call, sent.waits_for) == (patch.call, "")
 
@@ -95,7 +95,7 @@ def test_a_pod_without_this_gate_or_that_is_no_target_gets_no_ruling():
 
 
 def test_a_pod_is_not_passed_on_a_reading_taken_before_it_came():
-    earlier = Reading(listing({1: HEALTHY}), covers=frozenset({("predecessor", "10.0.1.1:8080")}))
+    earlier = Observed(listing({1: HEALTHY}), covers=frozenset({("predecessor", "10.0.1.1:8080")}))
     assert patches(pod(), reading=earlier) == ()
     assert decide(snapshot([pod()], reading=earlier)).next is Next.HEALTH
 
@@ -111,10 +111,10 @@ def test_every_target_of_a_pod_must_be_healthy():
 
 
 def test_a_pod_that_cannot_be_registered_has_the_errors_code_as_its_reason():
-    setbacks = Setbacks()
+    setbacks = Failures()
     setbacks.additions.refuse(["10.0.1.1:8080"], refusal("InvalidTarget", "no"), 15)
     assert ruling(pod(), setbacks=setbacks).state == GateState("False", "InvalidTarget", "no")
-    denied = Setbacks(failures={"RegisterTargets": refusal("AccessDenied", "never")})
+    denied = Failures(failures={"RegisterTargets": refusal("AccessDenied", "never")})
     assert ruling(pod(), setbacks=denied).state == GateState("False", "AccessDenied", "never")
     assert ruling(pod(), {9: DRAINING}, max_targets=1).state.reason == "TooManyTargets"
 

@@ -8,9 +8,18 @@ from hypothesis import strategies as st
 
 from netsteady.plan import Plan
 from netsteady_readiness.model import BINDINGS
+from netsteady_readiness.plan.binding.snapshot import RuleProgress
+from netsteady_readiness.plan.desired import Member
 from netsteady_readiness.plan.group import Target
-from netsteady_readiness.plan.needs import Interface, Needs, Rule, choose_group, needs_of, place_of
-from netsteady_readiness.plan.security_groups import (
+from netsteady_readiness.plan.security_groups.needs import (
+    Interface,
+    Needs,
+    Rule,
+    choose_group,
+    needs_of,
+    place_of,
+)
+from netsteady_readiness.plan.security_groups.planner import (
     AUTHORIZE,
     OURS,
     OVER_QUOTA,
@@ -21,8 +30,6 @@ from netsteady_readiness.plan.security_groups import (
     SecurityGroup,
     decide_rules,
 )
-from netsteady_readiness.plan.snapshot import RuleProgress
-from netsteady_readiness.plan.wanted import Member
 from tests import fuzz
 
 from .builders import binding, node, pod, refusal, sendable

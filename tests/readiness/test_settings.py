@@ -3,7 +3,7 @@ import pytest
 from netsteady.aws.budget import Bucket
 from netsteady.base.flags import parse_settings
 from netsteady.model.errors import StartupError
-from netsteady_readiness.aws import health_reads_per_second, limits
+from netsteady_readiness.aws.account import health_reads_per_second, limits
 from netsteady_readiness.settings import Settings
 
 

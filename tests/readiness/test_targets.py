@@ -5,10 +5,10 @@ import pytest
 from netsteady.model.errors import AwsError
 from netsteady.model.priority import Priority
 from netsteady.plan import Role
-from netsteady_readiness.plan.binding import Next, decide
-from netsteady_readiness.plan.group import DRAINING, Health, Reading
-from netsteady_readiness.plan.setbacks import Setbacks
-from netsteady_readiness.plan.targets import DEREGISTER, REGISTER
+from netsteady_readiness.plan.binding.failures import Failures
+from netsteady_readiness.plan.binding.planner import Next, decide
+from netsteady_readiness.plan.binding.targets import DEREGISTER, REGISTER
+from netsteady_readiness.plan.group import DRAINING, Health, Observed
 
 from .builders import (
     ARN,
@@ -71,7 +71,7 @@ def test_a_new_binding_goes_finalizer_deregister_register_status_and_no_removal_
 
 def test_a_target_is_deregistered_as_aws_described_it_and_with_the_bindings_role():
     of = binding(iamRoleArnToAssume="role", assumeRoleExternalId="secret")
-    (write,) = plan(of=of, reading=Reading(listing({1: HEALTHY}, zone="all"))).writes
+    (write,) = plan(of=of, reading=Observed(listing({1: HEALTHY}, zone="all"))).writes
     target = {"Id": "10.0.1.1", "Port": 8080, "AvailabilityZone": "all"}
     assert write.call.params == {"TargetGroupArn": ARN, "Targets": [target]}
     assert write.call.role == Role("role", "secret")
@@ -99,7 +99,7 @@ def test_only_an_address_outside_the_vpc_has_a_zone_which_is_all_unless_the_grou
 
 @pytest.mark.parametrize("may_use_zones", [True, False])
 def test_a_demand_for_zones_is_met_once_and_for_an_hour_but_never_under_a_role(may_use_zones):
-    setbacks, demand = Setbacks(), refusal("ValidationError", "so you must specify an Availability Zone")
+    setbacks, demand = Failures(), refusal("ValidationError", "so you must specify an Availability Zone")
     setbacks.registration_refused(["a:1"], demand, 100, 15, may_use_zones=may_use_zones)
     assert (setbacks.zonal_until, bool(setbacks.additions.refused)) == (
         (3700, False) if may_use_zones else (0, True)
@@ -148,14 +148,14 @@ def refused(setbacks, numbers, code="InvalidTarget", message="refused"):
 
 
 def test_a_refused_batch_is_halved_unless_the_error_names_the_culprit():
-    blind = refused(Setbacks(), [1, 2, 3, 4])
+    blind = refused(Failures(), [1, 2, 3, 4])
     assert calls(plan([1, 2, 3, 4, 5], setbacks=blind), REGISTER) == batches([5], [1, 2], [3, 4])
-    told = refused(Setbacks(), [1, 2, 20, 4], message="The address '10.0.1.2' is not valid.")
+    told = refused(Failures(), [1, 2, 20, 4], message="The address '10.0.1.2' is not valid.")
     assert calls(plan([1, 2, 20, 4], setbacks=told), REGISTER) == batches([1, 20, 4], [2])
 
 
 def test_a_refused_target_rests_until_its_retry_and_still_counts_as_pending():
-    setbacks = refused(Setbacks(), [2])
+    setbacks = refused(Failures(), [2])
     resting = plan([1, 2], setbacks=setbacks, clock=14)
     assert calls(resting, REGISTER) == batches([1])
     assert [write.action for write in resting.writes if write.waits_for] == [REGISTER]
@@ -163,7 +163,7 @@ def test_a_refused_target_rests_until_its_retry_and_still_counts_as_pending():
 
 
 def test_a_group_that_refuses_everything_costs_a_few_calls_an_interval_and_each_target_gets_its_turn():
-    setbacks = Setbacks()
+    setbacks = Failures()
     for number in range(20):
         refused(setbacks, [number])
     assert calls(plan(range(20), setbacks=setbacks, clock=15), REGISTER) == batches(*([n] for n in range(5)))
@@ -175,7 +175,7 @@ def test_a_group_that_refuses_everything_costs_a_few_calls_an_interval_and_each_
 
 
 def test_a_full_group_is_probed_with_one_target_an_interval_and_still_loses_its_surplus():
-    setbacks = refused(Setbacks(), [1, 2, 3, 4], "TooManyTargets")
+    setbacks = refused(Failures(), [1, 2, 3, 4], "TooManyTargets")
     assert calls(plan([1, 2, 3, 4], setbacks=setbacks), REGISTER) == batches([1, 2])
     refused(setbacks, [1], "TooManyTargets")
     assert actions(plan([1, 2, 3, 4], {9: HEALTHY}, setbacks=setbacks)) == [DEREGISTER, "UpdateStatus"]
@@ -183,11 +183,11 @@ def test_a_full_group_is_probed_with_one_target_an_interval_and_still_loses_its_
 
 
 def test_an_error_that_is_not_about_targets_splits_nothing():
-    setbacks = Setbacks()
+    setbacks = Failures()
     assert not setbacks.registration_refused(
         ["a:1", "b:1"], refusal("AccessDenied"), 0, 15, may_use_zones=True
     )
-    assert setbacks == Setbacks()
+    assert setbacks == Failures()
 
 
 def ledger_text(write):
@@ -216,7 +216,7 @@ def test_a_target_is_struck_off_only_after_its_deregistration_or_once_it_is_seen
 
 
 def test_a_registration_that_may_yet_land_keeps_its_place_in_the_ledger_and_the_finalizer():
-    setbacks = Setbacks()
+    setbacks = Failures()
     setbacks.may_have_registered(["10.0.1.1:8080"], 0)
     leaving = snapshot(of=deleting(multiClusterTargetGroup=True), ledger=ledger(1), setbacks=setbacks)
     assert sendable(decide(leaving).plan) == []

@@ -11,17 +11,17 @@ from netsteady.model.keys import Key
 from netsteady.model.resources import PODS, Resource
 from netsteady.v1 import readiness_pb2 as messages
 from netsteady.v1.readiness_pb2_grpc import ReadinessServiceServicer
-from netsteady_readiness.bindings import BindingReconciler, Finding
-from netsteady_readiness.explain import Explainer, GateAccount
-from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import BINDINGS, Binding, Pod
-from netsteady_readiness.plan.group import Reading
-from netsteady_readiness.plan.wanted import Member
+from netsteady_readiness.plan.desired import Member
+from netsteady_readiness.plan.group import Observed
+from netsteady_readiness.reconcilers.binding import BindingReconciler, Finding
+from netsteady_readiness.reconcilers.explain import Explainer, GateAccount
 
 
 class Api(ReadinessServiceServicer):
     def __init__(
-        self, runtime: Runtime, mirror: Mirror, bindings: BindingReconciler, explainer: Explainer
+        self, runtime: Runtime, mirror: Cache, bindings: BindingReconciler, explainer: Explainer
     ) -> None:
         self._runtime, self._mirror, self._bindings, self._explainer = runtime, mirror, bindings, explainer
 
@@ -58,7 +58,7 @@ class Api(ReadinessServiceServicer):
         finding = await self._bindings.examine(key)
         reading = finding.snapshot.reading
         members = {each.target.name: each for each in finding.snapshot.wanted.members}
-        listed = reading.listed if isinstance(reading, Reading) else {}
+        listed = reading.listed if isinstance(reading, Observed) else {}
         names, token = page(members.keys() | listed.keys(), str, request.page_size, request.page_token)
         return messages.ListBindingTargetsResponse(
             targets=[_target(name, members.get(name), finding) for name in names],
@@ -94,7 +94,7 @@ def _stamp(moment: datetime) -> Timestamp:
 def _read_time(finding: Finding | None) -> Timestamp | None:
     return (
         _stamp(finding.memory.read_time)
-        if finding and isinstance(finding.snapshot.reading, Reading)
+        if finding and isinstance(finding.snapshot.reading, Observed)
         else None
     )
 
@@ -124,7 +124,7 @@ def _target(name: str, member: Member | None, finding: Finding) -> messages.Bind
     target = messages.BindingTarget(name=name, wanted=member is not None)
     if member:
         target.pod, target.node = member.pod.metadata.name if member.pod else "", member.node
-    if listed := reading.listed.get(name) if isinstance(reading, Reading) else None:
+    if listed := reading.listed.get(name) if isinstance(reading, Observed) else None:
         target.registered, target.zone = listed.present, listed.zone
         target.state, target.reason, target.description = listed.health
     if name in decision.absent or name in decision.surplus:

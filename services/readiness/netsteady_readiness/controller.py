@@ -20,20 +20,19 @@ from netsteady.plan import Plan
 from netsteady.v1.readiness_pb2_grpc import add_ReadinessServiceServicer_to_server
 from netsteady_readiness import metrics
 from netsteady_readiness.api import Api
-from netsteady_readiness.aws import Account
-from netsteady_readiness.backends import Backends
-from netsteady_readiness.bindings import BindingReconciler
-from netsteady_readiness.claims import Claims
-from netsteady_readiness.ec2 import Ec2
-from netsteady_readiness.explain import Explainer
-from netsteady_readiness.gates import GateReconciler
-from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.aws.account import Account
+from netsteady_readiness.aws.ec2 import Ec2
+from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import BindingSpec
-from netsteady_readiness.networking import RuleReconciler
-from netsteady_readiness.rulings import Rulings
+from netsteady_readiness.reconcilers.backends import Backends
+from netsteady_readiness.reconcilers.binding import BindingReconciler
+from netsteady_readiness.reconcilers.binding_snapshot import Snapshots
+from netsteady_readiness.reconcilers.claims import Claims
+from netsteady_readiness.reconcilers.explain import Explainer
+from netsteady_readiness.reconcilers.pod_gate import DesiredConditions, GateReconciler
+from netsteady_readiness.reconcilers.security_groups import RuleReconciler
+from netsteady_readiness.reconcilers.upstream import UpstreamGuard
 from netsteady_readiness.settings import Settings
-from netsteady_readiness.survey import Surveyor
-from netsteady_readiness.upstream import UpstreamGuard
 from netsteady_readiness.webhooks import Webhooks
 
 
@@ -45,14 +44,14 @@ class Readiness(Service):
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         super().__init__(runtime, settings)
         self._settings = settings
-        self._mirror = mirror = Mirror(runtime, settings)
+        self._mirror = mirror = Cache(runtime, settings)
         self._account = account = Account(settings)
         self._guard = UpstreamGuard(runtime, settings)
         backends = Backends(mirror, runtime.kube, settings.quic_variable)
-        ec2, rulings = Ec2(account), Rulings()
+        ec2, rulings = Ec2(account), DesiredConditions()
 
         self._rules = RuleReconciler(settings, mirror, ec2, Claims(settings, mirror, backends, ec2))
-        surveyor = Surveyor(
+        surveyor = Snapshots(
             mirror, backends, account, runtime.kube, self._rules.progress, settings.max_targets
         )
         self._bindings = BindingReconciler(

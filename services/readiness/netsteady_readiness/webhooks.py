@@ -10,8 +10,8 @@ from netsteady.model.errors import AwsError
 from netsteady.model.gates import ReadinessGate
 from netsteady.model.objects import LifecycleMeta, Meta, Model
 from netsteady_readiness import metrics
-from netsteady_readiness.aws import Account
-from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.aws.account import Account
+from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Binding, BindingSpec, LabelledMeta
 from netsteady_readiness.plan import admission
 from netsteady_readiness.plan.admission import Denied, GroupFacts
@@ -36,7 +36,7 @@ class _Submitted(Model, frozen=True):
 
 
 class Webhooks:
-    def __init__(self, mirror: Mirror, account: Account, *, inject_gates: bool) -> None:
+    def __init__(self, mirror: Cache, account: Account, *, inject_gates: bool) -> None:
         self._mirror, self._account, self._inject_gates = mirror, account, inject_gates
 
     def by_path(self) -> Mapping[str, Webhook]:

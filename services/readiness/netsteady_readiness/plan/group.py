@@ -61,7 +61,7 @@ class Listed(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class Observed:
     """One answer of DescribeTargetHealth."""
 
     listed: Mapping[str, Listed]  # by target name
@@ -74,7 +74,7 @@ class Reading:
     def present(self) -> set[str]:
         return {name for name, each in self.listed.items() if each.present}
 
-    def after(self, descriptions: Iterable[Mapping[str, Any]], health: Health) -> "Reading":
+    def after(self, descriptions: Iterable[Mapping[str, Any]], health: Health) -> "Observed":
         changed = (
             Listed(Target.from_description(each), health, each.get("AvailabilityZone", ""))
             for each in descriptions

@@ -11,15 +11,15 @@ from netsteady.model.keys import Key
 from netsteady.plan import Write
 from netsteady.plan.gates import set_gate
 from netsteady_readiness.model import Binding, Pod
-from netsteady_readiness.plan.group import REGISTERING, Reading
-from netsteady_readiness.plan.wanted import Wanted
+from netsteady_readiness.plan.desired import Desired
+from netsteady_readiness.plan.group import REGISTERING, Observed
 
 OPEN = GateState("True")
 RELEASED = GateState("True", message="Target Group Binding is deleted")
 
 
 @dataclass(frozen=True, slots=True)
-class Ruling:
+class DesiredCondition:
     """On one gate of one pod."""
 
     uid: str
@@ -51,8 +51,8 @@ def waiting_since(pod: Pod, gate: str) -> float | None:
 
 
 def judge(
-    binding: Binding, wanted: Wanted, reading: Reading, blocked: Mapping[str, RemoteError]
-) -> dict[Key, Ruling]:
+    binding: Binding, wanted: Desired, reading: Observed, blocked: Mapping[str, RemoteError]
+) -> dict[Key, DesiredCondition]:
     """A ruling for each wanted pod that has the gate. All of a pod's targets must be healthy to open it."""
     gate, pods, targets = binding.gate, {}, defaultdict(set)
     for target, pod, _ in wanted.members:
@@ -68,20 +68,23 @@ def judge(
     return rulings
 
 
-def release(pods: Iterable[Pod], gate: str, why: str) -> dict[Key, Ruling]:
-    return {pod.key: Ruling(pod.metadata.uid, RELEASED, why, stored=stored_state(pod, gate)) for pod in pods}
+def release(pods: Iterable[Pod], gate: str, why: str) -> dict[Key, DesiredCondition]:
+    return {
+        pod.key: DesiredCondition(pod.metadata.uid, RELEASED, why, stored=stored_state(pod, gate))
+        for pod in pods
+    }
 
 
-def orphan_ruling(pod: Pod, gate: str, grace_left: float) -> Ruling:
+def orphan_ruling(pod: Pod, gate: str, grace_left: float) -> DesiredCondition:
     """For a gate whose binding does not exist, so that nothing else would ever set it."""
     why = f"{pod.binding_of(gate)} does not exist"
     if pod.has(gate):
-        return Ruling(pod.metadata.uid, None, why, stored=stored_state(pod, gate))
+        return DesiredCondition(pod.metadata.uid, None, why, stored=stored_state(pod, gate))
     waits_for = "the end of the grace period, in case the binding is on its way" if grace_left > 0 else ""
-    return Ruling(pod.metadata.uid, RELEASED, why, waits_for, stored_state(pod, gate))
+    return DesiredCondition(pod.metadata.uid, RELEASED, why, waits_for, stored_state(pod, gate))
 
 
-def gate_writes(pod: Pod, rulings: Mapping[str, Ruling], now: str) -> tuple[Write, ...]:
+def gate_writes(pod: Pod, rulings: Mapping[str, DesiredCondition], now: str) -> tuple[Write, ...]:
     """One patch for each gate whose condition differs from its ruling."""
     writes = []
     for gate, ruling in rulings.items():
@@ -92,24 +95,26 @@ def gate_writes(pod: Pod, rulings: Mapping[str, Ruling], now: str) -> tuple[Writ
     return tuple(writes)
 
 
-def _by_target(uid: str, name: str, reading: Reading, blocked: Mapping[str, RemoteError]) -> Ruling:
+def _by_target(
+    uid: str, name: str, reading: Observed, blocked: Mapping[str, RemoteError]
+) -> DesiredCondition:
     listed = reading.listed.get(name)
     if error := blocked.get(name):
-        return Ruling(
+        return DesiredCondition(
             uid, GateState("False", error.code, error.message), f"{name} cannot be registered: {error}"
         )
     if listed is None or not listed.present:
         state = GateState("False", REGISTERING.reason, REGISTERING.description)
-        return Ruling(uid, state, f"target {name} is being registered", "the target's registration")
+        return DesiredCondition(uid, state, f"target {name} is being registered", "the target's registration")
     health = listed.health
     if health == REGISTERING:
-        return Ruling(uid, GateState("False", *health[1:]), f"target {name} is being registered")
+        return DesiredCondition(uid, GateState("False", *health[1:]), f"target {name} is being registered")
     if not health.state:
-        return Ruling(uid, GateState("Unknown"), f"AWS lists target {name} without any health")
+        return DesiredCondition(uid, GateState("Unknown"), f"AWS lists target {name} without any health")
     if health.state != "healthy":
         detail = ": ".join(filter(None, health[1:]))
         why = f"AWS says that target {name} is {health.state}" + (detail and f" ({detail})")
-        return Ruling(uid, GateState("False", *health[1:]), why)
+        return DesiredCondition(uid, GateState("False", *health[1:]), why)
     if (uid, name) not in reading.covers:
-        return Ruling(uid, None, f"target {name} was last read before this pod took its address")
-    return Ruling(uid, OPEN, f"AWS says that target {name} is healthy")
+        return DesiredCondition(uid, None, f"target {name} was last read before this pod took its address")
+    return DesiredCondition(uid, OPEN, f"AWS says that target {name} is healthy")

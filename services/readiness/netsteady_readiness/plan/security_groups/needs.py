@@ -9,8 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from netsteady_readiness.model import Binding, Ingress, IngressPort, Node, Peer, Pod
+from netsteady_readiness.plan.desired import COMPUTE_TYPE, Member
 from netsteady_readiness.plan.group import canonical, parse_address
-from netsteady_readiness.plan.wanted import COMPUTE_TYPE, Member
 
 BY_INSTANCE = "instance-id"
 _HIGHEST_PORT = 65535

@@ -8,12 +8,19 @@ from dataclasses import dataclass, field
 from netsteady.model.errors import AwsError, KubeError, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
-from netsteady_readiness.backends import Backends
-from netsteady_readiness.ec2 import Ec2
-from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.aws.ec2 import Ec2
+from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Binding, Pod
-from netsteady_readiness.plan.needs import Needs, Place, choose_group, needs_of, peers_of, place_of
-from netsteady_readiness.plan.security_groups import Claim
+from netsteady_readiness.plan.security_groups.needs import (
+    Needs,
+    Place,
+    choose_group,
+    needs_of,
+    peers_of,
+    place_of,
+)
+from netsteady_readiness.plan.security_groups.planner import Claim
+from netsteady_readiness.reconcilers.backends import Backends
 from netsteady_readiness.settings import Settings
 
 _AGE = 600  # an interface may be given other security groups, and no event tells of it
@@ -36,7 +43,7 @@ class _Known:
 
 
 class Claims:
-    def __init__(self, settings: Settings, mirror: Mirror, backends: Backends, ec2: Ec2) -> None:
+    def __init__(self, settings: Settings, mirror: Cache, backends: Backends, ec2: Ec2) -> None:
         self._settings, self._mirror, self._backends, self._ec2 = settings, mirror, backends, ec2
         self.on_outdated: list[Callable[[], None]] = []
         self._claiming = mirror.bindings.index(lambda binding: [bool(binding.spec.ingress)])

@@ -15,10 +15,10 @@ from netsteady.model.objects import Object
 from netsteady.model.priority import Priority
 from netsteady.model.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
 from netsteady_readiness.model import BINDINGS, ENDPOINTS, Binding, Endpoints, Node, Pod, Service
-from netsteady_readiness.plan.wanted import (
+from netsteady_readiness.plan.desired import (
     Cluster,
+    Desired,
     ServerIds,
-    Wanted,
     pod_key,
     serves_load_balancers,
     wanted_targets,
@@ -30,7 +30,7 @@ ServiceName = tuple[str, str]  # namespace and name
 _DEPARTURES_KEPT = 10_000
 
 
-class Mirror:
+class Cache:
     """No listener here costs more as the cluster gains pods, nodes or Services."""
 
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
@@ -73,7 +73,7 @@ class Mirror:
         _follow(self.pods, self._pod_changed)
         _follow(self.nodes, self._node_changed)
 
-    def wanted(self, binding: Binding, server_ids: Mapping[str, ServerIds]) -> Wanted:
+    def wanted(self, binding: Binding, server_ids: Mapping[str, ServerIds]) -> Desired:
         cluster = Cluster(
             service=self.service(binding),
             slices=self.slices(binding.service),
@@ -109,7 +109,7 @@ class Mirror:
         if not self._settings.use_slices:
             await self._backends.read(ENDPOINTS.key(name, namespace))
 
-    async def doubt_about(self, binding: Binding, wanted: Wanted, leaving: Iterable[str]) -> str:
+    async def doubt_about(self, binding: Binding, wanted: Desired, leaving: Iterable[str]) -> str:
         """Ask the API server about each object whose absence would remove the ids in `leaving`."""
         if binding.spec.target_type == "instance":
             unexplained = {each for each in leaving if each not in self._departed}
@@ -138,7 +138,7 @@ class Mirror:
             return Priority.CHANGE
         return Priority.POLL if any(each.ready is False for each in conditions) else Priority.BACKGROUND
 
-    def _unreadable_inputs(self, binding: Binding, wanted: Wanted) -> Iterator[Key]:
+    def _unreadable_inputs(self, binding: Binding, wanted: Desired) -> Iterator[Key]:
         namespace, name = binding.service
         yield from self.services.unknown.keys() & {SERVICES.key(name, namespace)}
         if binding.spec.target_type == "instance":

@@ -67,7 +67,7 @@ class Refusals:
 
 
 @dataclass(slots=True)
-class Setbacks:
+class Failures:
     """Times are in seconds on the clock of the snapshot."""
 
     additions: Refusals = field(default_factory=Refusals)

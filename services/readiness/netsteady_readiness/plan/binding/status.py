@@ -21,7 +21,7 @@ _EVENT_PREFIXES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class NotReady:
     reason: str  # of its Event, and of the Ready condition
     text: str
     remedy: str = ""
@@ -38,7 +38,7 @@ class Problem:
 
 def report(
     binding: Binding,
-    problems: Sequence[Problem],
+    problems: Sequence[NotReady],
     notices: Sequence[str],
     now: str,
     *,
@@ -47,7 +47,7 @@ def report(
 ) -> tuple[list[Write], list[Event]]:
     """Events follow the status write that first tells of them, so not even a restart repeats one."""
     meta, stored = binding.metadata, binding.status
-    skipped = [Problem("SkippedBackend", notice) for notice in notices]
+    skipped = [NotReady("SkippedBackend", notice) for notice in notices]
     message = "; ".join([*([] if problems else [_SUCCESS]), *(each.brief for each in (*problems, *skipped))])
     reason = problems[0].reason if problems else "SuccessfullyReconciled"
     ready = condition("Ready", not problems, reason, message, meta.generation)

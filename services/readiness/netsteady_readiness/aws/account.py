@@ -14,8 +14,8 @@ from netsteady.aws.session import SHADOW_SHARE, Aws
 from netsteady.model.errors import AwsError, StartupError
 from netsteady_readiness.model import BindingSpec
 from netsteady_readiness.plan.admission import GroupFacts
+from netsteady_readiness.plan.binding.snapshot import Subnets
 from netsteady_readiness.plan.group import Health, Listed, Target
-from netsteady_readiness.plan.snapshot import Subnets
 from netsteady_readiness.settings import Settings
 
 _ELB = "Elastic Load Balancing v2"

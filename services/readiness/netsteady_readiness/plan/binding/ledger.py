@@ -12,8 +12,8 @@ from netsteady.model.resources import CONFIG_MAPS
 from netsteady.plan import KubeCall, Write
 from netsteady.plan.patches import guarded_patch
 from netsteady_readiness.model import Binding, Ledger
-from netsteady_readiness.plan.snapshot import Snapshot
-from netsteady_readiness.plan.targets import Changes
+from netsteady_readiness.plan.binding.snapshot import Snapshot
+from netsteady_readiness.plan.binding.targets import Changes
 
 ENTER, STRIKE, DELETE = "ExtendLedger", "TrimLedger", "DeleteLedger"
 

@@ -9,12 +9,12 @@ from netsteady.model.errors import AwsError, KubeError, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.plan import Outcome, Plan, Result, Write
-from netsteady_readiness.claims import Claims
-from netsteady_readiness.ec2 import Ec2
-from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.aws.ec2 import Ec2
+from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Binding, Version
-from netsteady_readiness.plan.needs import Rule
-from netsteady_readiness.plan.security_groups import (
+from netsteady_readiness.plan.binding.snapshot import RuleProgress
+from netsteady_readiness.plan.security_groups.needs import Rule
+from netsteady_readiness.plan.security_groups.planner import (
     OURS,
     OVER_QUOTA,
     REVOKE,
@@ -25,7 +25,7 @@ from netsteady_readiness.plan.security_groups import (
     SecurityGroup,
     decide_rules,
 )
-from netsteady_readiness.plan.snapshot import RuleProgress
+from netsteady_readiness.reconcilers.claims import Claims
 from netsteady_readiness.settings import Settings
 
 KEY = Key("SecurityGroups", "", "cluster")
@@ -40,7 +40,7 @@ class _Pass:
 
 
 class RuleReconciler(Reconciler):
-    def __init__(self, settings: Settings, mirror: Mirror, ec2: Ec2, claims: Claims) -> None:
+    def __init__(self, settings: Settings, mirror: Cache, ec2: Ec2, claims: Claims) -> None:
         super().__init__(
             "securityGroups",
             needs=mirror.stores,

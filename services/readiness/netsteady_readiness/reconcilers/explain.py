@@ -9,14 +9,14 @@ from netsteady.model.errors import NotFound, RemoteError, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp
 from netsteady.plan import Plan, Write
-from netsteady_readiness.bindings import BindingReconciler, Finding
-from netsteady_readiness.gates import GateReconciler
-from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Pod
-from netsteady_readiness.networking import RuleReconciler
-from netsteady_readiness.plan.advice import remedy
-from netsteady_readiness.plan.gates import Ruling, gate_writes, orphan_ruling
+from netsteady_readiness.plan.binding.advice import remedy
+from netsteady_readiness.plan.pod_gate import DesiredCondition, gate_writes, orphan_ruling
 from netsteady_readiness.plan.words import sentence
+from netsteady_readiness.reconcilers.binding import BindingReconciler, Finding
+from netsteady_readiness.reconcilers.pod_gate import GateReconciler
+from netsteady_readiness.reconcilers.security_groups import RuleReconciler
 
 _NO_GATE = "It has no load-balancer readiness gate, so its readiness does not wait for any target group."
 _GET_A_GATE = (
@@ -46,7 +46,7 @@ class Explainer:
     def __init__(
         self,
         runtime: Runtime,
-        mirror: Mirror,
+        mirror: Cache,
         bindings: BindingReconciler,
         gates: GateReconciler,
         rules: RuleReconciler,
@@ -114,7 +114,7 @@ class Explainer:
         fixes = (remedy(ruling.state.reason),) if ruling.state else ()
         return GateAccount(gate, finding, why, self._following(ruling, finding, writes), fixes, writes)
 
-    def _following(self, ruling: Ruling, finding: Finding, writes: tuple[Write, ...]) -> str:
+    def _following(self, ruling: DesiredCondition, finding: Finding, writes: tuple[Write, ...]) -> str:
         if ruling.settled:
             return ""
         if not self._runtime.writing:

@@ -8,7 +8,7 @@ from netsteady.controller.runtime import Runtime
 from netsteady.model.endpoints import SliceLabels, SliceMeta
 from netsteady.model.priority import Priority
 from netsteady.model.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
-from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import BINDINGS
 from netsteady_readiness.settings import Settings
 
@@ -36,7 +36,7 @@ class Fed:
 
     def __init__(self):
         settings = parse_settings(Settings, ["--cluster-name=shop", "--leader-elect=false"], {})
-        self.mirror = Mirror(Runtime("readiness", settings, kube=None), settings)
+        self.mirror = Cache(Runtime("readiness", settings, kube=None), settings)
         self.stores = {store.resource.kind: store for store in self.mirror.stores}
         nodes = binding(
             "nodes", targetType="instance", targetGroupARN="other", serviceRef={"name": "other", "port": 80}

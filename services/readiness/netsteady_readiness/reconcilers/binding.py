@@ -14,19 +14,19 @@ from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.plan import AwsCall, Outcome, Plan, Result, Write
 from netsteady_readiness import metrics
-from netsteady_readiness.aws import Account, health_reads_per_second
-from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.aws.account import Account, health_reads_per_second
+from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import BINDINGS, Binding
-from netsteady_readiness.plan.binding import Decision, Next, decide
-from netsteady_readiness.plan.group import DRAINING, REGISTERING, Reading, Target
+from netsteady_readiness.plan.binding.failures import Failures
+from netsteady_readiness.plan.binding.planner import Decision, Next, decide
+from netsteady_readiness.plan.binding.snapshot import Snapshot
+from netsteady_readiness.plan.binding.status import UPDATE_STATUS
+from netsteady_readiness.plan.binding.targets import DEREGISTER, REGISTER
+from netsteady_readiness.plan.group import DRAINING, REGISTERING, Observed, Target
 from netsteady_readiness.plan.pacing import Pacing
-from netsteady_readiness.plan.setbacks import Setbacks
-from netsteady_readiness.plan.snapshot import Snapshot
-from netsteady_readiness.plan.status import UPDATE_STATUS
-from netsteady_readiness.plan.targets import DEREGISTER, REGISTER
-from netsteady_readiness.rulings import Rulings
+from netsteady_readiness.reconcilers.binding_snapshot import Memory, Snapshots
+from netsteady_readiness.reconcilers.pod_gate import DesiredConditions
 from netsteady_readiness.settings import Settings
-from netsteady_readiness.survey import Memory, Surveyor
 
 _OUTAGE = 60  # seconds of failing reads after which the status says so; a blip is not worth two writes
 _STAGES = {"AddFinalizer": "add_finalizers", UPDATE_STATUS: "update_status"}
@@ -55,10 +55,10 @@ class BindingReconciler(Reconciler):
         self,
         runtime: Runtime,
         settings: Settings,
-        mirror: Mirror,
+        mirror: Cache,
         account: Account,
-        surveyor: Surveyor,
-        rulings: Rulings,
+        surveyor: Snapshots,
+        rulings: DesiredConditions,
         explain: Callable[[Key], Awaitable[Plan]],
     ) -> None:
         super().__init__(
@@ -163,7 +163,7 @@ class BindingReconciler(Reconciler):
         self._pacing.polling(key, _waited(snapshot, decision) if polling else None)
         memory.due_at = time.monotonic() + (plan.recheck_after or 0)
         memory.settled_on = hash(frozenset(snapshot.wanted.names)) if decision.next is Next.DRIFT else None
-        if isinstance(reading := snapshot.reading, Reading):
+        if isinstance(reading := snapshot.reading, Observed):
             shown = frozenset() if reading.amended else reading.present
             memory.setbacks.keep_only(decision.absent, decision.surplus, shown, snapshot.clock)
             actions = {write.action for write in plan.writes}
@@ -176,7 +176,7 @@ class BindingReconciler(Reconciler):
         memory = Memory(binding.version)
         if known and known.version.uid == binding.version.uid:
             # An edit may have cured any refusal, but it recalls no call.
-            memory.setbacks = Setbacks(unseen=known.setbacks.unseen, zonal_until=known.setbacks.zonal_until)
+            memory.setbacks = Failures(unseen=known.setbacks.unseen, zonal_until=known.setbacks.zonal_until)
         return memory
 
     def _publish(self, this: _Pass) -> None:
@@ -223,7 +223,7 @@ class BindingReconciler(Reconciler):
         described, setbacks, now = write.call.params["Targets"], memory.setbacks, time.monotonic()
         names, adding = [Target.from_description(each).name for each in described], write.action == REGISTER
         if outcome.result is Result.APPLIED:
-            if isinstance(memory.reading, Reading):
+            if isinstance(memory.reading, Observed):
                 memory.reading = memory.reading.after(described, REGISTERING if adding else DRAINING)
             if adding:
                 setbacks.registered(names, now)
@@ -260,7 +260,7 @@ class BindingReconciler(Reconciler):
 
 def _waited(snapshot: Snapshot, decision: Decision) -> float:
     """How long the newest closed gate has waited."""
-    if isinstance(snapshot.reading, Reading) and snapshot.reading.amended:
+    if isinstance(snapshot.reading, Observed) and snapshot.reading.amended:
         return 0
     now = time.time()
     return min((now - (each.since or now) for each in decision.rulings.values() if each.waiting), default=0)

@@ -1,7 +1,7 @@
 """The reconciler of pods' conditions. It has workers of its own, so no patch holds up a target."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -13,11 +13,37 @@ from netsteady.model.priority import Priority
 from netsteady.model.resources import PODS
 from netsteady.plan import KubeCall, Outcome, Plan, Result, Write
 from netsteady_readiness import metrics
-from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Binding, Pod
-from netsteady_readiness.plan.gates import Ruling, gate_writes, orphan_ruling, stored_state
-from netsteady_readiness.rulings import Rulings
+from netsteady_readiness.plan.pod_gate import DesiredCondition, gate_writes, orphan_ruling, stored_state
 from netsteady_readiness.settings import Settings
+
+
+class DesiredConditions:
+    """Holds only those that are not settled, so its size follows the rollouts and not the cluster."""
+
+    def __init__(self) -> None:
+        self.on_new: list[Callable[[Key], None]] = []  # told of a pod whose ruling changed
+        self.releasing: set[Key] = set()  # bindings that open the gate of every pod
+        self._by_binding: dict[Key, dict[Key, DesiredCondition]] = {}
+
+    def get(self, binding: Key, pod: Key) -> DesiredCondition | None:
+        return self._by_binding.get(binding, {}).get(pod)
+
+    def pods(self) -> Iterator[Key]:
+        return (pod for rulings in self._by_binding.values() for pod in rulings)
+
+    def publish(self, binding: Key, rulings: Mapping[Key, DesiredCondition], *, releasing: bool) -> None:
+        """Replaces all earlier rulings of this binding."""
+        old = self._by_binding.pop(binding, {})
+        new = {pod: ruling for pod, ruling in rulings.items() if not ruling.settled}
+        if new:
+            self._by_binding[binding] = new
+        (self.releasing.add if releasing else self.releasing.discard)(binding)
+        for pod in old.keys() | new.keys():
+            if old.get(pod) != new.get(pod):
+                for listener in self.on_new:
+                    listener(pod)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +54,11 @@ class _Pass:
 
 class GateReconciler(Reconciler):
     def __init__(
-        self, settings: Settings, mirror: Mirror, rulings: Rulings, explain: Callable[[Key], Awaitable[Plan]]
+        self,
+        settings: Settings,
+        mirror: Cache,
+        rulings: DesiredConditions,
+        explain: Callable[[Key], Awaitable[Plan]],
     ) -> None:
         super().__init__(
             "readinessGate",
@@ -76,7 +106,7 @@ class GateReconciler(Reconciler):
             await self._mirror.bindings.read(pod.binding_of(gate))
             if not self.is_gone(pod.binding_of(gate)):
                 del waits[gate]
-        rulings: dict[str, Ruling] = {
+        rulings: dict[str, DesiredCondition] = {
             gate: ruling for gate in pod.gates if (ruling := self._rulings.get(pod.binding_of(gate), key))
         }
         rulings |= {gate: orphan_ruling(pod, gate, left) for gate, left in waits.items()}

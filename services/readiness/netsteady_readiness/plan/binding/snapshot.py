@@ -6,9 +6,9 @@ from ipaddress import IPv4Network, IPv6Network
 
 from netsteady.model.errors import RemoteError
 from netsteady_readiness.model import Binding, Ledger, Pod
-from netsteady_readiness.plan.group import Reading
-from netsteady_readiness.plan.setbacks import Setbacks
-from netsteady_readiness.plan.wanted import Wanted
+from netsteady_readiness.plan.binding.failures import Failures
+from netsteady_readiness.plan.desired import Desired
+from netsteady_readiness.plan.group import Observed
 
 Subnets = Sequence[IPv4Network | IPv6Network]
 
@@ -24,15 +24,15 @@ class RuleProgress:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Snapshot:
     binding: Binding
-    wanted: Wanted
-    reading: Reading | RemoteError | None  # None if the group was not read, since nothing may be done to it
+    wanted: Desired
+    reading: Observed | RemoteError | None  # None if the group was not read, since nothing may be done to it
     now: str  # as Kubernetes spells a time
     clock: float = 0  # the same moment, for comparing with the times in `setbacks`
     ledger: Ledger | None = None
     gated: Sequence[Pod] = ()  # every pod that has the binding's gate; needed only when it is cleaning up
     subnets: Subnets | RemoteError | None = None  # of the group's VPC; needed only to register addresses
     zones: Mapping[str, str] = field(default_factory=dict)  # by node; only if the group demands zones
-    setbacks: Setbacks = field(default_factory=Setbacks)
+    setbacks: Failures = field(default_factory=Failures)
     rules: RuleProgress = RuleProgress()
     rival: str = ""  # an older binding that has the same group and does not share it
     max_targets: int = 0

@@ -9,13 +9,13 @@ from netsteady.model.keys import Key
 from netsteady.plan import Event, Plan, Write
 from netsteady.plan.patches import add_finalizer, remove_finalizer
 from netsteady_readiness.model import BINDINGS, FINALIZER, Binding
-from netsteady_readiness.plan.advice import remedy
-from netsteady_readiness.plan.gates import Ruling, judge, release
-from netsteady_readiness.plan.group import Reading
-from netsteady_readiness.plan.ledger import ledger_writes
-from netsteady_readiness.plan.snapshot import Snapshot
-from netsteady_readiness.plan.status import UPDATE_STATUS, Problem, report
-from netsteady_readiness.plan.targets import REGISTER, Changes, additions, removals
+from netsteady_readiness.plan.binding.advice import remedy
+from netsteady_readiness.plan.binding.ledger import ledger_writes
+from netsteady_readiness.plan.binding.snapshot import Snapshot
+from netsteady_readiness.plan.binding.status import UPDATE_STATUS, NotReady, report
+from netsteady_readiness.plan.binding.targets import REGISTER, Changes, additions, removals
+from netsteady_readiness.plan.group import Observed
+from netsteady_readiness.plan.pod_gate import DesiredCondition, judge, release
 from netsteady_readiness.plan.words import counted, sentence, some_of
 
 _BOOKKEEPING_FAILURES = {
@@ -37,8 +37,8 @@ class Next(Enum):
 class Decision:
     plan: Plan
     next: Next = Next.DRIFT
-    rulings: Mapping[Key, Ruling] = field(default_factory=dict)  # by pod
-    problems: Sequence[Problem] = ()
+    rulings: Mapping[Key, DesiredCondition] = field(default_factory=dict)  # by pod
+    problems: Sequence[NotReady] = ()
     absent: frozenset[str] = frozenset()
     surplus: frozenset[str] = frozenset()
     blocked: Mapping[str, RemoteError] = field(default_factory=dict)  # those of the two that AWS refuses
@@ -87,7 +87,7 @@ def decide(snapshot: Snapshot) -> Decision:
         rulings = {key: replace(each, waits_for="the binding's finalizer") for key, each in rulings.items()}
     failures, actions = snapshot.setbacks.failures, {write.action for write in writes}
     events += [
-        Problem(reason, str(failures[action])).event(binding)
+        NotReady(reason, str(failures[action])).event(binding)
         for action, reason in _BOOKKEEPING_FAILURES.items()
         if action in failures and action in actions
     ]
@@ -116,13 +116,13 @@ def _group_is_gone(snapshot: Snapshot) -> bool:
     return isinstance(error, RemoteError) and error.code in ("TargetGroupNotFound", "ValidationError")
 
 
-def _usable_reading(snapshot: Snapshot) -> Reading | None:
+def _usable_reading(snapshot: Snapshot) -> Observed | None:
     if snapshot.cleaning_up and _group_is_gone(snapshot):
-        return Reading({})
-    return snapshot.reading if isinstance(snapshot.reading, Reading) else None
+        return Observed({})
+    return snapshot.reading if isinstance(snapshot.reading, Observed) else None
 
 
-def _group_work(snapshot: Snapshot, reading: Reading) -> _GroupWork:
+def _group_work(snapshot: Snapshot, reading: Observed) -> _GroupWork:
     removed, added = removals(snapshot, reading), additions(snapshot, reading)
     unseen = {name for name, until in snapshot.setbacks.unseen.items() if until > snapshot.clock}
     unseen = set() if _group_is_gone(snapshot) else unseen - reading.present
@@ -141,7 +141,7 @@ def _group_work(snapshot: Snapshot, reading: Reading) -> _GroupWork:
     )
 
 
-def _rulings(snapshot: Snapshot, reading: Reading | None, work: _GroupWork) -> dict[Key, Ruling]:
+def _rulings(snapshot: Snapshot, reading: Observed | None, work: _GroupWork) -> dict[Key, DesiredCondition]:
     binding = snapshot.binding
     if snapshot.cleaning_up:
         why = f"{binding.key} is being deleted" if binding.deleting else snapshot.wanted.missing_backend
@@ -152,36 +152,38 @@ def _rulings(snapshot: Snapshot, reading: Reading | None, work: _GroupWork) -> d
     return judge(binding, snapshot.wanted, reading, blocked) if reading else {}
 
 
-def _problems(snapshot: Snapshot, reading: Reading | None, work: _GroupWork) -> Iterator[Problem]:
+def _problems(snapshot: Snapshot, reading: Observed | None, work: _GroupWork) -> Iterator[NotReady]:
     binding, wanted = snapshot.binding, snapshot.wanted
     failed = "FailedCleanup" if binding.deleting else "FailedReconcile"
     if wanted.missing_backend:
-        yield Problem("BackendNotFound", wanted.missing_backend, "Create it, or correct spec.serviceRef.")
+        yield NotReady("BackendNotFound", wanted.missing_backend, "Create it, or correct spec.serviceRef.")
     if wanted.invalid:
-        yield Problem(failed, wanted.invalid, "Correct the binding or its Service.", stalls=True)
+        yield NotReady(failed, wanted.invalid, "Correct the binding or its Service.", stalls=True)
     if snapshot.rival and not binding.deleting:
         fix = "Delete one of the two bindings, or set multiClusterTargetGroup on both."
-        yield Problem(failed, f"the target group is already bound to {snapshot.rival}", fix, stalls=True)
+        yield NotReady(failed, f"the target group is already bound to {snapshot.rival}", fix, stalls=True)
     if reading is None and isinstance(error := snapshot.reading, RemoteError):
-        yield Problem(failed, str(error), remedy(error.code), stalls=True)
+        yield NotReady(failed, str(error), remedy(error.code), stalls=True)
     if isinstance(denied := snapshot.subnets, AwsError) and not denied.transient:
-        yield Problem(failed, f"the VPC's subnets cannot be read: {denied}", remedy(denied.code), stalls=True)
+        yield NotReady(
+            failed, f"the VPC's subnets cannot be read: {denied}", remedy(denied.code), stalls=True
+        )
     for action in dict.fromkeys(write.action for write in work.expected):
         if failure := snapshot.setbacks.failures.get(action):
-            yield Problem(failed, f"{action}: {failure}", remedy(failure.code), stalls=True)
+            yield NotReady(failed, f"{action}: {failure}", remedy(failure.code), stalls=True)
     for verb, changes in (("deregistered", work.removed), ("registered", work.added)):
         for code in sorted({error.code for error in changes.blocked.values()}):
             names = sorted(name for name, error in changes.blocked.items() if error.code == code)
             # Naming the targets that wait for room would rewrite the status for every new pod.
             which = "more targets" if code == "TooManyTargets" else some_of(names)
-            yield Problem(failed, f"{which} cannot be {verb}: {changes.blocked[names[0]]}", remedy(code))
+            yield NotReady(failed, f"{which} cannot be {verb}: {changes.blocked[names[0]]}", remedy(code))
     for text in snapshot.rules.problems:
         reason = failed if binding.deleting else "FailedNetworkReconcile"
-        yield Problem(reason, text, "Check spec.networking, and the security groups that it concerns.")
+        yield NotReady(reason, text, "Check spec.networking, and the security groups that it concerns.")
 
 
 def _closing_writes(
-    snapshot: Snapshot, work: _GroupWork, rulings: Mapping[Key, Ruling], problems: list[Problem]
+    snapshot: Snapshot, work: _GroupWork, rulings: Mapping[Key, DesiredCondition], problems: list[NotReady]
 ) -> tuple[list[Write], list[Event]]:
     """The status or the finalizer's removal, as they should be once the writes before them have landed."""
     binding, stalled = snapshot.binding, any(each.stalls for each in problems)
@@ -206,9 +208,9 @@ def _closing_writes(
 
 def _next(
     snapshot: Snapshot,
-    reading: Reading | None,
+    reading: Observed | None,
     work: _GroupWork,
-    rulings: Mapping[Key, Ruling],
+    rulings: Mapping[Key, DesiredCondition],
     writes: Sequence[Write],
 ) -> Next:
     wanted = snapshot.wanted
@@ -226,10 +228,10 @@ def _next(
 
 def _explanation(
     snapshot: Snapshot,
-    reading: Reading | None,
+    reading: Observed | None,
     work: _GroupWork,
-    rulings: Mapping[Key, Ruling],
-    problems: Sequence[Problem],
+    rulings: Mapping[Key, DesiredCondition],
+    problems: Sequence[NotReady],
 ) -> Iterator[str]:
     binding, wanted = snapshot.binding, snapshot.wanted
     if binding.deleting:

@@ -11,17 +11,17 @@ from netsteady.kube.client import Kube
 from netsteady.model.errors import AwsError, KubeError, RemoteError
 from netsteady.model.objects import timestamp
 from netsteady.model.resources import CONFIG_MAPS
-from netsteady_readiness.aws import Account
-from netsteady_readiness.backends import Backends
-from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.aws.account import Account
+from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Binding, Ledger, Version
-from netsteady_readiness.plan.binding import rival_of
-from netsteady_readiness.plan.group import Reading
-from netsteady_readiness.plan.ledger import ledger_key
-from netsteady_readiness.plan.setbacks import Setbacks
-from netsteady_readiness.plan.snapshot import RuleProgress, Snapshot
-from netsteady_readiness.plan.targets import surplus
-from netsteady_readiness.plan.wanted import Wanted
+from netsteady_readiness.plan.binding.failures import Failures
+from netsteady_readiness.plan.binding.ledger import ledger_key
+from netsteady_readiness.plan.binding.planner import rival_of
+from netsteady_readiness.plan.binding.snapshot import RuleProgress, Snapshot
+from netsteady_readiness.plan.binding.targets import surplus
+from netsteady_readiness.plan.desired import Desired
+from netsteady_readiness.plan.group import Observed
+from netsteady_readiness.reconcilers.backends import Backends
 
 _SUBNETS_PATIENCE = 0.05  # how long a deregistration waits for what only registrations need
 
@@ -31,9 +31,9 @@ class Memory:
     """What one pass leaves for the next. Losing it costs calls, and changes no outcome."""
 
     version: Version
-    reading: Reading | RemoteError | None = None
+    reading: Observed | RemoteError | None = None
     read_at: float = 0  # on the monotonic clock
-    setbacks: Setbacks = field(default_factory=Setbacks)
+    setbacks: Failures = field(default_factory=Failures)
     settled_on: int | None = None  # the hash of the wanted targets, if the last pass found nothing to do
     failing_since: float | None = None  # since when every read has failed for a transient cause
     due_at: float = 0  # the next pass, if nothing changes first
@@ -47,10 +47,10 @@ class Memory:
         return datetime.fromtimestamp(time.time() - self.age, UTC)
 
 
-class Surveyor:
+class Snapshots:
     def __init__(
         self,
-        mirror: Mirror,
+        mirror: Cache,
         backends: Backends,
         account: Account,
         kube: Kube,
@@ -81,7 +81,7 @@ class Surveyor:
         snapshot = Snapshot(
             binding=binding, wanted=wanted, reading=reading, now="", ledger=ledger, setbacks=memory.setbacks
         )
-        if isinstance(reading, Reading):
+        if isinstance(reading, Observed):
             snapshot = await self._prepared_for_changes(snapshot, reading)
         return replace(
             snapshot,
@@ -93,12 +93,12 @@ class Surveyor:
             max_targets=self._max_targets,
         )
 
-    async def _wanted(self, binding: Binding) -> Wanted:
-        return Wanted() if binding.deleting else await self._backends.confirmed(binding)
+    async def _wanted(self, binding: Binding) -> Desired:
+        return Desired() if binding.deleting else await self._backends.confirmed(binding)
 
-    async def _read_group(self, binding: Binding, wanted: Wanted) -> Reading | AwsError:
+    async def _read_group(self, binding: Binding, wanted: Desired) -> Observed | AwsError:
         try:
-            return Reading(await self._account.targets(binding.spec), wanted.pod_targets)
+            return Observed(await self._account.targets(binding.spec), wanted.pod_targets)
         except AwsError as error:
             return error
 
@@ -106,7 +106,7 @@ class Surveyor:
         whole = await self._kube.read(CONFIG_MAPS, ledger_key(binding))
         return msgspec.json.decode(whole, type=Ledger) if whole else None
 
-    async def _prepared_for_changes(self, snapshot: Snapshot, reading: Reading) -> Snapshot:
+    async def _prepared_for_changes(self, snapshot: Snapshot, reading: Observed) -> Snapshot:
         binding, wanted = snapshot.binding, snapshot.wanted
         leaving = surplus(binding, wanted, reading, snapshot.ledger)
         if leaving and not snapshot.cleaning_up and not wanted.doubt:

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from netsteady_readiness.aws import Account, filters
+from netsteady_readiness.aws.account import Account, filters
 from netsteady_readiness.plan.group import canonical
-from netsteady_readiness.plan.needs import BY_INSTANCE, Interface, Place, Rule
-from netsteady_readiness.plan.security_groups import SecurityGroup
+from netsteady_readiness.plan.security_groups.needs import BY_INSTANCE, Interface, Place, Rule
+from netsteady_readiness.plan.security_groups.planner import SecurityGroup
 
 Json = Mapping[str, Any]
 

@@ -8,10 +8,10 @@ from netsteady.model.errors import RemoteError
 from netsteady.model.priority import Priority
 from netsteady.plan import AwsCall, Write
 from netsteady_readiness.model import Binding, Ledger
-from netsteady_readiness.plan.group import Reading, parse_address
-from netsteady_readiness.plan.setbacks import BATCH
-from netsteady_readiness.plan.snapshot import Snapshot, Subnets
-from netsteady_readiness.plan.wanted import Member, Wanted
+from netsteady_readiness.plan.binding.failures import BATCH
+from netsteady_readiness.plan.binding.snapshot import Snapshot, Subnets
+from netsteady_readiness.plan.desired import Desired, Member
+from netsteady_readiness.plan.group import Observed, parse_address
 from netsteady_readiness.plan.words import some_of
 
 REGISTER, DEREGISTER = "RegisterTargets", "DeregisterTargets"
@@ -28,7 +28,7 @@ class Changes:
     postponed: bool = False  # some are neither blocked nor in a call, and the next plan will have them
 
 
-def surplus(binding: Binding, wanted: Wanted, reading: Reading, ledger: Ledger | None) -> set[str]:
+def surplus(binding: Binding, wanted: Desired, reading: Observed, ledger: Ledger | None) -> set[str]:
     """The targets that are there, are not wanted, and are ours to remove."""
     names = reading.present - wanted.names
     if binding.spec.shared:
@@ -36,7 +36,7 @@ def surplus(binding: Binding, wanted: Wanted, reading: Reading, ledger: Ledger |
     return {name for name in names if reading.listed[name].target[:2] not in wanted.undecided}
 
 
-def removals(snapshot: Snapshot, reading: Reading) -> Changes:
+def removals(snapshot: Snapshot, reading: Observed) -> Changes:
     binding, wanted, refusals = snapshot.binding, snapshot.wanted, snapshot.setbacks.removals
     names = set() if wanted.doubt else surplus(binding, wanted, reading, snapshot.ledger)
     if binding.deleting:
@@ -61,7 +61,7 @@ def removals(snapshot: Snapshot, reading: Reading) -> Changes:
     )
 
 
-def additions(snapshot: Snapshot, reading: Reading) -> Changes:
+def additions(snapshot: Snapshot, reading: Observed) -> Changes:
     binding, setbacks = snapshot.binding, snapshot.setbacks
     members = {each.target.name: each for each in snapshot.wanted.members}
     names = members.keys() - reading.present

@@ -9,25 +9,25 @@ from netsteady.feed.store import Change
 from netsteady.kube.client import Kube
 from netsteady.model.errors import KubeError
 from netsteady.model.resources import PODS
-from netsteady_readiness.mirror import Mirror
+from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Binding, Pod, PodWithEnv
-from netsteady_readiness.plan.wanted import ServerIds, Wanted, server_ids
+from netsteady_readiness.plan.desired import Desired, ServerIds, server_ids
 
 _PARALLEL_READS = 8
 
 
 class Backends:
-    def __init__(self, mirror: Mirror, kube: Kube, quic_variable: str) -> None:
+    def __init__(self, mirror: Cache, kube: Kube, quic_variable: str) -> None:
         self._mirror, self._kube, self._quic_variable = mirror, kube, quic_variable
         self._server_ids: dict[str, ServerIds] = {}  # by pod UID; a pod's variables never change
         self._reading = asyncio.Semaphore(_PARALLEL_READS)
         mirror.pods.on_change(self._pod_changed)
 
-    def known(self, binding: Binding) -> Wanted:
+    def known(self, binding: Binding) -> Desired:
         """From what is at hand."""
         return self._mirror.wanted(binding, self._server_ids)
 
-    async def confirmed(self, binding: Binding) -> Wanted:
+    async def confirmed(self, binding: Binding) -> Desired:
         """A missing backend in the answer is one that the API server has vouched for."""
         wanted = self.known(binding)
         if wanted.missing_backend:

@@ -8,8 +8,8 @@ from typing import Any
 from netsteady.model.errors import RemoteError
 from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, Write
-from netsteady_readiness.plan.needs import Needs, Rule
-from netsteady_readiness.plan.snapshot import RuleProgress
+from netsteady_readiness.plan.binding.snapshot import RuleProgress
+from netsteady_readiness.plan.security_groups.needs import Needs, Rule
 from netsteady_readiness.plan.words import some_of
 
 OURS = "elbv2.k8s.aws/targetGroupBinding=shared"

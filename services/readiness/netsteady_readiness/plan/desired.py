@@ -43,7 +43,7 @@ class Cluster:
 
 
 @dataclass(slots=True)
-class Wanted:
+class Desired:
     members: list[Member] = field(default_factory=list)  # several pods may share one target
     missing_backend: str = ""  # what does not exist; the group is then to be emptied
     invalid: str = ""  # why the binding cannot be served; the group is then left as it is
@@ -74,24 +74,24 @@ class _Standing(Enum):
     UNWANTED = auto()
 
 
-def wanted_targets(binding: Binding, cluster: Cluster) -> Wanted:
+def wanted_targets(binding: Binding, cluster: Cluster) -> Desired:
     spec, service = binding.spec, "/".join(binding.service)
     if spec.target_type not in ("ip", "instance"):
         name = f"{binding.metadata.namespace}/{binding.metadata.name}"
-        return Wanted(invalid=f"targetType is not specified: {name}")
+        return Desired(invalid=f"targetType is not specified: {name}")
     if not spec.arn:
-        return Wanted(invalid="targetGroupARN is not specified; only the webhook looks up a targetGroupName")
+        return Desired(invalid="targetGroupARN is not specified; only the webhook looks up a targetGroupName")
     if cluster.service is None:
-        return Wanted(missing_backend=f"Service {service} does not exist")
+        return Desired(missing_backend=f"Service {service} does not exist")
     if spec.target_type == "instance" and cluster.service.spec.type not in ("NodePort", "LoadBalancer"):
-        return Wanted(invalid=f"service type must be either 'NodePort' or 'LoadBalancer': {service}")
+        return Desired(invalid=f"service type must be either 'NodePort' or 'LoadBalancer': {service}")
     port = cluster.service.port(spec.service_ref.port)
     if port is None:
-        return Wanted(missing_backend=f"Service {service} has no port {spec.service_ref.port!r}")
+        return Desired(missing_backend=f"Service {service} has no port {spec.service_ref.port!r}")
     if spec.target_type == "instance":
         return _nodes(binding, port, cluster)
     if cluster.slices is None:
-        return Wanted(missing_backend=f"Endpoints {service} does not exist")
+        return Desired(missing_backend=f"Endpoints {service} does not exist")
     return _pods(binding, port, cluster)
 
 
@@ -131,13 +131,13 @@ def _server_id(encoded: str) -> str:
         return ""
 
 
-def _nodes(binding: Binding, port: ServicePort, cluster: Cluster) -> Wanted:
+def _nodes(binding: Binding, port: ServicePort, cluster: Cluster) -> Desired:
     selector = binding.spec.node_selector
     if problem := selector and selector.problem():
-        return Wanted(invalid=f"nodeSelector is not valid: {problem}")
+        return Desired(invalid=f"nodeSelector is not valid: {problem}")
     if not port.node_port:
-        return Wanted(invalid=f"port {port.port} of Service {'/'.join(binding.service)} has no nodePort")
-    wanted, reserve, skipped = Wanted(), list[Member](), []
+        return Desired(invalid=f"port {port.port} of Service {'/'.join(binding.service)} has no nodePort")
+    wanted, reserve, skipped = Desired(), list[Member](), []
     for node in cluster.nodes():
         if node.ready not in ("True", "Unknown") or not serves_load_balancers(node, binding):
             continue
@@ -151,8 +151,8 @@ def _nodes(binding: Binding, port: ServicePort, cluster: Cluster) -> Wanted:
     return _with_reserve(wanted, reserve, cluster)
 
 
-def _pods(binding: Binding, port: ServicePort, cluster: Cluster) -> Wanted:
-    wanted, reserve, without_id = Wanted(), list[Member](), set()
+def _pods(binding: Binding, port: ServicePort, cluster: Cluster) -> Desired:
+    wanted, reserve, without_id = Desired(), list[Member](), set()
     quic = binding.spec.target_group_protocol in QUIC_PROTOCOLS
     for key, endpoint, target in _endpoints(binding, port, cluster.slices or ()):
         pod = cluster.pod(key)
@@ -194,7 +194,9 @@ def _endpoints(
                 yield from ((key, endpoint, Target(address, number)) for number in numbers)
 
 
-def _standing(endpoint: Endpoint, pod: Pod | None, cluster: Cluster, wanted: Wanted) -> tuple[_Standing, str]:
+def _standing(
+    endpoint: Endpoint, pod: Pod | None, cluster: Cluster, wanted: Desired
+) -> tuple[_Standing, str]:
     terminating = endpoint.conditions.terminating
     if endpoint.conditions.ready is not False:
         return _Standing.WANTED, ""
@@ -219,7 +221,7 @@ def _standing(endpoint: Endpoint, pod: Pod | None, cluster: Cluster, wanted: Wan
     return _Standing.WANTED, ""
 
 
-def _quic_id(pod: Pod | None, port: int, cluster: Cluster, wanted: Wanted) -> str | None:
+def _quic_id(pod: Pod | None, port: int, cluster: Cluster, wanted: Desired) -> str | None:
     """Empty if the pod has none, and None if that is not known."""
     if pod is None:
         return None
@@ -232,7 +234,7 @@ def _quic_id(pod: Pod | None, port: int, cluster: Cluster, wanted: Wanted) -> st
     return next((server_id for ports, server_id in found if port in ports), found[0][1] if found else "")
 
 
-def _with_reserve(wanted: Wanted, reserve: list[Member], cluster: Cluster) -> Wanted:
+def _with_reserve(wanted: Desired, reserve: list[Member], cluster: Cluster) -> Desired:
     if reserve and not wanted.members and cluster.fail_open:
         wanted.members, wanted.failing_open = reserve, True
     return wanted

@@ -1,0 +1,1 @@
+"""Reads from AWS, one module for each API. All writes are in plans."""

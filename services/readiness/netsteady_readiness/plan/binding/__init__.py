@@ -1,0 +1,1 @@
+"""Every decision about a TargetGroupBinding. Start at `planner`."""

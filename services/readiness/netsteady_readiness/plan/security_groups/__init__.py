@@ -1,0 +1,1 @@
+"""Every decision about security-group rules. Start at `planner`."""
