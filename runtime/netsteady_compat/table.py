@@ -45,8 +45,23 @@ MOVED: dict[str, str | tuple[str, ...]] = {
     # The gateway
     #
     # coordinator
+    "netsteady_coordinator.cni": "netsteady_coordinator.cache",
+    "netsteady_coordinator.mirror": "netsteady_coordinator.cache",
+    "netsteady_coordinator.mirror:Mirror": "netsteady_coordinator.cache:Cache",
+    "netsteady_coordinator.plan": "netsteady_coordinator.plan.coordinator",
+    "netsteady_coordinator.plan:Verdict": "netsteady_coordinator.plan.coordinator:StatusResult",
+    "netsteady_coordinator.reconciler": "netsteady_coordinator.reconcilers.coordinator",
     #
     # ipam
+    "netsteady_ipam.controller:Addresses": "netsteady_ipam.reconcilers.addresses:AddressReconciler",
+    "netsteady_ipam.plan.catalogue:Catalogue": "netsteady_ipam.plan.pool_index:PoolIndex",
+    "netsteady_ipam.plan.lifecycle": "netsteady_ipam.plan.cluster_cidr",
+    "netsteady_ipam.plan.members:Member": "netsteady_ipam.plan.node_info:NodeInfo",
+    "netsteady_ipam.plan.members:read_member": "netsteady_ipam.plan.node_info:read_node",
+    "netsteady_ipam.plan.nodes": "netsteady_ipam.plan.node",
+    "netsteady_ipam.plan.verdicts": "netsteady_ipam.plan.matches",
+    "netsteady_ipam.plan.verdicts:Verdict": "netsteady_ipam.plan.matches:Match",
+    "netsteady_ipam.plan.verdicts:verdicts": "netsteady_ipam.plan.matches:matches",
     #
     # lattice
     #

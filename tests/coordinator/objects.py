@@ -7,7 +7,7 @@ import msgspec
 import yaml
 
 from netsteady_coordinator import model
-from netsteady_coordinator.plan import Snapshot
+from netsteady_coordinator.plan.coordinator import Snapshot
 from netsteady_coordinator.plan.sources import Failure, Reading, Source
 from netsteady_sandbox.api import manifest
 

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from netsteady_coordinator.cni import read_directory
+from netsteady_coordinator.cache import read_directory
 
 CALICO = {"type": "calico", "ipam": {"type": "calico-ipam"}}
 CANAL = {"type": "calico", "ipam": {"type": "host-local"}}

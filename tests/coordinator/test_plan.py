@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from netsteady.model.keys import Key
-from netsteady_coordinator.plan import Hold, plan
+from netsteady_coordinator.plan.coordinator import Hold, plan
 from netsteady_coordinator.plan.decide import TYPES
 from netsteady_coordinator.plan.sources import Reading, Source
 

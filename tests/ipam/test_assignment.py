@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netsteady_ipam.plan.nodes import why_waiting
+from netsteady_ipam.plan.node import why_waiting
 
 from .scene import Scene, deleted, node, pool, term
 

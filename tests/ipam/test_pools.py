@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netsteady_ipam.model import FINALIZER
-from netsteady_ipam.plan.catalogue import Catalogue
-from netsteady_ipam.plan.verdicts import comparison, verdicts
+from netsteady_ipam.plan.matches import comparison, matches
+from netsteady_ipam.plan.pool_index import PoolIndex
 
 from .scene import Scene, deleted, node, pool, term
 
@@ -122,7 +122,7 @@ def test_each_tie_break_outweighs_the_later_ones_and_is_named(tie_break, winner,
     specs = zip(names, (winner, loser), strict=True)
     scene = Scene(*(pool(name, bits, *ranges, terms=terms) for name, (bits, ranges, terms) in specs))
     scene.put(node("n", labels=LABELS))
-    found = verdicts(scene.ledger, scene.ledger.nodes["n"])
+    found = matches(scene.ledger, scene.ledger.nodes["n"])
     assert [(each.pool.name, each.standing, each.tie_break) for each in found] == [
         (names[0], "chosen", ""),
         (names[1], "outranked", tie_break),
@@ -183,4 +183,4 @@ def test_the_catalogue_finds_what_trying_every_selector_finds(all_terms, labels)
     scene.put(node("n", labels=labels))
     member, pools = scene.ledger.nodes["n"], scene.ledger.pools.values()
     matching = [each for each in pools if each.score(member) is not None]
-    assert Catalogue(pools).candidates(member) == sorted(matching, key=lambda p: p.rank(p.score(member)))
+    assert PoolIndex(pools).candidates(member) == sorted(matching, key=lambda p: p.rank(p.score(member)))

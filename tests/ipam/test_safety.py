@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from netsteady.plan import Result
-from netsteady_ipam.plan import nodes
+from netsteady_ipam.plan import node as nodes
 from netsteady_ipam.plan.allocator import Allocator
 from netsteady_ipam.plan.ledger import Ledger
 

@@ -10,10 +10,10 @@ from netsteady.model.errors import NotFound
 from netsteady.v1 import coordinator_pb2 as pb
 from netsteady.v1 import coordinator_pb2_grpc as rpc
 from netsteady_coordinator.model import Status
-from netsteady_coordinator.plan import Hold, Verdict
+from netsteady_coordinator.plan.coordinator import Hold, StatusResult
 from netsteady_coordinator.plan.decide import Decision
 from netsteady_coordinator.plan.sources import POD_RANGE_SOURCES, SERVICE_RANGE_SOURCES, Reading, Source
-from netsteady_coordinator.reconciler import StatusReconciler
+from netsteady_coordinator.reconcilers.coordinator import StatusReconciler
 
 
 def register(server: grpc.aio.Server, runtime: Runtime, status: StatusReconciler) -> str:
@@ -28,7 +28,7 @@ class _Api(rpc.CoordinatorServiceServicer):
     async def GetRanges(self, request: pb.GetRangesRequest, context: Any) -> pb.GetRangesResponse:
         self._runtime.require_synced()
         plan = await self._status.plan(self._status.key)
-        verdict: Verdict | None = plan.note
+        verdict: StatusResult | None = plan.note
         if verdict is None:
             raise NotFound(plan.explanation[0])
         decision, coordinator = verdict.decision, verdict.snapshot.coordinator
@@ -48,7 +48,7 @@ class _Api(rpc.CoordinatorServiceServicer):
 
     async def ListSources(self, request: pb.ListSourcesRequest, context: Any) -> pb.ListSourcesResponse:
         self._runtime.require_synced()
-        verdict: Verdict | None = (await self._status.plan(self._status.key)).note
+        verdict: StatusResult | None = (await self._status.plan(self._status.key)).note
         mirror = self._status.mirror
         readings = verdict.snapshot.readings if verdict else await mirror.on_disk() | mirror.in_memory()
         decision = verdict.decision if verdict else Decision("")

@@ -10,9 +10,9 @@ from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
 from netsteady_coordinator import api
 from netsteady_coordinator.model import NOT_READY, SYNCED, Coordinator
-from netsteady_coordinator.plan import Hold
+from netsteady_coordinator.plan.coordinator import Hold
 from netsteady_coordinator.plan.sources import Source
-from netsteady_coordinator.reconciler import StatusReconciler
+from netsteady_coordinator.reconcilers.coordinator import StatusReconciler
 from netsteady_coordinator.settings import Settings
 
 

@@ -9,9 +9,9 @@ from netsteady.v1 import ipam_pb2 as pb
 from netsteady.v1.ipam_pb2_grpc import IpamServiceServicer
 from netsteady_ipam.plan.fence import Fence
 from netsteady_ipam.plan.ledger import Ledger
-from netsteady_ipam.plan.nodes import why_waiting
+from netsteady_ipam.plan.matches import Match, chosen_pool, matches
+from netsteady_ipam.plan.node import why_waiting
 from netsteady_ipam.plan.pools import Pool
-from netsteady_ipam.plan.verdicts import Verdict, chosen_pool, verdicts
 
 
 class IpamApi(IpamServiceServicer):
@@ -58,7 +58,7 @@ class IpamApi(IpamServiceServicer):
         node = ledger.nodes.get(request.node)
         if node is None:
             raise NotFound(f"there is no Node named {request.node[:253]!r}")
-        ranked = {f"{place:09}": verdict for place, verdict in enumerate(verdicts(ledger, node))}
+        ranked = {f"{place:09}": verdict for place, verdict in enumerate(matches(ledger, node))}
         places, token = page(ranked, str, request.page_size, request.page_token)
         chosen = chosen_pool(ledger, node)
         return pb.ExplainNodeResponse(
@@ -85,7 +85,7 @@ class IpamApi(IpamServiceServicer):
         return described
 
 
-def _verdict(verdict: Verdict) -> pb.ClusterCidrVerdict:
+def _verdict(verdict: Match) -> pb.ClusterCidrVerdict:
     return pb.ClusterCidrVerdict(
         cluster_cidr=verdict.pool.name,
         standing=verdict.standing,

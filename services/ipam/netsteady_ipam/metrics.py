@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from netsteady_ipam.plan.fence import Fence
 from netsteady_ipam.plan.forecast import Offer
 from netsteady_ipam.plan.ledger import Ledger
-from netsteady_ipam.plan.nodes import Wait, why_waiting
+from netsteady_ipam.plan.node import Wait, why_waiting
 from netsteady_ipam.plan.pools import STATES
 
 _UPSTREAM, _OURS = "node_ipam_controller_multicidrset_", "netsteady_ipam_"

@@ -68,7 +68,7 @@ class Decision:
 
 def decide(pod_cidr_type: str, readings: Readings, cilium_config_map: str) -> Decision:
     """`cilium_config_map` is its `namespace/name`, which some reasons quote."""
-    return _Inquiry(pod_cidr_type, readings, cilium_config_map).run()
+    return _Decider(pod_cidr_type, readings, cilium_config_map).run()
 
 
 class _NoAnswer(Exception):
@@ -76,7 +76,7 @@ class _NoAnswer(Exception):
         self.fault = Fault(cause, reason, source)
 
 
-class _Inquiry:
+class _Decider:
     def __init__(self, pod_cidr_type: str, readings: Readings, cilium_config_map: str) -> None:
         self._readings, self._cilium_config_map = readings, cilium_config_map
         self._decision = Decision(pod_cidr_type)

@@ -12,12 +12,12 @@ from netsteady.model.resources import NODES
 from netsteady.plan import Plan, Result, Write, payload
 from netsteady_ipam.model import CLUSTER_CIDRS, ClusterCidr, Node
 from netsteady_ipam.plan.addresses import Cidr
+from netsteady_ipam.plan.cluster_cidr import plan_pool
 from netsteady_ipam.plan.fence import Fence
 from netsteady_ipam.plan.forecast import Offer
 from netsteady_ipam.plan.ledger import Ledger
-from netsteady_ipam.plan.lifecycle import plan_pool
-from netsteady_ipam.plan.members import read_member
-from netsteady_ipam.plan.nodes import ASSIGN, plan_node
+from netsteady_ipam.plan.node import ASSIGN, plan_node
+from netsteady_ipam.plan.node_info import read_node
 from netsteady_ipam.plan.pools import read_pool
 
 
@@ -41,7 +41,7 @@ class Allocator:
         self._parked.clear()
 
     def put_node(self, name: str, node: Node | None, paused: bool = False) -> None:
-        old, new = self.ledger.nodes.get(name), read_member(node, paused) if node else None
+        old, new = self.ledger.nodes.get(name), read_node(node, paused) if node else None
         before, after = old.cidrs if old else (), new.cidrs if new else ()
         reservation = self.ledger.reservation_of(new) if new else None
         self.ledger.put_node(name, new)

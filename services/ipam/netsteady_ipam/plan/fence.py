@@ -6,11 +6,11 @@ so moving the version of every waiting node leaves such a patch nothing to land 
 
 from collections.abc import Mapping
 
-from netsteady_ipam.plan.members import Member
+from netsteady_ipam.plan.node_info import NodeInfo
 
 
 class Fence:
-    def __init__(self, nodes: Mapping[str, Member], *, needed: bool) -> None:
+    def __init__(self, nodes: Mapping[str, NodeInfo], *, needed: bool) -> None:
         self._nodes = nodes
         self.surveyed = not needed
         self.exposed: dict[str, str] = {}  # the UIDs of nodes that such a patch could land on, by name
@@ -46,6 +46,6 @@ class Fence:
         self._sent.discard(name)
 
 
-def _patchable(node: Member) -> bool:
+def _patchable(node: NodeInfo) -> bool:
     # No leader plans a patch from a paused version, and pausing has voided any from an earlier one.
     return node.waiting and not node.paused

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from netsteady_ipam.plan.addresses import Cidr
-from netsteady_ipam.plan.catalogue import Catalogue
-from netsteady_ipam.plan.members import Member
+from netsteady_ipam.plan.node_info import NodeInfo
+from netsteady_ipam.plan.pool_index import PoolIndex
 from netsteady_ipam.plan.pools import Pool
 from netsteady_ipam.plan.space import Spans, first_free
 
@@ -38,18 +38,18 @@ class Forecast:
     """Grows along the line as far as anybody asks. It holds until something changes other than a node
     joining behind `reached`, or an offer being accepted."""
 
-    def __init__(self, catalogue: Catalogue, taken: Spans, cursors: Mapping[RangeId, int]) -> None:
+    def __init__(self, catalogue: PoolIndex, taken: Spans, cursors: Mapping[RangeId, int]) -> None:
         self.offers: dict[str, Offer] = {}
         self.reached: Turn | None = None
-        self._catalogue, self._taken, self._committed_cursors = catalogue, taken, cursors
+        self._pool_index, self._taken, self._committed_cursors = catalogue, taken, cursors
         self._offered = Spans()
         self._cursors: dict[RangeId, int] = {}
         self._unaccepted: dict[RangeId, OrderedDict[Cidr, None]] = defaultdict(OrderedDict)
         self._full: set[str] = set()
 
-    def extend(self, turn: Turn, node: Member) -> None:
+    def extend(self, turn: Turn, node: NodeInfo) -> None:
         self.reached = turn
-        candidates = self._catalogue.candidates(node)
+        candidates = self._pool_index.candidates(node)
         for passed_over, pool in enumerate(candidates):
             if pool.name not in self._full and (blocks := self._take(pool)):
                 self.offers[node.name] = Offer(passed_over, pool, blocks)

@@ -13,10 +13,10 @@ from enum import Enum, auto
 
 from netsteady.plan import Result
 from netsteady_ipam.plan.addresses import IPV4_MAPPED, Cidr
-from netsteady_ipam.plan.catalogue import Catalogue
 from netsteady_ipam.plan.forecast import Forecast, Offer, RangeId, Turn
-from netsteady_ipam.plan.members import Member
+from netsteady_ipam.plan.node_info import NodeInfo
 from netsteady_ipam.plan.ownership import Ownership
+from netsteady_ipam.plan.pool_index import PoolIndex
 from netsteady_ipam.plan.pools import Pool
 from netsteady_ipam.plan.space import Claims
 
@@ -31,7 +31,7 @@ class Use(Enum):
 
 @dataclass(slots=True)
 class Reservation:
-    node: Member  # as it was when the blocks were chosen
+    node: NodeInfo  # as it was when the blocks were chosen
     pool: Pool
     offer: Offer
     sending: bool = False
@@ -46,7 +46,7 @@ class Reservation:
 
 class Ledger:
     def __init__(self, service_ranges: Iterable[Cidr] = ()) -> None:
-        self.nodes: dict[str, Member] = {}
+        self.nodes: dict[str, NodeInfo] = {}
         self.pools: dict[str, Pool] = {}
         self.reservations: dict[str, Reservation] = {}  # by node name, though each is for one UID
         self.failures: Counter[str] = Counter()  # patches in a row, by node name
@@ -57,12 +57,12 @@ class Ledger:
         # Exactly the waiting nodes that have no reservation.
         self._turns: dict[str, Turn] = {}
         self._line: list[Turn] = []
-        self._catalogue: Catalogue | None = None
+        self._pool_index: PoolIndex | None = None
         self._forecast: Forecast | None = None
         for cidr in (*service_ranges, IPV4_MAPPED):
             self.taken.add(cidr, (Use.EXCLUDED, ""))
 
-    def put_node(self, name: str, new: Member | None) -> None:
+    def put_node(self, name: str, new: NodeInfo | None) -> None:
         old = self.nodes.get(name)
         if old == new:
             return
@@ -107,7 +107,7 @@ class Ledger:
             for within in old.ranges:
                 if not (new and new.uid == old.uid and within in new.ranges):
                     self.cursors.pop((old.uid, within), None)
-        self._catalogue = None
+        self._pool_index = None
         self._revise()
         for node in list(self.reservations):
             self._reconsider(node)
@@ -115,7 +115,7 @@ class Ledger:
     def holders_of(self, *cidrs: Cidr) -> set[str]:
         return {name for use, name in self.taken.overlapping(*cidrs) if use is Use.HELD}
 
-    def rivals(self, node: Member) -> set[str]:
+    def rivals(self, node: NodeInfo) -> set[str]:
         """The other nodes that share an address with this one."""
         return self.holders_of(*node.cidrs) - {node.name}
 
@@ -134,7 +134,7 @@ class Ledger:
     def reserved_from(self, pool: Pool) -> set[str]:
         return {name for name, each in self.reservations.items() if each.pool.uid == pool.uid}
 
-    def reservation_of(self, node: Member) -> Reservation | None:
+    def reservation_of(self, node: NodeInfo) -> Reservation | None:
         found = self.reservations.get(node.name)
         return found if found and found.node.uid == node.uid else None
 
@@ -150,13 +150,13 @@ class Ledger:
     def free_blocks(self, pool: Pool, within: Cidr) -> int:
         return pool.blocks_in(within) - self.taken.spans.blocks_touched(within, pool.host_bits)
 
-    def offer(self, node: Member) -> Offer:
+    def offer(self, node: NodeInfo) -> Offer:
         """For a waiting node: what is reserved for it, or else what its turn brings."""
         if reservation := self.reservation_of(node):
             return reservation.offer
         if self._forecast is None:
-            self._catalogue = self._catalogue or Catalogue(self.pools.values())
-            self._forecast = Forecast(self._catalogue, self.taken.spans, self.cursors)
+            self._pool_index = self._pool_index or PoolIndex(self.pools.values())
+            self._forecast = Forecast(self._pool_index, self.taken.spans, self.cursors)
         forecast = self._forecast
         while node.name not in forecast.offers:
             turn = self._line[bisect_right(self._line, forecast.reached) if forecast.reached else 0]

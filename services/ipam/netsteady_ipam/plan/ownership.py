@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 
 from netsteady_ipam.plan.forecast import RangeId
-from netsteady_ipam.plan.members import Member
+from netsteady_ipam.plan.node_info import NodeInfo
 from netsteady_ipam.plan.pools import Pool
 from netsteady_ipam.plan.space import Claims
 
@@ -13,11 +13,11 @@ class Ownership:
     """Worked out when somebody asks, so that a first sync, in whatever order it comes, costs one
     look at each node and counts each CIDR once."""
 
-    def __init__(self, nodes: Mapping[str, Member], pools: Mapping[str, Pool]) -> None:
+    def __init__(self, nodes: Mapping[str, NodeInfo], pools: Mapping[str, Pool]) -> None:
         self._nodes, self._pools = nodes, pools
         self._ranges: Claims[str] = Claims()
         self._stale: set[str] = set()
-        self._owned: dict[str, tuple[Member, Pool]] = {}
+        self._owned: dict[str, tuple[NodeInfo, Pool]] = {}
         self._holders: dict[str, set[str]] = {}
         self._gained: Counter[RangeId] = Counter()
         self._lost: Counter[RangeId] = Counter()
@@ -77,7 +77,7 @@ class Ownership:
         self._gained.update(key for key, *_ in after - before)
         self._lost.update(key for key, *_ in before - after if self._gained[key] > self._lost[key])
 
-    def _choose(self, node: Member) -> Pool | None:
+    def _choose(self, node: NodeInfo) -> Pool | None:
         def preference(pool: Pool) -> tuple[object, ...]:
             inside = [cidr for cidr in node.cidrs if any(map(cidr.overlaps, pool.ranges))]
             other_size = any(cidr.host_bits != pool.host_bits for cidr in inside)
@@ -88,7 +88,7 @@ class Ownership:
         return pools[0] if len(pools) == 1 else min(pools, key=preference, default=None)
 
     @staticmethod
-    def _shares(owned: tuple[Member, Pool] | None) -> set[tuple[RangeId, str, int]]:
+    def _shares(owned: tuple[NodeInfo, Pool] | None) -> set[tuple[RangeId, str, int]]:
         if owned is None:
             return set()
         node, pool = owned

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from netsteady.model.selectors import Requirement
 from netsteady_ipam.model import FINALIZER, ClusterCidr, ClusterCidrSpec, SelectorTerm
 from netsteady_ipam.plan.addresses import Cidr, parse_cidr
-from netsteady_ipam.plan.members import Member
+from netsteady_ipam.plan.node_info import NodeInfo
 
 STATES = ("serving", "pending", "deleting", "invalid")
 _NAME_FIELD = "metadata.name"
@@ -57,7 +57,7 @@ class Pool:
     def blocks_in(self, within: Cidr) -> int:
         return 1 << (within.host_bits - self.host_bits)
 
-    def score(self, node: Member) -> int | None:
+    def score(self, node: NodeInfo) -> int | None:
         """The number of requirements in the terms that match, or None if the selector does not match."""
         if not self.terms:
             return 0
@@ -108,7 +108,7 @@ def spell_requirement(requirement: Requirement) -> str:
     }[requirement.operator]
 
 
-def unmet(term: SelectorTerm, node: Member) -> Requirement | None:
+def unmet(term: SelectorTerm, node: NodeInfo) -> Requirement | None:
     """The first requirement of the term that does not hold."""
     for each in term.match_expressions:
         if not each.matches(node.labels):
@@ -116,7 +116,7 @@ def unmet(term: SelectorTerm, node: Member) -> Requirement | None:
     return next((each for each in term.match_fields if not each.matches({_NAME_FIELD: node.name})), None)
 
 
-def _matches(term: SelectorTerm, node: Member) -> bool:
+def _matches(term: SelectorTerm, node: NodeInfo) -> bool:
     return unmet(term, node) is None
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from netsteady_ipam.plan.ledger import Ledger
-from netsteady_ipam.plan.members import Member
+from netsteady_ipam.plan.node_info import NodeInfo
 from netsteady_ipam.plan.pools import Pool, Rank, spell_requirement, unmet
 
-_VERDICTS_TOLD = 10
+_MOST_SHOWN = 10
 # For each field of a Rank: the name of the tie-break, and what its winner has.
 _TIE_BREAKS = (
     ("selector", "a nodeSelector"),
@@ -31,7 +31,7 @@ class Standing(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class Match:
     pool: Pool
     standing: Standing
     sentence: str
@@ -39,53 +39,53 @@ class Verdict:
     tie_break: str = ""  # by which the chosen one beats this
 
 
-def chosen_pool(ledger: Ledger, node: Member) -> Pool | None:
+def chosen_pool(ledger: Ledger, node: NodeInfo) -> Pool | None:
     return ledger.offer(node).pool if node.waiting else ledger.ownership.owner(node.name)
 
 
-def verdicts(ledger: Ledger, node: Member) -> list[Verdict]:
+def matches(ledger: Ledger, node: NodeInfo) -> list[Match]:
     """The ClusterCIDRs that select the node, best first, and then the others by name."""
     chosen = chosen_pool(ledger, node)
-    found = [_judge(ledger, node, pool, chosen) for pool in ledger.pools.values()]
-    matching = sorted((v for v in found if v.score is not None), key=lambda v: v.pool.rank(v.score or 0))
-    return matching + sorted((v for v in found if v.score is None), key=lambda v: v.pool.name)
+    found = [_match(ledger, node, pool, chosen) for pool in ledger.pools.values()]
+    matching = sorted((m for m in found if m.score is not None), key=lambda m: m.pool.rank(m.score or 0))
+    return matching + sorted((m for m in found if m.score is None), key=lambda m: m.pool.name)
 
 
-def comparison(ledger: Ledger, node: Member) -> tuple[str, ...]:
-    """The verdicts as a few sentences. Once one selects the node, those that do not are left out."""
-    found = verdicts(ledger, node)
-    told = [v.sentence for v in found if v.score is not None or v.standing is Standing.CHOSEN]
-    told = told or [v.sentence for v in found] or ["The cluster has no ClusterCIDR."]
-    rest = len(told) - _VERDICTS_TOLD
-    return (*told[:_VERDICTS_TOLD], *([f"{rest} more ClusterCIDRs are not shown."] if rest > 0 else []))
+def comparison(ledger: Ledger, node: NodeInfo) -> tuple[str, ...]:
+    """The matches as a few sentences. Once one selects the node, those that do not are left out."""
+    found = matches(ledger, node)
+    shown = [m.sentence for m in found if m.score is not None or m.standing is Standing.CHOSEN]
+    shown = shown or [m.sentence for m in found] or ["The cluster has no ClusterCIDR."]
+    rest = len(shown) - _MOST_SHOWN
+    return (*shown[:_MOST_SHOWN], *([f"{rest} more ClusterCIDRs are not shown."] if rest > 0 else []))
 
 
-def _judge(ledger: Ledger, node: Member, pool: Pool, chosen: Pool | None) -> Verdict:
+def _match(ledger: Ledger, node: NodeInfo, pool: Pool, chosen: Pool | None) -> Match:
     it = f"ClusterCIDR {pool.name}"
     if pool.problem:
-        return Verdict(pool, Standing.INVALID, f"{it} is invalid: {pool.problem}.")
+        return Match(pool, Standing.INVALID, f"{it} is invalid: {pool.problem}.")
     score = pool.score(node)
     selects = f"{it} selects it" + (f" ({pool.selector_text})" if pool.terms else ", as it does every node")
     if chosen and pool.uid == chosen.uid:
         opening = f"{it} does not select it now, but" if score is None else f"{selects}, and"
-        return Verdict(pool, Standing.CHOSEN, f"{opening} is the source of its addresses.", score)
+        return Match(pool, Standing.CHOSEN, f"{opening} is the source of its addresses.", score)
     if score is None:
         needs = [spell_requirement(each) for term in pool.terms or () if (each := unmet(term, node))]
         why = f"it needs {' or '.join(needs)}" if needs else "an empty term matches no node"
-        return Verdict(pool, Standing.NO_MATCH, f"{it} does not select it: {why}.")
+        return Match(pool, Standing.NO_MATCH, f"{it} does not select it: {why}.")
     if pool.deleting:
-        return Verdict(pool, Standing.DELETING, f"{selects}, but is being deleted.", score)
+        return Match(pool, Standing.DELETING, f"{selects}, but is being deleted.", score)
     best = chosen.score(node) if chosen else None
     if chosen and best is not None and chosen.rank(best) < pool.rank(score):
         tie_break, merit = _deciding(chosen.rank(best), pool.rank(score))
         sentence = f"{selects}, but {chosen.name} comes first: it has {merit}."
-        return Verdict(pool, Standing.OUTRANKED, sentence, score, tie_break)
+        return Match(pool, Standing.OUTRANKED, sentence, score, tie_break)
     if not all(ledger.free_blocks(pool, within) for within in pool.ranges):
-        return Verdict(pool, Standing.FULL, f"{selects}, but is full.", score)
+        return Match(pool, Standing.FULL, f"{selects}, but is full.", score)
     if node.waiting and not ledger.reservation_of(node):
-        return Verdict(pool, Standing.FULL, f"{selects}, but earlier nodes get its last blocks.", score)
+        return Match(pool, Standing.FULL, f"{selects}, but earlier nodes get its last blocks.", score)
     sentence = f"{selects} and has room, but the node's blocks were settled before."
-    return Verdict(pool, Standing.AVAILABLE, sentence, score)
+    return Match(pool, Standing.AVAILABLE, sentence, score)
 
 
 def _deciding(winner: Rank, loser: Rank) -> tuple[str, str]:

@@ -10,9 +10,10 @@ from netsteady.controller.service import Reconciler
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.plan import Plan
-from netsteady_coordinator.mirror import Mirror
+from netsteady_coordinator.cache import Cache
 from netsteady_coordinator.model import COORDINATORS, NOT_READY, Coordinator
-from netsteady_coordinator.plan import Hold, Snapshot, Verdict, explain, plan
+from netsteady_coordinator.plan import explain
+from netsteady_coordinator.plan.coordinator import Hold, Snapshot, StatusResult, plan
 from netsteady_coordinator.plan.sources import Source
 from netsteady_coordinator.settings import Settings
 
@@ -25,9 +26,9 @@ class StatusReconciler(Reconciler):
         self.key = COORDINATORS.key(settings.name)
         self.coordinators = runtime.watch(COORDINATORS, Coordinator)
         self.coordinators.on_change(lambda _: self.wake())
-        self.mirror = Mirror(runtime, settings, self.wake)
+        self.mirror = Cache(runtime, settings, self.wake)
         self._settings = settings
-        self.latest: Verdict | None = None  # of the last pass in this term, if it found the object
+        self.latest: StatusResult | None = None  # of the last pass in this term, if it found the object
         self._held_since = 0.0
         self._reported: set[tuple[str, str, str]] = set()
         super().__init__(
@@ -81,7 +82,7 @@ class StatusReconciler(Reconciler):
         )
 
     def finished(self, key: Key, plan: Plan) -> None:
-        verdict: Verdict | None = plan.note
+        verdict: StatusResult | None = plan.note
         if verdict:
             last = self._last_verdict_on(verdict.snapshot.coordinator)
             if not last or last.hold != verdict.hold:
@@ -89,7 +90,7 @@ class StatusReconciler(Reconciler):
         self.latest = verdict
         self._report(plan)
 
-    def _last_verdict_on(self, coordinator: Coordinator) -> Verdict | None:
+    def _last_verdict_on(self, coordinator: Coordinator) -> StatusResult | None:
         same = self.latest and self.latest.snapshot.coordinator.metadata.uid == coordinator.metadata.uid
         return self.latest if same else None
 
@@ -125,7 +126,7 @@ def _sends_not_ready(plan: Plan) -> bool:
 
 def _troubles(plan: Plan) -> Iterable[tuple[str, str, str]]:
     """Each a log message, a source if there is one, and a cause."""
-    verdict: Verdict | None = plan.note
+    verdict: StatusResult | None = plan.note
     if verdict is None:
         yield "there is no status to keep", "", plan.explanation[0]
         return

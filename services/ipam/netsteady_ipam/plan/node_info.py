@@ -8,7 +8,7 @@ from netsteady_ipam.plan.addresses import Cidr, parse_cidr
 
 
 @dataclass(frozen=True, slots=True)
-class Member:
+class NodeInfo:
     """It has no resourceVersion, since that moves without any notice to us."""
 
     name: str
@@ -24,7 +24,7 @@ class Member:
         return not (self.cidrs or self.unreadable)
 
 
-def read_member(node: Node, paused: bool) -> Member:
+def read_node(node: Node, paused: bool) -> NodeInfo:
     cidrs: dict[Cidr, None] = {}
     unreadable = []
     for text in node.cidrs:
@@ -33,6 +33,6 @@ def read_member(node: Node, paused: bool) -> Member:
         except ValueError:
             unreadable.append(text)
     meta = node.metadata
-    return Member(
+    return NodeInfo(
         meta.name, meta.uid, meta.creation_timestamp, meta.labels, tuple(cidrs), tuple(unreadable), paused
     )

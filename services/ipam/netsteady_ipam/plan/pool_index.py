@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from netsteady_ipam.model import SelectorTerm
-from netsteady_ipam.plan.members import Member
+from netsteady_ipam.plan.node_info import NodeInfo
 from netsteady_ipam.plan.pools import Pool
 
 # Something that a node either has or lacks: a label with its value, a label, or a name.
@@ -13,7 +13,7 @@ _NAME = ""  # in place of a label's key, which cannot be empty
 _ANY_NODE: _Trait = (_NAME, None)
 
 
-class Catalogue:
+class PoolIndex:
     """Each selector term is filed under traits of which a matching node must have one."""
 
     def __init__(self, pools: Iterable[Pool]) -> None:
@@ -32,7 +32,7 @@ class Catalogue:
             for trait in min(choices, key=lambda need: max(map(uses.__getitem__, need)), default=[_ANY_NODE]):
                 self._filed[trait].add(name)
 
-    def candidates(self, node: Member) -> list[Pool]:
+    def candidates(self, node: NodeInfo) -> list[Pool]:
         """Those that may supply this node, best first."""
         traits = [_ANY_NODE, (_NAME, node.name), *node.labels.items(), *((key, None) for key in node.labels)]
         plausible = {name for trait in self._filed.keys() & traits for name in self._filed[trait]}

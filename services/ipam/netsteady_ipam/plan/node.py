@@ -12,7 +12,7 @@ from netsteady_ipam.plan.addresses import spell
 from netsteady_ipam.plan.fence import Fence
 from netsteady_ipam.plan.forecast import Offer
 from netsteady_ipam.plan.ledger import FAILURES_REPORTED, Ledger
-from netsteady_ipam.plan.members import Member
+from netsteady_ipam.plan.node_info import NodeInfo
 from netsteady_ipam.plan.pools import Pool
 
 ASSIGN, FENCE = "AssignPodCIDRs", "FenceNode"
@@ -30,7 +30,7 @@ class Wait(StrEnum):
     ASSIGNING = "assigning"
 
 
-def why_waiting(ledger: Ledger, fence: Fence, node: Member) -> Wait:
+def why_waiting(ledger: Ledger, fence: Fence, node: NodeInfo) -> Wait:
     offer = ledger.offer(node)
     if node.paused:
         return Wait.PAUSED
@@ -64,7 +64,7 @@ def plan_node(ledger: Ledger, fence: Fence, meta: Meta) -> Plan:
     return plan
 
 
-def _holding(ledger: Ledger, node: Member, meta: Meta) -> Plan:
+def _holding(ledger: Ledger, node: NodeInfo, meta: Meta) -> Plan:
     explanation = [f"Its entry {text!r} in podCIDRs is no CIDR, and is ignored." for text in node.unreadable]
     if node.cidrs:
         owner = ledger.ownership.owner(node.name)
@@ -110,7 +110,7 @@ def _unserved(meta: Meta, offer: Offer) -> Plan:
     )
 
 
-def _assign(ledger: Ledger, fence: Fence, node: Member, meta: Meta, offer: Offer, pool: Pool) -> Plan:
+def _assign(ledger: Ledger, fence: Fence, node: NodeInfo, meta: Meta, offer: Offer, pool: Pool) -> Plan:
     blocks = [str(block) for block in offer.blocks]
     source = f"{' and '.join(blocks)} from ClusterCIDR {pool.name}"
     explanation, remedies, events = [f"Node {node.name} has no pod CIDR, and is to get {source}."], [], []

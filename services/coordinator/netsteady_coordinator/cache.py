@@ -1,6 +1,7 @@
 """Where each source lives, and reading it: from the stores, or directly when an absence must be sure."""
 
 import asyncio
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,15 +13,19 @@ from netsteady.feed.store import Change, Store
 from netsteady.model.errors import KubeError, Unavailable
 from netsteady.model.objects import Object
 from netsteady.model.resources import CONFIG_MAPS, NODES, PODS, Resource
-from netsteady_coordinator import cni, model
+from netsteady_coordinator import model
 from netsteady_coordinator.plan import readers
+from netsteady_coordinator.plan.cidrs import excerpt
 from netsteady_coordinator.plan.sources import Failure, Reading, Source
+from netsteady_coordinator.plan.syntax import MAX_CHARACTERS
 from netsteady_coordinator.settings import Settings
 
 T = TypeVar("T", bound=Object)
 Reader = Callable[[Sequence[T]], Reading]
 
 _SYSTEM = "kube-system"
+# Enough for any text within the limit, and for one past it to be refused as such.
+_MOST_BYTES = 4 * (MAX_CHARACTERS + 1)
 
 
 class _Watched(Generic[T]):
@@ -49,7 +54,7 @@ class _Watched(Generic[T]):
             self._parsed = None
             self._changed()
 
-    def mirrored(self) -> Reading:
+    def cached(self) -> Reading:
         for store in self.stores:
             if not store.known:
                 return self._failed(store.detail or f"its watch is {store.state}")
@@ -79,7 +84,7 @@ async def _read(store: Store[T]) -> list[T] | None:
     return [found] if found else []
 
 
-class Mirror:
+class Cache:
     def __init__(self, runtime: Runtime, settings: Settings, changed: Callable[[], None]) -> None:
         self._runtime, self._changed = runtime, changed
         self._directory = Path(settings.cni_conf_dir) if settings.cni_conf_dir else None
@@ -122,12 +127,12 @@ class Mirror:
 
     def in_memory(self) -> dict[Source, Reading]:
         """Every source but the CNI directory."""
-        return {Source.FLAGS: self._flags} | {name: each.mirrored() for name, each in self._watched.items()}
+        return {Source.FLAGS: self._flags} | {name: each.cached() for name, each in self._watched.items()}
 
     async def on_disk(self) -> dict[Source, Reading]:
         if self._directory is None:
             return {}
-        return {Source.CNI_DIRECTORY: await asyncio.to_thread(cni.read_directory, self._directory)}
+        return {Source.CNI_DIRECTORY: await asyncio.to_thread(read_directory, self._directory)}
 
     async def direct(self, sources: Iterable[Source]) -> dict[Source, Reading]:
         """These sources as the API server has them now. One that is not in the API is left out."""
@@ -154,3 +159,35 @@ class Mirror:
 
     def _source(self, place: str, stores: Sequence[Store[T]], reader: Reader[T]) -> _Watched[T]:
         return _Watched(place, stores, reader, self._changed, lambda _: True)
+
+
+def read_directory(directory: Path) -> Reading:
+    """Blocks, so call it in a thread."""
+    return replace(_first_file(directory), place=f"the CNI directory {directory}")
+
+
+def _first_file(directory: Path) -> Reading:
+    try:
+        candidates = [path for path in directory.iterdir() if _is_configuration(path)]
+    except FileNotFoundError:
+        return Reading()
+    except OSError as error:
+        return Reading(failure=Failure("cannot read the CNI directory", error.strerror or str(error)))
+    if not candidates:
+        return Reading()
+    first = min(candidates, key=os.fsencode)
+    try:
+        if not first.is_file():  # opening a pipe would wait for ever
+            raise OSError("it is neither a regular file nor a link to one")
+        with first.open("rb") as file:
+            return readers.cni_file(first.name, file.read(_MOST_BYTES))
+    except OSError as error:
+        name = excerpt(first.name)
+        return Reading(
+            failure=Failure(f"invalid CNI config file {name}", f"{name}: {error.strerror or error}")
+        )
+
+
+def _is_configuration(path: Path) -> bool:
+    # Multus only delegates to the default network, whose own file comes next.
+    return path.name.endswith((".conf", ".conflist")) and "00-multus" not in path.name and not path.is_dir()

@@ -1,0 +1,139 @@
+"""The planner: at most one write, to the status, and only if it differs from the decision."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import msgspec
+
+from netsteady.plan import Event, Plan, Write
+from netsteady.plan.patches import guarded_patch
+from netsteady_coordinator.model import COORDINATORS, NOT_READY, SYNCED, Coordinator, Status
+from netsteady_coordinator.plan import explain
+from netsteady_coordinator.plan.decide import MISSING_RANGE, Cause, Decision, decide
+from netsteady_coordinator.plan.sources import Readings
+
+_WRITE = "status"
+_FIRST_RETRY = 1.0
+_WARNINGS = dict.fromkeys(MISSING_RANGE, "ClusterNotReady") | {Cause.NO_CILIUM_CONFIG: "CiliumNotReady"}
+
+
+class Hold(StrEnum):
+    """Why a stored status is left in place although the sources do not bear it out."""
+
+    UNREADABLE = "unreadable"
+    INVALID_TYPE = "invalid_type"
+    GRACE = "grace"
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    coordinator: Coordinator
+    readings: Readings
+    cilium_config_map: str  # namespace/name
+    grace: float = 0
+    held_for: Mapping[Hold, float] = field(default_factory=dict)  # seconds, if the last pass had a hold
+    previous_type: str = ""  # as of the last pass over this same object
+    others: tuple[str, ...] = ()  # the names of SpiderCoordinators that are not ours
+
+
+@dataclass(frozen=True, slots=True)
+class StatusResult:
+    """A plan's note."""
+
+    snapshot: Snapshot
+    decision: Decision
+    wanted: Status
+    hold: Hold | None
+    cautions: tuple[str, ...]
+
+
+def plan(snapshot: Snapshot) -> Plan:
+    stored, readings = snapshot.coordinator.status, snapshot.readings
+    decision = decide(snapshot.coordinator.pod_cidr_type, readings, snapshot.cilium_config_map)
+    wanted, hold = _wanted(decision), _hold(decision, stored)
+    held_for = snapshot.held_for.get(hold, 0) if hold else 0
+    grace_left = max(snapshot.grace - held_for, 0) if hold is Hold.GRACE else 0
+
+    writes: tuple[Write, ...] = ()
+    recheck_after = None
+    if hold in (Hold.UNREADABLE, Hold.INVALID_TYPE):
+        summary = (
+            f"The stored status ({stored.phase}) is kept as it is, because no new one can be worked out."
+        )
+    else:
+        if msgspec.structs.replace(stored, reason=stored.reason or None) != wanted:
+            writes = (_write(snapshot, decision, wanted, waiting=grace_left > 0),)
+        summary = _summary(wanted, differs=bool(writes), grace=snapshot.grace if grace_left else 0)
+        recheck_after = grace_left or None
+    if decision.faults and decision.faults[0].cause is Cause.UNREADABLE:
+        recheck_after = max(held_for, _FIRST_RETRY)  # waiting as long again doubles each delay
+
+    cautions = tuple(explain.cautions(decision, readings, snapshot.others))
+    return Plan(
+        writes=writes,
+        explanation=(summary, *explain.sentences(decision, readings)),
+        remedies=(*explain.remedies(decision, readings), *cautions),
+        events=tuple(_events(snapshot, decision, writing=bool(writes))),
+        recheck_after=recheck_after,
+        note=StatusResult(snapshot, decision, wanted, hold, cautions),
+    )
+
+
+def _wanted(decision: Decision) -> Status:
+    if decision.faults:
+        return Status(NOT_READY, decision.faults[0].reason, (), decision.services.cidrs)
+    return Status(SYNCED, None, decision.pods.cidrs, decision.services.cidrs)
+
+
+def _hold(decision: Decision, stored: Status) -> Hold | None:
+    """NotReady stops pod creation everywhere, so it never replaces a status on a doubt or for a typo."""
+    causes = {fault.cause for fault in decision.faults}
+    if not causes or not stored.phase:
+        return None
+    if Cause.UNREADABLE in causes:
+        return Hold.UNREADABLE
+    if Cause.INVALID_TYPE in causes:
+        return Hold.INVALID_TYPE
+    # Control-plane Pods vanish for a moment during an upgrade.
+    return Hold.GRACE if stored.phase == SYNCED and causes <= MISSING_RANGE else None
+
+
+def _write(snapshot: Snapshot, decision: Decision, wanted: Status, *, waiting: bool) -> Write:
+    coordinator, stored = snapshot.coordinator, snapshot.coordinator.status
+    # A merge patch keeps what it leaves out, so no reason has to be sent as null.
+    status = {
+        "phase": wanted.phase,
+        "reason": wanted.reason,
+        "overlayPodCIDR": list(wanted.pods or ()),
+        "serviceCIDR": list(wanted.services or ()),
+    }
+    pods, services = explain.listed(decision.pods.cidrs), explain.listed(decision.services.cidrs)
+    why = wanted.reason or f"the pod ranges are {pods} and the service ranges are {services}"
+    change = "the status is not up to date" if stored.phase == wanted.phase else f"it is now {wanted.phase}"
+    return Write(
+        call=guarded_patch(COORDINATORS, coordinator.metadata, {"status": status}, "status"),
+        action="UpdateStatus",
+        reason=f"{change}: {why}",
+        traffic=msgspec.structs.replace(stored, reason=wanted.reason) != wanted,
+        id=_WRITE,
+        waits_for=f"the range to stay missing for {snapshot.grace:g}s" if waiting else "",
+    )
+
+
+def _summary(wanted: Status, *, differs: bool, grace: float) -> str:
+    if grace:
+        return f"A cluster range is missing. Synced becomes NotReady once that has lasted {grace:g}s."
+    verb = "should be" if differs else "is"
+    if wanted.phase == SYNCED:
+        return f"The status {verb} Synced{', with the ranges below' if differs else ' and up to date'}."
+    return f"The status {verb} NotReady ({wanted.reason}). While it is, {explain.OUTAGE}."
+
+
+def _events(snapshot: Snapshot, decision: Decision, *, writing: bool) -> Iterator[Event]:
+    about = snapshot.coordinator.metadata
+    if snapshot.previous_type not in ("", decision.declared_type):
+        message = explain.type_change(snapshot.previous_type, decision.declared_type)
+        yield Event(COORDINATORS, about, "Normal", "PodCIDRTypeChanged", message)
+    if writing and decision.faults and (warning := _WARNINGS.get(decision.faults[0].cause)):
+        yield Event(COORDINATORS, about, "Warning", warning, decision.faults[0].reason, after=(_WRITE,))

@@ -1,0 +1,1 @@
+"""One reconciler, for the SpiderCoordinator that --name gives."""

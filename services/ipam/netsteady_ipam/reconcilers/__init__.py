@@ -1,0 +1,1 @@
+"""One reconciler serves both Nodes and ClusterCIDRs, since they share one allocator."""

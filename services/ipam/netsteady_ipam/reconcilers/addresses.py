@@ -1,0 +1,178 @@
+"""Feeds changes to the allocator, and enqueues the keys that it says are due."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import replace
+
+from netsteady.base.logs import log
+from netsteady.controller.runtime import Runtime
+from netsteady.controller.service import Reconciler
+from netsteady.feed.store import Change
+from netsteady.model.errors import NotFound, Unavailable
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
+from netsteady.model.resources import NODES
+from netsteady.plan import Outcome, Plan, Result, Write
+from netsteady_ipam.metrics import Metrics
+from netsteady_ipam.model import CLUSTER_CIDRS, ClusterCidr, Node
+from netsteady_ipam.plan.addresses import spell
+from netsteady_ipam.plan.allocator import Allocator
+from netsteady_ipam.plan.cluster_cidr import plan_pool
+from netsteady_ipam.plan.fence import Fence
+from netsteady_ipam.plan.matches import comparison
+from netsteady_ipam.plan.node import ASSIGN, plan_node
+from netsteady_ipam.plan.node_info import NodeInfo
+from netsteady_ipam.settings import Settings
+
+# A worker stays with its patch, so this many must hang at once before any other node has to wait.
+_WORKERS = 64
+# A node cannot run pods until it is served, so it is never left alone for long.
+_LONGEST_BACKOFF = 30
+
+
+class AddressReconciler(Reconciler):
+    """One key for each Node and each ClusterCIDR."""
+
+    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+        self._runtime = runtime
+        self._nodes = runtime.watch(NODES, Node)
+        self._pools = runtime.watch(CLUSTER_CIDRS, ClusterCidr)
+        super().__init__(
+            "ipam",
+            needs=(self._nodes, self._pools),
+            kinds=(NODES.kind, CLUSTER_CIDRS.kind),
+            workers=_WORKERS,
+            max_backoff=_LONGEST_BACKOFF,
+        )
+        self.allocator = Allocator(settings.service_ranges)
+        self.metrics = Metrics(self.allocator.ledger)
+        self._ledger = self.allocator.ledger
+        self._waking = False
+        self._remarked: dict[str, str] = {}  # UIDs of the nodes whose oddities have been logged, by name
+        self._nodes.on_change(self._node_changed)
+        self._pools.on_change(self._pool_changed)
+
+    @property
+    def fence(self) -> Fence:
+        """A standby cannot see the leader's, and must not report one left from a term of its own."""
+        return self.allocator.fence if self._runtime.term else Fence({}, needed=False)
+
+    def keys(self) -> Iterable[Key]:
+        return self.allocator.keys()
+
+    def urgency(self, key: Key) -> Priority:
+        node = self._ledger.nodes.get(key.name) if key.kind == NODES.kind else None
+        return Priority.BACKGROUND if node and not node.waiting else Priority.CHANGE
+
+    async def plan(self, key: Key) -> Plan:
+        if key.kind == NODES.kind:
+            plan = await self._plan_node(key)
+        elif key.name in self._ledger.pools:
+            plan = self.allocator.plan_pool(self._pools[key].metadata)
+        else:
+            plan = self._undecodable_pool(key)
+        self._wake_soon()
+        return plan
+
+    async def explain(self, key: Key) -> Plan:
+        if key.kind == CLUSTER_CIDRS.kind:
+            if key.name not in self._ledger.pools:
+                return self._undecodable_pool(key)
+            return plan_pool(self._ledger, self.fence, self._pools[key].metadata)
+        self._require_every_node()
+        if key not in self._nodes:
+            raise NotFound(f"there is no {key}")
+        plan = plan_node(self._ledger, self.fence, self._nodes[key].metadata)
+        ranking = comparison(self._ledger, self._ledger.nodes[key.name])
+        return replace(plan, explanation=(*plan.explanation, *ranking))
+
+    def begin(self, key: Key, plan: Plan) -> None:
+        if key.kind == NODES.kind:
+            for write in plan.writes:
+                self.allocator.begin(key.name, write)
+
+    def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
+        if key.kind == NODES.kind:
+            fencing = not self.allocator.fence.complete
+            self.allocator.written(key.name, write, outcome.result)
+            self._refresh_if_fenced(fencing)
+            if write.action == ASSIGN and outcome.result is Result.APPLIED:
+                self.metrics.assigned(plan.note)
+            self._wake_soon()
+        return False
+
+    def conclusive(self, key: Key) -> bool:
+        return key.kind == NODES.kind and self.allocator.conclusive(key.name)
+
+    async def _plan_node(self, key: Key) -> Plan:
+        if self.allocator.prepare(key.name):
+            node = await self._nodes.read(key)
+            fencing = not self.allocator.fence.complete
+            self.allocator.confirm(key.name, node)
+            self._refresh_if_fenced(fencing)
+        else:
+            node = self._nodes.get(key)
+        if node is None:
+            return Plan()
+        member = self._ledger.nodes[key.name]
+        if member.waiting:
+            self._require_every_node()
+        else:
+            self._remark_on(member)
+        return self.allocator.plan_node(node.metadata)
+
+    def _refresh_if_fenced(self, was_fencing: bool) -> None:
+        # Whatever a predecessor's patches did, they have done it by now, and a new list shows it all.
+        if was_fencing and self.allocator.fence.complete:
+            log.info("no patch from an earlier leader can land any more")
+            self._runtime.refresh()
+
+    def _require_every_node(self) -> None:
+        if self._nodes.unknown:
+            raise Unavailable(f"{min(self._nodes.unknown)} cannot be decoded, and may hold any address")
+
+    def _undecodable_pool(self, key: Key) -> Plan:
+        if key not in self._pools.unknown:
+            return Plan()
+        return Plan(
+            explanation=(f"{key} supplies no node, since it cannot be decoded: {self._pools.unknown[key]}.",),
+            remedies=("Correct that field, and install the published CRD, which would have refused it.",),
+        )
+
+    def _remark_on(self, node: NodeInfo) -> None:
+        if self._remarked.get(node.name) == node.uid:
+            return
+        outside = node.cidrs and not self._ledger.ownership.owner(node.name)
+        if outside:
+            log.info("node's CIDRs are outside every ClusterCIDR", node=node.name, cidrs=spell(node.cidrs))
+        if node.unreadable:
+            log.warning("node lists entries that are no CIDR", node=node.name, entries=node.unreadable)
+        if outside or node.unreadable:
+            self._remarked[node.name] = node.uid
+
+    def _node_changed(self, change: Change[Node]) -> None:
+        self.allocator.put_node(change.key.name, change.new, change.key in self._nodes.paused)
+        if change.new is None:
+            self._remarked.pop(change.key.name, None)
+        self._wake_soon()
+
+    def _pool_changed(self, change: Change[ClusterCidr]) -> None:
+        name, source = change.key.name, None if change.key in self._pools.unknown else change.new
+        self.allocator.put_pool(name, source, change.key in self._pools.paused)
+        self.metrics.pool_changed(name)
+        pool = self._ledger.pools.get(name)
+        if source and pool and pool.offering and not (change.old and change.old.spec == source.spec):
+            for warning in pool.warnings():
+                log.warning("ClusterCIDR may not do what is meant", cluster_cidr=name, cause=warning)
+        self._wake_soon()
+
+    def _wake_soon(self) -> None:
+        # Once for a whole batch of changes, since each look may go over all the nodes that are stuck.
+        if not self._waking:
+            self._waking = True
+            asyncio.get_running_loop().call_soon(self._wake)
+
+    def _wake(self) -> None:
+        self._waking = False
+        for key in self.allocator.due():
+            self.enqueue(key, self.urgency(key))
