@@ -1,6 +1,7 @@
 """A threaded HTTP server that keeps connections alive."""
 
 import socket
+import ssl
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,10 +17,17 @@ class Server(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 256
 
-    def __init__(self, answer: Callable[[Request], Response], host: str = "127.0.0.1") -> None:
+    def __init__(
+        self,
+        answer: Callable[[Request], Response],
+        host: str = "127.0.0.1",
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
         super().__init__((host, 0), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.answer = answer
-        self.url = f"http://{host}:{self.server_address[1]}"
+        self.url = f"{'https' if tls else 'http'}://{host}:{self.server_address[1]}"
         self.connections: set[socket.socket] = set()
         threading.Thread(target=self.serve_forever, args=(0.1,), name="aws", daemon=True).start()
 
@@ -40,7 +48,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.connections.add(self.connection)
         try:
             # Tests kill the caller in the middle of a call.
-            with suppress(ConnectionError, Hangup):
+            with suppress(ConnectionError, ssl.SSLError, Hangup):
                 super().handle()
         finally:
             self.server.connections.discard(self.connection)
