@@ -12,6 +12,8 @@ from netsteady.model.priority import Priority
 
 # Background work leaves this share of a bucket alone, so that an urgent call finds a token waiting.
 _RESERVE = 0.25
+# What a shadow or a one-off plan takes of the default budget, since it runs beside a live controller.
+SHADOW_SHARE = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,11 @@ def effective_limits(defaults: Iterable[Limit], given: Iterable[Limit], share: f
         for each in defaults
         if each.service_id not in named
     ]
+
+
+def budget(defaults: Iterable[Limit], given: Iterable[Limit], *, dry_run: bool) -> list[Limit]:
+    """The limits that a service runs under."""
+    return effective_limits(defaults, given, SHADOW_SHARE if dry_run else 1)
 
 
 class Bucket:

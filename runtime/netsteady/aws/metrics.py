@@ -38,7 +38,7 @@ def count_call(
 def _class_of(error: AwsError) -> Counter | None:
     if error.throttled:
         return _THROTTLED
-    if error.status in (401, 403) or error.code.startswith(("AccessDenied", "Unauthorized")):
+    if error.denied or error.unauthenticated:
         return _DENIED
     if error.code.startswith("TooMany") or "Exceeded" in error.code:
         return _OVER_QUOTA

@@ -5,7 +5,6 @@ token, and a write must not be tried again by a thread once the Lease has been l
 """
 
 import asyncio
-import random
 import re
 import threading
 import time
@@ -20,18 +19,18 @@ import botocore.session
 from botocore import exceptions, xform_name
 from botocore.config import Config
 
-from netsteady.aws import metrics
+from netsteady.aws import budget, metrics
 from netsteady.aws.budget import Bucket, Limit
+from netsteady.base.backoff import Backoff
 from netsteady.base.priority import CurrentPriority, current_priority
 from netsteady.model.errors import AwsError
 from netsteady.model.objects import Json
 from netsteady.plan import Role
 
-# What a shadow or a one-off plan takes of the default budget, since it runs beside a live controller.
-SHADOW_SHARE = 0.1
+SHADOW_SHARE = budget.SHADOW_SHARE
 _THREADS = 16
 _CREDENTIALS_MARGIN = 30
-_FIRST_RETRY, _LONGEST_RETRY = 0.05, 5.0
+_FIRST_RETRY, _LONGEST_RETRY = 0.025, 2.5
 _REQUEST_ID = re.compile(r"[ ,;(]*request ?id:? *[\w-]+[^)]*\)?", re.IGNORECASE)
 
 
@@ -86,7 +85,7 @@ class Aws:
             params.setdefault(member, str(uuid.uuid4()))  # boto3 would make a new one for each attempt
         labels = str(model.service_id), operation
         buckets = [bucket for bucket in self._buckets if bucket.covers(*labels)]
-        began, retries = time.monotonic(), 0
+        began, retries, backoff = time.monotonic(), 0, Backoff(_FIRST_RETRY, _LONGEST_RETRY)
         while True:
             for bucket in buckets:
                 await bucket.take(urgency or current_priority())
@@ -103,8 +102,7 @@ class Aws:
                     raise
                 if on_retry:
                     on_retry(error)
-                ceiling = min(_LONGEST_RETRY, _FIRST_RETRY * 2**retries)
-                await asyncio.sleep(max(error.retry_after, random.uniform(ceiling / 2, ceiling)))
+                await asyncio.sleep(backoff.next(error.retry_after))
                 retries += 1
             else:
                 status = reply.pop("ResponseMetadata")["HTTPStatusCode"]

@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from netsteady.base.backoff import doubling
 from netsteady.feed.projection import same_fields
 from netsteady.model.keys import Key
 
@@ -24,7 +25,7 @@ _FIRST_WAIT, _LONGEST_WAIT = 2.0, 30.0
 class _Entry:
     ours: Value
     fed: Value
-    wait: float = _FIRST_WAIT
+    checks: int = 0
     timer: asyncio.TimerHandle | None = None
     outdated: bool = False  # learnt before the latest refresh, whose list is then at least as new
 
@@ -81,7 +82,7 @@ class Overlay:
         entry = self._entries.setdefault(key, _Entry(ours, fed=shown))
         entry.outdated = False
         if not same_fields(entry.ours, ours):
-            entry.ours, entry.wait = ours, _FIRST_WAIT
+            entry.ours, entry.checks = ours, 0
         if not same_fields(shown, ours):
             for call in self._calls.get(key, ()):
                 call.overtaken = True
@@ -108,8 +109,8 @@ class Overlay:
 
     def check_later(self, key: Key) -> None:
         if entry := self._entries.get(key):
-            self._check(key, entry.wait)
-            entry.wait = min(2 * entry.wait, _LONGEST_WAIT)
+            self._check(key, doubling(_FIRST_WAIT, _LONGEST_WAIT, entry.checks))
+            entry.checks += 1
 
     def _check(self, key: Key, after: float) -> None:
         entry = self._entries[key]

@@ -53,8 +53,33 @@ class AwsError(RemoteError):
     def throttled(self) -> bool:
         return super().throttled or self.code in _THROTTLING
 
+    @property
+    def unauthenticated(self) -> bool:
+        """Whether the credentials are missing, expired or unknown to AWS."""
+        return self.code in _BAD_CREDENTIALS
+
+    @property
+    def denied(self) -> bool:
+        """Whether AWS knows the caller, and IAM does not allow the call."""
+        refused = self.status in (401, 403) or self.code.startswith(("AccessDenied", "Unauthorized"))
+        return refused and not self.unauthenticated and not self.throttled
+
 
 _THROTTLING = {"Throttling", "ThrottlingException", "ThrottledException", "RequestLimitExceeded"}
+_BAD_CREDENTIALS = {
+    "AuthFailure",
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "IncompleteSignature",
+    "InvalidClientTokenId",
+    "InvalidSignatureException",
+    "MissingAuthenticationToken",
+    "MissingAuthenticationTokenException",
+    "NoCredentialsError",  # ours, for whatever keeps botocore from getting any
+    "RequestExpired",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+}
 
 
 def first_of(errors: BaseException) -> BaseException:
