@@ -64,6 +64,121 @@ MOVED: dict[str, str | tuple[str, ...]] = {
     "netsteady_ipam.plan.verdicts:verdicts": "netsteady_ipam.plan.matches:matches",
     #
     # lattice
+    "netsteady_lattice.aws": "netsteady_lattice.aws.lattice",
+    "netsteady_lattice.gate.model": "netsteady_lattice.model.pods",
+    "netsteady_lattice.gate.plan": "netsteady_lattice.plan.pod_gate",
+    "netsteady_lattice.gate.plan:Seat": "netsteady_lattice.plan.pod_gate:PodEndpoint",
+    "netsteady_lattice.gate.plan:unready_seats": "netsteady_lattice.plan.pod_gate:unready_endpoints",
+    "netsteady_lattice.gate.reconciler": "netsteady_lattice.reconcilers.pod_gate",
+    "netsteady_lattice.gate.reconciler:Gates": "netsteady_lattice.reconcilers.pod_gate:PodGateReconciler",
+    "netsteady_lattice.gate.webhook": "netsteady_lattice.webhooks",
+    "netsteady_lattice.gateways": (
+        "netsteady_lattice.reconcilers.gateway",
+        "netsteady_lattice.reconcilers.gateway_class",
+        "netsteady_lattice.reconcilers.default_network",
+        "netsteady_lattice.reconcilers.finalizers",
+    ),
+    "netsteady_lattice.gateways:Classes": (
+        "netsteady_lattice.reconcilers.gateway_class:GatewayClassReconciler"
+    ),
+    "netsteady_lattice.gateways:DefaultNetwork": (
+        "netsteady_lattice.reconcilers.default_network:DefaultNetworkReconciler"
+    ),
+    "netsteady_lattice.gateways:Gateways": "netsteady_lattice.reconcilers.gateway:GatewayReconciler",
+    "netsteady_lattice.gateways:IdleFinalizers": (
+        "netsteady_lattice.reconcilers.finalizers:FinalizerReconciler"
+    ),
+    "netsteady_lattice.inventory": ("netsteady_lattice.aws.inventory", "netsteady_lattice.aws.store"),
+    "netsteady_lattice.inventory:Shelf": "netsteady_lattice.aws.store:IndexedStore",
+    "netsteady_lattice.mirror": "netsteady_lattice.cache",
+    "netsteady_lattice.mirror:Mirror": "netsteady_lattice.cache:Cache",
+    "netsteady_lattice.owners": (
+        "netsteady_lattice.reconcilers.owner",
+        "netsteady_lattice.reconcilers.export",
+    ),
+    "netsteady_lattice.owners:Exports": "netsteady_lattice.reconcilers.export:ExportReconciler",
+    "netsteady_lattice.passes": "netsteady_lattice.reconcilers.base",
+    "netsteady_lattice.plan.backends": "netsteady_lattice.plan.route.backends",
+    "netsteady_lattice.plan.binding": "netsteady_lattice.plan.route.binding",
+    "netsteady_lattice.plan.claim": "netsteady_lattice.plan.route.claim",
+    "netsteady_lattice.plan.explanation": "netsteady_lattice.plan.route.explanation",
+    "netsteady_lattice.plan.listeners": "netsteady_lattice.plan.route.listeners",
+    "netsteady_lattice.plan.live": "netsteady_lattice.plan.observed",
+    "netsteady_lattice.plan.live:LiveAssociation": "netsteady_lattice.plan.observed:ObservedAssociation",
+    "netsteady_lattice.plan.live:LiveGroup": "netsteady_lattice.plan.observed:ObservedGroup",
+    "netsteady_lattice.plan.live:LiveListener": "netsteady_lattice.plan.observed:ObservedListener",
+    "netsteady_lattice.plan.live:LiveRule": "netsteady_lattice.plan.observed:ObservedRule",
+    "netsteady_lattice.plan.live:LiveService": "netsteady_lattice.plan.observed:ObservedService",
+    "netsteady_lattice.plan.ordering": "netsteady_lattice.plan.route.ordering",
+    "netsteady_lattice.plan.publishing": "netsteady_lattice.plan.route.publishing",
+    "netsteady_lattice.plan.rules": "netsteady_lattice.plan.route.rules",
+    "netsteady_lattice.plan.rules:WantedRule": "netsteady_lattice.plan.route.rules:DesiredRule",
+    "netsteady_lattice.plan.script": "netsteady_lattice.plan.builder",
+    "netsteady_lattice.plan.script:Script": "netsteady_lattice.plan.builder:PlanBuilder",
+    "netsteady_lattice.plan.service": "netsteady_lattice.plan.route.service",
+    "netsteady_lattice.plan.snapshot": "netsteady_lattice.plan.route.snapshot",
+    "netsteady_lattice.plan.targets:wanted_targets": "netsteady_lattice.plan.targets:desired_targets",
+    "netsteady_lattice.plan.views": "netsteady_lattice.plan.route.views",
+    "netsteady_lattice.plan.wanted": "netsteady_lattice.plan.route.desired",
+    "netsteady_lattice.plan.wanted:Wanted": "netsteady_lattice.plan.route.desired:Desired",
+    "netsteady_lattice.plan.wanted:wanted_for": "netsteady_lattice.plan.route.desired:desired_for",
+    "netsteady_lattice.policies.aws": "netsteady_lattice.aws.policies",
+    "netsteady_lattice.policies.catalogue": "netsteady_lattice.cache.policies",
+    "netsteady_lattice.policies.catalogue:Contest": "netsteady_lattice.cache.policies:PolicyIndex",
+    "netsteady_lattice.policies.model": "netsteady_lattice.model.policies",
+    "netsteady_lattice.policies.networks": "netsteady_lattice.reconcilers.service_network",
+    "netsteady_lattice.policies.networks:Networks": (
+        "netsteady_lattice.reconcilers.service_network:ServiceNetworkReconciler"
+    ),
+    "netsteady_lattice.policies.places": (
+        "netsteady_lattice.reconcilers.policy_targets",
+        "netsteady_lattice.plan.policy.precedence",
+    ),
+    "netsteady_lattice.policies.places:Places": "netsteady_lattice.reconcilers.policy_targets:TargetResolver",
+    "netsteady_lattice.policies.plan.auth": "netsteady_lattice.plan.policy.auth",
+    "netsteady_lattice.policies.plan.contest": "netsteady_lattice.plan.policy.precedence",
+    "netsteady_lattice.policies.plan.contest:Case": "netsteady_lattice.plan.policy.precedence:PolicySnapshot",
+    "netsteady_lattice.policies.plan.contest:Place": (
+        "netsteady_lattice.plan.policy.precedence:ResolvedTarget"
+    ),
+    "netsteady_lattice.policies.plan.contest:Verdict": (
+        "netsteady_lattice.plan.policy.precedence:PolicyCondition"
+    ),
+    "netsteady_lattice.policies.plan.groups": "netsteady_lattice.plan.policy.target_group",
+    "netsteady_lattice.policies.plan.logs": "netsteady_lattice.plan.policy.logs",
+    "netsteady_lattice.policies.plan.network": "netsteady_lattice.plan.service_network",
+    "netsteady_lattice.policies.plan.network:NetworkCase": (
+        "netsteady_lattice.plan.service_network:NetworkSnapshot"
+    ),
+    "netsteady_lattice.policies.plan.report": "netsteady_lattice.plan.policy.report",
+    "netsteady_lattice.policies.plan.vpc": "netsteady_lattice.plan.policy.vpc",
+    "netsteady_lattice.policies.reconcilers": (
+        "netsteady_lattice.reconcilers.policy",
+        "netsteady_lattice.reconcilers.target_group_policy",
+        "netsteady_lattice.reconcilers.auth_policy",
+        "netsteady_lattice.reconcilers.vpc_policy",
+        "netsteady_lattice.reconcilers.log_policy",
+        "netsteady_lattice.controller",
+    ),
+    "netsteady_lattice.policies.reconcilers:AuthPolicies": (
+        "netsteady_lattice.reconcilers.auth_policy:AuthPolicyReconciler"
+    ),
+    "netsteady_lattice.policies.reconcilers:GroupPolicies": (
+        "netsteady_lattice.reconcilers.target_group_policy:TargetGroupPolicyReconciler"
+    ),
+    "netsteady_lattice.policies.reconcilers:LogPolicies": (
+        "netsteady_lattice.reconcilers.log_policy:LogPolicyReconciler"
+    ),
+    "netsteady_lattice.policies.reconcilers:VpcPolicies": (
+        "netsteady_lattice.reconcilers.vpc_policy:VpcPolicyReconciler"
+    ),
+    "netsteady_lattice.routes": "netsteady_lattice.reconcilers.route",
+    "netsteady_lattice.routes:Routes": "netsteady_lattice.reconcilers.route:RouteReconciler",
+    "netsteady_lattice.sweep": "netsteady_lattice.reconcilers.gc",
+    "netsteady_lattice.sweep:Sweep": "netsteady_lattice.reconcilers.gc:GarbageCollector",
+    "netsteady_lattice.targets": "netsteady_lattice.reconcilers.targets",
+    "netsteady_lattice.targets:Targets": "netsteady_lattice.reconcilers.targets:TargetsReconciler",
+    "netsteady_lattice.triggers": "netsteady_lattice.reconcilers.triggers",
     #
     # readiness
     "netsteady_readiness.aws": "netsteady_readiness.aws.account",

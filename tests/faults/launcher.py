@@ -18,7 +18,7 @@ def short_waits():
     """No safeguard is lost: deadlines, polls and the longest back-offs are brought within a short run."""
     for module in ("netsteady_gateway.watch", "netsteady.feed.follower"):
         _replace(f"{module}.Backoff", lambda first, cap: Backoff(first, first))
-    _replace("netsteady_lattice.gate.plan.POLL", 1)
+    _replace("netsteady_lattice.plan.pod_gate.POLL", 1)
     _replace("netsteady_gateway.watch.WATCH_SECONDS", (5, 7))
     _replace("netsteady_gateway.watch.DEADLINE_SLACK", 2)
 

@@ -9,26 +9,26 @@ from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, prerequisites
 from netsteady_lattice import model
-from netsteady_lattice.plan.backends import ImportSpec, Surroundings
-from netsteady_lattice.plan.claim import claim
+from netsteady_lattice.plan.builder import PlanBuilder, Refusal
 from netsteady_lattice.plan.groups import GroupState
-from netsteady_lattice.plan.live import (
-    LiveAssociation,
-    LiveGroup,
-    LiveListener,
-    LiveRule,
-    LiveService,
+from netsteady_lattice.plan.matches import NOT_FOUND, Action, Match, Text
+from netsteady_lattice.plan.observed import (
     Network,
+    ObservedAssociation,
+    ObservedGroup,
+    ObservedListener,
+    ObservedRule,
+    ObservedService,
     Parts,
     Target,
 )
-from netsteady_lattice.plan.matches import NOT_FOUND, Action, Match, Text
 from netsteady_lattice.plan.route import plan_route
-from netsteady_lattice.plan.script import Refusal, Script
-from netsteady_lattice.plan.snapshot import RouteSnapshot
+from netsteady_lattice.plan.route.backends import ImportSpec, Surroundings
+from netsteady_lattice.plan.route.claim import claim
+from netsteady_lattice.plan.route.desired import desired_for
+from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.specs import HEALTH_DEFAULTS
 from netsteady_lattice.plan.tags import Identity
-from netsteady_lattice.plan.wanted import wanted_for
 
 AT = "application-networking.k8s.aws/"
 US = Identity("123456789012", "east", "vpc-east")
@@ -140,7 +140,7 @@ def group(backend, id=None, tags=(), **fields):
         "users": frozenset({SERVICE_ARN}),
         "health": {"enabled": True, **HEALTH_DEFAULTS},
     }
-    return LiveGroup(
+    return ObservedGroup(
         id=id, arn=f"arn:targetgroup/{id}", name=id, tags=at(usual | dict(tags)), **defaults | fields
     )
 
@@ -168,7 +168,7 @@ def live_service(tags=(), **fields):
         "name": "shop-default",
         "domain": "shop.lattice.example",
     }
-    return LiveService(tags=None if tags is None else at(usual | dict(tags)), **defaults | fields)
+    return ObservedService(tags=None if tags is None else at(usual | dict(tags)), **defaults | fields)
 
 
 def path(value, style="prefix"):
@@ -183,15 +183,15 @@ def forward(*groups, **weights):
 def listener(*rules, port=80, protocol="HTTP", default=NOT_FOUND):
     """Each rule is a path prefix and an action, numbered from 1."""
     live = (
-        LiveRule(id=f"rule-{n}", arn=f"arn:rule-{n}", priority=n, match=path(where), action=action)
+        ObservedRule(id=f"rule-{n}", arn=f"arn:rule-{n}", priority=n, match=path(where), action=action)
         for n, (where, action) in enumerate(rules, 1)
     )
     identity = {"id": f"listener-{port}", "arn": f"arn:listener-{port}"}
-    return LiveListener(**identity, port=port, protocol=protocol, default=default, rules=tuple(live))
+    return ObservedListener(**identity, port=port, protocol=protocol, default=default, rules=tuple(live))
 
 
 def link(network=TOWN, status="ACTIVE"):
-    return LiveAssociation(
+    return ObservedAssociation(
         id=f"snsa-{network.name}", arn=f"arn:snsa-{network.name}", status=status, network=network
     )
 
@@ -212,7 +212,7 @@ def snapshot(
     **more,
 ):
     """With nothing in AWS but the network town, unless more is given."""
-    wanted = wanted_for(subject, around(*objects, policies=dict(policies)))
+    wanted = desired_for(subject, around(*objects, policies=dict(policies)))
     sources = [backend.source for backend in wanted.rules.backends]
     state = GroupState(
         groups=tuple(groups), registered=dict(registered), endpoints=dict.fromkeys(wanted.groups, endpoints)
@@ -238,7 +238,7 @@ def serving(subject=None, *objects, **changes):
 
 
 def aws_write(operation, **params):
-    script = Script(SHOP.key, {})
+    script = PlanBuilder(SHOP.key, {})
     script.aws(operation, params, "subject", "reason")
     return script.writes[0]
 

@@ -4,18 +4,18 @@ import msgspec
 
 from netsteady.plan import prerequisites
 from netsteady_lattice.model import PREFIX
-from netsteady_lattice.plan.script import Script
+from netsteady_lattice.plan.builder import PlanBuilder
+from netsteady_lattice.plan.policy.precedence import PolicySnapshot, ResolvedTarget
 from netsteady_lattice.plan.tags import Identity
-from netsteady_lattice.policies.plan.contest import Case, Place
 
 from .cases import only
 
 NOW = "2026-01-01T00:00:00Z"
 US = Identity("123456789012", "east", "vpc-1")
 THEIRS = {PREFIX + "ManagedBy": "123456789012/west/vpc-1"}
-HOTEL = Place("ServiceNetwork", "hotel", "sn-1", US.account)
-MOTEL = Place("ServiceNetwork", "motel", "sn-2", US.account)
-SHOP = Place("Service", "shop-default", "svc-1", US.account)
+HOTEL = ResolvedTarget("ServiceNetwork", "hotel", "sn-1", US.account)
+MOTEL = ResolvedTarget("ServiceNetwork", "motel", "sn-2", US.account)
+SHOP = ResolvedTarget("Service", "shop-default", "svc-1", US.account)
 
 
 def make(model, name="p", target="Gateway/hotel", *, born=5, notes=None, deleting=False, new=False, **spec):
@@ -46,8 +46,8 @@ def true(kind):
 
 
 def run(planner, policy, *live, refusals=None, **scene):
-    script = Script(policy.key, refusals or {})
-    planner(script, Case(policy, **{"now": NOW, "place": HOTEL} | scene), *live)
+    script = PlanBuilder(policy.key, refusals or {})
+    planner(script, PolicySnapshot(policy, **{"now": NOW, "place": HOTEL} | scene), *live)
     return script.plan(10)
 
 

@@ -4,10 +4,10 @@ import pytest
 
 from netsteady.model.keys import Key
 from netsteady_lattice import model
+from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.export import ExportSnapshot, export_groups, plan_export, plan_orphans
 from netsteady_lattice.plan.groups import GroupState
-from netsteady_lattice.plan.live import Target
-from netsteady_lattice.plan.script import Script
+from netsteady_lattice.plan.observed import Target
 from netsteady_lattice.plan.specs import GroupPolicy, upkeep
 
 from .cases import US, actions, decoded, exported, group, only, service
@@ -102,6 +102,6 @@ def test_a_replaced_group_keeps_following_endpoints_while_an_importer_uses_it():
 
 
 def test_only_the_unused_groups_of_a_vanished_owner_are_deleted():
-    script = Script(KEY, {})
+    script = PlanBuilder(KEY, {})
     plan_orphans(script, GroupState(groups=(group("used"), group("idle", users=frozenset()))))
     assert [(write.action, write.target) for write in script.writes] == [("DeleteTargetGroup", "tg-idle")]

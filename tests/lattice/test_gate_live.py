@@ -2,7 +2,7 @@
 
 import signal
 
-from netsteady_lattice.gate.model import GATE
+from netsteady_lattice.model.pods import GATE
 from netsteady_sandbox.api import manifest
 from netsteady_sandbox.polling import eventually, stays
 from netsteady_sandbox.webhooks import Webhooks

@@ -5,13 +5,20 @@ import pytest
 
 from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.keys import Key
-from netsteady_lattice.gate.model import GATE, NewPod, Pod
-from netsteady_lattice.gate.plan import Group, Seat, Snapshot, injection, plan_gates, unready_seats
-from netsteady_lattice.plan.live import Target
+from netsteady_lattice.model.pods import GATE, NewPod, Pod
+from netsteady_lattice.plan.observed import Target
+from netsteady_lattice.plan.pod_gate import (
+    Group,
+    PodEndpoint,
+    Snapshot,
+    injection,
+    plan_gates,
+    unready_endpoints,
+)
 
 NOW = "2026-01-01T00:00:00Z"
 CART, ADMIN = Key("Service", "shop", "cart"), Key("Service", "shop", "admin")
-SEAT = Seat(Key("Pod", "shop", "web-0"), "u0", CART, "10.0.0.7")
+SEAT = PodEndpoint(Key("Pod", "shop", "web-0"), "u0", CART, "10.0.0.7")
 TARGET = Target("10.0.0.7", 8080)
 OURS, OTHER = {"conditionType": GATE}, {"conditionType": "example.com/other"}
 
@@ -123,7 +130,7 @@ def test_only_a_pod_that_is_not_ready_and_not_terminating_has_a_seat(conditions,
         "metadata": {"namespace": "shop", "labels": {"kubernetes.io/service-name": "cart"}},
         "endpoints": [endpoint, endpoint | {"targetRef": {"kind": "Pod", "name": "web-0", "uid": "u0"}}],
     }
-    assert list(unready_seats(msgspec.convert(whole, EndpointSlice))) == [SEAT] * seated
+    assert list(unready_endpoints(msgspec.convert(whole, EndpointSlice))) == [SEAT] * seated
 
 
 INJECTIONS = {

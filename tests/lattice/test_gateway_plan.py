@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from netsteady_lattice import model
+from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.gateway import GatewaySnapshot, plan_class, plan_default_network, plan_gateway
-from netsteady_lattice.plan.script import Script
 
 from .cases import (
     AT,
@@ -49,7 +49,7 @@ def gateway_plan(subject, *routes, networks=(TOWN,), ours=True):
         networks=networks,
         now=NOW,
     )
-    return plan_gateway(Script(subject.key, {}), found)
+    return plan_gateway(PlanBuilder(subject.key, {}), found)
 
 
 def status_of(plan):
@@ -134,6 +134,6 @@ def test_a_gateway_keeps_its_finalizer_while_any_route_refers_to_it():
     ],
 )
 def test_the_default_network_and_its_vpc_association_are_made_if_missing(found, associated, expected):
-    script = Script(gateway().key, {})
+    script = PlanBuilder(gateway().key, {})
     plan_default_network(script, "town", found, associated, US)
     assert actions(script.plan(10)) == expected

@@ -6,8 +6,8 @@ from netsteady.aws.session import Aws
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.plan import Outcome, Result
-from netsteady_lattice.aws import Reader
-from netsteady_lattice.inventory import Inventory
+from netsteady_lattice.aws.inventory import Inventory
+from netsteady_lattice.aws.lattice import Reader
 from netsteady_sandbox.aws import REGION, Refusal
 
 from .cases import US, aws_write, live_service

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from netsteady_lattice.plan.live import LiveRule
 from netsteady_lattice.plan.matches import NOT_FOUND, Action, Match, Request, Text
-from netsteady_lattice.plan.ordering import Arranger, Goal
+from netsteady_lattice.plan.observed import ObservedRule
+from netsteady_lattice.plan.route.ordering import Arranger, Goal
 
 from .cases import forward, listener, path
 
@@ -46,7 +46,7 @@ def edits(draw):
 
     old = draw(st.lists(st.sampled_from(pool), max_size=10))  # somebody may have repeated a match by hand
     live = [
-        LiveRule(id=f"rule-{number}", priority=number, match=match, action=draw(ACTIONS))
+        ObservedRule(id=f"rule-{number}", priority=number, match=match, action=draw(ACTIONS))
         for match, number in zip(old, numbers(len(old)), strict=True)
     ]
     new = draw(st.permutations(pool))[: draw(st.integers(0, 10))]
@@ -74,7 +74,7 @@ def replay(live, steps, order=None):
         if new := step.new:
             assert 1 <= new.priority <= 2000
             assert all(rule.priority != new.priority for rule in rules.values())
-            rules[step.rule] = LiveRule(
+            rules[step.rule] = ObservedRule(
                 id=step.rule, priority=new.priority, match=new.match, action=new.action
             )
         yield sorted(rules.values(), key=lambda rule: rule.priority)
@@ -169,7 +169,7 @@ def test_reversing_ten_overlapping_rules_takes_two_writes_for_each_at_most():
 
 
 def test_priorities_stay_within_100_however_many_edits_push_them_up():
-    rules = [LiveRule(id="first", priority=1, match=Match(method="M0"), action=A)]
+    rules = [ObservedRule(id="first", priority=1, match=Match(method="M0"), action=A)]
     for edit in range(1, 300):
         header = ((f"x-{edit}", Text.of("exact", "1", case_sensitive=False)),)
         goals = [Goal(rules[-1].match, A), Goal(Match(headers=header), B)]

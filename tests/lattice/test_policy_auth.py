@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from netsteady_lattice.plan.script import Refusal
-from netsteady_lattice.policies.model import AuthPolicy
-from netsteady_lattice.policies.plan.auth import Auth, plan_auth, same_document
+from netsteady_lattice.model.policies import AuthPolicy
+from netsteady_lattice.plan.builder import Refusal
+from netsteady_lattice.plan.policy.auth import Auth, plan_auth, same_document
 
 from .cases import only
 from .policy_cases import HOTEL, MOTEL, SHOP, follows, make, notes, reported, run, steps

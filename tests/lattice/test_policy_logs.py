@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from netsteady_lattice.plan.script import Refusal
-from netsteady_lattice.policies.model import LogPolicy
-from netsteady_lattice.policies.plan.logs import POLICY_TAG, Subscription, plan_logs
+from netsteady_lattice.model.policies import LogPolicy
+from netsteady_lattice.plan.builder import Refusal
+from netsteady_lattice.plan.policy.logs import POLICY_TAG, Subscription, plan_logs
 
 from .cases import only
 from .policy_cases import THEIRS, US, follows, make, notes, reported, run, steps

@@ -3,10 +3,10 @@
 import pytest
 
 from netsteady.model.keys import Key
-from netsteady_lattice.plan.live import Network
-from netsteady_lattice.plan.script import Refusal, Script
-from netsteady_lattice.policies.model import ServiceNetwork
-from netsteady_lattice.policies.plan.network import NetworkCase, plan_network
+from netsteady_lattice.model.policies import ServiceNetwork
+from netsteady_lattice.plan.builder import PlanBuilder, Refusal
+from netsteady_lattice.plan.observed import Network
+from netsteady_lattice.plan.service_network import NetworkSnapshot, plan_network
 
 from .cases import only
 from .policy_cases import NOW, THEIRS, US, follows, make, reported, steps, true
@@ -22,9 +22,9 @@ GOING = make(ServiceNetwork, "hotel", status=STATUS, deleting=True)
 
 
 def plan(obj, refusals=None, **scene):
-    script = Script(obj.key, refusals or {})
+    script = PlanBuilder(obj.key, refusals or {})
     plan_network(
-        script, NetworkCase(obj=obj, now=NOW, identity=US, **{"found": [LIVE], "tags": US.tags} | scene)
+        script, NetworkSnapshot(obj=obj, now=NOW, identity=US, **{"found": [LIVE], "tags": US.tags} | scene)
     )
     return script.plan(10)
 

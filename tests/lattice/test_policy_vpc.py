@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from netsteady_lattice.policies.model import VpcPolicy
-from netsteady_lattice.policies.plan.vpc import VpcLink, plan_vpc
+from netsteady_lattice.model.policies import VpcPolicy
+from netsteady_lattice.plan.policy.vpc import VpcLink, plan_vpc
 
 from .cases import only
 from .policy_cases import HOTEL, MOTEL, THEIRS, US, follows, make, notes, reported, run, steps, warnings

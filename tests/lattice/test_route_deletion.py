@@ -3,8 +3,8 @@
 import pytest
 
 from netsteady_lattice import model
-from netsteady_lattice.plan.claim import Claim
 from netsteady_lattice.plan.route import plan_route
+from netsteady_lattice.plan.route.claim import Claim
 
 from .cases import (
     LEAVE,

@@ -7,8 +7,8 @@ import pytest
 from netsteady.model.objects import LifecycleMeta
 from netsteady.plan import Ref
 from netsteady_lattice import model
-from netsteady_lattice.plan.live import Certificate, Target
 from netsteady_lattice.plan.matches import NOT_FOUND, Action
+from netsteady_lattice.plan.observed import Certificate, Target
 from netsteady_lattice.plan.route import plan_route
 from netsteady_lattice.plan.specs import GroupPolicy
 

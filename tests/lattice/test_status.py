@@ -6,8 +6,8 @@ import pytest
 
 from netsteady.plan import Plan
 from netsteady_lattice import model
+from netsteady_lattice.plan.builder import Refusal
 from netsteady_lattice.plan.route import plan_foreign_route, plan_refused_read, plan_route
-from netsteady_lattice.plan.script import Refusal
 
 from .cases import (
     HTTPS,

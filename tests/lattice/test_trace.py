@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from netsteady_lattice.plan.live import LiveRule
 from netsteady_lattice.plan.matches import NOT_FOUND, Request
-from netsteady_lattice.plan.views import Views
+from netsteady_lattice.plan.observed import ObservedRule
+from netsteady_lattice.plan.route.views import Views
 
 from .cases import forward, group, listener, prefix, route, rule, serving, table
 
@@ -16,7 +16,7 @@ def settled():
     found = serving(SHOP, groups=[group("cart"), group("menu")])
     actions = forward("cart"), forward("menu"), NOT_FOUND
     rules = tuple(
-        LiveRule(id=f"rule-{number}", priority=number, match=each.match, action=actions[each.index])
+        ObservedRule(id=f"rule-{number}", priority=number, match=each.match, action=actions[each.index])
         for number, each in enumerate(found.wanted.rules.ordered, 1)
     )
     return replace(found, parts=replace(found.parts, listeners=(replace(listener(), rules=rules),)))

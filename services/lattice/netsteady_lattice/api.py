@@ -9,22 +9,22 @@ from netsteady.model.errors import NotFound
 from netsteady.model.keys import Key
 from netsteady.v1 import lattice_pb2 as pb
 from netsteady.v1.lattice_pb2_grpc import LatticeServiceServicer
-from netsteady_lattice.inventory import Inventory
-from netsteady_lattice.mirror import Mirror, hosting, named
+from netsteady_lattice.aws.inventory import Inventory
+from netsteady_lattice.cache import Cache, hosting, named
 from netsteady_lattice.plan import tags
-from netsteady_lattice.plan.claim import best_certificate
-from netsteady_lattice.plan.live import LiveGroup
 from netsteady_lattice.plan.matches import GroupId, Request
-from netsteady_lattice.plan.publishing import ASSIGNED_DOMAIN, SERVICE_ARN
+from netsteady_lattice.plan.observed import ObservedGroup
 from netsteady_lattice.plan.route import plan_route
-from netsteady_lattice.plan.snapshot import RouteSnapshot
-from netsteady_lattice.plan.views import ListenerView, RuleView, Views
-from netsteady_lattice.routes import Routes
+from netsteady_lattice.plan.route.claim import best_certificate
+from netsteady_lattice.plan.route.publishing import ASSIGNED_DOMAIN, SERVICE_ARN
+from netsteady_lattice.plan.route.snapshot import RouteSnapshot
+from netsteady_lattice.plan.route.views import ListenerView, RuleView, Views
+from netsteady_lattice.reconcilers.route import RouteReconciler
 
 
 class Api(LatticeServiceServicer):
     def __init__(
-        self, runtime: Runtime, mirror: Mirror, inventory: Inventory, routes: Mapping[str, Routes]
+        self, runtime: Runtime, mirror: Cache, inventory: Inventory, routes: Mapping[str, RouteReconciler]
     ) -> None:
         self._runtime, self._mirror, self._inventory, self._routes = runtime, mirror, inventory, routes
 
@@ -123,7 +123,7 @@ class Api(LatticeServiceServicer):
             groups=[await self._live_group(group, views) for group in snapshot.groups.groups if group.usable],
         )
 
-    async def _live_group(self, group: LiveGroup, views: Views) -> pb.GroupModel:
+    async def _live_group(self, group: ObservedGroup, views: Views) -> pb.GroupModel:
         targets = await self._inventory.read_targets(group) or {}
         return pb.GroupModel(
             backend=views.backend_names.get(group.id, ""),

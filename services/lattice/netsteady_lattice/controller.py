@@ -14,22 +14,31 @@ from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.v1.lattice_pb2_grpc import add_LatticeServiceServicer_to_server
 from netsteady_lattice.api import Api
-from netsteady_lattice.aws import Reader, connect
-from netsteady_lattice.gate.reconciler import Gates
-from netsteady_lattice.gate.webhook import Injector
-from netsteady_lattice.gateways import Classes, DefaultNetwork, Gateways, IdleFinalizers
-from netsteady_lattice.inventory import Inventory
-from netsteady_lattice.mirror import Mirror
-from netsteady_lattice.owners import Exports, OwnerReconciler
-from netsteady_lattice.passes import AwsReconciler
+from netsteady_lattice.aws import connect
+from netsteady_lattice.aws.inventory import Inventory
+from netsteady_lattice.aws.lattice import Reader
+from netsteady_lattice.cache import Cache
+from netsteady_lattice.cache.policies import Policies
 from netsteady_lattice.plan.route import STATES
-from netsteady_lattice.policies.catalogue import Policies
-from netsteady_lattice.policies.reconcilers import policy_reconcilers
-from netsteady_lattice.routes import Routes
+from netsteady_lattice.reconcilers.auth_policy import AuthPolicyReconciler
+from netsteady_lattice.reconcilers.base import AwsReconciler
+from netsteady_lattice.reconcilers.default_network import DefaultNetworkReconciler
+from netsteady_lattice.reconcilers.export import ExportReconciler
+from netsteady_lattice.reconcilers.finalizers import FinalizerReconciler
+from netsteady_lattice.reconcilers.gateway import GatewayReconciler
+from netsteady_lattice.reconcilers.gateway_class import GatewayClassReconciler
+from netsteady_lattice.reconcilers.gc import GarbageCollector
+from netsteady_lattice.reconcilers.log_policy import LogPolicyReconciler
+from netsteady_lattice.reconcilers.owner import OwnerReconciler
+from netsteady_lattice.reconcilers.pod_gate import PodGateReconciler
+from netsteady_lattice.reconcilers.route import RouteReconciler
+from netsteady_lattice.reconcilers.service_network import ServiceNetworkReconciler
+from netsteady_lattice.reconcilers.target_group_policy import TargetGroupPolicyReconciler
+from netsteady_lattice.reconcilers.targets import TargetsReconciler
+from netsteady_lattice.reconcilers.triggers import Triggers
+from netsteady_lattice.reconcilers.vpc_policy import VpcPolicyReconciler
 from netsteady_lattice.settings import Settings
-from netsteady_lattice.sweep import Sweep
-from netsteady_lattice.targets import Targets
-from netsteady_lattice.triggers import Triggers
+from netsteady_lattice.webhooks import Injector
 
 
 class Lattice(Service):
@@ -40,21 +49,26 @@ class Lattice(Service):
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         super().__init__(runtime, settings)
         self._settings = settings
-        self.mirror = mirror = Mirror(runtime)
+        self.mirror = mirror = Cache(runtime)
         self.inventory = inventory = Inventory(settings.default_network if settings.network_override else "")
         mirror.policies = policies = Policies(runtime, mirror, inventory)
 
-        self.targets = targets = Targets(mirror, inventory, settings, self._plan_owner)
+        self.targets = targets = TargetsReconciler(mirror, inventory, settings, self._plan_owner)
         shared = mirror, inventory, targets, settings
-        self.routes = {kind: Routes(store, *shared) for kind, store in mirror.routes.items()}
+        self.routes = {kind: RouteReconciler(store, *shared) for kind, store in mirror.routes.items()}
         self._owners: dict[str, OwnerReconciler] = {
             **self.routes,
-            "ServiceExport": Exports(mirror.exports, *shared),
+            "ServiceExport": ExportReconciler(mirror.exports, *shared),
         }
-        self._sweep = Sweep(mirror, inventory, lambda owner: self._plan_owner(owner, Priority.POLL))
-        classes, gateways = Classes(mirror), Gateways(mirror, inventory, settings.resync)
+        self._sweep = GarbageCollector(
+            mirror, inventory, lambda owner: self._plan_owner(owner, Priority.POLL)
+        )
+        classes, gateways = (
+            GatewayClassReconciler(mirror),
+            GatewayReconciler(mirror, inventory, settings.resync),
+        )
         Triggers(mirror, inventory, classes, gateways, self._owners, targets).connect()
-        self._gates = Gates(runtime, mirror, targets, settings.route_workers)
+        self._gates = PodGateReconciler(runtime, mirror, targets, settings.route_workers)
         self._injector = Injector(mirror, inventory)
         self.reconcilers = [
             classes,
@@ -62,8 +76,8 @@ class Lattice(Service):
             *self._owners.values(),
             targets,
             self._sweep,
-            DefaultNetwork(mirror, inventory, settings.default_network),
-            IdleFinalizers(mirror),
+            DefaultNetworkReconciler(mirror, inventory, settings.default_network),
+            FinalizerReconciler(mirror),
             *policy_reconcilers(policies, mirror, inventory, settings.resync),
             self._gates,
         ]
@@ -120,6 +134,19 @@ class Lattice(Service):
             "cluster": identity.cluster,
             "vpc": identity.vpc,
         }
+
+
+def policy_reconcilers(
+    policies: Policies, mirror: Cache, inventory: Inventory, resync: float
+) -> list[AwsReconciler]:
+    shared = policies, mirror, inventory, resync
+    return [
+        TargetGroupPolicyReconciler(policies.groups, *shared),
+        AuthPolicyReconciler(policies.auth, *shared),
+        VpcPolicyReconciler(policies.vpc, *shared),
+        LogPolicyReconciler(policies.logs, *shared),
+        ServiceNetworkReconciler(policies.networks, mirror, inventory, resync),
+    ]
 
 
 SERVICE = Lattice

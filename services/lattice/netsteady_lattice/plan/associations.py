@@ -3,22 +3,22 @@
 from collections.abc import Mapping, Sequence
 
 from netsteady.plan import Ref
-from netsteady_lattice.plan.live import LiveAssociation, Network, Parts
+from netsteady_lattice.plan.builder import PlanBuilder
+from netsteady_lattice.plan.observed import Network, ObservedAssociation, Parts
 from netsteady_lattice.plan.problem import Problem
-from netsteady_lattice.plan.script import Script
 from netsteady_lattice.plan.tags import Identity
 
 Networks = Mapping[str, Sequence[Network]]  # what was found under each wanted name or id
 
 
-def wanted_among(live: Sequence[LiveAssociation], networks: Networks) -> list[LiveAssociation]:
+def wanted_among(live: Sequence[ObservedAssociation], networks: Networks) -> list[ObservedAssociation]:
     """An association also counts by its own word, so that a network missing from lists loses nothing."""
     ids = {network.id for found in networks.values() for network in found}
     unlisted = {name for name, found in networks.items() if not found}
     return [a for a in live if a.network.id in ids or unlisted & {a.network.id, a.network.name}]
 
 
-def network_problem(script: Script, name: str, found: Sequence[Network]) -> Problem | None:
+def network_problem(script: PlanBuilder, name: str, found: Sequence[Network]) -> Problem | None:
     """Has the script wait unless exactly one network was found. The result is for a Gateway's status."""
     if not found:
         remedy = f"Create the service network {name}, or have it shared with this account."
@@ -34,7 +34,7 @@ def network_problem(script: Script, name: str, found: Sequence[Network]) -> Prob
 
 
 def converge(
-    script: Script,
+    script: PlanBuilder,
     service: str | Ref,
     service_name: str,
     networks: Networks,
@@ -76,7 +76,7 @@ def converge(
                 dissociate(script, live, service_name, "the route does not belong in this network")
 
 
-def dissociate(script: Script, live: LiveAssociation, service_name: str, why: str) -> list[str]:
+def dissociate(script: PlanBuilder, live: ObservedAssociation, service_name: str, why: str) -> list[str]:
     if live.status == "DELETE_IN_PROGRESS":
         script.wait(f"The association with the service network {live.network.name} is being deleted.")
         return []

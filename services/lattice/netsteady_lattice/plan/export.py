@@ -8,8 +8,8 @@ from netsteady.model.selectors import int64
 from netsteady.plan import Plan
 from netsteady.plan.patches import remove_finalizer
 from netsteady_lattice.model import FINALIZERS, PREFIX, SERVICE_EXPORTS, Service, ServiceExport
+from netsteady_lattice.plan.builder import PlanBuilder, Refusals
 from netsteady_lattice.plan.groups import GroupState, make_groups, remove_group
-from netsteady_lattice.plan.script import Refusals, Script
 from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
 from netsteady_lattice.plan.tags import Identity, UserTags
 
@@ -60,7 +60,7 @@ def export_groups(
 
 def plan_export(snapshot: ExportSnapshot) -> Plan:
     export, meta, state = snapshot.export, snapshot.export.metadata, snapshot.groups
-    script, user_tags = Script(export.key, snapshot.refusals), UserTags.of(meta)
+    script, user_tags = PlanBuilder(export.key, snapshot.refusals), UserTags.of(meta)
     if snapshot.specs:
         script.hold(SERVICE_EXPORTS, meta, _FINALIZER)
         for warning in (*_warnings(snapshot), *user_tags.skipped):
@@ -88,7 +88,7 @@ def plan_export(snapshot: ExportSnapshot) -> Plan:
     return script.plan(snapshot.poll)
 
 
-def plan_orphans(script: Script, state: GroupState) -> None:
+def plan_orphans(script: PlanBuilder, state: GroupState) -> None:
     """The owner is gone, or not ours. Groups in use stay, like the service that uses them."""
     for group in state.groups:
         if not group.users:

@@ -19,11 +19,11 @@ from netsteady_lattice.model import (
     Route,
 )
 from netsteady_lattice.plan.associations import network_problem
-from netsteady_lattice.plan.live import Network
+from netsteady_lattice.plan.builder import PlanBuilder
+from netsteady_lattice.plan.observed import Network
 from netsteady_lattice.plan.parents import attachments, possible_kinds, supported_kinds
 from netsteady_lattice.plan.problem import Problem
-from netsteady_lattice.plan.publishing import ASSIGNED_DOMAIN
-from netsteady_lattice.plan.script import Script
+from netsteady_lattice.plan.route.publishing import ASSIGNED_DOMAIN
 from netsteady_lattice.plan.status import moment, verdict
 from netsteady_lattice.plan.tags import Identity
 
@@ -54,7 +54,7 @@ def plan_class(gateway_class: GatewayClass, now: float) -> Plan:
     return Plan(() if conditions == list(stored) else (write,), ("This class is ours, and accepted.",))
 
 
-def plan_gateway(script: Script, snapshot: GatewaySnapshot) -> Plan:
+def plan_gateway(script: PlanBuilder, snapshot: GatewaySnapshot) -> Plan:
     meta = snapshot.gateway.metadata
     leaving = bool(meta.deletion_timestamp) or not snapshot.ours
     if not snapshot.ours:
@@ -72,7 +72,7 @@ def plan_gateway(script: Script, snapshot: GatewaySnapshot) -> Plan:
     return script.plan(snapshot.poll)
 
 
-def _report(script: Script, snapshot: GatewaySnapshot) -> None:
+def _report(script: PlanBuilder, snapshot: GatewaySnapshot) -> None:
     gateway, now = snapshot.gateway, moment(snapshot.now)
     generation, stored = gateway.metadata.generation, gateway.status
     attached = [(route, names) for route in snapshot.routes if (names := _attached_to(route, snapshot))]
@@ -108,7 +108,7 @@ def _report(script: Script, snapshot: GatewaySnapshot) -> None:
     )
 
 
-def _report_address(script: Script, gateway: Gateway, routes: Sequence[Route]) -> None:
+def _report_address(script: PlanBuilder, gateway: Gateway, routes: Sequence[Route]) -> None:
     """Always a write of its own, so that a dry run can tell how many writes there will be."""
     stored = list(gateway.status.addresses)
     domains = {route.metadata.annotations.get(ASSIGNED_DOMAIN, "") for route in routes} - {""}
@@ -121,7 +121,9 @@ def _report_address(script: Script, gateway: Gateway, routes: Sequence[Route]) -
         _write_status(script, gateway, {"addresses": addresses}, reason, "one of its routes to get a service")
 
 
-def _write_status(script: Script, gateway: Gateway, status: Json, reason: str, waits_for: str = "") -> None:
+def _write_status(
+    script: PlanBuilder, gateway: Gateway, status: Json, reason: str, waits_for: str = ""
+) -> None:
     call = guarded_patch(GATEWAYS, gateway.metadata, {"status": status}, "status")
     script.writes.append(Write(call=call, action="UpdateStatus", reason=reason, waits_for=waits_for))
 
@@ -142,7 +144,7 @@ def _attached_to(route: Route, snapshot: GatewaySnapshot) -> set[str]:
     return {listener.name for attachment in found for listener in attachment.listeners}
 
 
-def _listener_conditions(script: Script, listener: GatewayListener, generation: int) -> list[Json]:
+def _listener_conditions(script: PlanBuilder, listener: GatewayListener, generation: int) -> list[Json]:
     unsupported = wrong_kinds = unprogrammed = None
     if not possible_kinds(listener):
         unsupported = Problem(
@@ -163,7 +165,7 @@ def _listener_conditions(script: Script, listener: GatewayListener, generation: 
 
 
 def plan_default_network(
-    script: Script, name: str, found: Sequence[Network], associated: Set[str] | None, identity: Identity
+    script: PlanBuilder, name: str, found: Sequence[Network], associated: Set[str] | None, identity: Identity
 ) -> None:
     """`associated` has the ids of the networks that our VPC is in; None if a policy decides that."""
     why = f"{name} is the default service network"

@@ -6,10 +6,10 @@ from typing import Any
 
 from netsteady.plan import Ref
 from netsteady_lattice.plan import tags
-from netsteady_lattice.plan.live import LiveGroup, Target, TargetStates
+from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.matches import GroupId
 from netsteady_lattice.plan.names import group_name
-from netsteady_lattice.plan.script import Script
+from netsteady_lattice.plan.observed import ObservedGroup, Target, TargetStates
 from netsteady_lattice.plan.specs import HEALTH_DEFAULTS, GroupSpec, assign
 from netsteady_lattice.plan.targets import deregister, register
 
@@ -21,7 +21,7 @@ class GroupState:
     Once a wanted group is in use, its targets have a plan of their own, which waits for nothing else.
     """
 
-    groups: tuple[LiveGroup, ...] = ()
+    groups: tuple[ObservedGroup, ...] = ()
     registered: Mapping[str, TargetStates] = field(default_factory=dict)  # by group id
     endpoints: Mapping[GroupSpec, Set[Target]] = field(default_factory=dict)
     foreign_names: Set[str] = frozenset()  # of the account's other groups, if one must be created
@@ -39,7 +39,7 @@ class Made:
 
 
 def make_groups(
-    script: Script,
+    script: PlanBuilder,
     specs: Sequence[GroupSpec],
     state: GroupState,
     identity: tags.Identity,
@@ -79,8 +79,8 @@ def make_groups(
 
 
 def remove_group(
-    script: Script,
-    group: LiveGroup,
+    script: PlanBuilder,
+    group: ObservedGroup,
     state: GroupState,
     why: str,
     service_arn: str = "",
@@ -106,7 +106,7 @@ def remove_group(
 
 
 def _create(
-    script: Script, spec: GroupSpec, name: str, identity: tags.Identity, user_tags: tags.UserTags
+    script: PlanBuilder, spec: GroupSpec, name: str, identity: tags.Identity, user_tags: tags.UserTags
 ) -> Ref:
     config = {
         "port": spec.port,
@@ -120,7 +120,7 @@ def _create(
     return Ref(script.aws("CreateTargetGroup", params, name, reason), ("id",))
 
 
-def _update_health(script: Script, spec: GroupSpec, group: LiveGroup) -> None:
+def _update_health(script: PlanBuilder, spec: GroupSpec, group: ObservedGroup) -> None:
     wanted, live = _meaning(spec.health()), _meaning(group.health)
     if wanted != live:
         changed = ", ".join(name for name in wanted if wanted[name] != live.get(name))

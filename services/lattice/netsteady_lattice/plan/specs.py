@@ -6,7 +6,7 @@ from typing import Any
 
 from netsteady.model.keys import Key
 from netsteady_lattice.plan import tags
-from netsteady_lattice.plan.live import LiveGroup
+from netsteady_lattice.plan.observed import ObservedGroup
 
 HEALTH_DEFAULTS: Mapping[str, Any] = {
     "protocol": "HTTP",
@@ -77,11 +77,11 @@ class GroupSpec:
         version = "HTTP2" if self.version == "HTTP2" else "HTTP1"
         return {**HEALTH_DEFAULTS, "enabled": self.version == "HTTP1", "protocolVersion": version, **given}
 
-    def holds_same_targets(self, group: LiveGroup) -> bool:
+    def holds_same_targets(self, group: ObservedGroup) -> bool:
         same_backend = tags.backend_of(group) == self.named_after and group.port == self.port
         return same_backend and group.tags.get(tags.SERVICE_PORT) in (None, self.port_tag)
 
-    def fits(self, group: LiveGroup) -> bool:
+    def fits(self, group: ObservedGroup) -> bool:
         """Whether all that cannot be updated is as wanted."""
         return (
             group.usable
@@ -92,15 +92,15 @@ class GroupSpec:
         )
 
 
-def is_inherited(group: LiveGroup) -> bool:
+def is_inherited(group: ObservedGroup) -> bool:
     """Made by the controller that we replace, which had one group for all of a Service's ports."""
     return tags.SERVICE_PORT not in group.tags
 
 
-def assign(specs: Sequence[GroupSpec], groups: Iterable[LiveGroup]) -> dict[GroupSpec, LiveGroup]:
+def assign(specs: Sequence[GroupSpec], groups: Iterable[ObservedGroup]) -> dict[GroupSpec, ObservedGroup]:
     """Pair an owner's wanted groups with live ones. Of duplicates, the one in use or oldest wins."""
     ranked = sorted(groups, key=lambda group: (not group.users, group.created, group.id))
-    assigned: dict[GroupSpec, LiveGroup] = {}
+    assigned: dict[GroupSpec, ObservedGroup] = {}
     inherited_for: set[Key] = set()
     for spec in specs:
         fitting = [group for group in ranked if spec.fits(group) and group not in assigned.values()]
@@ -112,7 +112,9 @@ def assign(specs: Sequence[GroupSpec], groups: Iterable[LiveGroup]) -> dict[Grou
     return assigned
 
 
-def upkeep(specs: Sequence[GroupSpec], groups: Sequence[LiveGroup]) -> list[tuple[GroupSpec, LiveGroup]]:
+def upkeep(
+    specs: Sequence[GroupSpec], groups: Sequence[ObservedGroup]
+) -> list[tuple[GroupSpec, ObservedGroup]]:
     """The groups whose targets follow endpoints: the wanted ones, and those still serving in their place."""
     assigned = assign(specs, groups)
     pairs = list(assigned.items())

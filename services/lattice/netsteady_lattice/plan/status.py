@@ -10,9 +10,9 @@ from netsteady.model.objects import Json, timestamp
 from netsteady.plan import Write
 from netsteady.plan.patches import condition, guarded_patch, merge_conditions
 from netsteady_lattice.model import CONTROLLER_NAME, ParentRef, Route
+from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.parents import Attachment
 from netsteady_lattice.plan.problem import Problem
-from netsteady_lattice.plan.script import Script
 
 _ID = "status"
 _PASSING = ("PartiallyInvalid", "Programmed")  # present only while something is wrong
@@ -40,7 +40,7 @@ def verdict(kind: str, problem: Problem | None, generation: int, message: str = 
 
 
 def report(
-    script: Script, route: Route, parents: Sequence[Attachment], findings: Findings, now: float
+    script: PlanBuilder, route: Route, parents: Sequence[Attachment], findings: Findings, now: float
 ) -> None:
     """Call this once the AWS writes are in the script."""
     stored = {
@@ -81,7 +81,7 @@ def report(
 
 
 def _conditions(
-    script: Script, route: Route, parent: Attachment, findings: Findings, before: Sequence[Json]
+    script: PlanBuilder, route: Route, parent: Attachment, findings: Findings, before: Sequence[Json]
 ) -> list[Json]:
     generation, problem = route.metadata.generation, parent.problem or findings.rejection
     found = [

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from netsteady.model.keys import Key
 from netsteady_lattice.model import PREFIX, ROUTES, AnnotatedMeta
-from netsteady_lattice.plan.live import LiveGroup, LiveService, Tags
+from netsteady_lattice.plan.observed import ObservedGroup, ObservedService, Tags
 
 MANAGED_BY = f"{PREFIX}ManagedBy"
 ROUTE_NAME, ROUTE_NAMESPACE, ROUTE_TYPE = (f"{PREFIX}Route{part}" for part in ("Name", "Namespace", "Type"))
@@ -44,7 +44,7 @@ class Identity:
     def manages(self, tags: Tags | None) -> bool:
         return tags is not None and tags.get(MANAGED_BY) == self.managed_by
 
-    def route_of(self, service: LiveService) -> Key | None:
+    def route_of(self, service: ObservedService) -> Key | None:
         """The route that a service of ours belongs to."""
         if service.tags is None or not self.manages(service.tags):
             return None
@@ -52,7 +52,7 @@ class Identity:
         key = Key(kind, service.tags.get(ROUTE_NAMESPACE, ""), service.tags.get(ROUTE_NAME, ""))
         return key if all(key) else None
 
-    def owner_of(self, group: LiveGroup) -> Key | None:
+    def owner_of(self, group: ObservedGroup) -> Key | None:
         """The route or export that a group of ours belongs to. Old groups may lack ManagedBy."""
         tags = group.tags
         here = group.vpc == self.vpc and tags.get(CLUSTER_NAME) == self.cluster
@@ -69,11 +69,11 @@ def route_tags(route: Key) -> dict[str, str]:
     return {ROUTE_NAME: route.name, ROUTE_NAMESPACE: route.namespace, ROUTE_TYPE: ROUTE_TYPES[route.kind]}
 
 
-def backend_of(group: LiveGroup) -> Key:
+def backend_of(group: ObservedGroup) -> Key:
     return Key("Service", group.tags.get(SERVICE_NAMESPACE, ""), group.tags.get(SERVICE_NAME, ""))
 
 
-def export_of(group: LiveGroup) -> Key | None:
+def export_of(group: ObservedGroup) -> Key | None:
     """The export, in whichever cluster, that a group was made for."""
     exported = group.tags.get(SOURCE_TYPE) == "ServiceExport"
     return backend_of(group)._replace(kind="ServiceExport") if exported else None

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence, Set
 
 from netsteady.model.endpoints import EndpointSlice
 from netsteady_lattice.model import Service
-from netsteady_lattice.plan.live import Target, TargetStates
+from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.matches import GroupId
-from netsteady_lattice.plan.script import Script
+from netsteady_lattice.plan.observed import Target, TargetStates
 from netsteady_lattice.plan.specs import GroupSpec
 
 _PER_CALL = 100
 
 
-def wanted_targets(
+def desired_targets(
     spec: GroupSpec, address_type: str, service: Service | None, slices: Sequence[EndpointSlice]
 ) -> frozenset[Target]:
     """Readiness is not consulted: a gated pod becomes ready only after Lattice has found it healthy."""
@@ -33,13 +33,15 @@ def wanted_targets(
     )
 
 
-def register(script: Script, group: GroupId, name: str, wanted: Set[Target], live: TargetStates) -> list[str]:
+def register(
+    script: PlanBuilder, group: GroupId, name: str, wanted: Set[Target], live: TargetStates
+) -> list[str]:
     missing = [target for target in wanted if live.get(target, "DRAINING") == "DRAINING"]
     return _calls(script, "RegisterTargets", group, name, missing, "the Service has new endpoints")
 
 
 def deregister(
-    script: Script,
+    script: PlanBuilder,
     group: GroupId,
     name: str,
     wanted: Set[Target],
@@ -51,7 +53,7 @@ def deregister(
 
 
 def _calls(
-    script: Script, operation: str, group: GroupId, name: str, targets: Iterable[Target], why: str
+    script: PlanBuilder, operation: str, group: GroupId, name: str, targets: Iterable[Target], why: str
 ) -> list[str]:
     ids, ordered = [], sorted(targets)
     for start in range(0, len(ordered), _PER_CALL):

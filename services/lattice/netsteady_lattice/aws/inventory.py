@@ -1,0 +1,221 @@
+"""One shared view of the account's networks, services, target groups and tags.
+
+Account-wide lists are repeated as time passes, never for each pass. Lists lag, so what our own
+writes and direct reads showed is laid over them.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+
+from netsteady.model.errors import AwsError
+from netsteady.model.keys import Key
+from netsteady.plan import AwsCall, Outcome, Result, Write
+from netsteady_lattice.aws.lattice import PAGE, Reader, group_of, network_of, service_of
+from netsteady_lattice.aws.store import IndexedStore
+from netsteady_lattice.plan.observed import (
+    Certificate,
+    Network,
+    ObservedGroup,
+    ObservedService,
+    Tags,
+    TargetStates,
+)
+from netsteady_lattice.plan.tags import Identity, export_of
+
+USUAL_AGE = 60.0  # seconds for which a list is good; the sweep keeps the leader's younger than this
+SHORT_AGE = 5.0  # the same, for a pass that is waiting for something to appear
+_TAG_AGE = 600.0
+
+
+class Listing:
+    """Runs a read when the last one is too old. Callers that come meanwhile share it."""
+
+    def __init__(self, read: Callable[[float], Awaitable[None]]) -> None:
+        self._read, self._lock = read, asyncio.Lock()
+        self._began = self._void_before = -math.inf
+
+    def void(self) -> None:
+        self._void_before = time.monotonic()
+
+    @property
+    def empty(self) -> bool:
+        """Whether no read has finished since it was made or voided."""
+        return not self._newer_than(-math.inf)
+
+    async def ensure(self, max_age: float) -> None:
+        oldest = time.monotonic() - max_age
+        if not self._newer_than(oldest):
+            async with self._lock:
+                if not self._newer_than(oldest):
+                    began = time.monotonic()
+                    await self._read(began)
+                    self._began = began
+
+    def _newer_than(self, moment: float) -> bool:
+        return self._began > max(moment, self._void_before)
+
+
+class Inventory:
+    """Usable once `reader` and `identity` are set, which the service does as it starts."""
+
+    reader: Reader
+    identity: Identity
+
+    def __init__(self, only_network: str = "") -> None:
+        """With `only_network`, every Gateway stands for that network."""
+        self.services: IndexedStore[ObservedService] = IndexedStore(self._service_labels)
+        self.groups: IndexedStore[ObservedGroup] = IndexedStore(self._group_labels)
+        self.networks: IndexedStore[Network] = IndexedStore(lambda network: (network.id, network.name))
+        self._only_network = only_network
+        self._shared_networks: list[Network] = []
+        self._certificates: tuple[Certificate, ...] = ()
+        self._tags: dict[str, tuple[float, Tags | None]] = {}
+        self._resource_list, self._network_list = Listing(self._list_resources), Listing(self._list_networks)
+        self._shared_list = Listing(self._list_shared)
+        self._certificate_list = Listing(self._list_certificates)
+
+    def _service_labels(self, service: ObservedService) -> Iterable[Hashable]:
+        return filter(None, (service.name, self.identity.route_of(service)))
+
+    def _group_labels(self, group: ObservedGroup) -> Iterable[Hashable]:
+        export = export_of(group)
+        return filter(None, (self.identity.owner_of(group), export and ("exported as", export)))
+
+    def void(self) -> None:
+        """Another leader may have written since the last lists."""
+        self._tags.clear()
+        for listing in (self._resource_list, self._network_list, self._shared_list):
+            listing.void()
+
+    async def refresh(self, max_age: float = USUAL_AGE) -> None:
+        """Make `services` and `groups` at most this many seconds old."""
+        await self._resource_list.ensure(max_age)
+
+    def service_for(self, route: Key) -> ObservedService | None:
+        """The service that carries our tags for this route."""
+        found = self.services.find(route)
+        return min(found, key=lambda service: service.status.startswith("DELETE"), default=None)
+
+    def exported_as(self, export: Key) -> list[ObservedGroup]:
+        """The groups that any cluster has made for an export of this namespace and name."""
+        return self.groups.find(("exported as", export))
+
+    def network_name(self, gateway_name: str) -> str:
+        return self._only_network or gateway_name
+
+    async def find_networks(self, name: str) -> list[Network]:
+        """Those with this name or id. More than one is a mistake, which the caller reports."""
+        await self._network_list.ensure(USUAL_AGE)
+        if not self.networks.find(name) and not self._shared(name):
+            await self._network_list.ensure(SHORT_AGE)
+        if found := self.networks.find(name):
+            return found
+        await self._shared_list.ensure(USUAL_AGE if self._shared(name) else SHORT_AGE)
+        return self._shared(name)
+
+    async def certificates(self) -> tuple[Certificate, ...]:
+        await self._certificate_list.ensure(USUAL_AGE)
+        return self._certificates
+
+    async def tags(self, arns: Sequence[str]) -> dict[str, Tags | None]:
+        """Up to ten minutes old. Use `read_tags` before relying on them to delete or take over."""
+        began = time.monotonic()
+        known = {arn: self._tags[arn] for arn in arns if arn in self._tags}
+        stale = [arn for arn in arns if arn not in known or known[arn][0] < began - _TAG_AGE]
+        # Each batch is kept as it comes, so that a slow first reading is not begun again after a failure.
+        for start in range(0, len(stale), PAGE):
+            for arn, tags in (await self.reader.many_tags(stale[start : start + PAGE])).items():
+                if arn not in self._tags or self._tags[arn][0] < began:
+                    self._tags[arn] = began, tags
+                known[arn] = self._tags[arn]
+        return {arn: self._tags.get(arn, known[arn])[1] for arn in arns}
+
+    async def read_tags(self, arn: str) -> Tags | None:
+        tags = await self.reader.tags(arn)
+        self._tags[arn] = time.monotonic(), tags
+        return tags
+
+    async def read_service(self, known: ObservedService) -> ObservedService | None:
+        reply = await self.reader.get("GetService", serviceIdentifier=known.id)
+        service = service_of(reply, await self.read_tags(known.arn)) if reply else None
+        self.services.learn(known.id, service)
+        return service
+
+    async def read_group(self, known: ObservedGroup) -> ObservedGroup | None:
+        reply = await self.reader.get("GetTargetGroup", targetGroupIdentifier=known.id)
+        group = group_of(reply, known.tags) if reply else None
+        self.groups.learn(known.id, group)
+        return group
+
+    async def read_targets(self, group: ObservedGroup) -> TargetStates | None:
+        """None if the group has gone."""
+        try:
+            return await self.reader.targets(group.id)
+        except AwsError as error:
+            if error.code != "ResourceNotFoundException":
+                raise
+        self.groups.learn(group.id, None)
+        return None
+
+    def learn(self, write: Write, outcome: Outcome) -> None:
+        """Take in the outcome of any write. Every reconciler that writes to AWS calls this."""
+        if not isinstance(write.call, AwsCall) or outcome.result is not Result.APPLIED:
+            return
+        params, reply = write.call.params, outcome.reply
+        if write.call.operation.startswith("Create") and "arn" in reply:
+            self._tags[reply["arn"]] = time.monotonic(), params.get("tags", {})
+        match write.call.operation:
+            case "CreateService":
+                self.services.learn(reply["id"], service_of(reply, params["tags"]))
+            case "CreateTargetGroup":
+                self.groups.learn(reply["id"], group_of(reply, params["tags"]))
+            case "CreateServiceNetwork":
+                self.networks.learn(reply["id"], Network(reply["id"], reply["arn"], reply["name"]))
+            case "DeleteServiceNetwork":
+                self.networks.learn(params["serviceNetworkIdentifier"].rpartition("/")[2], None)
+            case "TagResource" | "UntagResource":
+                self._retagged(params["resourceArn"], params.get("tags", {}), params.get("tagKeys", ()))
+
+    def _retagged(self, arn: str, added: Tags, removed: Sequence[str]) -> None:
+        if (before := self._tags.get(arn)) is None:
+            return
+        tags = {key: value for key, value in {**(before[1] or {}), **added}.items() if key not in removed}
+        self._tags[arn] = time.monotonic(), tags
+        id_ = arn.rpartition("/")[2]
+        if service := self.services.get(id_):
+            self.services.learn(id_, replace(service, tags=tags))
+        if group := self.groups.get(id_):
+            self.groups.learn(id_, replace(group, tags=tags))
+
+    async def _list_resources(self, began: float) -> None:
+        services = await self.reader.items("ListServices")
+        groups = await self.reader.items("ListTargetGroups")
+        tags = await self.tags([each["arn"] for each in (*services, *groups)])
+        # Every pass of a term waits for its first list, so announcing that one would only repeat them.
+        first = self._resource_list.empty
+        self.services.take_list((service_of(s, tags[s["arn"]]) for s in services), began, first=first)
+        self.groups.take_list((group_of(g, tags[g["arn"]]) for g in groups), began, first=first)
+        self._tags = {arn: entry for arn, entry in self._tags.items() if entry[0] > began - 2 * _TAG_AGE}
+
+    async def _list_networks(self, began: float) -> None:
+        found = await self.reader.items("ListServiceNetworks")
+        self.networks.take_list((Network(each["id"], each["arn"], each["name"]) for each in found), began)
+
+    async def _list_shared(self, _: float) -> None:
+        """A network that another account shares may show only in our VPC's association with it."""
+        found = await self.reader.items("ListServiceNetworkVpcAssociations", vpcIdentifier=self.identity.vpc)
+        self._shared_networks = [network_of(each) for each in found if each["status"] == "ACTIVE"]
+
+    def _shared(self, name: str) -> list[Network]:
+        return [network for network in self._shared_networks if name in (network.id, network.name)]
+
+    async def _list_certificates(self, _: float) -> None:
+        try:
+            self._certificates = await self.reader.certificates()
+        except AwsError as error:
+            if not error.code.startswith("AccessDenied"):
+                raise
+            self._certificates = ()

@@ -1,0 +1,65 @@
+"""The reads that only policies need. Nothing here is cached.
+
+Lists lag, so the ARN that a policy has `recorded` in its annotation is asked for by itself too.
+"""
+
+from netsteady_lattice.aws.lattice import Json, Reader, network_of
+from netsteady_lattice.plan.names import is_arn
+from netsteady_lattice.plan.policy.auth import Auth
+from netsteady_lattice.plan.policy.logs import Subscription
+from netsteady_lattice.plan.policy.precedence import ResolvedTarget, network_place
+from netsteady_lattice.plan.policy.vpc import VpcLink
+
+
+async def read_auth(reader: Reader, place: ResolvedTarget) -> Auth | None:
+    found = await reader.get(f"Get{place.type}", **{place.member: place.id})
+    if found is None or found.get("status", "").startswith("DELETE"):
+        return None
+    document = await reader.get("GetAuthPolicy", resourceIdentifier=place.id) or {}
+    return Auth(place, found.get("authType", "NONE"), document.get("policy", ""))
+
+
+async def read_links(reader: Reader, vpc: str, recorded: str) -> list[VpcLink]:
+    listed = await reader.items("ListServiceNetworkVpcAssociations", vpcIdentifier=vpc)
+    arns, links = [each["arn"] for each in listed], []
+    if recorded not in arns and is_arn(recorded, "servicenetworkvpcassociation/snva"):
+        arns.append(recorded)
+    for arn in arns:
+        found = await reader.get(
+            "GetServiceNetworkVpcAssociation", serviceNetworkVpcAssociationIdentifier=arn
+        )
+        if found and found["vpcId"] == vpc:
+            links.append(
+                VpcLink(
+                    arn=arn,
+                    network=network_place(network_of(found)),
+                    status=found["status"],
+                    groups=frozenset(found.get("securityGroupIds", ())),
+                    tags=await reader.tags(arn),
+                )
+            )
+    return links
+
+
+async def read_subscriptions(
+    reader: Reader, place: ResolvedTarget | None, recorded: str
+) -> list[Subscription]:
+    found: dict[str, Json | None] = {}
+    if place and place.id:
+        listed = await reader.items("ListAccessLogSubscriptions", resourceIdentifier=place.id)
+        found = {each["arn"]: each for each in listed}
+    if recorded not in found and is_arn(recorded, "accesslogsubscription/als"):
+        found[recorded] = await reader.get(
+            "GetAccessLogSubscription", accessLogSubscriptionIdentifier=recorded
+        )
+    return [
+        Subscription(
+            arn=arn,
+            resource_id=each["resourceId"],
+            destination=each["destinationArn"],
+            tags=await reader.tags(arn) or {},
+        )
+        for arn, each in found.items()
+        # A network's logs of resource traffic are apart from those of its services.
+        if each and each.get("serviceNetworkLogType") != "RESOURCE"
+    ]

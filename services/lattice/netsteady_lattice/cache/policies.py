@@ -1,0 +1,89 @@
+"""The mirror of the policies: who competes for what, and what routes and exports need to know of it."""
+
+from collections.abc import Iterable
+from typing import Any, Generic
+
+from netsteady.controller.runtime import Runtime
+from netsteady.feed.store import Change, Store
+from netsteady.model.keys import Key
+from netsteady.model.objects import LifecycleMeta
+from netsteady_lattice.aws.inventory import Inventory
+from netsteady_lattice.cache import Cache
+from netsteady_lattice.model.policies import (
+    AuthPolicy,
+    LogPolicy,
+    ServiceNetwork,
+    TargetGroupPolicy,
+    VpcPolicy,
+)
+from netsteady_lattice.plan.policy.precedence import P, winner
+from netsteady_lattice.plan.policy.target_group import settings_of
+from netsteady_lattice.plan.specs import GroupPolicy
+
+
+def network_slot(name: str) -> Key:
+    return ServiceNetwork.resource.key(name)
+
+
+class PolicyIndex(Generic[P]):
+    """The policies of one kind, by the slot that they compete for.
+
+    A slot is the target's key, except that a Gateway's is its network's: Gateways in several namespaces
+    can stand for one network, and a winner for each would undo the others' writes for ever.
+    """
+
+    def __init__(self, runtime: Runtime, model: type[P], inventory: Inventory) -> None:
+        self.model, self.store = model, runtime.watch(model.resource, model)
+        self._inventory = inventory
+        self._by_slot = self.store.index(self.slots_of)
+
+    def slot(self, target: Key) -> Key:
+        return network_slot(self._inventory.network_name(target.name)) if target.kind == "Gateway" else target
+
+    def slots_of(self, policy: P) -> list[Key]:
+        return [self.slot(policy.target)] if policy.target else []
+
+    def keys(self, slots: Iterable[Key]) -> set[Key]:
+        return {key for slot in slots for key in self._by_slot.keys(slot)}
+
+    def entrants(self, slots: Iterable[Key]) -> list[P]:
+        return [self.store[key] for key in sorted(self.keys(slots))]
+
+
+class Policies:
+    def __init__(self, runtime: Runtime, mirror: Cache, inventory: Inventory) -> None:
+        self.groups = PolicyIndex(runtime, TargetGroupPolicy, inventory)
+        self.auth = PolicyIndex(runtime, AuthPolicy, inventory)
+        self.vpc = PolicyIndex(runtime, VpcPolicy, inventory)
+        self.logs = PolicyIndex(runtime, LogPolicy, inventory)
+        self.networks = runtime.watch(ServiceNetwork.resource, ServiceNetwork)
+        self.stores: list[Store[Any]] = [self.groups.store, self.auth.store, self.vpc.store]
+        self._mirror = mirror
+        self.groups.store.on_change(self._tell_targets)
+        self.auth.store.on_change(self._tell_targets)
+
+    def group_policy(self, target: Key) -> GroupPolicy | None:
+        """The winner's settings for exactly this Service or ServiceExport."""
+        first = winner(self.groups.entrants([target]))
+        return settings_of(first) if first else None
+
+    def auth_policy(self, route: Key) -> LifecycleMeta | None:
+        """The winner, for whose sake a new service for this route must be closed from the start."""
+        first = winner(self.auth.entrants([route]))
+        return first.metadata if first else None
+
+    def governs_vpc_association(self, network_name: str) -> bool:
+        entrants = self.vpc.entrants([network_slot(network_name)])
+        return winner(e for e in entrants if e.target and self._mirror.our_gateway(e.target)) is not None
+
+    def _tell_targets(self, change: Change[Any]) -> None:
+        # A route's service may be waiting for the finalizer of its auth policy.
+        if is_edit(change) or len({each.finalized for each in change.versions}) > 1:
+            for target in {each.target for each in change.versions} - {None}:
+                self._mirror.policy_changed(target)
+
+
+def is_edit(change: Change[P]) -> bool:
+    """As opposed to a change of status, annotations or finalizers, which is usually our own."""
+    old, new = (each and (each.metadata.uid, each.spec, each.deleting) for each in (change.old, change.new))
+    return old != new

@@ -1,0 +1,113 @@
+"""The live model: what VPC Lattice holds, as last read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from netsteady_lattice.plan.matches import Action, Match
+
+Tags = Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    id: str
+    arn: str
+    name: str
+
+
+class Target(NamedTuple):
+    address: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.address}]:{self.port}" if ":" in self.address else f"{self.address}:{self.port}"
+
+
+TargetStates = Mapping[Target, str]  # HEALTHY, DRAINING and so on
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ObservedGroup:
+    id: str
+    arn: str
+    name: str
+    status: str = "ACTIVE"
+    type: str = "IP"
+    vpc: str = ""
+    port: int = 80
+    protocol: str = "HTTP"
+    address_type: str = "IPV4"
+    users: frozenset[str] = frozenset()  # ARNs of the services whose rules forward to it
+    tags: Tags = field(default_factory=dict)
+    created: float = field(default=0, compare=False)
+    # Lists leave this out, so only a group that was read by itself has it.
+    health: Mapping[str, Any] = field(default_factory=dict, compare=False)
+
+    @property
+    def usable(self) -> bool:
+        return self.status in ("ACTIVE", "CREATE_IN_PROGRESS")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ObservedRule:
+    id: str
+    arn: str = ""
+    name: str = ""
+    priority: int
+    match: Match
+    action: Action
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ObservedListener:
+    id: str
+    arn: str = ""
+    port: int
+    protocol: str
+    default: Action
+    rules: tuple[ObservedRule, ...] = ()  # in the order in which they are tried
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ObservedAssociation:
+    id: str
+    arn: str
+    status: str = "ACTIVE"
+    network: Network
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ObservedService:
+    id: str
+    arn: str
+    name: str
+    status: str = "ACTIVE"
+    domain: str = ""  # the one that Lattice assigned
+    custom_domain: str = ""
+    tags: Tags | None = None  # None if we may not read them
+    # Lists leave this out, so only a service that was read by itself has it.
+    certificate: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    """What hangs off one service."""
+
+    listeners: tuple[ObservedListener, ...] = ()
+    associations: tuple[ObservedAssociation, ...] = ()
+    tags: Mapping[str, Tags | None] = field(default_factory=dict)  # by ARN; read only where they matter
+
+    def inner(self) -> list[ObservedListener | ObservedRule]:
+        return [*self.listeners, *(rule for listener in self.listeners for rule in listener.rules)]
+
+    def actions(self) -> list[Action]:
+        rules = (rule for listener in self.listeners for rule in listener.rules)
+        return [*(listener.default for listener in self.listeners), *(rule.action for rule in rules)]
+
+
+@dataclass(frozen=True, slots=True)
+class Certificate:
+    arn: str
+    names: tuple[str, ...]
+    issued: float

@@ -1,0 +1,137 @@
+"""Which pods get the gate, and what its condition should say."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from netsteady.model.endpoints import EndpointSlice
+from netsteady.model.gates import GateState
+from netsteady.model.keys import Key
+from netsteady.model.resources import PODS, SERVICES
+from netsteady.plan import Plan
+from netsteady.plan.gates import gates_patch, set_gate
+from netsteady_lattice.model.pods import GATE, NewPod, Pod
+from netsteady_lattice.plan.observed import Target, TargetStates
+
+POLL = 10.0
+
+_NOT_FOUND = GateState("False", "TargetNotFound")
+_STATES = {
+    "HEALTHY": GateState("True", "Healthy"),
+    "UNAVAILABLE": GateState("True", "HealthCheckUnavailable"),
+    "INITIAL": GateState("False", "Initial"),
+    "UNUSED": GateState("False", "Unused"),
+    "": _NOT_FOUND,
+}
+_WORST_FIRST = ("Unhealthy", "TargetNotFound", "Initial", "Unused", "HealthCheckUnavailable", "Healthy")
+_REMEDIES = {
+    "Unhealthy": "Check the health check's path and port, and that security groups admit VPC Lattice.",
+    "TargetNotFound": "If this lasts, explain the route or export: AWS may be refusing its targets.",
+    "Unused": "Lattice checks only a group that a rule forwards to: make a route use it.",
+}
+
+
+class PodEndpoint(NamedTuple):
+    """A pod's place behind a Service."""
+
+    pod: Key
+    uid: str
+    service: Key
+    address: str
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    name: str
+    in_use: bool  # as of the last list, so a target's own state overrules it
+    wanted: Set[Target]
+    states: TargetStates
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Snapshot:
+    now: str
+    pods: Sequence[tuple[Pod, Sequence[PodEndpoint]]]
+    groups: Mapping[Key, Sequence[Group]]  # by Service; one that Lattice has no use for is left out
+    unread: Mapping[Key, str] = field(default_factory=dict)  # why a Service's groups could not be read
+
+
+class _Reading(NamedTuple):
+    state: GateState
+    sentence: str
+    counts: bool
+
+
+def unready_endpoints(piece: EndpointSlice) -> Iterator[PodEndpoint]:
+    namespace, service = piece.service
+    for endpoint in piece.endpoints or () if service else ():
+        ref, conditions = endpoint.target_ref, endpoint.conditions
+        unready = False in (conditions.ready, conditions.serving) and not conditions.terminating
+        if unready and ref and ref.kind == "Pod" and endpoint.addresses:
+            pod = PODS.key(ref.name, namespace)
+            yield PodEndpoint(pod, ref.uid, SERVICES.key(service, namespace), endpoint.addresses[0])
+
+
+def injection(pod: NewPod, backend_selectors: Iterable[Mapping[str, str]]) -> list[dict[str, Any]]:
+    """The patch for a new pod, given the selectors of the backends in its namespace."""
+    labels, gates = (pod.metadata.labels or {}).items(), pod.spec.gates
+    selected = any(selector and selector.items() <= labels for selector in backend_selectors)
+    return gates_patch(gates, [*gates, GATE]) if selected and GATE not in gates else []
+
+
+def plan_gates(snapshot: Snapshot) -> Plan:
+    plans = [_plan_pod(pod, seats, snapshot) for pod, seats in snapshot.pods]
+    return Plan(
+        writes=tuple(write for plan in plans for write in plan.writes),
+        explanation=tuple(sentence for plan in plans for sentence in plan.explanation),
+        remedies=tuple(dict.fromkeys(remedy for plan in plans for remedy in plan.remedies)),
+        recheck_after=POLL if any(plan.recheck_after for plan in plans) else None,
+    )
+
+
+def _plan_pod(pod: Pod, seats: Sequence[PodEndpoint], snapshot: Snapshot) -> Plan:
+    key = PODS.key(pod.metadata.name, pod.metadata.namespace)
+    if GATE not in pod.spec.gates:
+        return Plan(explanation=(f"{key} lacks the gate {GATE}, so it does not wait for VPC Lattice.",))
+    if not pod.waiting:
+        return Plan(explanation=(f"{key} {'has passed its gate' if pod.opened else 'is being deleted'}.",))
+    # A StatefulSet reuses names, and its last pod's target may still be healthy.
+    seats = [seat for seat in seats if seat.uid in ("", pod.metadata.uid)]
+    if not seats:
+        remedy = "Check that the pod has an IP address, and that a Service selects it."
+        return Plan(explanation=(f"{key} waits, but no EndpointSlice lists it yet.",), remedies=(remedy,))
+    if causes := [snapshot.unread[seat.service] for seat in seats if seat.service in snapshot.unread]:
+        return Plan(
+            explanation=(f"{key} waits: its targets cannot be read: {causes[0]}",), recheck_after=POLL
+        )
+    if not any(seat.service in snapshot.groups for seat in seats):
+        sentence = f"{key} waits, but none of its Services is exported or a backend of an accepted route."
+        remedy = "Restore the route or export, or recreate the pod, which will then get no gate."
+        return Plan(explanation=(sentence,), remedies=(remedy,), recheck_after=POLL)
+
+    readings = [
+        reading
+        for seat in seats
+        for group in snapshot.groups.get(seat.service, ())
+        for reading in _readings(seat, group)
+    ] or [_Reading(_NOT_FOUND, "no target group is meant to hold it yet", True)]
+    counted = [reading for reading in readings if reading.counts] or readings
+    state, sentence, _ = min(counted, key=lambda reading: _WORST_FIRST.index(reading.state.reason))
+    write = set_gate(pod.metadata, pod.status.conditions, GATE, state, snapshot.now, sentence)
+    opens = state.status == "True"
+    return Plan(
+        writes=(write,) if write else (),
+        explanation=(f"{key} {'passes' if opens else 'waits at'} its gate: {sentence}.",),
+        remedies=(_REMEDIES[state.reason],) if state.reason in _REMEDIES else (),
+        recheck_after=None if opens else POLL,
+    )
+
+
+def _readings(seat: PodEndpoint, group: Group) -> Iterator[_Reading]:
+    for target in sorted(each for each in group.wanted if each.address == seat.address):
+        status = group.states.get(target, "")
+        state = _STATES.get(status) or GateState(
+            "False", "Unhealthy", f"Target health check status: {status}"
+        )
+        counts = group.in_use if status in ("", "DRAINING") else status != "UNUSED"
+        yield _Reading(state, f"{target} is {status or 'not registered'} in {group.name}", counts)

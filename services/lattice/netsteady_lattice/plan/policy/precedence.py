@@ -1,0 +1,134 @@
+"""Which policy has effect, and why the others have none."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+from netsteady.model.keys import Key
+from netsteady_lattice.model.policies import LogPolicy, Policy, TargetGroupPolicy
+from netsteady_lattice.plan.observed import Network, ObservedService
+
+P = TypeVar("P", bound=Policy)
+
+_PROTOCOLS, _VERSIONS = ("HTTP", "HTTPS", "TCP"), ("HTTP1", "HTTP2", "GRPC")
+_DESTINATION_TYPES = ("s3", "logs", "firehose")
+
+
+@dataclass(frozen=True, slots=True)
+class ResolvedTarget:
+    """The Lattice resource that a Gateway or a route stands for."""
+
+    type: Literal["ServiceNetwork", "Service"]
+    name: str
+    id: str = ""  # empty while it is yet to be created
+    account: str = ""
+    active: bool = True
+
+    def __str__(self) -> str:
+        return f"{'service' if self.type == 'Service' else 'service network'} {self.name}"
+
+    @property
+    def identifier(self) -> str:
+        """For a call's parameters. The stand-in for a missing id is only ever shown: see `awaited`."""
+        return self.id or f"<id of {self}>"
+
+    @property
+    def member(self) -> str:
+        """The parameter that names it in a get or an update."""
+        return "serviceIdentifier" if self.type == "Service" else "serviceNetworkIdentifier"
+
+    @property
+    def awaited(self) -> str:
+        """What every write to it must wait for, if anything."""
+        return "" if self.id and self.active else f"the {self} to be created"
+
+
+def network_place(network: Network) -> ResolvedTarget:
+    return ResolvedTarget("ServiceNetwork", network.name, network.id, account=network.arn.split(":")[4])
+
+
+def service_place(service: ObservedService) -> ResolvedTarget:
+    return ResolvedTarget("Service", service.name, service.id, active=service.status == "ACTIVE")
+
+
+@dataclass(frozen=True, slots=True)
+class PolicySnapshot(Generic[P]):
+    """One policy, and all that its verdict depends on."""
+
+    policy: P
+    now: str
+    missing: str = ""  # why its target, or the place behind that, is not to be found
+    place: ResolvedTarget | None = None
+    rivals: Sequence[P] = ()  # the policies of its kind whose targets exist and stand for the same place
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyCondition:
+    reason: Literal["Accepted", "Invalid", "TargetNotFound", "Conflicted"]
+    message: str
+    remedy: str = ""
+
+    @property
+    def accepted(self) -> bool:
+        return self.reason == "Accepted"
+
+
+def judge(case: PolicySnapshot[P]) -> PolicyCondition:
+    policy = case.policy
+    if cause := flaw(policy):
+        return PolicyCondition("Invalid", cause, "Correct the policy's spec.")
+    if case.missing:
+        return PolicyCondition(
+            "TargetNotFound", case.missing, "Create the target, or correct spec.targetRef."
+        )
+    first = winner(each for each in (policy, *case.rivals) if _lane(each) == _lane(policy))
+    if first and first.key != policy.key:
+        message = f"{first.key} applies to the same target and takes precedence."
+        return PolicyCondition("Conflicted", message, "Merge the two policies, or delete one.")
+    return PolicyCondition("Accepted", f"The policy applies to {policy.target}.")
+
+
+def winner(policies: Iterable[P]) -> P | None:
+    """The oldest, then the lowest name, of those that are sound and here to stay."""
+    sound = (each for each in policies if not each.deleting and not flaw(each))
+    return min(sound, key=_precedence, default=None)
+
+
+def flaw(policy: Policy) -> str:
+    """What puts a policy out of the contest, whatever else exists.
+
+    A broken auth document is no such flaw: its policy must still keep a new service closed.
+    """
+    ref = policy.spec.target_ref
+    if policy.target is None:
+        allowed = ", ".join(f"{kind} in group {group!r}" for kind, group in policy.attaches_to.items())
+        return f"targetRef names kind {ref.kind!r} in group {ref.group!r}, but must name one of: {allowed}."
+    if isinstance(policy, TargetGroupPolicy):
+        return _protocol_flaw(policy.spec.protocol, policy.spec.protocol_version)
+    if isinstance(policy, LogPolicy) and policy.names_another_namespace:
+        return f"targetRef.namespace is {ref.namespace!r}, but must be the policy's own."
+    if isinstance(policy, LogPolicy) and _lane(policy) not in _DESTINATION_TYPES:
+        return "destinationArn must name an S3 bucket, a CloudWatch log group or a Firehose stream."
+    return ""
+
+
+def destination_type(arn: str) -> str:
+    """The AWS service that an ARN belongs to."""
+    return "".join(arn.split(":")[2:3])
+
+
+def _protocol_flaw(protocol: str, version: str) -> str:
+    if protocol not in ("", *_PROTOCOLS):
+        return f"protocol is {protocol!r}, but must be one of {', '.join(_PROTOCOLS)}."
+    if version not in ("", *_VERSIONS):
+        return f"protocolVersion is {version!r}, but must be one of {', '.join(_VERSIONS)}."
+    return "protocol TCP takes no protocolVersion." if protocol == "TCP" and version else ""
+
+
+def _lane(policy: Policy) -> str:
+    """Policies conflict only within one lane: a place can log to one destination of each type."""
+    return destination_type(policy.spec.destination_arn) if isinstance(policy, LogPolicy) else ""
+
+
+def _precedence(policy: Policy) -> tuple[str, str, Key]:
+    return policy.metadata.creation_timestamp, policy.metadata.name, policy.key

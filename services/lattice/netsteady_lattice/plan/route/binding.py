@@ -1,0 +1,82 @@
+"""From a rule's backends to a Lattice action, once it is known which live groups they stand for."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+
+from netsteady_lattice.plan import tags
+from netsteady_lattice.plan.matches import Action, GroupId
+from netsteady_lattice.plan.observed import ObservedGroup
+from netsteady_lattice.plan.problem import Problem
+from netsteady_lattice.plan.route.backends import Backend, ImportSpec, not_found
+from netsteady_lattice.plan.specs import GroupSpec
+
+_MAX_WEIGHT = 999
+
+
+def importable(
+    spec: ImportSpec, found: Sequence[ObservedGroup], service_arn: str
+) -> list[ObservedGroup] | Problem:
+    """Of the groups with the import's ARN or export tags, those that this service may forward to."""
+    fitting = [
+        group
+        for group in found
+        if group.usable
+        and spec.vpc in ("", group.vpc)
+        and spec.cluster in ("", group.tags.get(tags.CLUSTER_NAME))
+    ]
+    if not fitting and spec.arn:
+        message = f"the target group {spec.arn} of {spec.key} does not exist, or may not be read"
+        return Problem("ExternalTargetGroupNotFound", message, "Correct the target-group-arn annotation.")
+    if not fitting:
+        cause = f"no target group in this account and region is tagged as the export that {spec.key} names"
+        return not_found(spec.key, cause, f"Create {spec.export} in the cluster that runs the Service.")
+    if free := [group for group in fitting if service_arn in group.users or not group.users]:
+        return free
+    message = f"the target group of {spec.key} serves {min(fitting[0].users)}, and can serve only one service"
+    return Problem("UnsupportedValue", message, "Export the Service a second time, under another name.")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Binding:
+    kind: str  # of the route
+    own: Mapping[GroupSpec, GroupId] = field(default_factory=dict)
+    imported: Mapping[ImportSpec, Sequence[ObservedGroup] | Problem] = field(default_factory=dict)
+    invalid_status: int = 404
+
+    def problem(self, backend: Backend) -> Problem | None:
+        source = backend.source
+        found = self.imported[source] if isinstance(source, ImportSpec) else source
+        return found if isinstance(found, Problem) else None
+
+    def group(self, backend: Backend, in_use: Set[GroupId] = frozenset()) -> GroupId | None:
+        source = backend.source
+        if isinstance(source, GroupSpec):
+            return self.own.get(source)
+        if isinstance(source, Problem) or isinstance(candidates := self.imported[source], Problem):
+            return None
+        return min(
+            candidates,
+            key=lambda g: (g.id not in in_use, not self._suits(g), g.port != source.port, g.created, g.id),
+        ).id
+
+    def action(
+        self, backends: Sequence[Backend], live: Action | None = None, without: Set[GroupId] = frozenset()
+    ) -> Action:
+        """Invalid backends are left out. If that leaves no weight, the rule answers by itself."""
+        weights: Counter[GroupId] = Counter()
+        for backend in backends:
+            group = self.group(backend, live.groups if live else frozenset())
+            if group is not None and group not in without:
+                weights[group] += backend.weight
+        if not (largest := max(weights.values(), default=0)):
+            return Action(status=self.invalid_status)
+        scale = max(largest, _MAX_WEIGHT)
+        return Action(
+            frozenset((g, math.ceil(weight * _MAX_WEIGHT / scale)) for g, weight in weights.items())
+        )
+
+    def _suits(self, group: ObservedGroup) -> bool:
+        grpc = group.tags.get(tags.PROTOCOL_VERSION) == "GRPC"
+        return self.kind == ("TLSRoute" if group.protocol == "TCP" else "GRPCRoute" if grpc else "HTTPRoute")

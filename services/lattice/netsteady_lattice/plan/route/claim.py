@@ -1,0 +1,89 @@
+"""Which live service a route may call its own, and which certificate it gets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from netsteady.model.keys import Key
+from netsteady_lattice.model import PREFIX
+from netsteady_lattice.plan import tags
+from netsteady_lattice.plan.names import is_service_name
+from netsteady_lattice.plan.observed import Certificate, ObservedService
+from netsteady_lattice.plan.problem import Problem
+from netsteady_lattice.plan.route.desired import Desired
+
+_RENAME = f"Give the route another service name with the annotation {PREFIX}service-name-override."
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """With neither a service nor a problem, the name is free."""
+
+    service: ObservedService | None = None
+    retag: str = ""  # why the service must get our tags, if it must
+    problem: Problem | None = None
+
+
+def owned(
+    route: Key, candidates: Sequence[ObservedService], identity: tags.Identity
+) -> ObservedService | None:
+    """The route's service, short of adopting one. `candidates` have its tags or its name."""
+    ours = [each for each in candidates if identity.manages(each.tags) and not _others_route(each, route)]
+    return min(
+        ours,
+        key=lambda each: (each.status.startswith("DELETE"), identity.route_of(each) != route),
+        default=None,
+    )
+
+
+def claim(
+    wanted: Desired, candidates: Sequence[ObservedService], identity: tags.Identity, elder: Key | None = None
+) -> Claim:
+    """`elder` is an older route that wants the same name and has no service either."""
+    mine = owned(wanted.route, candidates, identity)
+    if not wanted.accepted or (mine and identity.route_of(mine)):
+        return Claim(mine)
+    named = next((each for each in candidates if each.name == wanted.name), None)
+    if named is None and not is_service_name(wanted.name):
+        rule = "3 to 40 of a-z, 0-9 and single inner hyphens, not starting with svc-"
+        return Claim(
+            problem=Problem("UnsupportedValue", f"the service name {wanted.name!r} is not {rule}", _RENAME)
+        )
+    if named and (holder := _holder(named, wanted, identity)):
+        return Claim(problem=Problem("Conflicted", f"the service {wanted.name} belongs to {holder}", _RENAME))
+    if elder:
+        message = f"the older {elder} wants the service name {wanted.name} too"
+        return Claim(problem=Problem("Conflicted", message, _RENAME))
+    if named is None:
+        return Claim()
+    if owner := (named.tags or {}).get(tags.MANAGED_BY):
+        return Claim(named, "to tie it to its route" if mine else f"the route allows a takeover from {owner}")
+    return Claim(named, "it has the route's name and no owner, so it is adopted")
+
+
+def _holder(service: ObservedService, wanted: Desired, identity: tags.Identity) -> str:
+    if service.tags is None:
+        return "an owner whose tags cannot be read"
+    owner = service.tags.get(tags.MANAGED_BY, "")
+    if owner not in ("", identity.managed_by, wanted.takeover_from):
+        return owner
+    return _others_route(service, wanted.route)
+
+
+def _others_route(service: ObservedService, route: Key) -> str:
+    found = service.tags or {}
+    name, namespace = found.get(tags.ROUTE_NAME, ""), found.get(tags.ROUTE_NAMESPACE, "")
+    route_type = found.get(tags.ROUTE_TYPE) or tags.ROUTE_TYPES[route.kind]
+    same = (name, namespace, route_type) == (route.name, route.namespace, tags.ROUTE_TYPES[route.kind])
+    return "" if same or not (name or namespace) else f"the {route_type} route {namespace}/{name}"
+
+
+def best_certificate(hostname: str, certificates: Sequence[Certificate]) -> str:
+    """An exact name beats a wildcard, and then the newest wins. Empty if none covers the hostname."""
+    exact = hostname.lower()
+    wildcard = f"*.{exact.partition('.')[2]}"
+    ranked = [
+        (exact in names, each.issued, each.arn)
+        for each in certificates
+        if (names := {name.lower() for name in each.names}) & {exact, wildcard}
+    ]
+    return max(ranked)[2] if ranked else ""

@@ -1,0 +1,91 @@
+"""The wanted model: what Lattice should hold for a route, judging by Kubernetes objects."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from netsteady.model.keys import Key
+from netsteady_lattice.model import PREFIX, Route
+from netsteady_lattice.plan.names import service_name
+from netsteady_lattice.plan.parents import Attachment, attachments
+from netsteady_lattice.plan.problem import Problem
+from netsteady_lattice.plan.route.backends import Surroundings, backend_for
+from netsteady_lattice.plan.route.rules import Rules, rules_of
+from netsteady_lattice.plan.specs import GroupSpec
+from netsteady_lattice.plan.tags import UserTags
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Desired:
+    route: Key
+    name: str  # of the service, should one have to be found by name or created
+    parents: tuple[Attachment, ...] = ()
+    rejection: Problem | None = None  # of the route as a whole, whatever its parents say
+    rules: Rules = Rules()
+    hostname: str = ""
+    tags: UserTags = UserTags()
+    takeover_from: str = ""
+    warnings: tuple[str, ...] = ()
+    # The rest is empty unless the route is accepted.
+    listeners: Mapping[int, str] = field(default_factory=dict)  # Lattice's protocol, by port
+    groups: tuple[GroupSpec, ...] = ()
+    gateways: tuple[str, ...] = ()  # names of the Gateways whose networks it belongs in
+    certificate: str | None = ""  # an ARN, or None if one must be found in ACM
+
+    @property
+    def accepted(self) -> bool:
+        return bool(self.listeners)
+
+
+def desired_for(route: Route, around: Surroundings) -> Desired:
+    meta = route.metadata
+    parents = attachments(route, around.gateways, around.namespace_labels)
+    rules = rules_of(route, lambda ref: backend_for(route, ref, around))
+    rejection, tags = _rejection(route, rules), UserTags.of(meta)
+    hostname = route.spec.hostnames[0] if route.spec.hostnames else ""
+    accepting = [] if rejection else [parent for parent in parents if parent.listeners]
+    # A service has one set of listeners, so the first Gateway to accept the route decides it.
+    deciding = [each for p in accepting if p.gateway.key == accepting[0].gateway.key for each in p.listeners]
+    listeners: dict[int, str] = {}
+    for each in deciding:
+        listeners.setdefault(each.port, "TLS_PASSTHROUGH" if each.protocol == "TLS" else each.protocol)
+    terminating = [each.tls for each in deciding if each.tls and each.tls.mode == "Terminate"]
+    named = filter(None, (tls.options.get(f"{PREFIX}certificate-arn", "").strip() for tls in terminating))
+    in_spec_order = sorted(rules.ordered if accepting else (), key=lambda rule: rule.index)
+    sources = (backend.source for rule in in_spec_order for backend in rule.backends)
+    names = (parent.gateway.metadata.name for parent in accepting)
+    return Desired(
+        route=route.key,
+        name=service_name(route),
+        parents=parents,
+        rejection=rejection,
+        rules=rules,
+        hostname=hostname,
+        tags=tags,
+        takeover_from=(meta.note("allow-takeover-from") or "").strip(),
+        warnings=(*rules.warnings, *tags.skipped),
+        listeners=listeners,
+        groups=tuple(dict.fromkeys(source for source in sources if isinstance(source, GroupSpec))),
+        gateways=() if _standalone(route, parents) else tuple(dict.fromkeys(names)),
+        certificate=next(named, None if terminating and hostname else ""),
+    )
+
+
+def _rejection(route: Route, rules: Rules) -> Problem | None:
+    if route.unreadable:
+        return Problem(
+            "UnsupportedValue", f"the spec cannot be read: {route.unreadable}", "Correct the spec."
+        )
+    if route.kind == "TLSRoute" and not (route.spec.hostnames and len(route.spec.rules) == 1):
+        message = "a TLSRoute needs a hostname and exactly one rule"
+        return Problem("UnsupportedValue", message, "Split it into one route for each hostname.")
+    if rules.dropped and not rules.ordered:
+        return Problem(
+            "UnsupportedValue", " ".join(rules.dropped), "Give the route a rule that Lattice can take."
+        )
+    return None
+
+
+def _standalone(route: Route, parents: Sequence[Attachment]) -> bool:
+    own = route.metadata.note("standalone")
+    notes = [parent.gateway.metadata.note("standalone") for parent in parents] if own is None else [own]
+    return any((note or "").strip().lower() == "true" for note in notes)

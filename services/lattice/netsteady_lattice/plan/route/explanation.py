@@ -1,0 +1,48 @@
+"""The sentences that open a route's plan: what serves it, and where each rule's requests go."""
+
+from netsteady_lattice.plan.builder import PlanBuilder
+from netsteady_lattice.plan.route.binding import Binding
+from netsteady_lattice.plan.route.rules import DesiredRule
+from netsteady_lattice.plan.route.snapshot import RouteSnapshot
+from netsteady_lattice.plan.specs import GroupSpec
+from netsteady_lattice.plan.status import Findings
+
+
+def explain(script: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, findings: Findings) -> None:
+    wanted = snapshot.wanted
+    problems = [*filter(None, (findings.rejection, *(parent.problem for parent in wanted.parents)))]
+    said = [f"The route is not accepted: {str(problem).rstrip('.')}." for problem in problems]
+    if not wanted.parents:
+        said.append("No Gateway of ours is a parent of this route, so nothing serves it.")
+    if wanted.accepted and not findings.rejection:
+        said.insert(0, _service(snapshot))
+        for rule in wanted.rules.ordered:
+            said += _rule(rule, snapshot, binding)
+            problems += filter(None, map(binding.problem, rule.backends))
+    script.explanation[:0] = [*said, *(() if findings.rejection else findings.dropped), *findings.warnings]
+    script.remedies[:0] = filter(None, (problem.remedy for problem in problems))
+
+
+def _service(snapshot: RouteSnapshot) -> str:
+    wanted, live = snapshot.wanted, snapshot.claim.service
+    ports = ", ".join(f"{port} ({protocol})" for port, protocol in wanted.listeners.items())
+    networks = f"in {', '.join(snapshot.networks)}" if snapshot.networks else "in no service network"
+    if live:
+        return f"The service {live.name} at {live.domain} serves this route on port {ports}, {networks}."
+    return f"A new service {wanted.name} will serve this route on port {ports}, {networks}."
+
+
+def _rule(rule: DesiredRule, snapshot: RouteSnapshot, binding: Binding) -> list[str]:
+    tls = snapshot.route.kind == "TLSRoute"
+    subject = "Connections" if tls else f"Requests for {rule.match}"
+    valid = [backend for backend in rule.backends if not binding.problem(backend)]
+    causes = "; ".join(map(str, filter(None, map(binding.problem, rule.backends))))
+    if any(backend.weight for backend in valid):
+        shares = ", ".join(f"{backend.name} (weight {backend.weight})" for backend in valid)
+        fate = f"go to {shares}." + (causes and f" Left out: {causes}.")
+    else:
+        answer = "are refused" if tls else f"get a {binding.invalid_status}"
+        fate = f"{answer}: {causes or f'rule {rule.index} has no backend with any weight'}."
+    specs = (backend.source for backend in valid if isinstance(backend.source, GroupSpec))
+    empty = (spec for spec in specs if not snapshot.groups.endpoints.get(spec))
+    return [f"{subject} {fate}", *(f"The Service {spec} has no endpoints." for spec in empty)]

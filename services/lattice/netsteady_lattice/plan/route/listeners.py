@@ -1,0 +1,246 @@
+"""The difference between a service's wanted and live listeners, rules included."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from netsteady.plan import Ref
+from netsteady_lattice.plan.builder import PlanBuilder
+from netsteady_lattice.plan.groups import Made
+from netsteady_lattice.plan.matches import NOT_FOUND, Action, GroupId, Match
+from netsteady_lattice.plan.names import listener_name, rule_name
+from netsteady_lattice.plan.observed import ObservedListener
+from netsteady_lattice.plan.route.binding import Binding
+from netsteady_lattice.plan.route.desired import Desired
+from netsteady_lattice.plan.route.ordering import Arranger, Goal, Placed, Step
+from netsteady_lattice.plan.route.rules import DesiredRule
+
+_DEFAULT_RULE_QUOTA = 10
+_MOVES = {
+    "make room": "to make room for a rule in front of it",
+    "pull forward": "it must stay in front of a rule that is about to move",
+    "renumber": "the route's annotations fix its priority",
+}
+
+
+class Listeners:
+    """Writes the listeners of one service into a script."""
+
+    def __init__(
+        self,
+        script: PlanBuilder,
+        service: str | Ref,
+        service_name: str,
+        wanted: Desired,
+        binding: Binding,
+        made: Made,
+        tags: dict[str, str],
+        now: float,
+    ) -> None:
+        self._script, self._wanted, self._binding, self._made = script, wanted, binding, made
+        self._service, self._name, self._tags, self._now = service, service_name, tags, now
+        self.releases: dict[GroupId, list[str]] = defaultdict(list)  # writes that take a rule off a group
+        self.kept: set[str] = set()  # ids of the live listeners and rules that stay
+
+    def converge(self, live: Sequence[ObservedListener]) -> None:
+        ports = {
+            port: protocol
+            for port, protocol in self._wanted.listeners.items()
+            # A TLS listener cannot answer by itself, so it exists only while it has somewhere to forward.
+            if protocol != "TLS_PASSTHROUGH" or self._passthrough(None).weights
+        }
+        fitting = {each.port: each for each in live if ports.get(each.port) == each.protocol}
+        unwanted = {each.port: each for each in live if each.port not in fitting}
+        start = len(self._script.writes)
+        for port, protocol in ports.items():
+            first = []
+            if port not in fitting and (obstacle := self._obstacle(port, unwanted)):
+                why = f"it stands in the way of the {protocol} listener on port {port}"
+                first.append(self.delete(unwanted.pop(obstacle.port), why))
+            with self._script.behind(first):
+                self._converge(port, protocol, fitting.get(port))
+        unhindered = set(self._script.unhindered())
+        replacements = [
+            write.id
+            for write in self._script.writes[start:]
+            if write.action == "CreateListener" or (write.action == "CreateRule" and write.id in unhindered)
+        ]
+        with self._script.behind(replacements):
+            for listener in unwanted.values():
+                self.delete(listener, "the route has nothing to serve on this port")
+
+    def delete(self, listener: ObservedListener, why: str) -> str:
+        params = {"serviceIdentifier": self._service, "listenerIdentifier": listener.id}
+        id_ = self._script.aws("DeleteListener", params, self._subject(listener.port), why, traffic=True)
+        for group in listener.default.groups.union(*(rule.action.groups for rule in listener.rules)):
+            self.releases[group].append(id_)
+        return id_
+
+    def _obstacle(self, port: int, unwanted: dict[int, ObservedListener]) -> ObservedListener | None:
+        """An unwanted listener that must go before the one for this port can come."""
+        refusal = self._script.refused("CreateListener", self._subject(port))
+        spare = (each for each in unwanted.values() if each.port not in self._wanted.listeners)
+        return unwanted.get(port) or (next(spare, None) if refusal and refusal.over_quota else None)
+
+    def _converge(self, port: int, protocol: str, live: ObservedListener | None) -> None:
+        tls = protocol == "TLS_PASSTHROUGH"
+        default = self._passthrough(live) if tls else NOT_FOUND
+        params: dict[str, Any] = {"serviceIdentifier": self._service, "defaultAction": default.to_api()}
+        if live is None:
+            name = listener_name(self._wanted.route, port, protocol)
+            params |= {"name": name, "protocol": protocol, "port": port, "tags": self._tags}
+            why = f"the Gateway accepts the route on port {port}"
+            listener: str | Ref = Ref(
+                self._write("CreateListener", params, self._subject(port), why, None, default), ("id",)
+            )
+        else:
+            listener = params["listenerIdentifier"] = live.id
+            self.kept.add(live.id)
+            if live.default != default:
+                why = f"requests that fit no rule must {self._describe(default)}"
+                before = {"defaultAction": live.default.to_api()}
+                self._write(
+                    "UpdateListener", params, self._subject(port), why, live.default, default, before=before
+                )
+        if not tls:
+            self._rules(port, listener, live)
+
+    def _passthrough(self, live: ObservedListener | None) -> Action:
+        return self._binding.action(self._wanted.rules.backends, live.default if live else None)
+
+    def _rules(self, port: int, listener: str | Ref, live: ObservedListener | None) -> None:
+        rules = live.rules if live else ()
+        present = {rule.match: rule.action for rule in reversed(rules)}
+        ordered = self._wanted.rules.ordered
+        goals = [
+            Goal(r.match, self._binding.action(r.backends, present.get(r.match)), r.number) for r in ordered
+        ]
+        missing = [goal.match for goal in goals if goal.match not in present]
+        refusals = (self._script.refused("CreateRule", self._subject(port, match)) for match in missing)
+        full = any(refusal and refusal.over_quota for refusal in refusals)
+        leftovers = len(rules) - (len(goals) - len(missing))
+        no_room = missing[leftovers:] if full else []
+
+        # What AWS refuses goes last, so that it holds up nothing else.
+        arranger = Arranger(rules)
+        possible = (
+            self._meanwhile(port, r, g, present.get(r.match), full)
+            for r, g in zip(ordered, goals, strict=True)
+        )
+        arranger.reach([goal for goal in possible if goal and goal.match not in no_room], full=full)
+        arranger.reach(goals)
+        self._write_steps(port, listener, arranger.steps, {rule.name for rule in rules})
+        self.kept |= {rule.id for rule in rules} - {str(step.rule) for step in arranger.steps if not step.new}
+        if missing and leftovers and not full and len(rules) + len(missing) > _DEFAULT_RULE_QUOTA:
+            self._script.explanation.append(
+                f"To leave no gap, the listener on port {port} holds {len(rules) + len(missing)} rules for a "
+                "moment. If its quota is lower, old rules are rewritten instead, which may leave one."
+            )
+
+    def _meanwhile(
+        self, port: int, rule: DesiredRule, goal: Goal, live: Action | None, full: bool
+    ) -> Goal | None:
+        """The goal, or the nearest thing to it that AWS has not refused."""
+        subject = self._subject(port, goal.match)
+        if live:
+            hindered = goal.action.groups & self._made.refused or self._script.refused("UpdateRule", subject)
+            return replace(goal, action=live) if hindered else goal
+        if self._script.refused("CreateRule", subject) and not full:
+            return None
+        return replace(goal, action=self._binding.action(rule.backends, without=self._made.refused))
+
+    def _write_steps(self, port: int, listener: str | Ref, steps: Sequence[Step], names: set[str]) -> None:
+        ids: list[str] = []
+        for step in steps:
+            old, new = _members(step.old), _members(step.new)
+            changed = {name: value for name, value in new.items() if old.get(name) != value}
+            params = {"serviceIdentifier": self._service, "listenerIdentifier": listener} | changed
+            if not old:
+                name = rule_name(self._now, new["priority"], names)
+                params |= {"name": name, "tags": self._tags}
+                names.add(name)
+            else:
+                params["ruleIdentifier"] = (
+                    Ref(ids[step.rule], ("id",)) if isinstance(step.rule, int) else step.rule
+                )
+            with self._script.behind(ids[position] for position in step.after):
+                id_ = self._write(
+                    "UpdateRule" if old and new else "CreateRule" if new else "DeleteRule",
+                    params,
+                    self._subject(port, next(each.match for each in (step.new, step.old) if each)),
+                    self._why(step),
+                    step.old.action if step.old else None,
+                    step.new.action if step.new else None,
+                    traffic=step.purpose not in ("make room", "renumber"),
+                    before={name: old[name] for name in changed if old} or None,
+                )
+            ids.append(id_)
+            if step.gap and step.old:
+                self._script.explanation.append(
+                    f"The listener on port {port} is at its rule quota, so there is a gap: for the next few "
+                    f"writes, some requests for {step.old.match} go where neither the old nor the new rules "
+                    "would send them."
+                )
+                self._script.remedies.append("Raise the quota of rules per listener, to leave no such gap.")
+
+    def _why(self, step: Step) -> str:
+        if step.new is None:
+            return "the route has no rule with this match"
+        if step.purpose in _MOVES:
+            return _MOVES[step.purpose]
+        if step.old and step.purpose == "settle" and step.old.action == step.new.action:
+            return "it must be tried before a rule that overlaps it"
+        why = f"these requests must {self._describe(step.new.action)}"
+        if step.old and step.purpose == "reuse":
+            why += f"; at the rule quota, the rule for {step.old.match} is reused"
+        return why + (", which leaves a gap" if step.gap else "")
+
+    def _write(
+        self,
+        operation: str,
+        params: dict[str, Any],
+        subject: str,
+        why: str,
+        old: Action | None,
+        new: Action | None,
+        *,
+        traffic: bool = True,
+        before: dict[str, Any] | None = None,
+    ) -> str:
+        """A write that replaces one action by another, once the groups that it brings in can serve."""
+        old_groups, new_groups = (action.groups if action else set() for action in (old, new))
+        added = sorted(new_groups - old_groups, key=str)
+        starting = [self._made.names[group] for group in added if group in self._made.starting]
+        id_ = self._script.aws(
+            operation,
+            params,
+            subject,
+            why,
+            traffic=traffic,
+            before=before,
+            after=[write for group in added for write in self._made.filling.get(group, ())],
+            waits_for=f"{starting[0]} to become active" if starting else "",
+        )
+        for group in old_groups - new_groups:
+            self.releases[group].append(id_)
+        return id_
+
+    def _subject(self, port: int, match: Match | None = None) -> str:
+        return f"{self._name}:{port}" + (f" {match}" if match else "")
+
+    def _describe(self, action: Action) -> str:
+        if not action.weights:
+            return f"get a {action.status}"
+        shares = (
+            f"{self._made.names.get(group, group)} (weight {weight})" for group, weight in action.shares
+        )
+        return f"go to {', '.join(shares)}"
+
+
+def _members(rule: Placed | None) -> dict[str, Any]:
+    return (
+        {"match": rule.match.to_api(), "action": rule.action.to_api(), "priority": rule.priority}
+        if rule
+        else {}
+    )

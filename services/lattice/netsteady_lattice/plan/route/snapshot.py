@@ -1,0 +1,38 @@
+"""Everything that one route's plan depends on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from netsteady.model.objects import LifecycleMeta
+from netsteady_lattice.model import DnsEndpoint, Route
+from netsteady_lattice.plan.associations import Networks
+from netsteady_lattice.plan.builder import Refusals
+from netsteady_lattice.plan.groups import GroupState
+from netsteady_lattice.plan.observed import Certificate, ObservedGroup, Parts
+from netsteady_lattice.plan.route.backends import ImportSpec
+from netsteady_lattice.plan.route.claim import Claim
+from netsteady_lattice.plan.route.desired import Desired
+from netsteady_lattice.plan.tags import Identity
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RouteSnapshot:
+    route: Route
+    wanted: Desired
+    auth_policy: LifecycleMeta | None = None  # of the IAMAuthPolicy that covers the route
+    dns_served: bool = False  # the DNSEndpoint CRD is installed
+    dns: DnsEndpoint | None = None
+
+    claim: Claim = field(default_factory=Claim)
+    parts: Parts = field(default_factory=Parts)
+    groups: GroupState = field(default_factory=GroupState)
+    imported: Mapping[ImportSpec, Sequence[ObservedGroup]] = field(default_factory=dict)
+    networks: Networks = field(default_factory=dict)
+    certificates: Sequence[Certificate] = ()
+
+    identity: Identity
+    invalid_status: int = 404
+    refusals: Refusals = field(default_factory=dict)
+    target_complaints: Sequence[str] = ()  # from the plans of its groups' targets
+    now: float = 0  # seconds since the epoch
+    poll: float = 10  # seconds until the next look at something that is awaited in AWS

@@ -1,0 +1,97 @@
+"""A route's wanted and live listeners in one shape, and what each would do with a request."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from netsteady.plan import Ref
+from netsteady_lattice.plan.matches import NOT_FOUND, Action, GroupId, Match, Request
+from netsteady_lattice.plan.route import bind
+from netsteady_lattice.plan.route.backends import Backend
+from netsteady_lattice.plan.route.snapshot import RouteSnapshot
+
+
+@dataclass(frozen=True, slots=True)
+class RuleView:
+    match: Match | None  # None for the default rule
+    action: Action
+    priority: int = 0
+    id: str = ""
+    index: int | None = None  # of the route's rule with this match
+    backends: Sequence[Backend] = ()  # of the same
+
+
+@dataclass(frozen=True, slots=True)
+class ListenerView:
+    protocol: str
+    rules: Sequence[RuleView]  # the default is last
+
+    def handler(self, request: Request) -> RuleView:
+        return next(rule for rule in self.rules if rule.match is None or rule.match.fits(request))
+
+
+class Views:
+    def __init__(self, snapshot: RouteSnapshot) -> None:
+        self._snapshot, binding = snapshot, bind(snapshot)
+        unborn = {spec: Ref(f"{spec} {spec.version}", ()) for spec in snapshot.wanted.groups}
+        self.binding = replace(binding, own={**unborn, **binding.own})
+        self._in_use = {group for action in snapshot.parts.actions() for group in action.groups}
+        self.backend_names: Mapping[GroupId, str] = {
+            group: backend.name
+            for backend in snapshot.wanted.rules.backends
+            if (group := self.binding.group(backend, self._in_use))
+        }
+
+    def wanted(self) -> dict[int, ListenerView]:
+        rules, using = self._snapshot.wanted.rules, Action(frozenset((each, 1) for each in self._in_use))
+        views = [
+            RuleView(r.match, self.binding.action(r.backends, using), r.number or 0, "", r.index, r.backends)
+            for r in rules.ordered
+        ]
+        found = {}
+        for port, protocol in sorted(self._snapshot.wanted.listeners.items()):
+            if protocol != "TLS_PASSTHROUGH":
+                found[port] = ListenerView(protocol, [*views, RuleView(None, NOT_FOUND)])
+            elif views[0].action.weights:
+                found[port] = ListenerView(protocol, [replace(views[0], match=None)])
+        return found
+
+    def live(self) -> dict[int, ListenerView]:
+        sources = {rule.match: rule for rule in self._snapshot.wanted.rules.ordered}
+        found = {}
+        for listener in self._snapshot.parts.listeners:
+            rules = []
+            for rule in listener.rules:
+                view = RuleView(rule.match, rule.action, rule.priority, rule.id)
+                source = sources.get(rule.match)
+                rules.append(replace(view, index=source.index, backends=source.backends) if source else view)
+            found[listener.port] = ListenerView(listener.protocol, [*rules, RuleView(None, listener.default)])
+        return found
+
+    def trace(self, port: int, request: Request) -> tuple[RuleView | None, RuleView | None, list[str]]:
+        """The live and the wanted handler, and why. Port 0 stands for the lowest."""
+        models = self.live(), self.wanted()
+        port = port or min(models[0] or models[1], default=80)
+        live, wanted = (each[port].handler(request) if port in each else None for each in models)
+        said = [self._tell(live, port)]
+        if (live and (live.match, live.action)) != (wanted and (wanted.match, wanted.action)):
+            said.append(f"The route asks for something else. {self._tell(wanted, port)}")
+        if (rule := wanted or live) and rule.match:
+            said += [
+                f"Left out: {problem}." for problem in filter(None, map(self.binding.problem, rule.backends))
+            ]
+        if live and not any(each.status == "ACTIVE" for each in self._snapshot.parts.associations):
+            said.append("The service is in no service network, so no client can reach it.")
+        return live, wanted, said
+
+    def _tell(self, rule: RuleView | None, port: int) -> str:
+        if rule is None:
+            return f"Nothing listens on port {port}."
+        source = "not in the route" if rule.index is None else f"rule {rule.index} of the route"
+        handler = (
+            f"It fits {rule.match} ({source}), which" if rule.match else "It fits no rule, so the listener"
+        )
+        if rule.action.weights:
+            shares = (f"{self.backend_names.get(g, g)} (weight {weight})" for g, weight in rule.action.shares)
+            return f"{handler} forwards to {', '.join(shares)}."
+        cause = "" if rule.index is None else " for want of a valid backend with any weight"
+        return f"{handler} answers {rule.action.status}{cause}."

@@ -1,1 +1,0 @@
-"""The four policy kinds, and ServiceNetwork. `catalogue` says who wins, and `plan` what follows from that."""

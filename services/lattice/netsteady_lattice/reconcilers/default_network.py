@@ -1,0 +1,37 @@
+"""Creates the default service network, and associates our VPC with it."""
+
+from collections.abc import Iterable
+
+from netsteady.model.keys import Key
+from netsteady.plan import Plan
+from netsteady_lattice.aws.inventory import Inventory
+from netsteady_lattice.cache import Cache
+from netsteady_lattice.plan.gateway import plan_default_network
+from netsteady_lattice.reconcilers.base import AwsReconciler
+
+
+class DefaultNetworkReconciler(AwsReconciler):
+    """Its work is done once. After that, the network is the user's to change or delete."""
+
+    def __init__(self, mirror: Cache, inventory: Inventory, name: str) -> None:
+        super().__init__("defaultnetwork", inventory, needs=mirror.needs)
+        self._mirror, self._outstanding = mirror, [Key("DefaultNetwork", "", name)] if name else []
+
+    def keys(self) -> Iterable[Key]:
+        return self._outstanding
+
+    async def plan(self, key: Key) -> Plan:
+        inventory, script = self.inventory, self.script(key)
+        found = await inventory.find_networks(key.name)
+        links = await inventory.reader.items(
+            "ListServiceNetworkVpcAssociations", vpcIdentifier=inventory.identity.vpc
+        )
+        governed = self._mirror.policies.governs_vpc_association(key.name)
+        associated = None if governed else {each["serviceNetworkId"] for each in links}
+        plan_default_network(script, key.name, found, associated, inventory.identity)
+        return script.plan(self.poll(key))
+
+    def finished(self, key: Key, plan: Plan) -> None:
+        super().finished(key, plan)
+        if not plan.writes and plan.recheck_after is None:
+            self._outstanding = []

@@ -1,0 +1,115 @@
+"""What routes and exports share: each owns target groups, even after the object itself has gone."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from netsteady.base.priority import current_priority
+from netsteady.feed.store import Store
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
+from netsteady.plan import Plan
+from netsteady_lattice.aws.inventory import Inventory
+from netsteady_lattice.cache import Cache
+from netsteady_lattice.model import FINALIZERS
+from netsteady_lattice.plan.export import plan_orphans
+from netsteady_lattice.plan.groups import GroupState
+from netsteady_lattice.plan.observed import ObservedGroup
+from netsteady_lattice.plan.specs import GroupSpec, assign
+from netsteady_lattice.reconcilers.base import AwsReconciler
+from netsteady_lattice.reconcilers.targets import TargetsReconciler
+from netsteady_lattice.settings import Settings
+
+_WITHOUT_TARGETS = ("CREATE_FAILED", "DELETE_IN_PROGRESS")
+
+
+class OwnerReconciler(AwsReconciler):
+    def __init__(
+        self,
+        store: Store[Any],
+        mirror: Cache,
+        inventory: Inventory,
+        targets: TargetsReconciler,
+        settings: Settings,
+    ) -> None:
+        kind = store.resource.kind
+        options = {"workers": settings.route_workers, "resync": settings.resync}
+        super().__init__(kind.lower(), inventory, needs=mirror.needs, kinds=[kind], **options)
+        self.kind, self.store = kind, store
+        self.mirror, self.targets, self.settings = mirror, targets, settings
+
+    @abstractmethod
+    async def plan_if_ours(self, key: Key) -> Plan | None:
+        """None if the object is gone, or none of our business."""
+
+    def keys(self) -> Iterable[Key]:
+        owners = map(self.inventory.identity.owner_of, self.inventory.groups.all())
+        return dict.fromkeys((*self.store.keys(), *(key for key in owners if key and key.kind == self.kind)))
+
+    def urgency(self, key: Key) -> Priority:
+        meta = found.metadata if (found := self.store.get(key)) else None
+        unfinished = meta and (meta.deletion_timestamp or FINALIZERS[self.kind] not in meta.finalizers)
+        return Priority.POLL if unfinished else Priority.BACKGROUND
+
+    async def plan(self, key: Key) -> Plan:
+        if (plan := await self.plan_if_ours(key)) is not None:
+            return plan
+        script = self.script(key)
+        script.explanation.append(f"{key} is not ours to serve.")
+        if any(not group.users for group in self.inventory.groups.find(key)):
+            await self.store.read(key)
+            await self.confirm_not_ours(key)
+            if (plan := await self.plan_if_ours(key)) is not None:
+                return plan
+            plan_orphans(script, await self.group_state(key, await self.read_groups(key), ()))
+        return script.plan(self.poll(key))
+
+    async def confirm_not_ours(self, key: Key) -> None:
+        """Read whatever else could show that the object is ours after all."""
+
+    async def explain(self, key: Key) -> Plan:
+        """With the writes for its targets, which passes of their own make."""
+        plans = [await self.plan(key), *[await self.targets.explain(k) for k in self.targets.keys_of(key)]]
+        others = [replace(write, id="") for plan in plans[1:] for write in plan.writes]
+        return Plan(
+            (*plans[0].writes, *others),
+            tuple(sentence for plan in plans for sentence in plan.explanation),
+            tuple(dict.fromkeys(sentence for plan in plans for sentence in plan.remedies)),
+        )
+
+    def finished(self, key: Key, plan: Plan) -> None:
+        super().finished(key, plan)
+        if wrote_targets := any(write.action.endswith("Targets") for write in plan.writes):
+            self.targets.distrust(key)
+        # Start-up and resync come to the targets by themselves, and polls have no news for them.
+        if wrote_targets or current_priority().priority <= Priority.CHANGE:
+            for each in self.targets.keys_of(key):
+                self.targets.enqueue(each)
+
+    async def read_groups(self, key: Key) -> tuple[ObservedGroup, ...]:
+        found = [await self.inventory.read_group(group) for group in self.inventory.groups.find(key)]
+        return tuple(filter(None, found))
+
+    async def group_state(
+        self, key: Key, groups: Sequence[ObservedGroup], specs: Sequence[GroupSpec]
+    ) -> GroupState:
+        assigned = {group.id for group in assign(specs, groups).values()}
+        kept, registered = [], {}
+        for group in groups:
+            if group.id not in assigned:
+                # Cached tags are not enough to delete by: somebody may have taken the group over.
+                tags = await self.inventory.read_tags(group.arn)
+                self.inventory.groups.learn(group.id, group := replace(group, tags=tags or {}))
+                if self.inventory.identity.owner_of(group) != key:
+                    continue
+            filling = not group.users and self.kind != "ServiceExport"
+            if (group.id not in assigned or filling) and group.status not in _WITHOUT_TARGETS:
+                if (states := await self.inventory.read_targets(group)) is None:
+                    continue
+                registered[group.id] = states
+            kept.append(group)
+        endpoints = {spec: self.mirror.endpoints(spec) for spec in specs}
+        others = self.inventory.groups.all() if len(assigned) < len(specs) else ()
+        names = {group.name for group in others if self.inventory.identity.owner_of(group) != key}
+        return GroupState(groups=tuple(kept), registered=registered, endpoints=endpoints, foreign_names=names)

@@ -1,0 +1,96 @@
+"""One reconciler for each policy kind: it gathers a policy's case, reads AWS, and calls the planner."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, Generic
+
+from netsteady.feed.store import Change
+from netsteady.model.errors import AwsError
+from netsteady.model.keys import Key
+from netsteady.plan import Plan
+from netsteady_lattice.aws.inventory import Inventory
+from netsteady_lattice.cache import Cache
+from netsteady_lattice.cache.policies import Policies, PolicyIndex, is_edit, network_slot
+from netsteady_lattice.model import Gateway
+from netsteady_lattice.plan.builder import PlanBuilder
+from netsteady_lattice.plan.observed import Network, ObservedService
+from netsteady_lattice.plan.policy.precedence import (
+    P,
+    PolicyCondition,
+    PolicySnapshot,
+    judge,
+)
+from netsteady_lattice.plan.policy.report import conclude
+from netsteady_lattice.reconcilers.base import AwsReconciler
+from netsteady_lattice.reconcilers.policy_targets import TargetResolver
+
+
+class PolicyReconciler(AwsReconciler, Generic[P]):
+    """It has one worker, so a policy that leaves a place never writes beside the one that takes it."""
+
+    def __init__(
+        self, contest: PolicyIndex[P], policies: Policies, mirror: Cache, inventory: Inventory, resync: float
+    ) -> None:
+        self.contest, self.places = contest, TargetResolver(mirror, inventory, policies)
+        store, kind = contest.store, contest.store.resource.kind
+        targets = [self.places.target_stores[each] for each in contest.model.attaches_to]
+        needs = [store, *targets, mirror.classes, mirror.gateways, policies.networks]
+        super().__init__(kind.lower(), inventory, needs=needs, kinds=[kind], resync=resync)
+        store.on_change(self._policy_changed)
+        for each in targets:
+            each.on_change(self._target_changed)
+        mirror.classes.on_change(lambda _: self._plan_again(self.keys()))
+        policies.networks.on_change(lambda change: self._plan_slots([change.key]))
+        inventory.networks.on_change(self._network_changed)
+        inventory.services.on_change(self._service_changed)
+
+    @abstractmethod
+    async def write(self, script: PlanBuilder, case: PolicySnapshot[P]) -> None:
+        """Read what the planner needs of AWS, and call it."""
+
+    def keys(self) -> Iterable[Key]:
+        return self.contest.store.keys()
+
+    async def plan(self, key: Key) -> Plan:
+        policy = self.contest.store.get(key)
+        if policy is None or key in self.contest.store.unknown or (policy.deleting and not policy.finalized):
+            return Plan()
+        script, case = self.script(key), await self.places.case(self.contest, policy)
+        try:
+            await self.write(script, case)
+        except AwsError as error:
+            if error.code != "AccessDeniedException" or policy.deleting:
+                raise
+            denied = PolicyCondition("Invalid", f"AWS refused a read: {error}", "Grant the IAM permission.")
+            script.waiting = True
+            conclude(script, case, denied if (verdict := judge(case)).accepted else verdict)
+        return script.plan(self.poll(key))
+
+    def _policy_changed(self, change: Change[P]) -> None:
+        if is_edit(change):
+            # What AWS said of the old spec must not be reported of the new one.
+            self.forget(change.key)
+        self.enqueue(change.key)
+        for policy in change.versions:
+            self._plan_slots(self.contest.slots_of(policy))
+
+    def _target_changed(self, change: Change[Any]) -> None:
+        old, new = change.old, change.new
+        # A Gateway's status changes with every route that comes or goes.
+        if not (
+            isinstance(old, Gateway) and new and (old.spec, old.metadata.uid) == (new.spec, new.metadata.uid)
+        ):
+            self._plan_slots([self.contest.slot(change.key)])
+
+    def _network_changed(self, *versions: Network | None) -> None:
+        self._plan_slots(network_slot(name) for each in versions if each for name in (each.name, each.id))
+
+    def _service_changed(self, *versions: ObservedService | None) -> None:
+        self._plan_slots(filter(None, (self.inventory.identity.route_of(each) for each in versions if each)))
+
+    def _plan_slots(self, slots: Iterable[Key]) -> None:
+        self._plan_again(self.contest.keys(self.places.with_aliases(slots)))
+
+    def _plan_again(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            self.enqueue(key)

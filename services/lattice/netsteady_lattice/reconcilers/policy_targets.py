@@ -1,0 +1,109 @@
+"""From a policy's target to the Lattice resource that it stands for, and to the policies that share it."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from netsteady.feed.store import Store
+from netsteady.model.keys import Key
+from netsteady_lattice.aws.inventory import Inventory
+from netsteady_lattice.cache import Cache
+from netsteady_lattice.cache.policies import Policies, PolicyIndex, network_slot
+from netsteady_lattice.model import Route
+from netsteady_lattice.plan.names import service_name
+from netsteady_lattice.plan.policy.precedence import (
+    P,
+    PolicySnapshot,
+    ResolvedTarget,
+    flaw,
+    network_place,
+    service_place,
+    winner,
+)
+from netsteady_lattice.plan.status import moment
+
+
+class TargetResolver:
+    def __init__(self, mirror: Cache, inventory: Inventory, policies: Policies) -> None:
+        self._mirror, self._inventory, self._policies = mirror, inventory, policies
+        self.target_stores: dict[str, Store[Any]] = {
+            "Gateway": mirror.gateways,
+            "Service": mirror.services,
+            "ServiceExport": mirror.exports,
+            **mirror.routes,
+        }
+
+    async def case(self, contest: PolicyIndex[P], policy: P) -> PolicySnapshot[P]:
+        case, target = PolicySnapshot(policy, moment(time.time())), policy.target
+        if target is None or flaw(policy):
+            return case
+        if absence := self._absence(target):
+            return replace(case, missing=absence)
+        found: ResolvedTarget | str | None = None
+        if target.kind == "Gateway":
+            found = await self._network(self._inventory.network_name(target.name))
+        elif target.kind in self._mirror.routes:
+            await self._inventory.refresh()
+            found = self._service(target)
+        if isinstance(found, str):
+            return replace(case, missing=found)
+        slots = [contest.slot(target), *(self._slots(found) if found else ())]
+        return replace(case, place=found, rivals=self._present(contest.entrants(slots)))
+
+    async def heir(self, contest: PolicyIndex[P], policy: P, place: ResolvedTarget) -> P | None:
+        """Who would win a place without this policy. That there is nobody is confirmed by direct reads."""
+        others = [each for each in contest.entrants(self._slots(place)) if each.key != policy.key]
+        if not winner(self._present(others)):
+            for target in filter(None, (each.target for each in others if winner([each]))):
+                await self.target_stores[target.kind].read(target)
+        return winner(self._present(others))
+
+    def with_aliases(self, slots: Iterable[Key]) -> Iterator[Key]:
+        for slot in slots:
+            yield slot
+            for network in self._inventory.networks.find(slot.name) if not slot.namespace else ():
+                yield from self._slots(network_place(network))
+
+    def _slots(self, place: ResolvedTarget) -> list[Key]:
+        if place.type == "ServiceNetwork":  # a Gateway may be named after either
+            return [network_slot(place.name), network_slot(place.id)]
+        service = self._inventory.services.get(place.id)
+        route = service and self._inventory.identity.route_of(service)
+        return [route] if route else []
+
+    def _present(self, policies: list[P]) -> list[P]:
+        return [each for each in policies if each.target and not self._absence(each.target)]
+
+    def _absence(self, target: Key) -> str:
+        if target not in self.target_stores[target.kind]:
+            return f"{target} does not exist."
+        if target.kind == "Gateway" and not self._mirror.our_gateway(target):
+            return f"{target} is not of a VPC Lattice class."
+        return ""
+
+    async def _network(self, name: str) -> ResolvedTarget | str:
+        """A string says why there is none."""
+        found = await self._inventory.find_networks(name)
+        if len(found) == 1:
+            return network_place(found[0])
+        if found:
+            return f"Several VPC Lattice service networks are named {name}."
+        declared = self._policies.networks.get(network_slot(name))
+        if declared and not declared.deleting:
+            return ResolvedTarget("ServiceNetwork", name)
+        return f"The VPC Lattice service network {name} does not exist."
+
+    def _service(self, key: Key) -> ResolvedTarget | str:
+        """A string says why there is none."""
+        service, route = self._inventory.service_for(key), self._mirror.route(key)
+        if service and not service.status.startswith("DELETE"):
+            return service_place(service)
+        if route and self._expects_service(route):
+            return ResolvedTarget("Service", service_name(route))
+        return f"{key} has no VPC Lattice service, since no Gateway of ours has accepted it."
+
+    def _expects_service(self, route: Route) -> bool:
+        verdicts = {each.get("status") for each in route.verdicts}
+        ours = any(map(self._mirror.our_gateway, route.gateway_keys()))
+        return ours and verdicts != {"False"} and route.metadata.deletion_timestamp is None

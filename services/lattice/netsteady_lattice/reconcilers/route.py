@@ -1,0 +1,184 @@
+"""Gathers a route's snapshot: its objects from the mirror, and its live model from AWS."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from http import HTTPStatus
+from typing import Any
+
+from netsteady.feed.interest import State
+from netsteady.model.errors import AwsError, Unavailable
+from netsteady.model.keys import Key
+from netsteady.plan import AwsCall, Plan
+from netsteady_lattice.aws.inventory import SHORT_AGE
+from netsteady_lattice.aws.lattice import group_of
+from netsteady_lattice.cache import named
+from netsteady_lattice.model import Route
+from netsteady_lattice.plan.associations import Networks, wanted_among
+from netsteady_lattice.plan.names import is_arn
+from netsteady_lattice.plan.observed import ObservedGroup, ObservedService, Parts
+from netsteady_lattice.plan.route import plan_foreign_route, plan_refused_read, plan_route
+from netsteady_lattice.plan.route.backends import ImportSpec
+from netsteady_lattice.plan.route.claim import Claim, claim, owned
+from netsteady_lattice.plan.route.desired import Desired
+from netsteady_lattice.plan.route.publishing import SERVICE_ARN, dns_key
+from netsteady_lattice.plan.route.snapshot import RouteSnapshot
+from netsteady_lattice.reconcilers.owner import OwnerReconciler
+
+_ATTEMPTS = 3
+
+
+class RouteReconciler(OwnerReconciler):
+    """Of one kind."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.states: dict[Key, str] = {}  # as each route's latest plan found it
+
+    async def plan(self, key: Key) -> Plan:
+        try:
+            plan, route = await super().plan(key), self.mirror.route(key)
+        except AwsError as error:
+            route = self.mirror.route(key)
+            if error.status != HTTPStatus.FORBIDDEN or not route or not self.mirror.is_our_duty(route):
+                raise
+            parents = self.mirror.wanted(route).parents
+            return plan_refused_read(route, parents, str(error), time.time(), self.poll(key))
+        if route and not self.mirror.is_our_duty(route):
+            return plan_foreign_route(route, plan)
+        return plan
+
+    async def plan_if_ours(self, key: Key) -> Plan | None:
+        for _ in range(_ATTEMPTS):
+            route = self.mirror.route(key)
+            if route is None or not self.mirror.is_our_duty(route):
+                return None
+            snapshot = await self.snapshot(route)
+            plan, wanted = plan_route(snapshot), snapshot.wanted
+            if route.metadata.deletion_timestamp or not _takes_away(plan):
+                return plan
+            # The plan may rest on an object that is only late. It stands if direct reads change nothing.
+            await self.mirror.confirm_absences(route, wanted)
+            again = self.mirror.wanted(route, snapshot.groups.groups)
+            if replace(again, parents=wanted.parents) == wanted:
+                return plan
+        raise Unavailable(f"the objects that {key} refers to keep changing")
+
+    async def confirm_not_ours(self, key: Key) -> None:
+        if route := self.mirror.route(key):
+            await self.mirror.confirm_absences(route, self.mirror.wanted(route))
+
+    def finished(self, key: Key, plan: Plan) -> None:
+        super().finished(key, plan)
+        if plan.note:
+            self.states[key] = plan.note
+        else:
+            self.states.pop(key, None)
+
+    def forget_all(self) -> None:
+        super().forget_all()
+        self.states.clear()
+
+    async def snapshot(self, route: Route) -> RouteSnapshot:
+        key, inventory = route.key, self.inventory
+        deleting = bool(route.metadata.deletion_timestamp)
+        await inventory.refresh(SHORT_AGE if deleting else self.list_age(key))
+        groups = await self.read_groups(key)
+        wanted = self.mirror.wanted(route, groups)
+        candidates = await self._candidates(route, wanted)
+        if deleting:
+            wanted = Desired(route=key, name=wanted.name)
+            found = Claim(owned(key, candidates, inventory.identity))
+        else:
+            found = claim(wanted, candidates, inventory.identity, self._elder(route, wanted))
+        names = map(inventory.network_name, wanted.gateways)
+        networks = {name: await inventory.find_networks(name) for name in names}
+        sources = dict.fromkeys(backend.source for backend in wanted.rules.backends)
+        return RouteSnapshot(
+            claim=found,
+            parts=await self._parts(found.service, wanted, networks) if found.service else Parts(),
+            imported={each: await self._imported(each) for each in sources if isinstance(each, ImportSpec)},
+            networks=networks,
+            certificates=await inventory.certificates() if wanted.certificate is None else (),
+            groups=await self.group_state(key, groups, wanted.groups),
+            route=route,
+            wanted=wanted,
+            auth_policy=self.mirror.policies.auth_policy(key),
+            dns_served=self.mirror.dns.state is not State.NOT_SERVED,
+            dns=self.mirror.dns.get(dns_key(key)),
+            identity=inventory.identity,
+            invalid_status=self.settings.invalid_backend_status,
+            refusals=self.refusals(key),
+            target_complaints=self.targets.complaints(key),
+            now=time.time(),
+            poll=self.poll(key),
+        )
+
+    async def _candidates(self, route: Route, wanted: Desired) -> list[ObservedService]:
+        """The services with the route's tags or else its name, each read afresh."""
+        for known in (self.inventory.services.find(route.key), self.inventory.services.find(wanted.name)):
+            if found := [live for each in known if (live := await self._read_service(each))]:
+                return found
+        # Lists may not show what another replica has just created, but its annotation leads there.
+        if is_arn(arn := route.metadata.annotations.get(SERVICE_ARN, ""), "service/svc"):
+            live = await self._read_service(ObservedService(id=arn.rpartition("/")[2], arn=arn, name=""))
+            return [live] if live and self.inventory.identity.route_of(live) == route.key else []
+        return []
+
+    async def _read_service(self, known: ObservedService) -> ObservedService | None:
+        try:
+            return await self.inventory.read_service(known)
+        except AwsError as error:
+            if error.code == "AccessDeniedException" and not self.inventory.identity.in_account(known.arn):
+                return known
+            raise
+
+    def _elder(self, route: Route, wanted: Desired) -> Key | None:
+        """The oldest route without a service that wants the same name, unless that is this one."""
+        if self.inventory.service_for(route.key):
+            return None
+        rivals = filter(None, map(self.mirror.route, self.mirror.routes_with(named(wanted.name))))
+        elders = [
+            (each.metadata.creation_timestamp, each.key)
+            for each in rivals
+            if (each.metadata.creation_timestamp, each.key) < (route.metadata.creation_timestamp, route.key)
+            and not each.metadata.deletion_timestamp
+            and not self.inventory.service_for(each.key)
+            and self.mirror.wanted(each).accepted
+        ]
+        return min(elders)[1] if elders else None
+
+    async def _parts(self, service: ObservedService, wanted: Desired, networks: Networks) -> Parts:
+        if service.status == "DELETE_IN_PROGRESS":
+            return Parts()
+        listeners = await self.inventory.reader.listeners(service.id)
+        associations = await self.inventory.reader.associations(service.id)
+        staying = wanted_among(associations, networks)
+        tags = {
+            each.arn: await self.inventory.read_tags(each.arn) for each in associations if each not in staying
+        }
+        if wanted.tags.given or wanted.takeover_from:
+            inner = [each.arn for each in Parts(listeners).inner()]
+            tags |= await self.inventory.tags([*inner, *(each.arn for each in staying)])
+        return Parts(listeners, associations, tags)
+
+    async def _imported(self, spec: ImportSpec) -> Sequence[ObservedGroup]:
+        if not spec.arn:
+            found = [
+                await self.inventory.read_group(each) for each in self.inventory.exported_as(spec.export)
+            ]
+            return list(filter(None, found))
+        try:
+            reply = await self.inventory.reader.get("GetTargetGroup", targetGroupIdentifier=spec.arn)
+        except AwsError as error:
+            if error.code not in ("AccessDeniedException", "ValidationException"):
+                raise
+            return []
+        return [group_of(reply, None)] if reply else []
+
+
+def _takes_away(plan: Plan) -> bool:
+    calls = (write.call for write in plan.writes)
+    return any(
+        isinstance(c, AwsCall) and c.operation.startswith(("Update", "Delete", "Deregister")) for c in calls
+    )

@@ -1,0 +1,84 @@
+"""Reconciles ServiceNetworks."""
+
+import time
+from collections.abc import Iterable
+
+from netsteady.feed.store import Store
+from netsteady.model.keys import Key
+from netsteady.plan import Plan
+from netsteady_lattice.aws.inventory import Inventory
+from netsteady_lattice.cache import Cache
+from netsteady_lattice.model import Gateway
+from netsteady_lattice.model.policies import ServiceNetwork
+from netsteady_lattice.plan.observed import Network, Tags
+from netsteady_lattice.plan.service_network import NetworkSnapshot, plan_network
+from netsteady_lattice.plan.status import moment
+from netsteady_lattice.reconcilers.base import AwsReconciler
+
+
+class ServiceNetworkReconciler(AwsReconciler):
+    def __init__(
+        self, store: Store[ServiceNetwork], mirror: Cache, inventory: Inventory, resync: float
+    ) -> None:
+        needs = [store, mirror.gateways, mirror.classes]
+        super().__init__("servicenetwork", inventory, needs=needs, kinds=[store.resource.kind], resync=resync)
+        self._store, self._mirror = store, mirror
+        self._deleting = store.index(lambda each: [each.deleting])
+        store.on_change(lambda change: self.enqueue(change.key))
+        mirror.gateways.on_change(lambda _: self._plan_deletions())
+        mirror.classes.on_change(lambda _: self._plan_deletions())
+        inventory.networks.on_change(self._network_changed)
+
+    def keys(self) -> Iterable[Key]:
+        return self._store.keys()
+
+    async def plan(self, key: Key) -> Plan:
+        obj = self._store.get(key)
+        if obj is None or key in self._store.unknown or (obj.deleting and not obj.finalized):
+            return Plan()
+        found, tags = await self._look_up(key.name)
+        names = {key.name, *(each.id for each in found)}
+        case = NetworkSnapshot(
+            obj=obj,
+            now=moment(time.time()),
+            identity=self.inventory.identity,
+            found=found,
+            tags=tags,
+            gateways=await self._users(names) if obj.deleting else (),
+        )
+        plan_network(script := self.script(key), case)
+        return script.plan(self.poll(key))
+
+    async def _look_up(self, name: str) -> tuple[list[Network], Tags | None]:
+        reader, found = self.inventory.reader, await self.inventory.find_networks(name)
+        if len(found) != 1:
+            return found, None
+        network, tags = found[0], await self.inventory.read_tags(found[0].arn)
+        # Unreadable tags on a network of our own account may mean that it went after it was listed.
+        doubtful = tags is None and self.inventory.identity.in_account(network.arn)
+        if doubtful and not await reader.get("GetServiceNetwork", serviceNetworkIdentifier=network.id):
+            self.inventory.networks.learn(network.id, None)
+            return [], None
+        return found, tags
+
+    async def _users(self, names: set[str]) -> list[Key]:
+        """The Gateways that keep a network. That there is none is confirmed at the API server."""
+        gateways = self._mirror.gateways
+
+        def pointing(candidates: Iterable[Gateway]) -> list[Key]:
+            live = (each for each in candidates if each.metadata.deletion_timestamp is None)
+            return sorted(each.key for each in live if self.inventory.network_name(each.key.name) in names)
+
+        if not any(map(self._mirror.our_gateway, pointing(gateways.values()))):
+            for key in pointing(await gateways.read_all() or ()):
+                await gateways.read(key)
+        return list(filter(self._mirror.our_gateway, pointing(gateways.values())))
+
+    def _plan_deletions(self) -> None:
+        for key in self._deleting.keys(True):
+            self.wake(key)
+
+    def _network_changed(self, *versions: Network | None) -> None:
+        for key in (self._store.resource.key(each.name) for each in versions if each):
+            if key in self._store:
+                self.enqueue(key)

@@ -1,0 +1,35 @@
+"""Adds the gate to the new pods of Lattice's backends. Every replica answers, from its mirror alone."""
+
+import msgspec
+
+from netsteady.model.admission import AdmissionRequest, AdmissionResponse
+from netsteady.model.errors import Unavailable
+from netsteady_lattice.aws.inventory import Inventory
+from netsteady_lattice.cache import Cache
+from netsteady_lattice.model import Service
+from netsteady_lattice.model.pods import NewPod
+from netsteady_lattice.plan.pod_gate import injection
+
+
+class Injector:
+    def __init__(self, mirror: Cache, inventory: Inventory) -> None:
+        self._mirror, self._groups_of = mirror, inventory.groups.find
+        self._selecting = mirror.services.index(_one_label)
+
+    async def __call__(self, request: AdmissionRequest) -> AdmissionResponse:
+        mirror = self._mirror
+        if request.operation != "CREATE":
+            return AdmissionResponse()
+        if not all(store.ever_settled for store in mirror.stores):
+            raise Unavailable("netsteady's lattice service has not yet seen the routes: try again")
+        pod = msgspec.convert(request.object, NewPod)
+        labels = (pod.metadata.labels or {}).items()
+        services = (key for label in labels for key in self._selecting.keys((request.namespace, *label)))
+        backends = (mirror.services[key] for key in services if mirror.is_backend(key, self._groups_of))
+        return AdmissionResponse(patch=injection(pod, (each.spec.selector for each in backends)))
+
+
+def _one_label(service: Service) -> list[tuple[str, str, str]]:
+    """A selected pod has all of a selector's labels, so any one of them finds the Service."""
+    selector = service.spec.selector
+    return [(service.metadata.namespace, *min(selector.items()))] if selector else []

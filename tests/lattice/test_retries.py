@@ -1,0 +1,60 @@
+"""When a reconciler looks again, and what it remembers of refusals."""
+
+import time
+
+import pytest
+
+from netsteady.model.errors import AwsError
+from netsteady.model.keys import Key
+from netsteady.plan import Outcome, Plan, Result
+from netsteady_lattice.aws.inventory import Inventory
+from netsteady_lattice.reconcilers import base
+
+from .cases import aws_write
+
+SHOP = Key("HTTPRoute", "default", "shop")
+
+
+class Waiting(base.AwsReconciler):
+    def keys(self):
+        return ()
+
+    async def plan(self, key):
+        return Plan(recheck_after=self.poll(key))
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    class Clock:
+        now = time.monotonic() + 1
+
+        def monotonic(self):
+            return self.now
+
+    monkeypatch.setattr(base, "time", clock := Clock())
+    return clock
+
+
+async def test_a_wait_is_looked_at_soon_then_every_ten_seconds_then_every_minute_without_end(clock):
+    reconciler, pauses = Waiting("waiting", Inventory(), needs=()), []
+    for _ in range(80):
+        reconciler.finished(SHOP, plan := await reconciler.plan(SHOP))
+        pauses.append(plan.recheck_after)
+        clock.now += plan.recheck_after
+    assert (pauses[0], pauses[8], pauses[-1], pauses) == (1, 10, 60, sorted(pauses))
+
+
+def test_a_refusal_waits_for_time_or_a_change_and_a_conflict_stands_only_if_it_lasts(clock):
+    reconciler, create = Waiting("refused", Inventory(), needs=()), aws_write("CreateRule")
+
+    def fail(status, code):
+        reconciler.written(SHOP, Plan(), create, Outcome(Result.REFUSED, error=AwsError(status, code, "no")))
+        return reconciler.refusals(SHOP).get(("CreateRule", "subject"))
+
+    assert fail(429, "ThrottlingException") is fail(500, "InternalServerException") is None
+    assert [fail(409, "ConflictException").standing for _ in range(3)] == [False, False, True]
+    assert not fail(400, "ValidationException").due
+    reconciler.wake(SHOP)
+    assert reconciler.refusals(SHOP)["CreateRule", "subject"].due
+    reconciler.finished(SHOP, Plan())
+    assert reconciler.refusals(SHOP) == {}
