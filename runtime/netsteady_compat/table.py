@@ -6,14 +6,14 @@ was renamed, or that only a wrapper still offers.
 
 MOVED: dict[str, str | tuple[str, ...]] = {
     # The runtime
-    "netsteady.apply": "netsteady.writes.applier",
+    "netsteady.apply": ("netsteady.writes.applier", "netsteady.writes.holds"),
     "netsteady.apply:Application": "netsteady.writes.applier:Applier",
     "netsteady.backoff": "netsteady.base.backoff",
     "netsteady.engine": "netsteady.controller.manager",
     "netsteady.engine:Engine": "netsteady.controller.manager:Manager",
     "netsteady.errors": "netsteady.model.errors",
     "netsteady.events": "netsteady.writes.events",
-    "netsteady.flags": "netsteady.base.flags",
+    "netsteady.flags": ("netsteady.base.flags", "netsteady.model.durations"),
     "netsteady.host": "netsteady.serve.host",
     "netsteady.journal": "netsteady.writes.journal",
     "netsteady.keys": "netsteady.model.keys",

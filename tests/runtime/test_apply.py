@@ -27,9 +27,15 @@ async def apply(writes, outcomes, parallel=8):
 
 
 async def test_a_failure_skips_only_what_depends_on_it():
-    writes = [aws("a"), aws("b", ("a",)), aws("c", id=Ref("b", ("id",))), aws("d"), aws("e", ("d", "absent"))]
+    writes = [aws("a"), aws("b", ("a",)), aws("c", id=Ref("b", ("id",))), aws("d"), aws("e", ("d",))]
     _, results = await apply(writes, {"a": Outcome(Result.REFUSED)}, parallel=1)
     assert results == ["refused", "skipped", "skipped", "applied", "applied"]
+
+
+async def test_a_write_that_comes_after_one_that_is_not_there_is_not_sent():
+    assert await apply([aws("a", ("typo",))], {}) == ([], ["skipped"])
+    _, results = await apply([aws("a"), aws("b", ("a", "typo")), aws("c", ("d",)), aws("d")], {})
+    assert results == ["applied", "skipped", "skipped", "applied"]
 
 
 async def test_a_write_is_given_what_an_earlier_one_returned():

@@ -11,7 +11,7 @@ from netsteady.base.settings import ServiceSettings
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
 from netsteady.plan import KubeCall, Plan, Write, payload, references, resolve
-from netsteady.writes.applier import holds
+from netsteady.writes.holds import holds
 from netsteady_cli import local, options, terminal
 from netsteady_cli.components import SERVICES, service_type
 from netsteady_cli.manifests.overlay import Overlay, prepare

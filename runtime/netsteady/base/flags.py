@@ -8,25 +8,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
+from netsteady.model.durations import duration as duration
 from netsteady.model.errors import StartupError
 
 S = TypeVar("S")
-
-_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
-_DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})(ns|us|µs|ms|s|m|h)"
 
 
 def boolean(text: str) -> bool:
     if text.lower() not in ("1", "t", "true", "0", "f", "false"):
         raise ValueError("use true or false")
     return text.lower() in ("1", "t", "true")
-
-
-def duration(text: str) -> float:
-    """Seconds."""
-    if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART})+", text):
-        raise ValueError("use a duration such as 15s or 1m30s")
-    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_DURATION_PART, text))
 
 
 def positive_duration(text: str) -> float:

@@ -16,21 +16,21 @@ QUEUE_RETRIES = Counter("workqueue_retries_total", "Keys queued again after a fa
 QUEUE_WAIT = Histogram("workqueue_queue_duration_seconds", "Wait for a worker", _QUEUE, buckets=SECONDS)
 QUEUE_WORK = Histogram("workqueue_work_duration_seconds", "Time with a worker", _QUEUE, buckets=SECONDS)
 
-RECONCILES = Counter("controller_runtime_reconcile_total", "Passes", ("controller", "result"))
-RECONCILE_ERRORS = Counter("controller_runtime_reconcile_errors_total", "Failed passes", _CONTROLLER)
+RECONCILES = Counter("controller_runtime_reconcile_total", "Reconciles", ("controller", "result"))
+RECONCILE_ERRORS = Counter("controller_runtime_reconcile_errors_total", "Failed reconciles", _CONTROLLER)
 RECONCILE_TERMINAL_ERRORS = Counter(
     "controller_runtime_terminal_reconcile_errors_total",
-    "Failed passes that are not retried; netsteady retries them all",
+    "Failed reconciles that are not retried; netsteady retries them all",
     _CONTROLLER,
 )
 RECONCILE_PANICS = Counter(
-    "controller_runtime_reconcile_panics_total", "Passes ended by an unexpected exception", _CONTROLLER
+    "controller_runtime_reconcile_panics_total", "Reconciles ended by an unexpected exception", _CONTROLLER
 )
 RECONCILE_TIMEOUTS = Counter(
-    "controller_runtime_reconcile_timeouts_total", "Passes whose planning ran out of time", _CONTROLLER
+    "controller_runtime_reconcile_timeouts_total", "Reconciles whose planning ran out of time", _CONTROLLER
 )
 RECONCILE_TIME = Histogram(
-    "controller_runtime_reconcile_time_seconds", "Length of a pass", _CONTROLLER, buckets=SECONDS
+    "controller_runtime_reconcile_time_seconds", "Length of a reconcile", _CONTROLLER, buckets=SECONDS
 )
 
 WRITES = Counter("netsteady_writes_total", "Writes attempted", ("target", "action", "result"))

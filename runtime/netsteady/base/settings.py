@@ -7,7 +7,9 @@ defaults and its upstream's names with `inherited()`, and raises StartupError fr
 from dataclasses import dataclass
 
 from netsteady.base.flags import Address, address, boolean, flag, integer, one_of, positive_duration
+from netsteady.model.durations import duration
 from netsteady.model.errors import StartupError
+from netsteady.plan.drain import drain_delay
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +71,17 @@ class ServiceSettings(ProcessSettings):
         default="2s",
         help="pause between attempts on the Lease",
     )
+    control_namespace: str = flag(
+        "--control-namespace",
+        env=["POD_NAMESPACE"],
+        help="namespace of the ConfigMap that `netsteady freeze` and `approve` write",
+    )
+    brake_hold: float = flag(
+        "--brake-hold",
+        parse=duration,
+        default="10m",
+        help="how long removals wait when one cause takes out more than five objects; 0 is off",
+    )
 
     def __post_init__(self) -> None:
         if not self.lease_duration > self.renew_deadline > 1.2 * self.retry_period:
@@ -89,3 +102,21 @@ class WebhookSettings(ServiceSettings):
     webhook_cert_dir: str = flag("--webhook-cert-dir", help="serve webhooks, with the certificate in here")
     webhook_cert_file: str = flag("--webhook-cert-file", default="tls.crt", help="its file name")
     webhook_key_file: str = flag("--webhook-key-file", default="tls.key", help="its key's file name")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadBalancerSettings(WebhookSettings):
+    """For a service that puts pods behind a load balancer."""
+
+    handover_timeout: float = flag(
+        "--handover-timeout",
+        parse=duration,
+        default="5m",
+        help="how long healthy backends are kept while their replacements are not healthy; 0 is off",
+    )
+    drain_delay: float = flag(
+        "--drain-delay",
+        parse=drain_delay,
+        default="0",
+        help="give gated pods a preStop sleep this long, and as much more grace; 0 is off",
+    )

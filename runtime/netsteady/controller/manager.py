@@ -2,15 +2,19 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterator
 
 from netsteady.base.settings import ServiceSettings
+from netsteady.controller.absences import confirmed_plan
+from netsteady.controller.control import FREEZE, ControlWatch
 from netsteady.controller.controller import Controller
+from netsteady.controller.problems import Listed, store_problems
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
 from netsteady.kube.client import Kube
-from netsteady.model.errors import NotFound, Unavailable
+from netsteady.model.errors import InvalidRequest, NotFound, Unavailable
 from netsteady.model.keys import Key
-from netsteady.plan import Plan
+from netsteady.plan import Plan, Problem
 from netsteady.writes.events import Recorder
 
 # Both fit inside a pod's default grace period of 30 s, with time left to release the Lease.
@@ -21,6 +25,8 @@ class Manager:
     def __init__(self, service_type: type[Service], settings: ServiceSettings, kube: Kube) -> None:
         self.runtime = Runtime(service_type.name, settings, kube)
         self.service = service_type(self.runtime, settings)
+        self._control = ControlWatch(self.runtime) if settings.control_namespace else None
+        self.runtime.needed_by_all += [self._control.store] if self._control else []
         self.runtime.on_term = self.service.term_began
         self._recorder = Recorder(self.runtime, service_type.event_source)
         self.drivers: list[Controller] = []
@@ -32,7 +38,7 @@ class Manager:
     async def run(self, stop: asyncio.Event, *, passes: bool = True) -> None:
         """Work until `stop`, then let the writes in flight end and hand the Lease over.
 
-        Without `passes` it only mirrors, which is enough for `explain`.
+        Without `passes` it reconciles nothing and only fills the caches, which is enough for `explain`.
         """
         runtime = self.runtime
         jobs = [runtime.feed.run(), self.service.run(), self._recorder.run()]
@@ -55,20 +61,40 @@ class Manager:
             await runtime.elector.release()
 
     async def explain(self, key: Key) -> Plan:
-        """Raises ValueError for a kind that this service does not plan, NotFound or Unavailable."""
+        """Raises InvalidRequest for a kind that this service does not plan, NotFound or Unavailable."""
         reconciler = next((each for each in self.service.reconcilers if key.kind in each.kinds), None)
         if reconciler is None:
             kinds = sorted(kind for each in self.service.reconcilers for kind in each.kinds)
-            raise ValueError(f"{self.runtime.name} plans {', '.join(kinds)}, and not {key.kind}")
+            raise InvalidRequest(f"{self.runtime.name} plans {', '.join(kinds)}, and not {key.kind}")
         stores = [store for store in self.runtime.stores if store.resource.kind == key.kind]
         if stores and stores[0].resource.namespaced != bool(key.namespace):
-            raise ValueError(f"use {key.kind}/{'NAMESPACE/' if not key.namespace else ''}NAME")
+            raise InvalidRequest(f"use {key.kind}/{'NAMESPACE/' if not key.namespace else ''}NAME")
         self.runtime.require_synced()
         if cause := next((store.unknown[key] for store in stores if key in store.unknown), ""):
             raise Unavailable(f"{key} cannot be decoded, so it is left as it is: {cause}")
         if stores and not any(key in store for store in stores):
             raise NotFound(f"{key} does not exist")
-        return await reconciler.explain(key)
+        return await confirmed_plan(self.runtime, key, reconciler.explain)
+
+    def problems(self) -> list[Listed]:
+        """What is wrong now, oldest first. A standby reconciles nothing, so it knows of the service alone."""
+        self.runtime.problems.report("service", self._own_key, self._service_problems())
+        return self.runtime.problems.listed()
+
+    @property
+    def _own_key(self) -> Key:
+        return Key("Controller", "", self.runtime.name)
+
+    def _service_problems(self) -> Iterator[Problem]:
+        runtime = self.runtime
+        yield from self._control.problems() if self._control else ()
+        for source, reason in runtime.holds.items():
+            if source != FREEZE and not runtime.settings.dry_run:
+                yield Problem("WritesHeld", f"Nothing is written: {reason}")
+        for store in runtime.stores:
+            yield from store_problems(store, required=store in runtime.required)
+        yield from runtime.safeguards.second_writers()
+        yield from self.service.problems()
 
     async def _writes_ended(self) -> bool:
         with contextlib.suppress(TimeoutError):

@@ -1,10 +1,11 @@
-"""One service's surroundings: its mirror, its leadership, and whether it may write just now."""
+"""One service's surroundings: its caches, its leadership, and whether it may write just now."""
 
 import asyncio
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from netsteady.base.settings import ServiceSettings
+from netsteady.controller.problems import Problems
 from netsteady.feed.follower import Follower
 from netsteady.feed.interest import Scope
 from netsteady.feed.store import Store
@@ -15,6 +16,7 @@ from netsteady.model.keys import Key
 from netsteady.model.objects import Object
 from netsteady.model.resources import Resource
 from netsteady.writes.journal import Journal
+from netsteady.writes.safeguards import Safeguards
 
 if TYPE_CHECKING:
     from netsteady.aws.session import Aws
@@ -27,11 +29,19 @@ class Runtime:
         self.name, self.settings, self.kube = name, settings, kube
         self.aws: Aws | None = None  # set by a service whose plans have AWS calls
         self.stores: list[Store[Any]] = []
-        self.journal = Journal()
+        self.needed_by_all: list[Store[Any]] = []  # no reconcile starts until these are usable
+        self.required: list[Store[Any]] = []
+        self.journal, self.problems = Journal(), Problems()
+        approve = f"netsteady approve {name} -n {settings.control_namespace or 'NAMESPACE'}"
+        self.safeguards = Safeguards(settings.brake_hold, approve)
         self.feed = Follower(name, self.stores, self.notify)
         electing = settings.leader_elect and not settings.dry_run
         self.elector = Elector(kube, settings, self.term_changed) if electing else None
-        self.hold = ""  # why writes are held, if they are
+        if self.elector:
+            self.elector.holds = self.safeguards.dump
+        self.holds: dict[str, str] = {}  # why all writes are held, by source
+        self.hold = ""  # those reasons together
+        self.on_reconsider: list[Callable[[Callable[[Key], bool]], None]] = []
         self.stopping = False
         self.on_term: Callable[[], None] = lambda: None
         self._changed = asyncio.Event()
@@ -45,16 +55,20 @@ class Runtime:
         name: str = "",
         labels: Mapping[str, str | None] | None = None,
         optional: bool = False,
+        required: bool = False,
     ) -> Store[T]:
-        """Declare an interest. A missing CRD is always tolerated; `optional` tolerates failure too."""
+        """Declare an interest. A missing CRD stops nothing, but is a problem if the kind is `required`.
+        An `optional` one may fail too."""
         scope = Scope(resource, namespace if resource.namespaced else "", name, tuple((labels or {}).items()))
         store = Store(scope, model, self.kube, optional=optional)
         self.stores.append(store)
+        self.required += [store] if required else []
+        store.on_pause.append(self.reconsider)
         return store
 
     @property
     def term(self) -> Term | None:
-        """The present spell of leadership. Without election, and in a dry run, there is one for ever."""
+        """The current leader term, or None on a standby. Always term 1 in a dry run or without election."""
         return self.elector.term if self.elector else Term(number=1, clean=True)
 
     @property
@@ -62,17 +76,34 @@ class Runtime:
         """Whether plans are applied, or only shown and counted."""
         return not self.settings.dry_run and not self.hold
 
-    def hold_writes(self, reason: str) -> None:
-        """Behave as in a dry run, saying why, until this is called with no reason."""
-        self.hold = reason
+    def hold_writes(self, reason: str, source: str = "") -> bool:
+        """Behave as in a dry run, saying why, until the same source gives no reason. Returns whether
+        that is news."""
+        if reason == self.holds.get(source, ""):
+            return False
+        self.holds = {name: text for name, text in (self.holds | {source: reason}).items() if text}
+        self.hold = "; ".join(self.holds.values())
+        if not self.hold:
+            self.safeguards.brake.restart(self.safeguards.now())
         self.notify()
+        return True
+
+    def approve(self, approval: str) -> None:
+        if approval != self.safeguards.brake.approval:
+            self.safeguards.brake.approval = approval
+            self.reconsider()
+
+    def reconsider(self, which: Callable[[Key], bool] = lambda _: True) -> None:
+        """Enqueue the keys that have writes pending, since what held them may have ended."""
+        for enqueue in self.on_reconsider:
+            enqueue(which)
 
     def refresh(self) -> None:
-        """Start no pass or write until every store is as new as a list begun after this moment."""
+        """Start no reconcile or write until every store is as new as a list begun after this moment."""
         self.feed.refresh()
 
     def problem(self) -> str:
-        """Why the mirror cannot be trusted, or nothing if it can."""
+        """Why the caches cannot be trusted, or nothing if they can."""
         if not self.feed.following:
             return "no gateway is feeding this service"
         waiting = (store for store in self.stores if not store.settled)
@@ -92,9 +123,11 @@ class Runtime:
         ]
 
     def term_changed(self) -> None:
+        self.problems.clear()
         if self.term:
+            self.safeguards.restore(self.elector.stored_holds if self.elector else "")
             if not self.settings.dry_run:
-                self.refresh()  # the last leader's writes may not have reached our mirror
+                self.refresh()  # the last leader's writes may not have reached our caches
             self.on_term()
         self.notify()
 

@@ -8,22 +8,23 @@ import grpc
 from prometheus_client import Metric
 
 from netsteady.base.settings import ServiceSettings
+from netsteady.controller.refusals import RefusalMemory
 from netsteady.controller.workqueue import WorkQueue
 from netsteady.feed.store import Store
 from netsteady.model.admission import Webhook
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
-from netsteady.plan import Outcome, Plan, Write
+from netsteady.plan import Outcome, Plan, Problem, Write
 
 if TYPE_CHECKING:
     from netsteady.controller.runtime import Runtime
 
 
 class Reconciler(ABC):
-    """One work queue and its workers. A pass is `plan`, `begin`, the writes with `written`, `finished`.
+    """One work queue and its workers. A reconcile is `plan`, `begin`, the writes with `written`, `finished`.
 
-    After a pass that sent anything the key is planned again, with growing delays until a pass sends
-    nothing. So a plan need not foresee what its own writes will reveal.
+    After a reconcile that sent anything the key is planned again, until one sends nothing.
+    So a plan need not foresee what its own writes will reveal.
     """
 
     def __init__(
@@ -38,12 +39,13 @@ class Reconciler(ABC):
         max_backoff: float = 1000,
     ) -> None:
         self.name = name  # the `controller` label
-        self.needs = needs  # no pass or write starts unless all of these are usable
+        self.needs = needs  # no reconcile or write starts unless all of these are usable
         self.kinds = kinds  # of the keys that `Plan` hands to `explain`
         self.workers = workers
         self.parallel_writes = parallel_writes  # within one plan
-        self.resync = resync  # seconds between passes over every key, plus up to 20%; 0 is never
+        self.resync = resync  # seconds between reconciles over every key, plus up to 20%; 0 is never
         self.queue = WorkQueue(name, background_slots=max(1, workers // 2), max_backoff=max_backoff)
+        self.refusal_memory = RefusalMemory()  # for `written` to fill; emptied at each new term
 
     def enqueue(self, key: Key, priority: Priority = Priority.CHANGE, after: float = 0) -> None:
         """Does nothing on a standby or before the first sync: work starts from `keys`."""
@@ -63,7 +65,7 @@ class Reconciler(ABC):
         dry runs and `Plan` requests come through here too. The key's object may be gone."""
 
     async def explain(self, key: Key) -> Plan:
-        """For a `Plan` request, which may run beside a pass, and on a standby."""
+        """For a `Plan` request, which may run beside a reconcile, and on a standby."""
         return await self.plan(key)
 
     def begin(self, key: Key, plan: Plan) -> None:  # noqa: B027
@@ -73,17 +75,17 @@ class Reconciler(ABC):
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
         """Called once for each write given to `begin`, as soon as its outcome is in.
 
-        Return True for a failure that the next plan will take into account: the pass then does not
+        Return True for a failure that the next plan will take into account: the reconcile then does not
         count as an error.
         """
         return False
 
     def conclusive(self, key: Key) -> bool:
-        """After a pass that sent something: True spares the next pass, which would find nothing to do."""
+        """After a reconcile that sent something: True spares the next, which would find nothing to do."""
         return False
 
     def finished(self, key: Key, plan: Plan) -> None:  # noqa: B027
-        """The pass is over. Called in a dry run too."""
+        """The reconcile is over. Called in a dry run too."""
 
 
 class Service(ABC):
@@ -98,7 +100,7 @@ class Service(ABC):
         self.runtime = runtime
 
     async def start(self) -> None:  # noqa: B027
-        """Find out what flags left open, before any pass or request. May raise StartupError."""
+        """Find out what flags left open, before any reconcile or request. May raise StartupError."""
 
     async def run(self) -> None:  # noqa: B027
         """Runs on every replica until shutdown. An exception ends the process."""
@@ -114,12 +116,16 @@ class Service(ABC):
     def add_api(self, server: grpc.aio.Server) -> str:
         """Register the domain's own gRPC service, and return its full name.
 
-        Its methods may raise NotFound, Unavailable, RemoteError, or ValueError for a bad request.
+        Its methods may raise NotFound, Unavailable, RemoteError, or InvalidRequest.
         """
 
     def webhooks(self) -> Mapping[str, Webhook]:
         """By path."""
         return {}
+
+    def problems(self) -> Iterable[Problem]:
+        """Those that belong to no one plan. Asked at each scrape and `status`."""
+        return ()
 
     def collect(self) -> Iterable[Metric]:
         """Series computed at each scrape, on the event loop."""

@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections import OrderedDict
+from collections.abc import Callable, Collection
+from itertools import chain
 
 from netsteady.base import metrics
 from netsteady.base.priority import CurrentPriority
@@ -10,6 +12,10 @@ from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 
 _FIRST_BACKOFF = 0.005
+_LONGEST_FOLLOW_UP = 1.0  # after writes that all succeeded
+# So that nothing starves, one turn in so many goes to whichever key has waited longest, once that is this
+# many seconds. It is a share and not a promotion, since a start-up's backlog would bury urgent keys.
+_AGED_TURN, _AGED_AFTER = 4, 1.0
 
 
 class WorkQueue:
@@ -17,13 +23,18 @@ class WorkQueue:
         self.name = name
         self.accepting = False
         self._background_slots, self._max_backoff = background_slots, max_backoff
-        # A key in `_wanted` is owed a pass that starts later. It is in exactly one lane, that of its
+        # A key in `_wanted` is owed a reconcile that starts later. It is in exactly one lane, that of its
         # priority, unless it is running: then `done` puts it there.
         self._wanted: dict[Key, Priority] = {}
         self._lanes: list[OrderedDict[Key, float]] = [OrderedDict() for _ in Priority]
-        self._running: dict[Key, tuple[CurrentPriority, float]] = {}
+        self._running: dict[
+            Key, tuple[CurrentPriority, float, float]
+        ] = {}  # with when it began, and was added
         self._timers: dict[Key, tuple[float, Priority, asyncio.TimerHandle]] = {}
         self._failures: dict[Key, int] = {}
+        self._follow_ups: dict[Key, int] = {}
+        self._added: dict[Key, float] = {}  # when each wanted key became so
+        self._turns = 0  # since the last that went by age
         self._sleepers: list[asyncio.Future[None]] = []
         self._adds = metrics.QUEUE_ADDS.labels(name, name)
         self._retries = metrics.QUEUE_RETRIES.labels(name, name)
@@ -37,8 +48,8 @@ class WorkQueue:
         return {priority: len(self._lanes[priority]) for priority in Priority}
 
     def running_for(self) -> list[float]:
-        """The age of each pass that is under way, in seconds."""
-        return [time.monotonic() - since for _, since in self._running.values()]
+        """The age of each reconcile that is under way, in seconds."""
+        return [time.monotonic() - since for _, since, _ in self._running.values()]
 
     def add(self, key: Key, priority: Priority = Priority.CHANGE, after: float = 0) -> None:
         if not self.accepting:
@@ -52,6 +63,7 @@ class WorkQueue:
         self._wanted[key] = priority
         if earlier is None:
             self._adds.inc()
+            self._added[key] = time.monotonic()
         if key in self._running:
             urgency = self._running[key][0]
             urgency.priority = min(urgency.priority, priority)
@@ -59,6 +71,18 @@ class WorkQueue:
             since = time.monotonic() if earlier is None else self._lanes[earlier].pop(key)
             self._lanes[priority][key] = since
         self._wake_one()
+
+    def backlog(self) -> Callable[[Collection[Key]], bool]:
+        """A test of whether any key, besides those given, is still owed a reconcile that it is owed now."""
+        now = time.monotonic()
+
+        def remains(besides: Collection[Key]) -> bool:
+            running = ((key, since) for key, (_, _, since) in self._running.items())
+            return any(
+                since <= now and key not in besides for key, since in chain(running, self._added.items())
+            )
+
+        return remains
 
     def hurry(self, within: float) -> None:
         """Add now the keys that would be added within this many seconds."""
@@ -69,13 +93,19 @@ class WorkQueue:
                 self._fire(key)
 
     def back_off(self, key: Key, *, failed: bool) -> float:
-        """Count one more unsettled pass, and give the seconds to wait before the next."""
-        count = self._failures[key] = self._failures.get(key, 0) + 1
+        """The seconds until the next reconcile of a key that is not settled. Only failures in a row make
+        that long."""
+        counts, longest = self._failures, self._max_backoff
         if failed:
             self._retries.inc()
-        return min(_FIRST_BACKOFF * 2.0 ** min(count - 1, 30), self._max_backoff)
+        else:
+            self._failures.pop(key, None)
+            counts, longest = self._follow_ups, min(longest, _LONGEST_FOLLOW_UP)
+        counts[key] = counts.get(key, 0) + 1
+        return min(_FIRST_BACKOFF * 2.0 ** min(counts[key] - 1, 30), longest)
 
     def forget(self, key: Key) -> None:
+        self._follow_ups.pop(key, None)
         self._failures.pop(key, None)
 
     async def get(self) -> tuple[Key, CurrentPriority]:
@@ -84,11 +114,11 @@ class WorkQueue:
             await self._sleepers[-1]
         key, since = self._lanes[priority].popitem(last=False)
         del self._wanted[key]
-        # The pass about to start sets the next timer itself.
+        # The reconcile about to start sets the next timer itself.
         if timer := self._timers.pop(key, None):
             timer[2].cancel()
         now, urgency = time.monotonic(), CurrentPriority(priority)
-        self._running[key] = urgency, now
+        self._running[key] = urgency, now, self._added.pop(key)
         self._waited.observe(now - since)
         return key, urgency
 
@@ -104,16 +134,24 @@ class WorkQueue:
         self.accepting = False
         for _, _, handle in self._timers.values():
             handle.cancel()
-        self._wanted, self._timers, self._failures = {}, {}, {}
+        self._wanted, self._added, self._timers, self._failures, self._follow_ups = {}, {}, {}, {}, {}
         self._lanes = [OrderedDict() for _ in Priority]
 
     def _next_lane(self) -> Priority | None:
-        priority = next((each for each in Priority if self._lanes[each]), None)
-        if priority is Priority.BACKGROUND:
-            # Background passes wait long for AWS tokens, and must not hold every worker meanwhile.
-            busy = sum(urgency.priority is priority for urgency, _ in self._running.values())
-            return priority if busy < self._background_slots else None
-        return priority
+        lanes = [each for each in Priority if self._lanes[each]]
+        if Priority.BACKGROUND in lanes:
+            # Background reconciles wait long for AWS tokens, and must not hold every worker meanwhile.
+            busy = sum(each.priority is Priority.BACKGROUND for each, _, _ in self._running.values())
+            lanes = lanes if busy < self._background_slots else lanes[:-1]
+        if not lanes:
+            return None
+        self._turns += 1
+        if self._turns >= _AGED_TURN and len(lanes) > 1:
+            since, oldest = min((next(iter(self._lanes[each].values())), each) for each in lanes[1:])
+            if time.monotonic() - since > _AGED_AFTER:
+                self._turns = 0
+                return oldest
+        return lanes[0]
 
     def _add_later(self, key: Key, priority: Priority, after: float) -> None:
         loop = asyncio.get_running_loop()

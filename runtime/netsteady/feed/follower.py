@@ -12,6 +12,7 @@ from netsteady.base.logs import log
 from netsteady.feed.interest import State
 from netsteady.feed.store import Store
 from netsteady.feed.wire import SILENCE, interest_to_wire, state_from_wire
+from netsteady.model.errors import InvalidRequest
 from netsteady.model.keys import Key
 from netsteady.v1.feed_pb2 import FeedRequest, FeedResponse, InterestStatus, ObjectChange, Update
 
@@ -65,7 +66,7 @@ class Follower:
         if hello is None:
             return
         if hello.service != self._service:
-            raise ValueError(f"this is {self._service}, not {hello.service[:63]}: check --service")
+            raise InvalidRequest(f"this is {self._service}, not {hello.service[:63]}: check --service")
         link = _Link(hello.gateway)
         self._links.append(link)
         self._choose()

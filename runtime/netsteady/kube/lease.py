@@ -22,6 +22,8 @@ from netsteady.model.resources import LEASES
 # Holds the renewTime of a clean release. Other holders keep annotations that they do not know, so
 # the mere presence of a mark would not show who released the Lease last.
 RELEASED_AT = "netsteady.io/released-at"
+# When the leader's bounded waits and brakes began. It goes out with each renewal, for the next leader.
+HOLDS = "netsteady.io/holds"
 
 
 class Term(NamedTuple):
@@ -38,6 +40,7 @@ class Elector:
         # The suffix keeps a restarted process, or a second one on the host, from passing for the holder.
         self.identity = f"{settings.lease_identity or socket.gethostname()}_{secrets.token_hex(6)}"
         self.holder = ""
+        self.holds: Callable[[], str] = lambda: ""
         self._kube, self._settings, self._on_change = kube, settings, on_change
         self._key = LEASES.key(settings.lease_name, settings.lease_namespace)
         self._timeout = max(1.0, settings.renew_deadline / 2)
@@ -51,6 +54,10 @@ class Elector:
     def term(self) -> Term | None:
         """Reads the clock, so a process that was paused knows before it has heard anything."""
         return self._term if time.monotonic() - self._renewed_at < self._settings.renew_deadline else None
+
+    @property
+    def stored_holds(self) -> str:
+        return str(self._lease["metadata"].get("annotations", {}).get(HOLDS, "")) if self._lease else ""
 
     async def run(self) -> None:
         failure = ""
@@ -128,9 +135,12 @@ class Elector:
 
     async def _write(self, lease: Json | None, spec: Json, marks: Json) -> None:
         meta: Json = lease["metadata"] if lease else {"name": self._key.name}
-        kept = {name: text for name, text in meta.get("annotations", {}).items() if name != RELEASED_AT}
+        # The write that takes the Lease keeps the last leader's holds, which the new term then starts from.
+        holds = self.holds() if self.holder == self.identity and self._terms else self.stored_holds
+        annotations = meta.get("annotations", {}) | {RELEASED_AT: "", HOLDS: holds} | marks
+        kept = {name: text for name, text in annotations.items() if text or name not in (RELEASED_AT, HOLDS)}
         body = {
-            "metadata": meta | {"annotations": kept | marks},
+            "metadata": meta | {"annotations": kept},
             "spec": (lease or {}).get("spec", {}) | spec,
         }
         path = LEASES.path(self._key.namespace, self._key.name if lease else "")

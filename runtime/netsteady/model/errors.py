@@ -9,6 +9,10 @@ class NotFound(Exception):
     """The object that somebody asked about does not exist."""
 
 
+class InvalidRequest(ValueError):
+    """The caller's mistake. Any other ValueError is ours."""
+
+
 class Unavailable(Exception):
     """The answer depends on data that is not to be had just now."""
 

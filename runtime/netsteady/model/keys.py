@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from netsteady.model.errors import InvalidRequest
+
 _KEY = re.compile(
     r"(?P<kind>[A-Z][A-Za-z0-9]{0,62})(?:/(?P<namespace>[a-z0-9-]{1,63}))?/(?P<name>[\w:-][\w.:-]{0,252})",
     re.ASCII,
@@ -21,5 +23,5 @@ class Key(NamedTuple):
     def parse(cls, text: str) -> "Key":
         found = _KEY.fullmatch(text)
         if not found:
-            raise ValueError(f"{text[:400]!r} is not a key: use Kind/name or Kind/namespace/name")
+            raise InvalidRequest(f"{text[:400]!r} is not a key: use Kind/name or Kind/namespace/name")
         return cls(found["kind"], found["namespace"] or "", found["name"])

@@ -52,6 +52,25 @@ class AwsCall:
     role: Role | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Harm:
+    """Marks a write after which requests would fail."""
+
+    what: str  # one sentence: what would stop being served
+    # A cause outside the planned object, as a clause, and in the same words for every object that it hits.
+    # The brake counts objects by it. An object's own edit or deletion has none, and is never braked.
+    cause: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class BoundedWait:
+    """Holds a write for as long as plans ask for it, but no longer than `limit` seconds."""
+
+    name: str  # unique among the key's waits. A plan without it ends the wait, and a new name starts anew
+    what: str  # completes "waits for ..."
+    limit: float
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Write:
     call: KubeCall | AwsCall
@@ -60,16 +79,26 @@ class Write:
     subject: str = ""  # what an AWS call changes: a name or an ARN
     traffic: bool = False  # can move traffic, as opposed to bookkeeping
     id: str = ""  # for other writes and events to refer to; several writes may share one
-    after: tuple[str, ...] = ()  # the earlier writes with these ids, if any, must be applied first
+    after: tuple[str, ...] = ()  # ids of earlier writes in the plan, which must be applied first
     waits_for: str = ""  # if set, what must happen first; it is shown and counted, but not sent
     owners: tuple[Key, ...] = ()  # pausing one holds the write, as does pausing the planned key
-    priority: Priority | None = None  # for its AWS token, if not that of the pass
+    priority: Priority | None = None  # for its AWS token, if not that of the reconcile
     # For an AWS update: the present values of the parameters that it changes, which diffs show.
     before: Mapping[str, Any] | None = field(default=None, compare=False)
+    harm: Harm | None = None
+    wait: BoundedWait | None = None
+    # Objects whose absence justifies it, which the runtime confirms at the API server. A key with no name
+    # stands for "none of this kind in this namespace fits".
+    rests_on: tuple[Key, ...] = ()
+    pods: tuple[Key, ...] = field(default=(), compare=False)  # those that it concerns, for the history
 
     @property
     def target(self) -> str:
         return str(self.call.key) if isinstance(self.call, KubeCall) else self.subject
+
+    @property
+    def system(self) -> str:
+        return "kubernetes" if isinstance(self.call, KubeCall) else "aws"
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +115,30 @@ class Event:
 
 
 @dataclass(frozen=True, slots=True)
+class Problem:
+    """Something wrong that no write of ours will mend."""
+
+    reason: str  # one of a fixed few, in CamelCase: a metric label, and often a condition's reason
+    message: str
+    remedy: str = ""
+    cause: str = ""  # for people, where the message is a condition's fixed one and says too little
+    about: Key | None = None  # if not the planned key
+    grace: float = 0  # seconds for which it must last before it is listed
+
+    def __str__(self) -> str:
+        return self.cause or self.message
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """Where the controller that this service replaces would treat the planned object differently."""
+
+    what: str
+    remedy: str = ""
+    when: Literal["switch", "rollback"] = "switch"  # the move that it matters for
+
+
+@dataclass(frozen=True, slots=True)
 class Plan:
     writes: tuple[Write, ...] = ()  # each after those that it depends on
     explanation: tuple[str, ...] = ()  # sentences: why things are as they are
@@ -94,6 +147,8 @@ class Plan:
     recheck_after: float | None = None  # seconds; also caps the back-off after a failure
     recheck_priority: Priority = Priority.POLL
     note: Any = field(default=None, compare=False)  # the reconciler's own, handed back to its hooks
+    problems: tuple[Problem, ...] = ()
+    differences: tuple[Difference, ...] = ()
 
 
 class Result(StrEnum):

@@ -1,21 +1,24 @@
 """The two gRPC services that every service has: the feed, and the controller API."""
 
+import dataclasses
 import itertools
 import json
 from collections.abc import AsyncIterator
+from datetime import UTC, datetime
 from typing import Any
 
 from netsteady.base.logs import log
 from netsteady.base.paging import page
+from netsteady.controller.control import FREEZE
 from netsteady.controller.manager import Manager
 from netsteady.controller.runtime import Runtime
 from netsteady.feed.wire import GATEWAY_IDENTITY, state_to_wire
 from netsteady.model.keys import Key
-from netsteady.plan import KubeCall, Plan, Write, payload, prerequisites, resolve
+from netsteady.plan import Plan, Problem, Write, payload, prerequisites, resolve
 from netsteady.serve.process import version
 from netsteady.v1 import controller_pb2 as pb
 from netsteady.v1 import controller_pb2_grpc, feed_pb2_grpc
-from netsteady.writes.applier import holds
+from netsteady.writes.holds import holds
 
 _MAX_DETAIL, _MAX_PAUSED = 16 << 10, 1000
 
@@ -27,10 +30,22 @@ def describe_write(write: Write, held: str = "") -> pb.Write:
         reason=write.reason,
         detail=json.dumps(resolve(payload(write), str), default=str)[:_MAX_DETAIL],
         traffic=write.traffic,
-        system="kubernetes" if isinstance(write.call, KubeCall) else "aws",
+        system=write.system,
         id=write.id,
         after=sorted(prerequisites(write)),
         held=held,
+        harm=write.harm.what if write.harm else "",
+        pods=map(str, write.pods),
+    )
+
+
+def describe_problem(key: Key, problem: Problem, since: float | None = None) -> pb.Problem:
+    return pb.Problem(
+        key=str(problem.about or key),
+        reason=problem.reason,
+        message=str(problem),
+        remedy=problem.remedy,
+        since=datetime.fromtimestamp(since, UTC) if since else None,  # type: ignore[arg-type]
     )
 
 
@@ -43,9 +58,17 @@ def describe_plan(runtime: Runtime, key: Key, plan: Plan) -> pb.PlanResponse:
         explanation.append(f"All writes are held: {runtime.hold}")
     for entries in runtime.journal.pending.values():
         if key in entries and entries[key].error:
-            explanation.append(f"Its latest pass failed and will be retried: {entries[key].error}")
+            explanation.append(f"Its latest reconcile failed and will be retried: {entries[key].error}")
     writes = map(describe_write, plan.writes, holds(runtime, key, plan.writes))
-    return pb.PlanResponse(writes=writes, explanation=explanation, remedies=remedies)
+    held_back = list(runtime.safeguards.problems(key, plan.writes))
+    held_back += [each for each in runtime.safeguards.second_writers() if each.about == key]
+    return pb.PlanResponse(
+        writes=writes,
+        explanation=[*explanation, *(f"{each}." for each in held_back)],
+        remedies=[*remedies, *(each.remedy for each in held_back)],
+        problems=[describe_problem(key, each) for each in (*plan.problems, *held_back)],
+        differences=[pb.Difference(**dataclasses.asdict(each)) for each in plan.differences],
+    )
 
 
 class FeedApi(feed_pb2_grpc.FeedServiceServicer):
@@ -102,7 +125,19 @@ class ControllerApi(controller_pb2_grpc.ControllerServiceServicer):
             pending_writes=runtime.journal.pending_writes(),
             paused=map(str, itertools.islice(paused, _MAX_PAUSED)),
             assumptions=self._engine.service.assumptions(),
+            frozen=runtime.holds.get(FREEZE, ""),
+            problems=len(self._engine.problems()),
         )
+
+    async def ListProblems(self, request: pb.ListProblemsRequest, context: Any) -> pb.ListProblemsResponse:
+        found, token = page(
+            self._engine.problems(),
+            lambda each: f"{each.key} {each.problem.reason} {each.problem}",
+            request.page_size,
+            request.page_token,
+        )
+        problems = [describe_problem(each.key, each.problem, each.since) for each in found]
+        return pb.ListProblemsResponse(problems=problems, next_page_token=token)
 
     async def ListPending(self, request: pb.ListPendingRequest, context: Any) -> pb.ListPendingResponse:
         everything = (

@@ -1,13 +1,17 @@
 """A service's gauges, read from its state at each scrape so that they cannot drift from it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from prometheus_client import Metric
 
 from netsteady.base.metrics import gauge
+from netsteady.controller.control import FREEZE
 from netsteady.controller.manager import Manager
 from netsteady.feed.interest import State
+from netsteady.writes.safeguards import HoldKind
+
+MAX_PROBLEM_SERIES = 200
 
 
 def service_gauges(engine: Manager) -> Iterator[Metric]:
@@ -17,18 +21,45 @@ def service_gauges(engine: Manager) -> Iterator[Metric]:
         ("feed_connected", "Whether a gateway is being followed", runtime.feed.following),
         ("dry_run", "Whether this is a dry run", runtime.settings.dry_run),
         ("writes_held", "Whether the service holds all its writes", bool(runtime.hold)),
+        ("frozen", "Whether `netsteady freeze` holds its writes", FREEZE in runtime.holds),
         ("paused_objects", "Objects with the pause annotation", sum(len(s.paused) for s in runtime.stores)),
     ):
         yield gauge(f"netsteady_{name}", text, (), [((), number)])
     if runtime.elector:
         leading = [((runtime.settings.lease_name,), runtime.term is not None)]
         yield gauge("leader_election_master_status", "Whether this replica leads", ("name",), leading)
-    yield from _mirror_gauges(engine)
+    entries = (entry for pending in runtime.journal.pending.values() for entry in pending.values())
+    held = Counter(kind for entry in entries for kind in entry.held.values())
+    rows = [((kind,), held[kind]) for kind in HoldKind]
+    yield gauge("netsteady_held_writes", "Pending writes, by what holds them", ("reason",), rows)
+    yield from _problem_gauges(engine)
+    yield from _cache_gauges(engine)
     yield from _queue_gauges(engine)
     yield from engine.service.collect()
 
 
-def _mirror_gauges(engine: Manager) -> Iterator[Metric]:
+def _problem_gauges(engine: Manager) -> Iterator[Metric]:
+    # A standby stays silent, so that each alert fires once.
+    listed = engine.problems() if engine.runtime.term else []
+    series = list(dict.fromkeys((*each.key, each.problem.reason) for each in listed))
+    shown = _fair_share(series, MAX_PROBLEM_SERIES)
+    labels = "kind", "namespace", "name", "reason"
+    yield gauge("netsteady_problems", "1 for each thing that is wrong", labels, [(each, 1) for each in shown])
+    omitted = [((), len(series) - len(shown))]
+    yield gauge("netsteady_problems_omitted", "Problems beyond the cap on netsteady_problems", (), omitted)
+
+
+def _fair_share(series: Sequence[tuple[str, ...]], cap: int) -> list[tuple[str, ...]]:
+    """The oldest of each reason in turn, so that a flood of one kind hides no other."""
+    seen: Counter[str] = Counter()
+    ranks = {}
+    for each in series:
+        ranks[each] = seen[each[-1]]
+        seen[each[-1]] += 1
+    return sorted(series, key=ranks.__getitem__)[:cap]
+
+
+def _cache_gauges(engine: Manager) -> Iterator[Metric]:
     states: Counter[tuple[str, ...]] = Counter()
     objects: Counter[tuple[str, ...]] = Counter()
     undecodable: Counter[tuple[str, ...]] = Counter()
@@ -38,7 +69,7 @@ def _mirror_gauges(engine: Manager) -> Iterator[Metric]:
         objects[resource,] += len(store)
         undecodable[resource,] += len(store.unknown)
     yield gauge("netsteady_interests", "Interests in each state", ("resource", "state"), states.items())
-    yield gauge("netsteady_mirror_objects", "Objects mirrored", ("resource",), objects.items())
+    yield gauge("netsteady_mirror_objects", "Objects in the cache", ("resource",), objects.items())
     yield gauge("netsteady_undecodable_objects", "Objects not understood", ("resource",), undecodable.items())
 
 
@@ -53,17 +84,17 @@ def _queue_gauges(engine: Manager) -> Iterator[Metric]:
     yield gauge("workqueue_depth", "Keys waiting for a worker", ("name", "controller", "priority"), depths)
     yield gauge(
         "workqueue_unfinished_work_seconds",
-        "Total age of the passes under way",
+        "Total age of the reconciles under way",
         ("name", "controller"),
         [((name, name), sum(ages)) for name, ages in running.items()],
     )
     yield gauge(
         "workqueue_longest_running_processor_seconds",
-        "Age of the oldest pass under way",
+        "Age of the oldest reconcile under way",
         ("name", "controller"),
         [((name, name), max(ages, default=0)) for name, ages in running.items()],
     )
     active = [((name,), len(ages)) for name, ages in running.items()]
-    yield gauge("controller_runtime_active_workers", "Passes under way", ("controller",), active)
+    yield gauge("controller_runtime_active_workers", "Reconciles under way", ("controller",), active)
     workers = [((each.name,), each.workers) for each in everyone]
     yield gauge("controller_runtime_max_concurrent_reconciles", "Workers", ("controller",), workers)

@@ -13,7 +13,7 @@ from grpc_reflection.v1alpha import reflection
 from netsteady.base import metrics
 from netsteady.base.flags import Address
 from netsteady.base.logs import log
-from netsteady.model.errors import NotFound, RemoteError, StartupError, Unavailable
+from netsteady.model.errors import InvalidRequest, NotFound, RemoteError, StartupError, Unavailable
 from netsteady.serve.tls import Certificates, Material
 
 MAX_MESSAGE = 4 << 20
@@ -30,7 +30,7 @@ _CODES: Sequence[tuple[type[Exception], grpc.StatusCode]] = (
     (NotFound, grpc.StatusCode.NOT_FOUND),
     (Unavailable, grpc.StatusCode.UNAVAILABLE),
     (RemoteError, grpc.StatusCode.UNAVAILABLE),
-    (ValueError, grpc.StatusCode.INVALID_ARGUMENT),
+    (InvalidRequest, grpc.StatusCode.INVALID_ARGUMENT),
 )
 _SHAPES = {
     "unary_unary": "unary",

@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from netsteady.v1 import feed_pb2 as netsteady_dot_v1_dot_feed__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dnetsteady/v1/controller.proto\x12\x0cnetsteady.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17netsteady/v1/feed.proto\"\x1a\n\x0bPlanRequest\x12\x0b\n\x03key\x18\x01 \x01(\t\"Z\n\x0cPlanResponse\x12#\n\x06writes\x18\x01 \x03(\x0b\x32\x13.netsteady.v1.Write\x12\x13\n\x0b\x65xplanation\x18\x02 \x03(\t\x12\x10\n\x08remedies\x18\x03 \x03(\t\"\x91\x01\n\x05Write\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x0f\n\x07traffic\x18\x05 \x01(\x08\x12\x0e\n\x06system\x18\x06 \x01(\t\x12\n\n\x02id\x18\x07 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x08 \x03(\t\x12\x0c\n\x04held\x18\t \x01(\t\"\x12\n\x10GetStatusRequest\"\xa4\x03\n\x11GetStatusResponse\x12\x0f\n\x07service\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0f\n\x07leading\x18\x03 \x01(\x08\x12\x10\n\x08identity\x18\x04 \x01(\t\x12\x0e\n\x06leader\x18\x05 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x06 \x01(\x08\x12\x0c\n\x04hold\x18\x07 \x01(\t\x12\x0f\n\x07gateway\x18\x08 \x01(\t\x12\x0f\n\x07problem\x18\t \x01(\t\x12+\n\x07mirrors\x18\n \x03(\x0b\x32\x1a.netsteady.v1.MirrorStatus\x12)\n\x06queues\x18\x0b \x03(\x0b\x32\x19.netsteady.v1.QueueStatus\x12\x16\n\x0epending_writes\x18\x0c \x01(\r\x12\x0e\n\x06paused\x18\r \x03(\t\x12\x45\n\x0b\x61ssumptions\x18\x0e \x03(\x0b\x32\x30.netsteady.v1.GetStatusResponse.AssumptionsEntry\x1a\x32\n\x10\x41ssumptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"w\n\x0cMirrorStatus\x12\r\n\x05scope\x18\x01 \x01(\t\x12\"\n\x05state\x18\x02 \x01(\x0e\x32\x13.netsteady.v1.State\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0f\n\x07objects\x18\x04 \x01(\r\x12\x13\n\x0bundecodable\x18\x05 \x01(\r\"A\n\x0bQueueStatus\x12\x12\n\ncontroller\x18\x01 \x01(\t\x12\r\n\x05\x64\x65pth\x18\x02 \x01(\r\x12\x0f\n\x07running\x18\x03 \x01(\r\";\n\x12ListPendingRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"V\n\x13ListPendingResponse\x12&\n\x04keys\x18\x01 \x03(\x0b\x32\x18.netsteady.v1.PendingKey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"L\n\nPendingKey\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x12\n\ncontroller\x18\x02 \x01(\t\x12\x0e\n\x06writes\x18\x03 \x01(\r\x12\r\n\x05\x65rror\x18\x04 \x01(\t\"3\n\x12WatchWritesRequest\x12\x0e\n\x06\x66ollow\x18\x01 \x01(\x08\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x04\"\xa1\x01\n\x13WatchWritesResponse\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\"\n\x05write\x18\x04 \x01(\x0b\x32\x13.netsteady.v1.Write\x12\x0e\n\x06result\x18\x05 \x01(\t\x12\r\n\x05\x65rror\x18\x06 \x01(\t2\xca\x02\n\x11\x43ontrollerService\x12=\n\x04Plan\x12\x19.netsteady.v1.PlanRequest\x1a\x1a.netsteady.v1.PlanResponse\x12L\n\tGetStatus\x12\x1e.netsteady.v1.GetStatusRequest\x1a\x1f.netsteady.v1.GetStatusResponse\x12R\n\x0bListPending\x12 .netsteady.v1.ListPendingRequest\x1a!.netsteady.v1.ListPendingResponse\x12T\n\x0bWatchWrites\x12 .netsteady.v1.WatchWritesRequest\x1a!.netsteady.v1.WatchWritesResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dnetsteady/v1/controller.proto\x12\x0cnetsteady.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17netsteady/v1/feed.proto\"\x1a\n\x0bPlanRequest\x12\x0b\n\x03key\x18\x01 \x01(\t\"\xb2\x01\n\x0cPlanResponse\x12#\n\x06writes\x18\x01 \x03(\x0b\x32\x13.netsteady.v1.Write\x12\x13\n\x0b\x65xplanation\x18\x02 \x03(\t\x12\x10\n\x08remedies\x18\x03 \x03(\t\x12\'\n\x08problems\x18\x04 \x03(\x0b\x32\x15.netsteady.v1.Problem\x12-\n\x0b\x64ifferences\x18\x05 \x03(\x0b\x32\x18.netsteady.v1.Difference\"r\n\x07Problem\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x0e\n\x06remedy\x18\x04 \x01(\t\x12)\n\x05since\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"8\n\nDifference\x12\x0c\n\x04what\x18\x01 \x01(\t\x12\x0e\n\x06remedy\x18\x02 \x01(\t\x12\x0c\n\x04when\x18\x03 \x01(\t\"\xad\x01\n\x05Write\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x0f\n\x07traffic\x18\x05 \x01(\x08\x12\x0e\n\x06system\x18\x06 \x01(\t\x12\n\n\x02id\x18\x07 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x08 \x03(\t\x12\x0c\n\x04held\x18\t \x01(\t\x12\x0c\n\x04harm\x18\n \x01(\t\x12\x0c\n\x04pods\x18\x0b \x03(\t\"\x12\n\x10GetStatusRequest\"\xc6\x03\n\x11GetStatusResponse\x12\x0f\n\x07service\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0f\n\x07leading\x18\x03 \x01(\x08\x12\x10\n\x08identity\x18\x04 \x01(\t\x12\x0e\n\x06leader\x18\x05 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x06 \x01(\x08\x12\x0c\n\x04hold\x18\x07 \x01(\t\x12\x0f\n\x07gateway\x18\x08 \x01(\t\x12\x0f\n\x07problem\x18\t \x01(\t\x12+\n\x07mirrors\x18\n \x03(\x0b\x32\x1a.netsteady.v1.MirrorStatus\x12)\n\x06queues\x18\x0b \x03(\x0b\x32\x19.netsteady.v1.QueueStatus\x12\x16\n\x0epending_writes\x18\x0c \x01(\r\x12\x0e\n\x06paused\x18\r \x03(\t\x12\x45\n\x0b\x61ssumptions\x18\x0e \x03(\x0b\x32\x30.netsteady.v1.GetStatusResponse.AssumptionsEntry\x12\x0e\n\x06\x66rozen\x18\x0f \x01(\t\x12\x10\n\x08problems\x18\x10 \x01(\r\x1a\x32\n\x10\x41ssumptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"<\n\x13ListProblemsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"X\n\x14ListProblemsResponse\x12\'\n\x08problems\x18\x01 \x03(\x0b\x32\x15.netsteady.v1.Problem\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"w\n\x0cMirrorStatus\x12\r\n\x05scope\x18\x01 \x01(\t\x12\"\n\x05state\x18\x02 \x01(\x0e\x32\x13.netsteady.v1.State\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0f\n\x07objects\x18\x04 \x01(\r\x12\x13\n\x0bundecodable\x18\x05 \x01(\r\"A\n\x0bQueueStatus\x12\x12\n\ncontroller\x18\x01 \x01(\t\x12\r\n\x05\x64\x65pth\x18\x02 \x01(\r\x12\x0f\n\x07running\x18\x03 \x01(\r\";\n\x12ListPendingRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"V\n\x13ListPendingResponse\x12&\n\x04keys\x18\x01 \x03(\x0b\x32\x18.netsteady.v1.PendingKey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"L\n\nPendingKey\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x12\n\ncontroller\x18\x02 \x01(\t\x12\x0e\n\x06writes\x18\x03 \x01(\r\x12\r\n\x05\x65rror\x18\x04 \x01(\t\"3\n\x12WatchWritesRequest\x12\x0e\n\x06\x66ollow\x18\x01 \x01(\x08\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x04\"\xa1\x01\n\x13WatchWritesResponse\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\"\n\x05write\x18\x04 \x01(\x0b\x32\x13.netsteady.v1.Write\x12\x0e\n\x06result\x18\x05 \x01(\t\x12\r\n\x05\x65rror\x18\x06 \x01(\t2\xa1\x03\n\x11\x43ontrollerService\x12=\n\x04Plan\x12\x19.netsteady.v1.PlanRequest\x1a\x1a.netsteady.v1.PlanResponse\x12L\n\tGetStatus\x12\x1e.netsteady.v1.GetStatusRequest\x1a\x1f.netsteady.v1.GetStatusResponse\x12U\n\x0cListProblems\x12!.netsteady.v1.ListProblemsRequest\x1a\".netsteady.v1.ListProblemsResponse\x12R\n\x0bListPending\x12 .netsteady.v1.ListPendingRequest\x1a!.netsteady.v1.ListPendingResponse\x12T\n\x0bWatchWrites\x12 .netsteady.v1.WatchWritesRequest\x1a!.netsteady.v1.WatchWritesResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,30 +37,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETSTATUSRESPONSE_ASSUMPTIONSENTRY']._serialized_options = b'8\001'
   _globals['_PLANREQUEST']._serialized_start=105
   _globals['_PLANREQUEST']._serialized_end=131
-  _globals['_PLANRESPONSE']._serialized_start=133
-  _globals['_PLANRESPONSE']._serialized_end=223
-  _globals['_WRITE']._serialized_start=226
-  _globals['_WRITE']._serialized_end=371
-  _globals['_GETSTATUSREQUEST']._serialized_start=373
-  _globals['_GETSTATUSREQUEST']._serialized_end=391
-  _globals['_GETSTATUSRESPONSE']._serialized_start=394
-  _globals['_GETSTATUSRESPONSE']._serialized_end=814
-  _globals['_GETSTATUSRESPONSE_ASSUMPTIONSENTRY']._serialized_start=764
-  _globals['_GETSTATUSRESPONSE_ASSUMPTIONSENTRY']._serialized_end=814
-  _globals['_MIRRORSTATUS']._serialized_start=816
-  _globals['_MIRRORSTATUS']._serialized_end=935
-  _globals['_QUEUESTATUS']._serialized_start=937
-  _globals['_QUEUESTATUS']._serialized_end=1002
-  _globals['_LISTPENDINGREQUEST']._serialized_start=1004
-  _globals['_LISTPENDINGREQUEST']._serialized_end=1063
-  _globals['_LISTPENDINGRESPONSE']._serialized_start=1065
-  _globals['_LISTPENDINGRESPONSE']._serialized_end=1151
-  _globals['_PENDINGKEY']._serialized_start=1153
-  _globals['_PENDINGKEY']._serialized_end=1229
-  _globals['_WATCHWRITESREQUEST']._serialized_start=1231
-  _globals['_WATCHWRITESREQUEST']._serialized_end=1282
-  _globals['_WATCHWRITESRESPONSE']._serialized_start=1285
-  _globals['_WATCHWRITESRESPONSE']._serialized_end=1446
-  _globals['_CONTROLLERSERVICE']._serialized_start=1449
-  _globals['_CONTROLLERSERVICE']._serialized_end=1779
+  _globals['_PLANRESPONSE']._serialized_start=134
+  _globals['_PLANRESPONSE']._serialized_end=312
+  _globals['_PROBLEM']._serialized_start=314
+  _globals['_PROBLEM']._serialized_end=428
+  _globals['_DIFFERENCE']._serialized_start=430
+  _globals['_DIFFERENCE']._serialized_end=486
+  _globals['_WRITE']._serialized_start=489
+  _globals['_WRITE']._serialized_end=662
+  _globals['_GETSTATUSREQUEST']._serialized_start=664
+  _globals['_GETSTATUSREQUEST']._serialized_end=682
+  _globals['_GETSTATUSRESPONSE']._serialized_start=685
+  _globals['_GETSTATUSRESPONSE']._serialized_end=1139
+  _globals['_GETSTATUSRESPONSE_ASSUMPTIONSENTRY']._serialized_start=1089
+  _globals['_GETSTATUSRESPONSE_ASSUMPTIONSENTRY']._serialized_end=1139
+  _globals['_LISTPROBLEMSREQUEST']._serialized_start=1141
+  _globals['_LISTPROBLEMSREQUEST']._serialized_end=1201
+  _globals['_LISTPROBLEMSRESPONSE']._serialized_start=1203
+  _globals['_LISTPROBLEMSRESPONSE']._serialized_end=1291
+  _globals['_MIRRORSTATUS']._serialized_start=1293
+  _globals['_MIRRORSTATUS']._serialized_end=1412
+  _globals['_QUEUESTATUS']._serialized_start=1414
+  _globals['_QUEUESTATUS']._serialized_end=1479
+  _globals['_LISTPENDINGREQUEST']._serialized_start=1481
+  _globals['_LISTPENDINGREQUEST']._serialized_end=1540
+  _globals['_LISTPENDINGRESPONSE']._serialized_start=1542
+  _globals['_LISTPENDINGRESPONSE']._serialized_end=1628
+  _globals['_PENDINGKEY']._serialized_start=1630
+  _globals['_PENDINGKEY']._serialized_end=1706
+  _globals['_WATCHWRITESREQUEST']._serialized_start=1708
+  _globals['_WATCHWRITESREQUEST']._serialized_end=1759
+  _globals['_WATCHWRITESRESPONSE']._serialized_start=1762
+  _globals['_WATCHWRITESRESPONSE']._serialized_end=1923
+  _globals['_CONTROLLERSERVICE']._serialized_start=1926
+  _globals['_CONTROLLERSERVICE']._serialized_end=2343
 # @@protoc_insertion_point(module_scope)

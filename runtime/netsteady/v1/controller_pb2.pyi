@@ -51,6 +51,8 @@ class PlanResponse(_message.Message):
     WRITES_FIELD_NUMBER: _builtins.int
     EXPLANATION_FIELD_NUMBER: _builtins.int
     REMEDIES_FIELD_NUMBER: _builtins.int
+    PROBLEMS_FIELD_NUMBER: _builtins.int
+    DIFFERENCES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def writes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Write]:
         """In the order in which they would start. Empty when the object is settled."""
@@ -63,20 +65,100 @@ class PlanResponse(_message.Message):
     def remedies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Sentences that say what a person could do about it."""
 
+    @_builtins.property
+    def problems(self) -> _containers.RepeatedCompositeFieldContainer[Global___Problem]:
+        """What is wrong with it, including what has not lasted long enough for ListProblems."""
+
+    @_builtins.property
+    def differences(self) -> _containers.RepeatedCompositeFieldContainer[Global___Difference]:
+        """Where the controller that this service replaces would treat it differently."""
+
     def __init__(
         self,
         *,
         writes: _abc.Iterable[Global___Write] | None = ...,
         explanation: _abc.Iterable[_builtins.str] | None = ...,
         remedies: _abc.Iterable[_builtins.str] | None = ...,
+        problems: _abc.Iterable[Global___Problem] | None = ...,
+        differences: _abc.Iterable[Global___Difference] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation", "remedies", b"remedies", "writes", b"writes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["differences", b"differences", "explanation", b"explanation", "problems", b"problems", "remedies", b"remedies", "writes", b"writes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PlanResponse: _TypeAlias = PlanResponse  # noqa: Y015
+
+@_typing.final
+class Problem(_message.Message):
+    """Something wrong that no write will mend."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    REMEDY_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """The object, as "Kind/name" or "Kind/namespace/name". "Controller/NAME" is the service itself."""
+    reason: _builtins.str
+    """Such as "InvalidBackend", as in the `reason` label of netsteady_problems."""
+    message: _builtins.str
+    """What is wrong."""
+    remedy: _builtins.str
+    """What a person could do about it."""
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """When this replica first saw it. Set by ListProblems only."""
+
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        message: _builtins.str = ...,
+        remedy: _builtins.str = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "message", b"message", "reason", b"reason", "remedy", b"remedy", "since", b"since"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Problem: _TypeAlias = Problem  # noqa: Y015
+
+@_typing.final
+class Difference(_message.Message):
+    """A difference from the replaced controller that applies to one object."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WHAT_FIELD_NUMBER: _builtins.int
+    REMEDY_FIELD_NUMBER: _builtins.int
+    WHEN_FIELD_NUMBER: _builtins.int
+    what: _builtins.str
+    """What would change."""
+    remedy: _builtins.str
+    """How to avoid that."""
+    when: _builtins.str
+    """The move that it matters for: "switch" or "rollback"."""
+    def __init__(
+        self,
+        *,
+        what: _builtins.str = ...,
+        remedy: _builtins.str = ...,
+        when: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["remedy", b"remedy", "what", b"what", "when", b"when"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Difference: _TypeAlias = Difference  # noqa: Y015
 
 @_typing.final
 class Write(_message.Message):
@@ -93,6 +175,8 @@ class Write(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
+    HARM_FIELD_NUMBER: _builtins.int
+    PODS_FIELD_NUMBER: _builtins.int
     target: _builtins.str
     """The key of a Kubernetes object, or the name or ARN of something in AWS."""
     action: _builtins.str
@@ -111,9 +195,15 @@ class Write(_message.Message):
     """Set if other writes may refer to this one."""
     held: _builtins.str
     """Why it is not being sent, such as a dry run or a paused object. Empty if nothing holds it."""
+    harm: _builtins.str
+    """What would stop being served. Empty if nothing would."""
     @_builtins.property
     def after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The ids of the writes that must be applied first."""
+
+    @_builtins.property
+    def pods(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys of the pods that it concerns."""
 
     def __init__(
         self,
@@ -127,10 +217,12 @@ class Write(_message.Message):
         id: _builtins.str = ...,
         after: _abc.Iterable[_builtins.str] | None = ...,
         held: _builtins.str = ...,
+        harm: _builtins.str = ...,
+        pods: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "after", b"after", "detail", b"detail", "held", b"held", "id", b"id", "reason", b"reason", "system", b"system", "target", b"target", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "after", b"after", "detail", b"detail", "harm", b"harm", "held", b"held", "id", b"id", "pods", b"pods", "reason", b"reason", "system", b"system", "target", b"target", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -193,6 +285,8 @@ class GetStatusResponse(_message.Message):
     PENDING_WRITES_FIELD_NUMBER: _builtins.int
     PAUSED_FIELD_NUMBER: _builtins.int
     ASSUMPTIONS_FIELD_NUMBER: _builtins.int
+    FROZEN_FIELD_NUMBER: _builtins.int
+    PROBLEMS_FIELD_NUMBER: _builtins.int
     service: _builtins.str
     """Such as "ipam"."""
     version: _builtins.str
@@ -213,9 +307,13 @@ class GetStatusResponse(_message.Message):
     """Why it is not ready. Empty if it is."""
     pending_writes: _builtins.int
     """Writes that are planned and not yet applied."""
+    frozen: _builtins.str
+    """Set while `netsteady freeze` holds its writes: who froze it, and why."""
+    problems: _builtins.int
+    """How many problems ListProblems has."""
     @_builtins.property
     def mirrors(self) -> _containers.RepeatedCompositeFieldContainer[Global___MirrorStatus]:
-        """What it mirrors."""
+        """Its caches."""
 
     @_builtins.property
     def queues(self) -> _containers.RepeatedCompositeFieldContainer[Global___QueueStatus]:
@@ -246,18 +344,74 @@ class GetStatusResponse(_message.Message):
         pending_writes: _builtins.int = ...,
         paused: _abc.Iterable[_builtins.str] | None = ...,
         assumptions: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        frozen: _builtins.str = ...,
+        problems: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assumptions", b"assumptions", "dry_run", b"dry_run", "gateway", b"gateway", "hold", b"hold", "identity", b"identity", "leader", b"leader", "leading", b"leading", "mirrors", b"mirrors", "paused", b"paused", "pending_writes", b"pending_writes", "problem", b"problem", "queues", b"queues", "service", b"service", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assumptions", b"assumptions", "dry_run", b"dry_run", "frozen", b"frozen", "gateway", b"gateway", "hold", b"hold", "identity", b"identity", "leader", b"leader", "leading", b"leading", "mirrors", b"mirrors", "paused", b"paused", "pending_writes", b"pending_writes", "problem", b"problem", "problems", b"problems", "queues", b"queues", "service", b"service", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetStatusResponse: _TypeAlias = GetStatusResponse  # noqa: Y015
 
 @_typing.final
+class ListProblemsRequest(_message.Message):
+    """Asks for one page."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    page_size: _builtins.int
+    """Default 100, at most 1,000."""
+    page_token: _builtins.str
+    """From the previous response; empty for the first page."""
+    def __init__(
+        self,
+        *,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListProblemsRequest: _TypeAlias = ListProblemsRequest  # noqa: Y015
+
+@_typing.final
+class ListProblemsResponse(_message.Message):
+    """One page, in key order."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROBLEMS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def problems(self) -> _containers.RepeatedCompositeFieldContainer[Global___Problem]:
+        """The problems on this page."""
+
+    def __init__(
+        self,
+        *,
+        problems: _abc.Iterable[Global___Problem] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "problems", b"problems"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListProblemsResponse: _TypeAlias = ListProblemsResponse  # noqa: Y015
+
+@_typing.final
 class MirrorStatus(_message.Message):
-    """A service's copy of one interest."""
+    """A service's cache of one interest."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -307,7 +461,7 @@ class QueueStatus(_message.Message):
     depth: _builtins.int
     """Keys waiting for a worker."""
     running: _builtins.int
-    """Passes under way."""
+    """Reconciles under way."""
     def __init__(
         self,
         *,
@@ -394,7 +548,7 @@ class PendingKey(_message.Message):
     writes: _builtins.int
     """How many writes are left. Plan lists them."""
     error: _builtins.str
-    """Why its latest pass failed, if it did."""
+    """Why its latest reconcile failed, if it did."""
     def __init__(
         self,
         *,

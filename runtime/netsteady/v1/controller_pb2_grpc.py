@@ -45,6 +45,11 @@ class ControllerServiceStub:
                 request_serializer=netsteady_dot_v1_dot_controller__pb2.GetStatusRequest.SerializeToString,
                 response_deserializer=netsteady_dot_v1_dot_controller__pb2.GetStatusResponse.FromString,
                 _registered_method=True)
+        self.ListProblems = channel.unary_unary(
+                '/netsteady.v1.ControllerService/ListProblems',
+                request_serializer=netsteady_dot_v1_dot_controller__pb2.ListProblemsRequest.SerializeToString,
+                response_deserializer=netsteady_dot_v1_dot_controller__pb2.ListProblemsResponse.FromString,
+                _registered_method=True)
         self.ListPending = channel.unary_unary(
                 '/netsteady.v1.ControllerService/ListPending',
                 request_serializer=netsteady_dot_v1_dot_controller__pb2.ListPendingRequest.SerializeToString,
@@ -76,8 +81,15 @@ class ControllerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListProblems(self, request, context):
+        """What is wrong now. Ask the leader: a standby knows only the problems of the service as a whole.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListPending(self, request, context):
-        """The keys whose latest pass left writes unapplied, or failed.
+        """The keys whose latest reconcile left writes unapplied, or failed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -102,6 +114,11 @@ def add_ControllerServiceServicer_to_server(servicer, server):
                     servicer.GetStatus,
                     request_deserializer=netsteady_dot_v1_dot_controller__pb2.GetStatusRequest.FromString,
                     response_serializer=netsteady_dot_v1_dot_controller__pb2.GetStatusResponse.SerializeToString,
+            ),
+            'ListProblems': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListProblems,
+                    request_deserializer=netsteady_dot_v1_dot_controller__pb2.ListProblemsRequest.FromString,
+                    response_serializer=netsteady_dot_v1_dot_controller__pb2.ListProblemsResponse.SerializeToString,
             ),
             'ListPending': grpc.unary_unary_rpc_method_handler(
                     servicer.ListPending,
@@ -169,6 +186,33 @@ class ControllerService:
             '/netsteady.v1.ControllerService/GetStatus',
             netsteady_dot_v1_dot_controller__pb2.GetStatusRequest.SerializeToString,
             netsteady_dot_v1_dot_controller__pb2.GetStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListProblems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/netsteady.v1.ControllerService/ListProblems',
+            netsteady_dot_v1_dot_controller__pb2.ListProblemsRequest.SerializeToString,
+            netsteady_dot_v1_dot_controller__pb2.ListProblemsResponse.FromString,
             options,
             channel_credentials,
             insecure,

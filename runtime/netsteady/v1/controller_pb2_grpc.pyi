@@ -39,8 +39,10 @@ class ControllerServiceStub:
     """
     GetStatus: _grpc.UnaryUnaryMultiCallable[_controller_pb2.GetStatusRequest, _controller_pb2.GetStatusResponse]
     """This replica's leadership, feed and queues."""
+    ListProblems: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ListProblemsRequest, _controller_pb2.ListProblemsResponse]
+    """What is wrong now. Ask the leader: a standby knows only the problems of the service as a whole."""
     ListPending: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ListPendingRequest, _controller_pb2.ListPendingResponse]
-    """The keys whose latest pass left writes unapplied, or failed."""
+    """The keys whose latest reconcile left writes unapplied, or failed."""
     WatchWrites: _grpc.UnaryStreamMultiCallable[_controller_pb2.WatchWritesRequest, _controller_pb2.WatchWritesResponse]
     """The last 1,000 writes that this replica attempted, then optionally each new one."""
 
@@ -55,8 +57,10 @@ class ControllerServiceAsyncStub(ControllerServiceStub):
     """
     GetStatus: _aio.UnaryUnaryMultiCallable[_controller_pb2.GetStatusRequest, _controller_pb2.GetStatusResponse]  # type: ignore[assignment]
     """This replica's leadership, feed and queues."""
+    ListProblems: _aio.UnaryUnaryMultiCallable[_controller_pb2.ListProblemsRequest, _controller_pb2.ListProblemsResponse]  # type: ignore[assignment]
+    """What is wrong now. Ask the leader: a standby knows only the problems of the service as a whole."""
     ListPending: _aio.UnaryUnaryMultiCallable[_controller_pb2.ListPendingRequest, _controller_pb2.ListPendingResponse]  # type: ignore[assignment]
-    """The keys whose latest pass left writes unapplied, or failed."""
+    """The keys whose latest reconcile left writes unapplied, or failed."""
     WatchWrites: _aio.UnaryStreamMultiCallable[_controller_pb2.WatchWritesRequest, _controller_pb2.WatchWritesResponse]  # type: ignore[assignment]
     """The last 1,000 writes that this replica attempted, then optionally each new one."""
 
@@ -82,12 +86,20 @@ class ControllerServiceServicer(metaclass=_abc_1.ABCMeta):
         """This replica's leadership, feed and queues."""
 
     @_abc_1.abstractmethod
+    def ListProblems(
+        self,
+        request: _controller_pb2.ListProblemsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.ListProblemsResponse, _abc.Awaitable[_controller_pb2.ListProblemsResponse]]:
+        """What is wrong now. Ask the leader: a standby knows only the problems of the service as a whole."""
+
+    @_abc_1.abstractmethod
     def ListPending(
         self,
         request: _controller_pb2.ListPendingRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.ListPendingResponse, _abc.Awaitable[_controller_pb2.ListPendingResponse]]:
-        """The keys whose latest pass left writes unapplied, or failed."""
+        """The keys whose latest reconcile left writes unapplied, or failed."""
 
     @_abc_1.abstractmethod
     def WatchWrites(

@@ -9,28 +9,6 @@ from typing import Any
 
 from netsteady.model.keys import Key
 from netsteady.plan import KubeCall, Outcome, Ref, Result, Write, payload, prerequisites, references, resolve
-from netsteady.writes.context import WriteContext
-
-
-def paused_by(runtime: WriteContext, key: Key, write: Write) -> Key | None:
-    target = (write.call.key,) if isinstance(write.call, KubeCall) else ()
-    return next(filter(runtime.is_paused, (key, *target, *write.owners)), None)
-
-
-def holds(runtime: WriteContext, key: Key, writes: Sequence[Write]) -> list[str]:
-    """For each write, why it is not to be sent now; empty where it is."""
-    everything = "dry run" if runtime.settings.dry_run else runtime.hold
-    held_ids: dict[str, str] = {}
-    reasons = []
-    for write in writes:
-        reason = f"{paused} is paused" if (paused := paused_by(runtime, key, write)) else ""
-        reason = reason or (write.waits_for and f"waits for {write.waits_for}")
-        if held_ids and not reason:
-            reason = next((held_ids[each] for each in sorted(prerequisites(write)) if each in held_ids), "")
-        if reason and write.id:
-            held_ids[write.id] = reason
-        reasons.append(reason or everything)
-    return reasons
 
 
 class Applier:
@@ -50,13 +28,14 @@ class Applier:
 
     async def run(self, writes: Sequence[Write]) -> None:
         if len(writes) == 1:  # the usual case needs no task
-            await self._one(0, writes[0], [], None)
+            await self._one(0, writes[0], None if writes[0].after else [], None)
             return
         by_id: dict[str, list[asyncio.Task[Outcome]]] = {}
         by_object: dict[Key | None, asyncio.Task[Outcome]] = {}
         async with asyncio.TaskGroup() as tasks:
             for position, write in enumerate(writes):
-                needed = [task for each in prerequisites(write) for task in by_id.get(each, ())]
+                ids = prerequisites(write)
+                needed = [task for each in ids for task in by_id[each]] if ids <= by_id.keys() else None
                 target = write.call.key if isinstance(write.call, KubeCall) else None
                 task = tasks.create_task(self._one(position, write, needed, by_object.get(target)))
                 by_id.setdefault(write.id, []).append(task)
@@ -67,11 +46,11 @@ class Applier:
         self,
         position: int,
         write: Write,
-        needed: list[asyncio.Task[Outcome]],
+        needed: list[asyncio.Task[Outcome]] | None,  # None if it comes after a write that there is not
         previous: asyncio.Task[Outcome] | None,
     ) -> Outcome:
         outcome = Outcome(Result.SKIPPED)
-        unblocked = all([(await task).result is Result.APPLIED for task in needed])
+        unblocked = needed is not None and all([(await task).result is Result.APPLIED for task in needed])
         if previous:
             await previous
         if unblocked and not (isinstance(write.call, KubeCall) and write.call.key in self._outdated):

@@ -9,6 +9,7 @@ from netsteady.kube.lease import Term
 from netsteady.model.keys import Key
 from netsteady.model.resources import Resource
 from netsteady.writes.journal import Journal
+from netsteady.writes.safeguards import Safeguards
 
 if TYPE_CHECKING:  # ipam and coordinator never load botocore
     from netsteady.aws.session import Aws
@@ -19,6 +20,7 @@ class WriteContext(Protocol):
     kube: Kube
     aws: "Aws | None"
     journal: Journal
+    safeguards: Safeguards
 
     @property
     def hold(self) -> str: ...

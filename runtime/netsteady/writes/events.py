@@ -66,7 +66,9 @@ class Recorder:
         self._backlog: asyncio.Queue[tuple[Key, Event]] = asyncio.Queue(_BACKLOG)
 
     def emit(self, key: Key, event: Event) -> None:
-        with contextlib.suppress(asyncio.QueueFull):  # Events are best effort, and must not hold up a pass
+        with contextlib.suppress(
+            asyncio.QueueFull
+        ):  # Events are best effort, and must not hold up a reconcile
             self._backlog.put_nowait((key, event))
 
     async def flushed(self) -> None:

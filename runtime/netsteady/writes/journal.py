@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from netsteady.model.keys import Key
@@ -14,10 +14,11 @@ RECORD_LENGTH = 1000
 
 @dataclass(slots=True)
 class Pending:
-    """What a key's latest pass left undone."""
+    """What a key's latest reconcile left undone."""
 
     writes: dict[int, Write]  # by position in the plan
     error: str = ""
+    held: Mapping[int, str] = field(default_factory=dict)  # the kind of hold, by position
 
 
 @dataclass(frozen=True, slots=True)

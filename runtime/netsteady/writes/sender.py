@@ -10,6 +10,7 @@ from netsteady.base.logs import log
 from netsteady.base.priority import CurrentPriority
 from netsteady.model.errors import AwsError, Halted, KubeError, RemoteError, Unavailable
 from netsteady.model.keys import Key
+from netsteady.model.objects import Object
 from netsteady.plan import AwsCall, KubeCall, Outcome, Result, Write
 from netsteady.writes.context import WriteContext
 
@@ -28,7 +29,16 @@ async def send(runtime: WriteContext, key: Key, write: Write, check: Check) -> O
         runtime.journal.record(key, write, outcome.result, error)
         if isinstance(write.call, KubeCall):
             metrics.WRITES.labels("kubernetes", write.action, outcome.result).inc()
-        fields = {"action": write.action, "target": write.target, "reason": write.reason}
+        # `netsteady writes --since` reads these lines back.
+        fields = {
+            "key": str(key),
+            "action": write.action,
+            "target": write.target,
+            "reason": write.reason,
+            "traffic": write.traffic,
+            "system": write.system,
+            "pods": list(map(str, write.pods)),
+        }
         if outcome.result in (Result.APPLIED, Result.OUTDATED):
             log.info("write", result=outcome.result, **fields)
         else:
@@ -64,15 +74,21 @@ async def _send_to_kubernetes(runtime: WriteContext, call: KubeCall, check: Chec
     except KubeError as error:
         if _planned_from_the_past(call, error):
             with contextlib.suppress(KubeError, Unavailable):
-                for store in stores:
-                    await store.read(call.key)
-                return Outcome(Result.OUTDATED, error=error)
+                found = [await store.read(call.key) for store in stores]
+                if not (error.status == 404 and any(_is_addressed(call, each) for each in found)):
+                    return Outcome(Result.OUTDATED, error=error)
         return _failure(error)
 
 
 def _planned_from_the_past(call: KubeCall, error: KubeError) -> bool:
     wrong_uid = error.status == 422 and "metadata.uid" in error.message
     return error.status == 409 or wrong_uid or (error.status == 404 and call.verb != "create")
+
+
+def _is_addressed(call: KubeCall, found: Object | None) -> bool:
+    """A 404 for an object that is there means that something else is not, such as its /status."""
+    uid = {**call.body.get("preconditions", {}), **call.body.get("metadata", {})}.get("uid")
+    return found is not None and found.metadata.uid == uid
 
 
 async def _send_to_aws(runtime: WriteContext, write: Write, call: AwsCall, check: Check) -> Outcome:

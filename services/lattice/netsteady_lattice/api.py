@@ -5,7 +5,7 @@ from typing import Any
 
 from netsteady.base.paging import page
 from netsteady.controller.runtime import Runtime
-from netsteady.model.errors import NotFound
+from netsteady.model.errors import InvalidRequest, NotFound
 from netsteady.model.keys import Key
 from netsteady.v1 import lattice_pb2 as pb
 from netsteady.v1.lattice_pb2_grpc import LatticeServiceServicer
@@ -58,7 +58,7 @@ class Api(LatticeServiceServicer):
     async def Trace(self, request: pb.TraceRequest, context: Any) -> pb.TraceResponse:
         path = (request.path or "/").partition("?")[0]
         if not request.host or not path.startswith("/") or not 0 <= request.port <= 65535:
-            raise ValueError("give a host, a port up to 65535, and a path that starts with /")
+            raise InvalidRequest("give a host, a port up to 65535, and a path that starts with /")
         self._runtime.require_synced()
         snapshot = await self._snapshot(await self._route_at(request.host.lower().rstrip(".")))
         views, headers = Views(snapshot), {name.lower(): value for name, value in request.headers.items()}

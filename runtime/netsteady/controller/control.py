@@ -1,0 +1,47 @@
+"""Follows the service's control ConfigMap: a freeze holds every write, and an approval releases the brake."""
+
+from collections.abc import Iterator
+
+from netsteady.base.logs import log
+from netsteady.controller.runtime import Runtime
+from netsteady.model.control import Control, ControlData, control_name
+from netsteady.model.resources import CONFIG_MAPS
+from netsteady.plan import Problem
+
+FREEZE = "freeze"  # the source of its hold
+_LONGEST_NOTE = 300
+_GRACE = 30
+
+
+class ControlWatch:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._key = CONFIG_MAPS.key(control_name(runtime.name), runtime.settings.control_namespace)
+        # Optional, so that a Role written for an earlier release stops nothing. It is a problem all the same.
+        self.store = runtime.watch(
+            CONFIG_MAPS, Control, namespace=self._key.namespace, name=self._key.name, optional=True
+        )
+        self.store.on_change(lambda change: self._obey(change.new.data if change.new else ControlData()))
+
+    def problems(self) -> Iterator[Problem]:
+        if reason := self._runtime.holds.get(FREEZE):
+            yield Problem(
+                "Frozen",
+                f"Nothing is written, since {reason}",
+                f"When it is safe, run `netsteady unfreeze {self._runtime.name} -n {self._key.namespace}`.",
+                about=self._key,
+            )
+        if self.store.settled and not self.store.known:
+            yield Problem(
+                "ControlUnreadable",
+                f"A freeze or an approval would go unnoticed: {self.store.detail or self.store.state}",
+                "Let the gateway get, list and watch this ConfigMap.",
+                about=self._key,
+                grace=_GRACE,
+            )
+
+    def _obey(self, data: ControlData) -> None:
+        note = data.frozen.strip()[:_LONGEST_NOTE]
+        if self._runtime.hold_writes(note and f"{self._runtime.name} is frozen: {note}", FREEZE):
+            log.warning("frozen" if note else "unfrozen", note=note)
+        self._runtime.approve(data.approved)

@@ -1,0 +1,78 @@
+"""The one list of what is wrong, which `status`, the API, the metric and the alerts all read."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from netsteady.feed.interest import State
+from netsteady.feed.store import Store
+from netsteady.model.errors import AwsError
+from netsteady.model.keys import Key
+from netsteady.plan import Problem
+
+_RETRY_GRACE = 30  # seconds for which a failure may be a hiccup
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    key: Key
+    problem: Problem
+    since: float  # when this replica first saw it, on the wall clock
+
+
+class Problems:
+    def __init__(self) -> None:
+        self._by_source: dict[tuple[str, Key], list[Listed]] = {}
+
+    def report(self, source: str, key: Key, problems: Iterable[Problem]) -> None:
+        """Replace what one source says about a key. A problem keeps its age while its reason stays."""
+        before = {
+            (each.key, each.problem.reason): each.since for each in self._by_source.pop((source, key), ())
+        }
+        listed = []
+        for problem in problems:
+            about = problem.about or key
+            listed.append(Listed(about, problem, before.get((about, problem.reason)) or time.time()))
+        if listed:
+            self._by_source[source, key] = listed
+
+    def of(self, source: str, key: Key) -> list[Problem]:
+        return [each.problem for each in self._by_source.get((source, key), ())]
+
+    def clear(self) -> None:
+        self._by_source.clear()
+
+    def listed(self) -> list[Listed]:
+        """Those past their grace, each once, oldest first."""
+        now = time.time()
+        found: dict[tuple[Key, str, str], Listed] = {}
+        everything = (each for listed in self._by_source.values() for each in listed)
+        for each in sorted(everything, key=lambda each: (each.since, each.key)):
+            if now - each.since >= each.problem.grace:
+                found.setdefault((each.key, each.problem.reason, str(each.problem)), each)
+        return list(found.values())
+
+
+def failure_problem(cause: str, error: Exception | None) -> Problem:
+    """For a reconcile that failed. A denial will not pass by itself, so it has no grace."""
+    if isinstance(error, AwsError) and error.denied:
+        remedy = "Check the service's AWS credentials, and compare its role with `netsteady iam-policy`."
+        return Problem("AwsAccessDenied", f"AWS denied a call: {cause}", remedy)
+    return Problem("ReconcileFailed", cause, "It is retried. The service's log has more.", grace=_RETRY_GRACE)
+
+
+def store_problems(store: Store[Any], *, required: bool) -> Iterator[Problem]:
+    if store.state is State.NOT_SERVED and (required or len(store)):
+        kept = ", so its objects are left as they were last seen" if len(store) else ""
+        yield Problem(
+            "CrdNotServed",
+            f"The API server does not serve {store.resource.kind}{kept}",
+            f"Install its CRD, with version {' or '.join(store.resource.versions)} served.",
+            about=Key("CustomResourceDefinition", "", str(store.resource)),
+        )
+    undecodable = Problem("Undecodable", "", "Correct that field, and install the published CRD.")
+    for key, cause in store.unknown.items():
+        yield replace(
+            undecodable, message=f"It cannot be decoded, so it is left as it is: {cause}", about=key
+        )

@@ -1,0 +1,130 @@
+"""One reconcile: plan, find what is held, send the rest, and report."""
+
+import asyncio
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from netsteady.controller.absences import confirmed_plan
+from netsteady.controller.runtime import Runtime
+from netsteady.controller.service import Reconciler
+from netsteady.model.errors import Halted, RemoteError
+from netsteady.model.keys import Key
+from netsteady.plan import Event, Outcome, Plan, Result, Write
+from netsteady.writes.applier import Applier
+from netsteady.writes.events import Recorder
+from netsteady.writes.holds import find_holds, paused_by
+from netsteady.writes.journal import Pending
+from netsteady.writes.safeguards import Hold
+from netsteady.writes.sender import send
+
+_PLAN_TIMEOUT = 300
+
+
+@dataclasses.dataclass(slots=True)
+class Tally:
+    """How a reconcile's writes went."""
+
+    tried: bool = False
+    applied: list[Write] = dataclasses.field(default_factory=list)
+    failure: RemoteError | None = None  # one that the reconciler has not dealt with
+    conflict: RemoteError | None = None  # the object had changed
+    retry_after: float = 0
+
+
+class Steps:
+    """The steps of a reconcile, for one reconciler. `Controller` decides when they run."""
+
+    def __init__(self, runtime: Runtime, reconciler: Reconciler, recorder: Recorder) -> None:
+        self.applying = 0  # reconciles that are sending writes
+        self._runtime, self._reconciler, self._recorder = runtime, reconciler, recorder
+        self._standing: dict[Key, set[tuple[str, Event]]] = {}  # Events that have gone out in this term
+
+    def new_term(self) -> None:
+        self._standing.clear()
+        self._reconciler.refusal_memory.clear()
+
+    async def plan(self, key: Key) -> Plan:
+        async with asyncio.timeout(_PLAN_TIMEOUT):
+            return await confirmed_plan(self._runtime, key, self._reconciler.plan)
+
+    def review(self, key: Key, plan: Plan) -> list[Hold | None]:
+        """Show a plan to the safeguards and list its problems. Returns what holds each write."""
+        runtime, reconciler, safeguards = self._runtime, self._reconciler, self._runtime.safeguards
+        live = runtime.writing and not runtime.is_paused(key)
+        safeguards.observe(reconciler.name, key, plan.writes, reconciler.queue.backlog, live=live)
+        self.finish_counts(besides=key)
+        runtime.problems.report(
+            reconciler.name, key, (*plan.problems, *safeguards.problems(key, plan.writes))
+        )
+        return find_holds(runtime, key, plan.writes)
+
+    def finish_counts(self, besides: Key | None = None) -> None:
+        safeguards = self._runtime.safeguards
+        if waiting := safeguards.brake.finish_counts(safeguards.now()) - {besides}:
+            self._runtime.reconsider(waiting.__contains__)
+
+    async def apply(
+        self, key: Key, plan: Plan, held: Sequence[Hold | None], pending: Pending, current: Callable[[], bool]
+    ) -> Tally:
+        """`current` says whether the plan may still be acted on."""
+        runtime, reconciler = self._runtime, self._reconciler
+        positions = [number for number, hold in enumerate(held) if not hold]
+        tally = Tally(tried=bool(positions))
+        if not positions:
+            return tally
+        if len(positions) < len(plan.writes):
+            plan = dataclasses.replace(plan, writes=tuple(plan.writes[number] for number in positions))
+
+        async def guarded_send(write: Write) -> Outcome:
+            def check() -> None:
+                if not (current() and runtime.writing) or paused_by(runtime, key, write):
+                    raise Halted
+
+            return await send(runtime, key, write, check)
+
+        def report(position: int, outcome: Outcome) -> None:
+            dealt_with = reconciler.written(key, plan, plan.writes[position], outcome)
+            if outcome.result is Result.APPLIED:
+                tally.applied.append(pending.writes.pop(positions[position]))
+            elif outcome.error:
+                tally.retry_after = max(tally.retry_after, outcome.error.retry_after)
+                if outcome.result is Result.OUTDATED:
+                    tally.conflict = outcome.error
+                elif not dealt_with:
+                    tally.failure = outcome.error
+
+        reconciler.begin(key, plan)
+        self.applying += 1
+        try:
+            await Applier(guarded_send, report, reconciler.parallel_writes).run(plan.writes)
+        finally:
+            self.applying -= 1
+        # A call can succeed and still refuse part of what it was asked. Repeating that shows no rival.
+        runtime.safeguards.applied(key, tally.applied, took_effect=key not in reconciler.refusal_memory)
+        return tally
+
+    def emit_events(self, key: Key, plan: Plan, pending: Pending) -> None:
+        before = self._standing.pop(key, ())
+        events = (*plan.events, *self._safeguard_events(key, plan))
+        if not events or not self._runtime.writing or self._runtime.is_paused(key):
+            return
+        unapplied = {write.id for write in pending.writes.values()}
+        for event in events:
+            if event.after:
+                planned = any(write.id in event.after for write in plan.writes)
+                due = planned and unapplied.isdisjoint(event.after)
+            else:
+                self._standing.setdefault(key, set()).add((event.about.uid, event))
+                due = (event.about.uid, event) not in before
+            if due:
+                self._recorder.emit(key, event)
+
+    def _safeguard_events(self, key: Key, plan: Plan) -> list[Event]:
+        safeguards = self._runtime.safeguards
+        contested = (each for each in safeguards.second_writers() if each.about == key)
+        problems = [*safeguards.problems(key, plan.writes), *contested]
+        store = next((each for each in self._runtime.stores if key in each), None) if problems else None
+        if store is None:
+            return []
+        about = store.resource, store[key].metadata
+        return [Event(*about, "Normal" if p.grace else "Warning", p.reason, p.message) for p in problems]

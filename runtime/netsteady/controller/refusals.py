@@ -1,0 +1,79 @@
+"""Remembers refused writes, so that plans can report them and space out their retries.
+
+It only delays retries, so it is safe to lose: after a restart, the next refusal rebuilds it.
+"""
+
+import time
+from collections.abc import Callable, Container, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from netsteady.model.keys import Key
+from netsteady.plan.refusals import Refusal
+
+
+@dataclass(slots=True)
+class _Record:
+    code: str
+    message: str
+    count: int
+    standing: bool
+    retry_at: float
+
+    def as_of(self, now: float) -> Refusal:
+        return Refusal(self.code, self.message, self.standing, due=self.retry_at <= now)
+
+
+class RefusalMemory:
+    """By key, and by an item that the reconciler chooses: a write's action and target, a rule, an address."""
+
+    def __init__(self) -> None:
+        self._records: dict[Key, dict[Hashable, _Record]] = {}
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._records
+
+    def of(self, key: Key) -> dict[Any, Refusal]:
+        """For a snapshot. The item that has gone longest without a try comes first."""
+        now = time.monotonic()
+        return {item: record.as_of(now) for item, record in self._records.get(key, {}).items()}
+
+    def refused(
+        self,
+        key: Key,
+        item: Hashable,
+        code: str,
+        message: str,
+        pause: Callable[[int], float],
+        standing_after: int = 1,
+    ) -> None:
+        """`pause` gives the seconds until the next try, from the count of refusals in a row."""
+        records = self._records.setdefault(key, {})
+        count = records.pop(item).count + 1 if item in records else 1
+        records[item] = _Record(
+            code, message, count, count >= standing_after, time.monotonic() + pause(count)
+        )
+
+    def accepted(self, key: Key, item: Hashable) -> bool:
+        """Returns whether it had been refused."""
+        records = self._records.get(key, {})
+        was_refused = records.pop(item, None) is not None
+        if not records:
+            self.forget(key)
+        return was_refused
+
+    def retry_now(self, key: Key, which: Callable[[Any, Refusal], bool] = lambda *_: True) -> None:
+        """For when an input has changed, or a deletion may have made room under a quota."""
+        for item, refusal in self.of(key).items():
+            if which(item, refusal):
+                self._records[key][item].retry_at = 0
+
+    def keep_only(self, key: Key, items: Container[Any]) -> None:
+        for item in [each for each in self._records.get(key, ()) if each not in items]:
+            self.accepted(key, item)
+
+    def forget(self, key: Key) -> None:
+        self._records.pop(key, None)
+
+    def clear(self) -> None:
+        self._records.clear()

@@ -1,0 +1,20 @@
+"""What a planner is told of the writes that were refused before."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    code: str
+    message: str
+    standing: bool = True  # False while it may only be a clash with something in progress
+    due: bool = True  # whether it is time to try again
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+    @property
+    def over_quota(self) -> bool:
+        return self.code.startswith("TooMany") or self.code.endswith(
+            ("QuotaExceededException", "LimitExceeded")
+        )

@@ -1,0 +1,47 @@
+"""Why a write is not sent now. Reconciles, `plan` and `explain` all ask here, so they cannot disagree."""
+
+from collections.abc import Sequence
+
+from netsteady.model.keys import Key
+from netsteady.plan import KubeCall, Write, prerequisites
+from netsteady.writes.context import WriteContext
+from netsteady.writes.safeguards import Hold, HoldKind
+
+
+def paused_by(runtime: WriteContext, key: Key, write: Write) -> Key | None:
+    target = (write.call.key,) if isinstance(write.call, KubeCall) else ()
+    return next(filter(runtime.is_paused, (key, *target, *write.owners)), None)
+
+
+def find_holds(runtime: WriteContext, key: Key, writes: Sequence[Write]) -> list[Hold | None]:
+    """For each write, what holds it. One that comes after a held write shares that hold."""
+    everything = None
+    if runtime.settings.dry_run:
+        everything = Hold(HoldKind.DRY_RUN, "dry run")
+    elif runtime.hold:
+        everything = Hold(HoldKind.SERVICE, runtime.hold)
+    earlier: dict[str, Hold | None] = {}
+    found = []
+    for write in writes:
+        hold = _own_hold(runtime, key, write)
+        # Looking for references costs a walk through the body, which a plan's first write can do without.
+        for needed in sorted(prerequisites(write) if earlier else write.after):
+            unplanned = Hold(HoldKind.INVALID, f"it comes after {needed!r}, which is no earlier write")
+            hold = hold or earlier.get(needed, unplanned)
+        if write.id:
+            earlier[write.id] = earlier.get(write.id) or hold
+        found.append(hold or everything)
+    return found
+
+
+def holds(runtime: WriteContext, key: Key, writes: Sequence[Write]) -> list[str]:
+    """For each write, why it is not to be sent now; empty where it is."""
+    return [hold.reason if hold else "" for hold in find_holds(runtime, key, writes)]
+
+
+def _own_hold(runtime: WriteContext, key: Key, write: Write) -> Hold | None:
+    if paused := paused_by(runtime, key, write):
+        return Hold(HoldKind.PAUSED, f"{paused} is paused")
+    if write.waits_for:
+        return Hold(HoldKind.WAITING, f"waits for {write.waits_for}")
+    return runtime.safeguards.hold(key, write)
