@@ -27,12 +27,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from netsteady.base.flags import Parser
+from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import StartupError
+from netsteady_cli.kinds import GATES
 from netsteady_cli.manifests.read import read_manifests
 
 LABEL, CA = "netsteady.io/certificate", "ca"
-HOLDERS = ("gateway", "readiness", "lattice", "coordinator", "ipam", "oncall")
-_WITH_WEBHOOKS = ("readiness", "lattice")
+HOLDERS = ("gateway", *SERVICES, "oncall")
 _LIFETIME_DAYS, _CLOCK_SKEW = 3650, timedelta(hours=1)
 
 
@@ -101,7 +102,7 @@ def _authority(namespace: str) -> Secret:
 
 def _issue(holder: str, ca: Secret, lifetime: timedelta) -> Secret:
     name, key = f"netsteady-{holder}", ec.generate_private_key(ec.SECP256R1())
-    hosts = [name, f"{name}.{ca.namespace}.svc"] if holder in _WITH_WEBHOOKS else [name]
+    hosts = [name, f"{name}.{ca.namespace}.svc"] if holder in GATES else [name]
     forwarded_port = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
     uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
     issuer_id = ca.certificate.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value

@@ -1,18 +1,21 @@
-"""The commands that run one of the five processes, and the demo that runs them all."""
+"""The commands that run the gateway or a service, and the demo that runs them all."""
 
-import functools
 import importlib
 import importlib.util
 import os
 from typing import TYPE_CHECKING
 
 from netsteady.base.flags import parse_settings
+from netsteady.model.descriptor import Descriptor
 from netsteady.model.errors import StartupError
 
 if TYPE_CHECKING:
     from netsteady.controller.service import Service
 
-SERVICES = ("readiness", "lattice", "coordinator", "ipam")
+
+def descriptor(name: str) -> Descriptor:
+    found: Descriptor = importlib.import_module(f"netsteady_{name}.descriptor").DESCRIPTOR
+    return found
 
 
 def service_type(name: str) -> type["Service"]:
@@ -28,15 +31,12 @@ def gateway(argv: list[str]) -> int:
     return 0
 
 
-def _service(name: str, argv: list[str]) -> int:
+def service(name: str, argv: list[str]) -> int:
     from netsteady.serve.host import run_service
 
-    service = service_type(name)
-    run_service(service, parse_settings(service.settings_type, argv, os.environ, f"netsteady {name}"))
+    chosen = service_type(name)
+    run_service(chosen, parse_settings(chosen.settings_type, argv, os.environ, f"netsteady {name}"))
     return 0
-
-
-readiness, lattice, coordinator, ipam = (functools.partial(_service, name) for name in SERVICES)
 
 
 def demo(argv: list[str]) -> int:

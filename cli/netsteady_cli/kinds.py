@@ -3,33 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import StartupError
 from netsteady.model.keys import Key
-from netsteady.model.resources import NODES, PODS, Resource
+from netsteady.model.resources import PODS, Resource
+from netsteady_cli.components import descriptor
 
-_GATEWAY_API, _LATTICE = "gateway.networking.k8s.io", "application-networking.k8s.aws"
-_V1, _ALPHA = ("v1",), ("v1alpha1",)
-
-BINDINGS = Resource("TargetGroupBinding", "elbv2.k8s.aws", ("v1beta1",), "targetgroupbindings")
-GATEWAY_CLASSES = Resource("GatewayClass", _GATEWAY_API, _V1, "gatewayclasses", namespaced=False)
-GATEWAYS = Resource("Gateway", _GATEWAY_API, _V1, "gateways")
-ROUTES = tuple(
-    Resource(kind, _GATEWAY_API, _V1, f"{kind.lower()}s") for kind in ("HTTPRoute", "GRPCRoute", "TLSRoute")
-)
-SERVICE_EXPORTS = Resource("ServiceExport", _LATTICE, _ALPHA, "serviceexports")
-SERVICE_IMPORTS = Resource("ServiceImport", _LATTICE, _ALPHA, "serviceimports")
-SERVICE_NETWORKS = Resource("ServiceNetwork", _LATTICE, _ALPHA, "servicenetworks", namespaced=False)
-ACCESS_LOG_POLICIES = Resource("AccessLogPolicy", _LATTICE, _ALPHA, "accesslogpolicies")
-AUTH_POLICIES = Resource("IAMAuthPolicy", _LATTICE, _ALPHA, "iamauthpolicies")
-GROUP_POLICIES = Resource("TargetGroupPolicy", _LATTICE, _ALPHA, "targetgrouppolicies")
-VPC_POLICIES = Resource("VpcAssociationPolicy", _LATTICE, _ALPHA, "vpcassociationpolicies")
-COORDINATORS = Resource(
-    "SpiderCoordinator", "spiderpool.spidernet.io", ("v2beta1",), "spidercoordinators", namespaced=False
-)
-CLUSTER_CIDRS = Resource("ClusterCIDR", "networking.x-k8s.io", _V1, "clustercidrs", namespaced=False)
-
-BINDING_GATE = "target-health.elbv2.k8s.aws/"  # followed by the binding's name
-LATTICE_GATE = f"{_LATTICE}/pod-readiness-gate"
+GATES = {name: gate for name in SERVICES if (gate := descriptor(name).gate)}
+_WORKLOADS = {"Deployment": "deploy", "StatefulSet": "sts", "DaemonSet": "ds", "ReplicaSet": "rs"}
 
 
 class Kind(NamedTuple):
@@ -47,30 +28,22 @@ class Kind(NamedTuple):
 
 KINDS = (
     Kind(PODS, "", ("po",)),
-    Kind(Resource("Deployment", "apps", _V1, "deployments"), "", ("deploy",)),
-    Kind(Resource("StatefulSet", "apps", _V1, "statefulsets"), "", ("sts",)),
-    Kind(Resource("DaemonSet", "apps", _V1, "daemonsets"), "", ("ds",)),
-    Kind(Resource("ReplicaSet", "apps", _V1, "replicasets"), "", ("rs",)),
-    Kind(BINDINGS, "readiness", ("tgb",)),
-    Kind(GATEWAY_CLASSES, "lattice", ("gc",)),
-    Kind(GATEWAYS, "lattice", ("gtw",)),
-    *(Kind(route, "lattice") for route in ROUTES),
-    Kind(SERVICE_EXPORTS, "lattice"),
-    Kind(SERVICE_IMPORTS, "lattice"),
-    Kind(SERVICE_NETWORKS, "lattice", ("sn",)),
-    Kind(ACCESS_LOG_POLICIES, "lattice", ("alp",)),
-    Kind(AUTH_POLICIES, "lattice", ("iap",)),
-    Kind(GROUP_POLICIES, "lattice", ("tgp",)),
-    Kind(VPC_POLICIES, "lattice", ("vap",)),
-    Kind(COORDINATORS, "coordinator", ("scc",)),
-    Kind(NODES, "ipam", ("no",)),
-    Kind(CLUSTER_CIDRS, "ipam", ("cc",)),
+    *(
+        Kind(Resource(kind, "apps", ("v1",), f"{kind.lower()}s"), "", (short,))
+        for kind, short in _WORKLOADS.items()
+    ),
+    *(
+        Kind(each.resource, name, each.short_names)
+        for name in SERVICES
+        for each in descriptor(name).kinds
+        if each.explained
+    ),
 )
 
 
 def gate_service(gate: str) -> str:
     """The service that sets a readiness gate of this type, if one does."""
-    return "readiness" if gate.startswith(BINDING_GATE) else "lattice" if gate == LATTICE_GATE else ""
+    return next((name for name, each in GATES.items() if each.matches(gate)), "")
 
 
 def parse_target(words: Sequence[str], namespace: str) -> tuple[Kind, Key]:

@@ -29,10 +29,10 @@ def dry_settings(service: type[Service], args: argparse.Namespace) -> ServiceSet
 
 
 @contextlib.asynccontextmanager
-async def mirrored(
+async def synced_manager(
     service: type[Service], settings: ServiceSettings, kube: Kube, progress: Progress
 ) -> AsyncIterator[Manager]:
-    """An engine whose mirror is synced, and which starts no pass by itself."""
+    """A manager whose cache is synced, and which reconciles nothing by itself."""
     progress(f"Starting {service.name}")
     engine, stop = Manager(service, settings, kube), asyncio.Event()
     await engine.start()

@@ -7,8 +7,10 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import StartupError, first_of
 from netsteady.model.text import printable
+from netsteady_cli import components
 
 
 class Command(NamedTuple):
@@ -27,10 +29,6 @@ COMMANDS = {
     "writes": Command("netsteady_cli.deployed.writes:main", "list or follow the deployed services' writes"),
     "certs": Command("netsteady_cli.certs:main", "print the Secrets for mutual TLS, or rotate them"),
     "gateway": Command("netsteady_cli.components:gateway", "run the watch gateway"),
-    "readiness": Command("netsteady_cli.components:readiness", "keep ELBv2 targets and pod readiness gates"),
-    "lattice": Command("netsteady_cli.components:lattice", "turn Gateway API routes into VPC Lattice rules"),
-    "coordinator": Command("netsteady_cli.components:coordinator", "keep SpiderCoordinator status"),
-    "ipam": Command("netsteady_cli.components:ipam", "give nodes pod CIDRs from ClusterCIDRs"),
 }
 _INTERRUPTED = 130
 # The API server stores JSON up to 10,000 levels deep. Even skipping it recurses, so at Python's default
@@ -57,11 +55,14 @@ def _run(argv: list[str]) -> int:
     if name in ("-h", "--help", "help"):
         print("usage: netsteady COMMAND [FLAGS]\n")
         print(*(f"  {each:<13}{command.summary}" for each, command in COMMANDS.items()), sep="\n")
+        print(*(f"  {each:<13}{components.descriptor(each).summary}" for each in SERVICES), sep="\n")
         print("\n`netsteady COMMAND --help` lists a command's flags.")
         return 0
     if name in ("--version", "version"):
         print(importlib.metadata.version("netsteady"))
         return 0
+    if name in SERVICES:
+        return components.service(name, rest)
     if name not in COMMANDS:
         raise StartupError(f"there is no command {name!r}; see `netsteady --help`")
     module, _, function = COMMANDS[name].entry.partition(":")

@@ -213,6 +213,25 @@ MOVED: dict[str, str | tuple[str, ...]] = {
     "netsteady_readiness.upstream": "netsteady_readiness.reconcilers.upstream",
     #
     # The command
+    "netsteady_cli.components": "netsteady_compat.wrappers.cli",
+    "netsteady_cli.doctor.controllers": (
+        "netsteady_compat.wrappers.cli",
+        "netsteady_cli.doctor.checks.controllers",
+    ),
+    "netsteady_cli.doctor.controllers:Predecessor": "netsteady.model.descriptor:Predecessor",
+    "netsteady_cli.doctor.leftovers": "netsteady_compat.wrappers.cli",
+    "netsteady_cli.doctor.permissions": (
+        "netsteady_compat.wrappers.cli",
+        "netsteady_cli.doctor.checks.permissions",
+    ),
+    "netsteady_cli.doctor.report": "netsteady_compat.wrappers.cli",
+    "netsteady_cli.doctor.rollouts": (
+        "netsteady_compat.wrappers.cli",
+        "netsteady_cli.doctor.checks.rollouts",
+    ),
+    "netsteady_cli.doctor.survey": "netsteady_cli.doctor.snapshot",
+    "netsteady_cli.doctor.survey:Survey": "netsteady_cli.doctor.snapshot:Snapshot",
+    "netsteady_cli.local:mirrored": "netsteady_cli.local:synced_manager",
     #
     # The sandbox
 }

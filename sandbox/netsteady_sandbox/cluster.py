@@ -11,6 +11,8 @@ from typing import Self
 
 import yaml
 
+from netsteady.model.descriptor import SERVICES as SERVICES
+
 from . import audit
 from .api import Api, Object, checked, manifest
 from .certificates import Authority, new_key, write_key
@@ -20,7 +22,6 @@ from .ports import free_address, free_port
 from .process import Process, loopback_environment
 from .programs import program
 
-SERVICES = ("readiness", "lattice", "coordinator", "ipam")
 COMPONENTS = ("gateway", *SERVICES)
 SERVICE_CIDRS = "10.233.0.0/18,fd00:10:233::/116"
 # Each user's group. All but "admin" are audited, and "guest" may do only what a test grants it.

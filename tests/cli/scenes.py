@@ -7,6 +7,7 @@ from netsteady_sandbox.api import manifest
 
 GATEWAY_API = "gateway.networking.k8s.io/v1"
 WEB_GATE = "target-health.elbv2.k8s.aws/web"
+LATTICE_GATE = "application-networking.k8s.aws/pod-readiness-gate"
 LATTICE_CONTROLLER = "application-networking.k8s.aws/gateway-api-controller"
 
 

@@ -1,4 +1,4 @@
-"""Each check as a table over surveys, and the command against a real API server."""
+"""Each check as a table over snapshots, and the command against a real API server."""
 
 import re
 import shlex
@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
+from netsteady.model.descriptor import SERVICES
 from netsteady.model.resources import PODS
-from netsteady_cli import kinds
-from netsteady_cli.components import SERVICES
-from netsteady_cli.doctor.permissions import Request, allows
-from netsteady_cli.doctor.report import diagnose
-from netsteady_cli.doctor.survey import ROLES, Item, Survey, resources
+from netsteady_cli.doctor.checks import diagnose
+from netsteady_cli.doctor.checks.permissions import ROLES, Request, allows
+from netsteady_cli.doctor.snapshot import Item, Snapshot, resources
 from netsteady_cli.objects import Pod
+from netsteady_ipam.model import CLUSTER_CIDRS
 from netsteady_sandbox.api import manifest
 from tests.cli import scenes
 from tests.cli.laptop import RBAC, READ
@@ -86,7 +86,7 @@ def role(account, *rules, kind="ClusterRole"):
     return [manifest(RBAC, kind, account, rules=list(rules)), binding]
 
 
-def survey(*objects, **options):
+def snapshot(*objects, **options):
     lists = defaultdict(list)
     for obj in objects:
         resource = RESOURCES[obj["kind"]]
@@ -94,7 +94,7 @@ def survey(*objects, **options):
         lists[resource].append(
             msgspec.convert(obj | {"metadata": metadata}, Pod if resource == PODS else Item)
         )
-    return Survey(NOW, lists=dict(lists), **options)
+    return Snapshot(NOW, lists=dict(lists), **options)
 
 
 ALL = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
@@ -216,7 +216,7 @@ CASES = {
         ),
         "without a controller": (
             "lattice",
-            [web([kinds.LATTICE_GATE], opened=False)],
+            [web([scenes.LATTICE_GATE], opened=False)],
             [(ERROR, "no controller")],
         ),
         "with the legacy prefix": (
@@ -255,7 +255,7 @@ CASES = {
             [scenes.service("web"), scenes.binding("web", targetType="instance"), web((), {})],
             [],
         ),
-        "behind a route": ("lattice", [*ROUTED, web()], [(WARNING, kinds.LATTICE_GATE)]),
+        "behind a route": ("lattice", [*ROUTED, web()], [(WARNING, scenes.LATTICE_GATE)]),
         "behind another controller's route": ("lattice", [ROUTED[0], *ROUTED[2:], web()], []),
     },
 }
@@ -264,7 +264,7 @@ ROWS = {f"{check}: {rule}": (check, *row) for check, rows in CASES.items() for r
 
 @pytest.mark.parametrize(("check", "service", "objects", "expected"), ROWS.values(), ids=list(ROWS))
 def test_check(check, service, objects, expected):
-    found = [each for each in diagnose(survey(*objects), [service]).findings if each.check == check]
+    found = [each for each in diagnose(snapshot(*objects), [service]).findings if each.check == check]
     assert [each.severity for each in found] == [severity for severity, _ in expected]
     for finding, (_, words) in zip(found, expected, strict=True):
         assert words in f"{finding.problem} {finding.fix}"
@@ -276,22 +276,22 @@ def test_a_deployment_is_reported_once_and_only_in_the_namespace_asked_for():
         "ownerReferences": [{"kind": "ReplicaSet", "name": "web-5d", "controller": True}],
     }
     objects = [*BEHIND, *(web(gates=()) | {"metadata": owned | {"name": name}} for name in "ab")]
-    assert [each.subject for each in diagnose(survey(*objects), []).findings] == ["Deployment/default/web"]
-    assert diagnose(survey(*objects, namespace="other"), []).findings == []
+    assert [each.subject for each in diagnose(snapshot(*objects), []).findings] == ["Deployment/default/web"]
+    assert diagnose(snapshot(*objects, namespace="other"), []).findings == []
 
 
 def test_a_missing_crd_matters_only_to_a_service_that_is_named_or_deployed():
-    absent = {"not_served": frozenset([kinds.CLUSTER_CIDRS])}
-    assert diagnose(survey(ALLOCATOR, **absent), []).services == []
+    absent = {"not_served": frozenset([CLUSTER_CIDRS])}
+    assert diagnose(snapshot(ALLOCATOR, **absent), []).services == []
     for found in (
-        diagnose(survey(**absent), ["ipam"]),
-        diagnose(survey(ours("ipam", "--dry-run"), **absent), []),
+        diagnose(snapshot(**absent), ["ipam"]),
+        diagnose(snapshot(ours("ipam", "--dry-run"), **absent), []),
     ):
         assert [each.check for each in found.findings] == ["crds"]
 
 
 def test_what_could_not_be_read_is_said_and_not_taken_for_missing():
-    found = diagnose(survey(ours("ipam"), unreadable={ROLES: "refused"}), [])
+    found = diagnose(snapshot(ours("ipam"), unreadable={ROLES: "refused"}), [])
     assert found.findings == []
     assert [(each.check, each.cause) for each in found.skipped] == [("permissions", "refused")]
 
@@ -319,8 +319,8 @@ def test_the_chart_grants_all_that_doctor_asks_for(dry_run):
     ]
     rbac = chart.of_kind(installed, "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
 
-    assert diagnose(survey(*pods, *rbac), SERVICES).findings == []
-    assert {each.service for each in diagnose(survey(*pods), SERVICES).findings} == set(SERVICES)
+    assert diagnose(snapshot(*pods, *rbac), SERVICES).findings == []
+    assert {each.service for each in diagnose(snapshot(*pods), SERVICES).findings} == set(SERVICES)
 
 
 def test_doctor_only_reads_and_the_fixes_that_it_prints_work(cluster, laptop):

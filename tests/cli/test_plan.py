@@ -15,7 +15,6 @@ from netsteady.controller.service import Reconciler
 from netsteady.model.errors import Unavailable
 from netsteady.model.keys import Key
 from netsteady.plan import Plan
-from netsteady_cli.kinds import LATTICE_GATE
 from netsteady_cli.plan.rounds import Rounds
 from netsteady_sandbox.api import manifest
 from netsteady_sandbox.audit import WRITE_VERBS
@@ -24,7 +23,7 @@ from netsteady_sandbox.polling import eventually
 from netsteady_sandbox.product import NETSTEADY
 from tests.cli import scenes
 from tests.cli.laptop import READ
-from tests.cli.scenes import SCENES
+from tests.cli.scenes import LATTICE_GATE, SCENES
 
 BINDING, MISSPELT = "elbv2.k8s.aws/v1beta1", {"serviceRef": {"name": "wbe"}}
 # An edit to each scene once it has settled, and words that the plan must then say of its effect.

@@ -11,6 +11,7 @@ import grpc
 
 from netsteady.base.flags import Address, Parser, address
 from netsteady.kube.client import Kube
+from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import KubeError, StartupError
 from netsteady.model.objects import Model
 from netsteady.model.resources import PODS, Resource
@@ -21,7 +22,6 @@ from netsteady.v1 import controller_pb2, gateway_pb2
 from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
 from netsteady.v1.gateway_pb2_grpc import GatewayServiceStub
 from netsteady_cli import objects, options
-from netsteady_cli.components import SERVICES
 from netsteady_cli.deployed.tunnel import Tunnel
 from netsteady_cli.objects import Pod
 
@@ -66,14 +66,14 @@ class Replica:
 
 
 def component_of(pod: Pod) -> str:
-    """Empty for a pod that is not one of netsteady's five."""
+    """Empty for a pod that is not one of netsteady's components."""
     labels = pod.metadata.labels
     ours = labels.get(NAME_LABEL) == "netsteady" and labels.get(COMPONENT_LABEL) in COMPONENTS
     return labels[COMPONENT_LABEL] if ours and not pod.finished else ""
 
 
 def best(replicas: Sequence[Replica], service: str) -> Replica | None:
-    """The leader that writes; else a shadow, which plans too; else a standby, which has a mirror."""
+    """The leader that writes; else a shadow, which plans too; else a standby, which has a cache."""
     ranked = [
         ((not status.leading, status.dry_run, bool(status.problem), position), replica)
         for position, replica in enumerate(replicas)

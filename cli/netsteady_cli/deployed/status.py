@@ -69,7 +69,7 @@ async def _service(replica: Replica, status: controller_pb2.GetStatusResponse) -
     problems = [status.problem] if status.problem else []
     problems += [f"{m.undecodable} of {m.scope} cannot be decoded" for m in status.mirrors if m.undecodable]
     if failing := sum(bool(each.error) for each in pending):
-        problems.append(f"the last pass failed for {terminal.count(failing, 'key')}")
+        problems.append(f"the last reconcile failed for {terminal.count(failing, 'key')}")
     return ReplicaStatus(
         replica.component,
         replica.name,

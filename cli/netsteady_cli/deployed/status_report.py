@@ -97,7 +97,7 @@ def _pool(each: PoolRange) -> list[Part]:
 
 
 def _pending(each: PendingKey) -> Text:
-    failure = (f"; its last pass failed: {each.error}", "red") if each.error else ""
+    failure = (f"; its last reconcile failed: {each.error}", "red") if each.error else ""
     return line(f"{each.key}: {count(each.writes, 'write')}", failure)
 
 

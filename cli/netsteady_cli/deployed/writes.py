@@ -12,11 +12,11 @@ from datetime import UTC, datetime
 import grpc
 from rich.text import Text
 
+from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import KubeError, StartupError
 from netsteady.v1.controller_pb2 import WatchWritesRequest
 from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
 from netsteady_cli import options, terminal
-from netsteady_cli.components import SERVICES
 from netsteady_cli.deployed.replicas import (
     TIMEOUT,
     Finder,

@@ -6,12 +6,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from netsteady.kube.client import Kube
+from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import KubeError, StartupError, Unavailable
 from netsteady.model.resources import PODS, Resource
 from netsteady_cli import objects, options, terminal
-from netsteady_cli.components import SERVICES
-from netsteady_cli.doctor.report import diagnose, render
-from netsteady_cli.doctor.survey import Item, Survey, resources
+from netsteady_cli.doctor.checks import diagnose
+from netsteady_cli.doctor.report import render
+from netsteady_cli.doctor.snapshot import Item, Snapshot, resources
 
 _DESCRIPTION = """Find what would break a switch to netsteady, a rollback or a rollout, and print each fix.
 Exits 0 if it finds nothing, 2 if it does, and 1 on an error."""
@@ -32,9 +33,9 @@ async def _doctor(args: argparse.Namespace) -> int:
     named = list(dict.fromkeys(args.services))
     with terminal.progress() as progress:
         async with options.cluster("doctor", options.cluster_settings(args)) as kube:
-            survey = await _survey(kube, named or SERVICES, args.namespace or "", progress)
+            snapshot = await _read_snapshot(kube, named or SERVICES, args.namespace or "", progress)
         progress("Checking")
-        diagnosis = diagnose(survey, named)
+        diagnosis = diagnose(snapshot, named)
     if args.output == "json":
         terminal.show_json(diagnosis)
     else:
@@ -42,7 +43,9 @@ async def _doctor(args: argparse.Namespace) -> int:
     return diagnosis.exit_code(args.fail_on)
 
 
-async def _survey(kube: Kube, services: Sequence[str], namespace: str, progress: terminal.Progress) -> Survey:
+async def _read_snapshot(
+    kube: Kube, services: Sequence[str], namespace: str, progress: terminal.Progress
+) -> Snapshot:
     lists: dict[Resource, Sequence[Any]] = {}
     not_served, unreadable = set(), {}
     for resource in resources(services):
@@ -62,4 +65,4 @@ async def _survey(kube: Kube, services: Sequence[str], namespace: str, progress:
                 not_served.add(resource)
         if resource == PODS and resource in unreadable:
             raise StartupError(f"nearly every check needs the pods of all namespaces: {unreadable[resource]}")
-    return Survey(datetime.now(UTC), namespace, lists, frozenset(not_served), unreadable)
+    return Snapshot(datetime.now(UTC), namespace, lists, frozenset(not_served), unreadable)

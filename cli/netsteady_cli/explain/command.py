@@ -17,13 +17,12 @@ from netsteady_cli.deployed.replicas import Finder, NoAccess, NoPods, add_reach_
 from netsteady_cli.explain import pods
 from netsteady_cli.explain.report import Answer, Explanation, render
 from netsteady_cli.explain.sources import ask_deployed, ask_locally
-from netsteady_cli.kinds import Kind, parse_target
+from netsteady_cli.kinds import GATES, Kind, parse_target
 from netsteady_cli.objects import Pod
 
 _DESCRIPTION = """Say why a pod or workload is not Ready, why a route gives 404, why a node has its CIDR or
 none, or why the coordinator is NotReady, and what would mend it. For planning here, the service's own flags
 may follow the object's name, and its variables are read."""
-_GATE_SERVICES = ("readiness", "lattice")
 
 Questions = dict[str, list[Key]]  # by service
 
@@ -46,7 +45,7 @@ def main(argv: list[str]) -> int:
         default="auto",
         help="ask the deployed service, or plan here; auto plans here if the service cannot be reached",
     )
-    parser.add_argument("--service", choices=_GATE_SERVICES, help="for pods: ask this one, gate or no gate")
+    parser.add_argument("--service", choices=GATES, help="for pods: ask this one, gate or no gate")
     options.add_cluster_flags(parser)
     add_reach_flags(parser)
     add_tls_flags(parser)
@@ -112,7 +111,7 @@ async def _questions(args: argparse.Namespace, kind: Kind, key: Key) -> tuple[li
         return [], {kind.service: [key]}
     blind: tuple[list[Answer], Questions] = (
         [],
-        {name: [key] for name in ([args.service] if args.service else _GATE_SERVICES)},
+        {name: [key] for name in ([args.service] if args.service else GATES)},
     )
     if kind.resource == PODS and args.address:
         return blind

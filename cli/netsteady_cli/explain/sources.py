@@ -39,12 +39,12 @@ async def ask_locally(
     service: type[Service], settings: ServiceSettings, kube: Kube, keys: Sequence[Key], progress: Progress
 ) -> list[Answer]:
     answers = []
-    async with local.mirrored(service, settings, kube, progress) as engine:
-        assumptions = await local.assumptions(engine)
+    async with local.synced_manager(service, settings, kube, progress) as manager:
+        assumptions = await local.assumptions(manager)
         for key in keys:
             progress(f"Planning {key}")
             try:
-                plan = describe_plan(engine.runtime, key, await engine.explain(key))
+                plan = describe_plan(manager.runtime, key, await manager.explain(key))
                 answers.append(answer(str(key), service.name, "local", plan, assumptions))
             except (NotFound, Unavailable, RemoteError, ValueError) as error:
                 answers.append(Answer(str(key), service.name, "local", [], error=str(error)))

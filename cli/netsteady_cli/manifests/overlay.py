@@ -1,4 +1,4 @@
-"""Reads what merging needs from the API server, and lays the results over a service's mirror."""
+"""Reads what merging needs from the API server, and lays the results over a service's cache."""
 
 import contextlib
 import json

@@ -10,10 +10,11 @@ from netsteady.base.flags import Parser, add_flags
 from netsteady.base.settings import ServiceSettings
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
+from netsteady.model.descriptor import SERVICES
 from netsteady.plan import KubeCall, Plan, Write, payload, references, resolve
 from netsteady.writes.holds import holds
 from netsteady_cli import local, options, terminal
-from netsteady_cli.components import SERVICES, service_type
+from netsteady_cli.components import service_type
 from netsteady_cli.manifests.overlay import Overlay, prepare
 from netsteady_cli.manifests.read import Manifest, read_manifests
 from netsteady_cli.plan import report
@@ -76,15 +77,15 @@ async def _plan(
     with terminal.progress() as progress:
         async with (
             options.cluster("plan", settings) as kube,
-            local.mirrored(service, settings, kube, progress) as engine,
+            local.synced_manager(service, settings, kube, progress) as manager,
         ):
-            runtime, overlay = engine.runtime, Overlay()
+            runtime, overlay = manager.runtime, Overlay()
             if manifests is not None:
                 progress("Merging the manifests")
                 namespace = args.namespace or options.context_namespace(settings)
                 overlay = await prepare(runtime, manifests, namespace)
-            assumptions = await local.assumptions(engine)
-            rounds = Rounds(engine, progress)
+            assumptions = await local.assumptions(manager)
+            rounds = Rounds(manager, progress)
             await rounds.settle()
             live = dict(rounds.plans)
             if overlay.edits:

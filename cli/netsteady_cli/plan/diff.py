@@ -20,7 +20,7 @@ class Change(Report, frozen=True):
 
 
 def changes(write: Write, stored: Mapping[str, Any] | None, targets: Mapping[str, str]) -> list[Change]:
-    """`stored` is the Kubernetes object that the write is aimed at, as far as the service mirrors it.
+    """`stored` is the Kubernetes object that the write is aimed at, as far as the service caches it.
     `targets` are those of the plan's writes, by id."""
     body = resolve(payload(write), lambda ref: f"<{ref.path[-1]} of {targets.get(ref.write, ref.write)}>")
     if isinstance(write.call, KubeCall):

@@ -1,6 +1,6 @@
 """Plans every key of a service, and then whatever that or a change made due, until nothing is.
 
-The service's own drivers would not do: they poll, and on a small AWS budget the polls of the first keys
+The service's own controllers would not do: they poll, and on a small AWS budget the polls of the first keys
 could keep the last from ever being planned.
 """
 
@@ -42,7 +42,9 @@ class Rounds:
 
     async def settle(self) -> None:
         for _ in range(_ROUNDS):
-            await asyncio.sleep(_PAUSE)  # listeners may put off their enqueueing to the next turn of the loop
+            await asyncio.sleep(
+                _PAUSE
+            )  # event handlers may put off their enqueueing to the next turn of the loop
             due = [(reconciler, await _drain(reconciler)) for reconciler in self._reconcilers]
             if not any(keys for _, keys in due):
                 return

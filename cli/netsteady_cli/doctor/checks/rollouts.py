@@ -7,15 +7,12 @@ from typing import Any
 
 from netsteady.model.keys import Key
 from netsteady.model.resources import SERVICES
-from netsteady_cli import kinds
-from netsteady_cli.doctor.controllers import LATTICE_CONTROLLER
-from netsteady_cli.doctor.survey import Finding, Item, Survey
+from netsteady_cli.doctor.snapshot import Finding, Item, Snapshot
+from netsteady_cli.kinds import GATES
 from netsteady_cli.objects import Container, Pod
+from netsteady_lattice import model as lattice
+from netsteady_readiness.model import BINDINGS
 
-_INJECT_LABELS = {
-    "readiness": "elbv2.k8s.aws/pod-readiness-gate-inject",
-    "lattice": "application-networking.k8s.aws/pod-readiness-gate-inject",
-}
 _SUGGESTED_SLEEP = 30
 _TIME_TO_FINISH = 5  # the least that a server needs between SIGTERM and SIGKILL
 _SLEEP = re.compile(r"\bsleep +([0-9]{1,9})(?:\.[0-9]+)?([sm]?)\b")
@@ -23,13 +20,13 @@ _SLEEP = re.compile(r"\bsleep +([0-9]{1,9})(?:\.[0-9]+)?([sm]?)\b")
 Backend = tuple[Key, str]  # a Service, and the gate that its pods should have
 
 
-def rollouts(survey: Survey, service: str) -> Iterator[Finding]:
-    if service not in _INJECT_LABELS:
+def rollouts(snapshot: Snapshot, service: str) -> Iterator[Finding]:
+    if service not in ("readiness", "lattice"):
         return
-    backends = set(_bound(survey) if service == "readiness" else _routed(survey))
-    services = {_key(SERVICES.kind, each): each for each in survey.examined(SERVICES)}
+    backends = set(_bound(snapshot) if service == "readiness" else _routed(snapshot))
+    services = {_key(SERVICES.kind, each): each for each in snapshot.examined(SERVICES)}
     by_namespace: dict[str, list[Pod]] = defaultdict(list)
-    for pod in survey.pods:
+    for pod in snapshot.pods:
         if not pod.metadata.deletion_timestamp:
             by_namespace[pod.metadata.namespace].append(pod)
     found: dict[tuple[str, str], Finding] = {}
@@ -38,7 +35,7 @@ def rollouts(survey: Survey, service: str) -> Iterator[Finding]:
             continue
         for pod in by_namespace[key.namespace]:
             if selector.items() <= pod.metadata.labels.items():
-                for problem, fix in _weaknesses(pod, services[key], gate, _INJECT_LABELS[service]):
+                for problem, fix in _weaknesses(pod, services[key], gate, GATES[service].inject_label):
                     subject = str(pod.workload)
                     found[subject, problem] = Finding("rollouts", service, "warning", subject, problem, fix)
     yield from sorted(found.values(), key=lambda finding: finding.subject)
@@ -85,32 +82,32 @@ def _serving(pod: Pod, service: Item) -> Sequence[Container]:
     return serving or containers
 
 
-def _bound(survey: Survey) -> Iterator[Backend]:
+def _bound(snapshot: Snapshot) -> Iterator[Backend]:
     """With instance targets, kube-proxy and not the load balancer picks the pod."""
-    for binding in survey.examined(kinds.BINDINGS):
+    for binding in snapshot.examined(BINDINGS):
         meta = binding.metadata
         if binding.spec.get("targetType") == "ip" and not meta.deletion_timestamp:
             name = binding.spec.get("serviceRef", {}).get("name", "")
-            yield SERVICES.key(name, meta.namespace), kinds.BINDING_GATE + meta.name
+            yield SERVICES.key(name, meta.namespace), GATES["readiness"].type + meta.name
 
 
-def _routed(survey: Survey) -> Iterator[Backend]:
+def _routed(snapshot: Snapshot) -> Iterator[Backend]:
     classes = {
         each.metadata.name
-        for each in survey.all(kinds.GATEWAY_CLASSES)
-        if each.spec.get("controllerName") == LATTICE_CONTROLLER
+        for each in snapshot.all(lattice.GATEWAY_CLASSES)
+        if each.spec.get("controllerName") == lattice.CONTROLLER_NAME
     }
     gateways = {
         _key("Gateway", each)
-        for each in survey.all(kinds.GATEWAYS)
+        for each in snapshot.all(lattice.GATEWAYS)
         if each.spec.get("gatewayClassName") in classes
     }
-    for route in (each for resource in kinds.ROUTES for each in survey.all(resource)):
+    for route in (each for resource in lattice.ROUTES.values() for each in snapshot.all(resource)):
         if any(_referent(ref, "Gateway", route) in gateways for ref in route.spec.get("parentRefs") or ()):
             refs = (ref for rule in route.spec.get("rules") or () for ref in rule.get("backendRefs") or ())
-            yield from ((_referent(ref, SERVICES.kind, route), kinds.LATTICE_GATE) for ref in refs)
-    for export in survey.all(kinds.SERVICE_EXPORTS):
-        yield _key(SERVICES.kind, export), kinds.LATTICE_GATE
+            yield from ((_referent(ref, SERVICES.kind, route), GATES["lattice"].type) for ref in refs)
+    for export in snapshot.all(lattice.SERVICE_EXPORTS):
+        yield _key(SERVICES.kind, export), GATES["lattice"].type
 
 
 def _key(kind: str, item: Item) -> Key:

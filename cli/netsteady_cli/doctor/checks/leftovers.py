@@ -7,32 +7,33 @@ from datetime import datetime, timedelta
 from netsteady.model.keys import Key
 from netsteady.model.resources import ENDPOINT_SLICES
 from netsteady_cli import kinds
-from netsteady_cli.doctor.controllers import old_one_runs, we_write
-from netsteady_cli.doctor.survey import FINALIZERS, WEBHOOK_CONFIGURATIONS, Finding, Survey, kubectl
+from netsteady_cli.components import descriptor
+from netsteady_cli.doctor.checks.controllers import old_one_runs, we_write
+from netsteady_cli.doctor.snapshot import WEBHOOK_CONFIGURATIONS, Finding, Snapshot, kubectl
 from netsteady_cli.terminal import count
+from netsteady_readiness.model import BINDINGS, GATE_PREFIX
 
-_HOOK_DOMAINS = {"readiness": ".elbv2.k8s.aws", "lattice": ".gwc.k8s.aws", "coordinator": ".spidernet.io"}
 _CHECKPOINT = "elbv2.k8s.aws/checkpoint"
 _LEGACY_GATE = "target-health.alb.ingress.k8s.aws/"
 # Longer than the default time for which AWS drains a target.
 _SLOW_DELETION = timedelta(minutes=10)
 
 
-def dead_webhooks(survey: Survey, service: str) -> Iterator[Finding]:
+def dead_webhooks(snapshot: Snapshot, service: str) -> Iterator[Finding]:
     """A hook that has a URL is not dialled, so nothing is said of it."""
-    if service not in _HOOK_DOMAINS:
+    if not (old := descriptor(service).predecessor) or not old.webhooks:
         return
     answering = {
         (each.metadata.namespace, each.metadata.labels.get("kubernetes.io/service-name"))
-        for each in survey.all(ENDPOINT_SLICES)
+        for each in snapshot.all(ENDPOINT_SLICES)
         if any(endpoint.get("conditions", {}).get("ready") is not False for endpoint in each.endpoints or ())
     }
     for resource in WEBHOOK_CONFIGURATIONS:
-        for configuration in survey.all(resource):
+        for configuration in snapshot.all(resource):
             dead = [
                 (hook, f"{target['namespace']}/{target['name']}")
                 for hook in configuration.webhooks or ()
-                if hook["name"].endswith(_HOOK_DOMAINS[service])
+                if hook["name"].endswith(old.webhooks)
                 and (target := hook["clientConfig"].get("service"))
                 and (target["namespace"], target["name"]) not in answering
             ]
@@ -56,16 +57,16 @@ def dead_webhooks(survey: Survey, service: str) -> Iterator[Finding]:
             )
 
 
-def finalizers(survey: Survey, service: str) -> Iterator[Finding]:
-    attended = _attended(survey, service)
-    for resource, finalizer in FINALIZERS[service].items():
+def finalizers(snapshot: Snapshot, service: str) -> Iterator[Finding]:
+    attended = _attended(snapshot, service)
+    for resource, finalizer in descriptor(service).finalizers.items():
         holders = [
-            each.metadata for each in survey.examined(resource) if finalizer in each.metadata.finalizers
+            each.metadata for each in snapshot.examined(resource) if finalizer in each.metadata.finalizers
         ]
         for meta in holders:
             if not meta.deletion_timestamp:
                 continue
-            if attended and survey.now - datetime.fromisoformat(meta.deletion_timestamp) < _SLOW_DELETION:
+            if attended and snapshot.now - datetime.fromisoformat(meta.deletion_timestamp) < _SLOW_DELETION:
                 continue
             key = resource.key(meta.name, meta.namespace)
             # The test keeps the patch from removing another finalizer, should the list have changed.
@@ -97,17 +98,17 @@ def finalizers(survey: Survey, service: str) -> Iterator[Finding]:
             )
 
 
-def gates(survey: Survey, service: str) -> Iterator[Finding]:
+def gates(snapshot: Snapshot, service: str) -> Iterator[Finding]:
     """Closed gates that nobody is going to open."""
-    if service not in ("readiness", "lattice"):
+    if service not in kinds.GATES:
         return
-    attended = _attended(survey, service)
-    bindings = survey.all(kinds.BINDINGS) if service == "readiness" else ()
-    existing = {(each.metadata.namespace, kinds.BINDING_GATE + each.metadata.name) for each in bindings}
+    attended = _attended(snapshot, service)
+    bindings = snapshot.all(BINDINGS) if service == "readiness" else ()
+    existing = {(each.metadata.namespace, GATE_PREFIX + each.metadata.name) for each in bindings}
     stuck: dict[tuple[Key, str, str], int] = defaultdict(int)
-    for pod in survey.pods:
+    for pod in snapshot.pods:
         meta = pod.metadata
-        if meta.deletion_timestamp or not survey.covers(meta.namespace):
+        if meta.deletion_timestamp or not snapshot.covers(meta.namespace):
             continue
         for gate in (each for each in pod.gates if not pod.has(each)):
             ours = kinds.gate_service(gate) == service
@@ -131,12 +132,12 @@ def gates(survey: Survey, service: str) -> Iterator[Finding]:
         )
 
 
-def checkpoints(survey: Survey, service: str) -> Iterator[Finding]:
+def checkpoints(snapshot: Snapshot, service: str) -> Iterator[Finding]:
     """The old controller skips a binding whose endpoints and spec hash to what it noted last."""
-    if service != "readiness" or (old_one_runs(survey, service) and not we_write(survey, service)):
+    if service != "readiness" or (old_one_runs(snapshot, service) and not we_write(snapshot, service)):
         return
     marked: dict[str, int] = defaultdict(int)
-    for binding in survey.examined(kinds.BINDINGS):
+    for binding in snapshot.examined(BINDINGS):
         marked[binding.metadata.namespace] += _CHECKPOINT in binding.metadata.annotations
     for namespace, number in sorted(marked.items()):
         if number:
@@ -147,10 +148,10 @@ def checkpoints(survey: Survey, service: str) -> Iterator[Finding]:
                 f"Namespace/{namespace}",
                 f"aws-load-balancer-controller left its checkpoint on {count(number, 'TargetGroupBinding')}. "
                 "After a rollback it would skip any that still matches, whatever the target group holds.",
-                f"Before rolling back: `kubectl annotate {kinds.BINDINGS} --all -n {namespace} "
+                f"Before rolling back: `kubectl annotate {BINDINGS} --all -n {namespace} "
                 f"{_CHECKPOINT}- {_CHECKPOINT}-timestamp-`.",
             )
 
 
-def _attended(survey: Survey, service: str) -> bool:
-    return we_write(survey, service) or old_one_runs(survey, service)
+def _attended(snapshot: Snapshot, service: str) -> bool:
+    return we_write(snapshot, service) or old_one_runs(snapshot, service)

@@ -7,43 +7,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from netsteady.model.objects import Json
-from netsteady.model.resources import ENDPOINT_SLICES, LEASES, NAMESPACES, NODES, PODS, SERVICES, Resource
-from netsteady_cli import kinds
-from netsteady_cli.doctor.controllers import PREDECESSORS, flag_value, is_set, our_pods
-from netsteady_cli.doctor.survey import (
-    CLUSTER_ROLE_BINDINGS,
-    CLUSTER_ROLES,
-    ROLE_BINDINGS,
-    ROLES,
-    Finding,
-    Survey,
-)
+from netsteady.model.resources import ENDPOINT_SLICES, LEASES, Resource
+from netsteady_cli.components import descriptor
+from netsteady_cli.doctor.checks.controllers import flag_value, is_set, our_pods
+from netsteady_cli.doctor.snapshot import RBAC, Finding, Snapshot
 from netsteady_cli.objects import Pod
+from netsteady_coordinator.model import COORDINATORS
 
-_GRANTS = Resource("ReferenceGrant", kinds.GATEWAYS.group, ("v1",), "referencegrants")
-_ROUTED = (kinds.GATEWAYS, *kinds.ROUTES)
-
-
-class Needs(NamedTuple):
-    """What a service cannot do its main work without. Its page in docs/ has the whole list."""
-
-    watched: tuple[Resource, ...]  # by the gateway, on its behalf
-    patched: tuple[Resource, ...]
-    reported_on: tuple[Resource, ...]  # through /status
-
-
-NEEDS = {
-    "readiness": Needs(
-        (kinds.BINDINGS, SERVICES, ENDPOINT_SLICES, PODS, NODES), (kinds.BINDINGS,), (kinds.BINDINGS, PODS)
-    ),
-    "lattice": Needs(
-        (kinds.GATEWAY_CLASSES, *_ROUTED, _GRANTS, SERVICES, ENDPOINT_SLICES, NAMESPACES, PODS),
-        _ROUTED,
-        (kinds.GATEWAY_CLASSES, *_ROUTED, PODS),
-    ),
-    "coordinator": Needs((kinds.COORDINATORS,), (), (kinds.COORDINATORS,)),
-    "ipam": Needs((NODES, kinds.CLUSTER_CIDRS), (NODES, kinds.CLUSTER_CIDRS), ()),
-}
+ROLES, ROLE_BINDINGS, CLUSTER_ROLES, CLUSTER_ROLE_BINDINGS = RBAC
 
 
 class Request(NamedTuple):
@@ -58,18 +29,13 @@ class Request(NamedTuple):
         return f"{self.verb} {self.resource}{f' ({self.group})' if self.group else ''}{where}"
 
 
-def permissions(survey: Survey, service: str) -> Iterator[Finding]:
-    for pod in {each.workload: each for each in our_pods(survey, service)}.values():
+def permissions(snapshot: Snapshot, service: str) -> Iterator[Finding]:
+    for pod in {each.workload: each for each in our_pods(snapshot, service)}.values():
         home = pod.metadata.namespace
-        gateways = {g.workload: g for g in our_pods(survey, "gateway") if g.metadata.namespace == home}
-        yield from _lacking(survey, service, pod, list(_own_requests(service, pod)))
+        gateways = {g.workload: g for g in our_pods(snapshot, "gateway") if g.metadata.namespace == home}
+        yield from _lacking(snapshot, service, pod, list(_own_requests(service, pod)))
         for gateway in gateways.values():
-            watches = [
-                _request(verb, resource, pod)
-                for resource in NEEDS[service].watched
-                for verb in ("list", "watch")
-            ]
-            yield from _lacking(survey, service, gateway, watches)
+            yield from _lacking(snapshot, service, gateway, list(_watches(service, pod)))
 
 
 def allows(rule: Json, request: Request) -> bool:
@@ -85,27 +51,34 @@ def allows(rule: Json, request: Request) -> bool:
 
 def _request(verb: str, resource: Resource, pod: Pod, subresource: str = "") -> Request:
     namespace = (flag_value(pod, "--watch-namespace") or "") if resource.namespaced else ""
-    name = (flag_value(pod, "--name") or "default") if resource == kinds.COORDINATORS and subresource else ""
+    name = (flag_value(pod, "--name") or "default") if resource == COORDINATORS and subresource else ""
     return Request(verb, resource.group, resource.plural + subresource, namespace, name)
+
+
+def _watches(service: str, pod: Pod) -> Iterator[Request]:
+    for each in descriptor(service).kinds:
+        if each.resource != ENDPOINT_SLICES or flag_value(pod, "--enable-endpoint-slices") != "false":
+            yield from (_request(verb, each.resource, pod) for verb in ("list", "watch"))
 
 
 def _own_requests(service: str, pod: Pod) -> Iterator[Request]:
     if is_set(pod, "--dry-run"):
         return
-    needs = NEEDS[service]
-    yield from (_request(verb, resource, pod) for resource in needs.patched for verb in ("get", "patch"))
-    yield from (_request("patch", resource, pod, "/status") for resource in needs.reported_on)
+    for each in descriptor(service).kinds:
+        if each.patched or each.finalizer:
+            yield from (_request(verb, each.resource, pod) for verb in ("get", "patch"))
+        if each.status:
+            yield _request("patch", each.resource, pod, "/status")
     if flag_value(pod, "--leader-elect") != "false":
         namespace = flag_value(pod, "--leader-election-namespace") or pod.metadata.namespace
-        usual = PREDECESSORS[service].lease if service in ("ipam", "lattice") else f"netsteady-{service}"
-        name = flag_value(pod, "--leader-election-id") or usual
+        name = flag_value(pod, "--leader-election-id") or descriptor(service).lease
         yield Request("create", LEASES.group, LEASES.plural, namespace)
         yield from (Request(verb, LEASES.group, LEASES.plural, namespace, name) for verb in ("get", "update"))
 
 
-def _lacking(survey: Survey, service: str, pod: Pod, requests: list[Request]) -> Iterator[Finding]:
+def _lacking(snapshot: Snapshot, service: str, pod: Pod, requests: list[Request]) -> Iterator[Finding]:
     namespace, account = pod.metadata.namespace, pod.spec.service_account_name or "default"
-    granted = list(_rules(survey, namespace, account))
+    granted = list(_rules(snapshot, namespace, account))
     lacking = [
         str(request)
         for request in requests
@@ -122,7 +95,7 @@ def _lacking(survey: Survey, service: str, pod: Pod, requests: list[Request]) ->
         )
 
 
-def _rules(survey: Survey, namespace: str, account: str) -> Iterator[tuple[str, Json]]:
+def _rules(snapshot: Snapshot, namespace: str, account: str) -> Iterator[tuple[str, Json]]:
     """Each with the namespace in which it holds; empty for all."""
     identities = {
         ("ServiceAccount", namespace, account),
@@ -133,9 +106,9 @@ def _rules(survey: Survey, namespace: str, account: str) -> Iterator[tuple[str, 
     roles = {
         (resource.kind, role.metadata.namespace, role.metadata.name): role.rules or ()
         for resource in (ROLES, CLUSTER_ROLES)
-        for role in survey.all(resource)
+        for role in snapshot.all(resource)
     }
-    for binding in (*survey.all(ROLE_BINDINGS), *survey.all(CLUSTER_ROLE_BINDINGS)):
+    for binding in (*snapshot.all(ROLE_BINDINGS), *snapshot.all(CLUSTER_ROLE_BINDINGS)):
         where, kind = binding.metadata.namespace, binding.role_ref["kind"]
         subjects = {
             (

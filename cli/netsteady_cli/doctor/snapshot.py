@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from netsteady.model.objects import Json, Model
 from netsteady.model.resources import ENDPOINT_SLICES, LEASES, PODS, SERVICES, Resource
-from netsteady_cli import kinds
+from netsteady_cli.components import descriptor
 from netsteady_cli.objects import FullMeta, Pod
 from netsteady_cli.options import Report
 
@@ -16,40 +16,10 @@ WEBHOOK_CONFIGURATIONS = tuple(
     Resource(kind, _ADMISSION, ("v1",), f"{kind.lower()}s", namespaced=False)
     for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 )
-ROLES, ROLE_BINDINGS, CLUSTER_ROLES, CLUSTER_ROLE_BINDINGS = RBAC = tuple(
+RBAC = tuple(
     Resource(kind, _RBAC, ("v1",), f"{kind.lower()}s", namespaced=not kind.startswith("Cluster"))
     for kind in ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
 )
-
-# By service: the kinds without which it has nothing to do.
-REQUIRED_CRDS = {
-    "readiness": (kinds.BINDINGS,),
-    "lattice": (kinds.GATEWAY_CLASSES, kinds.GATEWAYS, *kinds.ROUTES),
-    "coordinator": (kinds.COORDINATORS,),
-    "ipam": (kinds.CLUSTER_CIDRS,),
-}
-# By service, then by kind: the finalizer that it shares with the controller that it replaces.
-FINALIZERS = {
-    "readiness": {kinds.BINDINGS: "elbv2.k8s.aws/resources"},
-    "lattice": {
-        **{
-            each: f"{each.kind.lower()}.k8s.aws/resources"
-            for each in (
-                kinds.GATEWAYS,
-                *kinds.ROUTES,
-                kinds.SERVICE_EXPORTS,
-                kinds.SERVICE_NETWORKS,
-                kinds.ACCESS_LOG_POLICIES,
-            )
-        },
-        kinds.SERVICE_IMPORTS: "serviceimport.k8s.aws/resource",
-        kinds.AUTH_POLICIES: "application-networking.k8s.aws/iam-auth-policy",
-        kinds.VPC_POLICIES: "vpcassociationpolicies.application-networking.k8s.aws/resources",
-        SERVICES: "service.ki8s.aws/resources",
-    },
-    "coordinator": {},
-    "ipam": {kinds.CLUSTER_CIDRS: "networking.x-k8s.io/cluster-cidr-finalizer"},
-}
 
 
 class Item(Model, frozen=True):
@@ -78,7 +48,7 @@ class Unreadable(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Survey:
+class Snapshot:
     now: datetime
     namespace: str = ""  # if set, workloads and their bindings and routes are examined only there
     lists: Mapping[Resource, Sequence[Any]] = field(default_factory=dict)
@@ -106,7 +76,11 @@ class Survey:
 def resources(services: Iterable[str]) -> list[Resource]:
     """All that the checks of these services read."""
     common = (PODS, SERVICES, ENDPOINT_SLICES, LEASES, *WEBHOOK_CONFIGURATIONS, *RBAC)
-    own = (resource for name in services for resource in (*REQUIRED_CRDS[name], *FINALIZERS[name]))
+    own = (
+        resource
+        for name in services
+        for resource in (*descriptor(name).required_crds, *descriptor(name).finalizers)
+    )
     return list(dict.fromkeys((*common, *own)))
 
 

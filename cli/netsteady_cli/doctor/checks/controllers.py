@@ -1,0 +1,146 @@
+"""Who is running: netsteady, the controller that it replaces, both or neither."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from netsteady.model.resources import LEASES
+from netsteady_cli.components import descriptor
+from netsteady_cli.deployed.replicas import component_of
+from netsteady_cli.doctor.snapshot import Finding, Item, Snapshot
+from netsteady_cli.objects import Container, Pod
+from netsteady_coordinator.model import COORDINATORS
+from netsteady_lattice.model import CONTROLLER_NAME
+
+# Beyond the Lease's own duration, since this machine's clock is not the holder's.
+_CLOCK_SKEW = timedelta(seconds=30)
+_OUR_IDENTITY = re.compile(r".*_[0-9a-f]{12}")
+
+
+def flag_value(pod: Pod, name: str) -> str | None:
+    """A flag that is followed by no value reads as "true"."""
+    words = [word for each in pod.spec.containers for word in (*each.command, *each.args)]
+    value = None
+    for word, following in zip(words, [*words[1:], "-"], strict=False):
+        if word.startswith(f"{name}="):
+            value = word.partition("=")[2]
+        elif word == name:
+            value = "true" if following.startswith("-") else following
+    return value
+
+
+def is_set(pod: Pod, name: str) -> bool:
+    return (flag_value(pod, name) or "").lower() in ("true", "t", "1")
+
+
+def our_pods(snapshot: Snapshot, component: str) -> list[Pod]:
+    return [pod for pod in snapshot.pods if component_of(pod) == component]
+
+
+def we_write(snapshot: Snapshot, service: str) -> bool:
+    pods = our_pods(snapshot, service)
+    return any(pod.status.phase == "Running" and not is_set(pod, "--dry-run") for pod in pods)
+
+
+def old_pods(snapshot: Snapshot, service: str) -> list[Pod]:
+    images = old.images if (old := descriptor(service).predecessor) else ()
+    return [
+        pod
+        for pod in snapshot.pods
+        if any(_image_name(each) in images and _is_active(snapshot, each) for each in pod.spec.containers)
+    ]
+
+
+def old_leases(snapshot: Snapshot, service: str) -> list[Item]:
+    """They show a controller that runs under another image's name, or outside the cluster."""
+    old = descriptor(service).predecessor
+    return [
+        lease
+        for lease in snapshot.lists.get(LEASES, ())
+        if old and lease.metadata.name == old.lease and _is_renewed(lease, snapshot.now)
+        if not _OUR_IDENTITY.fullmatch(lease.spec["holderIdentity"])
+    ]
+
+
+def old_one_runs(snapshot: Snapshot, service: str) -> bool:
+    return bool(old_pods(snapshot, service) or old_leases(snapshot, service))
+
+
+def in_use(snapshot: Snapshot, service: str) -> bool:
+    """Whether this cluster has anything to do with the service."""
+    objects = snapshot.lists.get(descriptor(service).kinds[0].resource, ())
+    if service == "lattice":  # other controllers use the Gateway API too
+        objects = [each for each in objects if each.spec.get("controllerName") == CONTROLLER_NAME]
+    return bool(objects or our_pods(snapshot, service)) or old_one_runs(snapshot, service)
+
+
+def old_controller(snapshot: Snapshot, service: str) -> Iterator[Finding]:
+    old, both = descriptor(service).predecessor, we_write(snapshot, service)
+    if not old:
+        return
+    workloads = dict.fromkeys(pod.workload for pod in old_pods(snapshot, service))
+    fixes = {str(key): old.stop.format(kubectl=_removal(*key)) for key in workloads} or {
+        str(LEASES.key(lease.metadata.name, lease.metadata.namespace)): (
+            f"Stop {lease.spec['holderIdentity']}, which holds this Lease."
+        )
+        for lease in old_leases(snapshot, service)
+    }
+    for subject, fix in fixes.items():
+        if both:
+            problem = f"{old.name} is running beside netsteady's {service}: {old.clash}."
+        else:
+            problem = (
+                f"{old.name} is running. That suits a plan or a shadow, but it must stop for the switch."
+            )
+        yield Finding("old-controller", service, "error" if both else "warning", subject, problem, fix)
+    for pod in snapshot.pods if service == "ipam" else ():
+        if pod.metadata.namespace == "kube-system" and is_set(pod, "--allocate-node-cidrs"):
+            yield Finding(
+                "old-controller",
+                service,
+                "error" if both else "warning",
+                str(pod.workload),
+                "It gives nodes CIDRs too, and knows nothing of ClusterCIDRs, so two nodes can get one CIDR.",
+                "Run it with --allocate-node-cidrs=false.",
+            )
+
+
+def missing_crds(snapshot: Snapshot, service: str) -> Iterator[Finding]:
+    for resource in descriptor(service).required_crds:
+        snapshot.all(resource)  # a refusal to list says nothing of whether it is served
+        if resource in snapshot.not_served:
+            yield Finding(
+                "crds",
+                service,
+                "error",
+                f"CustomResourceDefinition/{resource}",
+                f"The cluster does not serve {resource.kind} in {resource.api_version()}.",
+                f"Install that CRD from its project's release; see docs/{service}.md.",
+            )
+
+
+def _removal(kind: str, namespace: str, name: str) -> str:
+    verb = "scale --replicas=0" if kind in ("Deployment", "StatefulSet", "ReplicaSet") else "delete"
+    return f"`kubectl {verb} {kind.lower()}/{name} -n {namespace}`"
+
+
+def _image_name(container: Container) -> str:
+    return re.split("[:@]", container.image.partition("@")[0].rpartition("/")[2])[0]
+
+
+def _is_active(snapshot: Snapshot, container: Container) -> bool:
+    """spiderpool's controller has other work, and stays. It is a rival only while it keeps a coordinator."""
+    if _image_name(container) != "spiderpool-controller":
+        return True
+    env = {each.name: each.value for each in container.env}
+    kept = env.get("SPIDERPOOL_COORDINATOR_DEAFULT_NAME") or "default"
+    existing = {each.metadata.name for each in snapshot.lists.get(COORDINATORS, ())}
+    return env.get("SPIDERPOOL_COORDINATOR_ENABLED", "").lower() == "true" and kept in existing
+
+
+def _is_renewed(lease: Item, now: datetime) -> bool:
+    spec = lease.spec
+    if not spec.get("holderIdentity") or not spec.get("renewTime"):
+        return False
+    lasts = timedelta(seconds=spec.get("leaseDurationSeconds", 0)) + _CLOCK_SKEW
+    return now - datetime.fromisoformat(spec["renewTime"]) < lasts

@@ -1,0 +1,72 @@
+"""Each service's descriptor, against the service itself, the chart and the sandbox."""
+
+import subprocess
+import sys
+
+import pytest
+
+from netsteady.base.flags import parse_settings
+from netsteady.controller.manager import Manager
+from netsteady.model.descriptor import SERVICES
+from netsteady.serve.process import connect
+from netsteady_cli.components import descriptor, service_type
+from netsteady_sandbox import crds
+from netsteady_sandbox.product import account_environment, account_flags
+from tests.deploy import chart
+from tests.deploy.permissions import Permission, granted
+
+# The runtime's own writes, and objects that a service makes and owns whole.
+UNDESCRIBED = {"events", "leases", "configmaps", "dnsendpoints"}
+
+
+@pytest.mark.parametrize("name", SERVICES)
+async def test_it_names_what_the_service_watches_and_explains(name, cluster, aws, monkeypatch):
+    described, environment = descriptor(name), account_environment(name, aws)
+    for variable, value in environment.items():
+        monkeypatch.setenv(variable, value)
+    flags = "--dry-run", f"--kubeconfig={cluster.kubeconfig()}", *account_flags(name, aws)
+    settings = parse_settings(service_type(name).settings_type, flags, environment)
+    async with connect(name, settings) as kube:
+        manager = Manager(service_type(name), settings, kube)
+        await manager.start()
+
+    needed = {store.resource for store in manager.runtime.stores if not store.optional}
+    watched = {store.resource for store in manager.runtime.stores}
+    planned = {kind for reconciler in manager.service.reconcilers for kind in reconciler.kinds}
+    kinds = {each.resource for each in described.kinds}
+    assert {each for each in needed if each.plural not in UNDESCRIBED} <= kinds <= watched
+    assert {each.resource.kind for each in described.kinds if each.explained} <= planned
+    assert (described.name, described.lease) == (service_type(name).name, settings.lease_name)
+    assert described.uses_aws == (manager.runtime.aws is not None)
+    assert bool(described.gate) == bool(manager.service.webhooks())
+
+
+def test_the_chart_grants_the_described_watches_and_writes_and_no_other_write():
+    grants, wanted = granted(chart.render(chart.enable())), set()
+    for name in SERVICES:
+        for each in descriptor(name).kinds:
+            group, plural = each.resource.group, each.resource.plural
+            assert {Permission("gateway", verb, group, plural) for verb in ("list", "watch")} <= grants
+            if each.patched or each.finalizer:
+                wanted.add(Permission(name, "patch", group, plural))
+            if each.status:
+                wanted.add(Permission(name, "patch", group, f"{plural}/status"))
+    writes = {each for each in grants if each.verb not in ("get", "list", "watch")}
+    assert {each for each in writes if each.resource not in UNDESCRIBED} == wanted
+
+
+def test_the_sandbox_serves_each_described_crd_under_the_same_names():
+    stand_ins = {(each.group, each.name): each for each in crds.KINDS}
+    for each in (kind for name in SERVICES for kind in descriptor(name).kinds):
+        resource = each.resource
+        if resource.group not in ("", "discovery.k8s.io", "networking.k8s.io"):
+            served = stand_ins[resource.group, resource.kind]
+            assert (served.plural, served.namespaced) == (resource.plural, resource.namespaced)
+            assert set(served.versions) & set(resource.versions)
+            assert served.status or not each.status
+
+
+def test_reading_every_descriptor_imports_no_client():
+    code = "import sys, netsteady_cli.kinds; print(*{name.partition('.')[0] for name in sys.modules})"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert {"grpc", "botocore", "aiohttp", "kubernetes"}.isdisjoint(loaded.split())
