@@ -4,4 +4,5 @@ description: Four Kubernetes networking controllers that write only the differen
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-kubeVersion: ">=1.27.0-0"
+# The first with discovery.k8s.io/v1. docs/install.md says what has been run on which version.
+kubeVersion: ">=1.21.0-0"

@@ -14,7 +14,7 @@ from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
 Object = dict[str, Any]
-_DISCOVERY = {"Accept": "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"}
+_DISCOVERY = {"Accept": "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"}
 
 
 class Refused(AssertionError):
@@ -150,7 +150,10 @@ class Api:
 
     def _served(self) -> Iterator[Resource]:
         for root in ("api", "apis"):
-            for group in checked(self.http.get(f"{self.url}/{root}", headers=_DISCOVERY))["items"]:
+            index = checked(self.http.get(f"{self.url}/{root}", headers=_DISCOVERY))
+            if "items" not in index:
+                yield from self._served_by_version(root, index)
+            for group in index.get("items", ()):
                 for version in group.get("versions", []):
                     api_version = f"{group['metadata'].get('name', '')}/{version['version']}".lstrip("/")
                     for entry in version.get("resources", []):
@@ -162,3 +165,16 @@ class Api:
                             frozenset(entry["verbs"]),
                             any(sub["subresource"] == "status" for sub in entry.get("subresources", [])),
                         )
+
+    def _served_by_version(self, root: str, index: Object) -> Iterator[Resource]:
+        """Before Kubernetes 1.30, discovery takes a request for each API version."""
+        grouped = (each["groupVersion"] for group in index.get("groups", ()) for each in group["versions"])
+        for api_version in (*index.get("versions", ()), *grouped):
+            reply = self.http.get(f"{self.url}/{root}/{api_version}")
+            # A CRD's group stays in the index for a moment after the CRD has gone.
+            entries = [] if reply.status_code == 404 else checked(reply)["resources"]
+            names = {entry["name"] for entry in entries}
+            for entry in entries:
+                if "/" not in (plural := entry["name"]):
+                    verbs, has_status = frozenset(entry["verbs"]), f"{plural}/status" in names
+                    yield Resource(entry["kind"], api_version, plural, entry["namespaced"], verbs, has_status)

@@ -21,7 +21,7 @@ class Baseline:
         self._cluster = cluster
         self._kept = {obj["uid"] for resource in self._resources() for obj in self._list(resource.kind)}
         self._namespaces = {namespace["name"] for namespace in self._list("Namespace")}
-        self._service_cidrs = cluster.list("ServiceCIDR")
+        self._service_cidrs = cluster.list("ServiceCIDR") if "ServiceCIDR" in cluster.discover() else []
         self._crds = self._installed_crds()
 
     def restore(self) -> None:

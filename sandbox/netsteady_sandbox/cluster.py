@@ -1,8 +1,10 @@
 """A real etcd and kube-apiserver on loopback."""
 
+import functools
 import json
 import os
 import platform
+import re
 import secrets
 import subprocess
 from collections.abc import Iterable, Sequence
@@ -29,6 +31,15 @@ _USERS = {"admin": "system:masters", "guest": "guests"} | dict.fromkeys((*COMPON
 # Leases are renewed all the time, and a review is a question although it is sent as a create.
 _NOT_COUNTED = ("coordination.k8s.io", "authorization.k8s.io", "authentication.k8s.io")
 _RBAC = "rbac.authorization.k8s.io/v1"
+# Those versions have one address family by default, and most also serve port 8080 without authentication.
+_FLAGS_BEFORE_1_21 = ("--feature-gates=IPv6DualStack=true", "--insecure-port=0")
+
+
+@functools.cache
+def kubernetes_version() -> tuple[int, ...]:
+    """That of the sandbox's kube-apiserver, such as (1, 34, 3)."""
+    printed = subprocess.check_output([program("kube-apiserver"), "--version"], text=True)
+    return tuple(map(int, re.findall(r"\d+", printed)[:3]))
 
 
 class Cluster(Api):
@@ -100,6 +111,7 @@ class Cluster(Api):
                 f"--service-cluster-ip-range={service_cidrs}",
                 # Nothing here makes each namespace's default ServiceAccount, which that plugin demands.
                 "--disable-admission-plugins=ServiceAccount",
+                *(_FLAGS_BEFORE_1_21 if kubernetes_version() < (1, 21) else ()),
                 *(auditing if audited else ()),
                 *flags,
             ],

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ..api import Object, manifest
 from ..audit import WRITE_VERBS, Request
 from ..aws import Aws
-from ..cluster import Cluster
+from ..cluster import SERVICE_CIDRS, Cluster
 from .narrator import Narrator
 
 GATE = "target-health.elbv2.k8s.aws/web"
@@ -150,6 +150,9 @@ def a_status_is_mended(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -> N
     cluster.remove_crds("IPPool")
     cilium = {"ipam": "cluster-pool", "cluster-pool-ipv4-cidr": "10.244.0.0/16"}
     cluster.apply(manifest("v1", "ConfigMap", "cilium-config", "kube-system", data=cilium))
+    # Where the Service range comes from on versions that have no ServiceCIDR objects.
+    kubeadm = {"ClusterConfiguration": f"networking:\n  serviceSubnet: {SERVICE_CIDRS}\n"}
+    cluster.apply(manifest("v1", "ConfigMap", "kubeadm-config", "kube-system", data=kubeadm))
     choose(podCIDRType="calico")
     tell.expect("status", lambda: status("phase", "reason"), {"phase": "NotReady", "reason": NO_CALICO})
     tell.expect("status writes so far", status_writes, 1)
