@@ -46,6 +46,7 @@ class Kubelet(Product):
         ports = {str(each["containerPort"]): free_port() for each in container["ports"]}
         for each in container["ports"]:
             each["containerPort"] = ports[str(each["containerPort"])]
+            each.pop("hostPort", None)  # Before Kubernetes 1.28, a template on the host network gets one.
         self.ports[label] = {each["name"]: each["containerPort"] for each in container["ports"]}
         notes = template["metadata"]["annotations"]
         notes["prometheus.io/port"] = str(ports[notes["prometheus.io/port"]])

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from netsteady_sandbox.api import checked, manifest
-from netsteady_sandbox.cluster import SERVICES
+from netsteady_sandbox.cluster import SERVICES, kubernetes_version
 from netsteady_sandbox.polling import eventually, settles
 from tests.deploy.chart import (
     IN_THE_SANDBOX,
@@ -58,6 +58,8 @@ def ca_bundles(cluster):
 
 
 def test_only_the_host_network_keeps_a_pod_from_the_restricted_profile(cluster):
+    if kubernetes_version() < (1, 23):
+        pytest.skip("no Pod Security admission")
     cluster.apply(manifest("v1", "Namespace", NAMESPACE, metadata={"labels": {ENFORCE: "restricted"}}))
 
     def refusals(*values):

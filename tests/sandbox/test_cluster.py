@@ -59,7 +59,7 @@ def test_a_used_cluster_is_put_back_as_it_was(cluster, shared_cluster):
             "Service",
             "Lease",
             "ClusterRole",
-            "ServiceCIDR",
+            *({"ServiceCIDR"} & cluster.discover().keys()),
             "ClusterCIDR",
             CRD,
         )
@@ -82,7 +82,8 @@ def test_a_used_cluster_is_put_back_as_it_was(cluster, shared_cluster):
         manifest("networking.x-k8s.io/v1", "ClusterCIDR", "pool", metadata=HELD, spec=pool),
     )
     client(cluster, cluster.kubeconfig("ipam")).apply(manifest("v1", "Node", "a"))
-    cluster.delete("ServiceCIDR", "kubernetes")
+    if "ServiceCIDR" in cluster.discover():
+        cluster.delete("ServiceCIDR", "kubernetes")
     cluster.remove_crds("IPPool")
     cluster.authorize()
     nobody_home = Webhooks(cluster)
