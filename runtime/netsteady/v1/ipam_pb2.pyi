@@ -418,7 +418,7 @@ class ClusterCidrVerdict(_message.Message):
     """The ClusterCIDR's name."""
     standing: _builtins.str
     """"chosen", "outranked", "full", "deleting", "no_match", "invalid", or "available": it could supply
-    the node today, but the node's blocks were settled before.
+    the node today, but the node's blocks were chosen before.
     """
     matches: _builtins.bool
     """Whether its selector matches the node."""

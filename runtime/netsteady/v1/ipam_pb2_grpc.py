@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class IpamServiceStub:
-    """Answered by every replica from its own mirror, and UNAVAILABLE while that is not synced. Only the
+    """Answered by every replica from its own cache, and UNAVAILABLE while that is not synced. Only the
     leader knows of patches under way, and of where it will look for the next free block.
     """
 
@@ -59,7 +59,7 @@ class IpamServiceStub:
 
 
 class IpamServiceServicer:
-    """Answered by every replica from its own mirror, and UNAVAILABLE while that is not synced. Only the
+    """Answered by every replica from its own cache, and UNAVAILABLE while that is not synced. Only the
     leader knows of patches under way, and of where it will look for the next free block.
     """
 
@@ -124,7 +124,7 @@ def add_IpamServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class IpamService:
-    """Answered by every replica from its own mirror, and UNAVAILABLE while that is not synced. Only the
+    """Answered by every replica from its own cache, and UNAVAILABLE while that is not synced. Only the
     leader knows of patches under way, and of where it will look for the next free block.
     """
 

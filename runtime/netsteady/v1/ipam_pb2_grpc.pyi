@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class IpamServiceStub:
-    """Answered by every replica from its own mirror, and UNAVAILABLE while that is not synced. Only the
+    """Answered by every replica from its own cache, and UNAVAILABLE while that is not synced. Only the
     leader knows of patches under way, and of where it will look for the next free block.
     """
 
@@ -48,7 +48,7 @@ class IpamServiceStub:
 
 @_typing.type_check_only
 class IpamServiceAsyncStub(IpamServiceStub):
-    """Answered by every replica from its own mirror, and UNAVAILABLE while that is not synced. Only the
+    """Answered by every replica from its own cache, and UNAVAILABLE while that is not synced. Only the
     leader knows of patches under way, and of where it will look for the next free block.
     """
 
@@ -65,7 +65,7 @@ class IpamServiceAsyncStub(IpamServiceStub):
     """
 
 class IpamServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Answered by every replica from its own mirror, and UNAVAILABLE while that is not synced. Only the
+    """Answered by every replica from its own cache, and UNAVAILABLE while that is not synced. Only the
     leader knows of patches under way, and of where it will look for the next free block.
     """
 

@@ -28,10 +28,10 @@ class _Api(rpc.CoordinatorServiceServicer):
     async def GetRanges(self, request: pb.GetRangesRequest, context: Any) -> pb.GetRangesResponse:
         self._runtime.require_synced()
         plan = await self._status.plan(self._status.key)
-        verdict: StatusResult | None = plan.note
-        if verdict is None:
+        result: StatusResult | None = plan.note
+        if result is None:
             raise NotFound(plan.explanation[0])
-        decision, coordinator = verdict.decision, verdict.snapshot.coordinator
+        decision, coordinator = result.decision, result.snapshot.coordinator
         return pb.GetRangesResponse(
             name=coordinator.metadata.name,
             pod_cidr_type=decision.declared_type,
@@ -40,18 +40,18 @@ class _Api(rpc.CoordinatorServiceServicer):
             pod_source=decision.pods.source or "",
             service_source=decision.services.source or "",
             stored=_status(coordinator.status),
-            wanted=_status(verdict.wanted) if verdict.hold in (None, Hold.GRACE) else None,
-            held=verdict.hold or "",
+            wanted=_status(result.wanted) if result.hold in (None, Hold.GRACE) else None,
+            held=result.hold or "",
             explanation=plan.explanation,
             remedies=plan.remedies,
         )
 
     async def ListSources(self, request: pb.ListSourcesRequest, context: Any) -> pb.ListSourcesResponse:
         self._runtime.require_synced()
-        verdict: StatusResult | None = (await self._status.plan(self._status.key)).note
+        result: StatusResult | None = (await self._status.plan(self._status.key)).note
         mirror = self._status.mirror
-        readings = verdict.snapshot.readings if verdict else await mirror.on_disk() | mirror.in_memory()
-        decision = verdict.decision if verdict else Decision("")
+        readings = result.snapshot.readings if result else await mirror.on_disk() | mirror.in_memory()
+        decision = result.decision if result else Decision("")
         sources, token = page(readings, str, request.page_size, request.page_token)
         return pb.ListSourcesResponse(
             sources=[_source(each, readings[each], decision) for each in sources], next_page_token=token

@@ -29,7 +29,7 @@ _MOST_BYTES = 4 * (MAX_CHARACTERS + 1)
 
 
 class _Watched(Generic[T]):
-    """One source in the API. Its objects are parsed when they have changed, not on every pass."""
+    """One source in the API. Its objects are parsed when they have changed, not for every plan."""
 
     def __init__(
         self,
@@ -37,12 +37,12 @@ class _Watched(Generic[T]):
         stores: Sequence[Store[T]],
         reader: Reader[T],
         changed: Callable[[], None],
-        matters: Callable[[T], bool],
+        matters: Callable[[T], bool] = lambda _: True,
     ) -> None:
         self.stores = stores
         self._place, self._reader, self._changed, self._matters = place, reader, changed, matters
         self._parsed: Reading | None = None
-        # Through an index, so that a pass never walks thousands of Nodes to find three servers.
+        # Through an index, so that a reconcile never walks thousands of Nodes to find three servers.
         self._indexes = [store.index(lambda obj: [True] if matters(obj) else []) for store in stores]
         self._had_unknown = False
         for store in stores:
@@ -95,7 +95,7 @@ class Cache:
             pods=settings.pod_cidrs,
             services=settings.service_cidrs,
         )
-        cilium = settings.cilium_config_map
+        cilium, nodes = settings.cilium_config_map, runtime.watch(NODES, model.Node, optional=True)
         config_map, pods, every = self._config_map, self._control_plane, self._every
         self._watched: dict[Source, _Watched[Any]] = {
             Source.SERVICE_CIDRS: every(model.SERVICE_CIDRS, model.ServiceCidr, readers.service_cidrs),
@@ -108,13 +108,7 @@ class Cache:
             ),
             Source.FLANNEL_KUBE_SYSTEM: config_map("kube-flannel-cfg", model.FlannelConfig, readers.flannel),
             Source.CANAL: config_map("canal-config", model.FlannelConfig, readers.flannel),
-            Source.K3S: _Watched(
-                "k3s server Nodes",
-                [runtime.watch(NODES, model.Node, optional=True)],
-                readers.k3s,
-                changed,
-                readers.matters_to_k3s,
-            ),
+            Source.K3S: _Watched("k3s server Nodes", [nodes], readers.k3s, changed, readers.matters_to_k3s),
             Source.CALICO_POOLS: every(model.CALICO_POOLS, model.CalicoPool, readers.calico_pools),
             Source.CALICO_V3_POOLS: every(model.CALICO_V3_POOLS, model.CalicoPool, readers.calico_pools),
             Source.CALICO_CONFIG: config_map("calico-config", Object, readers.presence),
@@ -144,21 +138,18 @@ class Cache:
         self, name: str, kind: type[T], reader: Reader[T], namespace: str = _SYSTEM
     ) -> _Watched[T]:
         store = self._runtime.watch(CONFIG_MAPS, kind, namespace=namespace, name=name, optional=True)
-        return self._source(f"ConfigMap {namespace}/{name}", [store], reader)
+        return _Watched(f"ConfigMap {namespace}/{name}", [store], reader, self._changed)
 
     def _control_plane(self, component: str, reader: Reader[model.Pod]) -> _Watched[model.Pod]:
         stores = [
             self._runtime.watch(PODS, model.Pod, namespace=_SYSTEM, labels={label: component}, optional=True)
             for label in ("component", "k8s-app")
         ]
-        return self._source(f"{component} Pods in {_SYSTEM}", stores, reader)
+        return _Watched(f"{component} Pods in {_SYSTEM}", stores, reader, self._changed)
 
     def _every(self, resource: Resource, kind: type[T], reader: Reader[T]) -> _Watched[T]:
         store = self._runtime.watch(resource, kind, optional=True)
-        return self._source(f"{resource.kind}s of {resource.group}", [store], reader)
-
-    def _source(self, place: str, stores: Sequence[Store[T]], reader: Reader[T]) -> _Watched[T]:
-        return _Watched(place, stores, reader, self._changed, lambda _: True)
+        return _Watched(f"{resource.kind}s of {resource.group}", [store], reader, self._changed)
 
 
 def read_directory(directory: Path) -> Reading:
@@ -182,10 +173,8 @@ def _first_file(directory: Path) -> Reading:
         with first.open("rb") as file:
             return readers.cni_file(first.name, file.read(_MOST_BYTES))
     except OSError as error:
-        name = excerpt(first.name)
-        return Reading(
-            failure=Failure(f"invalid CNI config file {name}", f"{name}: {error.strerror or error}")
-        )
+        name, cause = excerpt(first.name), error.strerror or error
+        return Reading(failure=Failure(f"invalid CNI config file {name}", f"{name}: {cause}"))
 
 
 def _is_configuration(path: Path) -> bool:

@@ -67,7 +67,7 @@ class Settings(ServiceSettings):
         parse=_period,
         default="60",
         env=["SPIDERPOOL_COORDINATOR_INFORMER_RESYNC_PERIOD"],
-        help="time between passes when nothing changes, in seconds or as a duration",
+        help="time between reconciles when nothing changes, in seconds or as a duration",
     )
     pod_cidrs: tuple[str, ...] = flag(
         "--pod-cidr", parse=_cidrs, help="the cluster's pod ranges, in place of looking for them"

@@ -58,14 +58,14 @@ class IpamApi(IpamServiceServicer):
         node = ledger.nodes.get(request.node)
         if node is None:
             raise NotFound(f"there is no Node named {request.node[:253]!r}")
-        ranked = {f"{place:09}": verdict for place, verdict in enumerate(matches(ledger, node))}
+        ranked = {f"{place:09}": match for place, match in enumerate(matches(ledger, node))}
         places, token = page(ranked, str, request.page_size, request.page_token)
         chosen = chosen_pool(ledger, node)
         return pb.ExplainNodeResponse(
             cidrs=map(str, ledger.offer(node).blocks if node.waiting else node.cidrs),
             cluster_cidr=chosen.name if chosen else "",
             waiting_reason=why_waiting(ledger, self._fence(), node) if node.waiting else "",
-            verdicts=[_verdict(ranked[place]) for place in places],
+            verdicts=[_match(ranked[place]) for place in places],
             next_page_token=token,
         )
 
@@ -85,12 +85,12 @@ class IpamApi(IpamServiceServicer):
         return described
 
 
-def _verdict(verdict: Match) -> pb.ClusterCidrVerdict:
+def _match(match: Match) -> pb.ClusterCidrVerdict:
     return pb.ClusterCidrVerdict(
-        cluster_cidr=verdict.pool.name,
-        standing=verdict.standing,
-        matches=verdict.score is not None,
-        score=verdict.score or 0,
-        tie_break=verdict.tie_break,
-        explanation=verdict.sentence,
+        cluster_cidr=match.pool.name,
+        standing=match.standing,
+        matches=match.score is not None,
+        score=match.score or 0,
+        tie_break=match.tie_break,
+        explanation=match.sentence,
     )

@@ -7,6 +7,7 @@ from datetime import datetime
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
+from netsteady.base.metrics import gauge
 from netsteady_ipam.plan.fence import Fence
 from netsteady_ipam.plan.forecast import Offer
 from netsteady_ipam.plan.ledger import Ledger
@@ -81,7 +82,5 @@ class Metrics:
 
 def _census(name: str, meaning: str, label: str, values: Iterable[str], found: Iterable[str]) -> Metric:
     """Every value has a series, at 0 if need be, so that an alert has something to compare."""
-    family, counts = GaugeMetricFamily(_OURS + name, meaning, labels=[label]), Counter(found)
-    for value in values:
-        family.add_metric([str(value)], counts[value])
-    return family
+    counts = Counter(found)
+    return gauge(_OURS + name, meaning, [label], (([str(value)], counts[value]) for value in values))

@@ -1,4 +1,4 @@
-"""The planner: at most one write, to the status, and only if it differs from the decision."""
+"""The plan for a SpiderCoordinator: one write to the status, if that differs from the decision."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -6,12 +6,13 @@ from enum import StrEnum
 
 import msgspec
 
+from netsteady.model.keys import Key
 from netsteady.plan import Event, Plan, Write
 from netsteady.plan.patches import guarded_patch
 from netsteady_coordinator.model import COORDINATORS, NOT_READY, SYNCED, Coordinator, Status
 from netsteady_coordinator.plan import explain
 from netsteady_coordinator.plan.decide import MISSING_RANGE, Cause, Decision, decide
-from netsteady_coordinator.plan.sources import Readings
+from netsteady_coordinator.plan.sources import Readings, Source
 
 _WRITE = "status"
 _FIRST_RETRY = 1.0
@@ -32,8 +33,8 @@ class Snapshot:
     readings: Readings
     cilium_config_map: str  # namespace/name
     grace: float = 0
-    held_for: Mapping[Hold, float] = field(default_factory=dict)  # seconds, if the last pass had a hold
-    previous_type: str = ""  # as of the last pass over this same object
+    held_for: Mapping[Hold, float] = field(default_factory=dict)  # seconds, if the last plan had a hold
+    previous_type: str = ""  # as of the last plan for this same object
     others: tuple[str, ...] = ()  # the names of SpiderCoordinators that are not ours
 
 
@@ -51,16 +52,14 @@ class StatusResult:
 def plan(snapshot: Snapshot) -> Plan:
     stored, readings = snapshot.coordinator.status, snapshot.readings
     decision = decide(snapshot.coordinator.pod_cidr_type, readings, snapshot.cilium_config_map)
-    wanted, hold = _wanted(decision), _hold(decision, stored)
+    wanted, hold = _desired(decision), _hold(decision, stored)
     held_for = snapshot.held_for.get(hold, 0) if hold else 0
     grace_left = max(snapshot.grace - held_for, 0) if hold is Hold.GRACE else 0
 
     writes: tuple[Write, ...] = ()
     recheck_after = None
     if hold in (Hold.UNREADABLE, Hold.INVALID_TYPE):
-        summary = (
-            f"The stored status ({stored.phase}) is kept as it is, because no new one can be worked out."
-        )
+        summary = f"The stored status ({stored.phase}) is kept, because no new one can be worked out."
     else:
         if msgspec.structs.replace(stored, reason=stored.reason or None) != wanted:
             writes = (_write(snapshot, decision, wanted, waiting=grace_left > 0),)
@@ -80,7 +79,28 @@ def plan(snapshot: Snapshot) -> Plan:
     )
 
 
-def _wanted(decision: Decision) -> Status:
+def plan_unavailable(key: Key, undecodable: str) -> Plan:
+    """For our SpiderCoordinator when it is absent, or cannot be decoded for that cause."""
+    if undecodable:
+        return Plan(explanation=(f"{key} cannot be decoded, so it is left alone: {undecodable}.",))
+    remedy = f"Create it, or pass the right --name. Without one, {explain.OUTAGE}."
+    return Plan((), (f"{key} does not exist, and netsteady never creates it.",), (remedy,))
+
+
+def plan_other(key: Key, ours: Key) -> Plan:
+    remedy = "Delete it: spiderpool's agents use whichever SpiderCoordinator is listed first."
+    return Plan((), (f"{key} is left alone, because this service keeps only {ours}.",), (remedy,))
+
+
+def to_confirm(plan: Plan) -> list[Source]:
+    """The sources to read directly before this plan is sent: watches of different kinds keep no order."""
+    result: StatusResult = plan.note
+    if result.wanted.phase != NOT_READY or all(write.waits_for for write in plan.writes):
+        return []
+    return [source for source in result.decision.consulted if not result.snapshot.readings[source].failure]
+
+
+def _desired(decision: Decision) -> Status:
     if decision.faults:
         return Status(NOT_READY, decision.faults[0].reason, (), decision.services.cidrs)
     return Status(SYNCED, None, decision.pods.cidrs, decision.services.cidrs)

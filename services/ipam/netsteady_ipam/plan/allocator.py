@@ -1,6 +1,6 @@
-"""The protocol between a pass and the ledger, and which keys each change makes due.
+"""The protocol between a reconcile and the ledger, and which keys each change makes due.
 
-A pass over a node goes: `prepare`; a direct read and `confirm` if that asked for one; `plan_node`;
+To reconcile a node: `prepare`; a direct read and `confirm` if that asked for one; `plan_node`;
 and for its write, if any, `begin` and `written`. Planning changes no reservation or cursor.
 """
 
@@ -27,7 +27,7 @@ class Allocator:
         self.fence = Fence(self.ledger.nodes, needed=False)
         self._touched: dict[Key, None] = {}
         self._deleting: set[str] = set()
-        # Waiting nodes whose last pass sent nothing, with what it saw. Nothing else will wake them.
+        # Waiting nodes whose last reconcile sent nothing, with what it saw. Nothing else enqueues them.
         self._parked: dict[str, Offer] = {}
         self._reviewed = self.ledger.revision, self.fence.complete
 
@@ -47,10 +47,9 @@ class Allocator:
         self.ledger.put_node(name, new)
         self._parked.pop(name, None)
         affected = self.ledger.holders_of(*before, *after) if before != after else set()
-        # A pass that sees its own patch land needs no successor.
-        if not (
-            reservation and reservation.sending and reservation.offer.blocks == after and len(affected) == 1
-        ):
+        # A reconcile that sees its own patch land needs no successor.
+        landed = reservation and reservation.sending and reservation.offer.blocks == after
+        if not landed or len(affected) > 1:
             self._touched |= dict.fromkeys(map(NODES.key, (name, *affected)))
 
     def put_pool(self, name: str, source: ClusterCidr | None, paused: bool = False) -> None:
@@ -80,8 +79,8 @@ class Allocator:
         return keys + [CLUSTER_CIDRS.key(name) for name in self._deleting]
 
     def prepare(self, name: str) -> bool:
-        """Start a pass, on a fresh mirror. True asks for a direct read of this node."""
-        self._survey()
+        """Start a reconcile, on a fresh cache. True asks for a direct read of this node."""
+        self._find_exposed()
         return self.ledger.needs_read(name) or self.fence.needs_read(name)
 
     def confirm(self, name: str, node: Node | None) -> None:
@@ -96,7 +95,7 @@ class Allocator:
         return plan_node(self.ledger, self.fence, meta)
 
     def plan_pool(self, meta: LifecycleMeta) -> Plan:
-        self._survey()
+        self._find_exposed()
         return plan_pool(self.ledger, self.fence, meta)
 
     def begin(self, name: str, write: Write) -> None:
@@ -116,11 +115,10 @@ class Allocator:
     def conclusive(self, name: str) -> bool:
         """Whether the node is served, and nothing is left to find out about it."""
         node = self.ledger.nodes.get(name)
-        return bool(
-            node and not node.waiting and name not in self.ledger.reservations and self.fence.complete
-        )
+        served = node is not None and not node.waiting
+        return served and name not in self.ledger.reservations and self.fence.complete
 
-    def _survey(self) -> None:
+    def _find_exposed(self) -> None:
         if not self.fence.surveyed:
             self.fence.survey()
             self._touched |= dict.fromkeys(map(NODES.key, self.fence.exposed))

@@ -26,7 +26,7 @@ class Fence:
         self.exposed = {name: node.uid for name, node in self._nodes.items() if _patchable(node)}
 
     def needs_read(self, name: str) -> bool:
-        """Whether the node seems to be out of reach already. A mirror can go backwards, so ask."""
+        """Whether the node seems to be out of reach already. A cache can go backwards, so ask."""
         node = self._nodes.get(name)
         return name in self.exposed and not (node and node.uid == self.exposed[name] and _patchable(node))
 

@@ -1,6 +1,6 @@
 """What each waiting node would get if all were served in turn. It commits to nothing.
 
-Live passes, dry runs and explanations all read the same forecast, so they cannot disagree, and the
+Reconciles, dry runs and explanations all read the same forecast, so they cannot disagree, and the
 order in which workers happen to pick nodes up does not decide who gets which block.
 """
 

@@ -237,7 +237,7 @@ class Ledger:
     def _line_up(self, name: str) -> None:
         node, turns = self.nodes.get(name), [self._leave_line(name)]
         if node and node.waiting and not self.reservation_of(node):
-            # Each setback takes twice the failures of the last, so that two failing nodes which want
+            # Each move back takes twice the failures of the last, so that two failing nodes which want
             # the same block take turns ever more slowly.
             setbacks = (self.failures[name] // FAILURES_REPORTED).bit_length()
             turn = self._turns[name] = Turn(node.paused, setbacks, node.created, name)

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from netsteady_ipam.plan.ledger import Ledger
 from netsteady_ipam.plan.node_info import NodeInfo
-from netsteady_ipam.plan.pools import Pool, Rank, spell_requirement, unmet
+from netsteady_ipam.plan.pools import Pool, spell_requirement, unmet
 
 _MOST_SHOWN = 10
 # For each field of a Rank: the name of the tie-break, and what its winner has.
@@ -77,16 +77,13 @@ def _match(ledger: Ledger, node: NodeInfo, pool: Pool, chosen: Pool | None) -> M
         return Match(pool, Standing.DELETING, f"{selects}, but is being deleted.", score)
     best = chosen.score(node) if chosen else None
     if chosen and best is not None and chosen.rank(best) < pool.rank(score):
-        tie_break, merit = _deciding(chosen.rank(best), pool.rank(score))
+        fields = zip(_TIE_BREAKS, chosen.rank(best), pool.rank(score), strict=True)
+        tie_break, merit = next(each for each, winner, loser in fields if winner != loser)
         sentence = f"{selects}, but {chosen.name} comes first: it has {merit}."
         return Match(pool, Standing.OUTRANKED, sentence, score, tie_break)
     if not all(ledger.free_blocks(pool, within) for within in pool.ranges):
         return Match(pool, Standing.FULL, f"{selects}, but is full.", score)
     if node.waiting and not ledger.reservation_of(node):
         return Match(pool, Standing.FULL, f"{selects}, but earlier nodes get its last blocks.", score)
-    sentence = f"{selects} and has room, but the node's blocks were settled before."
+    sentence = f"{selects} and has room, but the node's blocks were chosen before."
     return Match(pool, Standing.AVAILABLE, sentence, score)
-
-
-def _deciding(winner: Rank, loser: Rank) -> tuple[str, str]:
-    return next(each for each, one, other in zip(_TIE_BREAKS, winner, loser, strict=True) if one != other)

@@ -1,8 +1,11 @@
 """The plan for one Node."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from enum import StrEnum
 
+from netsteady.model.errors import Unavailable
+from netsteady.model.keys import Key
 from netsteady.model.objects import PAUSED, Meta
 from netsteady.model.resources import NODES
 from netsteady.plan import Event, KubeCall, Plan, Write
@@ -41,6 +44,11 @@ def why_waiting(ledger: Ledger, fence: Fence, node: NodeInfo) -> Wait:
     if not fence.complete:
         return Wait.TAKEOVER
     return Wait.ASSIGNING if offer.pool.finalized else Wait.FINALIZER
+
+
+def require_decoded(undecodable: Collection[Key]) -> None:
+    if undecodable:
+        raise Unavailable(f"{min(undecodable)} cannot be decoded, and may hold any address")
 
 
 def plan_node(ledger: Ledger, fence: Fence, meta: Meta) -> Plan:

@@ -32,7 +32,5 @@ def read_node(node: Node, paused: bool) -> NodeInfo:
             cidrs[parse_cidr(text)] = None
         except ValueError:
             unreadable.append(text)
-    meta = node.metadata
-    return NodeInfo(
-        meta.name, meta.uid, meta.creation_timestamp, meta.labels, tuple(cidrs), tuple(unreadable), paused
-    )
+    meta, held = node.metadata, (tuple(cidrs), tuple(unreadable))
+    return NodeInfo(meta.name, meta.uid, meta.creation_timestamp, meta.labels, *held, paused)

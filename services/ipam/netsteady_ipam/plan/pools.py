@@ -61,7 +61,7 @@ class Pool:
         """The number of requirements in the terms that match, or None if the selector does not match."""
         if not self.terms:
             return 0
-        matching = [term for term in self.terms if _matches(term, node)]
+        matching = [term for term in self.terms if unmet(term, node) is None]
         # A term without requirements adds nothing, and so matches nothing.
         return sum(len(term.match_expressions) + len(term.match_fields) for term in matching) or None
 
@@ -114,10 +114,6 @@ def unmet(term: SelectorTerm, node: NodeInfo) -> Requirement | None:
         if not each.matches(node.labels):
             return each
     return next((each for each in term.match_fields if not each.matches({_NAME_FIELD: node.name})), None)
-
-
-def _matches(term: SelectorTerm, node: NodeInfo) -> bool:
-    return unmet(term, node) is None
 
 
 def _ranges(spec: ClusterCidrSpec) -> tuple[Cidr, ...]:

@@ -8,19 +8,18 @@ from netsteady.base.logs import log
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Reconciler
 from netsteady.feed.store import Change
-from netsteady.model.errors import NotFound, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.model.resources import NODES
 from netsteady.plan import Outcome, Plan, Result, Write
+from netsteady_ipam.cache import Cache
 from netsteady_ipam.metrics import Metrics
 from netsteady_ipam.model import CLUSTER_CIDRS, ClusterCidr, Node
 from netsteady_ipam.plan.addresses import spell
-from netsteady_ipam.plan.allocator import Allocator
 from netsteady_ipam.plan.cluster_cidr import plan_pool
 from netsteady_ipam.plan.fence import Fence
 from netsteady_ipam.plan.matches import comparison
-from netsteady_ipam.plan.node import ASSIGN, plan_node
+from netsteady_ipam.plan.node import ASSIGN, plan_node, require_decoded
 from netsteady_ipam.plan.node_info import NodeInfo
 from netsteady_ipam.settings import Settings
 
@@ -31,24 +30,15 @@ _LONGEST_BACKOFF = 30
 
 
 class AddressReconciler(Reconciler):
-    """One key for each Node and each ClusterCIDR."""
-
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
-        self._runtime = runtime
-        self._nodes = runtime.watch(NODES, Node)
-        self._pools = runtime.watch(CLUSTER_CIDRS, ClusterCidr)
-        super().__init__(
-            "ipam",
-            needs=(self._nodes, self._pools),
-            kinds=(NODES.kind, CLUSTER_CIDRS.kind),
-            workers=_WORKERS,
-            max_backoff=_LONGEST_BACKOFF,
-        )
-        self.allocator = Allocator(settings.service_ranges)
-        self.metrics = Metrics(self.allocator.ledger)
-        self._ledger = self.allocator.ledger
-        self._waking = False
-        self._remarked: dict[str, str] = {}  # UIDs of the nodes whose oddities have been logged, by name
+        cache = Cache(runtime, settings)
+        self._runtime, self._nodes, self._pools = runtime, cache.nodes, cache.pools
+        needs, kinds = (cache.nodes, cache.pools), (NODES.kind, CLUSTER_CIDRS.kind)
+        super().__init__("ipam", needs=needs, kinds=kinds, workers=_WORKERS, max_backoff=_LONGEST_BACKOFF)
+        self.allocator, self._ledger = cache.allocator, cache.allocator.ledger
+        self.metrics = Metrics(self._ledger)
+        self._enqueueing = False
+        self._logged: dict[str, str] = {}  # the UIDs of nodes whose oddities have been logged, by name
         self._nodes.on_change(self._node_changed)
         self._pools.on_change(self._pool_changed)
 
@@ -67,29 +57,23 @@ class AddressReconciler(Reconciler):
     async def plan(self, key: Key) -> Plan:
         if key.kind == NODES.kind:
             plan = await self._plan_node(key)
-        elif key.name in self._ledger.pools:
-            plan = self.allocator.plan_pool(self._pools[key].metadata)
         else:
-            plan = self._undecodable_pool(key)
-        self._wake_soon()
+            known = key.name in self._ledger.pools
+            plan = self.allocator.plan_pool(self._pools[key].metadata) if known else Plan()
+        self._enqueue_soon()
         return plan
 
     async def explain(self, key: Key) -> Plan:
         if key.kind == CLUSTER_CIDRS.kind:
-            if key.name not in self._ledger.pools:
-                return self._undecodable_pool(key)
             return plan_pool(self._ledger, self.fence, self._pools[key].metadata)
-        self._require_every_node()
-        if key not in self._nodes:
-            raise NotFound(f"there is no {key}")
+        require_decoded(self._nodes.unknown)
         plan = plan_node(self._ledger, self.fence, self._nodes[key].metadata)
         ranking = comparison(self._ledger, self._ledger.nodes[key.name])
         return replace(plan, explanation=(*plan.explanation, *ranking))
 
     def begin(self, key: Key, plan: Plan) -> None:
-        if key.kind == NODES.kind:
-            for write in plan.writes:
-                self.allocator.begin(key.name, write)
+        for write in plan.writes if key.kind == NODES.kind else ():
+            self.allocator.begin(key.name, write)
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
         if key.kind == NODES.kind:
@@ -98,7 +82,7 @@ class AddressReconciler(Reconciler):
             self._refresh_if_fenced(fencing)
             if write.action == ASSIGN and outcome.result is Result.APPLIED:
                 self.metrics.assigned(plan.note)
-            self._wake_soon()
+            self._enqueue_soon()
         return False
 
     def conclusive(self, key: Key) -> bool:
@@ -114,11 +98,10 @@ class AddressReconciler(Reconciler):
             node = self._nodes.get(key)
         if node is None:
             return Plan()
-        member = self._ledger.nodes[key.name]
-        if member.waiting:
-            self._require_every_node()
+        if (info := self._ledger.nodes[key.name]).waiting:
+            require_decoded(self._nodes.unknown)
         else:
-            self._remark_on(member)
+            self._log_oddities(info)
         return self.allocator.plan_node(node.metadata)
 
     def _refresh_if_fenced(self, was_fencing: bool) -> None:
@@ -127,20 +110,8 @@ class AddressReconciler(Reconciler):
             log.info("no patch from an earlier leader can land any more")
             self._runtime.refresh()
 
-    def _require_every_node(self) -> None:
-        if self._nodes.unknown:
-            raise Unavailable(f"{min(self._nodes.unknown)} cannot be decoded, and may hold any address")
-
-    def _undecodable_pool(self, key: Key) -> Plan:
-        if key not in self._pools.unknown:
-            return Plan()
-        return Plan(
-            explanation=(f"{key} supplies no node, since it cannot be decoded: {self._pools.unknown[key]}.",),
-            remedies=("Correct that field, and install the published CRD, which would have refused it.",),
-        )
-
-    def _remark_on(self, node: NodeInfo) -> None:
-        if self._remarked.get(node.name) == node.uid:
+    def _log_oddities(self, node: NodeInfo) -> None:
+        if self._logged.get(node.name) == node.uid:
             return
         outside = node.cidrs and not self._ledger.ownership.owner(node.name)
         if outside:
@@ -148,31 +119,29 @@ class AddressReconciler(Reconciler):
         if node.unreadable:
             log.warning("node lists entries that are no CIDR", node=node.name, entries=node.unreadable)
         if outside or node.unreadable:
-            self._remarked[node.name] = node.uid
+            self._logged[node.name] = node.uid
 
     def _node_changed(self, change: Change[Node]) -> None:
-        self.allocator.put_node(change.key.name, change.new, change.key in self._nodes.paused)
         if change.new is None:
-            self._remarked.pop(change.key.name, None)
-        self._wake_soon()
+            self._logged.pop(change.key.name, None)
+        self._enqueue_soon()
 
     def _pool_changed(self, change: Change[ClusterCidr]) -> None:
-        name, source = change.key.name, None if change.key in self._pools.unknown else change.new
-        self.allocator.put_pool(name, source, change.key in self._pools.paused)
+        name, source = change.key.name, change.new
         self.metrics.pool_changed(name)
         pool = self._ledger.pools.get(name)
         if source and pool and pool.offering and not (change.old and change.old.spec == source.spec):
             for warning in pool.warnings():
                 log.warning("ClusterCIDR may not do what is meant", cluster_cidr=name, cause=warning)
-        self._wake_soon()
+        self._enqueue_soon()
 
-    def _wake_soon(self) -> None:
+    def _enqueue_soon(self) -> None:
         # Once for a whole batch of changes, since each look may go over all the nodes that are stuck.
-        if not self._waking:
-            self._waking = True
-            asyncio.get_running_loop().call_soon(self._wake)
+        if not self._enqueueing:
+            self._enqueueing = True
+            asyncio.get_running_loop().call_soon(self._enqueue_due)
 
-    def _wake(self) -> None:
-        self._waking = False
+    def _enqueue_due(self) -> None:
+        self._enqueueing = False
         for key in self.allocator.due():
             self.enqueue(key, self.urgency(key))
