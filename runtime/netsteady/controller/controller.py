@@ -163,9 +163,7 @@ class Controller:
         self._set_timers(key, plan, held)
         if invalid := next((hold for hold in held if hold and hold.kind is HoldKind.INVALID), None):
             return self._failed(key, current, f"internal error: a write is not sent, since {invalid.reason}")
-        return self._conclude(
-            key, current, tally, "success" if plan.recheck_after is None else "requeue_after"
-        )
+        return self._conclude(key, current, plan, tally)
 
     def _set_timers(self, key: Key, plan: Plan, held: Sequence[Hold | None]) -> None:
         if plan.recheck_after is not None:
@@ -173,7 +171,7 @@ class Controller:
         if ends := [hold.until for hold in held if hold and hold.until]:
             self.queue.add(key, after=max(0, min(ends) - self._runtime.safeguards.now()) + _SLACK)
 
-    def _conclude(self, key: Key, current: CurrentPriority, tally: Tally, settled: str) -> str:
+    def _conclude(self, key: Key, current: CurrentPriority, plan: Plan, tally: Tally) -> str:
         conflicts = self._conflicts.pop(key, 0) + 1
         if tally.conflict and not tally.applied:
             self._conflicts[key] = conflicts
@@ -181,13 +179,14 @@ class Controller:
         if error := tally.failure or stuck:
             return self._failed(key, current, str(error), error, tally.retry_after)
         self._runtime.problems.report(self._failures, key, ())
-        if tally.tried and not self.reconciler.conclusive(key):
+        # Only another plan can say that the writes have mended a problem.
+        if tally.tried and (plan.problems or not self.reconciler.conclusive(key)):
             self.queue.add(
                 key, current.priority, max(tally.retry_after, self.queue.back_off(key, failed=False))
             )
             return "requeue"
         self.queue.forget(key)
-        return settled
+        return "success" if plan.recheck_after is None else "requeue_after"
 
     def _failed(
         self,

@@ -1,0 +1,191 @@
+"""A controller with no servers around it: a test sets each key's plan, and scripts the answers to its writes.
+
+Time is simulated. Whenever nothing is ready to run, the clock jumps to the next timer.
+"""
+
+import asyncio
+import contextlib
+import json
+import selectors
+from collections import defaultdict
+from unittest import mock
+
+from netsteady.base.settings import ServiceSettings
+from netsteady.controller.manager import Manager
+from netsteady.controller.service import Reconciler, Service
+from netsteady.feed.follower import Follower
+from netsteady.feed.interest import State
+from netsteady.model.errors import KubeError
+from netsteady.model.objects import Object
+from netsteady.model.resources import CONFIG_MAPS, SERVICES
+from netsteady.plan import AwsCall, Plan, Result, Write
+from tests.coroutines import running
+
+START = 1_800_000_000  # 2027-01-15T08:00:00Z
+
+
+def key(name):
+    return SERVICES.key(name, "default")
+
+
+def stored(name, **fields):
+    meta = {"name": name, "namespace": "default", "uid": name, "resourceVersion": "1"}
+    return json.dumps({"metadata": meta | fields.pop("metadata", {}), **fields}).encode()
+
+
+def write(action, subject="group", params=None, **fields):
+    call = AwsCall("elbv2", action, params or {})
+    return Write(call=call, action=action, reason="a test", subject=subject, **fields)
+
+
+class Servers:
+    """Stands for both the API server and AWS."""
+
+    def __init__(self):
+        self.sent = []  # seconds since the start, and an AWS operation or a Kubernetes path
+        self.events = []
+        self.errors = {}  # by operation, or by the last part of a path
+        self.objects = {}  # what direct reads find
+        self.reads = []
+        self.latency = 0
+
+    async def _answer(self, what, check):
+        await asyncio.sleep(self.latency)
+        check()
+        self.sent.append((round(asyncio.get_running_loop().time() - START), what))
+        if error := self.errors.get(what):
+            raise error
+
+    async def call(self, service, operation, params, *, check, **_):
+        await self._answer(operation, check)
+        return {}
+
+    async def request(self, method, path, *, body, check, **_):
+        if "/events" in path:
+            check()
+            self.events.append((body.get("type"), body.get("reason")))
+            return b"{}"
+        await self._answer(path.rpartition("/")[2], check)
+        return json.dumps(body).encode()
+
+    async def read(self, resource, key, version=""):
+        self.reads.append(key)
+        if isinstance(found := self.objects.get(key), KubeError):
+            raise found
+        return found
+
+    async def read_all(self, resource, decode, namespace="", selectors=None):
+        return [decode(each) for each in self.objects.values()]
+
+    async def check_credentials(self):
+        pass
+
+    def access_failures(self):
+        return []
+
+
+class Scripted(Reconciler):
+    """Plans what it was told to, less the writes that have been applied since."""
+
+    def __init__(self, store, workers):
+        super().__init__("scripted", needs=[store], kinds=["Service"], workers=workers, max_backoff=64)
+        self.plans, self.planned, self.hooks = {}, defaultdict(list), []
+        self.undone = self.copes = False
+
+    def keys(self):
+        return list(self.plans)
+
+    async def plan(self, key):
+        self.planned[key.name].append(round(asyncio.get_running_loop().time() - START))
+        plan = self.plans.get(key, Plan())
+        return await plan() if callable(plan) else plan
+
+    def begin(self, key, plan):
+        self.hooks.append(("begin", *(each.action for each in plan.writes)))
+
+    def written(self, key, plan, write, outcome):
+        self.hooks.append((write.action, outcome.result))
+        if outcome.result is Result.APPLIED and not self.undone and not callable(self.plans[key]):
+            self.plans[key] = Plan(tuple(each for each in self.plans[key].writes if each != write))
+        return self.copes
+
+    def finished(self, key, plan):
+        self.hooks.append(("finished",))
+
+
+class Rigged(Service):
+    name, settings_type, event_source = "rig", ServiceSettings, "rig"
+
+    def __init__(self, runtime, settings):
+        super().__init__(runtime, settings)
+        self.store = runtime.watch(SERVICES, Object, required=True)
+        self.reconcilers = [Scripted(self.store, workers=2)]
+
+    def add_api(self, server):
+        return ""
+
+
+class Rig:
+    def __init__(self, manager, servers):
+        self.manager, self.runtime, self.servers = manager, manager.runtime, servers
+        self.store, (self.reconciler,) = manager.service.store, manager.service.reconcilers
+        self.sent = servers.sent
+
+    def want(self, name, *writes, **fields):
+        self.script(name, Plan(writes, **fields))
+
+    def script(self, name, plan):
+        self.store.feed(key(name), stored(name))
+        self.reconciler.plans[key(name)] = plan
+        self.reconciler.enqueue(key(name))
+
+    def control(self, **data):
+        name = "netsteady-rig-control"
+        self.runtime.stores[-1].feed(CONFIG_MAPS.key(name, "default"), stored(name, data=data))
+
+    def synced(self):
+        for store in self.runtime.stores:
+            store.state, store.fresh = State.SYNCED, True
+        self.runtime.notify()
+
+    def problems(self):
+        return [(each.key.name, each.problem.reason) for each in self.manager.problems()]
+
+
+@contextlib.asynccontextmanager
+async def rig(**options):
+    servers = Servers()
+    settings = ServiceSettings(**{"leader_elect": False, "control_namespace": "default"} | options)
+    manager = Manager(Rigged, settings, servers)
+    manager.runtime.aws, manager.runtime.safeguards.now = servers, asyncio.get_running_loop().time
+    await manager.start()
+    with mock.patch.multiple(Follower, following=True, run=mock.AsyncMock()):
+        async with running(manager.run(asyncio.Event())):
+            await asyncio.sleep(0.001)
+            made = Rig(manager, servers)
+            made.synced()
+            await asyncio.sleep(0.001)
+            yield made
+
+
+def simulated(test):
+    """Runs an `async def` test on a simulated clock."""
+
+    class Jumping(selectors.DefaultSelector):
+        now = START
+
+        def select(self, timeout=None):
+            assert timeout is not None and self.now < START + 86_400, "the test waits for ever"
+            self.now += timeout and timeout + 1e-6
+            return []
+
+    def run(*args, **kwargs):
+        clock = Jumping()
+        with (
+            mock.patch.multiple("time", monotonic=lambda: clock.now, time=lambda: clock.now),
+            asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(clock)) as runner,
+        ):
+            runner.run(test(*args, **kwargs))
+
+    run.__wrapped__, run.__name__ = test, test.__name__
+    return run

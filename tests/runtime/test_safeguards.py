@@ -1,0 +1,360 @@
+"""What holds a write back: bounded waits, the brake, a freeze, a second writer, an unconfirmed absence."""
+
+from asyncio import sleep
+
+import pytest
+
+from netsteady.feed.interest import State
+from netsteady.model.errors import KubeError
+from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
+from netsteady.plan import BoundedWait, Harm, Plan
+from netsteady.plan.handover import handover
+from netsteady.serve.controller_api import describe_plan
+from tests.runtime.rig import key, rig, simulated, stored, write
+
+WAIT = BoundedWait("swap", "a healthy target", 300)
+TYPO = Harm("requests would get a 404", "the listener was renamed")
+
+
+async def explained(scene, name):
+    return describe_plan(scene.runtime, key(name), await scene.manager.explain(key(name)))
+
+
+def break_routes(scene, numbers, harm=TYPO):
+    for number in numbers:
+        scene.want(f"r{number}", write("Delete", f"listener{number}", harm=harm))
+
+
+def times(scene):
+    return [at for at, _ in scene.sent]
+
+
+def new_leader(scene, holds):
+    scene.runtime.safeguards.restore(holds)
+    for each in scene.reconciler.plans:
+        scene.reconciler.enqueue(each)
+
+
+@pytest.mark.parametrize(
+    ("limit", "serving", "wanted", "healthy", "waits"),
+    [
+        (300, True, True, False, True),
+        (300, True, True, True, False),
+        (300, True, False, False, False),
+        (300, False, True, False, False),
+        (0, True, True, False, False),
+    ],
+)
+def test_what_serves_waits_only_for_a_replacement_that_is_wanted_and_not_yet_healthy(
+    limit, serving, wanted, healthy, waits
+):
+    found = handover(
+        "swap",
+        "a healthy target",
+        limit,
+        serving=serving,
+        replacement_wanted=wanted,
+        replacement_healthy=healthy,
+    )
+    assert found == (WAIT if waits else None)
+
+
+@simulated
+async def test_a_wait_says_until_when_becomes_a_problem_half_way_and_ends_at_its_limit():
+    async with rig() as scene:
+        scene.want("a", write("Add"), write("Remove", wait=WAIT))
+        await sleep(100)
+        (held,) = (await explained(scene, "a")).writes
+        assert held.held == "waits for a healthy target, until 2027-01-15T08:05:00Z"
+        assert (scene.problems(), scene.servers.events) == ([], [("Normal", "HandoverWaiting")])
+        await sleep(100)
+        assert scene.problems() == [("a", "HandoverWaiting")]
+        await sleep(200)
+        assert (scene.sent, scene.problems()) == ([(0, "Add"), (300, "Remove")], [])
+        assert scene.runtime.safeguards.dump() == ""
+
+
+@simulated
+async def test_a_wait_that_ended_begins_anew():
+    async with rig() as scene:
+        for writes in [write("Remove", wait=WAIT)], [], [write("Remove", wait=WAIT)]:
+            scene.want("a", *writes)
+            await sleep(100)
+        await sleep(1000)
+        assert times(scene) == [500]
+
+
+@pytest.mark.parametrize(("garbled", "sent_at"), [(False, 300), (True, 500)])
+@simulated
+async def test_a_new_leader_carries_on_a_wait(garbled, sent_at):
+    async with rig() as scene:
+        scene.want("a", write("Remove", wait=WAIT))
+        await sleep(200)
+        new_leader(scene, "{" if garbled else scene.runtime.safeguards.dump())
+        await sleep(1000)
+        assert times(scene) == [sent_at]
+
+
+@simulated
+async def test_inherited_holds_are_passed_on_until_it_is_clear_that_nothing_wants_them():
+    async with rig() as scene:
+        holds = '{"waits":{"scripted Service/default/a":{"swap":1.0}},"brakes":{"x":[1.0,""]}}'
+        new_leader(scene, holds)
+        assert scene.runtime.safeguards.dump() == holds
+        await sleep(1000)
+        assert scene.runtime.safeguards.dump() == ""
+
+
+@simulated
+async def test_a_freeze_holds_everything_and_no_wait_or_brake_runs_down_meanwhile():
+    async with rig() as scene:
+        scene.control(frozen="by the on-call")
+        scene.want("a", write("Add"), write("Remove", wait=WAIT))
+        await sleep(1)
+        assert scene.problems() == [("netsteady-rig-control", "Frozen")]
+        assert [each.held for each in (await explained(scene, "a")).writes] == [
+            "rig is frozen: by the on-call",
+            "waits for a healthy target, for up to 5m",
+        ]
+        break_routes(scene, range(6))
+        await sleep(999)
+        scene.control()
+        await sleep(1000)
+        assert (times(scene), scene.problems()) == ([1000, 1300, *[1600] * 6], [])
+
+
+@simulated
+async def test_each_source_lifts_only_its_own_hold():
+    async with rig() as scene:
+        scene.control(frozen="x")
+        assert scene.runtime.hold_writes("y") and not scene.runtime.hold_writes("y")
+        scene.control()
+        assert scene.runtime.hold == "y"
+
+
+@simulated
+async def test_a_control_object_that_cannot_be_read_stops_nothing_and_is_a_problem():
+    async with rig() as scene:
+        scene.runtime.stores[-1].state = State.FORBIDDEN
+        scene.want("a", write("Add"))
+        scene.problems()
+        await sleep(31)
+        assert (times(scene), scene.problems()) == ([0], [("netsteady-rig-control", "ControlUnreadable")])
+
+
+BRAKES = {
+    "five objects go at once": (5, TYPO, {}, [0] * 5),
+    "six wait, the first ones too": (6, TYPO, {}, [600] * 6),
+    "an object's own edit is not braked": (9, Harm("gone"), {}, [0] * 9),
+    "a hold of 0 is off": (9, TYPO, {"brake_hold": 0}, [0] * 9),
+}
+
+
+@pytest.mark.parametrize(("count", "harm", "options", "expected"), BRAKES.values(), ids=list(BRAKES))
+@simulated
+async def test_the_brake(count, harm, options, expected):
+    async with rig(**options) as scene:
+        break_routes(scene, range(count), harm)
+        await sleep(1000)
+        assert (times(scene), scene.problems(), scene.runtime.safeguards.dump()) == (expected, [], "")
+
+
+@simulated
+async def test_the_brake_holds_only_its_cause_says_so_and_mending_it_costs_nothing():
+    async with rig() as scene:
+        break_routes(scene, range(8))
+        break_routes(scene, [9], Harm("404", "another cause"))
+        scene.want("r0", write("Delete", harm=TYPO), write("Tag"))
+        await sleep(100)
+        assert sorted(scene.sent) == [(0, "Delete"), (0, "Tag")]
+        assert sorted(scene.problems()) == [(f"r{number}", "BrakeEngaged") for number in range(8)]
+        assert scene.servers.events == [("Warning", "BrakeEngaged")] * 8
+        plan = await explained(scene, "r1")
+        assert plan.writes[0].held.endswith("until 2027-01-15T08:10:00Z, because the listener was renamed")
+        assert "netsteady approve rig -n default" in plan.remedies[0]
+        for number in range(8):
+            scene.want(f"r{number}")
+        await sleep(1000)
+        assert (len(scene.sent), scene.problems()) == (2, [])
+
+
+@simulated
+async def test_an_approval_releases_what_is_held_then_and_nothing_later():
+    async with rig() as scene:
+        scene.control(approved="earlier")
+        break_routes(scene, range(6))
+        await sleep(10)
+        scene.control()  # somebody deletes the ConfigMap
+        await sleep(10)
+        scene.control(approved="now")
+        await sleep(10)
+        break_routes(scene, range(6, 12))
+        await sleep(1000)
+        assert times(scene) == [20] * 6 + [630] * 6
+
+
+@pytest.mark.parametrize(("gap", "held"), [(10, True), (700, False)])
+@simulated
+async def test_a_trickle_adds_up_within_the_hold(gap, held):
+    async with rig() as scene:
+        break_routes(scene, range(4))
+        await sleep(gap)
+        break_routes(scene, range(4, 8))
+        await sleep(1000)
+        assert times(scene) == [0] * 4 + [gap + 600 * held] * 4
+
+
+@pytest.mark.parametrize(("slowness", "sent_at"), [(3, 3), (200, 30)])
+@simulated
+async def test_a_removal_waits_for_the_keys_that_were_queued_with_it_but_not_for_long(slowness, sent_at):
+    async def slow():
+        await sleep(slowness)
+        return Plan()
+
+    async with rig() as scene:
+        scene.script("slow", slow)
+        break_routes(scene, [0])
+        await sleep(1)
+        assert "counting" in (await explained(scene, "r0")).writes[0].held
+        await sleep(100)
+        assert times(scene) == [sent_at]
+
+
+@simulated
+async def test_a_lone_removal_needs_no_second_plan():
+    async with rig() as scene:
+        break_routes(scene, [0])
+        await sleep(100)
+        assert scene.reconciler.hooks[0] == ("begin", "Delete") and len(scene.reconciler.planned["r0"]) == 2
+
+
+@simulated
+async def test_a_new_leader_carries_on_a_brake():
+    async with rig() as scene:
+        break_routes(scene, range(6))
+        await sleep(200)
+        scene.want("r0")
+        new_leader(scene, scene.runtime.safeguards.dump())
+        await sleep(1000)
+        assert times(scene) == [600] * 5
+
+
+@simulated
+async def test_a_write_that_keeps_being_undone_is_slowed_and_reported_until_that_stops():
+    async with rig() as scene:
+        scene.reconciler.undone = True
+
+        async def plan():
+            return Plan((write("Set", params={"list": [{"lastTransitionTime": len(scene.sent), "v": 1}]}),))
+
+        scene.script("a", plan)
+        await sleep(200)
+        assert times(scene) == [0, 0, 0, 0, 1, 3, 7, 15, 31, 63, 123, 183]
+        assert (scene.problems(), scene.servers.events) == (
+            [("a", "SecondWriter")],
+            [("Warning", "SecondWriter")],
+        )
+        assert "keeps undoing it" in (await explained(scene, "a")).writes[0].held
+
+        scene.reconciler.undone = False
+        scene.want("a", write("Set", params={"v": 2}), write("Set", "another target"))
+        await sleep(1)
+        assert (times(scene)[-2:], scene.problems()) == ([200, 200], [])
+
+
+@simulated
+async def test_a_second_writer_that_has_stopped_is_forgotten():
+    async with rig() as scene:
+        for _ in range(4):
+            scene.want("a", write("Set"))
+            await sleep(10)
+        assert scene.problems() == [("a", "SecondWriter")]
+        await sleep(60)
+        assert scene.problems() == []
+
+
+@pytest.mark.parametrize(("actions", "gap"), [("ABABABAB", 1), ("AAAAAAAA", 1000)], ids=["flapping", "rare"])
+@simulated
+async def test_repeats_that_show_no_second_writer(actions, gap):
+    async with rig() as scene:
+        for action in actions:
+            scene.want("a", write(action))
+            await sleep(0.1)
+            assert scene.problems() == []
+            await sleep(gap)
+
+
+@simulated
+async def test_a_write_that_aws_partly_refuses_shows_no_second_writer():
+    async with rig() as scene:
+        scene.reconciler.undone = True
+        scene.reconciler.refusal_memory.refused(key("a"), "10.0.0.1", "Invalid", "", lambda count: 1)
+        scene.want("a", write("Register"))
+        await sleep(10)
+        assert len(scene.sent) > 10 and scene.problems() == []
+
+
+@simulated
+async def test_taking_out_a_pod_that_has_gone_never_backs_off():
+    async with rig() as scene:
+        scene.reconciler.undone = True
+        scene.want("a", write("Deregister", priority=Priority.URGENT))
+        await sleep(20)
+        assert len(scene.sent) > 20
+
+
+GONE, NONE_FITS = key("gone"), Key("Service", "default", "")
+ABSENCES = {
+    "a confirmed absence": (GONE, {}, State.SYNCED, ""),
+    "a kind that is not served": (GONE, {}, State.NOT_SERVED, "services to be served"),
+    "a read that fails": (
+        GONE,
+        {GONE: KubeError(500, "Down", "")},
+        State.SYNCED,
+        "the API server to confirm",
+    ),
+    "a kind that is not watched": (Key("Node", "", "n"), {}, State.SYNCED, "a watch"),
+    "a list that the cache agrees with": (
+        NONE_FITS,
+        {1: stored("a", metadata={"resourceVersion": "9"}), 2: stored("b", metadata={"namespace": "other"})},
+        State.SYNCED,
+        "",
+    ),
+    "a list that shows more": (NONE_FITS, {1: stored("late")}, State.SYNCED, "late to reach the cache"),
+}
+
+
+@pytest.mark.parametrize(("absent", "objects", "state", "waits"), ABSENCES.values(), ids=list(ABSENCES))
+@simulated
+async def test_a_write_that_rests_on(absent, objects, state, waits):
+    async with rig() as scene:
+        scene.servers.objects, scene.store.state = objects, state
+        scene.want("a", write("Remove", rests_on=(absent,)), write("Tag"))
+        await sleep(72)
+        assert [what for _, what in scene.sent] == (["Tag"] if waits else ["Remove", "Tag"])
+        assert (("a", "AbsenceUnconfirmed") in scene.problems()) == bool(waits)
+        if waits:
+            assert waits in (await explained(scene, "a")).writes[0].held
+            assert scene.reconciler.planned["a"][-2] == 70
+
+
+@simulated
+async def test_an_object_that_was_only_late_is_planned_with():
+    async with rig() as scene:
+
+        async def plan():
+            return Plan() if GONE in scene.store else Plan((write("Remove", rests_on=(GONE,)),))
+
+        scene.servers.objects[GONE] = stored("gone")
+        scene.script("a", plan)
+        await sleep(1)
+        assert (scene.sent, scene.reconciler.planned["a"], scene.servers.reads) == ([], [0, 0], [GONE])
+
+
+@simulated
+async def test_a_write_that_waits_anyway_costs_no_read():
+    async with rig() as scene:
+        scene.want("a", write("Remove", rests_on=(GONE,), waits_for="draining"))
+        await sleep(1)
+        assert scene.servers.reads == []
