@@ -1,10 +1,12 @@
-"""Token buckets for AWS calls, handed out by urgency."""
+"""Token buckets for AWS calls, handed out by priority, and a rate that follows throttling."""
 
 import asyncio
+import math
 import re
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from netsteady.base.flags import comma_list
 from netsteady.base.priority import CurrentPriority
@@ -12,6 +14,9 @@ from netsteady.model.priority import Priority
 
 # Background work leaves this share of a bucket alone, so that an urgent call finds a token waiting.
 _RESERVE = 0.25
+_AGED, _PASSES = 1.0, 2  # seconds of waiting, and how often such a waiter may be passed over
+_CUT, _RECOVERY = 0.5, 1.2  # what a throttled call multiplies the rate by, and what a second without one does
+_UNLIMITED = 50.0  # calls a second from which to slow down an operation that no limit covers
 # What a shadow or a one-off plan takes of the default budget, since it runs beside a live controller.
 SHADOW_SHARE = 0.1
 
@@ -55,11 +60,23 @@ def budget(defaults: Iterable[Limit], given: Iterable[Limit], *, dry_run: bool) 
     return effective_limits(defaults, given, SHADOW_SHARE if dry_run else 1)
 
 
+class _Waiter(NamedTuple):
+    urgency: CurrentPriority
+    since: float
+    granted: asyncio.Future[None]
+
+
 class Bucket:
+    """The most urgent waiter goes first, except that one who has waited long is passed over only twice.
+
+    So however busy the urgent work is, the rest gets a third of the tokens, and no more.
+    """
+
     def __init__(self, limit: Limit) -> None:
         self.limit = limit
         self._tokens, self._filled = float(limit.burst), time.monotonic()
-        self._waiters: list[tuple[CurrentPriority, asyncio.Future[None]]] = []
+        self._waiters: list[_Waiter] = []  # in order of arrival
+        self._passed_over = 0  # tokens handed out since the longest waiter last got one
         self._timer: asyncio.TimerHandle | None = None
 
     def covers(self, service_id: str, operation: str) -> bool:
@@ -67,7 +84,7 @@ class Bucket:
 
     async def take(self, urgency: CurrentPriority) -> None:
         granted = asyncio.get_running_loop().create_future()
-        self._waiters.append((urgency, granted))
+        self._waiters.append(_Waiter(urgency, time.monotonic(), granted))
         self._hand_out()
         await granted
 
@@ -85,15 +102,62 @@ class Bucket:
         if self._timer:
             self._timer.cancel()
         self._refill()
-        # Sorted afresh each time, since a waiter's priority can rise.
-        self._waiters = sorted((w for w in self._waiters if not w[1].done()), key=lambda w: w[0].priority)
+        self._waiters = [each for each in self._waiters if not each.granted.done()]
         while self._waiters:
-            urgency, granted = self._waiters[0]
-            reserve = (self.limit.burst - 1) * _RESERVE if urgency.priority is Priority.BACKGROUND else 0
-            if self._tokens < 1 + reserve:
-                wait = min(1, 1 + reserve - self._tokens) / self.limit.rate
+            first = self._waiters[0]
+            aged = self._passed_over >= _PASSES and time.monotonic() - first.since > _AGED
+            # Chosen afresh each time, since a waiter's priority can rise.
+            chosen = first if aged else min(self._waiters, key=lambda each: each.urgency.priority)
+            background = chosen.urgency.priority is Priority.BACKGROUND and not aged
+            needed = 1 + ((self.limit.burst - 1) * _RESERVE if background else 0)
+            if self._tokens < needed:
+                wait = min(1, needed - self._tokens) / self.limit.rate
                 self._timer = asyncio.get_running_loop().call_later(max(wait, 0.001), self._hand_out)
                 return
             self._tokens -= 1
-            granted.set_result(None)
-            del self._waiters[0]
+            self._passed_over = 0 if chosen is first else self._passed_over + 1
+            chosen.granted.set_result(None)
+            self._waiters.remove(chosen)
+
+
+@dataclass(slots=True)
+class _Slowed:
+    bucket: Bucket
+    usual: float  # calls a second
+    cut_to: float
+    cut_at: float = -math.inf
+
+    @property
+    def rate(self) -> float:
+        quiet = min(time.monotonic() - self.cut_at, 3600)
+        return min(self.usual, self.cut_to * math.pow(_RECOVERY, quiet))
+
+
+class Slowdown:
+    """Lowers the rate of each operation that AWS throttles, and raises it again while AWS does not.
+
+    There is one for each API and role, apart from the shared buckets, so that an account that is
+    throttled slows no other.
+    """
+
+    def __init__(self) -> None:
+        self._slowed: dict[str, _Slowed] = {}
+
+    def rate(self, operation: str) -> float | None:
+        """Calls a second, or None if the operation is not slowed."""
+        slowed = self._slowed.get(operation)
+        return slowed.rate if slowed and slowed.rate < slowed.usual else None
+
+    async def take(self, operation: str, urgency: CurrentPriority) -> None:
+        if (rate := self.rate(operation)) is not None:
+            bucket = self._slowed[operation].bucket
+            bucket.limit = replace(bucket.limit, rate=rate)
+            await bucket.take(urgency)
+
+    def throttled(self, operation: str, shared: Iterable[Bucket]) -> None:
+        if operation not in self._slowed:
+            usual = min((each.limit.rate for each in shared), default=_UNLIMITED)
+            self._slowed[operation] = _Slowed(Bucket(Limit("", operation, usual, 1)), usual, usual)
+        slowed, now = self._slowed[operation], time.monotonic()
+        if now - slowed.cut_at > 1:  # calls that were under way together are throttled together
+            slowed.cut_to, slowed.cut_at = max(slowed.rate * _CUT, min(1, slowed.usual * _CUT)), now

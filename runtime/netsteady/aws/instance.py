@@ -1,14 +1,16 @@
-"""What the EC2 instance metadata service says of the machine that we run on."""
+"""What the EC2 instance metadata service (IMDSv2) says of the machine that we run on."""
 
-import asyncio
-import json
+import contextlib
 import os
 from dataclasses import dataclass
 
-from botocore.exceptions import BotoCoreError
-from botocore.utils import IMDSFetcher
+import aiohttp
+import msgspec
 
 from netsteady.model.errors import StartupError
+
+_ENDPOINTS = {"ipv4": "http://169.254.169.254", "ipv6": "http://[fd00:ec2::254]"}
+_TIMEOUT = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,25 +21,37 @@ class Instance:
     vpc: str
 
 
+class _Identity(msgspec.Struct, rename="camel"):
+    instance_id: str
+    region: str
+    account_id: str
+
+
 async def this_instance(missing: str) -> Instance:
     """Only for settings that nothing else gave. `missing` names their flags, for the error."""
     if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":
         raise StartupError(f"set {missing}: instance metadata is turned off by $AWS_EC2_METADATA_DISABLED")
+    mode = os.environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", "").lower()
+    endpoint = os.environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT") or _ENDPOINTS.get(mode, _ENDPOINTS["ipv4"])
     try:
-        return await asyncio.to_thread(_ask)
-    except (BotoCoreError, IMDSFetcher._RETRIES_EXCEEDED_ERROR_CLS, ValueError, KeyError):
+        return await _ask(f"{endpoint.rstrip('/')}/latest")
+    except (aiohttp.ClientError, TimeoutError, ValueError):
         raise StartupError(f"set {missing}: instance metadata did not answer") from None
 
 
-def _ask() -> Instance:
-    # botocore has no public reader for arbitrary paths, but its fetcher knows tokens and endpoints.
-    config = {"ec2_metadata_service_endpoint": os.environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT")}
-    fetcher = IMDSFetcher(timeout=2, num_attempts=2, config=config)
-    token = fetcher._fetch_metadata_token()
+async def _ask(url: str) -> Instance:
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT), raise_for_status=True) as http:
+        headers = {}
+        # With a hop limit of 1 the token never reaches a pod, and AWS's SDKs then ask without one.
+        with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+            lifetime = {"x-aws-ec2-metadata-token-ttl-seconds": "60"}
+            async with http.put(f"{url}/api/token", headers=lifetime) as reply:
+                headers["x-aws-ec2-metadata-token"] = await reply.text()
 
-    def read(path: str) -> str:
-        return str(fetcher._get_request(f"latest/{path}", None, token).text)
+        async def read(path: str) -> str:
+            async with http.get(f"{url}/{path}", headers=headers) as reply:
+                return await reply.text()
 
-    identity = json.loads(read("dynamic/instance-identity/document"))
-    vpc = read(f"meta-data/network/interfaces/macs/{read('meta-data/mac')}/vpc-id")
-    return Instance(identity["instanceId"], identity["region"], identity["accountId"], vpc)
+        identity = msgspec.json.decode(await read("dynamic/instance-identity/document"), type=_Identity)
+        vpc = await read(f"meta-data/network/interfaces/macs/{await read('meta-data/mac')}/vpc-id")
+    return Instance(identity.instance_id, identity.region, identity.account_id, vpc)

@@ -1,47 +1,92 @@
-"""boto3 in a bounded thread pool.
+"""Calls to AWS.
 
-Retries and paging happen here, on the event loop, and not inside boto3: each attempt must take a
+Retries and paging happen here, on the event loop, and not inside botocore: each attempt must take a
 token, and a write must not be tried again by a thread once the Lease has been lost.
 """
 
 import asyncio
-import re
-import threading
+import contextlib
+import functools
+import math
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-import botocore.parsers
-import botocore.session
-from botocore import exceptions, xform_name
-from botocore.config import Config
-
 from netsteady.aws import budget, metrics
-from netsteady.aws.budget import Bucket, Limit
+from netsteady.aws.access import AccessFailure, AccessLog
+from netsteady.aws.budget import Bucket, Limit, Slowdown
+from netsteady.aws.bulkhead import Bulkhead
+from netsteady.aws.sdk import Sdk, attempt
 from netsteady.base.backoff import Backoff
 from netsteady.base.priority import CurrentPriority, current_priority
-from netsteady.model.errors import AwsError
+from netsteady.model.errors import AwsError, NotSent
 from netsteady.model.objects import Json
 from netsteady.plan import Role
 
 SHADOW_SHARE = budget.SHADOW_SHARE
-_THREADS = 16
-_CREDENTIALS_MARGIN = 30
+ROLE_IDLE = 900.0  # seconds without a call after which an assumed role's client and threads are released
+_RENEWAL_MARGIN = 300
+_ROLE_FAILED = "AssumeRoleFailed"
 _FIRST_RETRY, _LONGEST_RETRY = 0.025, 2.5
-_REQUEST_ID = re.compile(r"[ ,;(]*request ?id:? *[\w-]+[^)]*\)?", re.IGNORECASE)
+_RETRYING = 15  # seconds after the first attempt at which a call stops trying, and frees its worker
 
 
-@dataclass(frozen=True, slots=True)
-class _Client:
-    boto: Any
-    expires: float = float("inf")  # seconds since the epoch
+@dataclass(slots=True)
+class _Api:
+    """One service, as one identity."""
+
+    service: str
+    role: Role | None
+    bulkhead: Bulkhead
+    slowdown: Slowdown = field(default_factory=Slowdown)
+    building: asyncio.Lock = field(default_factory=asyncio.Lock)
+    client: Any = None
+    renew_at: float = -math.inf  # seconds since the epoch
+    expires: float = -math.inf
+    failure: AwsError | None = None  # of the latest attempt to make the client
+    calls: int = 0  # under way
+    used_at: float = 0
+
+
+@dataclass(slots=True)
+class _Call:
+    api: _Api
+    operation: str
+    params: Json
+    priority: CurrentPriority
+    check: Callable[[], None] | None
+    on_retry: Callable[[AwsError], None] | None
+    labels: tuple[str, str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        model = self.api.client.meta.service_model
+        self.labels = str(model.service_id), self.operation
+        for member in model.operation_model(self.operation).idempotent_members:
+            self.params.setdefault(
+                member, str(uuid.uuid4())
+            )  # botocore would make a new one for each attempt
+
+    async def send(self) -> tuple[int, Json]:
+        """One attempt. Gives the HTTP status and the reply."""
+        client, sent = self.api.client, time.monotonic()
+
+        def in_thread(still_wanted: Callable[[], None]) -> Json:
+            return attempt(client, self.operation, self.params, [still_wanted, self.check or (lambda: None)])
+
+        try:
+            reply = await self.api.bulkhead.request(in_thread)
+        except AwsError as error:
+            metrics.count_attempt(self.labels, error.status, error, time.monotonic() - sent)
+            raise
+        status = reply.pop("ResponseMetadata")["HTTPStatusCode"]
+        metrics.count_attempt(self.labels, status, None, time.monotonic() - sent)
+        return status, reply
 
 
 class Aws:
-    """Every failure is an AwsError. Reads take their urgency from the pass that makes them."""
+    """Every failure is an AwsError. Reads take their priority from the reconcile that makes them."""
 
     def __init__(
         self,
@@ -57,13 +102,21 @@ class Aws:
         # Hears of each call that failed for good, by operation, whatever its caller makes of that.
         self.on_failure: Callable[[str, AwsError], None] = lambda operation, error: None
         self._buckets = [Bucket(limit) for limit in limits]
-        self._endpoints, self._max_attempts = endpoints or {}, max(1, max_attempts)
-        self._session_name = session_name
-        self._botocore = botocore.session.get_session()
-        self._session_lock = threading.Lock()  # a session is not thread-safe; its clients are
-        self._clients: dict[tuple[str, Role | None], _Client] = {}
-        self._building: dict[tuple[str, Role | None], asyncio.Lock] = {}
-        self._threads = ThreadPoolExecutor(_THREADS, "aws")
+        self._max_attempts, self._session_name = max(1, max_attempts), session_name
+        self._sdk = Sdk(region, endpoints or {})
+        self._apis: dict[tuple[str, Role | None], _Api] = {}
+        self._paging: dict[tuple[str, str], Any] = {}
+        self._access = AccessLog()
+        self._swept_at = time.monotonic()
+
+    def access_failures(self) -> list[AccessFailure]:
+        """Each lasts until such a call next succeeds, or has not been tried for five minutes."""
+        return self._access.current()
+
+    async def check_credentials(self) -> None:
+        """Ask AWS who we are, which needs no permission. `access_failures` has the outcome."""
+        with contextlib.suppress(AwsError):
+            await self.call("sts", "GetCallerIdentity", max_attempts=2, may_be_denied=True)
 
     async def call(
         self,
@@ -76,39 +129,27 @@ class Aws:
         urgency: CurrentPriority | None = None,
         check: Callable[[], None] | None = None,
         on_retry: Callable[[AwsError], None] | None = None,
+        may_be_denied: bool = False,
     ) -> Json:
-        """For reads; writes belong in plans. `check` runs just before each attempt and may raise."""
-        client = await self._client(service, role)
-        model = client.meta.service_model
-        params = dict(params or {})
-        for member in model.operation_model(operation).idempotent_members:
-            params.setdefault(member, str(uuid.uuid4()))  # boto3 would make a new one for each attempt
-        labels = str(model.service_id), operation
-        buckets = [bucket for bucket in self._buckets if bucket.covers(*labels)]
-        began, retries, backoff = time.monotonic(), 0, Backoff(_FIRST_RETRY, _LONGEST_RETRY)
-        while True:
-            for bucket in buckets:
-                await bucket.take(urgency or current_priority())
-            sent = time.monotonic()
-            try:
-                reply = await self._in_thread(_attempt, client, operation, params, check)
-            except AwsError as error:
-                metrics.count_attempt(labels, error.status, error, time.monotonic() - sent)
-                for bucket in buckets if error.throttled else ():
-                    bucket.throttled()
-                if not error.transient or retries + 1 >= (max_attempts or self._max_attempts):
-                    metrics.count_call(labels, error.status, error, time.monotonic() - began, retries)
-                    self.on_failure(operation, error)
-                    raise
-                if on_retry:
-                    on_retry(error)
-                await asyncio.sleep(backoff.next(error.retry_after))
-                retries += 1
-            else:
-                status = reply.pop("ResponseMetadata")["HTTPStatusCode"]
-                metrics.count_attempt(labels, status, None, time.monotonic() - sent)
-                metrics.count_call(labels, status, None, time.monotonic() - began, retries)
-                return dict(reply)
+        """For reads; writes belong in plans. `check` runs just before each request and may raise.
+
+        `may_be_denied` keeps a denial that the caller can do without out of `access_failures`.
+        """
+        api = self._api(service, role)
+        api.calls += 1
+        try:
+            await self._connect(api)
+            call = _Call(api, operation, dict(params or {}), urgency or current_priority(), check, on_retry)
+            reply = await self._retrying(call, max_attempts or self._max_attempts)
+        except AwsError as error:
+            if error.code != _ROLE_FAILED:  # which has been reported as the call to STS that it was
+                self._access.note(service, operation, role, None if may_be_denied and error.denied else error)
+                self.on_failure(operation, error)
+            raise
+        finally:
+            api.calls, api.used_at = api.calls - 1, time.monotonic()
+        self._access.note(service, operation, role, None)
+        return reply
 
     async def list_all(
         self,
@@ -117,87 +158,112 @@ class Aws:
         params: Mapping[str, Any] | None = None,
         *,
         role: Role | None = None,
+        may_be_denied: bool = False,
     ) -> list[Json]:
         """The items of every page. One failed page fails it all."""
-        paging = await self._in_thread(self._paging, service, operation)
+        if (paging := self._paging.get((service, operation))) is None:
+            read = functools.partial(self._sdk.paging, service, operation)
+            paging = self._paging[service, operation] = await self._api(service, role).bulkhead.run(read)
         params, items = dict(params or {}), []
         while True:
-            reply = await self.call(service, operation, params, role=role)
+            reply = await self.call(service, operation, params, role=role, may_be_denied=may_be_denied)
             items += reply.get(paging["result_key"], ())
             if not (token := reply.get(paging["output_token"])):
                 return items
             params[paging["input_token"]] = token
 
-    async def _in_thread(self, function: Callable[..., Any], *args: Any) -> Any:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, function, *args)
+    async def _retrying(self, call: _Call, max_attempts: int) -> Json:
+        api, began, retries = call.api, time.monotonic(), 0
+        backoff, give_up_at = Backoff(_FIRST_RETRY, _LONGEST_RETRY), math.inf
+        buckets = [bucket for bucket in self._buckets if bucket.covers(*call.labels)]
+        while True:
+            try:
+                api.bulkhead.admit()  # first, so that an API that hangs spends no tokens that others share
+                await api.slowdown.take(call.operation, call.priority)
+                for bucket in buckets:
+                    await bucket.take(call.priority)
+                await self._connect(api)  # a role's credentials may have aged in the queue
+                give_up_at = min(give_up_at, time.monotonic() + _RETRYING)
+                status, reply = await call.send()
+            except AwsError as error:
+                if error.throttled:
+                    api.slowdown.throttled(call.operation, buckets)
+                    for bucket in () if api.role else buckets:  # another account has its own allowance
+                        bucket.throttled()
+                if revoked := bool(api.role and error.unauthenticated):
+                    api.renew_at = api.expires = -math.inf
+                delay = backoff.next(error.retry_after)
+                spent = retries + 1 >= max_attempts or time.monotonic() + delay > give_up_at
+                may_pass = error.transient or (revoked and not retries)
+                if spent or not may_pass or api.bulkhead.failing or error.code == _ROLE_FAILED:
+                    metrics.count_call(call.labels, error.status, error, time.monotonic() - began, retries)
+                    raise
+                if call.on_retry:
+                    call.on_retry(error)
+                await asyncio.sleep(delay)
+                retries += 1
+            else:
+                metrics.count_call(call.labels, status, None, time.monotonic() - began, retries)
+                return reply
 
-    async def _client(self, service: str, role: Role | None) -> Any:
-        async with self._building.setdefault((service, role), asyncio.Lock()):
-            client = self._clients.get((service, role))
-            if client is None or client.expires - _CREDENTIALS_MARGIN < time.time():
-                client = self._clients[service, role] = await self._build(service, role)
-            return client.boto
+    def _api(self, service: str, role: Role | None) -> _Api:
+        if (now := time.monotonic()) - self._swept_at > ROLE_IDLE / 10:
+            self._swept_at = now
+            for key, api in list(self._apis.items()):
+                if api.role and not api.calls and now - api.used_at > ROLE_IDLE:
+                    self._apis.pop(key).bulkhead.close()
+                    if api.client:
+                        api.client.close()
+        if (service, role) not in self._apis:
+            name = f"{service} as {role.arn}" if role else service
+            self._apis[service, role] = _Api(service, role, Bulkhead(name), used_at=now)
+        return self._apis[service, role]
 
-    async def _build(self, service: str, role: Role | None) -> _Client:
-        if role is None:
-            return _Client(await self._in_thread(self._new_client, service, {}))
+    async def _connect(self, api: _Api) -> None:
+        """Make or renew the client. While one caller renews it, the others go on with the old one."""
+        if time.time() < (api.expires if api.building.locked() else api.renew_at):
+            return
+        failure = api.failure
+        async with api.building:
+            if time.time() < api.renew_at:
+                return
+            if api.failure and api.failure is not failure:  # or each in the queue would wait out a hung STS
+                raise api.failure
+            try:
+                keys, expires = await self._assume(api.role) if api.role else ({}, math.inf)
+                api.client = await api.bulkhead.run(functools.partial(self._sdk.client, api.service, keys))
+            except AwsError as error:
+                if not error.transient or time.time() > api.expires:
+                    api.expires, api.failure = -math.inf, error
+                    raise
+                api.renew_at = min(api.expires, time.time() + _RENEWAL_MARGIN / 10)
+            else:
+                api.expires, api.renew_at = (
+                    expires,
+                    expires - min(_RENEWAL_MARGIN, (expires - time.time()) / 2),
+                )
+
+    async def _assume(self, role: Role) -> tuple[dict[str, str], float]:
         params = {"RoleArn": role.arn, "RoleSessionName": self._session_name}
         if role.external_id:
             params["ExternalId"] = role.external_id
         try:
-            granted = (await self.call("sts", "AssumeRole", params))["Credentials"]
+            granted = (await self.call("sts", "AssumeRole", params, may_be_denied=True))["Credentials"]
         except AwsError as error:
-            # Validation messages quote the offending value. The code is our own, so that nobody takes
-            # a ValidationError about the role for one about the call that it was needed for.
-            message = str(error).replace(role.external_id or "\0", "<external id>")
-            code = error.code if error.transient else "AssumeRoleFailed"
-            raise AwsError(error.status, code, f"cannot assume {role.arn}: {message}") from None
+            # Validation messages quote the offending value. The code and status are our own, so that nobody
+            # takes a ValidationError or a 404 from STS for one about the call that the role was needed for.
+            cause = str(error).replace(role.external_id or "\0", "<external id>")
+            message = f"cannot assume {role.arn}: {cause}"
+            failure = (
+                NotSent(_ROLE_FAILED, message) if error.transient else AwsError(403, _ROLE_FAILED, message)
+            )
+            if not error.unauthenticated:
+                self._access.note("sts", "AssumeRole", role, failure)
+            raise failure from None
+        self._access.note("sts", "AssumeRole", role, None)
         keys = {
             "aws_access_key_id": granted["AccessKeyId"],
             "aws_secret_access_key": granted["SecretAccessKey"],
             "aws_session_token": granted["SessionToken"],
         }
-        return _Client(
-            await self._in_thread(self._new_client, service, keys), granted["Expiration"].timestamp()
-        )
-
-    def _new_client(self, service: str, keys: Mapping[str, str]) -> Any:
-        config = Config(
-            retries={"mode": "standard", "total_max_attempts": 1},
-            connect_timeout=5,
-            read_timeout=15,
-            max_pool_connections=_THREADS,
-            user_agent_extra="netsteady",
-        )
-        with self._session_lock:
-            try:
-                # Without this, a client made while no credentials are to be had would never get any.
-                if not keys and self._botocore.get_credentials() is None:
-                    raise exceptions.NoCredentialsError
-                endpoint = self._endpoints.get(str(self._botocore.get_service_model(service).service_id))
-                return self._botocore.create_client(
-                    service, self.region, endpoint_url=endpoint, config=config, **keys
-                )
-            except (exceptions.BotoCoreError, ValueError) as error:
-                raise AwsError(403, type(error).__name__, str(error)) from error
-
-    def _paging(self, service: str, operation: str) -> Any:
-        with self._session_lock:
-            return self._botocore.get_paginator_model(service).get_paginator(operation)
-
-
-def _attempt(client: Any, operation: str, params: Json, check: Callable[[], None] | None) -> Json:
-    if check:
-        check()
-    try:
-        return dict(getattr(client, xform_name(operation))(**params))
-    except exceptions.ClientError as error:
-        reply = error.response
-        status, details = reply["ResponseMetadata"].get("HTTPStatusCode", 0), reply.get("Error", {})
-        message = _REQUEST_ID.sub("", details.get("Message") or reply.get("message") or "")
-        code = details.get("Code") or str(status)
-        raise AwsError(status, code, message, reply.get("retryAfterSeconds", 0)) from None
-    except exceptions.ParamValidationError as error:
-        raise AwsError(400, "InvalidParameters", " ".join(str(error).split())) from None
-    except (exceptions.BotoCoreError, botocore.parsers.ResponseParserError) as error:
-        raise AwsError(0, type(error).__name__, str(error)) from None
+        return keys, granted["Expiration"].timestamp()

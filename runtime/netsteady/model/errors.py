@@ -69,7 +69,30 @@ class AwsError(RemoteError):
         return refused and not self.unauthenticated and not self.throttled
 
 
-_THROTTLING = {"Throttling", "ThrottlingException", "ThrottledException", "RequestLimitExceeded"}
+class NotSent(AwsError):
+    """A call was not made, for a cause that may pass: its API is not answering, or STS is not."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(0, code, message)
+
+    @property
+    def outcome_unknown(self) -> bool:
+        return False
+
+    @property
+    def transient(self) -> bool:
+        return True
+
+
+_THROTTLING = {
+    "Throttling",
+    "ThrottlingException",
+    "ThrottledException",
+    "RequestLimitExceeded",
+    "RequestThrottled",
+    "TooManyRequestsException",
+    "EC2ThrottledException",
+}
 _BAD_CREDENTIALS = {
     "AuthFailure",
     "ExpiredToken",
