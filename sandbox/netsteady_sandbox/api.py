@@ -14,7 +14,9 @@ from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
 Object = dict[str, Any]
-_DISCOVERY = {"Accept": "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"}
+_DISCOVERY = {
+    "Accept": "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
+}
 
 
 class Refused(AssertionError):

@@ -10,6 +10,8 @@ import selectors
 from collections import defaultdict
 from unittest import mock
 
+from structlog.testing import capture_logs
+
 from netsteady.base.settings import ServiceSettings
 from netsteady.controller.manager import Manager
 from netsteady.controller.service import Reconciler, Service
@@ -183,6 +185,7 @@ def simulated(test):
         clock = Jumping()
         with (
             mock.patch.multiple("time", monotonic=lambda: clock.now, time=lambda: clock.now),
+            capture_logs(),  # the default renderer takes seconds over a traceback
             asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(clock)) as runner,
         ):
             runner.run(test(*args, **kwargs))

@@ -153,8 +153,7 @@ class Controller:
             self.queue.add(key, current.priority)
             return "requeue"
         held = self._steps.review(key, plan)
-        kinds = {number: hold.kind for number, hold in enumerate(held) if hold}
-        pending = self._pending[key] = Pending(dict(enumerate(plan.writes)), held=kinds)
+        pending = self._pending[key] = Pending(dict(enumerate(plan.writes)), held=list(filter(None, held)))
         tally = await self._steps.apply(key, plan, held, pending, still_valid)
         self._steps.emit_events(key, plan, pending)
         self.reconciler.finished(key, plan)

@@ -19,6 +19,7 @@ from netsteady.serve.process import version
 from netsteady.v1 import controller_pb2 as pb
 from netsteady.v1 import controller_pb2_grpc, feed_pb2_grpc
 from netsteady.writes.holds import holds
+from netsteady.writes.safeguards import HoldKind
 
 _MAX_DETAIL, _MAX_PAUSED = 16 << 10, 1000
 
@@ -141,7 +142,13 @@ class ControllerApi(controller_pb2_grpc.ControllerServiceServicer):
 
     async def ListPending(self, request: pb.ListPendingRequest, context: Any) -> pb.ListPendingResponse:
         everything = (
-            pb.PendingKey(key=str(key), controller=controller, writes=len(entry.writes), error=entry.error)
+            pb.PendingKey(
+                key=str(key),
+                controller=controller,
+                writes=len(entry.writes),
+                error=entry.error,
+                holds=dict.fromkeys(hold.reason for hold in entry.held if hold.kind is not HoldKind.DRY_RUN),
+            )
             for controller, entries in self._runtime.journal.pending.items()
             for key, entry in entries.items()
         )

@@ -29,7 +29,7 @@ def service_gauges(engine: Manager) -> Iterator[Metric]:
         leading = [((runtime.settings.lease_name,), runtime.term is not None)]
         yield gauge("leader_election_master_status", "Whether this replica leads", ("name",), leading)
     entries = (entry for pending in runtime.journal.pending.values() for entry in pending.values())
-    held = Counter(kind for entry in entries for kind in entry.held.values())
+    held = Counter(hold.kind for entry in entries for hold in entry.held)
     rows = [((kind,), held[kind]) for kind in HoldKind]
     yield gauge("netsteady_held_writes", "Pending writes, by what holds them", ("reason",), rows)
     yield from _problem_gauges(engine)

@@ -541,6 +541,7 @@ class PendingKey(_message.Message):
     CONTROLLER_FIELD_NUMBER: _builtins.int
     WRITES_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    HOLDS_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """What was planned."""
     controller: _builtins.str
@@ -549,6 +550,10 @@ class PendingKey(_message.Message):
     """How many writes are left. Plan lists them."""
     error: _builtins.str
     """Why its latest reconcile failed, if it did."""
+    @_builtins.property
+    def holds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What its writes wait for, and until when. A dry run is not listed."""
+
     def __init__(
         self,
         *,
@@ -556,10 +561,11 @@ class PendingKey(_message.Message):
         controller: _builtins.str = ...,
         writes: _builtins.int = ...,
         error: _builtins.str = ...,
+        holds: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "error", b"error", "key", b"key", "writes", b"writes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "error", b"error", "holds", b"holds", "key", b"key", "writes", b"writes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from netsteady.model.keys import Key
 from netsteady.plan import Result, Write
+from netsteady.writes.safeguards import Hold
 
 RECORD_LENGTH = 1000
 
@@ -18,7 +19,7 @@ class Pending:
 
     writes: dict[int, Write]  # by position in the plan
     error: str = ""
-    held: Mapping[int, str] = field(default_factory=dict)  # the kind of hold, by position
+    held: Sequence[Hold] = ()  # one for each write that is held
 
 
 @dataclass(frozen=True, slots=True)
