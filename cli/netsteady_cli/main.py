@@ -25,8 +25,11 @@ COMMANDS = {
         "netsteady_cli.explain.command:main", "say why an object is as it is, and what mends it"
     ),
     "doctor": Command("netsteady_cli.doctor.command:main", "find what breaks a switch, rollback or rollout"),
-    "status": Command("netsteady_cli.deployed.status:main", "show the deployed components and pools"),
+    "status": Command("netsteady_cli.deployed.status:main", "show what is wrong, what is held and who leads"),
     "writes": Command("netsteady_cli.deployed.writes:main", "list or follow the deployed services' writes"),
+    "freeze": Command("netsteady_cli.deployed.control:freeze", "stop a service's writes"),
+    "unfreeze": Command("netsteady_cli.deployed.control:unfreeze", "let a frozen service write again"),
+    "approve": Command("netsteady_cli.deployed.control:approve", "release the removals that the brake holds"),
     "certs": Command("netsteady_cli.certs:main", "print the Secrets for mutual TLS, or rotate them"),
     "gateway": Command("netsteady_cli.components:gateway", "run the watch gateway"),
 }

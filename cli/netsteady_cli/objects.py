@@ -25,6 +25,7 @@ class FullMeta(LifecycleMeta, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[Owner, ...] = ()
+    deletion_grace_period_seconds: int | None = None
 
 
 class Variable(Model, frozen=True):
@@ -63,6 +64,7 @@ class ContainerStatus(Model, frozen=True):
     name: str = ""
     ready: bool = False
     state: dict[str, Json] = {}
+    restart_count: int = 0
 
 
 class PodStatus(Model, frozen=True):

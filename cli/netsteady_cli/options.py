@@ -13,7 +13,7 @@ import uvloop
 import yaml
 from kubernetes import config
 
-from netsteady.base.flags import Parser
+from netsteady.base.flags import Parser, positive_duration
 from netsteady.base.logs import configure_logs
 from netsteady.base.settings import ProcessSettings
 from netsteady.kube.client import Kube
@@ -22,6 +22,7 @@ from netsteady.serve.process import connect
 
 CLEAN, FAILED, FOUND = 0, 1, 2
 _BROKEN_PIPE = 141
+_FOR_EVER = 1e9  # seconds; a longer time before now could not be spelt as a date
 
 
 class Report(msgspec.Struct, frozen=True, rename="camel"):
@@ -34,9 +35,18 @@ def namespace_name(text: str) -> str:
     return text
 
 
-def new_parser(command: str, description: str, namespace_help: str) -> Parser:
+def seconds(text: str) -> float:
+    try:
+        return min(positive_duration(text), _FOR_EVER)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text[:100]!r}: {error}") from None
+
+
+def new_parser(command: str, description: str, namespace_help: str, *formats: str) -> Parser:
     parser = Parser(prog=f"netsteady {command}", description=description)
-    parser.add_argument("-o", "--output", choices=("text", "json"), default="text", help="default text")
+    parser.add_argument(
+        "-o", "--output", choices=("text", "json", *formats), default="text", help="default text"
+    )
     parser.add_argument("-n", "--namespace", type=namespace_name, help=namespace_help)
     return parser
 

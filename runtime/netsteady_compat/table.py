@@ -214,6 +214,8 @@ MOVED: dict[str, str | tuple[str, ...]] = {
     #
     # The command
     "netsteady_cli.components": "netsteady_compat.wrappers.cli",
+    "netsteady_cli.deployed.replicas": "netsteady_cli.deployed.pods",
+    "netsteady_cli.doctor.controllers:flag_value": "netsteady_cli.deployed.pods:flag_value",
     "netsteady_cli.doctor.controllers": (
         "netsteady_compat.wrappers.cli",
         "netsteady_cli.doctor.checks.controllers",

@@ -1,4 +1,4 @@
-"""A stand-in for the one thing that the API server asks of a kubelet here: port-forward over a WebSocket.
+"""A stand-in for what the API server asks of a kubelet here: port-forward over a WebSocket, and logs.
 
 Every pod's network is this machine's loopback. It refuses what a real kubelet refuses; `make e2e` runs
 the same commands against one.
@@ -6,8 +6,12 @@ the same commands against one.
 
 import asyncio
 import contextlib
+import functools
+import json
 import ssl
 import threading
+import time
+from datetime import datetime
 
 from aiohttp import web
 
@@ -18,13 +22,14 @@ NODE = "loopback"
 
 
 @contextlib.contextmanager
-def kubelet(cluster):
-    """Registers the Node `NODE`, and answers for it."""
+def kubelet(cluster, logs=lambda pod, previous: ""):
+    """Registers the Node `NODE`, and answers for it. `logs` gives a container's JSON lines."""
     folder, port = cluster.authority.issue("kubelet", cluster.home / "kubelet"), free_port()
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(folder / "tls.crt", folder / "tls.key")
     app = web.Application()
     app.router.add_get("/portForward/{namespace}/{pod}", _forward)
+    app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", functools.partial(_log, logs))
     loop, runner = asyncio.new_event_loop(), web.AppRunner(app, shutdown_timeout=0.1)
     loop.run_until_complete(runner.setup())
     loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", port, ssl_context=tls).start())
@@ -42,6 +47,15 @@ def kubelet(cluster):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
+
+
+async def _log(logs, request):
+    query, lines = request.query, []
+    for text in logs(request.match_info["pod"], query.get("previous") == "true").splitlines(keepends=True):
+        stamp = json.loads(text)["ts"]
+        if time.time() - datetime.fromisoformat(stamp).timestamp() <= int(query.get("sinceSeconds", 1 << 40)):
+            lines.append(f"{stamp} {text}" if query.get("timestamps") == "true" else text)
+    return web.Response(body="".join(lines).encode()[: int(query.get("limitBytes", 1 << 40))])
 
 
 async def _forward(request):

@@ -46,7 +46,7 @@ class Laptop:
             text=True,
             timeout=120,
         )
-        assert done.returncode == code, done.stdout + done.stderr
+        assert done.returncode in ((0, 2) if code is None else (code,)), done.stdout + done.stderr
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

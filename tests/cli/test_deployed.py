@@ -33,7 +33,11 @@ def deploy(cluster, product, folder, *labels):
     )
     for label in (*labels, "gateway"):
         name = label.partition("-")[0]
-        flags = product.routes() if name == "gateway" else ["--leader-election-namespace=default"]
+        flags = (
+            product.routes()
+            if name == "gateway"
+            else [f"--{each}-namespace={HOME}" for each in ("leader-election", "control")]
+        )
         component = product.add(
             label, f"--tls-dir={authority.issue(f'netsteady-{name}', folder / label)}", *flags
         )
@@ -75,7 +79,7 @@ def test_every_service_plans_a_paused_object_says_so_and_writes_once_it_is_relea
             eventually(lambda: product[service].metric("netsteady_pending_writes"))  # noqa: B023
         product.settle(1)
 
-        replicas = {each["component"]: each for each in laptop.json("status")["replicas"]}
+        replicas = {each["component"]: each for each in laptop.json("status", code=None)["replicas"]}
         assert replicas.pop("gateway")["feed"] == "feeds 4 of 4"
         for service, scene in SCENES.items():
             replica = replicas[service]
@@ -127,7 +131,7 @@ def test_the_commands_find_the_leader_and_follow_it_through_a_failover(
         settles(lambda: cluster.read("Node", "gpu-2")["spec"].get("podCIDR"), "10.128.1.0/24")
         leader, standby = sorted(("ipam", "ipam-2"), key=lambda label: not product[label].logs(msg="leading"))
 
-        rows = [line.split() for line in laptop.run("status", "-n", HOME).stdout.splitlines()]
+        rows = [line.split() for line in laptop.run("status", "-n", HOME, code=None).stdout.splitlines()]
         assert ["ipam", f"{HOME}/{leader}", "leader"] in [row[:3] for row in rows]
         assert ["ipam", f"{HOME}/{standby}", "standby"] in [row[:3] for row in rows]
         assert ["gpu", "10.128.0.0/22", "[##########..........]", "50%", "2", "of", "4", "serving"] in rows

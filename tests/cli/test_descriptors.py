@@ -8,10 +8,8 @@ import pytest
 from netsteady.base.flags import parse_settings
 from netsteady.controller.manager import Manager
 from netsteady.model.descriptor import SERVICES
-from netsteady.serve.process import connect
 from netsteady_cli.components import descriptor, service_type
 from netsteady_sandbox import crds
-from netsteady_sandbox.product import account_environment, account_flags
 from tests.deploy import chart
 from tests.deploy.permissions import Permission, granted
 
@@ -20,24 +18,19 @@ UNDESCRIBED = {"events", "leases", "configmaps", "dnsendpoints"}
 
 
 @pytest.mark.parametrize("name", SERVICES)
-async def test_it_names_what_the_service_watches_and_explains(name, cluster, aws, monkeypatch):
-    described, environment = descriptor(name), account_environment(name, aws)
-    for variable, value in environment.items():
-        monkeypatch.setenv(variable, value)
-    flags = "--dry-run", f"--kubeconfig={cluster.kubeconfig()}", *account_flags(name, aws)
-    settings = parse_settings(service_type(name).settings_type, flags, environment)
-    async with connect(name, settings) as kube:
-        manager = Manager(service_type(name), settings, kube)
-        await manager.start()
+async def test_it_names_what_the_service_watches_and_explains(name):
+    described, flags = descriptor(name), ["--dry-run", *(["--cluster-name=a"] if name == "readiness" else [])]
+    settings = parse_settings(service_type(name).settings_type, flags, {})
+    manager = Manager(service_type(name), settings, kube=None)
 
     needed = {store.resource for store in manager.runtime.stores if not store.optional}
     watched = {store.resource for store in manager.runtime.stores}
     planned = {kind for reconciler in manager.service.reconcilers for kind in reconciler.kinds}
     kinds = {each.resource for each in described.kinds}
     assert {each for each in needed if each.plural not in UNDESCRIBED} <= kinds <= watched
-    assert {each.resource.kind for each in described.kinds if each.explained} <= planned
+    explained = {each.resource.kind for each in described.kinds if each.explained}
+    assert explained == planned & {each.kind for each in watched} - {"Pod"}
     assert (described.name, described.lease) == (service_type(name).name, settings.lease_name)
-    assert described.uses_aws == (manager.runtime.aws is not None)
     assert bool(described.gate) == bool(manager.service.webhooks())
 
 

@@ -6,17 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netsteady.base.flags import parse_settings
-from netsteady.controller.manager import Manager
 from netsteady.model.errors import StartupError
 from netsteady.model.keys import Key
 from netsteady.model.resources import PODS
 from netsteady.plan import AwsCall, KubeCall, Plan, Ref, Write
 from netsteady_cli import terminal
-from netsteady_cli.components import SERVICES, service_type
 from netsteady_cli.deployed import status_report
 from netsteady_cli.deployed.status_report import PoolRange, ReplicaStatus, StatusReport
-from netsteady_cli.kinds import KINDS, parse_target
+from netsteady_cli.kinds import parse_target
 from netsteady_cli.main import main
 from netsteady_cli.plan import report
 from netsteady_cli.plan.diff import Change, changes
@@ -173,15 +170,3 @@ def test_a_service_with_only_standbys_is_a_problem():
     roles = ("ipam", "standby"), ("lattice", "standby"), ("lattice", "leader")
     status = StatusReport([ReplicaStatus(service, "a", role) for service, role in roles], [])
     assert status.troubles == ["ipam: none of the replicas that answered is the leader"]
-
-
-@pytest.mark.parametrize("name", SERVICES)
-async def test_the_kinds_that_explain_knows_are_those_that_each_service_plans(name):
-    service = service_type(name)
-    flags = ["--dry-run", *(["--cluster-name=a"] if name == "readiness" else [])]
-    engine = Manager(service, parse_settings(service.settings_type, flags, {}), kube=None)
-    watched = {store.resource.kind: store.resource.path() for store in engine.runtime.stores}
-    planned = {kind for each in engine.service.reconcilers for kind in each.kinds} & watched.keys()
-
-    known = {each.resource.kind: each.resource.path() for each in KINDS if each.service == name}
-    assert known == {kind: watched[kind] for kind in planned - {"Pod"}}

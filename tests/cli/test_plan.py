@@ -256,11 +256,12 @@ def test_a_deployment_is_explained_by_its_pods_that_are_not_ready(cluster, aws, 
 
     shown = laptop.run("explain", "deploy", "web", *laptop.flags("readiness")).stdout
 
-    workload, first, second, source = shown.split("\n\n")
+    workload, first, second, source, timeline = shown.split("\n\n")
     assert "has 2 pods, 0 of them Ready" in workload
     assert "Its container web is waiting (CrashLoopBackOff)." in first + second
     assert scenes.WEB_GATE in first + second
     assert source.startswith("Planned here with readiness")
+    assert re.search(r"web-1 +\d\d:\d\d:\d\d", timeline) and "Only the pods' own times" in timeline
     [answer] = laptop.json("explain", "pod/cart-0")["answers"]
     assert answer["service"] == "lattice"
     assert answer["explanation"]

@@ -14,7 +14,7 @@ from netsteady.kube.client import Kube
 from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import KubeError, StartupError
 from netsteady.model.objects import Model
-from netsteady.model.resources import PODS, Resource
+from netsteady.model.resources import Resource
 from netsteady.serve.process import connect
 from netsteady.serve.rpc import KEEPALIVE
 from netsteady.serve.tls import Certificates
@@ -22,20 +22,15 @@ from netsteady.v1 import controller_pb2, gateway_pb2
 from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
 from netsteady.v1.gateway_pb2_grpc import GatewayServiceStub
 from netsteady_cli import objects, options
+from netsteady_cli.deployed.pods import COMPONENTS, component_of, find_pods, replica_name
 from netsteady_cli.deployed.tunnel import Tunnel
 from netsteady_cli.objects import Pod
 
-COMPONENTS = ("gateway", *SERVICES)
-NAME_LABEL, COMPONENT_LABEL = "app.kubernetes.io/name", "app.kubernetes.io/component"
 TIMEOUT = 15
-_USUAL_NAMESPACE, _SECRET = "netsteady-system", "netsteady-oncall"
+_SECRET = "netsteady-oncall"
 _SECRETS = Resource("Secret", "", ("v1",), "secrets")
 _TLS_FILES = ("ca.crt", "tls.key", "tls.crt")  # in the order in which gRPC takes them
 _MAX_REPLY = 64 << 20  # a plan lists every target of a large group
-
-
-class NoPods(StartupError):
-    """None was found where this kubeconfig may look."""
 
 
 class NoAccess(StartupError):
@@ -63,13 +58,6 @@ class Replica:
     def describe(self, error: grpc.aio.AioRpcError) -> str:
         broken = self.tunnel.failure if self.tunnel and error.code() is grpc.StatusCode.UNAVAILABLE else ""
         return broken or error.details() or error.code().name
-
-
-def component_of(pod: Pod) -> str:
-    """Empty for a pod that is not one of netsteady's components."""
-    labels = pod.metadata.labels
-    ours = labels.get(NAME_LABEL) == "netsteady" and labels.get(COMPONENT_LABEL) in COMPONENTS
-    return labels[COMPONENT_LABEL] if ours and not pod.finished else ""
 
 
 def best(replicas: Sequence[Replica], service: str) -> Replica | None:
@@ -120,7 +108,7 @@ class Finder:
 
     async def __aenter__(self) -> "Finder":
         if not self._given:
-            self._kube: Kube = await self._stack.enter_async_context(connect("cli", self._settings))
+            self.kube: Kube = await self._stack.enter_async_context(connect("cli", self._settings))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -128,46 +116,37 @@ class Finder:
 
     @contextlib.asynccontextmanager
     async def replicas(
-        self, components: Collection[str], wanted: Callable[[str], bool] = lambda _: True
+        self,
+        components: Collection[str],
+        wanted: Callable[[str], bool] = lambda _: True,
+        *,
+        greeted: bool = True,
     ) -> AsyncIterator[list[Replica]]:
-        """Each has been asked once, and has an `error` if it did not answer. `wanted` is given its name."""
+        """Each has been asked once, and has an `error` if it did not answer. `wanted` is given its name.
+
+        Without `greeted`, pods are not asked yet, so that one which hangs delays nothing.
+        """
         async with contextlib.AsyncExitStack() as stack:
             if self._given:
                 found = [self._at_address(stack, each) for each in self._given if wanted(str(each.address))]
             else:
-                pods = [pod for pod in await self._pods(components) if wanted(_name(pod))]
+                pods = [pod for pod in await self.pods(components) if wanted(replica_name(pod))]
                 homes = {pod.metadata.namespace for pod in pods}
                 credentials = {home: self._own or await self._on_call_credentials(home) for home in homes}
-                found = [self._in_pod(stack, pod, credentials[pod.metadata.namespace]) for pod in pods]
+                found = [
+                    self._in_pod(stack, pod, credentials[pod.metadata.namespace], greeted) for pod in pods
+                ]
             replicas = [each for each in await asyncio.gather(*found) if each.component in ("", *components)]
             order = (*COMPONENTS, "")
             yield sorted(replicas, key=lambda each: (order.index(each.component), each.name))
 
-    async def _pods(self, components: Collection[str]) -> list[Pod]:
-        # An on-call Role reaches one namespace, so a refused search of them all is no failure.
-        guesses = ("", options.context_namespace(self._settings), _USUAL_NAMESPACE)
-        selector, refused = {"labelSelector": f"{NAME_LABEL}=netsteady"}, False
-        for namespace in (self._namespace,) if self._namespace else dict.fromkeys(guesses):
-            try:
-                listed = await objects.read_list(self._kube, PODS, Pod, namespace, selector)
-            except KubeError as error:
-                if error.status != 403:
-                    raise
-                refused = True
-                continue
-            if pods := [pod for pod in listed or () if component_of(pod) in components]:
-                return pods
-            if not namespace:
-                break
-        what = "netsteady" if len(components) >= len(SERVICES) else " or ".join(components)
-        where = f" in {self._namespace}" if self._namespace else ""
-        where += " where this kubeconfig may list pods" if refused else ""
-        raise NoPods(f"found no pod of {what}{where}; see --system-namespace and --address")
+    async def pods(self, components: Collection[str]) -> list[Pod]:
+        return await find_pods(self.kube, self._settings, components, self._namespace)
 
     async def _on_call_credentials(self, namespace: str) -> grpc.ChannelCredentials:
         key = _SECRETS.key(_SECRET, namespace)
         try:
-            secret = await objects.read(self._kube, _SECRETS, key, _Secret)
+            secret = await objects.read(self.kube, _SECRETS, key, _Secret)
         except KubeError as error:
             if error.status != 403:
                 raise
@@ -177,19 +156,20 @@ class Finder:
         return grpc.ssl_channel_credentials(*(secret.data[name] for name in _TLS_FILES))
 
     async def _in_pod(
-        self, stack: contextlib.AsyncExitStack, pod: Pod, credentials: grpc.ChannelCredentials
+        self, stack: contextlib.AsyncExitStack, pod: Pod, credentials: grpc.ChannelCredentials, greeted: bool
     ) -> Replica:
-        replica = Replica(component_of(pod), _name(pod))
+        replica = Replica(component_of(pod), replica_name(pod))
         ports = [p.container_port for each in pod.spec.containers for p in each.ports if p.name == "grpc"]
         if pod.status.phase != "Running":
             replica.error = f"the pod is {pod.status.phase}"
         elif not ports:
             replica.error = "the pod has no port named grpc"
         else:
-            replica.tunnel = Tunnel(self._kube, pod.key, ports[0])
+            replica.tunnel = Tunnel(self.kube, pod.key, ports[0])
             where = await stack.enter_async_context(replica.tunnel.listening())
             replica.channel = await stack.enter_async_context(_channel(where, replica.component, credentials))
-            await _greet(replica)
+            if greeted:
+                await greet(replica)
         return replica
 
     async def _at_address(self, stack: contextlib.AsyncExitStack, given: Given) -> Replica:
@@ -198,7 +178,7 @@ class Finder:
         for component in COMPONENTS if self._own and not given.component else (given.component,):
             channel = await stack.enter_async_context(_channel(where, component, self._own))
             replica = Replica(component, where, channel)
-            if await _greet(replica):
+            if await greet(replica):
                 return replica
             errors.append(replica.error)
             if "verif" not in replica.error.lower() and "peer name" not in replica.error.lower():
@@ -226,7 +206,7 @@ def _channel(where: str, component: str, credentials: grpc.ChannelCredentials | 
     return grpc.aio.secure_channel(target, credentials, [*settings, name])
 
 
-async def _greet(replica: Replica) -> bool:
+async def greet(replica: Replica) -> bool:
     """Learn which component it is and, of a service, its status."""
     try:
         try:
@@ -243,7 +223,3 @@ async def _greet(replica: Replica) -> bool:
     except grpc.aio.AioRpcError as error:
         replica.error = replica.describe(error)
     return not replica.error
-
-
-def _name(pod: Pod) -> str:
-    return f"{pod.metadata.namespace}/{pod.metadata.name}"

@@ -2,34 +2,58 @@
 
 import argparse
 import asyncio
+import contextlib
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import grpc
 import msgspec
 
 from netsteady.base.paging import MAX_PAGE_SIZE
+from netsteady.model.errors import KubeError
+from netsteady.model.objects import Model
+from netsteady.model.resources import Resource
 from netsteady.v1 import controller_pb2, feed_pb2, gateway_pb2, ipam_pb2
 from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
 from netsteady.v1.gateway_pb2_grpc import GatewayServiceStub
 from netsteady.v1.ipam_pb2_grpc import IpamServiceStub
-from netsteady_cli import options, terminal
+from netsteady_cli import objects, options, terminal
+from netsteady_cli.deployed.pods import COMPONENT_LABEL, COMPONENTS, OURS, NoPods
 from netsteady_cli.deployed.replicas import (
-    COMPONENTS,
     TIMEOUT,
     Finder,
+    NoAccess,
     Replica,
     add_reach_flags,
     add_tls_flags,
     best,
 )
-from netsteady_cli.deployed.status_report import PendingKey, PoolRange, ReplicaStatus, StatusReport, render
+from netsteady_cli.deployed.status_report import (
+    ObjectProblem,
+    PendingKey,
+    PoolRange,
+    ReplicaStatus,
+    StatusReport,
+    changes,
+    render,
+)
 
-_DESCRIPTION = """Show each component's leader, feed, queue and pending writes, and how full the pools are.
-Exits 0 if all is well, 2 if it shows a problem, and 1 if no replica answered."""
+_DESCRIPTION = """Show what is wrong and what is held, each component's leader, feed and queue, and how full
+the pools are. Exits 0 if all is well, 2 if it shows a problem, and 1 if no replica answered."""
+_DEPLOYMENTS = Resource("Deployment", "apps", ("v1",), "deployments")
+_WATCH_PERIOD = 2
+
+
+class _Deployment(Model, frozen=True):
+    metadata: objects.FullMeta
 
 
 def main(argv: list[str]) -> int:
     parser = options.new_parser("status", _DESCRIPTION, "short for --system-namespace")
+    parser.add_argument(
+        "-w", "--watch", action="store_true", help="then print each change, until interrupted"
+    )
     options.add_cluster_flags(parser)
     add_reach_flags(parser)
     add_tls_flags(parser)
@@ -37,20 +61,69 @@ def main(argv: list[str]) -> int:
 
 
 async def _status(args: argparse.Namespace) -> int:
-    with terminal.progress():
-        async with (
-            Finder(args, args.system_namespace or args.namespace) as finder,
-            finder.replicas(COMPONENTS) as replicas,
-        ):
-            pools = await _pools(best(replicas, "ipam"))
-            report = StatusReport(await asyncio.gather(*map(_replica, replicas)), pools)
-    if args.output == "json":
-        terminal.show_json(msgspec.to_builtins(report) | {"problems": report.troubles})
-    else:
-        terminal.show(render(report))
+    async with Finder(args, args.system_namespace or args.namespace) as finder:
+        with terminal.progress():
+            report = await _report(finder, args)
+        if args.output == "json":
+            _show_json(report, indent=None if args.watch else 2)
+        else:
+            terminal.show(render(report))
+        if args.watch:
+            await _watch(finder, args, report)
     if all(each.role == "unreachable" for each in report.replicas):
         return options.FAILED
     return options.FOUND if report.troubles else options.CLEAN
+
+
+async def _watch(finder: Finder, args: argparse.Namespace, last: StatusReport) -> None:
+    while True:
+        await asyncio.sleep(_WATCH_PERIOD)
+        try:
+            report = await _report(finder, args)
+        except (KubeError, NoAccess, NoPods) as error:
+            # What cannot be asked has not been mended.
+            report = msgspec.structs.replace(last, unknown=f"cannot ask the replicas: {error}")
+        if lines := changes(last, report, datetime.now(UTC)):
+            if args.output == "json":
+                _show_json(report, indent=None)
+            else:
+                terminal.show(lines)
+        last = report
+
+
+def _show_json(report: StatusReport, indent: int | None) -> None:
+    terminal.show_json(msgspec.to_builtins(report) | {"problems": report.troubles}, indent=indent)
+
+
+async def _report(finder: Finder, args: argparse.Namespace) -> StatusReport:
+    async with finder.replicas(COMPONENTS) as replicas:
+        pools = await _pools(best(replicas, "ipam"))
+        statuses = await asyncio.gather(*map(_replica, replicas))
+    return StatusReport(statuses, pools, [] if args.address else await _without_pods(finder, replicas))
+
+
+async def _without_pods(finder: Finder, replicas: Sequence[Replica]) -> list[str]:
+    """The components that have a Deployment and no pod, which nothing else would show."""
+    running, found = {(each.name.partition("/")[0], each.component) for each in replicas}, []
+    for namespace in sorted({namespace for namespace, _ in running}):
+        with contextlib.suppress(KubeError):  # the Role of an earlier release may not list them
+            for each in (
+                await objects.read_list(finder.kube, _DEPLOYMENTS, _Deployment, namespace, OURS) or ()
+            ):
+                component = each.metadata.labels.get(COMPONENT_LABEL)
+                if component in COMPONENTS and (namespace, component) not in running:
+                    found.append(str(_DEPLOYMENTS.key(each.metadata.name, namespace)))
+    return found
+
+
+async def problems_of(replica: Replica) -> list[ObjectProblem]:
+    if not (replica.status and replica.status.problems):  # release 0.1.0 has no such method
+        return []
+    method = ControllerServiceStub(replica.channel).ListProblems
+    return [
+        ObjectProblem(each.key, each.reason, each.message, each.remedy, each.since.ToDatetime(UTC))
+        for each in await _all(method, controller_pb2.ListProblemsRequest, "problems")
+    ]
 
 
 async def _replica(replica: Replica) -> ReplicaStatus:
@@ -67,7 +140,11 @@ async def _service(replica: Replica, status: controller_pb2.GetStatusResponse) -
     request = controller_pb2.ListPendingRequest(page_size=MAX_PAGE_SIZE)
     pending = (await ControllerServiceStub(replica.channel).ListPending(request, timeout=TIMEOUT)).keys
     problems = [status.problem] if status.problem else []
-    problems += [f"{m.undecodable} of {m.scope} cannot be decoded" for m in status.mirrors if m.undecodable]
+    listed = await problems_of(replica)
+    if not listed:  # which would name them
+        problems += [
+            f"{m.undecodable} of {m.scope} cannot be decoded" for m in status.mirrors if m.undecodable
+        ]
     if failing := sum(bool(each.error) for each in pending):
         problems.append(f"the last reconcile failed for {terminal.count(failing, 'key')}")
     return ReplicaStatus(
@@ -85,6 +162,7 @@ async def _service(replica: Replica, status: controller_pb2.GetStatusResponse) -
         paused=list(status.paused),
         pending=[PendingKey(p.key, p.writes, p.error) for p in sorted(pending, key=lambda p: not p.error)],
         assumptions=dict(sorted(status.assumptions.items())),
+        listed=listed,
     )
 
 

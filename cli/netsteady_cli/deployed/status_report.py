@@ -1,9 +1,12 @@
 """What `status` has learnt, as data and as text. Pure."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from rich.text import Text
 
+from netsteady.model.durations import spell_duration
+from netsteady.model.objects import timestamp
 from netsteady_cli.options import Report
 from netsteady_cli.terminal import Part, count, line, section, table
 
@@ -15,6 +18,18 @@ class PendingKey(Report, frozen=True):
     key: str
     writes: int
     error: str
+    holds: list[str] = []  # what its writes wait for, and until when
+
+
+class ObjectProblem(Report, frozen=True):
+    key: str
+    reason: str
+    message: str
+    remedy: str
+    since: datetime
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.reason}: {self.message}"
 
 
 class ReplicaStatus(Report, frozen=True):
@@ -30,6 +45,7 @@ class ReplicaStatus(Report, frozen=True):
     paused: list[str] = []
     pending: list[PendingKey] = []
     assumptions: dict[str, str] = {}
+    listed: list[ObjectProblem] = []
 
 
 class PoolRange(Report, frozen=True):
@@ -44,17 +60,47 @@ class PoolRange(Report, frozen=True):
 class StatusReport(Report, frozen=True):
     replicas: list[ReplicaStatus]
     pools: list[PoolRange]
+    without_pods: list[str] = []  # Deployments of ours
+    unknown: str = ""  # in a watch: why the rest is as it was last seen
 
     @property
-    def troubles(self) -> list[str]:
+    def faults(self) -> list[str]:
+        """What is wrong with netsteady's own processes."""
         found = [f"{each.name}: {problem}" for each in self.replicas for problem in each.problems]
         roles = {(each.component, each.role) for each in self.replicas}
         waiting = sorted(name for name, role in roles if role == "standby" and (name, "leader") not in roles)
-        return found + [f"{name}: none of the replicas that answered is the leader" for name in waiting]
+        found += [f"{name}: none of the replicas that answered is the leader" for name in waiting]
+        return [
+            *found,
+            *(f"{key}: it has no pod" for key in self.without_pods),
+            *filter(None, [self.unknown]),
+        ]
+
+    @property
+    def listed(self) -> list[ObjectProblem]:
+        """Oldest first, and once where several replicas list the same."""
+        found: dict[str, ObjectProblem] = {}
+        for each in sorted((p for replica in self.replicas for p in replica.listed), key=lambda p: p.since):
+            found.setdefault(str(each), each)
+        return list(found.values())
+
+    @property
+    def troubles(self) -> list[str]:
+        return [*self.faults, *map(str, self.listed)]
+
+    @property
+    def holds(self) -> list[str]:
+        return [
+            f"{key.key}: {hold}"
+            for each in self.replicas
+            for key in each.pending
+            for hold in key.holds
+            if hold != each.hold
+        ]
 
 
 def render(report: StatusReport) -> list[Text]:
-    replicas = report.replicas
+    replicas, now = report.replicas, datetime.now(UTC)
     header = "COMPONENT", "REPLICA", "ROLE", "FEED", "QUEUE", "PENDING", "VERSION"
     held = dict.fromkeys(f"{each.component}: {each.hold}" for each in replicas if each.hold)
     paused = sorted({key for each in replicas for key in each.paused})
@@ -64,10 +110,40 @@ def render(report: StatusReport) -> list[Text]:
         *table(header, map(_row, replicas)),
         *([Text(), *pools] if report.pools else []),
         *section("All writes held", map(line, held), "bold yellow"),
+        *section("Held", _first([line(each) for each in report.holds]), "bold yellow"),
         *section("Paused: planned, but not written", _first([line(key) for key in paused]), "bold yellow"),
         *section("Pending", _first(pending)),
-        *section("Problems", map(line, report.troubles), "bold red"),
+        *section("Problems", [*map(line, report.faults), *_problems(report.listed, now)], "bold red"),
     ]
+
+
+def changes(old: StatusReport, new: StatusReport, now: datetime) -> list[Text]:
+    """What a watch prints: the roles, holds and problems that came or went."""
+    stamp, before, after = (f"{timestamp(now)} ", "dim"), _facts(old), _facts(new)
+    went = [line(stamp, ("- ", "green"), text) for fact, text in before.items() if fact not in after]
+    return went + [line(stamp, ("+ ", "red"), text) for fact, text in after.items() if fact not in before]
+
+
+def _facts(report: StatusReport) -> dict[object, str]:
+    """A problem is the same one for as long as its object and reason are."""
+    roles = (f"{each.name}: {each.role}" for each in report.replicas)
+    held = (f"{each.component}: all writes held: {each.hold}" for each in report.replicas if each.hold)
+    facts: dict[object, str] = {text: text for text in (*roles, *held, *report.holds, *report.faults)}
+    return facts | {(each.key, each.reason): str(each) for each in report.listed}
+
+
+def _problems(listed: list[ObjectProblem], now: datetime) -> Iterator[Text]:
+    """By reason, so that a thousand of one kind hide none of another."""
+    for reason in dict.fromkeys(each.reason for each in listed):
+        same = [each for each in listed if each.reason == reason]
+        for each, following in zip(same[:_SHOWN], [*same[1:_SHOWN], None], strict=True):
+            age = spell_duration(max(0, (now - each.since).total_seconds()))
+            yield line((each.key, "bold"), (f"  {reason}", "red"), (f", for {age}", "dim"))
+            yield line(f"  {each.message}")
+            if each.remedy and not (following and following.remedy == each.remedy):
+                yield line(("  fix: ", "cyan"), each.remedy)
+        if len(same) > _SHOWN:
+            yield line((f"and {len(same) - _SHOWN:,} more with {reason}, which -o json lists", "dim"))
 
 
 def _row(replica: ReplicaStatus) -> list[Part]:

@@ -7,28 +7,33 @@ import argparse
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import grpc
 from rich.text import Text
 
 from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import KubeError, StartupError
+from netsteady.model.keys import Key
 from netsteady.v1.controller_pb2 import WatchWritesRequest
 from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
 from netsteady_cli import options, terminal
+from netsteady_cli.deployed.history import WRITE, concerns, read_history
+from netsteady_cli.deployed.pods import NoPods
 from netsteady_cli.deployed.replicas import (
     TIMEOUT,
     Finder,
     NoAccess,
-    NoPods,
     Replica,
     add_reach_flags,
     add_tls_flags,
 )
+from netsteady_cli.kinds import parse_target
 
-_DESCRIPTION = "List the last 1,000 writes that each replica attempted, oldest first, with their reasons."
+_DESCRIPTION = """List the writes that were attempted, oldest first, with their reasons: the last 1,000 of
+each replica or, with --since or an object, those in the pods' logs, which outlast a crash."""
 _LOOK_AGAIN = 3  # seconds between searches for replicas that are new, or back
+_PODS_SHOWN = 10
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
@@ -46,47 +51,101 @@ class Attempt(options.Report, frozen=True):
     detail: str
     result: str
     error: str
+    pods: list[str] = []
 
 
 def main(argv: list[str]) -> int:
-    parser = options.new_parser("writes", _DESCRIPTION, "short for --system-namespace")
-    parser.add_argument("services", nargs="*", metavar="SERVICE", help="else all of them")
+    parser = options.new_parser(
+        "writes", _DESCRIPTION, "the object's; with none, short for --system-namespace"
+    )
+    parser.add_argument(
+        "words", nargs="*", metavar="SERVICE|KIND/NAME", help="only these services, or this object"
+    )
+    parser.add_argument("--since", type=options.seconds, metavar="DURATION", help="such as 1h or 90s")
     parser.add_argument("-f", "--follow", action="store_true", help="go on printing, until interrupted")
     options.add_cluster_flags(parser)
     add_reach_flags(parser)
     add_tls_flags(parser)
     args = parser.parse_intermixed_args(argv)
-    if unknown := [name for name in args.services if name not in SERVICES]:
-        parser.error(f"{unknown[0]!r} is not one of {', '.join(SERVICES)}")
-    return options.run(_writes(args))
+    named = [word for word in args.words if "/" in word]
+    services = [word for word in args.words if "/" not in word]
+    if unknown := [name for name in services if name not in SERVICES]:
+        parser.error(f"{unknown[0]!r} is not one of {', '.join(SERVICES)}, nor KIND/NAME")
+    if len(named) > 1:
+        parser.error("name one object")
+    subject = parse_target(named, args.namespace or "")[1] if named else None
+    return options.run(_writes(args, services or SERVICES, subject))
 
 
 def render(attempt: Attempt) -> Text:
     result = attempt.result, {"applied": "green", "outdated": "dim"}.get(attempt.result, "red")
+    pods = [each.rpartition("/")[2] for each in attempt.pods if each != attempt.target]
+    pods[_PODS_SHOWN:] = [f"and {len(pods) - _PODS_SHOWN:,} more"] if len(pods) > _PODS_SHOWN else []
     return terminal.line(
         (f"{attempt.time:%Y-%m-%dT%H:%M:%SZ} {attempt.service} ", "dim"),
         result,
         (f" {attempt.action}", "bold yellow" if attempt.traffic else "bold"),
         f" {attempt.target}: {attempt.reason}",
+        (f" [{' '.join(pods)}]" if pods else "", "cyan"),
         (f" ({attempt.error})" if attempt.error else "", "red"),
     )
 
 
-async def _writes(args: argparse.Namespace) -> int:
-    async with Finder(args, args.system_namespace or args.namespace) as finder:
-        reader = _Reader(finder, args.services or SERVICES, as_json=args.output == "json")
-        complete = await reader.history()
+async def _writes(args: argparse.Namespace, services: Sequence[str], subject: Key | None) -> int:
+    async with Finder(args, args.system_namespace or (None if subject else args.namespace)) as finder:
+        reader = _Reader(finder, services, subject, args.since, as_json=args.output == "json")
+        from_logs = (args.since or subject) and not args.address
+        complete = await (reader.logs() if from_logs else reader.history())
         if args.follow:
             await reader.follow()
+    if subject and not reader.printed:
+        terminal.warn(f"found no write for {subject}")
     return options.CLEAN if complete else options.FAILED
 
 
 class _Reader:
-    def __init__(self, finder: Finder, services: Sequence[str], *, as_json: bool) -> None:
+    def __init__(
+        self,
+        finder: Finder,
+        services: Sequence[str],
+        subject: Key | None,
+        since: float | None,
+        *,
+        as_json: bool,
+    ) -> None:
+        self.printed = 0
         self._finder, self._services, self._as_json = finder, services, as_json
+        self._subject, self._since = subject, since
+        self._start = datetime.now(UTC) - timedelta(seconds=since) if since else _NEVER
         self._latest: dict[str, Attempt] = {}  # by replica
         self._followed: set[str] = set()
         self._complaints: dict[str, str] = {}
+
+    async def logs(self) -> bool:
+        """Whether every log could be read."""
+        found = await read_history(self._finder.kube, await self._finder.pods(self._services), self._since)
+        for each in (record for record in found.records if record.msg == WRITE):
+            self._print(
+                Attempt(
+                    time=each.ts,
+                    service=each.service,
+                    replica=each.replica,
+                    sequence=0,
+                    key=each.key,
+                    system=each.system,
+                    target=each.target,
+                    action=each.action,
+                    reason=each.reason,
+                    traffic=each.traffic,
+                    detail="",
+                    result=each.result,
+                    error=each.cause,
+                    pods=each.pods,
+                )
+            )
+        for note in (*found.gaps, *found.errors):
+            terminal.warn(note)
+        return not found.errors
 
     async def history(self) -> bool:
         """Whether every replica answered."""
@@ -134,7 +193,7 @@ class _Reader:
             return
         self._complaints.pop(replica.name, None)
         # Sequence numbers start again with the process, so the whole record is asked for, and times decide.
-        seen = self._latest[replica.name].time if replica.name in self._latest else _NEVER
+        seen = self._latest[replica.name].time if replica.name in self._latest else self._start
         stub = ControllerServiceStub(replica.channel)
         try:
             async for message in stub.WatchWrites(
@@ -156,15 +215,20 @@ class _Reader:
                         detail=write.detail,
                         result=message.result,
                         error=message.error,
+                        pods=list(write.pods),
                     )
         except grpc.aio.AioRpcError as error:
             self._complain(replica.name, replica.describe(error))
 
     def _print(self, attempt: Attempt) -> None:
         last = self._latest.get(attempt.replica)
-        if last and (missed := attempt.sequence - last.sequence - 1) > 0:
+        if last and last.sequence and (missed := attempt.sequence - last.sequence - 1) > 0:
             terminal.warn(f"{attempt.replica}: {terminal.count(missed, 'write')} left its record unread")
         self._latest[attempt.replica] = attempt
+        named = attempt.key, attempt.target, *attempt.pods
+        if self._subject and not any(concerns(self._subject, each) for each in named):
+            return
+        self.printed += 1
         if self._as_json:
             terminal.show_json(attempt, indent=None)
         else:

@@ -13,10 +13,13 @@ from netsteady.model.resources import PODS
 from netsteady.model.selectors import LabelSelector
 from netsteady_cli import local, objects, options, terminal
 from netsteady_cli.components import service_type
-from netsteady_cli.deployed.replicas import Finder, NoAccess, NoPods, add_reach_flags, add_tls_flags, best
+from netsteady_cli.deployed.history import History, read_history
+from netsteady_cli.deployed.pods import NoPods, find_pods
+from netsteady_cli.deployed.replicas import Finder, NoAccess, add_reach_flags, add_tls_flags, best
 from netsteady_cli.explain import pods
 from netsteady_cli.explain.report import Answer, Explanation, render
 from netsteady_cli.explain.sources import ask_deployed, ask_locally
+from netsteady_cli.explain.timeline import PodTimeline, timelines
 from netsteady_cli.kinds import GATES, Kind, parse_target
 from netsteady_cli.objects import Pod
 
@@ -46,6 +49,9 @@ def main(argv: list[str]) -> int:
         help="ask the deployed service, or plan here; auto plans here if the service cannot be reached",
     )
     parser.add_argument("--service", choices=GATES, help="for pods: ask this one, gate or no gate")
+    parser.add_argument(
+        "--since", type=options.seconds, default="1h", help="how far back a workload's timeline goes (1h)"
+    )
     options.add_cluster_flags(parser)
     add_reach_flags(parser)
     add_tls_flags(parser)
@@ -61,7 +67,7 @@ def main(argv: list[str]) -> int:
 
 async def _explain(args: argparse.Namespace, service_flags: list[str], kind: Kind, key: Key) -> int:
     with terminal.progress() as progress:
-        answers, questions = await _questions(args, kind, key)
+        answers, questions, found = await _questions(args, kind, key)
         # Before anything slow, so that a misspelt flag is caught whichever way the answer comes.
         parsed = _parse_service_flags(list(questions), args, service_flags)
         if questions and args.source != "local":
@@ -71,14 +77,34 @@ async def _explain(args: argparse.Namespace, service_flags: list[str], kind: Kin
             settings = local.dry_settings(service, parsed[name])
             async with options.cluster("explain", settings) as kube:
                 answers += await ask_locally(service, settings, kube, keys, progress)
+        progress("Reading the services' logs")
+        timeline, gaps = (
+            await _timeline(args, key, found) if kind.resource != PODS and not kind.service else ([], [])
+        )
     answers = [each for each in answers if each.service or each.explanation]
     if not any(each.explanation or each.writes for each in answers) and (failed := _errors(answers)):
         raise StartupError(failed[0])
+    explanation = Explanation(str(key), answers, timeline, gaps)
     if args.output == "json":
-        terminal.show_json(Explanation(str(key), answers))
+        terminal.show_json(explanation)
     else:
-        terminal.show(render(Explanation(str(key), answers)))
+        terminal.show(render(explanation))
     return options.FAILED if _errors(answers) else options.CLEAN
+
+
+async def _timeline(
+    args: argparse.Namespace, key: Key, found: list[Pod]
+) -> tuple[list[PodTimeline], list[str]]:
+    """And what is missing from it."""
+    settings = options.cluster_settings(args)
+    try:
+        async with options.cluster("explain", settings) as kube:
+            history = await read_history(
+                kube, await find_pods(kube, settings, GATES, args.system_namespace), args.since
+            )
+    except NoPods as error:
+        history = History(gaps=[f"Only the pods' own times are shown: {error}"])
+    return timelines(key, found, history.records), history.gaps + history.errors
 
 
 def _errors(answers: Sequence[Answer]) -> list[str]:
@@ -105,23 +131,22 @@ def _parse_service_flags(
     return found
 
 
-async def _questions(args: argparse.Namespace, kind: Kind, key: Key) -> tuple[list[Answer], Questions]:
-    """What the objects themselves show, and the keys to put to each service."""
+async def _questions(
+    args: argparse.Namespace, kind: Kind, key: Key
+) -> tuple[list[Answer], Questions, list[Pod]]:
+    """What the objects themselves show, the keys to put to each service, and the pods that were read."""
     if kind.service:
-        return [], {kind.service: [key]}
-    blind: tuple[list[Answer], Questions] = (
-        [],
-        {name: [key] for name in ([args.service] if args.service else GATES)},
-    )
+        return [], {kind.service: [key]}, []
+    blind = {name: [key] for name in ([args.service] if args.service else GATES)}
     if kind.resource == PODS and args.address:
-        return blind
+        return [], blind, []
     try:
         async with options.cluster("explain", options.cluster_settings(args)) as kube:
             found = await _pods_of(kube, kind, key)
     except KubeError as error:
         # The on-call Role reads no application's pods, but the services can.
         if error.status == 403 and kind.resource == PODS and args.source != "local":
-            return blind
+            return [], blind, []
         raise
     answers = [] if kind.resource == PODS else [Answer(str(key), "", "", *pods.about_workload(key, found))]
     questions: Questions = {}
@@ -129,7 +154,7 @@ async def _questions(args: argparse.Namespace, kind: Kind, key: Key) -> tuple[li
         answers.append(Answer(str(pod.key), "", "", *pods.about_pod(pod)))
         for name in [args.service] if args.service else pods.services_of(pod):
             questions.setdefault(name, []).append(pod.key)
-    return answers, questions
+    return answers, questions, found
 
 
 async def _pods_of(kube: Kube, kind: Kind, key: Key) -> list[Pod]:

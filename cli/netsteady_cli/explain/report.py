@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from netsteady.v1.controller_pb2 import PlanResponse
+from netsteady_cli.explain import timeline
+from netsteady_cli.explain.timeline import PodTimeline
 from netsteady_cli.options import Report
 from netsteady_cli.terminal import line
 
@@ -19,6 +21,7 @@ class NextWrite(Report, frozen=True):
     traffic: bool
     held: str
     detail: str
+    harm: str = ""
 
 
 class Answer(Report, frozen=True):
@@ -30,11 +33,15 @@ class Answer(Report, frozen=True):
     writes: list[NextWrite] = []
     assumptions: dict[str, str] = {}
     error: str = ""
+    problems: list[str] = []
+    differences: list[str] = []
 
 
 class Explanation(Report, frozen=True):
     key: str
     answers: list[Answer]
+    timeline: list[PodTimeline] = []
+    timeline_gaps: list[str] = []
 
 
 def answer(key: str, service: str, source: str, plan: PlanResponse, assumptions: dict[str, str]) -> Answer:
@@ -42,11 +49,28 @@ def answer(key: str, service: str, source: str, plan: PlanResponse, assumptions:
     obvious = "dry run" if source == "local" else ""
     writes = [
         NextWrite(
-            w.system, w.target, w.action, w.reason, w.traffic, "" if w.held == obvious else w.held, w.detail
+            w.system,
+            w.target,
+            w.action,
+            w.reason,
+            w.traffic,
+            "" if w.held == obvious else w.held,
+            w.detail,
+            w.harm,
         )
         for w in plan.writes
     ]
-    return Answer(key, service, source, list(plan.explanation), list(plan.remedies), writes, assumptions)
+    return Answer(
+        key,
+        service,
+        source,
+        list(plan.explanation),
+        list(dict.fromkeys(filter(None, (*plan.remedies, *(each.remedy for each in plan.problems))))),
+        writes,
+        assumptions,
+        problems=[f"{each.reason}: {each.message}" for each in plan.problems],
+        differences=[f"at a {each.when}: {each.what} {each.remedy}".strip() for each in plan.differences],
+    )
 
 
 def render(explanation: Explanation) -> list[Text]:
@@ -56,12 +80,16 @@ def render(explanation: Explanation) -> list[Text]:
         lines += [line((key, "bold")), *(Text("  ") + text for text in _about(answers)), Text()]
     sources = dict.fromkeys(_source(each) for each in explanation.answers if each.service and not each.error)
     lines += [line((source, "dim")) for source in sources]
-    return lines if sources else lines[:-1]
+    return (lines if sources else lines[:-1]) + timeline.render(
+        explanation.timeline, explanation.timeline_gaps
+    )
 
 
 def _about(answers: list[Answer]) -> Iterator[Text]:
     yield from (line(sentence) for each in answers for sentence in each.explanation)
     yield from (line((f"{each.service} cannot say: {each.error}", "red")) for each in answers if each.error)
+    yield from (line(("problem: ", "red"), text) for each in answers for text in each.problems)
+    yield from (line(("differs ", "yellow"), text) for each in answers for text in each.differences)
     writes = [write for each in answers for write in each.writes]
     for write in writes[:_WRITES_SHOWN]:
         held = f" (held: {write.held})" if write.held else ""

@@ -7,7 +7,7 @@ import grpc
 from netsteady.base.settings import ServiceSettings
 from netsteady.controller.service import Service
 from netsteady.kube.client import Kube
-from netsteady.model.errors import NotFound, RemoteError, Unavailable
+from netsteady.model.errors import InvalidRequest, NotFound, RemoteError, Unavailable
 from netsteady.model.keys import Key
 from netsteady.serve.controller_api import describe_plan
 from netsteady.v1.controller_pb2 import PlanRequest
@@ -46,6 +46,6 @@ async def ask_locally(
             try:
                 plan = describe_plan(manager.runtime, key, await manager.explain(key))
                 answers.append(answer(str(key), service.name, "local", plan, assumptions))
-            except (NotFound, Unavailable, RemoteError, ValueError) as error:
+            except (NotFound, Unavailable, RemoteError, InvalidRequest) as error:
                 answers.append(Answer(str(key), service.name, "local", [], error=str(error)))
     return answers

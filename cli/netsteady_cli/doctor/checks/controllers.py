@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from netsteady.model.resources import LEASES
 from netsteady_cli.components import descriptor
-from netsteady_cli.deployed.replicas import component_of
+from netsteady_cli.deployed.pods import component_of, is_set
 from netsteady_cli.doctor.snapshot import Finding, Item, Snapshot
 from netsteady_cli.objects import Container, Pod
 from netsteady_coordinator.model import COORDINATORS
@@ -15,22 +15,6 @@ from netsteady_lattice.model import CONTROLLER_NAME
 # Beyond the Lease's own duration, since this machine's clock is not the holder's.
 _CLOCK_SKEW = timedelta(seconds=30)
 _OUR_IDENTITY = re.compile(r".*_[0-9a-f]{12}")
-
-
-def flag_value(pod: Pod, name: str) -> str | None:
-    """A flag that is followed by no value reads as "true"."""
-    words = [word for each in pod.spec.containers for word in (*each.command, *each.args)]
-    value = None
-    for word, following in zip(words, [*words[1:], "-"], strict=False):
-        if word.startswith(f"{name}="):
-            value = word.partition("=")[2]
-        elif word == name:
-            value = "true" if following.startswith("-") else following
-    return value
-
-
-def is_set(pod: Pod, name: str) -> bool:
-    return (flag_value(pod, name) or "").lower() in ("true", "t", "1")
 
 
 def our_pods(snapshot: Snapshot, component: str) -> list[Pod]:

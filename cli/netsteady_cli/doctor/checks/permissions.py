@@ -9,7 +9,8 @@ from typing import NamedTuple
 from netsteady.model.objects import Json
 from netsteady.model.resources import ENDPOINT_SLICES, LEASES, Resource
 from netsteady_cli.components import descriptor
-from netsteady_cli.doctor.checks.controllers import flag_value, is_set, our_pods
+from netsteady_cli.deployed.pods import flag_value, is_set
+from netsteady_cli.doctor.checks.controllers import our_pods
 from netsteady_cli.doctor.snapshot import RBAC, Finding, Snapshot
 from netsteady_cli.objects import Pod
 from netsteady_coordinator.model import COORDINATORS

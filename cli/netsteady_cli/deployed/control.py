@@ -1,0 +1,246 @@
+"""`netsteady freeze`, `unfreeze` and `approve`: the only commands that write, each to one ConfigMap."""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import grpc
+
+from netsteady.base.flags import Parser
+from netsteady.kube.client import Kube
+from netsteady.model.control import Control, ControlData, control_name
+from netsteady.model.descriptor import SERVICES
+from netsteady.model.errors import KubeError, StartupError
+from netsteady.model.objects import Json, timestamp
+from netsteady.model.resources import CONFIG_MAPS
+from netsteady_cli import objects, options, terminal
+from netsteady_cli.components import descriptor
+from netsteady_cli.deployed.pods import NoPods, find_pods, flag_value
+from netsteady_cli.deployed.replicas import (
+    Finder,
+    NoAccess,
+    Replica,
+    add_reach_flags,
+    add_tls_flags,
+    best,
+    greet,
+)
+from netsteady_cli.deployed.status import problems_of
+from netsteady_cli.deployed.status_report import ObjectProblem
+from netsteady_cli.objects import Pod
+from netsteady_cli.terminal import count, line, section
+
+_PATIENCE, _POLL = 10, 0.2  # seconds, while the replicas are asked whether they have obeyed
+_LONGEST_REASON = 200
+_WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+
+
+class Outcome(options.Report, frozen=True):
+    service: str
+    namespace: str
+    frozen: str  # who froze it and why; empty if it is not frozen
+    confirmed: list[str]  # the replicas that were seen to obey
+    released: list[ObjectProblem] = []
+
+
+@dataclass(frozen=True, slots=True)
+class _Target:
+    """One service's control ConfigMap, and the replicas that follow it."""
+
+    kube: Kube
+    service: str
+    namespace: str
+    pods: Sequence[Pod]
+    replicas: Sequence[Replica]
+    unasked: str  # why there are no replicas to ask, if there are none
+
+    async def read(self) -> ControlData:
+        key = CONFIG_MAPS.key(control_name(self.service), self.namespace)
+        return (await objects.read(self.kube, CONFIG_MAPS, key, Control) or Control()).data
+
+    async def write(self, **data: str | None) -> None:
+        name, merge = control_name(self.service), "application/merge-patch+json"
+        try:
+            path = CONFIG_MAPS.path(self.namespace, name)
+            await self.kube.request("PATCH", path, body={"data": data}, content_type=merge)
+        except KubeError as error:
+            if error.status != 404:
+                raise
+            body = {"metadata": {"name": name, **self._adoptable()}, "data": data}
+            await self.kube.request("POST", CONFIG_MAPS.path(self.namespace), body=body)
+
+    def _adoptable(self) -> Json:
+        """Without these, a chart that brings the same ConfigMap could not be installed over it."""
+        labels = self.pods[0].metadata.labels if self.pods else {}
+        release = {"name": labels.get("app.kubernetes.io/instance", "netsteady"), "namespace": self.namespace}
+        return {
+            "labels": {"app.kubernetes.io/managed-by": "Helm"},
+            "annotations": {f"meta.helm.sh/release-{name}": value for name, value in release.items()},
+        }
+
+
+def freeze(argv: list[str]) -> int:
+    parser = _parser("freeze", "Stop a service's writes, on every replica and across restarts.")
+    parser.add_argument("--reason", default="", help=f"shown by `status`; up to {_LONGEST_REASON} characters")
+    args = parser.parse_args(argv)
+    if len(args.reason) > _LONGEST_REASON:
+        parser.error(f"--reason has more than {_LONGEST_REASON} characters")
+    return options.run(_run(args, _freeze))
+
+
+def unfreeze(argv: list[str]) -> int:
+    return options.run(
+        _run(_parser("unfreeze", "Let a frozen service write again.").parse_args(argv), _unfreeze)
+    )
+
+
+def approve(argv: list[str]) -> int:
+    parser = _parser("approve", "Release the removals that a service's brake holds now. `status` lists them.")
+    return options.run(_run(parser.parse_args(argv), _approve))
+
+
+def _parser(command: str, description: str) -> Parser:
+    parser = options.new_parser(
+        command, description, "the service's control namespace; else that of its pods"
+    )
+    parser.add_argument("service", choices=SERVICES)
+    options.add_cluster_flags(parser)
+    add_reach_flags(parser)
+    add_tls_flags(parser)
+    return parser
+
+
+async def _run(args: argparse.Namespace, act: Callable[[_Target, argparse.Namespace], Awaitable[int]]) -> int:
+    async with contextlib.AsyncExitStack() as stack:
+        kube = await stack.enter_async_context(options.cluster("control", options.cluster_settings(args)))
+        pods = await _pods(kube, args)
+        namespace = _control_namespace(args, pods)
+        pods = [pod for pod in pods if _follows(pod) == namespace]
+        replicas: list[Replica] = []
+        unasked = f"found no pod of {args.service}"
+        if pods or args.address:
+            finder = await stack.enter_async_context(
+                Finder(args, pods[0].metadata.namespace if pods else None)
+            )
+            try:
+                replicas = await stack.enter_async_context(finder.replicas([args.service], greeted=False))
+            except NoAccess as error:
+                unasked = str(error)
+        return await act(_Target(kube, args.service, namespace, pods, replicas, unasked), args)
+
+
+async def _pods(kube: Kube, args: argparse.Namespace) -> list[Pod]:
+    for namespace in dict.fromkeys((args.system_namespace or args.namespace, args.system_namespace)):
+        with contextlib.suppress(NoPods):
+            return await find_pods(kube, options.cluster_settings(args), [args.service], namespace)
+    return []
+
+
+def _follows(pod: Pod) -> str:
+    return flag_value(pod, "--control-namespace") or pod.metadata.namespace
+
+
+def _control_namespace(args: argparse.Namespace, pods: Sequence[Pod]) -> str:
+    """A ConfigMap in the wrong namespace would be written without complaint, and stop nothing."""
+    followed = sorted(set(map(_follows, pods)))
+    if not args.namespace and len(followed) != 1:
+        found = f"runs in {' and '.join(followed)}" if followed else "has no pod that this kubeconfig can see"
+        raise StartupError(f"{args.service} {found}; name its namespace with -n")
+    if args.namespace and followed and args.namespace not in followed and not args.address:
+        raise StartupError(f"{args.service} does not follow {args.namespace}; use -n {' or '.join(followed)}")
+    return str(args.namespace or followed[0])
+
+
+async def _freeze(target: _Target, args: argparse.Namespace) -> int:
+    note = (await target.read()).frozen.strip()
+    heading = f"{target.service} {'was already' if note else 'is'} frozen"
+    if not note:
+        note = f"by {await _user(target.kube)} at {timestamp(datetime.now(UTC))}"
+        note += f" ({args.reason})" if args.reason else ""
+        await target.write(frozen=note)
+    undo = f"To end it: netsteady unfreeze {target.service} -n {target.namespace}"
+    return await _confirm(
+        target, args, note, [f"{heading}: {note}", descriptor(target.service).while_frozen, undo]
+    )
+
+
+async def _unfreeze(target: _Target, args: argparse.Namespace) -> int:
+    if note := (await target.read()).frozen:
+        await target.write(frozen=None)
+    said = f"is no longer frozen. It was frozen: {note}" if note else f"was not frozen in {target.namespace}."
+    return await _confirm(target, args, "", [f"{target.service} {said}"])
+
+
+async def _confirm(target: _Target, args: argparse.Namespace, note: str, sentences: list[str]) -> int:
+    """Success is announced only if no replica says otherwise."""
+    deadline = time.monotonic() + _PATIENCE
+
+    async def obeys(replica: Replica) -> bool:
+        while replica.channel and await greet(replica) and time.monotonic() < deadline:
+            if replica.status and bool(replica.status.frozen) == bool(note):
+                return True
+            await asyncio.sleep(_POLL)
+        return False
+
+    answers = list(zip(target.replicas, await asyncio.gather(*map(obeys, target.replicas)), strict=True))
+    if deaf := [replica.name for replica, obeyed in answers if not obeyed and not replica.error]:
+        raise StartupError(
+            f"the ConfigMap in {target.namespace} is set, but {' and '.join(deaf)} did not obey it within "
+            f"{_PATIENCE} s; see `netsteady status`. Release 0.1.0 cannot be frozen: scale it to zero"
+        )
+    confirmed = [replica.name for replica, obeyed in answers if obeyed]
+    if args.output == "json":
+        terminal.show_json(Outcome(target.service, target.namespace, note, confirmed))
+    else:
+        seen = [f"Confirmed by {', '.join(confirmed)}."] if confirmed else []
+        terminal.show(map(line, [*sentences, *seen]))
+    for cause in [f"{each.name}: {each.error}" for each, obeyed in answers if not obeyed]:
+        terminal.warn(f"not confirmed by {cause}")
+    if not answers:
+        terminal.warn(f"no replica has confirmed it: {target.unasked}")
+    return options.CLEAN
+
+
+async def _approve(target: _Target, args: argparse.Namespace) -> int:
+    frozen, held = (await target.read()).frozen, await _braked(target)
+    if held != []:
+        await target.write(approved=datetime.now(UTC).isoformat())
+    if args.output == "json":
+        terminal.show_json(Outcome(target.service, target.namespace, frozen, [], held or []))
+    elif held:
+        released = section("Released", (line((each.key, "bold"), f": {each.message}") for each in held))
+        terminal.show(
+            [line(f"{target.service} may now take {count(len(held), 'object')} out of service."), *released]
+        )
+    elif held is None:
+        terminal.show([line(f"Whatever the brake of {target.service} holds now is approved.")])
+    else:
+        terminal.show([line(f"The brake of {target.service} holds nothing, so nothing was approved.")])
+    if held is None:
+        terminal.warn("no leader could be asked, so what this releases cannot be shown")
+    if frozen:
+        terminal.warn(f"{target.service} is frozen, so it writes nothing until `netsteady unfreeze`")
+    return options.CLEAN
+
+
+async def _braked(target: _Target) -> list[ObjectProblem] | None:
+    """None if only the leader could tell, and it cannot be asked."""
+    await asyncio.gather(*(greet(each) for each in target.replicas if each.channel))
+    leader = best(target.replicas, target.service)
+    with contextlib.suppress(grpc.aio.AioRpcError):
+        if leader and leader.status and leader.status.leading:
+            return [each for each in await problems_of(leader) if each.reason == "BrakeEngaged"]
+    return None
+
+
+async def _user(kube: Kube) -> str:
+    try:
+        reply = await kube.request("POST", _WHO_AM_I, body={})
+    except KubeError:  # before Kubernetes 1.28
+        return "an unknown user"
+    return str(json.loads(reply)["status"]["userInfo"]["username"])[:80]

@@ -1,0 +1,124 @@
+"""Where a rollout's time went: each pod's way into service and out of it. Pure."""
+
+import itertools
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+from rich.text import Text
+
+from netsteady.model.durations import spell_duration
+from netsteady.model.gates import find_condition
+from netsteady.model.keys import Key
+from netsteady_cli.deployed.history import Record, concerns
+from netsteady_cli.kinds import gate_service
+from netsteady_cli.objects import Pod
+from netsteady_cli.options import Report
+from netsteady_cli.terminal import count, line, section, table
+
+WAY_IN = ("created", "containers ready", "registered", "healthy", "gate open")
+WAY_OUT = ("deleted", "deregistered", "drained")
+_STEPS = {
+    "RegisterTargets": "registered",
+    "OpenGate": "gate open",
+    "DeregisterTargets": "deregistered",
+    "healthy": "healthy",
+    "drained": "drained",
+}
+_SHOWN = 30
+
+
+class PodTimeline(Report, frozen=True):
+    pod: str
+    steps: dict[str, datetime]  # those that are known, in order
+    gone: bool = False
+
+
+def timelines(subject: Key, pods: Sequence[Pod], records: Sequence[Record]) -> list[PodTimeline]:
+    """For the pods that exist, and those of the subject that only the records still name. Oldest first."""
+    live = {str(pod.key): _own_steps(pod) for pod in pods}
+    # By pod and whether it has gone, then by step and target group. A StatefulSet reuses its pods' names.
+    seen: dict[tuple[str, bool], dict[tuple[str, str], datetime]] = defaultdict(dict)
+    for record in records:
+        step = _STEPS.get(record.state or (record.action if record.result == "applied" else ""))
+        for name in record.pods or [record.target]:
+            if step and (name in live or concerns(subject, name)):
+                gone = name not in live or record.ts < live[name]["created"]
+                gone = gone or not _is_own(step, {*live[name], *(each for each, _ in seen[name, False])})
+                seen[name, gone].setdefault((step, record.target), record.ts)
+    found = []
+    for name, gone in {*seen, *((name, False) for name in live)}:
+        # A pod behind several groups has made a step once it has made it in all of them.
+        logged = {step: at for (step, _), at in sorted(seen[name, gone].items(), key=lambda item: item[1])}
+        known = logged if gone else live[name] | logged
+        found.append(
+            PodTimeline(name, {step: known[step] for step in WAY_IN + WAY_OUT if step in known}, gone)
+        )
+    return sorted(found, key=lambda each: (not each.gone, min(each.steps.values()), each.pod))
+
+
+def _is_own(step: str, made: set[str]) -> bool:
+    """A target that leaves under a pod's name may be that of the pod which it replaced."""
+    if step == "deregistered":
+        return not made.isdisjoint(("registered", "gate open", "deleted"))
+    return step != "drained" or "deregistered" in made
+
+
+def _own_steps(pod: Pod) -> dict[str, datetime]:
+    meta = pod.metadata
+    steps = {"created": datetime.fromisoformat(meta.creation_timestamp)}
+    gates = [gate for gate in pod.gates if gate_service(gate)]
+    for step, types in (("containers ready", ["ContainersReady"]), ("gate open", gates)):
+        conditions = (find_condition(pod.status.conditions, each) for each in types)
+        times = [
+            each.last_transition_time or "" if each and each.status == "True" else "" for each in conditions
+        ]
+        if times and all(times):
+            steps[step] = datetime.fromisoformat(max(times))
+    if meta.deletion_timestamp:  # which is when its grace period ends
+        grace = timedelta(seconds=meta.deletion_grace_period_seconds or 0)
+        steps["deleted"] = datetime.fromisoformat(meta.deletion_timestamp) - grace
+    return steps
+
+
+def render(found: Sequence[PodTimeline], notes: Sequence[str]) -> list[Text]:
+    if not found:
+        return []
+    shown = sorted(found, key=lambda each: max(each.steps.values()))[-_SHOWN:]
+    rows = [
+        [each.pod.rpartition("/")[2] + " (gone)" * each.gone, *_cells(each, WAY_IN), *_cells(each, WAY_OUT)]
+        for each in found
+        if each in shown
+    ]
+    more = [f"And {count(len(found) - _SHOWN, 'earlier pod')}, which -o json lists."] * (len(found) > _SHOWN)
+    return section(
+        "Timeline (UTC; + is the time since the step before)",
+        [
+            *table(["POD", *(step.upper().replace(" ", "-") for step in WAY_IN + WAY_OUT)], rows),
+            *map(line, _slowest(found)),
+            *(line((note, "dim")) for note in (*more, *notes)),
+        ],
+    )
+
+
+def _legs(timeline: PodTimeline, way: Sequence[str]) -> dict[tuple[str, str], float]:
+    """Seconds between steps. A target can be registered before its containers are ready, so time decides."""
+    known = sorted((timeline.steps[step], way.index(step), step) for step in way if step in timeline.steps)
+    return {(old[2], new[2]): (new[0] - old[0]).total_seconds() for old, new in itertools.pairwise(known)}
+
+
+def _cells(timeline: PodTimeline, way: Sequence[str]) -> list[str]:
+    cells = {step: f"{at:%H:%M:%S}" for step, at in timeline.steps.items()}
+    cells |= {step: f"+{spell_duration(seconds)}" for (_, step), seconds in _legs(timeline, way).items()}
+    return [cells.get(step, "-") for step in way]
+
+
+def _slowest(found: Sequence[PodTimeline]) -> Iterator[str]:
+    legs = defaultdict(list)
+    for leg, seconds in (item for each in found for item in _legs(each, WAY_IN).items()):
+        legs[leg].append(seconds)
+    if legs:
+        (start, end), times = max(legs.items(), key=lambda item: statistics.median(item[1]))
+        median = f"{spell_duration(statistics.median(times))}, the median of {count(len(times), 'pod')}"
+        yield f"The slowest step into service is from {start} to {end}: {median}."
