@@ -98,7 +98,8 @@ readiness:
   # must exist. Empty: write regardless.
   upstreamLease: kube-system/aws-load-balancer-controller-leader
   # Run beside aws-load-balancer-controller, which goes on making load balancers and bindings while readiness
-  # manages their targets. Deny that controller's role the target calls first: see docs/migrate.md.
+  # manages their targets. upstreamLease is then ignored, and only the pod webhook is installed. First deny
+  # that controller's IAM role the target calls: see docs/migrate.md.
   besideUpstream: false
   # The namespaces that have bindings with multiClusterTargetGroup. Each such binding tracks its targets in
   # a ConfigMap. RBAC cannot match a name prefix, so readiness may write every ConfigMap in these.
@@ -123,6 +124,9 @@ lattice:
   leaseNamespace: ""
   # Create this service network, and associate the VPC with it, if need be.
   defaultServiceNetwork: ""
+  # Follow the Gateway API where aws-application-networking-k8s does not, as with 500 for an invalid backend
+  # and prefixes that match whole path segments. This changes how existing routes answer: see docs/lattice.md.
+  gatewayAPIConformance: false
   handoverTimeout: ""
   drainDelay: ""
   webhooks:

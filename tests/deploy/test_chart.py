@@ -154,10 +154,17 @@ def test_readiness_may_touch_config_maps_only_where_it_is_told():
 
 def test_a_watched_namespace_narrows_the_roles_and_the_webhooks():
     objects = render(enable("readiness", watchNamespace="shop"))
-    assert {each.resource for each in granted(of_kind(objects, "ClusterRole"))} == {"nodes"}
+    assert {each.resource for each in granted(of_kind(objects, "ClusterRole"))} == {"nodes", "namespaces"}
     hooks = [hook for each in of_kind(objects, *WEBHOOKS) for hook in each["webhooks"]]
     selected = [hook["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"] for hook in hooks]
     assert selected == ["shop"] * 3
+
+
+def test_beside_upstream_only_the_pod_webhook_is_installed():
+    objects = render(enable("readiness", besideUpstream=True))
+    hooks = [hook["name"] for each in of_kind(objects, *WEBHOOKS) for hook in each["webhooks"]]
+    assert hooks == ["mpod.elbv2.k8s.aws"]
+    assert "kube-system" not in {role["metadata"]["namespace"] for role in of_kind(objects, "Role")}
 
 
 def test_ipam_takes_the_gateway_to_where_there_is_no_pod_network():

@@ -11,8 +11,8 @@
 {{- end -}}
 
 {{/*
-The data of the chart's own Secrets by holder, as JSON: what the cluster has, or else new. Each call may
-give other keys, so call it once.
+The data of the chart's Secrets by holder, as JSON: what the cluster has, or else new certificates. Each
+call may generate different keys, so call it once.
 */}}
 {{- define "netsteady.secrets" -}}
 {{- $days := 3650 -}}

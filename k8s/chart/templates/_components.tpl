@@ -103,7 +103,7 @@ labels:
 {{- $particular := dict
   "gateway" dict
   "readiness" (merge (dict "watch-namespace" $c.watchNamespace "enable-endpoint-slices" (toString $c.endpointSlices)) $upstream $aws)
-  "lattice" (merge (dict "aws-account-id" $values.aws.accountId "default-service-network" $c.defaultServiceNetwork) $aws)
+  "lattice" (merge (dict "aws-account-id" $values.aws.accountId "default-service-network" $c.defaultServiceNetwork "gateway-api-conformance" $c.gatewayAPIConformance) $aws)
   "coordinator" (dict "name" $c.name "cilium-configmap" $c.ciliumConfigMap)
   "ipam" (dict "service-cluster-ip-range" (join "," $c.serviceCIDRs))
 -}}

@@ -16,11 +16,14 @@ A run of the whole test suite compares these with the requests that it saw, in b
 {{- else }}
 - {resources: [endpoints], namespace: {{ $in }}, watches: true, reads: [get]}
 {{- end }}
-{{- with .upstreamLease }}{{ $lease := splitList "/" . }}
+{{- with and (not .besideUpstream) .upstreamLease }}{{ $lease := splitList "/" . }}
 - {group: coordination.k8s.io, resources: [leases], namespace: {{ first $lease | quote }}, names: [{{ last $lease | quote }}], reads: [get]}
 {{- end }}
 {{- range .multiClusterNamespaces }}
 - {resources: [configmaps], namespace: {{ quote . }}, reads: [get], writes: [create, patch, delete]}
+{{- end }}
+{{- if .servesWebhooks }}
+- {resources: [namespaces], watches: true}
 {{- end }}
 - {resources: [pods, services], namespace: {{ $in }}, watches: true, reads: [get]}
 - {resources: [pods/status], namespace: {{ $in }}, writes: [patch]}
@@ -68,6 +71,7 @@ A run of the whole test suite compares these with the requests that it saw, in b
 - {group: crd.projectcalico.org, resources: [ippools], watches: true, reads: [list]}
 - {group: projectcalico.org, resources: [ippools], watches: true, reads: [list]}
 - {group: cilium.io, resources: [ciliumpodippools], watches: true, reads: [list]}
+- {group: apps, resources: [daemonsets], watches: true, reads: [list]}
 - {resources: [nodes], watches: true, reads: [list]}
 - {resources: [pods], namespace: kube-system, watches: true, reads: [list]}
 - resources: [configmaps]
@@ -84,6 +88,7 @@ A run of the whole test suite compares these with the requests that it saw, in b
 {{- define "netsteady.grants.ipam" -}}
 - {resources: [nodes], watches: true, reads: [get], writes: [patch]}
 - {group: networking.x-k8s.io, resources: [clustercidrs], watches: true, reads: [get], writes: [patch]}
+- {group: networking.k8s.io, resources: [servicecidrs], watches: true}
 - {resources: [events], namespace: default, writes: [create, patch]}
 {{- end -}}
 

@@ -1,14 +1,17 @@
-{{/* The hooks that each service answers, by kind of configuration. */}}
+{{/* The webhooks that each service serves, by kind of configuration. */}}
 {{- define "netsteady.hooks.readiness" -}}
 Mutating:
   - name: mpod.elbv2.k8s.aws
     path: /mutate-v1-pod
     podsOfNamespacesWith: elbv2.k8s.aws/pod-readiness-gate-inject
+{{- /* Beside aws-load-balancer-controller, its hooks admit bindings, so Ingresses do not depend on readiness. */}}
+{{- if not .besideUpstream }}
   - name: mtargetgroupbinding.elbv2.k8s.aws
     path: /mutate-elbv2-k8s-aws-v1beta1-targetgroupbinding
 Validating:
   - name: vtargetgroupbinding.elbv2.k8s.aws
     path: /validate-elbv2-k8s-aws-v1beta1-targetgroupbinding
+{{- end }}
 {{- end -}}
 
 {{- define "netsteady.hooks.lattice" -}}
@@ -31,7 +34,7 @@ spec:
     {{- include "netsteady.selector" $it | nindent 4 }}
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
-{{- range $kind, $hooks := include (print "netsteady.hooks." $c.component) . | fromYaml }}
+{{- range $kind, $hooks := include (print "netsteady.hooks." $c.component) $c | fromYaml }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: {{ $kind }}WebhookConfiguration
@@ -60,7 +63,7 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     failurePolicy: {{ $c.webhooks.podFailurePolicy }}
-    {{- /* Or the pods that answer this hook could not be created while none was running. */}}
+    {{- /* Otherwise the pods that serve this webhook could not be created while none was running. */}}
     objectSelector:
       matchExpressions: [{key: app.kubernetes.io/name, operator: NotIn, values: [netsteady]}]
     {{- else }}
