@@ -14,12 +14,12 @@ from ..product import Component, Product
 from .stories import STORIES
 from .terminal import Terminal
 
-# The usual pause between looks at a target's health would be a quarter of the demo.
+# At the default interval, polling a target's health would take a quarter of the demo.
 _BRISK = ("--targetgroupbinding-requeue-duration=1s",)
 
 
 def play(product: Product, terminal: Terminal) -> None:
-    """Raises `Disappointed` at the first promise that does not hold."""
+    """Raises `Disappointed` at the first check that fails."""
     with terminal.waiting("Starting the gateway and the four services"):
         product.start(readiness=_BRISK, lattice=(), coordinator=(), ipam=())
     for name, component in product.components.items():
@@ -36,7 +36,7 @@ def play(product: Product, terminal: Terminal) -> None:
             story.play(product.cluster, product.aws, terminal)
         product.settle(1)
 
-    terminal.heading(f"{len(STORIES) + 1}. all five", "A restart costs nothing")
+    terminal.heading(f"{len(STORIES) + 1}. all five", "A restart causes no writes")
     _restart(product, terminal)
 
 
@@ -68,9 +68,9 @@ def _restart(product: Product, terminal: Terminal) -> None:
     )
     with terminal.waiting("Restarting"):
         product.restart()
-    # Silence proves nothing until each service has looked at its objects again.
+    # Silence proves nothing until each service has reconciled its objects again.
     terminal.expect(
-        "services that have been over their objects again",
+        "services that have reconciled since the restart",
         lambda: [name for name in SERVICES if _caught_up(product[name])],
         list(SERVICES),
     )

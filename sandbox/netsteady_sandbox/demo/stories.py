@@ -67,7 +67,7 @@ def a_gate_opens(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -> None:
     tell.expect("the pod's gate", lambda: gate("status", "reason", "message"), {"status": "True"})
     tell.expect("the patch sent", last_patch, {"status": "True", "reason": None, "message": None})
 
-    tell.act("Mark the endpoint ready, as Kubernetes now would")
+    tell.act("Mark the endpoint ready, as the EndpointSlice controller now would")
     _serve(cluster, "web", endpoint | {"conditions": {"ready": True}})
     tell.expect_lasting("pod patches so far", pod_patches, 2)
 
@@ -130,7 +130,7 @@ def a_route_follows_its_service(cluster: Cluster, aws: Aws, tell: Narrator = SIL
     cluster.delete("EndpointSlice", "cart")
     tell.expect("VPC Lattice answers", answers, without_cart)
     tell.expect("target groups", groups, ["menu"])
-    tell.expect("rules replaced along the way", lambda: len(first_rules - rule_ids()), 0)
+    tell.expect("listener rules recreated meanwhile", lambda: len(first_rules - rule_ids()), 0)
 
 
 def a_status_is_mended(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -> None:
@@ -146,7 +146,7 @@ def a_status_is_mended(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -> N
     def choose(**spec: object) -> None:
         cluster.apply(manifest("spiderpool.spidernet.io/v2beta1", "SpiderCoordinator", "default", spec=spec))
 
-    tell.act("Ask for Calico's pod ranges in a cluster that runs Cilium")
+    tell.act("Ask for Calico's pod CIDRs in a cluster that runs Cilium")
     cluster.remove_crds("IPPool")
     cilium = {"ipam": "cluster-pool", "cluster-pool-ipv4-cidr": "10.244.0.0/16"}
     cluster.apply(manifest("v1", "ConfigMap", "cilium-config", "kube-system", data=cilium))
@@ -168,7 +168,7 @@ def a_status_is_mended(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -> N
     for table in range(600, 620):
         choose(hostRuleTable=table)
     tell.expect_lasting("status writes so far", status_writes, 2)
-    tell.expect("watches begun by all these edits", lambda: watches() - watches_before, 0)
+    tell.expect("new watches caused by these edits", lambda: watches() - watches_before, 0)
 
 
 def a_pool_serves_at_once(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -> None:
@@ -177,7 +177,7 @@ def a_pool_serves_at_once(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -
         return {node["metadata"]["name"]: node["spec"].get("podCIDR") for node in nodes}
 
     def join(name: str) -> None:
-        tell.act(f"Join node {name}, which matches it")
+        tell.act(f"Add node {name}, which matches its nodeSelector")
         cluster.apply(manifest("v1", "Node", name, metadata={"labels": {"gpu": "yes"}}))
 
     tell.act("Create a ClusterCIDR that already has its finalizer, as a restored backup would")
@@ -187,10 +187,10 @@ def a_pool_serves_at_once(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -
     cluster.apply(manifest("networking.x-k8s.io/v1", "ClusterCIDR", "gpu", metadata=held, spec=spec))
 
     join("gpu-1")
-    tell.expect("pod ranges", ranges, {"gpu-1": "10.128.0.0/24"})
+    tell.expect("pod CIDRs", ranges, {"gpu-1": "10.128.0.0/24"})
     join("gpu-2")
     both = {"gpu-1": "10.128.0.0/24", "gpu-2": "10.128.1.0/24"}
-    tell.expect("pod ranges", ranges, both)
+    tell.expect("pod CIDRs", ranges, both)
 
     tell.act("Put a new label on the ClusterCIDR and on a node")
     for kind, name in (("ClusterCIDR", "gpu"), ("Node", "gpu-1")):
@@ -213,8 +213,8 @@ class Story:
 STORIES = (
     Story("readiness", "A pod is ready only when its load balancer says so", a_gate_opens),
     Story("lattice", "A route answers 404 while its Service is missing", a_route_follows_its_service),
-    Story("coordinator", "A status that is mended loses its old reason", a_status_is_mended),
-    Story("ipam", "A restored pool serves nodes at once", a_pool_serves_at_once),
+    Story("coordinator", "A status that recovers drops its old reason", a_status_is_mended),
+    Story("ipam", "A ClusterCIDR restored from a backup is used at once", a_pool_serves_at_once),
 )
 
 
