@@ -45,8 +45,9 @@ class Prometheus(Process):
 
 def selectors(expression):
     """Each series selector with its matchers: whatever has an underscore and is not a function or label."""
-    bare = re.sub(_GROUPING, "", expression)
-    return set(re.findall(r"\b[a-z]+_\w+\b(?!\()(?:\{[^}]*\})?", bare))
+    # No one scene has every problem; test_alerts.py checks the reasons against the source.
+    bare = re.sub(_GROUPING + r"|(?<=netsteady_problems)\{[^}]*\}", "", expression)
+    return set(re.findall(r"(?<!\")\b[a-z]+_\w+\b(?!\()(?:\{[^}]*\})?", bare))
 
 
 def grouping_labels(expression):

@@ -29,7 +29,104 @@ class Case(NamedTuple):
 
 DRY_RUN = {"netsteady_dry_run": 1}
 HEALTHY_AGAIN = "1x39 0x140"
+
+
+def problem(component, reason, key, summary, namespace="exported_namespace", in_a_dry_run=False):
+    """A listed problem fires, and stops once it is no longer listed."""
+    kind, *scope, name = key.split("/")
+    labels = {"kind": kind, "name": name, "reason": reason} | dict(zip([namespace], scope, strict=False))
+    series = " ".join(["netsteady_problems", *(f"{label}={text}" for label, text in labels.items())])
+    firing, quiet = {series: 1}, [{series: "1x43 stale"}]
+    if in_a_dry_run:
+        firing |= DRY_RUN
+    else:
+        quiet.append(DRY_RUN)
+    return Case(component, firing, labels | {"component": component}, summary, quiet)
+
+
 CASES = {
+    "NetsteadyBrakeEngaged": problem(
+        "lattice",
+        "BrakeEngaged",
+        "HTTPRoute/shop/cart",
+        "lattice is about to take many objects out of service, including HTTPRoute shop/cart. "
+        "Fix the cause or approve it.",
+    ),
+    "NetsteadyFrozen": problem(
+        "ipam",
+        "Frozen",
+        "ConfigMap/ns/netsteady-ipam-control",
+        "ipam is frozen by ConfigMap netsteady-ipam-control and makes no writes.",
+    ),
+    "NetsteadyHandoverWaiting": problem(
+        "readiness",
+        "HandoverWaiting",
+        "TargetGroupBinding/shop/web",
+        "TargetGroupBinding shop/web still uses its old targets, because the new ones are not healthy.",
+    ),
+    "NetsteadySecondWriter": problem(
+        "ipam", "SecondWriter", "Node/gpu-1", "Something keeps undoing ipam's writes for Node gpu-1."
+    ),
+    "NetsteadyAWSCredentials": problem(
+        "lattice",
+        "AwsCredentials",
+        "Controller/lattice",
+        "lattice has no valid AWS credentials (Controller lattice).",
+        in_a_dry_run=True,
+    ),
+    "NetsteadyAWSAccessDenied": problem(
+        "readiness",
+        "AwsAccessDenied",
+        "TargetGroupBinding/shop/web",
+        "AWS denies readiness's calls for TargetGroupBinding shop/web.",
+        in_a_dry_run=True,
+    ),
+    "NetsteadyRequiredCRDMissing": problem(
+        "ipam",
+        "CrdNotServed",
+        "CustomResourceDefinition/clustercidrs.networking.x-k8s.io",
+        "ipam needs the CRD clustercidrs.networking.x-k8s.io, which the API server does not serve.",
+        in_a_dry_run=True,
+    ),
+    "NetsteadyGateStuck": problem(
+        "readiness",
+        "GateOverdue",
+        "Pod/shop/web-0",
+        "Pod shop/web-0 is not Ready, because readiness cannot open its readiness gate.",
+    ),
+    "NetsteadyGateStuck with honor_labels": problem(
+        "lattice",
+        "GateOverdue",
+        "Pod/shop/web-0",
+        "Pod shop/web-0 is not Ready, because lattice cannot open its readiness gate.",
+        namespace="namespace",
+    ),
+    "NetsteadyInvalidBackend": problem(
+        "lattice",
+        "InvalidBackend",
+        "HTTPRoute/shop/cart",
+        "HTTPRoute shop/cart has an invalid backendRef, so requests may fail.",
+    ),
+    "NetsteadyNodeWaiting": problem("ipam", "NodeWithoutCIDR", "Node/gpu-1", "Node gpu-1 has no pod CIDR."),
+    "NetsteadyCoordinatorNotReady": problem(
+        "coordinator",
+        "CoordinatorNotSynced",
+        "SpiderCoordinator/default",
+        "SpiderCoordinator default is not Synced, so spiderpool may be unable to start pods.",
+    ),
+    "NetsteadyProblem": problem(
+        "readiness",
+        "NoHealthyTarget",
+        "TargetGroupBinding/shop/web",
+        "readiness reports NoHealthyTarget for TargetGroupBinding shop/web.",
+    ),
+    "NetsteadyProblemsOmitted": Case(
+        "readiness",
+        {"netsteady_problems_omitted": 12},
+        {"component": "readiness"},
+        "readiness has 12 more problems than its metric can list.",
+        [DRY_RUN, {"netsteady_problems_omitted": 0}],
+    ),
     "NetsteadyComponentGone": Case(
         "ipam",
         {"netsteady_build_info component=ipam": "1x9", "netsteady_build_info component=ipam pod=b": "1x9"},
@@ -41,7 +138,7 @@ CASES = {
         "ipam",
         {"netsteady_feed_connected": 0, "netsteady_feed_connected pod=b": 1},
         {"component": "ipam"},
-        "No gateway feeds a replica of ipam, so it writes nothing.",
+        "A replica of ipam has no connection from a gateway, so it cannot write.",
         [{"netsteady_feed_connected": "1x42 0x137"}],
     ),
     "NetsteadyWatchFailing": Case(
@@ -62,16 +159,6 @@ CASES = {
         "No replica of ipam holds the Lease.",
         [{"leader_election_master_status pod=b": 1, "leader_election_master_status pod=stranger": 0}],
     ),
-    "NetsteadyRequiredCRDMissing": Case(
-        "lattice",
-        {
-            "netsteady_interests resource=httproutes.gateway.networking.k8s.io state=not_served": 1,
-            "netsteady_interests resource=dnsendpoints.externaldns.k8s.io state=not_served": 1,
-        },
-        {"component": "lattice", "resource": "httproutes.gateway.networking.k8s.io"},
-        "lattice needs httproutes.gateway.networking.k8s.io, which the cluster does not serve.",
-        [{"netsteady_interests resource=httproutes.gateway.networking.k8s.io state=not_served": 0}],
-    ),
     "NetsteadyCertificateExpiring": Case(
         "gateway",
         {"netsteady_certificate_expiry_timestamp_seconds certificate=ca": 13 * 86400},
@@ -86,45 +173,12 @@ CASES = {
         "10.0.0.0/16 of ClusterCIDR gpu is 95% used.",
         [{"node_ipam_controller_multicidrset_usage_cidrs clusterCIDR=10.0.0.0/16 clusterCIDRName=gpu": 0.8}],
     ),
-    "NetsteadyNodeWaiting": Case(
-        "ipam",
-        {"netsteady_ipam_oldest_waiting_node_timestamp_seconds": 300},
-        {},
-        "A node has waited 40m 0s for a pod CIDR.",
-        [
-            DRY_RUN,
-            {"netsteady_ipam_oldest_waiting_node_timestamp_seconds": 0},
-            # Nodes keep joining, and each is served within a minute.
-            {"netsteady_ipam_oldest_waiting_node_timestamp_seconds": "-30+60x180"},
-        ],
-    ),
     "NetsteadyNodesOverlap": Case(
         "ipam",
         {"netsteady_ipam_overlapping_nodes": 2},
         {},
-        "2 nodes share pod addresses with another.",
+        "2 nodes have a pod CIDR that overlaps another node's.",
         [{"netsteady_ipam_overlapping_nodes": 0}],
-    ),
-    "NetsteadyGateStuck": Case(
-        "lattice",
-        {"netsteady_lattice_oldest_waiting_gate_timestamp_seconds": 300},
-        {"component": "lattice"},
-        "A pod has waited 40m 0s for lattice to open its gate.",
-        [DRY_RUN, {"netsteady_lattice_oldest_waiting_gate_timestamp_seconds": "-200+60x180"}],
-    ),
-    "NetsteadyGateStuck in readiness": Case(
-        "readiness",
-        {"netsteady_readiness_oldest_waiting_gate_timestamp_seconds": 300},
-        {"component": "readiness"},
-        "A pod has waited 40m 0s for readiness to open its gate.",
-        [{"netsteady_readiness_oldest_waiting_gate_timestamp_seconds": 0}],
-    ),
-    "NetsteadyCoordinatorNotReady": Case(
-        "coordinator",
-        {"netsteady_coordinator_phase phase=NotReady": 1},
-        {"phase": "NotReady"},
-        "The SpiderCoordinator is NotReady, so spiderpool may be unable to start pods.",
-        [{"netsteady_coordinator_phase phase=NotReady": 0, "netsteady_coordinator_phase phase=Synced": 1}],
     ),
     "NetsteadyAWSThrottling": Case(
         "readiness",
@@ -141,8 +195,8 @@ CASES = {
         "readiness",
         {"netsteady_writes_held": 1, "netsteady_pending_writes": 4},
         {"component": "readiness"},
-        "readiness holds all its writes.",
-        [DRY_RUN],
+        "readiness is holding back all its writes.",
+        [DRY_RUN, {"netsteady_frozen": 1}],
     ),
     "NetsteadyWritesNotSettling": Case(
         "lattice",
@@ -155,7 +209,7 @@ CASES = {
         "lattice",
         {"netsteady_writes_total action=UpdateRule result=applied": "0+60x180"},
         {"component": "lattice", "action": "UpdateRule"},
-        "lattice has kept up UpdateRule for two hours, and may be fighting another writer.",
+        "lattice has repeated UpdateRule for two hours, and may be fighting another controller.",
         [{"netsteady_writes_total action=UpdateRule result=applied": "0+60x60 3600x119"}],
         minute=150,
     ),
@@ -187,10 +241,12 @@ def test_an_alert_fires_alone_and_only_when_it_should(name, tmp_path):
     annotations = {"summary": case.summary, "runbook_url": f"docs/operate.md#{alert.lower()}"}
     firing = {alert: [{"exp_labels": labels, "exp_annotations": annotations}]}
     scenes = [scene(case, {}, firing), *(scene(case, changes, {}) for changes in case.quiet)]
-    (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": [str(RULE_FILE)], "tests": scenes}))
-    result = subprocess.run(
-        [program("promtool"), "test", "rules", tmp_path / "test.yaml"], capture_output=True
-    )
+    run_promtool(scenes, tmp_path)
+
+
+def run_promtool(scenes, folder):
+    (folder / "test.yaml").write_text(json.dumps({"rule_files": [str(RULE_FILE)], "tests": scenes}))
+    result = subprocess.run([program("promtool"), "test", "rules", folder / "test.yaml"], capture_output=True)
     assert result.returncode == 0, (result.stdout + result.stderr).decode()
 
 

@@ -13,7 +13,7 @@ import ssl
 import pytest
 from botocore.exceptions import ClientError
 
-from netsteady_sandbox.api import Refused, manifest
+from netsteady_sandbox.api import Refused, checked, manifest
 from netsteady_sandbox.aws import Aws, throttled
 from netsteady_sandbox.cluster import COMPONENTS, SERVICES, Cluster
 from netsteady_sandbox.crds import KINDS
@@ -167,6 +167,7 @@ def test_on_call_can_do_nothing_more(cluster, deployed):
     assert status("GET", "Pod") == status("GET", "Lease", "netsteady-readiness") == 200
     assert {status("GET", "Secret", name) for name in ("", "netsteady-gateway", "netsteady-ca")} == {403}
     assert status("DELETE", "Pod", "netsteady-ipam") == 403
+    assert status("GET", "ConfigMap") == status("DELETE", "ConfigMap", "netsteady-ipam-control") == 403
 
 
 @pytest.fixture(scope="module")
@@ -187,7 +188,29 @@ def scraped(cluster, deployed, prometheus):
     return prometheus
 
 
-def test_every_panel_has_data(scraped):
+@pytest.fixture
+def frozen(cluster, scraped):
+    """On-call has frozen ipam, and a node waits for it."""
+
+    def freeze(note):
+        url = cluster.path("ConfigMap", "netsteady-ipam-control", NAMESPACE)
+        headers = {
+            "Authorization": f"Bearer {cluster.tokens['guest']}",
+            "Content-Type": "application/merge-patch+json",
+        }
+        checked(cluster.http.patch(url, json={"data": {"frozen": note}}, headers=headers))
+        eventually(
+            lambda: bool(scraped.query("netsteady_frozen == 1")) == bool(note), what="the freeze scraped"
+        )
+
+    freeze("by a test")
+    cluster.apply(manifest("v1", "Node", "gpu-9", metadata={"labels": {"gpu": "yes"}}))
+    yield
+    cluster.delete("Node", "gpu-9")
+    freeze("")
+
+
+def test_every_panel_has_data(scraped, frozen):
     panels = json.loads((CHART / "files/dashboard.json").read_text())["panels"]
     targets = [target for panel in panels for target in panel.get("targets", ())]
     assert targets
@@ -195,24 +218,40 @@ def test_every_panel_has_data(scraped):
         query = target["expr"].replace("$component", ".+").replace("$__rate_interval", "1m")
         assert_names_real_series(scraped, query)
         found = eventually(lambda query=query: scraped.query(query), what=query)
-        legend = set(re.findall(r"\{\{(\w+)\}\}", target["legendFormat"]))
+        legend = set(re.findall(r"\{\{(\w+)\}\}", target.get("legendFormat", "")))
         eventually(
             lambda legend=legend, query=query: legend <= set().union(*scraped.query(query)),
             what=f"{legend} in {found}",
         )
 
 
-def test_every_alert_names_real_series_and_none_is_raised(scraped):
+def test_every_alert_names_real_series_and_only_what_is_wrong_is_raised(scraped, frozen):
     for rule in RULES.values():
         assert_names_real_series(scraped, rule["expr"])
+    (group,) = scraped.get("rules")["groups"]
+    assert {rule["name"]: rule["health"] for rule in group["rules"]} == dict.fromkeys(RULES, "ok")
 
-    def loaded():
-        (group,) = scraped.get("rules")["groups"]
-        return {rule["name"]: (rule["health"], rule["state"]) for rule in group["rules"]}
+    def raised():
+        alerts = {
+            each["labels"]["alertname"]: each["annotations"]["summary"]
+            for each in scraped.get("alerts")["alerts"]
+        }
+        # The throttled call is a large share of the few that were made, and its target never turns healthy.
+        for incidental in (
+            "NetsteadyAWSThrottling",
+            "NetsteadyProblem",
+            "NetsteadyInvalidBackend",
+            "NetsteadyWritesNotSettling",
+            "NetsteadyHandoverWaiting",
+            "NetsteadyNodeWaiting",
+        ):
+            alerts.pop(incidental, None)
+        return alerts
 
-    # The throttled call is a large share of the few that were made.
-    expected = {name: ("ok", "inactive") for name in RULES if name != "NetsteadyAWSThrottling"}
-    settles(lambda: {name: state for name, state in loaded().items() if name in expected}, expected)
+    expected = {
+        "NetsteadyFrozen": "ipam is frozen by ConfigMap netsteady-ipam-control and makes no writes.",
+    }
+    settles(raised, expected)
 
 
 def assert_names_real_series(prometheus, query):
@@ -226,7 +265,11 @@ def assert_names_real_series(prometheus, query):
     )
 
 
-def test_no_series_is_per_pod_or_per_node(scraped):
+def test_only_problems_name_a_pod_or_a_node(scraped):
     eventually(lambda: scraped.query("node_ipam_controller_multicidrset_usage_cidrs > 0"))
-    values = {text for series in scraped.query('{job="netsteady"}') for text in series.values()}
+    values = {
+        text
+        for series in scraped.query('{job="netsteady", __name__!="netsteady_problems"}')
+        for text in series.values()
+    }
     assert not [text for text in values if re.search(r"web-0|gpu-\d|worker$|10\.0\.\d\.\d", text)]

@@ -1,9 +1,163 @@
 # A Prometheus rule file. docs/operate.md has a runbook under each alert's name.
-# Joining netsteady_build_info names the component under any scrape configuration, and leaves out
-# other controllers' series of the same name.
+#
+# The join with netsteady_build_info adds the component under any scrape configuration, and leaves out other
+# controllers' series of the same name. On netsteady_problems, Prometheus renames the object's namespace to
+# exported_namespace when the target has a namespace label too, unless the job sets honor_labels.
 groups:
   - name: netsteady
     rules:
+      - alert: NetsteadyBrakeEngaged
+        expr: |
+          max by (namespace, component, kind, exported_namespace, name, reason) (
+            netsteady_problems{reason="BrakeEngaged"} * on (instance, pod) group_left (component) netsteady_build_info
+            unless on (instance, pod) netsteady_dry_run == 1
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.component }} is about to take many objects out of service, including {{ $labels.kind }} {{ with $labels.exported_namespace }}{{ . }}/{{ end }}{{ $labels.name }}. Fix the cause or approve it."
+          runbook_url: docs/operate.md#netsteadybrakeengaged
+
+      - alert: NetsteadyFrozen
+        expr: |
+          max by (namespace, component, kind, exported_namespace, name, reason) (
+            netsteady_problems{reason="Frozen"} * on (instance, pod) group_left (component) netsteady_build_info
+            unless on (instance, pod) netsteady_dry_run == 1
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.component }} is frozen by ConfigMap {{ $labels.name }} and makes no writes."
+          runbook_url: docs/operate.md#netsteadyfrozen
+
+      - alert: NetsteadyHandoverWaiting
+        expr: |
+          max by (namespace, component, kind, exported_namespace, name, reason) (
+            netsteady_problems{reason="HandoverWaiting"} * on (instance, pod) group_left (component) netsteady_build_info
+            unless on (instance, pod) netsteady_dry_run == 1
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kind }} {{ with $labels.exported_namespace }}{{ . }}/{{ end }}{{ $labels.name }} still uses its old targets, because the new ones are not healthy."
+          runbook_url: docs/operate.md#netsteadyhandoverwaiting
+
+      - alert: NetsteadySecondWriter
+        expr: |
+          max by (namespace, component, kind, exported_namespace, name, reason) (
+            netsteady_problems{reason="SecondWriter"} * on (instance, pod) group_left (component) netsteady_build_info
+            unless on (instance, pod) netsteady_dry_run == 1
+          )
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Something keeps undoing {{ $labels.component }}'s writes for {{ $labels.kind }} {{ with $labels.exported_namespace }}{{ . }}/{{ end }}{{ $labels.name }}."
+          runbook_url: docs/operate.md#netsteadysecondwriter
+
+      - alert: NetsteadyAWSCredentials
+        expr: |
+          max by (namespace, component, kind, exported_namespace, name, reason) (
+            netsteady_problems{reason="AwsCredentials"} * on (instance, pod) group_left (component) netsteady_build_info
+          )
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.component }} has no valid AWS credentials ({{ $labels.kind }} {{ with $labels.exported_namespace }}{{ . }}/{{ end }}{{ $labels.name }})."
+          runbook_url: docs/operate.md#netsteadyawscredentials
+
+      - alert: NetsteadyAWSAccessDenied
+        expr: |
+          max by (namespace, component, kind, exported_namespace, name, reason) (
+            netsteady_problems{reason="AwsAccessDenied"} * on (instance, pod) group_left (component) netsteady_build_info
+          )
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "AWS denies {{ $labels.component }}'s calls for {{ $labels.kind }} {{ with $labels.exported_namespace }}{{ . }}/{{ end }}{{ $labels.name }}."
+          runbook_url: docs/operate.md#netsteadyawsaccessdenied
+
+      - alert: NetsteadyRequiredCRDMissing
+        expr: |
+          max by (namespace, component, kind, exported_namespace, name, reason) (
+            netsteady_problems{reason="CrdNotServed"} * on (instance, pod) group_left (component) netsteady_build_info
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.component }} needs the CRD {{ $labels.name }}, which the API server does not serve."
+          runbook_url: docs/operate.md#netsteadyrequiredcrdmissing
+
+      - alert: NetsteadyGateStuck
+        expr: |
+          max by (namespace, component, kind, exported_namespace, name, reason) (
+            netsteady_problems{reason="GateOverdue"} * on (instance, pod) group_left (component) netsteady_build_info
+            unless on (instance, pod) netsteady_dry_run == 1
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kind }} {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} is not Ready, because {{ $labels.component }} cannot open its readiness gate."
+          runbook_url: docs/operate.md#netsteadygatestuck
+
+      - alert: NetsteadyInvalidBackend
+        expr: |
+          max by (namespace, component, kind, exported_namespace, name, reason) (
+            netsteady_problems{reason="InvalidBackend"} * on (instance, pod) group_left (component) netsteady_build_info
+            unless on (instance, pod) netsteady_dry_run == 1
+          )
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kind }} {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} has an invalid backendRef, so requests may fail."
+          runbook_url: docs/operate.md#netsteadyinvalidbackend
+
+      - alert: NetsteadyNodeWaiting
+        expr: |
+          max by (namespace, component, kind, exported_namespace, name, reason) (
+            netsteady_problems{reason="NodeWithoutCIDR"} * on (instance, pod) group_left (component) netsteady_build_info
+            unless on (instance, pod) netsteady_dry_run == 1
+          )
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "Node {{ $labels.name }} has no pod CIDR."
+          runbook_url: docs/operate.md#netsteadynodewaiting
+
+      - alert: NetsteadyCoordinatorNotReady
+        expr: |
+          max by (namespace, component, kind, exported_namespace, name, reason) (
+            netsteady_problems{reason="CoordinatorNotSynced"} * on (instance, pod) group_left (component) netsteady_build_info
+            unless on (instance, pod) netsteady_dry_run == 1
+          )
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "SpiderCoordinator {{ $labels.name }} is not Synced, so spiderpool may be unable to start pods."
+          runbook_url: docs/operate.md#netsteadycoordinatornotready
+
+      - alert: NetsteadyProblem
+        expr: |
+          max by (namespace, component, kind, exported_namespace, name, reason) (
+            netsteady_problems{reason!~"BrakeEngaged|Frozen|HandoverWaiting|SecondWriter|AwsCredentials|AwsAccessDenied|CrdNotServed|GateOverdue|InvalidBackend|NodeWithoutCIDR|CoordinatorNotSynced|WritesHeld"}
+            * on (instance, pod) group_left (component) netsteady_build_info
+            unless on (instance, pod) netsteady_dry_run == 1
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.component }} reports {{ $labels.reason }} for {{ $labels.kind }} {{ with $labels.exported_namespace }}{{ . }}/{{ end }}{{ $labels.name }}."
+          runbook_url: docs/operate.md#netsteadyproblem
+
+      - alert: NetsteadyProblemsOmitted
+        expr: |
+          max by (namespace, component) (
+            netsteady_problems_omitted * on (instance, pod) group_left (component) netsteady_build_info
+            unless on (instance, pod) netsteady_dry_run == 1
+          ) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.component }} has {{ $value }} more problems than its metric can list."
+          runbook_url: docs/operate.md#netsteadyproblemsomitted
+
       - alert: NetsteadyComponentGone
         expr: |
           count by (namespace, component) (last_over_time(netsteady_build_info[1h]))
@@ -22,7 +176,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "No gateway feeds a replica of {{ $labels.component }}, so it writes nothing."
+          summary: "A replica of {{ $labels.component }} has no connection from a gateway, so it cannot write."
           runbook_url: docs/operate.md#netsteadyfeedlost
 
       - alert: NetsteadyWatchFailing
@@ -49,20 +203,6 @@ groups:
           summary: "No replica of {{ $labels.component }} holds the Lease."
           runbook_url: docs/operate.md#netsteadynoleader
 
-      - alert: NetsteadyRequiredCRDMissing
-        expr: |
-          max by (namespace, component, resource) (
-            netsteady_interests{
-              state="not_served",
-              resource=~"(targetgroupbindings|gatewayclasses|gateways|httproutes|grpcroutes|tlsroutes|spidercoordinators|clustercidrs)[.].*"
-            } * on (instance, pod) group_left (component) netsteady_build_info
-          ) > 0
-        for: 10m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $labels.component }} needs {{ $labels.resource }}, which the cluster does not serve."
-          runbook_url: docs/operate.md#netsteadyrequiredcrdmissing
-
       - alert: NetsteadyCertificateExpiring
         expr: |
           min by (namespace, component, certificate) (
@@ -86,48 +226,13 @@ groups:
           summary: "{{ $labels.clusterCIDR }} of ClusterCIDR {{ $labels.clusterCIDRName }} is {{ $value | humanizePercentage }} used."
           runbook_url: docs/operate.md#netsteadypoolnearlyfull
 
-      - alert: NetsteadyNodeWaiting
-        expr: |
-          time() - min by (namespace) (
-            netsteady_ipam_oldest_waiting_node_timestamp_seconds > 0
-            unless on (instance, pod) netsteady_dry_run == 1
-          ) > 120
-        for: 3m
-        labels: {severity: critical}
-        annotations:
-          summary: "A node has waited {{ $value | humanizeDuration }} for a pod CIDR."
-          runbook_url: docs/operate.md#netsteadynodewaiting
-
       - alert: NetsteadyNodesOverlap
         expr: max by (namespace) (netsteady_ipam_overlapping_nodes) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} nodes share pod addresses with another."
+          summary: "{{ $value }} nodes have a pod CIDR that overlaps another node's."
           runbook_url: docs/operate.md#netsteadynodesoverlap
-
-      - alert: NetsteadyGateStuck
-        expr: |
-          time() - min by (namespace, component) (
-            (
-              netsteady_readiness_oldest_waiting_gate_timestamp_seconds > 0
-              or netsteady_lattice_oldest_waiting_gate_timestamp_seconds > 0
-            ) * on (instance, pod) group_left (component) netsteady_build_info
-            unless on (instance, pod) netsteady_dry_run == 1
-          ) > 600
-        for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: "A pod has waited {{ $value | humanizeDuration }} for {{ $labels.component }} to open its gate."
-          runbook_url: docs/operate.md#netsteadygatestuck
-
-      - alert: NetsteadyCoordinatorNotReady
-        expr: max by (namespace, phase) (netsteady_coordinator_phase{phase!="Synced"}) == 1
-        for: 5m
-        labels: {severity: critical}
-        annotations:
-          summary: "The SpiderCoordinator is {{ $labels.phase }}, so spiderpool may be unable to start pods."
-          runbook_url: docs/operate.md#netsteadycoordinatornotready
 
       - alert: NetsteadyAWSThrottling
         expr: |
@@ -147,12 +252,12 @@ groups:
         expr: |
           max by (namespace, component) (
             netsteady_writes_held * on (instance, pod) group_left (component) netsteady_build_info
-            unless on (instance, pod) netsteady_dry_run == 1
+            unless on (instance, pod) (netsteady_dry_run == 1 or netsteady_frozen == 1)
           ) == 1
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.component }} holds all its writes."
+          summary: "{{ $labels.component }} is holding back all its writes."
           runbook_url: docs/operate.md#netsteadywritesheld
 
       - alert: NetsteadyWritesNotSettling
@@ -176,5 +281,5 @@ groups:
         for: 2h
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.component }} has kept up {{ $labels.action }} for two hours, and may be fighting another writer."
+          summary: "{{ $labels.component }} has repeated {{ $labels.action }} for two hours, and may be fighting another controller."
           runbook_url: docs/operate.md#netsteadywritesnotstopping
