@@ -63,6 +63,7 @@ class Store(Backend):
         # Holds every resource that has an `until`, or a target with one.
         self._passing: dict[str, Json] = {}
         self._serials = itertools.count(1)
+        self._then = 0.0  # while a read that lags is served: the time of the state that it sees
 
     def all(self, kind: str | None = None, **members: object) -> list[Json]:
         """The live resources of a kind (a key of PREFIXES) with these members, oldest first."""
@@ -85,19 +86,24 @@ class Store(Backend):
 
     def _save(self) -> bytes:
         """A deep copy of everything, at a tenth of the cost of `copy.deepcopy`."""
-        return pickle.dumps((self._resources, self._by_kind, self._passing))
+        return pickle.dumps((time.time(), self._resources, self._by_kind, self._passing))
 
     @contextmanager
     def _restored(self, saved: bytes) -> Iterator[None]:
         present = self._resources, self._by_kind, self._passing
-        self._resources, self._by_kind, self._passing = pickle.loads(saved)
+        self._then, self._resources, self._by_kind, self._passing = pickle.loads(saved)
         try:
             yield
         finally:
             self._resources, self._by_kind, self._passing = present
+            self._then = 0
+
+    def _now(self) -> float:
+        """Time stands still for a read that lags, or it could show a state that never was."""
+        return self._then or time.time()
 
     def _advance(self) -> None:
-        now = time.time()
+        now = self._now()
         for resource in list(self._passing.values()):
             if resource.get("until", math.inf) <= now:
                 del resource["until"]

@@ -54,7 +54,7 @@ class TargetGroups(Store):
             return "UNAVAILABLE"
         if self.dialled:
             return str(target.get("checked", "INITIAL"))
-        if time.time() < target.get("since", 0) + self.first_check:
+        if self._now() < target.get("since", 0) + self.first_check:
             return "INITIAL"
         return self.health.get(target["id"], "HEALTHY")
 
