@@ -178,7 +178,11 @@ MOVED: dict[str, str | tuple[str, ...]] = {
     "netsteady_lattice.sweep:Sweep": "netsteady_lattice.reconcilers.gc:GarbageCollector",
     "netsteady_lattice.targets": "netsteady_lattice.reconcilers.targets",
     "netsteady_lattice.targets:Targets": "netsteady_lattice.reconcilers.targets:TargetsReconciler",
-    "netsteady_lattice.triggers": "netsteady_lattice.reconcilers.triggers",
+    "netsteady_lattice.triggers": "netsteady_compat.wrappers.lattice",
+    "netsteady_lattice.inventory:Listing": "netsteady_compat.wrappers.lattice:Listing",
+    "netsteady_lattice.mirror:PolicyAnswers": "netsteady_compat.wrappers.lattice:PolicyAnswers",
+    "netsteady_lattice.plan.problem": "netsteady.plan",
+    "netsteady_lattice.plan.script:Refusal": "netsteady.plan.refusals:Refusal",
     #
     # readiness
     "netsteady_readiness.aws": "netsteady_readiness.aws.account",

@@ -8,8 +8,9 @@ import pytest
 from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, prerequisites
+from netsteady.plan.refusals import Refusal
 from netsteady_lattice import model
-from netsteady_lattice.plan.builder import PlanBuilder, Refusal
+from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.groups import GroupState
 from netsteady_lattice.plan.matches import NOT_FOUND, Action, Match, Text
 from netsteady_lattice.plan.observed import (

@@ -3,10 +3,10 @@
 import pytest
 
 from netsteady.model.keys import Key
+from netsteady.plan import Problem
 from netsteady_lattice import model
 from netsteady_lattice.plan import names
 from netsteady_lattice.plan.observed import Certificate, Target
-from netsteady_lattice.plan.problem import Problem
 from netsteady_lattice.plan.route.claim import best_certificate
 from netsteady_lattice.plan.route.desired import desired_for
 from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from netsteady.plan.refusals import Refusal
 from netsteady_lattice.model.policies import AuthPolicy
-from netsteady_lattice.plan.builder import Refusal
 from netsteady_lattice.plan.policy.auth import Auth, plan_auth, same_document
 
 from .cases import only

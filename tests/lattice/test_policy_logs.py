@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from netsteady.plan.refusals import Refusal
 from netsteady_lattice.model.policies import LogPolicy
-from netsteady_lattice.plan.builder import Refusal
 from netsteady_lattice.plan.policy.logs import POLICY_TAG, Subscription, plan_logs
 
 from .cases import only

@@ -3,8 +3,9 @@
 import pytest
 
 from netsteady.model.keys import Key
+from netsteady.plan.refusals import Refusal
 from netsteady_lattice.model.policies import ServiceNetwork
-from netsteady_lattice.plan.builder import PlanBuilder, Refusal
+from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import Network
 from netsteady_lattice.plan.service_network import NetworkSnapshot, plan_network
 

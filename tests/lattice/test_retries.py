@@ -32,6 +32,7 @@ def clock(monkeypatch):
             return self.now
 
     monkeypatch.setattr(base, "time", clock := Clock())
+    monkeypatch.setattr("netsteady.controller.refusals.time", clock)
     return clock
 
 

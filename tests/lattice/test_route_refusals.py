@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from netsteady_lattice.plan.builder import Refusal
+from netsteady.plan.refusals import Refusal
 from netsteady_lattice.plan.matches import NOT_FOUND
 from netsteady_lattice.plan.route import plan_route
 from netsteady_lattice.plan.specs import GroupPolicy

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from netsteady.plan import Plan
+from netsteady.plan.refusals import Refusal
 from netsteady_lattice import model
-from netsteady_lattice.plan.builder import Refusal
 from netsteady_lattice.plan.route import plan_foreign_route, plan_refused_read, plan_route
 
 from .cases import (

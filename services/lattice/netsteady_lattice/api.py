@@ -1,4 +1,4 @@
-"""LatticeService: a route's wanted and live model, and where a request would go."""
+"""LatticeService: a route's wanted and observed model, and where a request would go."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,12 +26,12 @@ class Api(LatticeServiceServicer):
     def __init__(
         self, runtime: Runtime, mirror: Cache, inventory: Inventory, routes: Mapping[str, RouteReconciler]
     ) -> None:
-        self._runtime, self._mirror, self._inventory, self._routes = runtime, mirror, inventory, routes
+        self._runtime, self._cache, self._inventory, self._routes = runtime, mirror, inventory, routes
 
     async def ListRoutes(self, request: pb.ListRoutesRequest, context: Any) -> pb.ListRoutesResponse:
         self._runtime.require_synced()
-        keys = (key for store in self._mirror.routes.values() for key in store.keys())  # noqa: SIM118
-        ours = (route for route in map(self._mirror.route, keys) if route and self._mirror.is_our_duty(route))
+        keys = (key for store in self._cache.routes.values() for key in store.keys())  # noqa: SIM118
+        ours = (route for route in map(self._cache.route, keys) if route and self._cache.is_our_duty(route))
         found, token = page(ours, lambda route: str(route.key), request.page_size, request.page_token)
         summaries = (
             pb.RouteSummary(
@@ -84,8 +84,8 @@ class Api(LatticeServiceServicer):
         )
 
     async def _snapshot(self, key: Key) -> RouteSnapshot:
-        route = self._mirror.route(key)
-        if route is None or not self._mirror.is_our_duty(route):
+        route = self._cache.route(key)
+        if route is None or not self._cache.is_our_duty(route):
             raise NotFound(f"{key} is not a route of ours")
         return await self._routes[key.kind].snapshot(route)
 
@@ -101,10 +101,10 @@ class Api(LatticeServiceServicer):
             if name in (service.domain.lower(), service.custom_domain.lower(), service.name)
         ]
         keys += (
-            key for label in (*map(hosting, names), named(host)) for key in self._mirror.routes_with(label)
+            key for label in (*map(hosting, names), named(host)) for key in self._cache.routes_with(label)
         )
-        for route in (self._mirror.route(key) for key in keys if key):
-            if route and self._mirror.is_our_duty(route):
+        for route in (self._cache.route(key) for key in keys if key):
+            if route and self._cache.is_our_duty(route):
                 return route.key
         raise NotFound(f"no route of ours has the host {host[:253]!r}; only a route's first hostname counts")
 

@@ -1,12 +1,10 @@
-"""The lattice service: its stores, its reconcilers, and what connects them."""
+"""Builds the lattice service from its parts."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import grpc
 from prometheus_client import Metric
 
-from netsteady.base.metrics import gauge
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
 from netsteady.model.admission import Webhook
@@ -19,7 +17,7 @@ from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.aws.lattice import Reader
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.cache.policies import Policies
-from netsteady_lattice.plan.route import STATES
+from netsteady_lattice.metrics import route_gauges
 from netsteady_lattice.reconcilers.auth_policy import AuthPolicyReconciler
 from netsteady_lattice.reconcilers.base import AwsReconciler
 from netsteady_lattice.reconcilers.default_network import DefaultNetworkReconciler
@@ -35,7 +33,6 @@ from netsteady_lattice.reconcilers.route import RouteReconciler
 from netsteady_lattice.reconcilers.service_network import ServiceNetworkReconciler
 from netsteady_lattice.reconcilers.target_group_policy import TargetGroupPolicyReconciler
 from netsteady_lattice.reconcilers.targets import TargetsReconciler
-from netsteady_lattice.reconcilers.triggers import Triggers
 from netsteady_lattice.reconcilers.vpc_policy import VpcPolicyReconciler
 from netsteady_lattice.settings import Settings
 from netsteady_lattice.webhooks import Injector
@@ -60,22 +57,15 @@ class Lattice(Service):
             **self.routes,
             "ServiceExport": ExportReconciler(mirror.exports, *shared),
         }
-        self._sweep = GarbageCollector(
-            mirror, inventory, lambda owner: self._plan_owner(owner, Priority.POLL)
-        )
-        classes, gateways = (
-            GatewayClassReconciler(mirror),
-            GatewayReconciler(mirror, inventory, settings.resync),
-        )
-        Triggers(mirror, inventory, classes, gateways, self._owners, targets).connect()
+        self._gc = GarbageCollector(mirror, inventory, lambda owner: self._plan_owner(owner, Priority.POLL))
         self._gates = PodGateReconciler(runtime, mirror, targets, settings.route_workers)
         self._injector = Injector(mirror, inventory)
         self.reconcilers = [
-            classes,
-            gateways,
+            GatewayClassReconciler(mirror),
+            GatewayReconciler(mirror, inventory, settings.resync),
             *self._owners.values(),
             targets,
-            self._sweep,
+            self._gc,
             DefaultNetworkReconciler(mirror, inventory, settings.default_network),
             FinalizerReconciler(mirror),
             *policy_reconcilers(policies, mirror, inventory, settings.resync),
@@ -107,23 +97,9 @@ class Lattice(Service):
     def collect(self) -> Iterable[Metric]:
         yield from self._gates.collect()
         leading = self.runtime.term is not None
-        counts = {
-            kind: Counter(each.states.values() if leading else ()) for kind, each in self.routes.items()
-        }
-        yield gauge(
-            "netsteady_lattice_routes",
-            "Routes of ours, by what their latest pass found",
-            ("kind", "state"),
-            (((kind, state), found[state]) for kind, found in counts.items() for state in STATES),
-        )
+        states = {kind: each.states.values() if leading else () for kind, each in self.routes.items()}
         ours = [g for g in self.inventory.groups.all() if leading and self.inventory.identity.owner_of(g)]
-        in_use = sum(bool(group.users) for group in ours)
-        rows = [(("in_use",), in_use), (("unused",), len(ours) - in_use)]
-        yield gauge("netsteady_lattice_target_groups", "Target groups of ours", ("state",), rows)
-        orphans = [((), len(self._sweep.orphaned_services) if leading else 0)]
-        yield gauge(
-            "netsteady_lattice_orphaned_services", "Services of ours whose route is gone", (), orphans
-        )
+        yield from route_gauges(states, ours, len(self._gc.orphaned_services) if leading else 0)
 
     def assumptions(self) -> Mapping[str, str]:
         identity = self.inventory.identity

@@ -72,7 +72,7 @@ class Settings(WebhookSettings):
         env=["RECONCILE_DEFAULT_RESYNC_SECONDS"],
         parse=_resync_seconds,
         default="600",
-        help="seconds between full passes, which undo changes made in AWS; 0 is never",
+        help="seconds between full reconciles, which undo changes made in AWS; 0 is never",
     )
     invalid_backend_status: int = flag(
         "--invalid-backend-status",

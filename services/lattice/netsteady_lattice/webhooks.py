@@ -1,4 +1,4 @@
-"""Adds the gate to the new pods of Lattice's backends. Every replica answers, from its mirror alone."""
+"""Adds the gate to the new pods of Lattice's backends. Every replica answers, from its cache alone."""
 
 import msgspec
 
@@ -13,11 +13,11 @@ from netsteady_lattice.plan.pod_gate import injection
 
 class Injector:
     def __init__(self, mirror: Cache, inventory: Inventory) -> None:
-        self._mirror, self._groups_of = mirror, inventory.groups.find
+        self._cache, self._groups_of = mirror, inventory.groups.find
         self._selecting = mirror.services.index(_one_label)
 
     async def __call__(self, request: AdmissionRequest) -> AdmissionResponse:
-        mirror = self._mirror
+        mirror = self._cache
         if request.operation != "CREATE":
             return AdmissionResponse()
         if not all(store.ever_settled for store in mirror.stores):

@@ -1,8 +1,8 @@
 """Connects to AWS. The modules beside this one read it, one for each API; writes are in plans."""
 
-from netsteady.aws.budget import Limit, effective_limits
+from netsteady.aws.budget import Limit, budget
 from netsteady.aws.instance import this_instance
-from netsteady.aws.session import SHADOW_SHARE, Aws
+from netsteady.aws.session import Aws
 from netsteady.model.errors import AwsError, StartupError
 from netsteady_lattice.plan.tags import Identity
 from netsteady_lattice.settings import Settings
@@ -25,7 +25,7 @@ async def connect(settings: Settings) -> tuple[Aws, Identity]:
         region, account, vpc = region or instance.region, account or instance.account, vpc or instance.vpc
     aws = Aws(
         region,
-        limits=effective_limits(DEFAULT_LIMITS, settings.aws_limits, SHADOW_SHARE if settings.dry_run else 1),
+        limits=budget(DEFAULT_LIMITS, settings.aws_limits, dry_run=settings.dry_run),
         endpoints={"VPC Lattice": settings.lattice_endpoint} if settings.lattice_endpoint else {},
         max_attempts=5,
     )

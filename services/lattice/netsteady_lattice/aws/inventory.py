@@ -1,15 +1,15 @@
 """One shared view of the account's networks, services, target groups and tags.
 
-Account-wide lists are repeated as time passes, never for each pass. Lists lag, so what our own
+Account-wide lists are repeated as time passes, never for each reconcile. Lists lag, so what our own
 writes and direct reads showed is laid over them.
 """
 
-import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
+from netsteady.aws.cache import CachedRead, CachedReads
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, Outcome, Result, Write
@@ -25,37 +25,11 @@ from netsteady_lattice.plan.observed import (
 )
 from netsteady_lattice.plan.tags import Identity, export_of
 
-USUAL_AGE = 60.0  # seconds for which a list is good; the sweep keeps the leader's younger than this
-SHORT_AGE = 5.0  # the same, for a pass that is waiting for something to appear
+USUAL_AGE = (
+    60.0  # seconds for which a list is good; the garbage collector keeps the leader's younger than this
+)
+SHORT_AGE = 5.0  # the same, for a reconcile that is waiting for something to appear
 _TAG_AGE = 600.0
-
-
-class Listing:
-    """Runs a read when the last one is too old. Callers that come meanwhile share it."""
-
-    def __init__(self, read: Callable[[float], Awaitable[None]]) -> None:
-        self._read, self._lock = read, asyncio.Lock()
-        self._began = self._void_before = -math.inf
-
-    def void(self) -> None:
-        self._void_before = time.monotonic()
-
-    @property
-    def empty(self) -> bool:
-        """Whether no read has finished since it was made or voided."""
-        return not self._newer_than(-math.inf)
-
-    async def ensure(self, max_age: float) -> None:
-        oldest = time.monotonic() - max_age
-        if not self._newer_than(oldest):
-            async with self._lock:
-                if not self._newer_than(oldest):
-                    began = time.monotonic()
-                    await self._read(began)
-                    self._began = began
-
-    def _newer_than(self, moment: float) -> bool:
-        return self._began > max(moment, self._void_before)
 
 
 class Inventory:
@@ -70,12 +44,12 @@ class Inventory:
         self.groups: IndexedStore[ObservedGroup] = IndexedStore(self._group_labels)
         self.networks: IndexedStore[Network] = IndexedStore(lambda network: (network.id, network.name))
         self._only_network = only_network
-        self._shared_networks: list[Network] = []
-        self._certificates: tuple[Certificate, ...] = ()
-        self._tags: dict[str, tuple[float, Tags | None]] = {}
-        self._resource_list, self._network_list = Listing(self._list_resources), Listing(self._list_networks)
-        self._shared_list = Listing(self._list_shared)
-        self._certificate_list = Listing(self._list_certificates)
+        self._tags: CachedReads[str, Tags | None] = CachedReads(
+            lambda arns: self.reader.many_tags(arns), max_age=_TAG_AGE, batch=PAGE
+        )
+        self._resource_list = CachedRead(self._list_resources)
+        self._network_list, self._shared_list = CachedRead(self._list_networks), CachedRead(self._list_shared)
+        self._certificate_list = CachedRead(self._list_certificates)
 
     def _service_labels(self, service: ObservedService) -> Iterable[Hashable]:
         return filter(None, (service.name, self.identity.route_of(service)))
@@ -88,11 +62,11 @@ class Inventory:
         """Another leader may have written since the last lists."""
         self._tags.clear()
         for listing in (self._resource_list, self._network_list, self._shared_list):
-            listing.void()
+            listing.invalidate()
 
     async def refresh(self, max_age: float = USUAL_AGE) -> None:
         """Make `services` and `groups` at most this many seconds old."""
-        await self._resource_list.ensure(max_age)
+        await self._resource_list.get(max_age)
 
     def service_for(self, route: Key) -> ObservedService | None:
         """The service that carries our tags for this route."""
@@ -106,36 +80,30 @@ class Inventory:
     def network_name(self, gateway_name: str) -> str:
         return self._only_network or gateway_name
 
+    def standing_for(self, networks: Iterable[Network | None], gateways: Iterable[Key]) -> list[Key]:
+        """Those of the Gateways that stand for one of the networks."""
+        names = {name for network in networks if network for name in (network.id, network.name)}
+        return [each for each in gateways if self.network_name(each.name) in names]
+
     async def find_networks(self, name: str) -> list[Network]:
         """Those with this name or id. More than one is a mistake, which the caller reports."""
-        await self._network_list.ensure(USUAL_AGE)
+        await self._network_list.get(USUAL_AGE)
         if not self.networks.find(name) and not self._shared(name):
-            await self._network_list.ensure(SHORT_AGE)
+            await self._network_list.get(SHORT_AGE)
         if found := self.networks.find(name):
             return found
-        await self._shared_list.ensure(USUAL_AGE if self._shared(name) else SHORT_AGE)
+        await self._shared_list.get(USUAL_AGE if self._shared(name) else SHORT_AGE)
         return self._shared(name)
 
     async def certificates(self) -> tuple[Certificate, ...]:
-        await self._certificate_list.ensure(USUAL_AGE)
-        return self._certificates
+        return await self._certificate_list.get(USUAL_AGE)
 
     async def tags(self, arns: Sequence[str]) -> dict[str, Tags | None]:
         """Up to ten minutes old. Use `read_tags` before relying on them to delete or take over."""
-        began = time.monotonic()
-        known = {arn: self._tags[arn] for arn in arns if arn in self._tags}
-        stale = [arn for arn in arns if arn not in known or known[arn][0] < began - _TAG_AGE]
-        # Each batch is kept as it comes, so that a slow first reading is not begun again after a failure.
-        for start in range(0, len(stale), PAGE):
-            for arn, tags in (await self.reader.many_tags(stale[start : start + PAGE])).items():
-                if arn not in self._tags or self._tags[arn][0] < began:
-                    self._tags[arn] = began, tags
-                known[arn] = self._tags[arn]
-        return {arn: self._tags.get(arn, known[arn])[1] for arn in arns}
+        return await self._tags.get(arns)
 
     async def read_tags(self, arn: str) -> Tags | None:
-        tags = await self.reader.tags(arn)
-        self._tags[arn] = time.monotonic(), tags
+        self._tags.put(arn, tags := await self.reader.tags(arn))
         return tags
 
     async def read_service(self, known: ObservedService) -> ObservedService | None:
@@ -166,7 +134,7 @@ class Inventory:
             return
         params, reply = write.call.params, outcome.reply
         if write.call.operation.startswith("Create") and "arn" in reply:
-            self._tags[reply["arn"]] = time.monotonic(), params.get("tags", {})
+            self._tags.put(reply["arn"], params.get("tags", {}))
         match write.call.operation:
             case "CreateService":
                 self.services.learn(reply["id"], service_of(reply, params["tags"]))
@@ -180,42 +148,42 @@ class Inventory:
                 self._retagged(params["resourceArn"], params.get("tags", {}), params.get("tagKeys", ()))
 
     def _retagged(self, arn: str, added: Tags, removed: Sequence[str]) -> None:
-        if (before := self._tags.get(arn)) is None:
+        if arn not in self._tags:
             return
-        tags = {key: value for key, value in {**(before[1] or {}), **added}.items() if key not in removed}
-        self._tags[arn] = time.monotonic(), tags
+        merged = {**(self._tags.peek(arn) or {}), **added}
+        self._tags.put(arn, tags := {key: value for key, value in merged.items() if key not in removed})
         id_ = arn.rpartition("/")[2]
         if service := self.services.get(id_):
             self.services.learn(id_, replace(service, tags=tags))
         if group := self.groups.get(id_):
             self.groups.learn(id_, replace(group, tags=tags))
 
-    async def _list_resources(self, began: float) -> None:
+    async def _list_resources(self) -> None:
+        began = time.monotonic()
         services = await self.reader.items("ListServices")
         groups = await self.reader.items("ListTargetGroups")
         tags = await self.tags([each["arn"] for each in (*services, *groups)])
-        # Every pass of a term waits for its first list, so announcing that one would only repeat them.
-        first = self._resource_list.empty
+        # Every reconcile of a term waits for its first list, so announcing that one would only repeat them.
+        first = self._resource_list.age == math.inf
         self.services.take_list((service_of(s, tags[s["arn"]]) for s in services), began, first=first)
         self.groups.take_list((group_of(g, tags[g["arn"]]) for g in groups), began, first=first)
-        self._tags = {arn: entry for arn, entry in self._tags.items() if entry[0] > began - 2 * _TAG_AGE}
 
-    async def _list_networks(self, began: float) -> None:
-        found = await self.reader.items("ListServiceNetworks")
+    async def _list_networks(self) -> None:
+        began, found = time.monotonic(), await self.reader.items("ListServiceNetworks")
         self.networks.take_list((Network(each["id"], each["arn"], each["name"]) for each in found), began)
 
-    async def _list_shared(self, _: float) -> None:
+    async def _list_shared(self) -> list[Network]:
         """A network that another account shares may show only in our VPC's association with it."""
         found = await self.reader.items("ListServiceNetworkVpcAssociations", vpcIdentifier=self.identity.vpc)
-        self._shared_networks = [network_of(each) for each in found if each["status"] == "ACTIVE"]
+        return [network_of(each) for each in found if each["status"] == "ACTIVE"]
 
     def _shared(self, name: str) -> list[Network]:
-        return [network for network in self._shared_networks if name in (network.id, network.name)]
+        return [network for network in self._shared_list.last or () if name in (network.id, network.name)]
 
-    async def _list_certificates(self, _: float) -> None:
+    async def _list_certificates(self) -> tuple[Certificate, ...]:
         try:
-            self._certificates = await self.reader.certificates()
+            return await self.reader.certificates()
         except AwsError as error:
             if not error.code.startswith("AccessDenied"):
                 raise
-            self._certificates = ()
+            return ()

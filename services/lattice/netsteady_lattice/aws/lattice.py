@@ -1,4 +1,4 @@
-"""Reads from VPC Lattice, the tagging API and ACM, turned into the live model. Nothing here is cached."""
+"""Reads from VPC Lattice, turned into the observed model. Nothing here is cached."""
 
 import asyncio
 import ipaddress
@@ -7,6 +7,8 @@ from typing import Any
 
 from netsteady.aws.session import Aws
 from netsteady.model.errors import AwsError
+from netsteady_lattice.aws.acm import list_certificates
+from netsteady_lattice.aws.tagging import search_tags
 from netsteady_lattice.plan.builder import LATTICE
 from netsteady_lattice.plan.matches import Action, Match
 from netsteady_lattice.plan.observed import (
@@ -55,13 +57,7 @@ class Reader:
 
     async def many_tags(self, arns: Sequence[str]) -> dict[str, Tags | None]:
         """Of one to `PAGE` resources."""
-        found: dict[str, Tags | None] = {}
-        if self._tagging_api:
-            params = {"ResourceARNList": list(arns)}
-            for each in await self.aws.list_all("resourcegroupstaggingapi", "GetResources", params):
-                if each.get("Tags"):
-                    found[each["ResourceARN"]] = {tag["Key"]: tag["Value"] for tag in each["Tags"]}
-        # The tagging API lags, so its silence does not show that a resource has no tags.
+        found: dict[str, Tags | None] = dict(await search_tags(self.aws, arns)) if self._tagging_api else {}
         rest = [arn for arn in arns if arn not in found]
         return found | dict(zip(rest, await asyncio.gather(*map(self.tags, rest)), strict=True))
 
@@ -102,10 +98,7 @@ class Reader:
         return {Target(_address(each["id"]), each.get("port", 0)): each["status"] for each in found}
 
     async def certificates(self) -> tuple[Certificate, ...]:
-        # Lattice takes no other kind of key, so a wider search could only pick one that it refuses.
-        params = {"CertificateStatuses": ["ISSUED"], "Includes": {"keyTypes": ["RSA_2048"]}}
-        found = await self.aws.list_all("acm", "ListCertificates", params)
-        return tuple(map(_certificate, found))
+        return await list_certificates(self.aws)
 
 
 def network_of(association: Json) -> Network:
@@ -163,10 +156,3 @@ def _address(text: str) -> str:
         return str(ipaddress.ip_address(text))
     except ValueError:
         return text
-
-
-def _certificate(summary: Json) -> Certificate:
-    dates = [summary[name] for name in ("IssuedAt", "ImportedAt", "CreatedAt") if name in summary]
-    # Lattice looks at the common name only if there are no alternative names.
-    names = tuple(summary.get("SubjectAlternativeNameSummaries") or [summary.get("DomainName", "")])
-    return Certificate(summary["CertificateArn"], names, dates[0].timestamp() if dates else 0)

@@ -1,9 +1,9 @@
 """An indexed store of one kind of AWS resource, with our own writes and direct reads laid over lists."""
 
-import time
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
+from netsteady.aws.expectations import Expectations
 from netsteady_lattice.plan.observed import (
     Network,
     ObservedGroup,
@@ -13,10 +13,8 @@ from netsteady_lattice.plan.observed import (
 T = TypeVar("T", ObservedService, ObservedGroup, Network)
 
 
-_LONGEST_LAG = 300.0  # for which we believe in something new that no list has shown
-
-
-_STAYS_GONE = 30.0  # for which we disbelieve lists that show something we saw go
+_LONGEST_LAG = 300.0  # seconds to keep a new resource that AWS does not list yet
+_STAYS_GONE = 30.0  # seconds to ignore a deleted resource that AWS still lists
 
 
 class IndexedStore(Generic[T]):
@@ -26,10 +24,11 @@ class IndexedStore(Generic[T]):
         self._labels: Callable[[T], Iterable[Hashable]] = labels
         self._items: dict[str, T] = {}
         self._by_label: dict[Hashable, set[str]] = {}
-        self._learnt: dict[str, float] = {}  # when something better than a list last told us of an id
-        self._unlisted: set[str] = set()  # known to exist, but in no list so far
+        self._listed: set[str] = set()  # ids that some list has shown
+        self._present: Expectations[str, T] = Expectations(_LONGEST_LAG, linger=0)
+        self._gone: Expectations[str, T] = Expectations(_STAYS_GONE, linger=_STAYS_GONE)
         self._listeners: list[Callable[[T | None, T | None], None]] = []
-        self._surprised: list[Callable[[T], None]] = []
+        self._drift_listeners: list[Callable[[T], None]] = []
 
     def get(self, id_: str) -> T | None:
         return self._items.get(id_)
@@ -46,25 +45,27 @@ class IndexedStore(Generic[T]):
 
     def on_surprise(self, listener: Callable[[T], None]) -> None:
         """Called for each item that a list shows to have come, changed or gone since the one before."""
-        self._surprised.append(listener)
+        self._drift_listeners.append(listener)
 
     def learn(self, id_: str, item: T | None) -> None:
-        self._learnt[id_] = time.monotonic()
-        if item is not None and id_ not in self._items:
-            self._unlisted.add(id_)
+        """Take what a write or a direct read has shown, which beats any list that began earlier."""
+        self._present.forget(id_)
+        self._gone.forget(id_)
+        if item is None:
+            self._gone.expect(id_, None)
+        else:
+            self._present.expect(id_, item, lambda found: found is not None or id_ in self._listed)
         self._show(id_, item)
 
     def take_list(self, listed: Iterable[T], began: float, *, first: bool = False) -> None:
         found: dict[str, T] = {item.id: item for item in listed}
-        self._learnt = {id_: at for id_, at in self._learnt.items() if at > began - _LONGEST_LAG}
-        self._unlisted = (self._unlisted - found.keys()) & self._learnt.keys()
-        for id_ in {*found, *self._items} - self._unlisted:
-            learnt = self._learnt.get(id_)
-            if learnt is None or learnt < began - (0 if id_ in self._items else _STAYS_GONE):
-                old, new = self._items.get(id_), found.get(id_)
-                self._show(id_, new)
-                for listener in self._surprised if old != new and not first else ():
-                    listener(old or found[id_])
+        self._listed = found.keys() | (self._listed & self._items.keys())
+        found = self._gone.overlay(self._present.overlay(found, began), began)
+        for id_ in {*found, *self._items}:
+            old, new = self._items.get(id_), found.get(id_)
+            self._show(id_, new)
+            for listener in self._drift_listeners if old != new and not first else ():
+                listener(old or found[id_])
 
     def _show(self, id_: str, item: T | None) -> None:
         old = self._items.pop(id_, None)

@@ -1,39 +1,29 @@
-"""The stores of Kubernetes objects, and the questions that passes ask of them. No AWS here."""
+"""The stores of Kubernetes objects, and look-ups in them. No AWS here."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Store
 from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.errors import Unavailable
 from netsteady.model.keys import Key
-from netsteady.model.objects import LifecycleMeta
 from netsteady.model.resources import ENDPOINT_SLICES, NAMESPACES, SERVICES
+from netsteady.plan import Problem
 from netsteady_lattice import model
 from netsteady_lattice.model import Gateway, Route, RouteObject
 from netsteady_lattice.plan.export import export_groups
 from netsteady_lattice.plan.names import service_name
 from netsteady_lattice.plan.observed import ObservedGroup, Target
-from netsteady_lattice.plan.problem import Problem
+from netsteady_lattice.plan.ownership import is_our_gateway, is_our_route
 from netsteady_lattice.plan.route.backends import Surroundings
 from netsteady_lattice.plan.route.desired import Desired, desired_for
 from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec, is_inherited
 from netsteady_lattice.plan.tags import backend_of
 from netsteady_lattice.plan.targets import desired_targets
 
-
-class PolicyAnswers(Protocol):
-    """What routes, exports and the default network need to know of the policies."""
-
-    @property
-    def stores(self) -> Sequence[Store[Any]]: ...
-
-    def group_policy(self, target: Key) -> GroupPolicy | None: ...
-
-    def auth_policy(self, route: Key) -> LifecycleMeta | None: ...
-
-    def governs_vpc_association(self, network_name: str, /) -> bool: ...
+if TYPE_CHECKING:
+    from netsteady_lattice.cache.policies import Policies
 
 
 def named(service: str) -> Key:
@@ -59,7 +49,7 @@ def _labels(route: Route) -> Iterable[Key]:
 
 
 class Cache:
-    policies: PolicyAnswers  # set by the service, since the policies need the mirror in turn
+    policies: "Policies"  # set by the service, since the policies need the cache in turn
 
     def __init__(self, runtime: Runtime) -> None:
         first = len(runtime.stores)
@@ -83,7 +73,7 @@ class Cache:
 
     @property
     def needs(self) -> list[Store[Any]]:
-        """Every store that the wanted model depends on."""
+        """Every store that the desired model depends on."""
         return [*self.stores, *self.policies.stores]
 
     def policy_changed(self, target: Key) -> None:
@@ -103,17 +93,13 @@ class Cache:
         return [*self.routes_with(service), *sorted(self._exports_by_service.keys(service))]
 
     def our_gateway(self, key: Key) -> Gateway | None:
-        """One that we finalized stays ours if its class is deleted, so that its routes keep serving."""
         if (gateway := self.gateways.get(key)) is None:
             return None
-        if gateway_class := self.classes.get(model.GATEWAY_CLASSES.key(gateway.spec.gateway_class_name)):
-            return gateway if gateway_class.spec.controller_name == model.CONTROLLER_NAME else None
-        return gateway if model.FINALIZERS["Gateway"] in gateway.metadata.finalizers else None
+        gateway_class = self.classes.get(model.GATEWAY_CLASSES.key(gateway.spec.gateway_class_name))
+        return gateway if is_our_gateway(gateway, gateway_class) else None
 
     def is_our_duty(self, route: Route) -> bool:
-        if model.FINALIZERS[route.kind] in route.metadata.finalizers:
-            return True
-        return not route.metadata.deletion_timestamp and any(map(self.our_gateway, route.gateway_keys()))
+        return is_our_route(route, map(self.our_gateway, route.gateway_keys()))
 
     def namespace_labels(self, name: str) -> dict[str, str]:
         namespace = self.namespaces.get(NAMESPACES.key(name))

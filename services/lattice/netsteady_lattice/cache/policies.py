@@ -1,13 +1,12 @@
-"""The mirror of the policies: who competes for what, and what routes and exports need to know of it."""
+"""The cache of the policies: who competes for what, and what routes and exports need to know of it."""
 
 from collections.abc import Iterable
-from typing import Any, Generic
+from typing import Any, Generic, Protocol
 
 from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Change, Store
 from netsteady.model.keys import Key
 from netsteady.model.objects import LifecycleMeta
-from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.model.policies import (
     AuthPolicy,
@@ -21,6 +20,10 @@ from netsteady_lattice.plan.policy.target_group import settings_of
 from netsteady_lattice.plan.specs import GroupPolicy
 
 
+class NetworkNames(Protocol):
+    def network_name(self, gateway_name: str) -> str: ...
+
+
 def network_slot(name: str) -> Key:
     return ServiceNetwork.resource.key(name)
 
@@ -32,7 +35,7 @@ class PolicyIndex(Generic[P]):
     can stand for one network, and a winner for each would undo the others' writes for ever.
     """
 
-    def __init__(self, runtime: Runtime, model: type[P], inventory: Inventory) -> None:
+    def __init__(self, runtime: Runtime, model: type[P], inventory: NetworkNames) -> None:
         self.model, self.store = model, runtime.watch(model.resource, model)
         self._inventory = inventory
         self._by_slot = self.store.index(self.slots_of)
@@ -51,14 +54,14 @@ class PolicyIndex(Generic[P]):
 
 
 class Policies:
-    def __init__(self, runtime: Runtime, mirror: Cache, inventory: Inventory) -> None:
+    def __init__(self, runtime: Runtime, mirror: Cache, inventory: NetworkNames) -> None:
         self.groups = PolicyIndex(runtime, TargetGroupPolicy, inventory)
         self.auth = PolicyIndex(runtime, AuthPolicy, inventory)
         self.vpc = PolicyIndex(runtime, VpcPolicy, inventory)
         self.logs = PolicyIndex(runtime, LogPolicy, inventory)
         self.networks = runtime.watch(ServiceNetwork.resource, ServiceNetwork)
         self.stores: list[Store[Any]] = [self.groups.store, self.auth.store, self.vpc.store]
-        self._mirror = mirror
+        self._cache = mirror
         self.groups.store.on_change(self._tell_targets)
         self.auth.store.on_change(self._tell_targets)
 
@@ -74,13 +77,13 @@ class Policies:
 
     def governs_vpc_association(self, network_name: str) -> bool:
         entrants = self.vpc.entrants([network_slot(network_name)])
-        return winner(e for e in entrants if e.target and self._mirror.our_gateway(e.target)) is not None
+        return winner(e for e in entrants if e.target and self._cache.our_gateway(e.target)) is not None
 
     def _tell_targets(self, change: Change[Any]) -> None:
         # A route's service may be waiting for the finalizer of its auth policy.
         if is_edit(change) or len({each.finalized for each in change.versions}) > 1:
             for target in {each.target for each in change.versions} - {None}:
-                self._mirror.policy_changed(target)
+                self._cache.policy_changed(target)
 
 
 def is_edit(change: Change[P]) -> bool:

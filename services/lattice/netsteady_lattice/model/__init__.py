@@ -209,7 +209,7 @@ class Route(Model, frozen=True):
 
     @property
     def found_wanting(self) -> bool:
-        """Whether its own pass has rejected it for something that no Gateway decides, such as its name."""
+        """Whether we have rejected it for something that no Gateway decides, such as its name."""
         return any(
             each.get("observedGeneration") == self.metadata.generation
             and each.get("reason") in ("Conflicted", "UnsupportedValue", "CertificateNotFound")

@@ -44,7 +44,7 @@ class NewPodMeta(Model, frozen=True):
 
 
 class NewPod(Model, frozen=True):
-    """As the webhook is shown it. Labels are kept out of `Pod` so that the mirror does not hold them."""
+    """As the webhook is shown it. Labels are kept out of `Pod` so that the cache does not hold them."""
 
     metadata: NewPodMeta = NewPodMeta()
     spec: PodSpec = PodSpec()

@@ -1,9 +1,7 @@
-"""The decisions, as pure functions. They read in one direction:
+"""The decisions, as pure functions. Each kind has a module or a package:
 
-    Kubernetes objects   parents, backends, rules   ->  `wanted`: what Lattice should hold
-    + the live model     claim, binding             ->  which service and groups that means
-    the difference       service, listeners, ordering, groups, targets  ->  writes, in a `script`
+    route/   policy/   export   gateway   service_network   targets   pod_gate   finalizers   gc
 
-`route`, `export` and `gateway` put those together into one object's plan, and `status`, `publishing`
-and `explanation` report on a route.
+The other modules are shared: `observed` and `matches` model what Lattice holds, `specs` and `groups`
+are about target groups, `tags` and `ownership` say what is ours, and `builder` collects a plan.
 """

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from netsteady.plan import Ref
+from netsteady.plan import Problem, Ref
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import Network, ObservedAssociation, Parts
-from netsteady_lattice.plan.problem import Problem
 from netsteady_lattice.plan.tags import Identity
 
 Networks = Mapping[str, Sequence[Network]]  # what was found under each wanted name or id
@@ -19,7 +18,7 @@ def wanted_among(live: Sequence[ObservedAssociation], networks: Networks) -> lis
 
 
 def network_problem(script: PlanBuilder, name: str, found: Sequence[Network]) -> Problem | None:
-    """Has the script wait unless exactly one network was found. The result is for a Gateway's status."""
+    """Has the plan wait unless exactly one network was found. The result is for a Gateway's status."""
     if not found:
         remedy = f"Create the service network {name}, or have it shared with this account."
         script.wait(

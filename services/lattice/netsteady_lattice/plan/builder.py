@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from netsteady.model.keys import Key
@@ -10,22 +10,11 @@ from netsteady.model.objects import LifecycleMeta, Meta
 from netsteady.model.resources import Resource
 from netsteady.plan import AwsCall, Event, Plan, Write, prerequisites
 from netsteady.plan.patches import add_finalizer
+from netsteady.plan.refusals import Refusal
 from netsteady_lattice.plan.observed import Tags
 from netsteady_lattice.plan.tags import UserTags
 
 LATTICE = "vpc-lattice"
-
-
-@dataclass(frozen=True, slots=True)
-class Refusal:
-    code: str
-    message: str
-    standing: bool = True  # False while it may be a passing clash with something in progress
-    due: bool = True  # whether it is time to try again
-
-    @property
-    def over_quota(self) -> bool:
-        return self.code == "ServiceQuotaExceededException"
 
 
 Refusals = Mapping[tuple[str, str], Refusal]  # by a write's action and target

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from netsteady.model.objects import Json
-from netsteady.plan import Plan, Ref, Write
+from netsteady.plan import Plan, Problem, Ref, Write
 from netsteady.plan.patches import guarded_patch, merge_conditions, remove_finalizer
 from netsteady_lattice.model import (
     CONTROLLER_NAME,
@@ -22,7 +22,6 @@ from netsteady_lattice.plan.associations import network_problem
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import Network
 from netsteady_lattice.plan.parents import attachments, possible_kinds, supported_kinds
-from netsteady_lattice.plan.problem import Problem
 from netsteady_lattice.plan.route.publishing import ASSIGNED_DOMAIN
 from netsteady_lattice.plan.status import moment, verdict
 from netsteady_lattice.plan.tags import Identity

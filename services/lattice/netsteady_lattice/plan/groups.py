@@ -1,4 +1,4 @@
-"""The difference between one owner's wanted and live target groups."""
+"""The difference between one owner's desired and observed target groups."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ class GroupState:
 
 @dataclass(slots=True)
 class Made:
-    """The wanted groups, as rules can refer to them."""
+    """The desired groups, as rules can refer to them."""
 
     ids: dict[GroupSpec, GroupId] = field(default_factory=dict)
     names: dict[GroupId, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""The live model: what VPC Lattice holds, as last read."""
+"""The observed model: what VPC Lattice holds, as last read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

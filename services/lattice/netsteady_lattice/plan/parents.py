@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from netsteady.model.keys import Key
+from netsteady.plan import Problem
 from netsteady_lattice.model import GATEWAY_API, Gateway, GatewayListener, ParentRef, Route
-from netsteady_lattice.plan.problem import Problem
 
 
 @dataclass(frozen=True, slots=True)

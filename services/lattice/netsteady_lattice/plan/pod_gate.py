@@ -32,7 +32,7 @@ _REMEDIES = {
 
 
 class PodEndpoint(NamedTuple):
-    """A pod's place behind a Service."""
+    """A pod's endpoint in a Service."""
 
     pod: Key
     uid: str

@@ -1,4 +1,4 @@
-"""A wanted target group, and which live group stands for it."""
+"""A desired target group, and which observed group stands for it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -7,12 +7,11 @@ from datetime import UTC, datetime
 import msgspec
 
 from netsteady.model.objects import Json, timestamp
-from netsteady.plan import Write
+from netsteady.plan import Problem, Write
 from netsteady.plan.patches import condition, guarded_patch, merge_conditions
 from netsteady_lattice.model import CONTROLLER_NAME, ParentRef, Route
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.parents import Attachment
-from netsteady_lattice.plan.problem import Problem
 
 _ID = "status"
 _PASSING = ("PartiallyInvalid", "Programmed")  # present only while something is wrong
@@ -21,7 +20,7 @@ _LONGEST_MESSAGE = 4096
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Findings:
-    judged: bool = True  # if not, the route's last verdicts stand and only `complaints` is news
+    judged: bool = True  # if not, the route's last conditions stand and only `complaints` is news
     rejection: Problem | None = None
     invalid_backend: Problem | None = None
     dropped: Sequence[str] = ()
@@ -42,7 +41,7 @@ def verdict(kind: str, problem: Problem | None, generation: int, message: str = 
 def report(
     script: PlanBuilder, route: Route, parents: Sequence[Attachment], findings: Findings, now: float
 ) -> None:
-    """Call this once the AWS writes are in the script."""
+    """Call this once the AWS writes are in the plan."""
     stored = {
         _ref(each): each for each in route.parent_statuses if each.get("controllerName") == CONTROLLER_NAME
     }

@@ -14,8 +14,9 @@ class DefaultNetworkReconciler(AwsReconciler):
     """Its work is done once. After that, the network is the user's to change or delete."""
 
     def __init__(self, mirror: Cache, inventory: Inventory, name: str) -> None:
-        super().__init__("defaultnetwork", inventory, needs=mirror.needs)
-        self._mirror, self._outstanding = mirror, [Key("DefaultNetwork", "", name)] if name else []
+        needs = [mirror.classes, mirror.gateways, mirror.policies.vpc.store]
+        super().__init__("defaultnetwork", inventory, needs=needs)
+        self._cache, self._outstanding = mirror, [Key("DefaultNetwork", "", name)] if name else []
 
     def keys(self) -> Iterable[Key]:
         return self._outstanding
@@ -26,7 +27,7 @@ class DefaultNetworkReconciler(AwsReconciler):
         links = await inventory.reader.items(
             "ListServiceNetworkVpcAssociations", vpcIdentifier=inventory.identity.vpc
         )
-        governed = self._mirror.policies.governs_vpc_association(key.name)
+        governed = self._cache.policies.governs_vpc_association(key.name)
         associated = None if governed else {each["serviceNetworkId"] for each in links}
         plan_default_network(script, key.name, found, associated, inventory.identity)
         return script.plan(self.poll(key))

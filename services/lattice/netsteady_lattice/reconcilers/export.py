@@ -1,13 +1,34 @@
 """Reconciles ServiceExports."""
 
+from typing import Any
+
+from netsteady.feed.store import Store
 from netsteady.model.keys import Key
 from netsteady.plan import Plan
+from netsteady_lattice.aws.inventory import Inventory
+from netsteady_lattice.cache import Cache
 from netsteady_lattice.model import FINALIZERS, ServiceExport
 from netsteady_lattice.plan.export import ExportSnapshot, plan_export
 from netsteady_lattice.reconcilers.owner import OwnerReconciler
+from netsteady_lattice.reconcilers.targets import TargetsReconciler
+from netsteady_lattice.settings import Settings
 
 
 class ExportReconciler(OwnerReconciler):
+    def __init__(
+        self,
+        store: Store[Any],
+        mirror: Cache,
+        inventory: Inventory,
+        targets: TargetsReconciler,
+        settings: Settings,
+    ) -> None:
+        super().__init__(store, mirror, inventory, targets, settings)
+        store.on_change(lambda change: self.wake(change.key))
+
+    def stores_needed(self, cache: Cache) -> list[Store[Any]]:
+        return [cache.exports, cache.services, cache.slices, cache.policies.groups.store]
+
     async def plan_if_ours(self, key: Key) -> Plan | None:
         export: ServiceExport | None = self.store.get(key)
         if export is None:

@@ -3,26 +3,52 @@
 import time
 from collections.abc import Iterable
 
+from netsteady.feed.store import Change
 from netsteady.model.keys import Key
 from netsteady.plan import Plan
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.model import FINALIZERS
+from netsteady_lattice.model import FINALIZERS, Route, RouteObject
 from netsteady_lattice.plan.gateway import GatewaySnapshot, plan_gateway
 from netsteady_lattice.reconcilers.base import AwsReconciler
+
+# A Gateway's reconcile looks at all its routes, so a burst of route changes should share one.
+_BATCH_DELAY = 0.5
 
 
 class GatewayReconciler(AwsReconciler):
     def __init__(self, mirror: Cache, inventory: Inventory, resync: float) -> None:
         needs = [mirror.classes, mirror.gateways, mirror.namespaces, *mirror.routes.values()]
         super().__init__("gateway", inventory, needs=needs, kinds=["Gateway"], resync=resync)
-        self._mirror = mirror
+        self._cache = mirror
+        mirror.classes.on_change(
+            lambda change: self._enqueue_all(mirror.gateways_by_class.keys(change.key.name))
+        )
+        mirror.gateways.on_change(lambda change: self.enqueue(change.key))
+        for store in mirror.routes.values():
+            store.on_change(self._route_changed)
+        mirror.namespaces.on_change(lambda change: self._namespace_changed(change.key))
+        inventory.networks.on_change(
+            lambda *versions: self._enqueue_all(inventory.standing_for(versions, self.keys()))
+        )
+
+    def _route_changed(self, change: Change[RouteObject]) -> None:
+        for each in change.versions:
+            self._enqueue_all(Route.of(change.key.kind, each).gateway_keys(), _BATCH_DELAY)
+
+    def _namespace_changed(self, namespace: Key) -> None:
+        for route in filter(None, map(self._cache.route, self._cache.routes_with(namespace))):
+            self._enqueue_all(route.gateway_keys())
+
+    def _enqueue_all(self, gateways: Iterable[Key], after: float = 0) -> None:
+        for key in gateways:
+            self.enqueue(key, after=after)
 
     def keys(self) -> Iterable[Key]:
-        return self._mirror.gateways.keys()
+        return self._cache.gateways.keys()
 
     async def plan(self, key: Key) -> Plan:
-        mirror, name = self._mirror, self.inventory.network_name(key.name)
+        mirror, name = self._cache, self.inventory.network_name(key.name)
         serving = mirror.our_gateway(key)
         # A Gateway that is free to go needs nothing from AWS, which may be down.
         needed = serving and (not serving.metadata.deletion_timestamp or mirror.routes_with(key))

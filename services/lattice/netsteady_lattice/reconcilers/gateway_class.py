@@ -14,6 +14,7 @@ class GatewayClassReconciler(Reconciler):
     def __init__(self, mirror: Cache) -> None:
         super().__init__("gatewayclass", needs=[mirror.classes], kinds=["GatewayClass"])
         self._store = mirror.classes
+        self._store.on_change(lambda change: self.enqueue(change.key))
 
     def keys(self) -> Iterable[Key]:
         return self._store.keys()

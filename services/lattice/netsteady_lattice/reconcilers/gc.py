@@ -1,4 +1,4 @@
-"""Lists the account every half minute, and hands each unwanted group to its owner's pass to delete."""
+"""Lists the account every half minute, and enqueues the owner of each group that should be deleted."""
 
 from collections.abc import Callable, Iterable
 
@@ -9,22 +9,22 @@ from netsteady.model.priority import Priority
 from netsteady.plan import Plan
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.plan.specs import assign
+from netsteady_lattice.plan.gc import has_garbage, orphans
 
 _PERIOD = 30.0
 
 
 class GarbageCollector(Reconciler):
     def __init__(self, mirror: Cache, inventory: Inventory, plan_owner: Callable[[Key], None]) -> None:
-        super().__init__("sweep", needs=mirror.needs, max_backoff=_PERIOD)
-        self._mirror, self._inventory, self._plan_owner = mirror, inventory, plan_owner
+        super().__init__("sweep", needs=list(mirror.routes.values()), max_backoff=_PERIOD)
+        self._cache, self._inventory, self._plan_owner = mirror, inventory, plan_owner
         self.orphaned_services: set[str] = set()
 
     def keys(self) -> Iterable[Key]:
         return [Key("Sweep", "", "account")]
 
     def urgency(self, key: Key) -> Priority:
-        return Priority.POLL  # every other pass waits for the first lists
+        return Priority.POLL  # every other reconcile waits for the first lists
 
     async def plan(self, key: Key) -> Plan:
         await self._inventory.refresh(_PERIOD / 2)
@@ -35,19 +35,10 @@ class GarbageCollector(Reconciler):
         idle = (group for group in inventory.groups.all() if not group.users)
         for owner in set(filter(None, map(inventory.identity.owner_of, idle))):
             groups = inventory.groups.find(owner)
-            wanted = assign(self._mirror.group_specs(owner, groups), groups).values()
-            if any(not group.users and group not in wanted for group in groups):
+            if has_garbage(self._cache.group_specs(owner, groups), groups):
                 self._plan_owner(owner)
-
-        # Stripping a route's finalizer is how a user keeps its service, so these are only reported.
-        known, self.orphaned_services = self.orphaned_services, set()
-        for service in inventory.services.all():
-            route = inventory.identity.route_of(service)
-            if (
-                route
-                and route not in self._mirror.routes[route.kind]
-                and service.status != "DELETE_IN_PROGRESS"
-            ):
-                self.orphaned_services.add(service.id)
-                if service.id not in known:
-                    log.warning("service has no route, and is kept", service=service.arn, route=str(route))
+        routes = {key for store in self._cache.routes.values() for key in store.keys()}  # noqa: SIM118
+        found = orphans(inventory.services.all(), routes, inventory.identity)
+        for id_ in found.keys() - self.orphaned_services:
+            log.warning("service has no route, and is kept", service=id_, route=str(found[id_]))
+        self.orphaned_services = set(found)

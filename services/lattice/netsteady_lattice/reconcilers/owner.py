@@ -35,9 +35,30 @@ class OwnerReconciler(AwsReconciler):
     ) -> None:
         kind = store.resource.kind
         options = {"workers": settings.route_workers, "resync": settings.resync}
-        super().__init__(kind.lower(), inventory, needs=mirror.needs, kinds=[kind], **options)
+        super().__init__(kind.lower(), inventory, needs=self.stores_needed(mirror), kinds=[kind], **options)
         self.kind, self.store = kind, store
         self.mirror, self.targets, self.settings = mirror, targets, settings
+        mirror.services.on_change(lambda change: self.wake_all(mirror.owners_of(change.key)))
+        mirror.policy_listeners.append(self._policy_changed)
+        inventory.groups.on_surprise(lambda group: self.enqueue_drifted([inventory.identity.owner_of(group)]))
+
+    def stores_needed(self, cache: Cache) -> list[Store[Any]]:
+        return cache.needs
+
+    def wake_all(self, owners: Iterable[Key]) -> None:
+        for key in owners:
+            if key.kind == self.kind:
+                self.wake(key)
+
+    def enqueue_drifted(self, owners: Iterable[Key | None]) -> None:
+        for key in owners:
+            if key and key.kind == self.kind:
+                self.enqueue(key, Priority.BACKGROUND)
+
+    def _policy_changed(self, target: Key) -> None:
+        # A policy on a Service also sets the health check of the export that has its name.
+        export = [target._replace(kind="ServiceExport")] if target.kind == "Service" else []
+        self.wake_all(key for key in (target, *export, *self.mirror.owners_of(target)) if key in self.store)
 
     @abstractmethod
     async def plan_if_ours(self, key: Key) -> Plan | None:
@@ -69,7 +90,7 @@ class OwnerReconciler(AwsReconciler):
         """Read whatever else could show that the object is ours after all."""
 
     async def explain(self, key: Key) -> Plan:
-        """With the writes for its targets, which passes of their own make."""
+        """With the writes for its targets, which reconciles of their own make."""
         plans = [await self.plan(key), *[await self.targets.explain(k) for k in self.targets.keys_of(key)]]
         others = [replace(write, id="") for plan in plans[1:] for write in plan.writes]
         return Plan(

@@ -1,7 +1,7 @@
 """Keeps the gate's condition on waiting pods.
 
 The work key is a Service, so one read of its groups serves all of its pods. A pod behind several is
-planned under the first by name, and so by one pass at a time.
+planned under the first by name, and so by one reconcile at a time.
 """
 
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 from prometheus_client import Metric
 
 from netsteady.base.logs import log
-from netsteady.base.metrics import gauge
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Reconciler
 from netsteady.feed.store import Change
@@ -23,11 +22,12 @@ from netsteady.model.priority import Priority
 from netsteady.model.resources import PODS
 from netsteady.plan import Plan
 from netsteady_lattice.cache import Cache
+from netsteady_lattice.metrics import gate_gauges
 from netsteady_lattice.model.pods import Pod
 from netsteady_lattice.plan.pod_gate import POLL, Group, PodEndpoint, Snapshot, plan_gates, unready_endpoints
 from netsteady_lattice.reconcilers.targets import TargetsReconciler
 
-# Seconds for which a change is left to the pass that registers targets. Looking at once would nearly
+# Seconds for which a change is left to the reconcile that registers targets. Looking at once would nearly
 # always find no target yet, and cost a write and a whole poll.
 _HEAD_START = 1.0
 
@@ -37,7 +37,7 @@ class PodGateReconciler(Reconciler):
         self._pods = runtime.watch(PODS, Pod)
         needs = [*mirror.needs, self._pods]
         super().__init__("podgate", needs=needs, kinds=[PODS.kind], workers=workers, max_backoff=POLL)
-        self._mirror, self._targets = mirror, targets
+        self._cache, self._targets = mirror, targets
         # Only pods that wait and endpoints that are not ready are held, so all of these stay small.
         self._waiting: dict[Key, float] = {}  # since when its containers are ready, or 0
         self._seats: dict[Key, list[PodEndpoint]] = {}  # by pod; one that moves between slices is there twice
@@ -59,26 +59,22 @@ class PodGateReconciler(Reconciler):
         return await (self._plan([key]) if key.kind == PODS.kind else self.plan(key))
 
     def collect(self) -> Iterator[Metric]:
-        times = list(filter(None, self._waiting.values()))
-        meaning = "Pods whose containers are ready and whose gate is not open"
-        yield gauge("netsteady_lattice_waiting_gates", meaning, (), [((), len(times))])
-        name = "netsteady_lattice_oldest_waiting_gate_timestamp_seconds"
-        yield gauge(name, "When the first of those began to wait, or 0", (), [((), min(times, default=0))])
+        return gate_gauges(list(filter(None, self._waiting.values())))
 
     async def _plan(self, keys: list[Key]) -> Plan:
-        # The seats are fixed before AWS is read, so that no gate opens on a reading older than its endpoint.
+        # Endpoints are taken before AWS is read, so that no gate opens on a read older than its endpoint.
         seats = {key: self._seats_of(key) for key in keys}
         services = {seat.service for key in keys if key in self._waiting for seat in seats[key]}
         groups: dict[Key, list[Group]] = {}
         unread: dict[Key, str] = {}
-        for service in sorted(filter(self._mirror.owners_of, services)):
+        for service in sorted(filter(self._cache.owners_of, services)):
             try:
                 served = await self._targets.behind(service)
             except AwsError as error:
                 log.warning("targets cannot be read", service=str(service), cause=str(error))
                 unread[service] = str(error)
                 continue
-            if served or self._mirror.is_backend(service):
+            if served or self._cache.is_backend(service):
                 groups[service] = [
                     Group(g.name, bool(g.users), wanted, states) for g, states, wanted in served
                 ]

@@ -1,4 +1,4 @@
-"""One reconciler for each policy kind: it gathers a policy's case, reads AWS, and calls the planner."""
+"""What the policy reconcilers share: each gathers a policy's snapshot, reads AWS, and calls the planner."""
 
 from abc import abstractmethod
 from collections.abc import Iterable

@@ -10,23 +10,21 @@ from netsteady.model.keys import Key
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.cache.policies import Policies, PolicyIndex, network_slot
-from netsteady_lattice.model import Route
-from netsteady_lattice.plan.names import service_name
 from netsteady_lattice.plan.policy.precedence import (
     P,
     PolicySnapshot,
     ResolvedTarget,
     flaw,
     network_place,
-    service_place,
     winner,
 )
+from netsteady_lattice.plan.policy.targets import resolve_network, resolve_service
 from netsteady_lattice.plan.status import moment
 
 
 class TargetResolver:
     def __init__(self, mirror: Cache, inventory: Inventory, policies: Policies) -> None:
-        self._mirror, self._inventory, self._policies = mirror, inventory, policies
+        self._cache, self._inventory, self._policies = mirror, inventory, policies
         self.target_stores: dict[str, Store[Any]] = {
             "Gateway": mirror.gateways,
             "Service": mirror.services,
@@ -43,7 +41,7 @@ class TargetResolver:
         found: ResolvedTarget | str | None = None
         if target.kind == "Gateway":
             found = await self._network(self._inventory.network_name(target.name))
-        elif target.kind in self._mirror.routes:
+        elif target.kind in self._cache.routes:
             await self._inventory.refresh()
             found = self._service(target)
         if isinstance(found, str):
@@ -78,32 +76,15 @@ class TargetResolver:
     def _absence(self, target: Key) -> str:
         if target not in self.target_stores[target.kind]:
             return f"{target} does not exist."
-        if target.kind == "Gateway" and not self._mirror.our_gateway(target):
+        if target.kind == "Gateway" and not self._cache.our_gateway(target):
             return f"{target} is not of a VPC Lattice class."
         return ""
 
     async def _network(self, name: str) -> ResolvedTarget | str:
-        """A string says why there is none."""
         found = await self._inventory.find_networks(name)
-        if len(found) == 1:
-            return network_place(found[0])
-        if found:
-            return f"Several VPC Lattice service networks are named {name}."
-        declared = self._policies.networks.get(network_slot(name))
-        if declared and not declared.deleting:
-            return ResolvedTarget("ServiceNetwork", name)
-        return f"The VPC Lattice service network {name} does not exist."
+        return resolve_network(name, found, self._policies.networks.get(network_slot(name)))
 
     def _service(self, key: Key) -> ResolvedTarget | str:
-        """A string says why there is none."""
-        service, route = self._inventory.service_for(key), self._mirror.route(key)
-        if service and not service.status.startswith("DELETE"):
-            return service_place(service)
-        if route and self._expects_service(route):
-            return ResolvedTarget("Service", service_name(route))
-        return f"{key} has no VPC Lattice service, since no Gateway of ours has accepted it."
-
-    def _expects_service(self, route: Route) -> bool:
-        verdicts = {each.get("status") for each in route.verdicts}
-        ours = any(map(self._mirror.our_gateway, route.gateway_keys()))
-        return ours and verdicts != {"False"} and route.metadata.deletion_timestamp is None
+        route = self._cache.route(key)
+        ours = route and any(map(self._cache.our_gateway, route.gateway_keys()))
+        return resolve_service(key, self._inventory.service_for(key), route if ours else None)

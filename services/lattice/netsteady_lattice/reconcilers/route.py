@@ -1,4 +1,4 @@
-"""Gathers a route's snapshot: its objects from the mirror, and its live model from AWS."""
+"""Gathers a route's snapshot: its objects from the cache, and its observed model from AWS."""
 
 import time
 from collections.abc import Sequence
@@ -7,22 +7,25 @@ from http import HTTPStatus
 from typing import Any
 
 from netsteady.feed.interest import State
+from netsteady.feed.store import Change
 from netsteady.model.errors import AwsError, Unavailable
 from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, Plan
 from netsteady_lattice.aws.inventory import SHORT_AGE
 from netsteady_lattice.aws.lattice import group_of
-from netsteady_lattice.cache import named
-from netsteady_lattice.model import Route
+from netsteady_lattice.cache import granted_by, named
+from netsteady_lattice.model import Gateway, GatewayClass, Route, RouteObject
 from netsteady_lattice.plan.associations import Networks, wanted_among
-from netsteady_lattice.plan.names import is_arn
-from netsteady_lattice.plan.observed import ObservedGroup, ObservedService, Parts
+from netsteady_lattice.plan.names import is_arn, service_name
+from netsteady_lattice.plan.observed import Network, ObservedGroup, ObservedService, Parts
+from netsteady_lattice.plan.ownership import elder_rival
 from netsteady_lattice.plan.route import plan_foreign_route, plan_refused_read, plan_route
 from netsteady_lattice.plan.route.backends import ImportSpec
 from netsteady_lattice.plan.route.claim import Claim, claim, owned
 from netsteady_lattice.plan.route.desired import Desired
 from netsteady_lattice.plan.route.publishing import SERVICE_ARN, dns_key
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
+from netsteady_lattice.plan.tags import export_of
 from netsteady_lattice.reconcilers.owner import OwnerReconciler
 
 _ATTEMPTS = 3
@@ -34,6 +37,54 @@ class RouteReconciler(OwnerReconciler):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.states: dict[Key, str] = {}  # as each route's latest plan found it
+        cache, inventory = self.mirror, self.inventory
+        cache.classes.on_change(self._class_changed)
+        cache.gateways.on_change(self._gateway_changed)
+        for store in cache.routes.values():
+            store.on_change(self._route_changed)
+        for each in (cache.namespaces, cache.imports):
+            each.on_change(lambda change: self.wake_all(cache.routes_with(change.key)))
+        cache.grants.on_change(
+            lambda change: self.wake_all(cache.routes_with(granted_by(change.key.namespace)))
+        )
+        cache.dns.on_change(lambda change: self._record_changed(change.key))
+        inventory.services.on_surprise(lambda each: self.enqueue_drifted([inventory.identity.route_of(each)]))
+        inventory.groups.on_surprise(self._export_drifted)
+        inventory.networks.on_change(self._network_changed)
+
+    def _class_changed(self, change: Change[GatewayClass]) -> None:
+        if not (change.old and change.new and change.old.spec == change.new.spec):
+            for gateway in self.mirror.gateways_by_class.keys(change.key.name):
+                self.wake_all(self.mirror.routes_with(gateway))
+
+    def _gateway_changed(self, change: Change[Gateway]) -> None:
+        old, new = (
+            each and (each.spec, each.metadata.note("standalone")) for each in (change.old, change.new)
+        )
+        if old != new:
+            self.wake_all(self.mirror.routes_with(change.key))
+
+    def _route_changed(self, change: Change[RouteObject]) -> None:
+        if change.key.kind == self.kind:
+            old, new = (each and (each.spec, each.metadata.annotations) for each in (change.old, change.new))
+            # A change of status is usually our own, and no reason to try again what AWS refused.
+            (self.enqueue if old == new else self.wake)(change.key)
+        if change.old and change.new is None:
+            name = service_name(Route.of(change.key.kind, change.old))
+            self.wake_all(self.mirror.routes_with(named(name)))
+
+    def _record_changed(self, record: Key) -> None:
+        if (key := Key(self.kind, record.namespace, record.name.removesuffix("-dns"))) in self.store:
+            self.wake(key)
+
+    def _export_drifted(self, group: ObservedGroup) -> None:
+        if export := export_of(group):
+            self.enqueue_drifted(self.mirror.routes_with(export._replace(kind="ServiceImport")))
+
+    def _network_changed(self, *versions: Network | None) -> None:
+        for gateway in self.inventory.standing_for(versions, self.mirror.gateways.keys()):
+            for route in self.mirror.routes_with(gateway):
+                self.hurry_if_waiting(route)
 
     async def plan(self, key: Key) -> Plan:
         try:
@@ -138,15 +189,10 @@ class RouteReconciler(OwnerReconciler):
         if self.inventory.service_for(route.key):
             return None
         rivals = filter(None, map(self.mirror.route, self.mirror.routes_with(named(wanted.name))))
-        elders = [
-            (each.metadata.creation_timestamp, each.key)
-            for each in rivals
-            if (each.metadata.creation_timestamp, each.key) < (route.metadata.creation_timestamp, route.key)
-            and not each.metadata.deletion_timestamp
-            and not self.inventory.service_for(each.key)
-            and self.mirror.wanted(each).accepted
-        ]
-        return min(elders)[1] if elders else None
+        waiting = (
+            each for each in rivals if each.key != route.key and not self.inventory.service_for(each.key)
+        )
+        return elder_rival(route, (each for each in waiting if self.mirror.wanted(each).accepted))
 
     async def _parts(self, service: ObservedService, wanted: Desired, networks: Networks) -> Parts:
         if service.status == "DELETE_IN_PROGRESS":

@@ -22,7 +22,7 @@ class ServiceNetworkReconciler(AwsReconciler):
     ) -> None:
         needs = [store, mirror.gateways, mirror.classes]
         super().__init__("servicenetwork", inventory, needs=needs, kinds=[store.resource.kind], resync=resync)
-        self._store, self._mirror = store, mirror
+        self._store, self._cache = store, mirror
         self._deleting = store.index(lambda each: [each.deleting])
         store.on_change(lambda change: self.enqueue(change.key))
         mirror.gateways.on_change(lambda _: self._plan_deletions())
@@ -63,16 +63,16 @@ class ServiceNetworkReconciler(AwsReconciler):
 
     async def _users(self, names: set[str]) -> list[Key]:
         """The Gateways that keep a network. That there is none is confirmed at the API server."""
-        gateways = self._mirror.gateways
+        gateways = self._cache.gateways
 
         def pointing(candidates: Iterable[Gateway]) -> list[Key]:
             live = (each for each in candidates if each.metadata.deletion_timestamp is None)
             return sorted(each.key for each in live if self.inventory.network_name(each.key.name) in names)
 
-        if not any(map(self._mirror.our_gateway, pointing(gateways.values()))):
+        if not any(map(self._cache.our_gateway, pointing(gateways.values()))):
             for key in pointing(await gateways.read_all() or ()):
                 await gateways.read(key)
-        return list(filter(self._mirror.our_gateway, pointing(gateways.values())))
+        return list(filter(self._cache.our_gateway, pointing(gateways.values())))
 
     def _plan_deletions(self) -> None:
         for key in self._deleting.keys(True):

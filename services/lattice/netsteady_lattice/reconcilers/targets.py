@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from netsteady.feed.store import Store
+from netsteady.feed.store import Change, Store
+from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
@@ -56,17 +57,30 @@ class TargetsReconciler(AwsReconciler):
         super().__init__(
             "targets", inventory, needs=mirror.needs, workers=settings.route_workers, resync=settings.resync
         )
-        self._mirror, self._plan_owner = mirror, plan_owner
+        self._cache, self._plan_owner = mirror, plan_owner
         self._right: dict[Key, tuple[int, float]] = {}  # digest and time, oldest first
         self._complaints: dict[Key, dict[Key, list[str]]] = {}  # by owner
+        mirror.services.on_change(lambda change: self.endpoints_changed(change.key))
+        mirror.slices.on_change(self._slice_changed)
+        inventory.groups.on_change(self._group_changed)
+
+    def _slice_changed(self, change: Change[EndpointSlice]) -> None:
+        for namespace, name in {each.service for each in change.versions}:
+            self.endpoints_changed(Key("Service", namespace, name))
+
+    def _group_changed(self, old: ObservedGroup | None, new: ObservedGroup | None) -> None:
+        """Once a group is in use, this reconciler takes its targets over from the route's."""
+        if old and new and new.users and not old.users and (owner := self.inventory.identity.owner_of(new)):
+            for key in self.keys_of(owner):
+                self.enqueue(key)
 
     def keys(self) -> Iterable[Key]:
-        stores: list[Store[Any]] = [*self._mirror.routes.values(), self._mirror.exports]
+        stores: list[Store[Any]] = [*self._cache.routes.values(), self._cache.exports]
         return [key for store in stores for owner in store.keys() for key in self.keys_of(owner)]  # noqa: SIM118
 
     def keys_of(self, owner: Key) -> list[Key]:
-        export, route = self._mirror.exports.get(owner), self._mirror.route(owner)
-        if route and self._mirror.is_our_duty(route):
+        export, route = self._cache.exports.get(owner), self._cache.route(owner)
+        if route and self._cache.is_our_duty(route):
             services = [key for key in route.backend_keys() if key.kind == "Service"]
         else:
             services = [export.service_key] if export else []
@@ -82,7 +96,7 @@ class TargetsReconciler(AwsReconciler):
         self._complaints.clear()
 
     def endpoints_changed(self, service: Key) -> None:
-        for owner in self._mirror.owners_of(service):
+        for owner in self._cache.owners_of(service):
             self.wake(work_key(owner, service), Priority.URGENT)
             groups = self.inventory.groups.find(owner)
             filling = any(not g.users and backend_of(g) == service for g in groups)
@@ -90,17 +104,17 @@ class TargetsReconciler(AwsReconciler):
                 self._plan_owner(owner)
 
     def distrust(self, owner: Key) -> None:
-        """The owner's own pass has written targets."""
+        """The owner's own reconcile has written targets."""
         for key in self.keys_of(owner):
             self._right.pop(key, None)
 
     async def behind(self, service: Key) -> list[Served]:
         """Every live group that a Service's endpoints belong in, with its targets as they are now."""
         await self.inventory.refresh()
-        pairs = [pair for owner in self._mirror.owners_of(service) for pair in self._groups(owner, service)]
+        pairs = [pair for owner in self._cache.owners_of(service) for pair in self._groups(owner, service)]
         states = await asyncio.gather(*(self.inventory.read_targets(group) for _, group in pairs))
         return [
-            Served(group, found, self._mirror.endpoints(spec, group.address_type))
+            Served(group, found, self._cache.endpoints(spec, group.address_type))
             for (spec, group), found in zip(pairs, states, strict=True)
             if found is not None
         ]
@@ -136,12 +150,12 @@ class TargetsReconciler(AwsReconciler):
                 if len(pairs) == 1:  # with several, the others go ahead
                     raise
                 script.wait(f"The targets of {group.name} cannot be read: {error}")
-        if service not in self._mirror.services:
-            await self._mirror.services.read(service)
-        unreadable = any(each.namespace == service.namespace for each in self._mirror.slices.unknown)
+        if service not in self._cache.services:
+            await self._cache.services.read(service)
+        unreadable = any(each.namespace == service.namespace for each in self._cache.slices.unknown)
         for spec, group in pairs:
             if group.id in live:
-                wanted = self._mirror.endpoints(spec, group.address_type)
+                wanted = self._cache.endpoints(spec, group.address_type)
                 register(script, group.id, group.name, wanted, live[group.id])
                 with script.behind(waits_for="an EndpointSlice that cannot be decoded" if unreadable else ""):
                     deregister(script, group.id, group.name, wanted, live[group.id])
@@ -170,10 +184,10 @@ class TargetsReconciler(AwsReconciler):
 
     def _groups(self, owner: Key, service: Key) -> list[tuple[GroupSpec, ObservedGroup]]:
         groups = self.inventory.groups.find(owner)
-        pairs = upkeep(self._mirror.group_specs(owner, groups), groups)
+        pairs = upkeep(self._cache.group_specs(owner, groups), groups)
         return [(spec, group) for spec, group in pairs if spec.service == service]
 
     def _digest(self, pairs: list[tuple[GroupSpec, ObservedGroup]]) -> int:
         return hash(
-            tuple((group.id, self._mirror.endpoints(spec, group.address_type)) for spec, group in pairs)
+            tuple((group.id, self._cache.endpoints(spec, group.address_type)) for spec, group in pairs)
         )

@@ -1,5 +1,5 @@
-"""The decisions about policies, as pure functions.
+"""The decisions about policies.
 
-`contest` judges any policy against its target and its rivals, and `report` writes the verdict down.
-`groups`, `auth`, `vpc`, `logs` and `network` each plan one kind into a script.
+`targets` finds what a policy applies to, `precedence` judges it against its rivals, and `report` writes
+its condition. `target_group`, `auth`, `vpc` and `logs` each plan one kind.
 """

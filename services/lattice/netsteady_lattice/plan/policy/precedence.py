@@ -53,7 +53,7 @@ def service_place(service: ObservedService) -> ResolvedTarget:
 
 @dataclass(frozen=True, slots=True)
 class PolicySnapshot(Generic[P]):
-    """One policy, and all that its verdict depends on."""
+    """One policy, and all that its condition depends on."""
 
     policy: P
     now: str
@@ -95,7 +95,7 @@ def winner(policies: Iterable[P]) -> P | None:
 
 
 def flaw(policy: Policy) -> str:
-    """What puts a policy out of the contest, whatever else exists.
+    """What puts a policy out of the running, whatever else exists.
 
     A broken auth document is no such flaw: its policy must still keep a new service closed.
     """

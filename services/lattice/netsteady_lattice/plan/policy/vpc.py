@@ -95,7 +95,7 @@ def _create(
 def _maintain(
     script: PlanBuilder, policy: VpcPolicy, link: VpcLink, identity: Identity
 ) -> PolicyCondition | None:
-    """Returns a verdict if the policy cannot be met."""
+    """Returns a condition if the policy cannot be met."""
     wanted, network = frozenset(policy.spec.security_group_ids), link.network
     ours = identity.manages(link.tags)
     if link.status == "DELETE_IN_PROGRESS" or (ours and link.status in ("CREATE_FAILED", "DELETE_FAILED")):

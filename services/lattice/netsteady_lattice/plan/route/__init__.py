@@ -1,15 +1,19 @@
-"""One route's plan."""
+"""One route's plan. The modules read in one direction:
+
+Kubernetes objects   backends, rules   ->  `desired`: what Lattice should hold
++ what is observed   claim, binding    ->  which service and groups that means
+the difference       service, listeners, ordering, publishing  ->  writes
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from netsteady.plan import Plan
+from netsteady.plan import Plan, Problem
 from netsteady.plan.patches import remove_finalizer
 from netsteady_lattice.model import FINALIZERS, Route
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.parents import Attachment
-from netsteady_lattice.plan.problem import Problem
 from netsteady_lattice.plan.route import service
 from netsteady_lattice.plan.route.binding import Binding, importable
 from netsteady_lattice.plan.route.claim import best_certificate
@@ -80,7 +84,7 @@ def plan_foreign_route(route: Route, orphans: Plan) -> Plan:
 def plan_refused_read(
     route: Route, parents: Sequence[Attachment], cause: str, now: float, poll: float
 ) -> Plan:
-    """Without the live model nothing can be judged or written, but the route can still say why."""
+    """Without the observed model nothing can be judged or written, but the route can still say why."""
     script, complaint = PlanBuilder(route.key, {}), f"AWS refused a read: {cause}"
     script.wait(complaint, "Check the AWS credentials, and grant the IAM permission.")
     if route.metadata.deletion_timestamp:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from netsteady.model.keys import Key
+from netsteady.plan import Problem
 from netsteady_lattice.model import (
     GATEWAY_API,
     GROUP,
@@ -15,7 +16,6 @@ from netsteady_lattice.model import (
     ServiceImport,
 )
 from netsteady_lattice.plan.names import is_arn
-from netsteady_lattice.plan.problem import Problem
 from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
 
 

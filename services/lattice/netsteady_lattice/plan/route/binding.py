@@ -1,14 +1,14 @@
-"""From a rule's backends to a Lattice action, once it is known which live groups they stand for."""
+"""From a rule's backends to a Lattice action, once it is known which observed groups they stand for."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
+from netsteady.plan import Problem
 from netsteady_lattice.plan import tags
 from netsteady_lattice.plan.matches import Action, GroupId
 from netsteady_lattice.plan.observed import ObservedGroup
-from netsteady_lattice.plan.problem import Problem
 from netsteady_lattice.plan.route.backends import Backend, ImportSpec, not_found
 from netsteady_lattice.plan.specs import GroupSpec
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from netsteady.model.keys import Key
+from netsteady.plan import Problem
 from netsteady_lattice.model import PREFIX
 from netsteady_lattice.plan import tags
 from netsteady_lattice.plan.names import is_service_name
 from netsteady_lattice.plan.observed import Certificate, ObservedService
-from netsteady_lattice.plan.problem import Problem
 from netsteady_lattice.plan.route.desired import Desired
 
 _RENAME = f"Give the route another service name with the annotation {PREFIX}service-name-override."

@@ -1,13 +1,13 @@
-"""The wanted model: what Lattice should hold for a route, judging by Kubernetes objects."""
+"""The desired model: what Lattice should hold for a route, judging by Kubernetes objects."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from netsteady.model.keys import Key
+from netsteady.plan import Problem
 from netsteady_lattice.model import PREFIX, Route
 from netsteady_lattice.plan.names import service_name
 from netsteady_lattice.plan.parents import Attachment, attachments
-from netsteady_lattice.plan.problem import Problem
 from netsteady_lattice.plan.route.backends import Surroundings, backend_for
 from netsteady_lattice.plan.route.rules import Rules, rules_of
 from netsteady_lattice.plan.specs import GroupSpec

@@ -1,4 +1,4 @@
-"""The difference between a service's wanted and live listeners, rules included."""
+"""The difference between a service's desired and observed listeners, rules included."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _MOVES = {
 
 
 class Listeners:
-    """Writes the listeners of one service into a script."""
+    """Writes the listeners of one service into a plan."""
 
     def __init__(
         self,

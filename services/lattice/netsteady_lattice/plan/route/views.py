@@ -1,4 +1,4 @@
-"""A route's wanted and live listeners in one shape, and what each would do with a request."""
+"""A route's desired and observed listeners in one shape, and what each would do with a request."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,0 +1,20 @@
+"""What the garbage collector looks for. Each owner's own plan deletes its groups."""
+
+from collections.abc import Iterable, Sequence, Set
+
+from netsteady.model.keys import Key
+from netsteady_lattice.plan.observed import ObservedGroup, ObservedService
+from netsteady_lattice.plan.specs import GroupSpec, assign
+from netsteady_lattice.plan.tags import Identity
+
+
+def has_garbage(specs: Sequence[GroupSpec], groups: Sequence[ObservedGroup]) -> bool:
+    """Whether an owner has a group that is neither used nor desired."""
+    desired = assign(specs, groups).values()
+    return any(not group.users and group not in desired for group in groups)
+
+
+def orphans(services: Iterable[ObservedService], routes: Set[Key], identity: Identity) -> dict[str, Key]:
+    """Our services whose route is gone, by id. Removing a route's finalizer is how a user keeps one."""
+    staying = (each for each in services if each.status != "DELETE_IN_PROGRESS")
+    return {each.id: route for each in staying if (route := identity.route_of(each)) and route not in routes}
