@@ -8,7 +8,7 @@ from prometheus_client import Counter
 
 from netsteady.base.logs import log
 from netsteady.feed.wire import HEARTBEAT, interest_from_wire, state_to_wire
-from netsteady.v1.feed_pb2 import STATE_STALE, FeedRequest, FeedResponse, InterestStatus, Update
+from netsteady.v1.feed_pb2 import STATE_STALE, STATE_SYNCED, FeedRequest, FeedResponse, InterestStatus, Update
 from netsteady_gateway.view import Subscription
 from netsteady_gateway.watch import Watch
 from netsteady_gateway.watches import Watches
@@ -32,6 +32,7 @@ class Session:
         self._subscriptions: dict[int, tuple[Watch, Subscription]] = {}
         self._refusals: list[Update] = []
         self._reported: dict[int, InterestStatus] = {}
+        self._replayed: set[int] = set()
         self._wake = asyncio.Event()
         self._keys_sent = _KEYS_SENT.labels(service)
 
@@ -88,8 +89,13 @@ class Session:
         batch, size = FeedRequest(updates=self._refusals), 0
         self._refusals = []
         for number, (watch, subscription) in list(self._subscriptions.items()):
-            # Taken together, so that a status never claims more than the keys before it show.
-            changes, status = subscription.take(), _status(watch, subscription)
+            # Taken together with the keys, so that it never claims more than they show.
+            status = _status(watch, subscription)
+            # The replay waits for a watch that works. Until then the service may hold newer values than
+            # we do, and would get back objects that it has seen deleted.
+            if status.state == STATE_SYNCED:
+                self._replayed.add(number)
+            changes = subscription.take() if number in self._replayed else []
             if not changes and status == self._reported.get(number):
                 continue
             update = batch.updates.add(interest=number)

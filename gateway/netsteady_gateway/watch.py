@@ -14,7 +14,8 @@ from netsteady.base.backoff import Backoff
 from netsteady.base.logs import log
 from netsteady.feed.interest import Scope, State
 from netsteady.feed.projection import Path
-from netsteady.kube.client import PAGE_SIZE, Kube, status_error
+from netsteady.kube.client import Kube, status_error
+from netsteady.kube.pages import pages
 from netsteady.model.errors import KubeError
 from netsteady_gateway.view import Objects, RawEvent, Subscription, View
 
@@ -39,7 +40,7 @@ class Watch:
         self._kube = kube
         self._must_list, self._just_listed = True, False
         self._interruption: asyncio.Timeout | None = None
-        self._failures, self._absences = Backoff(0.5, 15), Backoff(0.5, 5)
+        self._failures, self._outage, self._absences = Backoff(0.5, 15), Backoff(0.5, 0.75), Backoff(0.5, 5)
         self._events = _EVENTS.labels(str(scope.resource))
 
     def subscriptions(self) -> Iterator[Subscription]:
@@ -78,7 +79,14 @@ class Watch:
                 else:
                     await self._until_relist(self._watch())
             except KubeError as error:
-                await asyncio.sleep(self._failures.next(error.retry_after))
+                await asyncio.sleep(self._delay_after(error))
+
+    def _delay_after(self, error: KubeError) -> float:
+        """An attempt costs an API server that is down nothing, and work must resume soon after its return."""
+        if error.code == "Unreachable" or error.status in (502, 503):
+            self._failures.reset()  # a server that is starting refuses a few requests in other ways
+            return self._outage.next(error.retry_after)
+        return self._failures.next(error.retry_after)
 
     def _relist(self) -> None:
         self._must_list = True
@@ -105,7 +113,8 @@ class Watch:
             self._fail(error)
             raise
         else:
-            for view, objects in zip(views, listed or [{} for _ in views], strict=True):
+            # Not served is not empty: the objects may still be stored, and return with their API.
+            for view, objects in zip(views, listed or [view.objects for view in views], strict=True):
                 view.replace(objects)
             self._enter(State.NOT_SERVED if listed is None else State.SYNCED)
             self._just_listed = True
@@ -126,20 +135,17 @@ class Watch:
         return None
 
     async def _list_pages(self, version: str, views: list[View]) -> list[Objects]:
-        """With no resourceVersion, which makes it a consistent read. An expired page token fails it whole."""
+        """An expired page token fails it whole."""
         path = self.scope.resource.path(self.scope.namespace, version=version)
-        params = self.scope.selectors() | {"limit": str(PAGE_SIZE)}
         listed: list[Objects] = [{} for _ in views]
-        while True:
-            body = await self._kube.request("GET", path, params=params, timeout=70)
-            with _decoding():
-                for view, into in zip(views, listed, strict=True):
-                    meta = view.read_page(body, into)
-            if not meta.next_token:
-                self.version, self.resource_version = version, meta.resource_version
-                _LISTS.labels(str(self.scope.resource)).inc()
-                return listed
-            params["continue"] = meta.next_token
+        with _decoding():
+            async with contextlib.aclosing(pages(self._kube, path, self.scope.selectors())) as bodies:
+                async for body in bodies:
+                    for view, into in zip(views, listed, strict=True):
+                        meta = view.read_page(body, into)
+        self.version, self.resource_version = version, meta.resource_version
+        _LISTS.labels(str(self.scope.resource)).inc()
+        return listed
 
     async def _watch(self) -> None:
         """Returns when it is right to go on at once, and raises when it is right to back off."""
@@ -158,6 +164,7 @@ class Watch:
         if not (healthy and self.state is State.SYNCED and (expired or error.code in ("WatchEnded", "Cut"))):
             self._fail(error)
             raise error
+        self._failures.reset()
 
     async def _stream(self) -> None:
         seconds = random.randint(*WATCH_SECONDS)

@@ -9,7 +9,7 @@ from netsteady.v1 import feed_pb2 as pb
 from netsteady_gateway import session as session_module
 from netsteady_gateway.session import BATCH_BYTES, Session
 from tests.coroutines import running, until
-from tests.gateway.scripted import HANG, listing, scripted, thing
+from tests.gateway.scripted import HANG, listing, refusal, scripted, thing
 from tests.gateway.test_watch import PATHS, SCOPE
 
 INTEREST = interest_to_wire(SCOPE, PATHS)
@@ -103,3 +103,24 @@ async def test_an_interest_that_is_not_understood_is_refused_and_the_others_are_
         await until(lambda: service.synced)
     (refused,) = (update.status for update in service.updates if update.interest == 0)
     assert refused.state == pb.STATE_STALE and words in refused.detail
+
+
+async def test_a_kind_that_is_not_served_is_replayed_to_a_new_service_only_once_it_is_again():
+    old, new = Service(INTEREST), Service(INTEREST)
+    last_events = [("DELETED", thing("a", "11"))]
+    replies = listing("10", thing("a"), thing("b")), last_events, *(refusal(404) for _ in range(3))
+
+    def held(service):
+        latest = {change.name: change.value for update in service.updates for change in update.changes}
+        return sorted(name for name, value in latest.items() if value)
+
+    def told(service):
+        return service.updates and service.updates[-1].status.state == pb.STATE_NOT_SERVED
+
+    async with feeding(old, *replies) as (script, watches, _):
+        await until(lambda: told(old))
+        async with running(Session("g", "s", watches).run(new.responses(), new.receive)):
+            await until(lambda: told(new))
+            assert (held(old), held(new)) == (["b"], [])
+            script.then(listing("20", thing("b"), thing("c")), [HANG])
+            await until(lambda: held(old) == held(new) == ["b", "c"])

@@ -7,9 +7,11 @@ import pytest
 from aiohttp import web
 
 from netsteady.feed.interest import Scope, State
+from netsteady.model.errors import KubeError
 from netsteady.model.resources import Resource
 from netsteady_gateway import watch as watch_module
 from netsteady_gateway.view import MAX_OBJECT
+from netsteady_gateway.watch import Watch
 from tests.coroutines import until
 from tests.gateway.scripted import CUT, HANG, failure, listing, refusal, scripted, thing
 
@@ -109,16 +111,41 @@ async def test_a_half_open_watch_is_given_up_at_our_own_deadline(monkeypatch):
         assert await until(lambda: news(subscription)) == {"a": 1}
 
 
-async def test_forbidden_keeps_the_objects_and_not_served_has_none():
+async def test_objects_keep_their_values_while_they_are_forbidden_or_not_served():
     async with watching(listing("10", thing("a", x=1)), refusal(403)) as (script, watch, subscription):
         await until(lambda: watch.state is State.FORBIDDEN)
         assert news(subscription) == {"a": 1}
         script.then(refusal(404), refusal(404), refusal(404))
         await until(lambda: watch.state is State.NOT_SERVED)
-        assert news(subscription) == {"a": None}
+        assert news(subscription) == {}
         script.then(refusal(404), listing("30", thing("b", x=2)), [HANG])
         await until(lambda: watch.state is State.SYNCED)
-    assert (watch.version, news(subscription)) == ("v1", {"b": 2})
+    assert (watch.version, news(subscription)) == ("v1", {"a": None, "b": 2})
+
+
+def test_an_api_server_that_is_down_is_tried_again_soon_however_long_it_has_been():
+    watch = Watch(SCOPE, None)
+    refused, failed = KubeError(0, "Unreachable", ""), KubeError(500, "InternalError", "")
+    assert [watch._delay_after(failed) for _ in range(10)][-1] >= 15
+    assert max(watch._delay_after(refused) for _ in range(100)) <= 1.5
+    assert watch._delay_after(failed) <= 1, "as from a server that is still starting"
+    assert watch._delay_after(KubeError(503, "ServiceUnavailable", "", retry_after=7)) == 7
+
+
+async def test_the_next_page_is_asked_for_while_one_is_still_arriving():
+    second_asked = asyncio.Event()
+
+    async def slowly():
+        yield b'{"kind":"ThingList","apiVersion":"g/v2","metadata":{"continue":"next"},"items":['
+        await second_asked.wait()
+        yield json.dumps(thing("a", x=1)).encode() + b"]}"
+
+    async with watching(web.Response(body=slowly()), listing("10", thing("b", x=2))) as (script, watch, each):
+        await until(lambda: len(script.requests) == 2)
+        assert (script.requests[1]["continue"], watch.state) == ("next", State.SYNCING)
+        second_asked.set()
+        await until(lambda: watch.state is State.SYNCED)
+    assert (news(each), watch.resource_version) == ({"a": 1, "b": 2}, "10")
 
 
 async def test_credentials_are_read_again_after_a_401():

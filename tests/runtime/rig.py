@@ -70,7 +70,7 @@ class Servers:
         await self._answer(path.rpartition("/")[2], check)
         return json.dumps(body).encode()
 
-    async def read(self, resource, key, version=""):
+    async def read(self, resource, key, version="", confirm=False):
         self.reads.append(key)
         if isinstance(found := self.objects.get(key), KubeError):
             raise found

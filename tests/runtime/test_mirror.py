@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+import types
 
 import pytest
 
@@ -29,7 +30,7 @@ class Server:
     def __init__(self):
         self.stored, self.reads, self.meanwhile = None, 0, lambda: None
 
-    async def read(self, *_):
+    async def read(self, *_, **__):
         self.reads += 1
         answer, meanwhile, self.meanwhile = self.stored, self.meanwhile, lambda: None
         meanwhile()
@@ -143,10 +144,13 @@ class Gateway:
     async def take(self, response):
         self.asked.append(response)
 
-    async def send(self, *names, more=False, **status):
+    def post(self, *names, more=False, interest=0, **status):
         changes = [pb.ObjectChange(namespace="default", name=name, value=cut(note(name))) for name in names]
-        update = pb.Update(changes=changes, more=more, status=status or None)
+        update = pb.Update(interest=interest, changes=changes, more=more, status=status or None)
         self._outbox.put_nowait(pb.FeedRequest(updates=[update]))
+
+    async def send(self, *names, **options):
+        self.post(*names, **options)
         await turns()
 
     async def beat(self):
@@ -175,12 +179,33 @@ async def test_one_gateway_is_followed_and_its_successors_replay_shows_what_went
         assert (sorted(store.keys()), store.settled) == ([key("b"), key("c")], True)
 
 
-async def test_a_replay_that_fails_deletes_nothing(store):
+@pytest.mark.parametrize("state", [pb.STATE_FORBIDDEN, pb.STATE_STALE, pb.STATE_NOT_SERVED])
+async def test_a_new_gateway_that_cannot_list_deletes_nothing_until_it_can(store, state):
     async with two_gateways(store) as (_, _, second, first_stream):
         first_stream.cancel()
         await turns()
-        await second.send(state=pb.STATE_FORBIDDEN)
-        assert (len(store), store.settled) == (2, False)
+        await second.send(state=state)
+        lost = state == pb.STATE_NOT_SERVED
+        assert (len(store), store.known, store.lost, store.settled) == (2, False, lost, lost)
+        await second.send("c", more=True)
+        assert len(store) == (2 if lost else 3), "reconciles that are running must not see half a replay"
+        await second.send("b", state=pb.STATE_SYNCED)
+        assert (sorted(store.keys()), store.known, store.lost) == ([key("b"), key("c")], True, False)
+
+
+async def test_an_assumed_absence_is_what_reads_and_lists_show(store, server):
+    async def read_all(resource, decode, namespace, selectors):
+        return [decode(note(name)) for name in "ab"]
+
+    store.feed(A, cut(note("a")))
+    server.stored, server.read_all = note("a"), read_all
+    store.assume(A, None)
+    store.assume(key("c"), note("c"))
+    store.feed(A, cut(note("a", want="x")))
+    assert (await store.read(A), server.reads, A in store) == (None, 0, False)
+    assert [each.metadata.name for each in await store.read_all("default")] == ["b", "c"]
+    store.state = State.NOT_SERVED
+    assert not store.lost
 
 
 async def test_changes_that_belong_together_appear_together(store):
@@ -224,6 +249,47 @@ async def test_a_gateway_whose_watch_is_stale_is_left_for_another(store):
         await first.send(state=pb.STATE_STALE)
         async with running(follower.run(), first.beat(), second.beat()):
             await until(lambda: follower.gateway == "second")
+
+
+@pytest.mark.parametrize("others_work", [True, False])
+async def test_a_kind_that_fails_at_every_gateway_is_tried_once_at_each_unless_all_kinds_fail(
+    server, others_work, monkeypatch
+):
+    monkeypatch.setattr(follower_module, "_TICK", 0)
+    monkeypatch.setattr(follower_module, "SILENCE", 600)
+    monkeypatch.setattr(follower_module.Backoff, "next", lambda self: 0)
+    stores = [Store(Scope(CONFIG_MAPS), Note, server, optional=False) for _ in range(2)]
+    follower, followed = Follower("toy", stores, lambda: None), []
+
+    async def gateway(name):
+        async def answer(response):
+            followed.append(name)
+            stream.post(state=pb.STATE_STALE)
+            stream.post(interest=1, state=pb.STATE_SYNCED if others_work else pb.STATE_STALE)
+
+        while True:
+            await follower.serve(stream := Gateway(name), answer)
+
+    async with running(gateway("first"), gateway("second"), follower.run()):
+        for _ in range(50):
+            await turns()
+    assert followed == ["first", "second"] if others_work else len(followed) > 4
+
+
+async def test_a_loop_that_was_busy_keeps_its_feed(store, monkeypatch):
+    skew, clock = 0, time.monotonic
+    monkeypatch.setattr(follower_module, "time", types.SimpleNamespace(monotonic=lambda: clock() + skew))
+    monkeypatch.setattr(follower_module, "_TICK", 0)
+    monkeypatch.setattr(follower_module, "_CATCH_UP", 30)
+    async with two_gateways(store) as (follower, first, _, _), running(follower.run()):
+        await turns()
+        epoch, skew = follower.epoch, 60
+        catching_up = asyncio.create_task(follower.catch_up())
+        await turns()
+        assert (follower.following, catching_up.done()) == (False, False)
+        await first.send()
+        await catching_up
+        assert (follower.following, follower.gateway, follower.epoch) == (True, "first", epoch)
 
 
 async def test_a_gateway_that_dialled_the_wrong_service_is_told(store):

@@ -11,13 +11,15 @@ from netsteady.base.backoff import Backoff
 from netsteady.base.logs import log
 from netsteady.feed.interest import State
 from netsteady.feed.store import Store
-from netsteady.feed.wire import SILENCE, interest_to_wire, state_from_wire
+from netsteady.feed.wire import HEARTBEAT, SILENCE, interest_to_wire, state_from_wire
 from netsteady.model.errors import InvalidRequest
 from netsteady.model.keys import Key
 from netsteady.v1.feed_pb2 import FeedRequest, FeedResponse, InterestStatus, ObjectChange, Update
 
 _TICK = 0.25
 _REMINDER = 30
+_CATCH_UP, _CATCH_UP_TURNS = 1.0, 200
+_EPISODE = 600  # seconds without a failure of a kind, after which it is forgotten where it failed
 
 
 @dataclass(eq=False)
@@ -42,6 +44,7 @@ class Follower:
         self._links: list[_Link] = []
         self._followed: _Link | None = None
         self._refresh = 0  # the latest asked for; 0 on a replica that has never had to write
+        self._failed_at: dict[tuple[str, int], float] = {}  # by gateway and interest: when last seen stale
 
     @property
     def following(self) -> bool:
@@ -51,6 +54,18 @@ class Follower:
     @property
     def gateway(self) -> str:
         return self._followed.gateway if self._followed else ""
+
+    async def catch_up(self) -> None:
+        """After work that kept the loop busy, read the heartbeats that came meanwhile.
+
+        Without this, a plan that takes longer than the gateway may stay silent would never be applied.
+        It does not yield while the feed is alive.
+        """
+        # Counted in turns and not by the clock, since another worker's plan may block the loop meanwhile.
+        for _ in range(_CATCH_UP_TURNS):
+            if self.following or not self._followed:
+                return
+            await asyncio.sleep(_CATCH_UP / _CATCH_UP_TURNS)
 
     def refresh(self) -> None:
         self._refresh += 1
@@ -84,27 +99,44 @@ class Follower:
     async def run(self) -> None:
         """Leave a gateway that has gone silent, or whose watches are failing while another stands by."""
         patience, give_up_at = Backoff(1.5, 15), None
-        silent: list[_Link] = []
-        remind_at = time.monotonic() + SILENCE
+        now = busy_at = time.monotonic()
+        remind_at = now + SILENCE
         while True:
             await asyncio.sleep(_TICK)
-            now = time.monotonic()
-            # Two ticks in a row, since after a pause of our own the heartbeats are merely unread.
-            before, silent = silent, [link for link in self._links if not link.alive]
-            for link in (each for each in silent if each in before):
-                self._leave(link, "its heartbeats stopped")
+            before, now = now, time.monotonic()
+            if now - before > HEARTBEAT:
+                busy_at = now
+            # Just after our own loop was busy or paused, the heartbeats are merely unread.
+            if now - busy_at > _CATCH_UP:
+                for link in [each for each in self._links if not each.alive]:
+                    self._leave(link, "its heartbeats stopped")
             self._choose()
             if not self._followed:
                 if now > remind_at:
                     log.warning("waiting for a gateway to connect")
                     remind_at = now + _REMINDER
-            elif not any(store.state is State.STALE and not store.optional for store in self._stores):
+            elif not (stale := self._note_stale(self._followed, now)):
                 give_up_at = None
             elif give_up_at is None:
                 give_up_at = now + patience.next()
-            elif now > give_up_at and sum(link.alive for link in self._links) > 1:
+            elif now > give_up_at and self._another_may_do_better(stale):
                 give_up_at = None
                 self._leave(self._followed, "its watches are failing")
+
+    def _note_stale(self, link: _Link, now: float) -> list[int]:
+        stale = [n for n, each in enumerate(self._stores) if each.state is State.STALE and not each.optional]
+        failing = {number for (_, number), at in self._failed_at.items() if now - at < _EPISODE}
+        self._failed_at = {each: at for each, at in self._failed_at.items() if each[1] in failing}
+        self._failed_at |= {(link.gateway, number): now for number in stale}
+        return stale
+
+    def _another_may_do_better(self, stale: Sequence[int]) -> bool:
+        """A change of gateway lists every kind again, and holds all writes meanwhile. So while this one
+        has watches that work, a kind that fails gets one try at each of the others, and no more."""
+        others = [link.gateway for link in self._links if link.alive and link is not self._followed]
+        if not any(store.state is State.SYNCED for store in self._stores):
+            return bool(others)
+        return any((gateway, number) not in self._failed_at for gateway in others for number in stale)
 
     async def _read(self, link: _Link, requests: AsyncIterator[FeedRequest]) -> None:
         async for request in requests:
@@ -148,8 +180,8 @@ class Follower:
 
     def _take(self, link: _Link, update: Update) -> None:
         store, unseen = self._stores[update.interest], link.unseen.get(update.interest)
-        # A replay is applied as it comes, which keeps each step short: nothing is planned before it ends.
-        if update.more and unseen is None:
+        # A replay is applied as it comes, which keeps each step short, if nothing is planned before it ends.
+        if update.more and (unseen is None or store.settled):
             link.partial.setdefault(update.interest, []).extend(update.changes)
             return
         for change in (*link.partial.pop(update.interest, ()), *update.changes):
@@ -167,10 +199,10 @@ class Follower:
             report = log.warning if worrying else log.info
             report("interest changed state", scope=str(store.scope), state=state, cause=status.detail)
         store.state, store.detail, store.version = state, status.detail, status.version
-        if store.known:
+        if state is State.SYNCED:  # no other state says that what was not replayed has gone
             for key in link.unseen.pop(number, ()):
                 store.feed(key, None)
-            store.ever_settled = True
+        store.ever_settled |= state in (State.SYNCED, State.NOT_SERVED)
         if status.refreshed >= self._refresh:
             store.refresh_answered()
         self._on_change()

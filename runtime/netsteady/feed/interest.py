@@ -9,7 +9,7 @@ from netsteady.model.resources import Resource
 class State(StrEnum):
     SYNCING = "syncing"
     SYNCED = "synced"
-    NOT_SERVED = "not_served"  # there are no such objects, because there is no such API
+    NOT_SERVED = "not_served"  # there is no such API just now; any objects keep their last values
     FORBIDDEN = "forbidden"
     STALE = "stale"  # the watch failed and has not resumed
 

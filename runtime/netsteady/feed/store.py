@@ -1,4 +1,4 @@
-"""The mirror of one interest, as snapshots read it. Objects are kept as bytes and decoded on read."""
+"""The cache of one interest, as snapshots read it. Objects are kept as bytes and decoded on read."""
 
 import asyncio
 from collections.abc import Callable, Hashable, Iterable, Iterator, Set
@@ -99,14 +99,24 @@ class Store(Generic[T]):
         self._assumed: set[Key] = set()
 
     @property
+    def lost(self) -> bool:
+        """Whether its kind has stopped being served while it had objects, which keep their last values."""
+        return self.state is State.NOT_SERVED and len(self._objects) + len(self.unknown) > sum(
+            key in self for key in self._assumed
+        )
+
+    @property
     def known(self) -> bool:
-        """Whether the contents can be trusted, including what is missing from them."""
-        return self.state in (State.SYNCED, State.NOT_SERVED)
+        """Whether the contents are current. Only `read` confirms that an object is absent."""
+        return self.state is State.SYNCED or (self.state is State.NOT_SERVED and not self.lost)
 
     @property
     def settled(self) -> bool:
-        """An optional store settles as forbidden or stale too; its planner must look at `known`."""
-        return self.known or (self.optional and self.state is not State.SYNCING)
+        """Whether reconciles may run. They do on a lost store, and on an optional one that is forbidden or
+        stale, so a planner that needs current values must look at `known`."""
+        return self.state in (State.SYNCED, State.NOT_SERVED) or (
+            self.optional and self.state is not State.SYNCING
+        )
 
     def __len__(self) -> int:
         return len(self._objects)
@@ -139,10 +149,13 @@ class Store(Generic[T]):
         self._listeners.append(listener)
 
     async def read(self, key: Key) -> T | None:
-        """Ask the API server, as before acting on an object's absence. The store shows the answer too."""
+        """Ask the API server, as before acting on an object's absence. The store shows the answer too.
+
+        Raises Unavailable if the kind is not served.
+        """
         for _ in range(0 if key in self._assumed else _READ_ATTEMPTS):
             with self._overlay.call(key) as call:
-                whole = await self._kube.read(self.resource, key, self.version)
+                whole = await self._kube.read(self.resource, key, self.version, confirm=True)
                 # A reply that came in meanwhile may be newer or older than this one. Only asking again tells.
                 if not call.overtaken:
                     self._learn(key, whole, call.fed_meanwhile)
@@ -154,20 +167,24 @@ class Store(Generic[T]):
             raise Unavailable(f"{key} cannot be decoded: {self.unknown[key]}")
         return self.get(key)
 
-    async def read_all(self) -> list[T] | None:
+    async def read_all(self, namespace: str = "") -> list[T] | None:
         """List at the API server, leaving the store as it is. None means that the API is not served."""
         scope, decode = self.scope, self._decoder.decode
+        if namespace and scope.namespace not in ("", namespace):
+            return []
+        namespace = namespace or scope.namespace
         try:
-            listed = await self._kube.read_all(self.resource, decode, scope.namespace, scope.selectors())
+            listed = await self._kube.read_all(self.resource, decode, namespace, scope.selectors())
         except msgspec.ValidationError as error:
             raise Unavailable(f"one of {scope} cannot be decoded: {error}") from None
         if listed is None:
             return None
         by_key = {self.resource.key(each.metadata.name, each.metadata.namespace): each for each in listed}
-        return list((by_key | {key: self[key] for key in self._assumed if key in self}).values())
+        assumed = {key: self.get(key) for key in self._assumed if namespace in ("", key.namespace)}
+        return [each for each in (by_key | assumed).values() if each is not None]
 
-    def assume(self, key: Key, whole: bytes) -> None:
-        """Show this object in place of the real one from now on, to plan an edit before it is made."""
+    def assume(self, key: Key, whole: bytes | None) -> None:
+        """Show this object, or none, in place of the real one, to plan an edit before it is made."""
         self._assumed.discard(key)
         self._show(key, self._project(whole))
         self._assumed.add(key)
@@ -183,7 +200,7 @@ class Store(Generic[T]):
 
     def refresh_answered(self) -> None:
         self.fresh = True
-        if self.known:
+        if self.state is State.SYNCED:
             for key, value in self._overlay.drop_outdated():
                 self._show(key, value)
 

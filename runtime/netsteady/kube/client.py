@@ -14,7 +14,7 @@ from yarl import URL
 from netsteady.base import metrics
 from netsteady.base.logs import log
 from netsteady.kube.credentials import Credentials
-from netsteady.model.errors import KubeError, StartupError
+from netsteady.model.errors import KubeError, StartupError, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.resources import Resource
 
@@ -36,10 +36,19 @@ class RawPage(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
+class ObjectMissing(KubeError):
+    """A 404 that names the object. Any other means that nothing is served at that path."""
+
+
+class _Details(msgspec.Struct):
+    name: str = ""
+
+
 class _Status(msgspec.Struct):
     code: int = 0
     reason: str = ""
     message: str = ""
+    details: _Details | None = None
 
 
 def status_error(body: bytes | msgspec.Raw, status: int = 0, retry_after: float = 0) -> KubeError:
@@ -48,7 +57,8 @@ def status_error(body: bytes | msgspec.Raw, status: int = 0, retry_after: float 
     except msgspec.DecodeError:  # proxies, and priority and fairness, answer in plain text
         found = _Status(message=bytes(body)[:300].decode(errors="replace").strip())
     status = status or found.code
-    return KubeError(status, found.reason or f"HTTP {status}", found.message, retry_after)
+    kind = ObjectMissing if status == 404 and found.details and found.details.name else KubeError
+    return kind(status, found.reason or f"HTTP {status}", found.message, retry_after)
 
 
 class Kube:
@@ -152,16 +162,23 @@ class Kube:
             cause = str(error) or "no answer in time"
             raise KubeError(0, "Unreachable", f"API server {self.server}: {cause}") from error
 
-    async def read(self, resource: Resource, key: Key, version: str = "") -> bytes | None:
-        """A consistent read of one object; None if it does not exist."""
+    async def read(
+        self, resource: Resource, key: Key, version: str = "", confirm: bool = False
+    ) -> bytes | None:
+        """A consistent read of one object; None if it does not exist.
+
+        A kind that is not served says nothing of its objects: with `confirm`, that raises Unavailable.
+        """
         if key.name in ("", ".", ".."):  # no object's name, but a valid path to something else
             return None
         try:
             return await self.request("GET", resource.path(key.namespace, key.name, version=version))
         except KubeError as error:
-            if error.status == 404:
-                return None
-            raise
+            if error.status != 404:
+                raise
+            if confirm and not isinstance(error, ObjectMissing):
+                raise Unavailable(f"{resource} is not served") from None
+            return None
 
     async def read_all(
         self,

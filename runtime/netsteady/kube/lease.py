@@ -15,6 +15,7 @@ import msgspec
 from netsteady.base.logs import log
 from netsteady.base.settings import ServiceSettings
 from netsteady.kube.client import Kube
+from netsteady.kube.holder import HOLDER_POD, holder_is_dead, own_pod
 from netsteady.model.errors import KubeError, StartupError
 from netsteady.model.objects import Json
 from netsteady.model.resources import LEASES
@@ -24,6 +25,7 @@ from netsteady.model.resources import LEASES
 RELEASED_AT = "netsteady.io/released-at"
 # When the leader's bounded waits and brakes began. It goes out with each renewal, for the next leader.
 HOLDS = "netsteady.io/holds"
+_OVERDUE = 1.1  # retry periods
 
 
 class Term(NamedTuple):
@@ -72,6 +74,8 @@ class Elector:
                     self._lease, wait = None, wait / 10
                 elif failure != (failure := str(error) or "no answer in time"):
                     log.warning("lease cannot be read or written", lease=str(self._key), cause=failure)
+                if isinstance(error, KubeError) and error.code == "Unreachable":
+                    wait /= 2  # it costs the API server nothing, and no write goes out until it succeeds
             if not self.term:
                 self._end_term()
             await asyncio.sleep(wait)
@@ -101,9 +105,14 @@ class Elector:
         if not ours:
             self._end_term()
             left = self._seen_at + spec.get("leaseDurationSeconds", 0) - time.monotonic()
-            if self.holder and left > 0:
-                # Twice as often as the leader renews, so that a release is noticed quickly.
-                return min(float(left), self._settings.retry_period * random.uniform(0.4, 0.5))
+            if lease and self.holder and left > 0:
+                # A leader that renews on time costs no read of its pod.
+                overdue_in = self._seen_at + self._settings.retry_period * _OVERDUE - time.monotonic()
+                if overdue_in > 0 or not await holder_is_dead(self._kube, lease):
+                    # Twice as often as the leader renews, so that a release is noticed quickly.
+                    poll = self._settings.retry_period * random.uniform(0.4, 0.5)
+                    return min(float(left), poll, overdue_in if overdue_in > 0 else poll)
+                log.info("the holder's container has ended", lease=str(self._key), holder=self.holder)
         marks = lease["metadata"].get("annotations", {}) if lease else {}
         # A Lease that we saw and that has since been deleted says nothing of its holder's writes.
         never_held = lease is None and not self._seen_at
@@ -137,8 +146,9 @@ class Elector:
         meta: Json = lease["metadata"] if lease else {"name": self._key.name}
         # The write that takes the Lease keeps the last leader's holds, which the new term then starts from.
         holds = self.holds() if self.holder == self.identity and self._terms else self.stored_holds
-        annotations = meta.get("annotations", {}) | {RELEASED_AT: "", HOLDS: holds} | marks
-        kept = {name: text for name, text in annotations.items() if text or name not in (RELEASED_AT, HOLDS)}
+        ours = {RELEASED_AT: "", HOLDS: holds, HOLDER_POD: own_pod(self.identity)} | marks
+        annotations = meta.get("annotations", {}) | ours
+        kept = {name: text for name, text in annotations.items() if text or name not in ours}
         body = {
             "metadata": meta | {"annotations": kept},
             "spec": (lease or {}).get("spec", {}) | spec,

@@ -32,7 +32,7 @@ class _StateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_State.ValueType
     STATE_SYNCED: _State.ValueType  # 2
     """Complete, and being watched."""
     STATE_NOT_SERVED: _State.ValueType  # 3
-    """The API server has no such resource, so there are no objects. The gateway keeps asking."""
+    """The API server has no such resource just now. Objects keep their last values; the gateway keeps asking."""
     STATE_FORBIDDEN: _State.ValueType  # 4
     """The gateway may not list or watch it. Objects keep their last values."""
     STATE_STALE: _State.ValueType  # 5
@@ -48,7 +48,7 @@ STATE_SYNCING: State.ValueType  # 1
 STATE_SYNCED: State.ValueType  # 2
 """Complete, and being watched."""
 STATE_NOT_SERVED: State.ValueType  # 3
-"""The API server has no such resource, so there are no objects. The gateway keeps asking."""
+"""The API server has no such resource just now. Objects keep their last values; the gateway keeps asking."""
 STATE_FORBIDDEN: State.ValueType  # 4
 """The gateway may not list or watch it. Objects keep their last values."""
 STATE_STALE: State.ValueType  # 5
