@@ -186,6 +186,7 @@ MOVED: dict[str, str | tuple[str, ...]] = {
     #
     # readiness
     "netsteady_readiness.aws": "netsteady_readiness.aws.account",
+    "netsteady_readiness.aws:Account": "netsteady_compat.wrappers.readiness:Account",
     "netsteady_readiness.backends": "netsteady_readiness.reconcilers.backends",
     "netsteady_readiness.bindings": "netsteady_readiness.reconcilers.binding",
     "netsteady_readiness.claims": "netsteady_readiness.reconcilers.claims",
@@ -193,7 +194,7 @@ MOVED: dict[str, str | tuple[str, ...]] = {
     "netsteady_readiness.explain": "netsteady_readiness.reconcilers.explain",
     "netsteady_readiness.gates": "netsteady_readiness.reconcilers.pod_gate",
     "netsteady_readiness.mirror": "netsteady_readiness.cache",
-    "netsteady_readiness.mirror:Mirror": "netsteady_readiness.cache:Cache",
+    "netsteady_readiness.mirror:Mirror": "netsteady_compat.wrappers.readiness:Mirror",
     "netsteady_readiness.networking": "netsteady_readiness.reconcilers.security_groups",
     "netsteady_readiness.plan.advice": "netsteady_readiness.plan.binding.advice",
     "netsteady_readiness.plan.binding": "netsteady_readiness.plan.binding.planner",
@@ -202,7 +203,10 @@ MOVED: dict[str, str | tuple[str, ...]] = {
     "netsteady_readiness.plan.group:Reading": "netsteady_readiness.plan.group:Observed",
     "netsteady_readiness.plan.ledger": "netsteady_readiness.plan.binding.ledger",
     "netsteady_readiness.plan.needs": "netsteady_readiness.plan.security_groups.needs",
-    "netsteady_readiness.plan.security_groups": "netsteady_readiness.plan.security_groups.planner",
+    "netsteady_readiness.plan.security_groups": (
+        "netsteady_compat.wrappers.readiness",
+        "netsteady_readiness.plan.security_groups.planner",
+    ),
     "netsteady_readiness.plan.setbacks": "netsteady_readiness.plan.binding.failures",
     "netsteady_readiness.plan.setbacks:Setbacks": "netsteady_readiness.plan.binding.failures:Failures",
     "netsteady_readiness.plan.snapshot": "netsteady_readiness.plan.binding.snapshot",
@@ -211,6 +215,7 @@ MOVED: dict[str, str | tuple[str, ...]] = {
     "netsteady_readiness.plan.targets": "netsteady_readiness.plan.binding.targets",
     "netsteady_readiness.plan.wanted": "netsteady_readiness.plan.desired",
     "netsteady_readiness.plan.wanted:Wanted": "netsteady_readiness.plan.desired:Desired",
+    "netsteady_readiness.plan.words": "netsteady.plan.formatting",
     "netsteady_readiness.rulings:Rulings": "netsteady_readiness.reconcilers.pod_gate:DesiredConditions",
     "netsteady_readiness.survey": "netsteady_readiness.reconcilers.binding_snapshot",
     "netsteady_readiness.survey:Surveyor": "netsteady_readiness.reconcilers.binding_snapshot:Snapshots",

@@ -10,10 +10,10 @@ from netsteady.model.resources import SERVICES
 from netsteady_readiness.aws.account import Account
 from netsteady_readiness.aws.ec2 import Ec2
 from netsteady_readiness.controller import Readiness
+from netsteady_readiness.plan.binding import timing
 from netsteady_readiness.plan.desired import Member
 from netsteady_readiness.plan.group import Target
 from netsteady_readiness.plan.security_groups.needs import place_of
-from netsteady_readiness.reconcilers import binding as bindings
 from netsteady_readiness.settings import Settings
 from netsteady_sandbox.aws import server_error
 
@@ -56,16 +56,16 @@ async def test_subnets_of_both_families_are_read_from_every_page_and_kept(aws, c
     aws.ec2.add_subnet("2001:db8:1::/64", vpc=vpc)
     account = await connect()
     for _ in range(2):
-        found = await account.subnets(binding(vpcID=vpc).spec)
+        found = await account.ec2.subnets(binding(vpcID=vpc).spec)
         assert set(map(str, found)) == {"10.1.1.0/24", "2001:db8:1::/64"}
     assert operations(aws) == ["DescribeSubnets"] * 2
 
 
 async def test_a_vpc_out_of_sight_has_no_subnets_under_a_role_and_is_an_error_without_one(aws, connect):
     account, foreign = await connect(), binding(vpcID="vpc-0123abcd", iamRoleArnToAssume="role").spec
-    assert await account.subnets(foreign) == await account.subnets(foreign) == ()
+    assert await account.ec2.subnets(foreign) == await account.ec2.subnets(foreign) == ()
     assert operations(aws) == ["DescribeSubnets", "DescribeVpcs"]
-    refused = await account.subnets(binding(vpcID="vpc-0123abcd").spec)
+    refused = await account.ec2.subnets(binding(vpcID="vpc-0123abcd").spec)
     assert (type(refused), refused.code) == (AwsError, "InvalidVpcID.NotFound")
 
 
@@ -96,7 +96,7 @@ async def test_failing_reads_reach_the_status_only_once_they_have_lasted(aws, pa
     for _ in range(2):
         with pytest.raises(AwsError):
             await readiness.reconcilers[0].plan(web.key)
-    monkeypatch.setattr(bindings, "_OUTAGE", 0)
+    monkeypatch.setattr(timing, "OUTAGE", 0)
     plan = await readiness.reconcilers[0].plan(web.key)
     assert [write.action for write in plan.writes] == ["UpdateStatus"]
     assert [event.reason for event in plan.events] == ["FailedReconcile"]

@@ -10,6 +10,7 @@ from netsteady.model.priority import Priority
 from netsteady.model.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import BINDINGS
+from netsteady_readiness.reconcilers.handlers import Handlers, visible_priority
 from netsteady_readiness.settings import Settings
 
 from .builders import binding, deleting, endpoint, names, node, pod, service, slice_of
@@ -37,6 +38,7 @@ class Fed:
     def __init__(self):
         settings = parse_settings(Settings, ["--cluster-name=shop", "--leader-elect=false"], {})
         self.mirror = Cache(Runtime("readiness", settings, kube=None), settings)
+        Handlers(self.mirror)
         self.stores = {store.resource.kind: store for store in self.mirror.stores}
         nodes = binding(
             "nodes", targetType="instance", targetGroupARN="other", serviceRef={"name": "other", "port": 80}
@@ -114,7 +116,7 @@ AT_THE_START = {
 def test_after_a_restart_what_is_visibly_wrong_goes_first(state, priority):
     fed = Fed()
     fed.feed(SETTLED | state)
-    assert fed.mirror.visible_urgency(fed.mirror.bindings[WEB]) == priority
+    assert visible_priority(fed.mirror, fed.mirror.bindings[WEB]) == priority
 
 
 @pytest.mark.parametrize("key", [SERVICE, SLICE, OTHER_SLICE], ids=str)

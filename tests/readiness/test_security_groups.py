@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netsteady.plan import Plan
+from netsteady.plan.refusals import Refusal
 from netsteady_readiness.model import BINDINGS
 from netsteady_readiness.plan.binding.snapshot import RuleProgress
 from netsteady_readiness.plan.desired import Member
@@ -25,14 +26,13 @@ from netsteady_readiness.plan.security_groups.planner import (
     OVER_QUOTA,
     REVOKE,
     Claim,
-    Refusal,
     RulesSnapshot,
     SecurityGroup,
     decide_rules,
 )
 from tests import fuzz
 
-from .builders import binding, node, pod, refusal, sendable
+from .builders import binding, node, pod, sendable
 
 LB, OFFICE = "sg-lb", "10.8.0.0/16"
 FROM_LB = {"securityGroup": {"groupID": LB}}
@@ -165,8 +165,8 @@ def claim(name, *rules, peers=(LB,), complete=True, **rest):
     )
 
 
-def decided(claims, present=None, refused=None, **options):
-    refusals = {("sg-a", each): Refusal(refusal(code), 15) for each, code in (refused or {}).items()}
+def decided(claims, present=None, refused=None, due=False, **options):
+    refusals = {("sg-a", each): Refusal(code, "refused", due=due) for each, code in (refused or {}).items()}
     groups = {"sg-a": SecurityGroup({}, present or {})}
     return decide_rules(RulesSnapshot(claims=claims, groups=groups, refusals=refusals, **options))
 
@@ -208,7 +208,7 @@ def test_a_replacement_is_authorized_first_and_the_old_rule_stays_if_that_fails(
     claims, present = [claim("a", rule(80), rule(443))], {rule(80): OURS}
     new, old = decided(claims, present).steps
     assert (new.rule, old.rule, old.write.after) == (rule(80, 443), rule(80), (new.write.id,))
-    assert sent(decided(claims, present, {rule(80, 443): "UnauthorizedOperation"}, clock=15)) == [
+    assert sent(decided(claims, present, {rule(80, 443): "UnauthorizedOperation"}, due=True)) == [
         (AUTHORIZE, rule(80, 443))
     ]
 
@@ -223,14 +223,14 @@ def test_a_mistyped_source_costs_neither_the_rule_it_replaces_nor_any_other_bind
 
 
 def test_a_full_group_is_revoked_from_first():
-    decision = decided([claim("a", rule(81))], {rule(80): OURS}, {rule(81): OVER_QUOTA}, clock=15)
+    decision = decided([claim("a", rule(81))], {rule(80): OURS}, {rule(81): OVER_QUOTA}, due=True)
     assert sent(decision) == [(REVOKE, rule(80)), (AUTHORIZE, rule(81))]
 
 
 def test_nothing_is_revoked_that_an_incomplete_union_might_need():
     present = {rule(80): OURS, rule(80, peer=OFFICE): OURS}
     assert sent(decided([claim("a", complete=False)], present)) == [(REVOKE, rule(80, peer=OFFICE))]
-    assert sent(decided([claim("a", rule(81))], present, keep_all="one namespace")) == [(AUTHORIZE, rule(81))]
+    assert sent(decided([claim("a", rule(81))], present, one_namespace=True)) == [(AUTHORIZE, rule(81))]
 
 
 def test_a_leaving_binding_waits_for_its_own_rules_only():

@@ -23,7 +23,7 @@ class Api(ReadinessServiceServicer):
     def __init__(
         self, runtime: Runtime, mirror: Cache, bindings: BindingReconciler, explainer: Explainer
     ) -> None:
-        self._runtime, self._mirror, self._bindings, self._explainer = runtime, mirror, bindings, explainer
+        self._runtime, self._cache, self._bindings, self._explainer = runtime, mirror, bindings, explainer
 
     async def ExplainPod(
         self, request: messages.ExplainPodRequest, context: Any
@@ -43,8 +43,8 @@ class Api(ReadinessServiceServicer):
         self, request: messages.ListBindingsRequest, context: Any
     ) -> messages.ListBindingsResponse:
         self._runtime.require_synced()
-        store = self._mirror.bindings
-        keys = self._mirror.by_namespace.keys(request.namespace) if request.namespace else store.keys()
+        store = self._cache.bindings
+        keys = self._cache.by_namespace.keys(request.namespace) if request.namespace else store.keys()
         found, token = page(keys, str, request.page_size, request.page_token)
         return messages.ListBindingsResponse(
             bindings=[self._summary(store[k]) for k in found], next_page_token=token
@@ -77,7 +77,7 @@ class Api(ReadinessServiceServicer):
             ready=ready.get("status") == "True",
             reason=str(ready.get("reason", "")),
             message=str(ready.get("message", "")),
-            gates_waiting=len(self._mirror.waiting.keys(binding.key)),
+            gates_waiting=len(self._cache.waiting.keys(binding.key)),
         )
 
 

@@ -1,7 +1,7 @@
-"""The readiness service: three reconcilers over one mirror.
+"""The readiness service: three reconcilers over one cache.
 
-A binding's pass reads its group, changes the targets, and leaves rulings on its pods' gates. The pods'
-reconciler carries those out, and a third keeps the security-group rules of all bindings together.
+A binding's reconcile reads its group, changes the targets, and works out its pods' conditions. The pods'
+reconciler writes those, and a third keeps the security-group rules of all bindings together.
 """
 
 import asyncio
@@ -21,7 +21,6 @@ from netsteady.v1.readiness_pb2_grpc import add_ReadinessServiceServicer_to_serv
 from netsteady_readiness import metrics
 from netsteady_readiness.api import Api
 from netsteady_readiness.aws.account import Account
-from netsteady_readiness.aws.ec2 import Ec2
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import BindingSpec
 from netsteady_readiness.reconcilers.backends import Backends
@@ -29,6 +28,7 @@ from netsteady_readiness.reconcilers.binding import BindingReconciler
 from netsteady_readiness.reconcilers.binding_snapshot import Snapshots
 from netsteady_readiness.reconcilers.claims import Claims
 from netsteady_readiness.reconcilers.explain import Explainer
+from netsteady_readiness.reconcilers.handlers import Handlers
 from netsteady_readiness.reconcilers.pod_gate import DesiredConditions, GateReconciler
 from netsteady_readiness.reconcilers.security_groups import RuleReconciler
 from netsteady_readiness.reconcilers.upstream import UpstreamGuard
@@ -44,11 +44,12 @@ class Readiness(Service):
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         super().__init__(runtime, settings)
         self._settings = settings
-        self._mirror = mirror = Cache(runtime, settings)
+        self._cache = mirror = Cache(runtime, settings)
+        Handlers(mirror)
         self._account = account = Account(settings)
         self._guard = UpstreamGuard(runtime, settings)
         backends = Backends(mirror, runtime.kube, settings.quic_variable)
-        ec2, rulings = Ec2(account), DesiredConditions()
+        ec2, rulings = account.ec2, DesiredConditions()
 
         self._rules = RuleReconciler(settings, mirror, ec2, Claims(settings, mirror, backends, ec2))
         surveyor = Snapshots(
@@ -79,15 +80,15 @@ class Readiness(Service):
             reconciler.forget_all()
 
     def add_api(self, server: grpc.aio.Server) -> str:
-        api = Api(self.runtime, self._mirror, self._bindings, self._explainer)
+        api = Api(self.runtime, self._cache, self._bindings, self._explainer)
         add_ReadinessServiceServicer_to_server(api, server)
         return "netsteady.v1.ReadinessService"
 
     def webhooks(self) -> Mapping[str, Webhook]:
-        return Webhooks(self._mirror, self._account, inject_gates=self._settings.inject_gates).by_path()
+        return Webhooks(self._cache, self._account, inject_gates=self._settings.inject_gates).by_path()
 
     def collect(self) -> Iterable[Metric]:
-        return metrics.waiting_gates(self._mirror)
+        return metrics.waiting_gates(self._cache)
 
     def assumptions(self) -> Mapping[str, str]:
         account = self._account
@@ -102,7 +103,7 @@ class Readiness(Service):
         """EC2's client is slow to build, and a standby's first registration should not wait for it."""
         with contextlib.suppress(AwsError):
             await self._account.identify()
-        await self._account.subnets(BindingSpec())
+        await self._account.ec2.subnets(BindingSpec())
 
     async def _explain_binding(self, key: Key) -> Plan:
         return await self._explainer.binding(key)

@@ -33,11 +33,11 @@ HELD_BY_UPSTREAM = Gauge(
     "1 while nothing is written because aws-load-balancer-controller's Lease is renewed or unreadable",
 )
 _ERRORS = Counter(
-    "awslbc_controller_reconcile_errors_total", "Failed steps of passes", ("controller", "error_category")
+    "awslbc_controller_reconcile_errors_total", "Failed steps of reconciles", ("controller", "error_category")
 )
 _STAGES = Histogram(
     "awslbc_controller_reconcile_stage_duration",
-    "Seconds in each stage of a pass",
+    "Seconds in each stage of a reconcile",
     ("controller", "reconcile_stage"),
     buckets=SECONDS,
 )
@@ -69,7 +69,7 @@ def time_stage(stage: str, seconds: float) -> None:
 
 
 def waiting_gates(mirror: Cache) -> Iterator[Metric]:
-    """From the mirror alone, so that they stay true while AWS is down, and on a standby."""
+    """From the cache alone, so that they stay true while AWS is down, and on a standby."""
     # Anyone who can create a pod can name a gate, so those without a binding share one series. It is
     # always there, which gives alerts something to see when nothing waits.
     waits: dict[tuple[str, str], list[float | None]] = {("", ""): []}

@@ -8,7 +8,7 @@ from netsteady.model.endpoints import Endpoint, EndpointConditions, EndpointSlic
 from netsteady.model.gates import PodCondition, ReadinessGate, find_condition
 from netsteady.model.keys import Key
 from netsteady.model.objects import LifecycleMeta, Meta, Model, Object
-from netsteady.model.resources import PODS, Resource
+from netsteady.model.resources import PODS, SERVICES, Resource
 from netsteady.model.selectors import LabelSelector
 from netsteady.plan import Role
 
@@ -112,6 +112,10 @@ class Binding(Object, frozen=True):
     @property
     def service(self) -> tuple[str, str]:
         return self.metadata.namespace, self.spec.service_ref.name
+
+    @property
+    def service_key(self) -> Key:
+        return SERVICES.key(self.spec.service_ref.name, self.metadata.namespace)
 
     @property
     def deleting(self) -> bool:

@@ -59,7 +59,7 @@ class Settings(WebhookSettings):
 
     namespace: str = flag("--watch-namespace", help="serve only this namespace, and revoke no rule")
     sync_period: float = flag(
-        "--sync-period", parse=duration, default="10h", help="time between passes over every binding"
+        "--sync-period", parse=duration, default="10h", help="time between reconciles over every binding"
     )
     drift_period: float = flag(
         "--drift-check-period",

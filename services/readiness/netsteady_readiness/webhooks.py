@@ -37,7 +37,7 @@ class _Submitted(Model, frozen=True):
 
 class Webhooks:
     def __init__(self, mirror: Cache, account: Account, *, inject_gates: bool) -> None:
-        self._mirror, self._account, self._inject_gates = mirror, account, inject_gates
+        self._cache, self._account, self._inject_gates = mirror, account, inject_gates
 
     def by_path(self) -> Mapping[str, Webhook]:
         hooks = (
@@ -50,7 +50,7 @@ class Webhooks:
     async def _mutate_pod(self, request: AdmissionRequest) -> AdmissionResponse:
         if not self._inject_gates or request.operation != "CREATE":
             return AdmissionResponse()
-        pod, mirror = msgspec.convert(request.object, _NewPod), self._mirror
+        pod, mirror = msgspec.convert(request.object, _NewPod), self._cache
         for store in (mirror.bindings, mirror.services):
             if not store.ever_settled:
                 message = f"unable to determine targetHealth readinessGates: {store.scope} is {store.state}"
@@ -75,9 +75,9 @@ class Webhooks:
         submitted = msgspec.convert(request.object, _Submitted)
         binding = Binding(LifecycleMeta(submitted.metadata.name, request.namespace), submitted.spec)
         old = msgspec.convert(request.old_object, _Submitted).spec if request.operation == "UPDATE" else None
-        if binding.spec != old and not self._mirror.bindings.ever_settled:
+        if binding.spec != old and not self._cache.bindings.ever_settled:
             raise Denied("checkExistingTargetGroups", "the other TargetGroupBindings have not been read yet")
-        same_group = self._mirror.by_group.objects(binding.spec.arn)
+        same_group = self._cache.by_group.objects(binding.spec.arn)
         if old is None:
             admission.check_new(binding, same_group)
             admission.check_against_group(binding.spec, await self._group(binding.spec))
@@ -87,7 +87,7 @@ class Webhooks:
 
     async def _group(self, spec: BindingSpec) -> GroupFacts:
         try:
-            return await self._account.group(spec)
+            return await self._account.elbv2.group(spec)
         except AwsError as error:
             message = f"unable to describe TargetGroup {spec.arn or spec.target_group_name}: {error}"
             raise Denied("describeTargetGroup", message) from None

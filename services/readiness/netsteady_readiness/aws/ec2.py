@@ -1,20 +1,29 @@
-"""What readiness reads about network interfaces and security groups."""
+"""What readiness reads about subnets, network interfaces and security groups."""
 
 import ipaddress
-import time
+import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from netsteady_readiness.aws.account import Account, filters
+from netsteady.aws.cache import NO_ANSWER_YET, CachedRead, CachedReads
+from netsteady.aws.filters import filters
+from netsteady.model.errors import AwsError
+from netsteady_readiness.model import BindingSpec
+from netsteady_readiness.plan.binding.snapshot import Subnets
 from netsteady_readiness.plan.group import canonical
 from netsteady_readiness.plan.security_groups.needs import BY_INSTANCE, Interface, Place, Rule
 from netsteady_readiness.plan.security_groups.planner import SecurityGroup
 
+if TYPE_CHECKING:
+    from netsteady_readiness.aws.account import Account
+
 Json = Mapping[str, Any]
 
 _VALUES_PER_CALL = 199  # EC2 takes 200 filter values, and one goes to the VPC
-_INTERFACE_AGE = 600
+AGE = 600  # seconds for which subnets, interfaces and tags are kept; no event tells of a change
+_FOREIGN_VPC_AGE = 300
 _PAGE = {"MaxResults": 1000}
 _PEERS = {"UserIdGroupPairs": "GroupId", "IpRanges": "CidrIp", "Ipv6Ranges": "CidrIpv6"}
 
@@ -22,23 +31,38 @@ _PEERS = {"UserIdGroupPairs": "GroupId", "IpRanges": "CidrIp", "Ipv6Ranges": "Ci
 class Ec2:
     """Everything is asked for by filter: a list of ids fails whole if one of them has gone."""
 
-    def __init__(self, account: Account) -> None:
+    def __init__(self, account: "Account") -> None:
         self._account = account
-        self._interfaces: dict[tuple[str, str], tuple[float, list[Interface]]] = {}  # by filter and value
+        self._subnets: dict[str, CachedRead[Subnets | AwsError]] = {}  # by VPC
+        self._interfaces: dict[str, CachedReads[str, list[Interface]]] = {}  # by filter
+        self.tags = CachedReads(self._read_tags, max_age=AGE, batch=_VALUES_PER_CALL)  # by security group
+
+    async def subnets(
+        self, spec: BindingSpec, patience: float | None = None, then: Callable[[], None] | None = None
+    ) -> Subnets | AwsError | None:
+        """Those of the group's VPC. After `patience` seconds it gives None, and calls `then` later."""
+        vpc = spec.vpc_id or self._account.vpc
+        read = self._subnets.setdefault(vpc, CachedRead(partial(self._read_subnets, vpc)))
+        try:
+            found = await read.get(_max_age(read.last, spec), patience=patience, then=then)
+        except AwsError as error:
+            return None if error.code == NO_ANSWER_YET else error
+        # Another account's VPC is out of our sight, and none of our addresses is in it.
+        return () if _is_foreign(found, spec) else found
+
+    def expire_subnets(self, spec: BindingSpec, older_than: float) -> None:
+        """After a refusal that a new subnet would explain."""
+        read = self._subnets.get(spec.vpc_id or self._account.vpc)
+        if read and older_than < read.age < math.inf:
+            read.invalidate()
 
     async def interfaces(self, places: Collection[Place]) -> dict[Place, Interface]:
         """Leaves out those that cannot be found. An address that the cache lacks is asked about afresh."""
-        oldest = time.monotonic() - _INTERFACE_AGE
-        self._interfaces = {source: each for source, each in self._interfaces.items() if each[0] > oldest}
         asked = defaultdict(set)
         for name, value in (source for place in places if not self._known(place) for source in place.sources):
             asked[name].add(value)
         for name, values in asked.items():
-            for batch in _batches(values):
-                found = await (
-                    self._of_instances(batch) if name == BY_INSTANCE else self._in_vpc(name, batch)
-                )
-                self._interfaces |= {(name, value): (time.monotonic(), found[value]) for value in batch}
+            await self._interfaces_by(name).get(sorted(values), fresh=True)
         return {place: interface for place in places if (interface := self._known(place))}
 
     async def security_groups(self, ids: Collection[str]) -> dict[str, SecurityGroup]:
@@ -51,8 +75,27 @@ class Ec2:
         tag = f"tag:kubernetes.io/cluster/{cluster}"
         return await self._security_groups({"vpc-id": [self._account.vpc], tag: ["owned", "shared"]})
 
+    async def _read_subnets(self, vpc: str) -> Subnets | AwsError:
+        aws = self._account.aws
+        try:
+            found = await aws.list_all("ec2", "DescribeSubnets", filters({"vpc-id": [vpc]}))
+            if not found:  # a filter cannot tell an empty VPC from a wrong id
+                await aws.call("ec2", "DescribeVpcs", {"VpcIds": [vpc]})
+        except AwsError as error:
+            return error
+        return tuple(ipaddress.ip_network(block) for each in found for block in _blocks(each))
+
+    async def _read_tags(self, ids: list[str]) -> dict[str, Mapping[str, str]]:
+        return {name: group.tags for name, group in (await self.security_groups(ids)).items()}
+
+    def _interfaces_by(self, name: str) -> CachedReads[str, list[Interface]]:
+        if name not in self._interfaces:
+            read = self._of_instances if name == BY_INSTANCE else partial(self._in_vpc, name)
+            self._interfaces[name] = CachedReads(read, max_age=AGE, batch=_VALUES_PER_CALL)
+        return self._interfaces[name]
+
     def _known(self, place: Place) -> Interface | None:
-        cached = (self._interfaces[source][1] for source in place.sources if source in self._interfaces)
+        cached = (self._interfaces_by(name).peek(value) or () for name, value in place.sources)
         return place.pick(each for interfaces in cached for each in interfaces)
 
     async def _list(self, operation: str, conditions: Mapping[str, Iterable[str]]) -> list[dict[str, Any]]:
@@ -81,6 +124,22 @@ class Ec2:
             )
             for group in await self._list("DescribeSecurityGroups", conditions)
         }
+
+
+def _is_foreign(found: Subnets | AwsError | None, spec: BindingSpec) -> bool:
+    return spec.role is not None and isinstance(found, AwsError) and found.code == "InvalidVpcID.NotFound"
+
+
+def _max_age(last: Subnets | AwsError | None, spec: BindingSpec) -> float:
+    return _FOREIGN_VPC_AGE if _is_foreign(last, spec) else 1 if isinstance(last, AwsError) else AGE
+
+
+def _blocks(described: Json) -> Iterator[str]:
+    """Of a subnet or a VPC."""
+    yield from filter(None, [described.get("CidrBlock")])
+    for kind in ("CidrBlock", "Ipv6CidrBlock"):
+        associations = described.get(f"{kind}AssociationSet", ())
+        yield from (each[kind] for each in associations if each[f"{kind}State"]["State"] == "associated")
 
 
 def _batches(values: Collection[str]) -> list[list[str]]:

@@ -152,7 +152,7 @@ def _check_role(spec: BindingSpec) -> None:
 
 
 def _check_sole_owner(binding: Binding, same_group: Sequence[Binding]) -> None:
-    # By key, not UID: the mirror may still show a deleted binding that this one replaces.
+    # By key, not UID: the cache may still show a deleted binding that this one replaces.
     others = [each for each in same_group if each.key != binding.key]
     if others and not all(each.spec.shared for each in (binding, *others)):
         names = " ".join(f"{each.metadata.namespace}/{each.metadata.name}" for each in others)

@@ -8,10 +8,19 @@ from typing import NamedTuple
 
 from netsteady.model.endpoints import Endpoint, EndpointSlice
 from netsteady.model.keys import Key
-from netsteady.model.resources import PODS
-from netsteady_readiness.model import QUIC_PROTOCOLS, Binding, Node, Pod, PodWithEnv, Service, ServicePort
+from netsteady.model.resources import ENDPOINT_SLICES, PODS
+from netsteady.plan.formatting import some_of
+from netsteady_readiness.model import (
+    ENDPOINTS,
+    QUIC_PROTOCOLS,
+    Binding,
+    Node,
+    Pod,
+    PodWithEnv,
+    Service,
+    ServicePort,
+)
 from netsteady_readiness.plan.group import Target, canonical
-from netsteady_readiness.plan.words import some_of
 
 COMPUTE_TYPE = "eks.amazonaws.com/compute-type"
 _EXCLUDING_LABELS = (
@@ -25,7 +34,7 @@ ServerIds = Sequence[tuple[frozenset[int], str]]  # for each container that has 
 
 class Member(NamedTuple):
     target: Target
-    pod: Pod | None = None  # None for a node, and for a pod that the mirror does not hold yet
+    pod: Pod | None = None  # None for a node, and for a pod that the cache does not hold yet
     node: str = ""
 
 
@@ -57,6 +66,7 @@ class Desired:
     unknown_pods: bool = False
     absent_nodes: set[str] = field(default_factory=set)
     unread_pods: list[Pod] = field(default_factory=list)  # their QUIC server ids are needed
+    absences: tuple[Key, ...] = ()  # the missing objects that explain why there is no target
 
     @property
     def names(self) -> set[str]:
@@ -82,7 +92,7 @@ def wanted_targets(binding: Binding, cluster: Cluster) -> Desired:
     if not spec.arn:
         return Desired(invalid="targetGroupARN is not specified; only the webhook looks up a targetGroupName")
     if cluster.service is None:
-        return Desired(missing_backend=f"Service {service} does not exist")
+        return Desired(missing_backend=f"Service {service} does not exist", absences=(binding.service_key,))
     if spec.target_type == "instance" and cluster.service.spec.type not in ("NodePort", "LoadBalancer"):
         return Desired(invalid=f"service type must be either 'NodePort' or 'LoadBalancer': {service}")
     port = cluster.service.port(spec.service_ref.port)
@@ -91,7 +101,10 @@ def wanted_targets(binding: Binding, cluster: Cluster) -> Desired:
     if spec.target_type == "instance":
         return _nodes(binding, port, cluster)
     if cluster.slices is None:
-        return Desired(missing_backend=f"Endpoints {service} does not exist")
+        absent = ENDPOINTS.key(spec.service_ref.name, binding.metadata.namespace)
+        return Desired(missing_backend=f"Endpoints {service} does not exist", absences=(absent,))
+    if not cluster.slices:
+        return Desired(absences=(ENDPOINT_SLICES.key("", binding.metadata.namespace),))
     return _pods(binding, port, cluster)
 
 

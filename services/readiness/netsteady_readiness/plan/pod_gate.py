@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import NamedTuple
 
 from netsteady.model.errors import RemoteError
 from netsteady.model.gates import GateState
 from netsteady.model.keys import Key
-from netsteady.plan import Write
+from netsteady.model.objects import timestamp
+from netsteady.plan import Plan, Write
 from netsteady.plan.gates import set_gate
 from netsteady_readiness.model import Binding, Pod
 from netsteady_readiness.plan.desired import Desired
@@ -26,8 +28,9 @@ class DesiredCondition:
     state: GateState | None  # None leaves the condition as it is
     why: str
     waits_for: str = ""
-    stored: GateState = GateState("")  # the condition when the ruling was made
+    stored: GateState = GateState("")  # the condition when the condition was made
     since: float | None = None  # when the pod began to wait, in seconds since the epoch
+    rests_on: tuple[Key, ...] = ()
 
     @property
     def waiting(self) -> bool:
@@ -37,6 +40,37 @@ class DesiredCondition:
     @property
     def settled(self) -> bool:
         return not self.waiting and self.state in (None, self.stored)
+
+
+class Orphan(NamedTuple):
+    """A gate that no binding will set."""
+
+    grace_left: float
+    absent: bool  # if not, the binding is there, but only other controllers' finalizers keep it
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    pod: Pod
+    conditions: Mapping[str, DesiredCondition]  # by gate: what each binding's latest reconcile asks for
+    orphans: Mapping[str, Orphan]  # by gate
+    now: datetime
+
+
+def plan(snapshot: Snapshot) -> Plan:
+    pod, conditions, pauses = snapshot.pod, dict(snapshot.conditions), []
+    for gate, orphan in snapshot.orphans.items():
+        absences = (pod.binding_of(gate),) if orphan.absent else ()
+        conditions[gate] = replace(orphan_ruling(pod, gate, orphan.grace_left), rests_on=absences)
+        pauses.append(orphan.grace_left)
+    return Plan(
+        writes=gate_writes(pod, conditions, timestamp(snapshot.now)),
+        recheck_after=min((each for each in pauses if each > 0), default=None),
+    )
+
+
+def sets_no_gate(binding: Binding | None) -> bool:
+    return binding is None or binding.abandoned
 
 
 def stored_state(pod: Pod, gate: str) -> GateState:
@@ -53,7 +87,7 @@ def waiting_since(pod: Pod, gate: str) -> float | None:
 def judge(
     binding: Binding, wanted: Desired, reading: Observed, blocked: Mapping[str, RemoteError]
 ) -> dict[Key, DesiredCondition]:
-    """A ruling for each wanted pod that has the gate. All of a pod's targets must be healthy to open it."""
+    """For each desired pod that has the gate. All of a pod's targets must be healthy to open it."""
     gate, pods, targets = binding.gate, {}, defaultdict(set)
     for target, pod, _ in wanted.members:
         if pod and pod.metadata.namespace == binding.metadata.namespace and gate in pod.gates:
@@ -62,7 +96,7 @@ def judge(
     rulings = {}
     for key, pod in pods.items():
         each = (_by_target(pod.metadata.uid, name, reading, blocked) for name in sorted(targets[key]))
-        worst = min(each, key=lambda ruling: (ruling.state == OPEN, ruling.state is None))
+        worst = min(each, key=lambda condition: (condition.state == OPEN, condition.state is None))
         since = None if worst.state == OPEN else waiting_since(pod, gate)
         rulings[key] = replace(worst, stored=stored_state(pod, gate), since=since)
     return rulings
@@ -85,13 +119,16 @@ def orphan_ruling(pod: Pod, gate: str, grace_left: float) -> DesiredCondition:
 
 
 def gate_writes(pod: Pod, rulings: Mapping[str, DesiredCondition], now: str) -> tuple[Write, ...]:
-    """One patch for each gate whose condition differs from its ruling."""
+    """One patch for each gate whose condition differs from its condition."""
     writes = []
-    for gate, ruling in rulings.items():
-        if ruling.state is None or ruling.uid != pod.metadata.uid:
+    for gate, condition in rulings.items():
+        if condition.state is None or condition.uid != pod.metadata.uid:
             continue
-        if write := set_gate(pod.metadata, pod.status.conditions, gate, ruling.state, now, ruling.why):
-            writes.append(replace(write, waits_for=ruling.waits_for, owners=(pod.binding_of(gate),)))
+        if write := set_gate(pod.metadata, pod.status.conditions, gate, condition.state, now, condition.why):
+            owners = (pod.binding_of(gate),)
+            writes.append(
+                replace(write, waits_for=condition.waits_for, owners=owners, rests_on=condition.rests_on)
+            )
     return tuple(writes)
 
 

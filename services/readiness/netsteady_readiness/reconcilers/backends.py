@@ -1,4 +1,4 @@
-"""A binding's wanted targets, completed by the direct reads that the mirror cannot stand in for."""
+"""A binding's wanted targets, completed by the direct reads that the cache cannot stand in for."""
 
 import asyncio
 import contextlib
@@ -18,34 +18,33 @@ _PARALLEL_READS = 8
 
 class Backends:
     def __init__(self, mirror: Cache, kube: Kube, quic_variable: str) -> None:
-        self._mirror, self._kube, self._quic_variable = mirror, kube, quic_variable
+        self._cache, self._kube, self._quic_variable = mirror, kube, quic_variable
         self._server_ids: dict[str, ServerIds] = {}  # by pod UID; a pod's variables never change
         self._reading = asyncio.Semaphore(_PARALLEL_READS)
         mirror.pods.on_change(self._pod_changed)
 
     def known(self, binding: Binding) -> Desired:
         """From what is at hand."""
-        return self._mirror.wanted(binding, self._server_ids)
+        return self._cache.wanted(binding, self._server_ids)
 
     async def confirmed(self, binding: Binding) -> Desired:
-        """A missing backend in the answer is one that the API server has vouched for."""
         wanted = self.known(binding)
-        if wanted.missing_backend:
-            await self._mirror.reread_backend(binding)
+        if wanted.missing_backend and not wanted.absences:
+            # Watches of different kinds keep no order, so the Service may have the port by now.
+            await self._cache.services.read(binding.service_key)
             wanted = self.known(binding)
         if wanted.unread_pods:
             await asyncio.gather(*map(self._read_server_ids, wanted.unread_pods))
-            missing, wanted = wanted.missing_backend, self.known(binding)
-            return wanted if wanted.missing_backend == missing else await self.confirmed(binding)
+            wanted = self.known(binding)
         return wanted
 
     async def _read_server_ids(self, pod: Pod) -> None:
-        # A pod that cannot be read stays undecided, and is asked for again by the next pass.
+        # A pod that cannot be read stays undecided, and is asked for again by the next reconcile.
         with contextlib.suppress(KubeError, msgspec.ValidationError):
             async with self._reading:
                 whole = await self._kube.read(PODS, pod.key)
             found = msgspec.json.decode(whole, type=PodWithEnv) if whole else None
-            current = self._mirror.pods.get(pod.key)
+            current = self._cache.pods.get(pod.key)
             if found and current and found.metadata.uid == current.metadata.uid:
                 self._server_ids[found.metadata.uid] = server_ids(found, self._quic_variable)
 

@@ -17,6 +17,7 @@ from netsteady_readiness import metrics
 from netsteady_readiness.aws.account import Account, health_reads_per_second
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import BINDINGS, Binding
+from netsteady_readiness.plan.binding import timing
 from netsteady_readiness.plan.binding.failures import Failures
 from netsteady_readiness.plan.binding.planner import Decision, Next, decide
 from netsteady_readiness.plan.binding.snapshot import Snapshot
@@ -25,15 +26,15 @@ from netsteady_readiness.plan.binding.targets import DEREGISTER, REGISTER
 from netsteady_readiness.plan.group import DRAINING, REGISTERING, Observed, Target
 from netsteady_readiness.plan.pacing import Pacing
 from netsteady_readiness.reconcilers.binding_snapshot import Memory, Snapshots
+from netsteady_readiness.reconcilers.handlers import visible_priority
 from netsteady_readiness.reconcilers.pod_gate import DesiredConditions
 from netsteady_readiness.settings import Settings
 
-_OUTAGE = 60  # seconds of failing reads after which the status says so; a blip is not worth two writes
 _STAGES = {"AddFinalizer": "add_finalizers", UPDATE_STATUS: "update_status"}
 
 
 @dataclass(slots=True)
-class _Pass:
+class _Reconcile:
     snapshot: Snapshot
     decision: Decision
     memory: Memory
@@ -71,7 +72,7 @@ class BindingReconciler(Reconciler):
             max_backoff=settings.max_backoff,
         )
         self._runtime, self._interval, self._explain = runtime, settings.retry_interval, explain
-        self._mirror, self._account, self._surveyor, self._rulings = mirror, account, surveyor, rulings
+        self._cache, self._account, self._snapshots, self._conditions = mirror, account, surveyor, rulings
         self._pacing = Pacing(
             health_reads_per_second(settings), settings.retry_interval, settings.drift_period
         )
@@ -80,10 +81,10 @@ class BindingReconciler(Reconciler):
         mirror.bindings.on_change(self._binding_changed)
 
     def keys(self) -> Iterable[Key]:
-        return {*self._mirror.bindings.keys(), *self._mirror.bindings.unknown}
+        return {*self._cache.bindings.keys(), *self._cache.bindings.unknown}
 
     def urgency(self, key: Key) -> Priority:
-        return self._mirror.visible_urgency(self._mirror.bindings[key])
+        return visible_priority(self._cache, self._cache.bindings[key])
 
     def forget_all(self) -> None:
         for key in list(self._memories):
@@ -96,49 +97,49 @@ class BindingReconciler(Reconciler):
                 memory.reading = None
 
     async def plan(self, key: Key) -> Plan:
-        began, binding = time.monotonic(), self._mirror.bindings.get(key)
+        began, binding = time.monotonic(), self._cache.bindings.get(key)
         metrics.time_stage("fetch_targetGroupBinding", time.monotonic() - began)
-        if cause := self._mirror.bindings.unknown.get(key):
+        if cause := self._cache.bindings.unknown.get(key):
             return Plan(explanation=(f"It cannot be decoded, so its group is left as it is: {cause}",))
         if binding is None:
             return Plan()
         memory = self._memories[key] = self._memory(binding)
         try:
-            snapshot = await self._surveyor.snapshot(binding, memory, self._pacing.freshness)
+            snapshot = await self._snapshots.snapshot(binding, memory, self._pacing.freshness)
         except (KubeError, Unavailable):
             metrics.count_error(metrics.RESOLVE, binding)
             self.enqueue(key, current_priority().priority, self._interval)
             raise
-        current = self._mirror.bindings.get(key)
+        current = self._cache.bindings.get(key)
         if current is None or current.version != binding.version:
-            return Plan()  # it went or was edited meanwhile, which has queued another pass
+            return Plan()  # it went or was edited meanwhile, so it is queued again
         self._raise_if_transient(snapshot, memory)
         decision = decide(snapshot)
         delay, priority = self._recheck(snapshot, decision, memory)
-        note = _Pass(snapshot, decision, memory, began)
+        note = _Reconcile(snapshot, decision, memory, began)
         return replace(decision.plan, recheck_after=delay, recheck_priority=priority, note=note)
 
     async def explain(self, key: Key) -> Plan:
         return await self._explain(key)
 
     async def examine(self, key: Key) -> Finding:
-        """Leaves no trace: a reading stored from here could overwrite one that a running pass has amended."""
-        if cause := self._mirror.bindings.unknown.get(key):
+        """Stores nothing, which could overwrite what a running reconcile has just learnt."""
+        if cause := self._cache.bindings.unknown.get(key):
             raise Unavailable(f"{key} cannot be decoded: {cause}")
-        binding = self._mirror.bindings.get(key)
+        binding = self._cache.bindings.get(key)
         if binding is None:
             raise NotFound(f"{key} does not exist")
         memory = replace(self._memory(binding))
-        snapshot = await self._surveyor.snapshot(binding, memory, self._pacing.freshness)
+        snapshot = await self._snapshots.snapshot(binding, memory, self._pacing.freshness)
         return Finding(snapshot, decide(snapshot), memory)
 
     def begin(self, key: Key, plan: Plan) -> None:
-        this: _Pass = plan.note
+        this: _Reconcile = plan.note
         this.last_step = time.monotonic()
-        self._publish(this)  # now, so that no gate waits for this pass's AWS tokens
+        self._publish(this)  # now, so that no gate waits for this reconcile's AWS tokens
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
-        this: _Pass = plan.note
+        this: _Reconcile = plan.note
         now, failures, error = time.monotonic(), this.memory.setbacks.failures, outcome.error
         if outcome.result is not Result.SKIPPED and write.action in _STAGES:
             metrics.time_stage(_STAGES[write.action], now - this.last_step)
@@ -153,7 +154,7 @@ class BindingReconciler(Reconciler):
         return dealt_with
 
     def finished(self, key: Key, plan: Plan) -> None:
-        this: _Pass | None = plan.note
+        this: _Reconcile | None = plan.note
         if this is None or self._memories.get(key) is not this.memory:
             return
         snapshot, decision, memory = this.snapshot, this.decision, this.memory
@@ -179,13 +180,13 @@ class BindingReconciler(Reconciler):
             memory.setbacks = Failures(unseen=known.setbacks.unseen, zonal_until=known.setbacks.zonal_until)
         return memory
 
-    def _publish(self, this: _Pass) -> None:
+    def _publish(self, this: _Reconcile) -> None:
         binding = this.snapshot.binding
         if self._memories.get(binding.key) is this.memory:
-            self._rulings.publish(binding.key, this.decision.rulings, releasing=this.snapshot.cleaning_up)
+            self._conditions.publish(binding.key, this.decision.rulings, releasing=this.snapshot.cleaning_up)
 
     def _raise_if_transient(self, snapshot: Snapshot, memory: Memory) -> None:
-        """A read that failed for a transient cause fails the pass. Any other outcome goes into a plan."""
+        """A transient failure of the read fails the reconcile. Any other outcome goes into a plan."""
         error, key = snapshot.reading, snapshot.binding.key
         if isinstance(error, RemoteError) and not snapshot.cleaning_up:
             metrics.count_error(metrics.LIST, snapshot.binding)
@@ -193,13 +194,10 @@ class BindingReconciler(Reconciler):
             memory.failing_since = None
             return
         memory.reading, memory.failing_since = None, memory.failing_since or snapshot.clock
-        gates_to_release = snapshot.cleaning_up and any(
-            not pod.has(snapshot.binding.gate) for pod in snapshot.gated
-        )
-        if snapshot.binding.deleting or gates_to_release or snapshot.clock - memory.failing_since > _OUTAGE:
+        if not timing.waits_out(snapshot, snapshot.clock - memory.failing_since):
             return
-        self._rulings.publish(key, {}, releasing=snapshot.cleaning_up)
-        if memory.settled_on != hash(frozenset(snapshot.wanted.names)) or self._mirror.waiting.keys(key):
+        self._conditions.publish(key, {}, releasing=snapshot.cleaning_up)
+        if memory.settled_on != hash(frozenset(snapshot.wanted.names)) or self._cache.waiting.keys(key):
             self.enqueue(key, current_priority().priority, self._interval)  # caps the back-off
         raise error
 
@@ -208,15 +206,13 @@ class BindingReconciler(Reconciler):
         if decision.next is Next.DRIFT:
             # Never under the freshness of a reading, or the check would be answered from memory.
             jitter = random.uniform(0.9, 1.1)
-            return self._pacing.drift(len(self._mirror.bindings)) * jitter, Priority.BACKGROUND
+            return self._pacing.drift(len(self._cache.bindings)) * jitter, Priority.BACKGROUND
         if decision.next is Next.HEALTH and self._runtime.writing:
             return max(0.01, self._pacing.poll(_waited(snapshot, decision)) - memory.age), Priority.POLL
-        awaited = (
-            binding.deleting or decision.absent or decision.surplus or self._mirror.waiting.keys(binding.key)
-        )
-        return self._interval, Priority.POLL if awaited else Priority.BACKGROUND
+        gates_wait = bool(self._cache.waiting.keys(binding.key))
+        return self._interval, timing.recheck_priority(snapshot, decision, gates_wait=gates_wait)
 
-    def _learn(self, this: _Pass, write: Write, outcome: Outcome) -> bool:
+    def _learn(self, this: _Reconcile, write: Write, outcome: Outcome) -> bool:
         """Returns whether it was a refusal that the next plan goes around."""
         assert isinstance(write.call, AwsCall)
         memory, spec, error = this.memory, this.snapshot.binding.spec, outcome.error
@@ -238,7 +234,7 @@ class BindingReconciler(Reconciler):
             return True
         elif error and adding:
             if error.code == "ValidationError":
-                self._account.doubt_subnets(spec)
+                self._account.ec2.expire_subnets(spec, self._interval)
             return setbacks.registration_refused(
                 names, error, now, self._interval, may_use_zones=not spec.role
             )
@@ -255,7 +251,7 @@ class BindingReconciler(Reconciler):
     def _forget(self, key: Key) -> None:
         self._memories.pop(key, None)
         self._pacing.polling(key, None)
-        self._rulings.publish(key, {}, releasing=False)
+        self._conditions.publish(key, {}, releasing=False)
 
 
 def _waited(snapshot: Snapshot, decision: Decision) -> float:

@@ -1,4 +1,4 @@
-"""Gathers the snapshot of one binding, for a pass or for somebody's question."""
+"""Gathers the snapshot of one binding, for a reconcile or for somebody's question."""
 
 import time
 from collections.abc import Callable
@@ -28,15 +28,15 @@ _SUBNETS_PATIENCE = 0.05  # how long a deregistration waits for what only regist
 
 @dataclass(slots=True)
 class Memory:
-    """What one pass leaves for the next. Losing it costs calls, and changes no outcome."""
+    """What one reconcile leaves for the next. Losing it costs calls, and changes no outcome."""
 
     version: Version
     reading: Observed | RemoteError | None = None
     read_at: float = 0  # on the monotonic clock
     setbacks: Failures = field(default_factory=Failures)
-    settled_on: int | None = None  # the hash of the wanted targets, if the last pass found nothing to do
+    settled_on: int | None = None  # the hash of the wanted targets, if the last reconcile found nothing to do
     failing_since: float | None = None  # since when every read has failed for a transient cause
-    due_at: float = 0  # the next pass, if nothing changes first
+    due_at: float = 0  # the next reconcile, if nothing changes first
 
     @property
     def age(self) -> float:
@@ -57,13 +57,13 @@ class Snapshots:
         rule_progress: Callable[[Binding], RuleProgress],
         max_targets: int,
     ) -> None:
-        self._mirror, self._backends, self._account, self._kube = mirror, backends, account, kube
+        self._cache, self._backends, self._account, self._kube = mirror, backends, account, kube
         self._rule_progress, self._max_targets = rule_progress, max_targets
 
     async def snapshot(self, binding: Binding, memory: Memory, freshness: float) -> Snapshot:
         """Reads the group into `memory`, unless that holds a reading younger than `freshness`."""
         spec, wanted = binding.spec, await self._wanted(binding)
-        rival = rival_of(binding, self._mirror.by_group.objects(spec.arn))
+        rival = rival_of(binding, self._cache.by_group.objects(spec.arn))
         readable = spec.arn and not (wanted.invalid or rival or binding.abandoned)
         reading, ledger = memory.reading, None
         if readable and (reading is None or memory.age >= freshness):
@@ -87,7 +87,7 @@ class Snapshots:
             snapshot,
             now=timestamp(datetime.now(UTC)),
             clock=time.monotonic(),
-            gated=self._mirror.gated.objects(binding.key) if snapshot.cleaning_up else (),
+            gated=self._cache.gated.objects(binding.key) if snapshot.cleaning_up else (),
             rules=self._rule_progress(binding),
             rival=rival,
             max_targets=self._max_targets,
@@ -98,7 +98,7 @@ class Snapshots:
 
     async def _read_group(self, binding: Binding, wanted: Desired) -> Observed | AwsError:
         try:
-            return Observed(await self._account.targets(binding.spec), wanted.pod_targets)
+            return Observed(await self._account.elbv2.targets(binding.spec), wanted.pod_targets)
         except AwsError as error:
             return error
 
@@ -109,17 +109,14 @@ class Snapshots:
     async def _prepared_for_changes(self, snapshot: Snapshot, reading: Observed) -> Snapshot:
         binding, wanted = snapshot.binding, snapshot.wanted
         leaving = surplus(binding, wanted, reading, snapshot.ledger)
-        if leaving and not snapshot.cleaning_up and not wanted.doubt:
-            ids = (reading.listed[name].target.id for name in leaving)
-            try:
-                wanted.doubt = await self._mirror.doubt_about(binding, wanted, ids)
-            except KubeError as error:
-                wanted.doubt = f"the API server cannot confirm what is absent: {error}"
+        if leaving and binding.spec.target_type == "instance":
+            instances = {each.instance for each in self._cache.nodes.values()}
+            snapshot = replace(snapshot, departed=self._cache.departed, nodes=instances)
         if binding.spec.target_type != "ip" or wanted.names <= reading.present:
             return snapshot
-        subnets = await self._account.subnets(binding.spec, _SUBNETS_PATIENCE if leaving else None)
+        subnets = await self._account.ec2.subnets(binding.spec, _SUBNETS_PATIENCE if leaving else None)
         zonal = time.monotonic() < snapshot.setbacks.zonal_until
-        nodes = filter(None, map(self._mirror.node, {each.node for each in wanted.members} if zonal else ()))
+        nodes = filter(None, map(self._cache.node, {each.node for each in wanted.members} if zonal else ()))
         zones = {
             node.metadata.name: node.metadata.labels.get("topology.kubernetes.io/zone", "") for node in nodes
         }

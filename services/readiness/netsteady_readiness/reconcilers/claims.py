@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from netsteady.model.errors import AwsError, KubeError, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
-from netsteady_readiness.aws.ec2 import Ec2
+from netsteady_readiness.aws.ec2 import AGE, Ec2
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Binding, Pod
 from netsteady_readiness.plan.security_groups.needs import (
@@ -23,7 +23,6 @@ from netsteady_readiness.plan.security_groups.planner import Claim
 from netsteady_readiness.reconcilers.backends import Backends
 from netsteady_readiness.settings import Settings
 
-_AGE = 600  # an interface may be given other security groups, and no event tells of it
 _BINDINGS_PER_ROUND = 100  # traced together, so that they share calls without all being in memory at once
 
 
@@ -44,13 +43,12 @@ class _Known:
 
 class Claims:
     def __init__(self, settings: Settings, mirror: Cache, backends: Backends, ec2: Ec2) -> None:
-        self._settings, self._mirror, self._backends, self._ec2 = settings, mirror, backends, ec2
+        self._settings, self._cache, self._backends, self._ec2 = settings, mirror, backends, ec2
         self.on_outdated: list[Callable[[], None]] = []
         self._claiming = mirror.bindings.index(lambda binding: [bool(binding.spec.ingress)])
         self._known: dict[Key, _Known] = {}
         self._traced: set[Key] = set()  # the known ones, and those being traced just now
         self._outdated: set[Key] = set()
-        self._tags: dict[str, tuple[float, dict[str, str]]] = {}  # by group, with when they were read
         self._tracing = asyncio.Lock()
         mirror.on_input.append(self._input_changed)
 
@@ -63,7 +61,6 @@ class Claims:
             keys, now = sorted(self._claiming.keys(True)), time.monotonic()
             outdated, self._outdated, self._traced = self._outdated, set(), set(keys)
             self._known = {k: v for k, v in self._known.items() if k not in outdated and v.until > now}
-            self._tags = {group: each for group, each in self._tags.items() if now - each[0] < _AGE}
             stale = [key for key in keys if key not in self._known]
             for start in range(0, len(stale), _BINDINGS_PER_ROUND):
                 await self._trace(stale[start : start + _BINDINGS_PER_ROUND])
@@ -77,7 +74,7 @@ class Claims:
                 listener()
 
     async def _trace(self, keys: list[Key]) -> None:
-        bindings = filter(None, map(self._mirror.bindings.get, keys))
+        bindings = filter(None, map(self._cache.bindings.get, keys))
         traces = [await self._places(binding) for binding in bindings if not binding.abandoned]
         places = {place for trace in traces for place, _ in trace.places}
         try:
@@ -97,7 +94,7 @@ class Claims:
                 needs.problems |= lost
                 needs.complete = trace.complete and not lost
             claim = Claim(binding.key, peers_of(binding), needs, binding.finalized, binding.deleting)
-            age = _AGE if needs.complete and not needs.problems else 0.9 * self._settings.retry_interval
+            age = AGE if needs.complete and not needs.problems else 0.9 * self._settings.retry_interval
             used = frozenset(group for group, _ in backends)
             self._known[binding.key] = _Known(binding, claim, used, time.monotonic() + age)
 
@@ -105,12 +102,12 @@ class Claims:
         await asyncio.sleep(0)  # a thousand bindings in a row would stall the feed and the Lease
         try:
             wanted = await self._backends.confirmed(binding)
-            doubt = wanted.doubt or await self._mirror.doubt_about(binding, wanted, ())
+            doubt = wanted.doubt or wanted.absent_nodes
         except (KubeError, Unavailable):
             return _Trace(binding, complete=False)
         unsure = doubt or wanted.invalid or wanted.undecided or wanted.unknown_pods
         trace = _Trace(binding, complete=not unsure)
-        nodes = {name: self._mirror.node(name) for name in {each.node for each in wanted.members}}
+        nodes = {name: self._cache.node(name) for name in {each.node for each in wanted.members}}
         for member in wanted.members:
             if (node := nodes[member.node]) is None:
                 trace.complete = False
@@ -122,9 +119,7 @@ class Claims:
         """Each place's security group, or else why it has none."""
         settings, interfaces = self._settings, await self._ec2.interfaces(places)
         contested = {group for each in interfaces.values() if len(each.groups) > 1 for group in each.groups}
-        for name, group in (await self._ec2.security_groups(contested - self._tags.keys())).items():
-            self._tags[name] = time.monotonic(), dict(group.tags)
-        tags = {name: each[1] for name, each in self._tags.items()}
+        tags = await self._ec2.tags.get(contested)
         required = dict(settings.security_group_tags)
         groups, failures = {}, {}
         for place in places:
@@ -136,5 +131,5 @@ class Claims:
             except ValueError as error:
                 failures[place] = str(error)
                 for name in interface.groups:  # the cure is a change of tags, so read them again next time
-                    self._tags.pop(name, None)
+                    self._ec2.tags.forget(name)
         return groups, failures

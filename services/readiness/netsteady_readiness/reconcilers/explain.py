@@ -9,11 +9,11 @@ from netsteady.model.errors import NotFound, RemoteError, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp
 from netsteady.plan import Plan, Write
+from netsteady.plan.formatting import sentence
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Pod
 from netsteady_readiness.plan.binding.advice import remedy
 from netsteady_readiness.plan.pod_gate import DesiredCondition, gate_writes, orphan_ruling
-from netsteady_readiness.plan.words import sentence
 from netsteady_readiness.reconcilers.binding import BindingReconciler, Finding
 from netsteady_readiness.reconcilers.pod_gate import GateReconciler
 from netsteady_readiness.reconcilers.security_groups import RuleReconciler
@@ -51,7 +51,7 @@ class Explainer:
         gates: GateReconciler,
         rules: RuleReconciler,
     ) -> None:
-        self._runtime, self._mirror = runtime, mirror
+        self._runtime, self._cache = runtime, mirror
         self._bindings, self._gates, self._rules = bindings, gates, rules
 
     async def binding(self, key: Key) -> Plan:
@@ -60,9 +60,9 @@ class Explainer:
         binding, plan, now = finding.snapshot.binding, finding.decision.plan, timestamp(datetime.now(UTC))
         patches = [
             write
-            for pod_key, ruling in finding.decision.rulings.items()
-            if not ruling.settled and (pod := self._mirror.pods.get(pod_key))
-            for write in gate_writes(pod, {binding.gate: ruling}, now)
+            for pod_key, condition in finding.decision.rulings.items()
+            if not condition.settled and (pod := self._cache.pods.get(pod_key))
+            for write in gate_writes(pod, {binding.gate: condition}, now)
         ]
         read = (
             [f"AWS was last asked at {timestamp(finding.memory.read_time)}."]
@@ -73,9 +73,9 @@ class Explainer:
         return replace(plan, writes=writes, explanation=(*plan.explanation, *read))
 
     async def pod(self, key: Key) -> PodAccount:
-        if cause := self._mirror.pods.unknown.get(key):
+        if cause := self._cache.pods.unknown.get(key):
             raise Unavailable(f"{key} cannot be decoded: {cause}")
-        pod = self._mirror.pods.get(key)
+        pod = self._cache.pods.get(key)
         if pod is None:
             raise NotFound(f"{key} does not exist")
         gates = [await self._gate(pod, gate) for gate in pod.gates]
@@ -102,28 +102,28 @@ class Explainer:
                 gate, None, f"{orphan.why}.", following, fix, gate_writes(pod, {gate: orphan}, now)
             )
         finding = await self._bindings.examine(key)
-        ruling = finding.decision.rulings.get(pod.key)
-        if ruling is None:
+        condition = finding.decision.rulings.get(pod.key)
+        if condition is None:
             fixes = tuple(each.remedy for each in finding.decision.problems if each.stalls)
             following = "" if pod.has(gate) else "The gate stays as it is until the pod is a target."
             return GateAccount(gate, finding, f"{_why_no_target(pod, finding)}.", following, fixes, ())
-        why = f"{ruling.why.rstrip('.')}."
+        why = f"{condition.why.rstrip('.')}."
         if finding.snapshot.reading and not finding.snapshot.cleaning_up:
             why += f" AWS was last asked at {timestamp(finding.memory.read_time)}."
-        writes = gate_writes(pod, {gate: ruling}, now)
-        fixes = (remedy(ruling.state.reason),) if ruling.state else ()
-        return GateAccount(gate, finding, why, self._following(ruling, finding, writes), fixes, writes)
+        writes = gate_writes(pod, {gate: condition}, now)
+        fixes = (remedy(condition.state.reason),) if condition.state else ()
+        return GateAccount(gate, finding, why, self._following(condition, finding, writes), fixes, writes)
 
-    def _following(self, ruling: DesiredCondition, finding: Finding, writes: tuple[Write, ...]) -> str:
-        if ruling.settled:
+    def _following(self, condition: DesiredCondition, finding: Finding, writes: tuple[Write, ...]) -> str:
+        if condition.settled:
             return ""
         if not self._runtime.writing:
             return sentence(f"nothing will be written: {self._runtime.hold or 'this is a dry run'}")
         if self._runtime.is_paused(finding.snapshot.binding.key):
             return "Nothing will be written while the binding is paused."
-        if writes and ruling.state:
-            after = f", after {ruling.waits_for}" if ruling.waits_for else ""
-            return f"The condition is about to be set to {ruling.state.status}{after}."
+        if writes and condition.state:
+            after = f", after {condition.waits_for}" if condition.waits_for else ""
+            return f"The condition is about to be set to {condition.state.status}{after}."
         due = finding.memory.due_at - time.monotonic()
         when = f"in {due:.1f} s" if due > 0 and self._runtime.term else "by the leader shortly"
         return f"The group is read again {when}, and the gate opens once AWS calls the target healthy."

@@ -17,6 +17,7 @@ from netsteady_readiness import metrics
 from netsteady_readiness.plan.upstream import Lease, Sighting, is_alive, sighted
 from netsteady_readiness.settings import Settings
 
+_SOURCE = "upstream"
 _WAYS_OUT = "stop it, or pass --ignore-upstream-lease if it watches other namespaces"
 
 
@@ -28,7 +29,7 @@ class UpstreamGuard:
         self._sighting: Sighting | None = None
         self._ever_read = False
         if self._enabled and not settings.dry_run:
-            runtime.hold_writes(f"{self._key} has not been read yet")
+            runtime.hold_writes(f"{self._key} has not been read yet", _SOURCE)
 
     async def run(self) -> None:
         while self._enabled:
@@ -52,10 +53,9 @@ class UpstreamGuard:
 
     def _hold(self, reason: str) -> None:
         metrics.HELD_BY_UPSTREAM.set(bool(reason))
-        if reason == self._runtime.hold:
+        if not self._runtime.hold_writes(reason, _SOURCE):
             return
         if reason:
             log.warning("writes are held", cause=reason)
         else:
             log.info("aws-load-balancer-controller is not running", lease=str(self._key))
-        self._runtime.hold_writes(reason)

@@ -13,7 +13,7 @@ from netsteady.model.errors import RemoteError
 
 BATCH = 200
 # These two keep a group that refuses everything from spending the whole account's write budget.
-_SPLIT_CALLS_PER_PASS = 8
+_SPLIT_CALLS_PER_RECONCILE = 8
 _RETRIES_PER_INTERVAL = 5
 _ABOUT_TARGETS = ("InvalidTarget", "TooManyRegistrationsForTargetId", "ValidationError")
 _ZONE_DEMAND = "you must specify an Availability Zone"
@@ -30,13 +30,13 @@ class Refusals:
     retry_at: float = 0
 
     def batches(self, names: Sequence[str]) -> list[list[str]]:
-        """The calls for this pass. Suspects that do not fit are left for the next."""
+        """The calls for this reconcile. Suspects that do not fit are left for the next."""
         by_size = defaultdict(list)
         for name in names:
             by_size[self.batch_size.get(name, BATCH)].append(name)
         clean = _chunks(by_size.pop(BATCH, []), BATCH)
         suspect = [batch for size in sorted(by_size, reverse=True) for batch in _chunks(by_size[size], size)]
-        return clean + suspect[:_SPLIT_CALLS_PER_PASS]
+        return clean + suspect[:_SPLIT_CALLS_PER_RECONCILE]
 
     def due(self, names: Collection[str], now: float) -> list[str]:
         waiting = [name for name in self.refused if name in names]

@@ -42,7 +42,7 @@ def ledger_writes(
     final = wanted | (entered & (lingering - leaving))
     after = tuple(write.id for write in (*removals.calls, enter) if write)
     if snapshot.cleaning_up and not final:
-        return None, replace(_delete(binding, ledger), after=after)
+        return None, replace(_delete(binding, ledger), after=after, rests_on=snapshot.wanted.absences)
     if final == entered:
         return enter, None
     return enter, replace(_patch(ledger, final, STRIKE, "it names targets that have left"), after=after)

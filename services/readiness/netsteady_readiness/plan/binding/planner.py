@@ -1,4 +1,4 @@
-"""The plan for one binding: its finalizer, ledger, targets and status, and a ruling on each gate."""
+"""The plan for one binding: its finalizer, ledger, targets and status, and a condition on each gate."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,6 +7,7 @@ from enum import Enum, auto
 from netsteady.model.errors import AwsError, RemoteError
 from netsteady.model.keys import Key
 from netsteady.plan import Event, Plan, Write
+from netsteady.plan.formatting import counted, sentence, some_of
 from netsteady.plan.patches import add_finalizer, remove_finalizer
 from netsteady_readiness.model import BINDINGS, FINALIZER, Binding
 from netsteady_readiness.plan.binding.advice import remedy
@@ -16,7 +17,6 @@ from netsteady_readiness.plan.binding.status import UPDATE_STATUS, NotReady, rep
 from netsteady_readiness.plan.binding.targets import REGISTER, Changes, additions, removals
 from netsteady_readiness.plan.group import Observed
 from netsteady_readiness.plan.pod_gate import DesiredCondition, judge, release
-from netsteady_readiness.plan.words import counted, sentence, some_of
 
 _BOOKKEEPING_FAILURES = {
     "AddFinalizer": "FailedAddFinalizer",
@@ -75,7 +75,7 @@ def decide(snapshot: Snapshot) -> Decision:
         return Decision(Plan(explanation=("It is being deleted, and only other finalizers keep it.",)))
     reading = _usable_reading(snapshot)
     work = _group_work(snapshot, reading) if reading else _GroupWork()
-    rulings = _rulings(snapshot, reading, work)
+    rulings = _conditions(snapshot, reading, work)
     problems = list(_problems(snapshot, reading, work))
     closing, events = _closing_writes(snapshot, work, rulings, problems)
     writes = [*work.writes, *closing]
@@ -141,11 +141,14 @@ def _group_work(snapshot: Snapshot, reading: Observed) -> _GroupWork:
     )
 
 
-def _rulings(snapshot: Snapshot, reading: Observed | None, work: _GroupWork) -> dict[Key, DesiredCondition]:
+def _conditions(
+    snapshot: Snapshot, reading: Observed | None, work: _GroupWork
+) -> dict[Key, DesiredCondition]:
     binding = snapshot.binding
     if snapshot.cleaning_up:
         why = f"{binding.key} is being deleted" if binding.deleting else snapshot.wanted.missing_backend
-        return release(snapshot.gated, binding.gate, why)
+        released = release(snapshot.gated, binding.gate, why)
+        return {key: replace(each, rests_on=snapshot.wanted.absences) for key, each in released.items()}
     blocked = work.added.blocked
     if failure := snapshot.setbacks.failures.get(REGISTER):
         blocked = dict.fromkeys(work.added.names, failure) | blocked
@@ -195,9 +198,11 @@ def _closing_writes(
         waits_for = "the security-group rules"
     if problems or not binding.deleting:
         notices = snapshot.wanted.notices
-        return report(
+        writes, events = report(
             binding, problems, notices, snapshot.now, after=after, waits_for="" if stalled else waits_for
         )
+        absences = snapshot.wanted.absences if snapshot.wanted.missing_backend else ()
+        return [replace(write, rests_on=absences) for write in writes], events
     if not all(each.settled for each in rulings.values()):
         waits_for = "the release of the pods' gates"
     elif work.unseen:

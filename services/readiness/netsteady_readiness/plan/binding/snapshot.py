@@ -1,6 +1,6 @@
 """All that the plan for one binding rests on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
 
@@ -36,6 +36,8 @@ class Snapshot:
     rules: RuleProgress = RuleProgress()
     rival: str = ""  # an older binding that has the same group and does not share it
     max_targets: int = 0
+    departed: Container[str] = ()  # instances whose nodes were seen to be deleted
+    nodes: Container[str] = ()  # instances that have a node; needed only to remove one
 
     @property
     def cleaning_up(self) -> bool:

@@ -5,14 +5,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from netsteady.model.errors import RemoteError
+from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
+from netsteady.model.resources import NODES
 from netsteady.plan import AwsCall, Write
+from netsteady.plan.formatting import some_of
 from netsteady_readiness.model import Binding, Ledger
 from netsteady_readiness.plan.binding.failures import BATCH
 from netsteady_readiness.plan.binding.snapshot import Snapshot, Subnets
 from netsteady_readiness.plan.desired import Desired, Member
 from netsteady_readiness.plan.group import Observed, parse_address
-from netsteady_readiness.plan.words import some_of
 
 REGISTER, DEREGISTER = "RegisterTargets", "DeregisterTargets"
 
@@ -47,7 +49,8 @@ def removals(snapshot: Snapshot, reading: Observed) -> Changes:
     def call(batch: Sequence[str]) -> Write:
         listed = (reading.listed[name] for name in batch)
         described = [each.target.description(each.zone) for each in listed]
-        return _write(binding, DEREGISTER, batch, described, why, Priority.URGENT)
+        write = _write(binding, DEREGISTER, batch, described, why, Priority.URGENT)
+        return replace(write, rests_on=_absences(snapshot, {each["Id"] for each in described}))
 
     blocked = {name: error for name, error in refusals.refused.items() if name in names}
     batches = refusals.batches(sorted(names - blocked.keys()))
@@ -95,6 +98,15 @@ def additions(snapshot: Snapshot, reading: Observed) -> Changes:
         blocked=blocked,
         postponed=sum(map(len, batches)) + len(blocked) < len(names),
     )
+
+
+def _absences(snapshot: Snapshot, ids: set[str]) -> tuple[Key, ...]:
+    """The objects that must really be missing for these addresses or instances to be removed."""
+    if snapshot.cleaning_up or snapshot.binding.spec.target_type == "ip":
+        nodes = map(NODES.key, sorted(filter(None, snapshot.wanted.absent_nodes)))
+        return (*snapshot.wanted.absences, *nodes)
+    explained = all(each in snapshot.departed or each in snapshot.nodes for each in ids)
+    return () if explained else (NODES.key(""),)
 
 
 def _zone(member: Member, subnets: Subnets, snapshot: Snapshot) -> str:

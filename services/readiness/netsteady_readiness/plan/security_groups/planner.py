@@ -1,16 +1,17 @@
 """The plan for all security groups. Bindings share rules, so only their union says what may go."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from netsteady.model.errors import RemoteError
 from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, Write
+from netsteady.plan.formatting import some_of
+from netsteady.plan.refusals import Refusal
+from netsteady_readiness.model import BINDINGS
 from netsteady_readiness.plan.binding.snapshot import RuleProgress
 from netsteady_readiness.plan.security_groups.needs import Needs, Rule
-from netsteady_readiness.plan.words import some_of
 
 OURS = "elbv2.k8s.aws/targetGroupBinding=shared"
 AUTHORIZE, REVOKE = "AuthorizeSecurityGroupIngress", "RevokeSecurityGroupIngress"
@@ -34,20 +35,21 @@ class Claim:
     leaving: bool = False  # it is being deleted, and needs nothing any more
 
 
-@dataclass(frozen=True, slots=True)
-class Refusal:
-    error: RemoteError
-    retry_at: float
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RulesSnapshot:
     claims: Sequence[Claim]
     groups: Mapping[str, SecurityGroup]  # those in use, once in use, or tagged for the cluster
     refusals: Mapping[tuple[str, Rule], Refusal] = field(default_factory=dict)
-    clock: float = 0
     collapse: bool = True
-    keep_all: str = ""  # why nothing may be revoked
+    one_namespace: bool = False
+    undecodable: Collection[Key] = ()  # bindings
+
+    @property
+    def keep_all(self) -> str:
+        """Why nothing may be revoked."""
+        if self.one_namespace:
+            return "--watch-namespace hides the bindings of other namespaces"
+        return f"{min(self.undecodable)} cannot be decoded" if self.undecodable else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,7 @@ class RulesDecision:
     steps: Sequence[Step]
     progress: Mapping[Key, RuleProgress]
     explanation: Sequence[str]
+    unfinished: bool = False  # worth another look before the next drift check
 
 
 def decide_rules(snapshot: RulesSnapshot) -> RulesDecision:
@@ -73,10 +76,10 @@ def decide_rules(snapshot: RulesSnapshot) -> RulesDecision:
         steps += _steps(snapshot, group, union.get(group, {}), explanation)
     pending, problems = set[Key](), defaultdict(set)
     for step in steps:
-        if refusal := snapshot.refusals.get((step.group, step.rule)):
+        if (refusal := snapshot.refusals.get((step.group, step.rule))) and refusal.standing:
             verb = "authorize" if step.write.action == AUTHORIZE else "revoke"
             for key in step.bindings:
-                problems[key].add(f"cannot {verb} {step.rule} on {step.group}: {refusal.error}")
+                problems[key].add(f"cannot {verb} {step.rule} on {step.group}: {refusal}")
         else:
             pending |= step.bindings
     for group in union.keys() - snapshot.groups.keys():
@@ -86,7 +89,9 @@ def decide_rules(snapshot: RulesSnapshot) -> RulesDecision:
     for claim in snapshot.claims:
         found = problems[claim.key] | claim.needs.problems
         progress[claim.key] = RuleProgress(claim.key in pending, (some_of(found, "; "),) if found else ())
-    return RulesDecision(steps, progress, explanation)
+    troubled = any(progress[claim.key].problems or not claim.needs.complete for claim in snapshot.claims)
+    kept = explanation and not snapshot.one_namespace
+    return RulesDecision(steps, progress, explanation, bool(steps or troubled or kept))
 
 
 def _union(claims: Iterable[Claim], collapse: bool) -> dict[str, dict[Rule, list[Claim]]]:
@@ -109,7 +114,9 @@ def _steps(
     """One call per rule, so that a bad source group fails only the bindings that name it."""
     present = snapshot.groups[group].rules
     adds = [_authorize(group, rule, needed[rule]) for rule in sorted(needed.keys() - present.keys())]
-    refused = {rule: each.error.code for (where, rule), each in snapshot.refusals.items() if where == group}
+    refused = {
+        rule: each.code for (at, rule), each in snapshot.refusals.items() if at == group and each.standing
+    }
     crowded = OVER_QUOTA in refused.values()
     drops = []
     for rule in sorted(rule for rule, text in present.items() if text == OURS and rule not in needed):
@@ -124,6 +131,7 @@ def _steps(
             _write(REVOKE, group, rule, f"no binding needs {rule} any more"),
             after=() if crowded else tuple(step.write.id for step in successors),
             owners=tuple(claim.key for claim in concerned),
+            rests_on=(BINDINGS.key(""),),  # no binding that the cache has yet to hear of needs it
         )
         drops.append(Step(group, rule, write, leaving))
     return [_resting(step, snapshot) for step in (drops + adds if crowded else adds + drops)]
@@ -155,7 +163,7 @@ def _authorize(group: str, rule: Rule, claims: list[Claim]) -> Step:
 
 def _resting(step: Step, snapshot: RulesSnapshot) -> Step:
     refusal = snapshot.refusals.get((step.group, step.rule))
-    if refusal and snapshot.clock < refusal.retry_at:
+    if refusal and not refusal.due:
         return replace(step, write=replace(step.write, waits_for="the next retry"))
     return step
 

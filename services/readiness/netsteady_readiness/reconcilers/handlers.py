@@ -1,0 +1,113 @@
+"""Event handlers: which bindings each change concerns, and how urgently."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from netsteady.feed.store import Change, Store
+from netsteady.model.keys import Key
+from netsteady.model.objects import Object
+from netsteady.model.priority import Priority
+from netsteady_readiness.cache import Cache, ServiceName, endpoints_of, service_of, slices_of
+from netsteady_readiness.model import Binding, Node, Pod
+from netsteady_readiness.plan.desired import serves_load_balancers
+
+T = TypeVar("T", bound=Object)
+_DEPARTURES_KEPT = 10_000
+
+
+class Handlers:
+    """None of them costs more as the cluster gains pods, nodes or Services."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        cache.bindings.on_change(self._binding_changed)
+        cache.services.on_change(lambda change: self._tell_service((change.key.namespace, change.key.name)))
+        _follow(cache.backends, self._backend_changed)
+        _follow(cache.pods, self._pod_changed)
+        _follow(cache.nodes, self._node_changed)
+
+    def _tell_service(self, service: ServiceName, priority: Priority = Priority.CHANGE) -> None:
+        self._cache.tell(self._cache.by_service.keys(service), priority)
+
+    def _tell_unready(self, pod: Key) -> None:
+        for backend in self._cache.unready.objects(pod):
+            self._tell_service(service_of(backend))
+
+    def _binding_changed(self, change: Change[Binding]) -> None:
+        self._cache.tell(
+            [change.key], Priority.URGENT if change.new and change.new.deleting else Priority.CHANGE
+        )
+        holds_on_group = {(each.spec.arn, each.spec.shared, each.abandoned) for each in change.versions}
+        if len(holds_on_group) > 1 or not change.new:  # a rival may now have the group, or lose it
+            for version in change.versions:
+                self._cache.tell(self._cache.by_group.keys(version.spec.arn))
+        if change.new is None:
+            self._cache.missing_pods.get(change.key.namespace, set()).discard(change.key)
+            if not self._cache.by_namespace.keys(change.key.namespace):
+                self._cache.missing_pods.pop(change.key.namespace, None)
+
+    def _backend_changed(self, change: Change[Any]) -> None:
+        services = [
+            each for each in set(map(service_of, change.versions)) if self._cache.by_service.keys(each)
+        ]
+        if not change.versions:
+            self._cache.tell(self._cache.by_namespace.keys(change.key.namespace))
+        for service in services:
+            self._tell_service(service, Priority.URGENT if _loses_a_backend(change) else Priority.CHANGE)
+
+    def _pod_changed(self, change: Change[Pod]) -> None:
+        old, new = change.old, change.new
+        if old and new and _as_backend(old) == _as_backend(new):
+            return
+        self._tell_unready(change.key)
+        self._cache.tell(self._cache.missing_pods.pop(change.key.namespace, ()))
+        if old and new and old.metadata.annotations != new.metadata.annotations:
+            # Rare, and no index leads from a ready pod to its Services.
+            self._cache.tell(self._cache.by_namespace.keys(change.key.namespace) if new.has("Ready") else ())
+
+    def _node_changed(self, change: Change[Node]) -> None:
+        old, new = change.old, change.new
+        if old and not new:
+            self._cache.departed[old.instance] = None
+            if len(self._cache.departed) > _DEPARTURES_KEPT:
+                self._cache.departed.popitem(last=False)
+        if (old and old.ready) != (new and new.ready):
+            for pod in self._cache.pods_by_node.keys(change.key.name):
+                self._tell_unready(pod)
+        for selector in self._cache.by_node_selector:
+            keys = self._cache.by_node_selector.keys(selector)
+            before, after = (_as_target(each, self._cache.bindings[next(iter(keys))]) for each in (old, new))
+            if before != after or old == new:  # equal versions mean that it stopped or resumed decoding
+                self._cache.tell(keys, Priority.URGENT if before else Priority.CHANGE)
+
+
+def visible_priority(cache: Cache, binding: Binding) -> Priority:
+    """What can be told without asking AWS."""
+    conditions = [each.conditions for each in endpoints_of(cache.slices(binding.service) or ())]
+    if binding.deleting or any(each.terminating for each in conditions):
+        return Priority.URGENT
+    observed = binding.status.observed_generation == binding.metadata.generation
+    if not observed or not binding.finalized or cache.waiting.keys(binding.key):
+        return Priority.CHANGE
+    return Priority.POLL if any(each.ready is False for each in conditions) else Priority.BACKGROUND
+
+
+def _follow(store: Store[T], listener: Callable[[Change[T]], None]) -> None:
+    """Spares the listener the first sync, after which every binding is planned anyway."""
+    store.on_change(lambda change: listener(change) if store.ever_settled else None)
+
+
+def _as_backend(pod: Pod) -> object:
+    return pod.metadata.uid, pod.metadata.annotations, pod.spec.node_name, pod.has("ContainersReady")
+
+
+def _as_target(node: Node | None, binding: Binding) -> object:
+    return (node.instance, node.ready) if node and serves_load_balancers(node, binding) else None
+
+
+def _loses_a_backend(change: Change[Any]) -> bool:
+    old, new = (
+        {each.addresses for each in endpoints_of(slices_of(version)) if not each.conditions.terminating}
+        for version in (change.old, change.new)
+    )
+    return not old <= new
