@@ -5,7 +5,7 @@ import itertools
 import msgspec
 
 from netsteady.plan import Result
-from netsteady_ipam.model import FINALIZER, ClusterCidr, Node
+from netsteady_ipam.model import FINALIZER, ClusterCidr, Node, ServiceCidr
 from netsteady_ipam.plan.addresses import parse_cidr
 from netsteady_ipam.plan.allocator import Allocator
 
@@ -36,6 +36,11 @@ def node(name, *held, labels=None, **metadata):
     return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"podCIDRs": list(held)}}
 
 
+def service_cidr(name, *cidrs):
+    identity = {"apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR", "metadata": {"name": name}}
+    return identity | {"spec": {"cidrs": list(cidrs)}}
+
+
 class Scene:
     """Plays the runtime's part by hand. Each `put` gives an object a new resourceVersion."""
 
@@ -43,6 +48,7 @@ class Scene:
         self.allocator = Allocator(map(parse_cidr, services))
         self.ledger = self.allocator.ledger
         self.nodes, self.pools = {}, {}
+        self.now, self.hold, self.dry_run = 0, "", False
         self._versions = itertools.count(1)
         self.put(*objects)
 
@@ -56,7 +62,9 @@ class Scene:
                 born = self.nodes[name].metadata.creation_timestamp if name in self.nodes else born
                 meta = {"creationTimestamp": born} | meta
                 self.nodes[name] = msgspec.convert(obj | {"metadata": meta}, Node)
-                self.allocator.put_node(name, self.nodes[name], paused)
+                self.allocator.put_node(name, self.nodes[name], paused, self.now)
+            elif obj["kind"] == "ServiceCIDR":
+                self.allocator.put_service_cidr(name, msgspec.convert(obj, ServiceCidr))
             else:
                 self.pools[name] = msgspec.convert(obj | {"metadata": meta}, ClusterCidr)
                 self.allocator.put_pool(name, self.pools[name], paused)
@@ -70,12 +78,17 @@ class Scene:
                 self.allocator.put_pool(name, None)
 
     def plan(self, name):
-        """The planning half of a pass, with this scene's objects as the answer to any direct read."""
+        """The planning half of a reconcile, with this scene's objects as the answer to any direct read."""
         if name in self.pools:
             return self.allocator.plan_pool(self.pools[name].metadata)
         if self.allocator.prepare(name):
             self.allocator.confirm(name, self.nodes.get(name))
-        return self.allocator.plan_node(self.nodes[name].metadata) if name in self.nodes else None
+        if name not in self.nodes:
+            return None
+        return self.allocator.plan_node(self.nodes[name].metadata, self.now, self.hold, self.dry_run)
+
+    def problems(self, name):
+        return [each.reason for each in self.plan(name).problems]
 
     def actions(self, name):
         return [write.action for write in self.plan(name).writes if not write.waits_for]
@@ -89,7 +102,7 @@ class Scene:
         assert not write.waits_for
         self.allocator.begin(name, write)
         if result:
-            self.allocator.written(name, write, result)
+            self.allocator.written(name, write, result, self.now)
         return write
 
     def serve(self, name):

@@ -75,18 +75,18 @@ class Request:
 
 
 class Replica:
-    """Its mirror lags, can be wound back, and shows none of its own writes until the feed brings them."""
+    """Its cache lags, can be wound back, and shows none of its own writes until the feed brings them."""
 
     def __init__(self, server):
         self.server, self.allocator = server, Allocator()
-        self.mirror, self.position = {}, 0
+        self.cache, self.position = {}, 0
         self.read_at = {}  # a direct read hides all that the feed says about earlier times
         self.fresh = False
         self.queue, self.busy = {}, set()
 
     def feed(self, steps):
         for key, obj in self.server.history[self.position : self.position + steps]:
-            if self.position >= self.read_at.get(key, 0) and _fields(obj) != _fields(self.mirror.get(key)):
+            if self.position >= self.read_at.get(key, 0) and _fields(obj) != _fields(self.cache.get(key)):
                 self._show(key, obj)
             self.position += 1
 
@@ -97,7 +97,7 @@ class Replica:
     def change_gateway(self, behind):
         self.position, self.read_at, self.fresh = max(0, self.position - behind), {}, False
         replayed = dict(self.server.history[: self.position])
-        for key in sorted(replayed.keys() | self.mirror.keys()):
+        for key in sorted(replayed.keys() | self.cache.keys()):
             self._show(key, replayed.get(key))
 
     def lead(self, clean):
@@ -109,7 +109,7 @@ class Replica:
         return [key for key in self.queue if key not in self.busy]
 
     def run(self, key):
-        """One pass, as far as sending its write."""
+        """One reconcile, as far as sending its write."""
         del self.queue[key]
         if key.kind == "Node" and self.allocator.prepare(key.name):
             self._read(key)
@@ -139,17 +139,17 @@ class Replica:
         self._show(key, self.server.objects.get(key))
 
     def _show(self, key, obj):
-        before, self.mirror[key] = self.mirror.get(key), obj
+        before, self.cache[key] = self.cache.get(key), obj
         if _fields(before) != _fields(obj):
             put = self.allocator.put_node if key.kind == "Node" else self.allocator.put_pool
             put(key.name, self._typed(key), self._paused(key))
 
     def _typed(self, key):
-        obj = self.mirror.get(key)
+        obj = self.cache.get(key)
         return obj and msgspec.convert(obj, Node if key.kind == "Node" else ClusterCidr)
 
     def _paused(self, key):
-        return bool(self.mirror[key] and self.mirror[key]["metadata"].get("paused"))
+        return bool(self.cache[key] and self.cache[key]["metadata"].get("paused"))
 
 
 def key_of(obj):

@@ -11,12 +11,14 @@ import grpc
 import pytest
 
 from netsteady.v1 import ipam_pb2 as pb
+from netsteady.v1.controller_pb2 import ListProblemsRequest
+from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
 from netsteady.v1.ipam_pb2_grpc import IpamServiceStub
 from netsteady_ipam.model import FENCE_ANNOTATION, FINALIZER
 from netsteady_sandbox.polling import eventually, settles, stays
 from netsteady_sandbox.webhooks import Webhooks
 
-from .scene import node, pool, term
+from .scene import node, pool, service_cidr, term
 
 PAUSED = {"netsteady.io/paused": "true"}
 SHORT_LEASE = [
@@ -252,3 +254,42 @@ def test_a_frozen_leaders_patch_cannot_land_after_the_takeover(cluster, product,
     settles(lambda: leader.metric("netsteady_ipam_unsettled_nodes"), 1)
     assert leader.stop(signal.SIGTERM) == 0
     assert cluster.read("Lease", "node-ipam-controller")["spec"]["holderIdentity"]
+
+
+def problems(service):
+    listed = ControllerServiceStub(service.channel).ListProblems(ListProblemsRequest()).problems
+    return sorted((each.key, each.reason) for each in listed)
+
+
+def test_each_trouble_is_listed_by_name_until_it_is_mended(cluster, product, doorman):
+    cluster.remove_crds("ClusterCIDR")
+    product.start(ipam=[])
+    ipam = product["ipam"]
+    cluster.apply(node("a"), node("leaving", finalizers=["example.com/drain"]))
+    cluster.delete("Node", "leaving")
+    crd = "CustomResourceDefinition/clustercidrs.networking.x-k8s.io"
+    settles(lambda: problems(ipam), [(crd, "CrdNotServed"), ("Node/a", "NodeWithoutCIDR")])
+    assert ipam.metric("netsteady_ipam_waiting_nodes", reason="deleting") == 1
+
+    cluster.apply(service_cidr("more", "10.0.0.0/23"))
+    cluster.install_crds("ClusterCIDR")
+    cluster.apply(pool("p", 8, "10.0.0.0/16"))
+    settles(lambda: (cidrs(cluster, "a"), problems(ipam)), (["10.0.2.0/24"], []), 60)
+    cluster.apply(service_cidr("clash", "10.0.2.0/28"))
+    settles(lambda: problems(ipam), [("Node/a", "ServiceCIDROverlap")])
+    cluster.delete("ServiceCIDR", "clash")
+    settles(lambda: problems(ipam), [])
+
+    # Another allocator gets in ahead of our patch, which the webhook holds up.
+    cluster.apply(node("slow"))
+    assert doorman.holding.wait(30)
+    cluster.patch("Node", "slow", {"spec": {"podCIDR": "10.0.3.0/24", "podCIDRs": ["10.0.3.0/24"]}})
+    doorman.release.set()
+    settles(lambda: problems(ipam), [("Node/slow", "SecondWriter")])
+    settles(lambda: cluster.event_reasons("Node", "slow"), {"SecondWriter"})
+    assert ipam.metric("netsteady_ipam_foreign_assignments_total") == 1
+    cluster.apply(node("next"))
+    settles(lambda: ipam.metric("netsteady_held_writes", reason="waiting"), 1)
+    assert "the other allocator" in ipam.plan("Node/next").writes[0].held
+    settles(lambda: cidrs(cluster, "next"), ["10.0.4.0/24"], 60)
+    assert cidrs(cluster, "leaving") == []

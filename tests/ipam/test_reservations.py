@@ -37,7 +37,7 @@ def test_after_a_success_a_copy_that_still_looks_waiting_is_read_again_not_patch
     assert scene.allocator.settled and not scene.allocator.prepare("a")
 
 
-def test_a_pass_that_sees_its_patch_land_needs_no_other():
+def test_a_reconcile_that_sees_its_patch_land_needs_no_other():
     scene = Scene(MANY, node("a"))
     scene.due()
     write = scene.send("a")

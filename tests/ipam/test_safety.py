@@ -24,7 +24,8 @@ POOLS = [
     pool("dual", 8, "10.0.0.0/23", "fd00::/120", terms=[term("zone In b")]),
 ]
 NAMES, ZONES, FATES = "vwxyz", [{}, {"zone": "a"}, {"zone": "b"}], [None, *Result]
-EDITS = [{}, {"paused": True}, {"paused": False}, *({"labels": labels} for labels in ZONES)]
+LEAVING = {"deletionTimestamp": "now", "finalizers": ["example.com/drain"]}
+EDITS = [{}, {"paused": True}, {"paused": False}, LEAVING, *({"labels": labels} for labels in ZONES)]
 pools, names, zones = st.sampled_from(POOLS), st.sampled_from(NAMES), st.sampled_from(ZONES)
 picks = st.integers(0, 5)
 CLASH = "two nodes can have the same address"
@@ -37,6 +38,8 @@ def pick(options, number):
 
 class Cluster(RuleBasedStateMachine):
     """Two replicas, of which one leads. A deposed or dead leader's requests stay on the network."""
+
+    sabotaged = False
 
     def __init__(self):
         super().__init__()
@@ -84,10 +87,10 @@ class Cluster(RuleBasedStateMachine):
     def change_gateway(self, behind):
         self.leader.change_gateway(behind)
 
-    @rule(start=picks, passes=st.integers(1, 8), fate=st.sampled_from(FATES))
-    def work(self, start, passes, fate):
+    @rule(start=picks, reconciles=st.integers(1, 8), fate=st.sampled_from(FATES))
+    def work(self, start, reconciles, fate):
         self.pass_barrier()
-        for _ in range(passes):
+        for _ in range(reconciles):
             for key in pick(self.leader.runnable(), start):
                 for request in self.leader.run(key):
                     self.network.append(request)
@@ -137,6 +140,10 @@ class Cluster(RuleBasedStateMachine):
         self.in_trouble |= bool(clashes)
         assert not clashes, CLASH
 
+    @invariant()
+    def no_lag_or_predecessor_is_taken_for_a_second_allocator(self):
+        assert self.sabotaged or self.leader.allocator.ledger.second_allocator.witness is None
+
     def teardown(self):
         """After calm, nothing is left reserved, and a new process would find nothing to do."""
         if self.in_trouble:
@@ -149,7 +156,7 @@ class Cluster(RuleBasedStateMachine):
                 break
             self.work(0, 20, None)
         else:
-            raise AssertionError("the passes never end")
+            raise AssertionError("the reconciles never end")
         assert self.leader.allocator.settled and not self.leader.allocator.ledger.reservations
         self._assert_no_block_is_left_for_a_waiting_node()
         newcomer = Replica(self.server)
@@ -180,7 +187,8 @@ class Cluster(RuleBasedStateMachine):
         everything = self.server.objects
         found = [obj for key, obj in everything.items() if key.kind == "Node"]
         catch_all = everything.get(key_of(POOLS[0]))
-        waiting = any(not (obj["spec"]["podCIDRs"] or obj["metadata"].get("paused")) for obj in found)
+        due = [obj for obj in found if not any(map(obj["metadata"].get, ("paused", "deletionTimestamp")))]
+        waiting = any(not obj["spec"]["podCIDRs"] for obj in due)
         if waiting and catch_all and "deletionTimestamp" not in catch_all["metadata"]:
             held = [ip_network(cidr) for obj in found for cidr in obj["spec"]["podCIDRs"]]
             for block in ip_network(catch_all["spec"]["ipv4"]).subnets():
@@ -250,6 +258,7 @@ SAFEGUARDS = {
 @pytest.mark.parametrize("sabotage", SAFEGUARDS.values(), ids=list(SAFEGUARDS))
 def test_the_machine_finds_an_overlap_without(sabotage, monkeypatch):
     monkeypatch.setattr(*sabotage)
+    monkeypatch.setattr(Cluster, "sabotaged", True)
     monkeypatch.setattr(Cluster, "teardown", lambda self: None)
     with pytest.raises(AssertionError, match=CLASH):
         explore(3000, phases=[Phase.generate])

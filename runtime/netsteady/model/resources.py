@@ -38,3 +38,6 @@ NAMESPACES = Resource("Namespace", "", ("v1",), "namespaces", namespaced=False)
 NODES = Resource("Node", "", ("v1",), "nodes", namespaced=False)
 PODS = Resource("Pod", "", ("v1",), "pods")
 SERVICES = Resource("Service", "", ("v1",), "services")
+SERVICE_CIDRS = Resource(
+    "ServiceCIDR", "networking.k8s.io", ("v1", "v1beta1", "v1alpha1"), "servicecidrs", namespaced=False
+)

@@ -311,7 +311,8 @@ class WaitingNode(_message.Message):
     """The node's name."""
     reason: _builtins.str
     """"no_match", "full", "paused", "failing" (its patches fail), "takeover" (the last leader's patches
-    are being voided), "finalizer" (its ClusterCIDR lacks it) or "assigning" (nothing is in the way).
+    are being voided), "finalizer" (its ClusterCIDR lacks it), "deleting" (the node is), "second_allocator"
+    (it is left to another allocator at first) or "assigning" (nothing is in the way).
     """
     since: _builtins.str
     """Its creationTimestamp."""
@@ -418,7 +419,7 @@ class ClusterCidrVerdict(_message.Message):
     """The ClusterCIDR's name."""
     standing: _builtins.str
     """"chosen", "outranked", "full", "deleting", "no_match", "invalid", or "available": it could supply
-    the node today, but the node's blocks were chosen before.
+    the node today, but the node's blocks were chosen before, or it is being deleted.
     """
     matches: _builtins.bool
     """Whether its selector matches the node."""

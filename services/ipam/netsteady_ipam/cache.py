@@ -1,23 +1,31 @@
 """The stores, and the allocator that indexes them."""
 
+import time
+
 from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Change
-from netsteady.model.resources import NODES
-from netsteady_ipam.model import CLUSTER_CIDRS, ClusterCidr, Node
+from netsteady.model.resources import NODES, SERVICE_CIDRS
+from netsteady_ipam.model import CLUSTER_CIDRS, ClusterCidr, Node, ServiceCidr
 from netsteady_ipam.plan.allocator import Allocator
 from netsteady_ipam.settings import Settings
 
 
 class Cache:
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
+        self._runtime = runtime
         self.nodes = runtime.watch(NODES, Node)
-        self.pools = runtime.watch(CLUSTER_CIDRS, ClusterCidr)
+        self.pools = runtime.watch(CLUSTER_CIDRS, ClusterCidr, required=True)
+        # Few ClusterCIDRs overlap a Service range, so a missing permission must not keep every node NotReady.
+        self.services = runtime.watch(SERVICE_CIDRS, ServiceCidr, optional=True)
         self.allocator = Allocator(settings.service_ranges)
         self.nodes.on_change(self._put_node)
         self.pools.on_change(self._put_pool)
+        self.services.on_change(lambda change: self.allocator.put_service_cidr(change.key.name, change.new))
 
     def _put_node(self, change: Change[Node]) -> None:
-        self.allocator.put_node(change.key.name, change.new, change.key in self.nodes.paused)
+        if not self._runtime.term:  # the leader is no second allocator
+            self.allocator.ledger.second_allocator.forget()
+        self.allocator.put_node(change.key.name, change.new, change.key in self.nodes.paused, time.time())
 
     def _put_pool(self, change: Change[ClusterCidr]) -> None:
         source = None if change.key in self.pools.unknown else change.new

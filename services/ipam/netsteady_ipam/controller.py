@@ -7,6 +7,7 @@ from prometheus_client import Metric
 
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
+from netsteady.plan import Problem
 from netsteady.v1 import ipam_pb2, ipam_pb2_grpc
 from netsteady_ipam.api import IpamApi
 from netsteady_ipam.reconcilers.addresses import AddressReconciler
@@ -20,7 +21,6 @@ class Ipam(Service):
 
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         super().__init__(runtime, settings)
-        self._settings = settings
         self._addresses = AddressReconciler(runtime, settings)
         self.reconcilers = (self._addresses,)
 
@@ -38,12 +38,16 @@ class Ipam(Service):
 
     def collect(self) -> Iterable[Metric]:
         # Half a first sync would show false waits, and count CIDRs against the wrong ClusterCIDR.
-        if not all(store.ever_settled for store in self._addresses.needs):
+        if not all(store.ever_settled for store in self._addresses.needs if not store.optional):
             return ()
         return self._addresses.metrics.collect(self._addresses.fence, leading=self.runtime.term is not None)
 
+    def problems(self) -> Iterable[Problem]:
+        return self._addresses.problems()
+
     def assumptions(self) -> Mapping[str, str]:
-        return {"service ranges": ", ".join(map(str, self._settings.service_ranges)) or "none given"}
+        ranges = set().union(*self._addresses.allocator.ledger.services.values())
+        return {"service ranges": ", ".join(map(str, sorted(ranges))) or "none given"}
 
 
 SERVICE = Ipam

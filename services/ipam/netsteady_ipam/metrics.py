@@ -41,10 +41,11 @@ class Metrics:
         yield _census("waiting_nodes", "Nodes without a pod CIDR", "reason", Wait, reasons)
         states = (pool.state for pool in ledger.pools.values())
         yield _census("cluster_cidrs", "ClusterCIDRs", "state", STATES, states)
-        oldest = min((node.created for node in waiting if node.created and not node.paused), default="")
+        due = (node.created for node in waiting if not (node.paused or node.deleting))
+        oldest = min(filter(None, due), default="")
         yield GaugeMetricFamily(
             f"{_OURS}oldest_waiting_node_timestamp_seconds",
-            "When the oldest waiting node that is not paused was created; 0 if there is none",
+            "When the oldest waiting node was created, those paused or being deleted apart; else 0",
             datetime.fromisoformat(oldest).timestamp() if oldest else 0,
         )
         yield GaugeMetricFamily(
@@ -55,6 +56,11 @@ class Metrics:
             f"{_OURS}unsettled_nodes",
             "Nodes on which a patch with an unknown outcome, ours or the last leader's, could still land",
             unsettled if leading else 0,
+        )
+        yield CounterMetricFamily(
+            f"{_OURS}foreign_assignments",
+            "Waiting nodes to which another allocator gave CIDRs while this replica led",
+            ledger.second_allocator.assignments,
         )
 
     def _ranges(self) -> Iterable[Metric]:

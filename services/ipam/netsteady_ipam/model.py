@@ -1,4 +1,4 @@
-"""The fields of Nodes and ClusterCIDRs that ipam reads. A Node's status is not among them."""
+"""The fields of Nodes, ClusterCIDRs and ServiceCIDRs that ipam reads. A Node's status is not among them."""
 
 from msgspec import field
 
@@ -14,6 +14,7 @@ FENCE_ANNOTATION = "netsteady.io/ipam-fence"
 class NodeMeta(Meta, frozen=True):
     creation_timestamp: str = ""
     labels: dict[str, str] = {}
+    deletion_timestamp: str | None = None
 
 
 class NodeSpec(Model, frozen=True):
@@ -49,3 +50,11 @@ class ClusterCidrSpec(Model, frozen=True):
 class ClusterCidr(Object, frozen=True):
     metadata: LifecycleMeta = LifecycleMeta()
     spec: ClusterCidrSpec | None = None
+
+
+class ServiceCidrSpec(Model, frozen=True):
+    cidrs: tuple[str, ...] | None = None
+
+
+class ServiceCidr(Object, frozen=True):
+    spec: ServiceCidrSpec = ServiceCidrSpec()

@@ -18,7 +18,7 @@ class Settings(Base):
     service_ranges: tuple[Cidr, ...] = flag(
         "--service-cluster-ip-range",
         parse=cidr_list,
-        help="comma-separated CIDRs of Services; no node gets a block that touches one",
+        help="comma-separated Service ranges that no ServiceCIDR lists; no node gets a block in one",
     )
     kubeconfig: str = inherited(Base, "kubeconfig", env=["IPAM_KUBECONFIG"])
     apiserver: str = inherited(Base, "apiserver", env=["IPAM_API_SERVER_URL"])

@@ -57,5 +57,17 @@ def parse_cidr(text: str) -> Cidr:
     return Cidr(start, 0).widened(host_bits)
 
 
+def parse_cidrs(texts: Iterable[str]) -> tuple[tuple[Cidr, ...], tuple[str, ...]]:
+    """The distinct CIDRs, and the entries that are none."""
+    cidrs: dict[Cidr, None] = {}
+    unreadable = []
+    for text in texts:
+        try:
+            cidrs[parse_cidr(text)] = None
+        except ValueError:
+            unreadable.append(text)
+    return tuple(cidrs), tuple(unreadable)
+
+
 def spell(cidrs: Iterable[Cidr]) -> str:
     return " and ".join(map(str, cidrs))

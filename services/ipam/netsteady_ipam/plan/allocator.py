@@ -10,14 +10,14 @@ from netsteady.model.keys import Key
 from netsteady.model.objects import LifecycleMeta, Meta
 from netsteady.model.resources import NODES
 from netsteady.plan import Plan, Result, Write, payload
-from netsteady_ipam.model import CLUSTER_CIDRS, ClusterCidr, Node
-from netsteady_ipam.plan.addresses import Cidr
+from netsteady_ipam.model import CLUSTER_CIDRS, ClusterCidr, Node, ServiceCidr
+from netsteady_ipam.plan.addresses import Cidr, parse_cidrs
 from netsteady_ipam.plan.cluster_cidr import plan_pool
 from netsteady_ipam.plan.fence import Fence
 from netsteady_ipam.plan.forecast import Offer
-from netsteady_ipam.plan.ledger import Ledger
+from netsteady_ipam.plan.ledger import Ledger, Reservation
 from netsteady_ipam.plan.node import ASSIGN, plan_node
-from netsteady_ipam.plan.node_info import read_node
+from netsteady_ipam.plan.node_info import NodeInfo, read_node
 from netsteady_ipam.plan.pools import read_pool
 
 
@@ -30,6 +30,9 @@ class Allocator:
         # Waiting nodes whose last reconcile sent nothing, with what it saw. Nothing else enqueues them.
         self._parked: dict[str, Offer] = {}
         self._reviewed = self.ledger.revision, self.fence.complete
+        self._second = self.ledger.second_allocator
+        # Nodes that show the very blocks of our unanswered patch. Another ipam would choose the same ones.
+        self._unattributed: dict[str, NodeInfo] = {}
 
     @property
     def settled(self) -> bool:
@@ -39,13 +42,15 @@ class Allocator:
     def begin_term(self, *, clean: bool) -> None:
         self.fence = Fence(self.ledger.nodes, needed=not clean)
         self._parked.clear()
+        self._second.forget()
 
-    def put_node(self, name: str, node: Node | None, paused: bool = False) -> None:
+    def put_node(self, name: str, node: Node | None, paused: bool = False, now: float = 0) -> None:
         old, new = self.ledger.nodes.get(name), read_node(node, paused) if node else None
         before, after = old.cidrs if old else (), new.cidrs if new else ()
         reservation = self.ledger.reservation_of(new) if new else None
         self.ledger.put_node(name, new)
         self._parked.pop(name, None)
+        self._attribute(name, new, reservation, now)
         affected = self.ledger.holders_of(*before, *after) if before != after else set()
         # A reconcile that sees its own patch land needs no successor.
         landed = reservation and reservation.sending and reservation.offer.blocks == after
@@ -59,6 +64,15 @@ class Allocator:
         self._deleting.discard(name)
         if pool and pool.deleting and pool.finalized:
             self._deleting.add(name)
+
+    def put_service_cidr(self, name: str, source: ServiceCidr | None) -> None:
+        """A terminating one counts: it lasts for as long as a Service has an address in it."""
+        ranges, _ = parse_cidrs(source.spec.cidrs or () if source else ())
+        label = f"ServiceCIDR {name}"
+        affected = self.ledger.holders_of(*self.ledger.services.get(label, ()), *ranges)
+        self.ledger.put_services(label, ranges)
+        self._touched |= dict.fromkeys(map(NODES.key, (*affected, *self.ledger.reservations)))
+        self._touched |= dict.fromkeys(map(CLUSTER_CIDRS.key, self.ledger.pools))
 
     def keys(self) -> list[Key]:
         names = [*self.ledger.waiting(), *self.ledger.reservations, *self.fence.exposed, *self.ledger.nodes]
@@ -88,11 +102,17 @@ class Allocator:
         self.ledger.confirm(name, node.metadata.resource_version if node else "")
         self.fence.confirm(name)
 
-    def plan_node(self, meta: Meta) -> Plan:
+    def plan_node(self, meta: Meta, now: float = 0, hold: str = "", dry_run: bool = False) -> Plan:
+        """`hold` is why all writes are held, if they are."""
         node = self.ledger.nodes[meta.name]
         if node.waiting:
-            self._parked[node.name] = self.ledger.offer(node)
-        return plan_node(self.ledger, self.fence, meta)
+            offer = self._parked[node.name] = self.ledger.offer(node)
+            # Otherwise it is no surprise if a person, or the controller that we follow, serves the node.
+            if self.fence.complete and not (hold or dry_run or node.paused):
+                self._second.watch(node, now, offered=offer.pool is not None)
+            else:
+                self._second.watched.pop(node.name, None)
+        return plan_node(self.ledger, self.fence, meta, now, hold)
 
     def plan_pool(self, meta: LifecycleMeta) -> Plan:
         self._find_exposed()
@@ -106,9 +126,14 @@ class Allocator:
         else:
             self.fence.sending(name)
 
-    def written(self, name: str, write: Write, result: Result) -> None:
+    def written(self, name: str, write: Write, result: Result, now: float = 0) -> None:
         if write.action == ASSIGN:
             self.ledger.settle(name, payload(write)["metadata"]["resourceVersion"], result)
+            node = self._unattributed.pop(name, None)
+            if result is Result.APPLIED:
+                self._second.missed_its_turn(now)
+            elif node and result is not Result.UNKNOWN:
+                self._saw_second_allocator(node, now)
         else:
             self.fence.settle(name, applied=result is Result.APPLIED)
 
@@ -117,6 +142,27 @@ class Allocator:
         node = self.ledger.nodes.get(name)
         served = node is not None and not node.waiting
         return served and name not in self.ledger.reservations and self.fence.complete
+
+    def _attribute(
+        self, name: str, node: NodeInfo | None, reservation: Reservation | None, now: float
+    ) -> None:
+        """If a watched node has just gained CIDRs, decide whose doing that is."""
+        watch = self._second.watched.get(name)
+        if watch is None or (node and node.uid == watch.uid and node.waiting):
+            return
+        del self._second.watched[name]
+        if node is None or node.uid != watch.uid:
+            return
+        if reservation and reservation.may_land and reservation.offer.blocks == node.cidrs:
+            if not reservation.unsettled:
+                self._unattributed[name] = node
+        # An allocator with other nodes and other ranges is no concern of ours.
+        elif watch.offered or self.ledger.ownership.containing(node):
+            self._saw_second_allocator(node, now)
+
+    def _saw_second_allocator(self, node: NodeInfo, now: float) -> None:
+        self._second.seen(node, now)
+        self._touched[NODES.key(node.name)] = None
 
     def _find_exposed(self) -> None:
         if not self.fence.surveyed:

@@ -1,14 +1,17 @@
 """The plan for one ClusterCIDR: its finalizer, and what there is to say about it."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from heapq import nsmallest
 
 from netsteady.model.objects import LifecycleMeta
-from netsteady.plan import Event, Plan
+from netsteady.plan import Event, Plan, Problem
 from netsteady.plan.patches import add_finalizer, remove_finalizer
 from netsteady_ipam.model import CLUSTER_CIDRS, FINALIZER
 from netsteady_ipam.plan.fence import Fence
 from netsteady_ipam.plan.ledger import Ledger
 from netsteady_ipam.plan.pools import Pool
+from netsteady_ipam.plan.upstream import pool_differences
 
 _NODES_NAMED = 5
 
@@ -16,14 +19,28 @@ _NODES_NAMED = 5
 def plan_pool(ledger: Ledger, fence: Fence, meta: LifecycleMeta) -> Plan:
     pool = ledger.pools[meta.name]
     if pool.deleting:
-        return _deleting(ledger, fence, pool, meta)
-    if pool.problem:
-        message = f"ClusterCIDR {pool.name} is invalid and supplies no node: {pool.problem}"
-        return Plan(
-            explanation=(f"{message}.",),
-            remedies=("Its fields are immutable, so delete it and create a corrected one.",),
-            events=(Event(CLUSTER_CIDRS, meta, "Warning", "InvalidClusterCIDR", message),),
-        )
+        plan = replace(_deleting(ledger, fence, pool, meta), problems=_unreplaced(ledger, pool))
+    else:
+        plan = _invalid(pool, meta) if pool.problem else _in_service(ledger, pool, meta)
+    differences = pool_differences(pool, ledger.pools.values(), ledger.services_in(*pool.ranges))
+    return replace(plan, differences=tuple(differences))
+
+
+def _invalid(pool: Pool, meta: LifecycleMeta) -> Plan:
+    problem = Problem(
+        "InvalidClusterCIDR",
+        f"ClusterCIDR {pool.name} is invalid and supplies no node: {pool.problem}",
+        "Its fields are immutable, so delete it and create a corrected one.",
+    )
+    return Plan(
+        explanation=(f"{problem.message}.",),
+        remedies=(problem.remedy,),
+        events=(Event(CLUSTER_CIDRS, meta, "Warning", problem.reason, problem.message),),
+        problems=(problem,),
+    )
+
+
+def _in_service(ledger: Ledger, pool: Pool, meta: LifecycleMeta) -> Plan:
     free = {within: ledger.free_blocks(pool, within) for within in pool.ranges}
     room = " and ".join(f"{count} of {pool.blocks_in(r)} blocks free in {r}" for r, count in free.items())
     explanation = [f"ClusterCIDR {pool.name} has {room}.", *(f"Note: {each}." for each in pool.warnings())]
@@ -39,13 +56,26 @@ def _deleting(ledger: Ledger, fence: Fence, pool: Pool, meta: LifecycleMeta) -> 
     if not pool.finalized:
         return Plan(explanation=(going, "Only other controllers' finalizers keep it."))
     if users := ledger.reserved_from(pool) | ledger.ownership.holders(pool.name):
-        more = f" and {len(users) - _NODES_NAMED} more" if len(users) > _NODES_NAMED else ""
-        names = ", ".join(nsmallest(_NODES_NAMED, users)) + more
         return Plan(
-            explanation=(going, f"It stays while these nodes have its addresses: {names}."),
+            explanation=(going, f"It stays while these nodes have its addresses: {_some(users)}."),
             remedies=("To finish the deletion, drain and delete those nodes.",),
         )
     if not fence.complete:
         return Plan(explanation=(going, "It stays until no patch from the last leader can land."))
     write = remove_finalizer(CLUSTER_CIDRS, meta, FINALIZER, "it is being deleted, and no node depends on it")
     return Plan((write,), (going, "No node has its addresses, so it can go."))
+
+
+def _unreplaced(ledger: Ledger, pool: Pool) -> tuple[Problem, ...]:
+    """Its nodes keep their CIDRs, so a deletion would otherwise show its cost only at the next scale-up."""
+    nodes, selects = ledger.nodes, ledger.pool_index.selects
+    if not (stranded := [name for name in ledger.ownership.holders(pool.name) if not selects(nodes[name])]):
+        return ()
+    message = f"It is being deleted, and no other ClusterCIDR would serve a new node like {_some(stranded)}"
+    remedy = "Create a ClusterCIDR that selects such nodes, or finish removing them."
+    return (Problem("NoReplacementClusterCIDR", message, remedy),)
+
+
+def _some(names: Collection[str]) -> str:
+    more = f" and {len(names) - _NODES_NAMED} more" if len(names) > _NODES_NAMED else ""
+    return ", ".join(nsmallest(_NODES_NAMED, names)) + more

@@ -49,7 +49,7 @@ class Forecast:
 
     def extend(self, turn: Turn, node: NodeInfo) -> None:
         self.reached = turn
-        candidates = self._pool_index.candidates(node)
+        candidates = [] if node.deleting else self._pool_index.candidates(node)
         for passed_over, pool in enumerate(candidates):
             if pool.name not in self._full and (blocks := self._take(pool)):
                 self.offers[node.name] = Offer(passed_over, pool, blocks)

@@ -18,6 +18,7 @@ from netsteady_ipam.plan.node_info import NodeInfo
 from netsteady_ipam.plan.ownership import Ownership
 from netsteady_ipam.plan.pool_index import PoolIndex
 from netsteady_ipam.plan.pools import Pool
+from netsteady_ipam.plan.second_allocator import SecondAllocator
 from netsteady_ipam.plan.space import Claims
 
 FAILURES_REPORTED = 3
@@ -27,6 +28,7 @@ class Use(Enum):
     HELD = auto()
     RESERVED = auto()
     EXCLUDED = auto()
+    SERVICES = auto()
 
 
 @dataclass(slots=True)
@@ -50,6 +52,8 @@ class Ledger:
         self.pools: dict[str, Pool] = {}
         self.reservations: dict[str, Reservation] = {}  # by node name, though each is for one UID
         self.failures: Counter[str] = Counter()  # patches in a row, by node name
+        self.services: dict[str, set[Cidr]] = {}  # by the ServiceCIDR or flag that gives them
+        self.second_allocator = SecondAllocator()
         self.cursors: dict[RangeId, int] = {}
         self.taken: Claims[tuple[Use, str]] = Claims()
         self.ownership = Ownership(self.nodes, self.pools)
@@ -59,8 +63,13 @@ class Ledger:
         self._line: list[Turn] = []
         self._pool_index: PoolIndex | None = None
         self._forecast: Forecast | None = None
-        for cidr in (*service_ranges, IPV4_MAPPED):
-            self.taken.add(cidr, (Use.EXCLUDED, ""))
+        self.taken.add(IPV4_MAPPED, (Use.EXCLUDED, ""))
+        self.put_services("--service-cluster-ip-range", service_ranges)
+
+    @property
+    def pool_index(self) -> PoolIndex:
+        self._pool_index = self._pool_index or PoolIndex(self.pools.values())
+        return self._pool_index
 
     def put_node(self, name: str, new: NodeInfo | None) -> None:
         old = self.nodes.get(name)
@@ -112,6 +121,24 @@ class Ledger:
         for node in list(self.reservations):
             self._reconsider(node)
 
+    def put_services(self, source: str, ranges: Iterable[Cidr]) -> None:
+        for cidr in self.services.pop(source, ()):
+            self.taken.remove(cidr, (Use.SERVICES, source))
+        for cidr in set(ranges):
+            self.services.setdefault(source, set()).add(cidr)
+            self.taken.add(cidr, (Use.SERVICES, source))
+        self._revise()
+        for node in list(self.reservations):
+            self._reconsider(node)
+
+    def services_in(self, *cidrs: Cidr) -> list[str]:
+        """The sources of the Service ranges that touch these."""
+        return sorted(
+            source
+            for source, ranges in self.services.items()
+            if any(each.overlaps(cidr) for each in ranges for cidr in cidrs)
+        )
+
     def holders_of(self, *cidrs: Cidr) -> set[str]:
         return {name for use, name in self.taken.overlapping(*cidrs) if use is Use.HELD}
 
@@ -139,8 +166,9 @@ class Ledger:
         return found if found and found.node.uid == node.uid else None
 
     def contested(self, reservation: Reservation) -> bool:
-        """Whether somebody else has since put these addresses on a node."""
-        return bool(self.holders_of(*reservation.offer.blocks))
+        """Whether somebody else has since put these addresses on a node, or given them to Services."""
+        users = self.taken.overlapping(*reservation.offer.blocks)
+        return any(use is not Use.RESERVED for use, _ in users)
 
     def waiting(self) -> list[str]:
         """Those being patched, then the rest in the order in which they are served."""
@@ -155,8 +183,7 @@ class Ledger:
         if reservation := self.reservation_of(node):
             return reservation.offer
         if self._forecast is None:
-            self._pool_index = self._pool_index or PoolIndex(self.pools.values())
-            self._forecast = Forecast(self._pool_index, self.taken.spans, self.cursors)
+            self._forecast = Forecast(self.pool_index, self.taken.spans, self.cursors)
         forecast = self._forecast
         while node.name not in forecast.offers:
             turn = self._line[bisect_right(self._line, forecast.reached) if forecast.reached else 0]

@@ -83,6 +83,10 @@ def _match(ledger: Ledger, node: NodeInfo, pool: Pool, chosen: Pool | None) -> M
         return Match(pool, Standing.OUTRANKED, sentence, score, tie_break)
     if not all(ledger.free_blocks(pool, within) for within in pool.ranges):
         return Match(pool, Standing.FULL, f"{selects}, but is full.", score)
+    if node.waiting and node.deleting:
+        return Match(
+            pool, Standing.AVAILABLE, f"{selects} and has room, but the node is being deleted.", score
+        )
     if node.waiting and not ledger.reservation_of(node):
         return Match(pool, Standing.FULL, f"{selects}, but earlier nodes get its last blocks.", score)
     sentence = f"{selects} and has room, but the node's blocks were chosen before."

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from datetime import UTC, datetime
 from enum import StrEnum
 
 from netsteady.model.errors import Unavailable
 from netsteady.model.keys import Key
-from netsteady.model.objects import PAUSED, Meta
+from netsteady.model.objects import PAUSED, Meta, timestamp
 from netsteady.model.resources import NODES
-from netsteady.plan import Event, KubeCall, Plan, Write
+from netsteady.plan import Event, KubeCall, Plan, Problem, Write
 from netsteady.plan.patches import guarded_patch
 from netsteady_ipam.model import FENCE_ANNOTATION
 from netsteady_ipam.plan.addresses import spell
@@ -17,8 +18,12 @@ from netsteady_ipam.plan.forecast import Offer
 from netsteady_ipam.plan.ledger import FAILURES_REPORTED, Ledger
 from netsteady_ipam.plan.node_info import NodeInfo
 from netsteady_ipam.plan.pools import Pool
+from netsteady_ipam.plan.upstream import node_difference
 
 ASSIGN, FENCE = "AssignPodCIDRs", "FenceNode"
+# Seconds before a node without CIDRs is a problem. A cloud's labels can come just after the node.
+_UNSERVED_GRACE, _WAITING_GRACE = 5, 60
+_REPLACE_NODE = "A node's CIDRs cannot be changed: drain and delete {}, and let it register again."
 
 
 class Wait(StrEnum):
@@ -31,10 +36,14 @@ class Wait(StrEnum):
     TAKEOVER = "takeover"
     FINALIZER = "finalizer"
     ASSIGNING = "assigning"
+    DELETING = "deleting"
+    SECOND_ALLOCATOR = "second_allocator"
 
 
 def why_waiting(ledger: Ledger, fence: Fence, node: NodeInfo) -> Wait:
     offer = ledger.offer(node)
+    if node.deleting:
+        return Wait.DELETING
     if node.paused:
         return Wait.PAUSED
     if offer.pool is None:
@@ -43,7 +52,9 @@ def why_waiting(ledger: Ledger, fence: Fence, node: NodeInfo) -> Wait:
         return Wait.FAILING
     if not fence.complete:
         return Wait.TAKEOVER
-    return Wait.ASSIGNING if offer.pool.finalized else Wait.FINALIZER
+    if not offer.pool.finalized:
+        return Wait.FINALIZER
+    return Wait.SECOND_ALLOCATOR if ledger.second_allocator.witness else Wait.ASSIGNING
 
 
 def require_decoded(undecodable: Collection[Key]) -> None:
@@ -51,45 +62,77 @@ def require_decoded(undecodable: Collection[Key]) -> None:
         raise Unavailable(f"{min(undecodable)} cannot be decoded, and may hold any address")
 
 
-def plan_node(ledger: Ledger, fence: Fence, meta: Meta) -> Plan:
-    """`meta` is the node's as the ledger has it, with the newest resourceVersion known."""
+def unreadable_services(cause: str) -> Problem:
+    return Problem(
+        "ServiceCIDRsUnreadable",
+        f"Nodes are served without knowing of new Service ranges, since those cannot be watched: {cause}",
+        "Let the gateway list and watch servicecidrs.networking.k8s.io.",
+        grace=_UNSERVED_GRACE,
+    )
+
+
+def plan_node(ledger: Ledger, fence: Fence, meta: Meta, now: float = 0, hold: str = "") -> Plan:
+    """`meta` is the node's as the ledger has it, with the newest resourceVersion known. `hold` is why all
+    writes are held, if they are."""
     node = ledger.nodes[meta.name]
     if not node.waiting:
-        return _holding(ledger, node, meta)
+        return _holding(ledger, node, meta, now)
     if fence.exposed.get(node.name) == node.uid:
-        return _void(meta, "an earlier leader did not exit cleanly, and may have sent this node a patch")
-    reservation = ledger.reservation_of(node)
-    if reservation and ledger.contested(reservation):
-        return _void(meta, f"another node now holds addresses in {spell(reservation.offer.blocks)}")
-    offer = ledger.offer(node)
-    plan = _assign(ledger, fence, node, meta, offer, offer.pool) if offer.pool else _unserved(meta, offer)
+        plan = _void(meta, "an earlier leader did not exit cleanly, and may have sent this node a patch")
+    elif (reservation := ledger.reservation_of(node)) and ledger.contested(reservation):
+        plan = _void(
+            meta, f"addresses in {spell(reservation.offer.blocks)} have been taken since it was sent them"
+        )
+    elif node.deleting:
+        plan = Plan(explanation=(f"Node {node.name} is being deleted, so it gets no pod CIDR.",))
+    else:
+        offer = ledger.offer(node)
+        plan = _assign(ledger, fence, meta, offer, offer.pool, now) if offer.pool else _unserved(meta, offer)
     if node.paused:
         return replace(
             plan,
             explanation=(*plan.explanation, "It is paused, so nothing is written or set aside for it."),
             remedies=(*plan.remedies, f"Remove its annotation {PAUSED}."),
+            problems=(),
         )
+    if hold and plan.writes and not node.deleting:
+        problem = _without_cidr(f"ipam's writes are held ({hold})", "Let ipam write again.", _UNSERVED_GRACE)
+        return replace(plan, problems=(problem,))
     return plan
 
 
-def _holding(ledger: Ledger, node: NodeInfo, meta: Meta) -> Plan:
+def _holding(ledger: Ledger, node: NodeInfo, meta: Meta, now: float) -> Plan:
     explanation = [f"Its entry {text!r} in podCIDRs is no CIDR, and is ignored." for text in node.unreadable]
+    held = spell(node.cidrs)
     if node.cidrs:
         owner = ledger.ownership.owner(node.name)
         source = f"from ClusterCIDR {owner.name}" if owner else "outside every ClusterCIDR"
-        explanation.insert(0, f"Node {node.name} holds {spell(node.cidrs)}, {source}.")
-    rivals = ledger.rivals(node)
-    if not rivals:
-        return Plan(explanation=tuple(explanation))
-    rival = ledger.nodes[min(rivals)]
-    clash = f"Node {node.name} ({spell(node.cidrs)}) overlaps Node {rival.name} ({spell(rival.cidrs)})"
+        explanation.insert(0, f"Node {node.name} holds {held}, {source}.")
+    problems = []
+    if rivals := ledger.rivals(node):
+        rival = ledger.nodes[min(rivals)]
+        clash = f"Node {node.name} ({held}) overlaps Node {rival.name} ({spell(rival.cidrs)})"
+        remedy = (
+            "Stop whatever else sets podCIDRs, such as kube-controller-manager with --allocate-node-cidrs."
+        )
+        problems.append(Problem("CIDROverlap", clash, f"{_REPLACE_NODE.format('one of the two')} {remedy}"))
+        explanation.append(f"{clash}, so pods on the two can get the same address.")
+    if sources := ledger.services_in(*node.cidrs):
+        clash = f"Node {node.name} ({held}) overlaps the Service range of {sources[0]}"
+        remedy = f"{_REPLACE_NODE.format('it')} Or use another range for Services."
+        problems.append(Problem("ServiceCIDROverlap", clash, remedy))
+        explanation.append(f"{clash}, so a pod and a Service can get the same address.")
+    warnings = list(problems)
+    if (second := ledger.second_allocator.problem(now)) and second.about == NODES.key(node.name):
+        warnings.append(second)  # the service lists it, so that it outlasts this node
+        explanation.append(f"{second.message}.")
+    difference = node_difference(node, ledger.ownership.containing(node))
     return Plan(
-        explanation=(*explanation, f"{clash}, so pods on the two can get the same address."),
-        remedies=(
-            "A node's CIDRs cannot be changed: drain and delete one of the two, and let it register again.",
-            "Stop whatever else sets podCIDRs, such as kube-controller-manager with --allocate-node-cidrs.",
-        ),
-        events=(Event(NODES, meta, "Warning", "CIDROverlap", clash),),
+        explanation=tuple(explanation),
+        remedies=tuple(each.remedy for each in warnings),
+        events=tuple(Event(NODES, meta, "Warning", each.reason, each.message) for each in warnings),
+        problems=tuple(problems),
+        differences=(difference,) if difference else (),
     )
 
 
@@ -115,32 +158,27 @@ def _unserved(meta: Meta, offer: Offer) -> Plan:
         explanation=(f"Node {meta.name} has no pod CIDR: {cause}.",),
         remedies=(remedy,),
         events=(_status_event(meta, "CIDRNotAvailable", cause),),
+        problems=(_without_cidr(cause, remedy, _UNSERVED_GRACE),),
     )
 
 
-def _assign(ledger: Ledger, fence: Fence, node: NodeInfo, meta: Meta, offer: Offer, pool: Pool) -> Plan:
-    blocks = [str(block) for block in offer.blocks]
+def _assign(ledger: Ledger, fence: Fence, meta: Meta, offer: Offer, pool: Pool, now: float) -> Plan:
+    node, blocks = ledger.nodes[meta.name], [str(block) for block in offer.blocks]
     source = f"{' and '.join(blocks)} from ClusterCIDR {pool.name}"
-    explanation, remedies, events = [f"Node {node.name} has no pod CIDR, and is to get {source}."], [], []
-    reservation, waits_for = ledger.reservations.get(node.name), ""
-    if not fence.complete:
-        example = f", such as {next(iter(fence.exposed))}" if fence.exposed else ""
-        waits_for = f"the annotation of every node that the last leader may have sent a patch{example}"
-        remedies.append("If this lasts, see why those patches fail, or delete the nodes that refuse them.")
-    elif reservation and reservation.node.uid != node.uid:
-        waits_for = "the outcome of a patch to an earlier node of this name"
-    elif not pool.finalized:
-        waits_for = f"the finalizer on ClusterCIDR {pool.name}"
-        if pool.paused:
-            remedies.append(f"Remove the annotation {PAUSED} from ClusterCIDR {pool.name}.")
-    elif reservation and reservation.unsettled:
-        explanation.append("An earlier patch may yet land, so no other node can have these addresses.")
+    explanation, events, problems = [f"Node {node.name} has no pod CIDR, and is to get {source}."], [], []
+    until = ledger.second_allocator.defer_until(node, now)
+    waits_for, remedy = _obstacle(ledger, fence, node, pool, until)
     if waits_for:
         explanation.append(f"That waits for {waits_for}.")
+    elif (reservation := ledger.reservation_of(node)) and reservation.unsettled:
+        explanation.append("An earlier patch may yet land, so no other node can have these addresses.")
+    if remedy:
+        problems.append(_without_cidr(f"it waits for {waits_for}", remedy, _WAITING_GRACE))
     if ledger.failures[node.name] >= FAILURES_REPORTED:
         cause = f"at least {FAILURES_REPORTED} patches in a row have failed"
         explanation.append(f"So far, {cause}.")
-        remedies.append("See the error in ipam's log; check its RBAC and any admission webhook for Nodes.")
+        remedy = "See the error in ipam's log; check its RBAC and any admission webhook for Nodes."
+        problems.append(_without_cidr(cause, remedy, _UNSERVED_GRACE))
         events.append(_status_event(meta, "CIDRAssignmentFailed", cause))
     patch = guarded_patch(NODES, meta, {"spec": {"podCIDR": blocks[0], "podCIDRs": blocks}})
     write = Write(
@@ -151,7 +189,40 @@ def _assign(ledger: Ledger, fence: Fence, node: NodeInfo, meta: Meta, offer: Off
         traffic=True,
         waits_for=waits_for,
     )
-    return Plan((write,), tuple(explanation), tuple(remedies), tuple(events), note=offer)
+    return Plan(
+        writes=(write,),
+        explanation=tuple(explanation),
+        remedies=tuple(each.remedy for each in problems),
+        events=tuple(events),
+        recheck_after=until and until - now,
+        note=offer,
+        problems=tuple(problems),
+    )
+
+
+def _obstacle(
+    ledger: Ledger, fence: Fence, node: NodeInfo, pool: Pool, until: float | None
+) -> tuple[str, str]:
+    """What an assignment waits for, if anything, and a remedy if a person may have to step in."""
+    if not fence.complete:
+        example = f", such as {next(iter(fence.exposed))}" if fence.exposed else ""
+        return (
+            f"the annotation of every node that the last leader may have sent a patch{example}",
+            "If this lasts, see why those patches fail, or delete the nodes that refuse them.",
+        )
+    if node.name in ledger.reservations and not ledger.reservation_of(node):
+        return "the outcome of a patch to an earlier node of this name", ""
+    if not pool.finalized:
+        unpause = f"Remove the annotation {PAUSED} from ClusterCIDR {pool.name}."
+        return f"the finalizer on ClusterCIDR {pool.name}", unpause if pool.paused else ""
+    if until:
+        end = timestamp(datetime.fromtimestamp(until, UTC))
+        return f"the other allocator to serve it, until {end}", "Stop the other allocator."
+    return "", ""
+
+
+def _without_cidr(cause: str, remedy: str, grace: float) -> Problem:
+    return Problem("NodeWithoutCIDR", f"It has no pod CIDR: {cause}", remedy, grace=grace)
 
 
 def _status_event(meta: Meta, reason: str, cause: str) -> Event:

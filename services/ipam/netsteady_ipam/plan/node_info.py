@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from netsteady_ipam.model import Node
-from netsteady_ipam.plan.addresses import Cidr, parse_cidr
+from netsteady_ipam.plan.addresses import Cidr, parse_cidrs
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +18,7 @@ class NodeInfo:
     cidrs: tuple[Cidr, ...]
     unreadable: tuple[str, ...]  # entries of podCIDRs that are no CIDR
     paused: bool
+    deleting: bool = False
 
     @property
     def waiting(self) -> bool:
@@ -25,12 +26,8 @@ class NodeInfo:
 
 
 def read_node(node: Node, paused: bool) -> NodeInfo:
-    cidrs: dict[Cidr, None] = {}
-    unreadable = []
-    for text in node.cidrs:
-        try:
-            cidrs[parse_cidr(text)] = None
-        except ValueError:
-            unreadable.append(text)
-    meta, held = node.metadata, (tuple(cidrs), tuple(unreadable))
-    return NodeInfo(meta.name, meta.uid, meta.creation_timestamp, meta.labels, *held, paused)
+    meta, (cidrs, unreadable) = node.metadata, parse_cidrs(node.cidrs)
+    deleting = meta.deletion_timestamp is not None
+    return NodeInfo(
+        meta.name, meta.uid, meta.creation_timestamp, meta.labels, cidrs, unreadable, paused, deleting
+    )

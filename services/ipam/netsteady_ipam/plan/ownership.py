@@ -50,6 +50,10 @@ class Ownership:
             self._resolve(name)
         return self._owned[name][1] if name in self._owned else None
 
+    def containing(self, node: NodeInfo) -> list[Pool]:
+        """The valid ClusterCIDRs that overlap any of its CIDRs."""
+        return [self._pools[name] for name in self._ranges.overlapping(*node.cidrs)]
+
     def holders(self, pool: str) -> Set[str]:
         self._resolve_all()
         return self._holders.get(pool, frozenset())
@@ -84,7 +88,7 @@ class Ownership:
             score = pool.score(node)
             return -len(inside), other_size, score is None, pool.rank(score or 0)
 
-        pools = [self._pools[name] for name in self._ranges.overlapping(*node.cidrs)]
+        pools = self.containing(node)
         return pools[0] if len(pools) == 1 else min(pools, key=preference, default=None)
 
     @staticmethod

@@ -27,10 +27,18 @@ class PoolIndex:
         ]
         # Filing under the rarest need keeps a label that every selector names from matching them all.
         uses = Counter(trait for _, choices in needs for need in choices for trait in need)
+        self._selected: dict[str, tuple[NodeInfo, bool]] = {}
         self._filed: dict[_Trait, set[str]] = defaultdict(set)
         for name, choices in needs:
             for trait in min(choices, key=lambda need: max(map(uses.__getitem__, need)), default=[_ANY_NODE]):
                 self._filed[trait].add(name)
+
+    def selects(self, node: NodeInfo) -> bool:
+        """Whether it has any candidate. Remembered, since draining a ClusterCIDR asks for all its nodes."""
+        asked = self._selected.get(node.name)
+        if asked is None or asked[0] is not node:
+            asked = self._selected[node.name] = node, bool(self.candidates(node))
+        return asked[1]
 
     def candidates(self, node: NodeInfo) -> list[Pool]:
         """Those that may supply this node, best first."""

@@ -10,6 +10,7 @@ from netsteady_ipam.plan.node_info import NodeInfo
 
 STATES = ("serving", "pending", "deleting", "invalid")
 _NAME_FIELD = "metadata.name"
+BAD_MATCH_FIELDS = f"matchFields allows only {_NAME_FIELD}, with In or NotIn and exactly one value"
 _DOCUMENTED_LEAST_HOST_BITS = 4
 
 
@@ -38,6 +39,7 @@ class Pool:
     terms: tuple[SelectorTerm, ...] | None = None  # None without a nodeSelector
     selector_text: str = ""
     range_text: str = ""
+    edited: bool = False  # its generation has moved, as a deletion moves it too
 
     @property
     def offering(self) -> bool:
@@ -75,6 +77,8 @@ class Pool:
             found.append(f"perNodeHostBits is {self.host_bits}, which leaves a node very few pod addresses")
         if len(self.terms or ()) > 1:
             found.append("any one selector term is enough, whereas node-ipam-controller demands them all")
+        if self.terms and not self.selector_text:
+            found.append("its selector has only empty terms, so it selects no node")
         return found
 
 
@@ -91,9 +95,12 @@ def read_pool(source: ClusterCidr, paused: bool) -> Pool:
             _check(term)
     except ValueError as error:
         return Pool(*identity, problem=str(error))
-    requirements = [each for term in terms or () for each in (*term.match_expressions, *term.match_fields)]
-    text = ",".join(map(spell_requirement, sorted(requirements, key=lambda each: each.key)))
-    return Pool(*identity, "", ranges, host_bits, terms, text, str(ranges[0]))
+    text = ",".join(map(spell_requirement, sorted(requirements(terms), key=lambda each: each.key)))
+    return Pool(*identity, "", ranges, host_bits, terms, text, str(ranges[0]), edited=meta.generation > 1)
+
+
+def requirements(terms: tuple[SelectorTerm, ...] | None) -> list[Requirement]:
+    return [each for term in terms or () for each in (*term.match_expressions, *term.match_fields)]
 
 
 def spell_requirement(requirement: Requirement) -> str:
@@ -143,4 +150,4 @@ def _check(term: SelectorTerm) -> None:
             raise ValueError(f"in its nodeSelector, {problem[:400]}")
     for each in term.match_fields:
         if each.key != _NAME_FIELD or each.operator not in ("In", "NotIn") or len(each.values or ()) != 1:
-            raise ValueError(f"matchFields allows only {_NAME_FIELD}, with In or NotIn and exactly one value")
+            raise ValueError(BAD_MATCH_FIELDS)

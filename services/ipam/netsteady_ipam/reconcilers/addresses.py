@@ -1,17 +1,20 @@
 """Feeds changes to the allocator, and enqueues the keys that it says are due."""
 
 import asyncio
-from collections.abc import Iterable
+import random
+import time
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from netsteady.base.logs import log
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Reconciler
+from netsteady.feed.interest import State
 from netsteady.feed.store import Change
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.model.resources import NODES
-from netsteady.plan import Outcome, Plan, Result, Write
+from netsteady.plan import Outcome, Plan, Problem, Result, Write
 from netsteady_ipam.cache import Cache
 from netsteady_ipam.metrics import Metrics
 from netsteady_ipam.model import CLUSTER_CIDRS, ClusterCidr, Node
@@ -19,8 +22,9 @@ from netsteady_ipam.plan.addresses import spell
 from netsteady_ipam.plan.cluster_cidr import plan_pool
 from netsteady_ipam.plan.fence import Fence
 from netsteady_ipam.plan.matches import comparison
-from netsteady_ipam.plan.node import ASSIGN, plan_node, require_decoded
+from netsteady_ipam.plan.node import ASSIGN, plan_node, require_decoded, unreadable_services
 from netsteady_ipam.plan.node_info import NodeInfo
+from netsteady_ipam.plan.second_allocator import PAUSES
 from netsteady_ipam.settings import Settings
 
 # A worker stays with its patch, so this many must hang at once before any other node has to wait.
@@ -33,14 +37,17 @@ class AddressReconciler(Reconciler):
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         cache = Cache(runtime, settings)
         self._runtime, self._nodes, self._pools = runtime, cache.nodes, cache.pools
-        needs, kinds = (cache.nodes, cache.pools), (NODES.kind, CLUSTER_CIDRS.kind)
+        self._services = cache.services
+        needs, kinds = (cache.nodes, cache.pools, cache.services), (NODES.kind, CLUSTER_CIDRS.kind)
         super().__init__("ipam", needs=needs, kinds=kinds, workers=_WORKERS, max_backoff=_LONGEST_BACKOFF)
         self.allocator, self._ledger = cache.allocator, cache.allocator.ledger
+        self._ledger.second_allocator.pause = random.uniform(*PAUSES)
         self.metrics = Metrics(self._ledger)
         self._enqueueing = False
         self._logged: dict[str, str] = {}  # the UIDs of nodes whose oddities have been logged, by name
         self._nodes.on_change(self._node_changed)
         self._pools.on_change(self._pool_changed)
+        self._services.on_change(lambda _: self._enqueue_soon())
 
     @property
     def fence(self) -> Fence:
@@ -67,7 +74,7 @@ class AddressReconciler(Reconciler):
         if key.kind == CLUSTER_CIDRS.kind:
             return plan_pool(self._ledger, self.fence, self._pools[key].metadata)
         require_decoded(self._nodes.unknown)
-        plan = plan_node(self._ledger, self.fence, self._nodes[key].metadata)
+        plan = plan_node(self._ledger, self.fence, self._nodes[key].metadata, time.time(), self._runtime.hold)
         ranking = comparison(self._ledger, self._ledger.nodes[key.name])
         return replace(plan, explanation=(*plan.explanation, *ranking))
 
@@ -78,7 +85,7 @@ class AddressReconciler(Reconciler):
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
         if key.kind == NODES.kind:
             fencing = not self.allocator.fence.complete
-            self.allocator.written(key.name, write, outcome.result)
+            self.allocator.written(key.name, write, outcome.result, time.time())
             self._refresh_if_fenced(fencing)
             if write.action == ASSIGN and outcome.result is Result.APPLIED:
                 self.metrics.assigned(plan.note)
@@ -87,6 +94,13 @@ class AddressReconciler(Reconciler):
 
     def conclusive(self, key: Key) -> bool:
         return key.kind == NODES.kind and self.allocator.conclusive(key.name)
+
+    def problems(self) -> Iterator[Problem]:
+        """Those that belong to no one plan."""
+        if self._runtime.term and (problem := self._ledger.second_allocator.problem(time.time())):
+            yield problem
+        if self._services.state in (State.FORBIDDEN, State.STALE):
+            yield unreadable_services(self._services.detail)
 
     async def _plan_node(self, key: Key) -> Plan:
         if self.allocator.prepare(key.name):
@@ -102,7 +116,8 @@ class AddressReconciler(Reconciler):
             require_decoded(self._nodes.unknown)
         else:
             self._log_oddities(info)
-        return self.allocator.plan_node(node.metadata)
+        runtime = self._runtime
+        return self.allocator.plan_node(node.metadata, time.time(), runtime.hold, runtime.settings.dry_run)
 
     def _refresh_if_fenced(self, was_fencing: bool) -> None:
         # Whatever a predecessor's patches did, they have done it by now, and a new list shows it all.
