@@ -48,6 +48,7 @@ MOVED: dict[str, str | tuple[str, ...]] = {
     "netsteady_coordinator.cni": "netsteady_coordinator.cache",
     "netsteady_coordinator.mirror": "netsteady_coordinator.cache",
     "netsteady_coordinator.mirror:Mirror": "netsteady_coordinator.cache:Cache",
+    "netsteady_coordinator.model:SERVICE_CIDRS": "netsteady.model.resources:SERVICE_CIDRS",
     "netsteady_coordinator.plan": "netsteady_coordinator.plan.coordinator",
     "netsteady_coordinator.plan:Verdict": "netsteady_coordinator.plan.coordinator:StatusResult",
     "netsteady_coordinator.reconciler": "netsteady_coordinator.reconcilers.coordinator",

@@ -61,6 +61,13 @@ def pod(name, *containers, namespace="kube-system", **metadata):
     return manifest("v1", "Pod", name, namespace, metadata=metadata, spec=spec)
 
 
+def daemon_set(app, namespace="kube-system", label="k8s-app", **fields):
+    labels = {label: app}
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "agent", "image": "none"}]}}
+    spec = {"selector": {"matchLabels": labels}, "template": template}
+    return manifest("apps/v1", "DaemonSet", app, namespace, spec=spec, **fields)
+
+
 def k3s_node(name, args):
     text = args if isinstance(args, str) else json.dumps(args)
     metadata = {"annotations": {"k3s.io/node-args": text}}
@@ -87,13 +94,18 @@ def present(*pods, services=(), mode=""):
     return Reading(objects=("one",), pods=pods, services=tuple(services), mode=mode)
 
 
-def snapshot(pod_cidr_type, status=None, sources=(), **fields):
+def running(*cnis):
+    return {"daemon_sets": Reading(objects=cnis, cnis=cnis)}
+
+
+def snapshot(pod_cidr_type, status=None, sources=(), edit=lambda obj: None, **fields):
     """A recent cluster with no CNI, but for `sources`: readings by lower-case `Source` member name."""
     readings = {source: ABSENT for source in Source if source is not Source.CNI_DIRECTORY}
     readings |= dict.fromkeys((Source.CALICO_POOLS, Source.CALICO_V3_POOLS, Source.CILIUM_POOLS), NOT_SERVED)
     readings[Source.SERVICE_CIDRS] = present(services=SERVICES)
     readings |= {Source[name.upper()]: reading for name, reading in dict(sources).items()}
     obj = coordinator(pod_cidr_type, metadata={"uid": "u", "resourceVersion": "7"}, status=status or {})
+    edit(obj)
     named = {source: replace(reading, place=f"<{source}>") for source, reading in readings.items()}
     return Snapshot(*decoded(model.Coordinator, obj), named, "kube-system/cilium-config", **fields)
 

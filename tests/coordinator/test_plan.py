@@ -21,6 +21,7 @@ from .objects import (
     after,
     not_ready,
     present,
+    running,
     snapshot,
     synced,
 )
@@ -39,6 +40,7 @@ def file(mode):
     return {"cni_directory": present(mode=mode)}
 
 
+THREE_CNIS = cilium("cluster-pool", A) | {"flannel": present(B), "calico_pools": present(C)}
 CASES = {
     "none has service ranges only": ("none", KUBEADM, synced()),
     "none needs no service range": ("none", OLD_CLUSTER, synced(services=())),
@@ -83,7 +85,25 @@ CASES = {
     ),
     "auto with an empty cilium mode": ("auto", cilium(""), not_ready("unsupported CIlium IPAM mode: ")),
     "no type means auto": (None, cilium("cluster-pool", A), synced(A)),
-    "auto prefers cilium": ("auto", cilium("cluster-pool", A) | {"flannel": present(B)}, synced(A)),
+    "auto follows the cilium that runs": ("auto", THREE_CNIS | running("cilium"), synced(A)),
+    "or the flannel": ("auto", THREE_CNIS | running("flannel"), synced(B)),
+    "or the calico": ("auto", THREE_CNIS | running("calico"), synced(C)),
+    "calico beside flannel only enforces policy": (
+        "auto",
+        THREE_CNIS | running("calico", "flannel"),
+        synced(B),
+    ),
+    "what runs needs no other's trace": (
+        "auto",
+        THREE_CNIS | running("calico") | {"cilium_config": UNREADABLE},
+        synced(C),
+    ),
+    "one trace needs no DaemonSets": (
+        "auto",
+        cilium("cluster-pool", A) | {"daemon_sets": UNREADABLE},
+        synced(A),
+    ),
+    "several do": ("auto", THREE_CNIS | {"daemon_sets": UNREADABLE}, not_ready("cannot read things")),
     "auto takes canal for cluster": ("auto", {"canal": present(B), "calico_pools": present(A)}, synced(B)),
     "auto finds calico's pools": ("auto", {"calico_pools": present(A), "k3s": present(B)}, synced(A)),
     "auto finds calico without pools": ("auto", {"calico_config": present()} | KUBEADM, synced(C)),
@@ -250,6 +270,7 @@ def test_the_explanation_names_each_winner_and_what_was_passed_over():
 
 def test_two_cnis_draw_a_caution_only_under_auto():
     both = cilium("cluster-pool", A) | {"calico_pools": present(B)}
+    assert after(plan(snapshot("auto", None, both))) == synced(A)
     (caution,) = plan(snapshot("auto", None, both)).note.cautions
     assert "set spec.podCIDRType" in caution
     assert plan(snapshot("cilium", None, both)).note.cautions == ()
@@ -259,7 +280,12 @@ MODES = ["cluster-pool", "kubernetes", "multi-pool", "eni"]
 ANY_READING = st.sampled_from([ABSENT, ABSENT, NOT_SERVED, present(), present(A), present(B, services=[C])])
 CLUSTERS = st.fixed_dictionaries(
     {source.name: ANY_READING for source in Source if source is not Source.CNI_DIRECTORY}
-    | {"CILIUM_CONFIG": st.sampled_from([ABSENT] * 4 + [present(A, mode=mode) for mode in MODES])},
+    | {"CILIUM_CONFIG": st.sampled_from([ABSENT] * 4 + [present(A, mode=mode) for mode in MODES])}
+    | {
+        "DAEMON_SETS": st.sets(st.sampled_from(["cilium", "calico", "flannel"])).map(
+            lambda cnis: running(*sorted(cnis))["daemon_sets"]
+        )
+    },
     optional={"CNI_DIRECTORY": st.sampled_from([ABSENT, BAD_FILE, *(present(mode=t) for t in TYPES[1:])])},
 )
 STORED = st.sampled_from([synced("1.0.0.0/8"), not_ready("old", ["2.0.0.0/8"]), {"phase": "Synced"}])

@@ -238,9 +238,25 @@ def test_k3s(nodes, pods, services, problems):
         ]
     )
 )
-def test_calico_pools_go_by_age_then_name_without_the_disabled_or_terminating(pools):
+def test_calico_pools_go_by_age_then_name_with_the_disabled_and_without_the_terminating(pools):
     reading = readers.calico_pools(decoded(model.CalicoPool, *pools))
-    assert (reading.pods, reading.problems) == ((V6, B, A), ('mistyped: "5" is not a CIDR',))
+    assert (reading.pods, reading.problems) == (("1.0.0.0/8", V6, B, A), ('mistyped: "5" is not a CIDR',))
+
+
+AGENTS = {
+    "cilium": (make.daemon_set("cilium"), ("cilium",)),
+    "calico": (make.daemon_set("calico-node", status={"desiredNumberScheduled": 3}), ("calico",)),
+    "flannel": (make.daemon_set("flannel", label="app"), ("flannel",)),
+    "canal": (make.daemon_set("canal"), ("flannel",)),
+    "cilium's proxy": (make.daemon_set("cilium-envoy"), ()),
+    "one that no node is to run": (make.daemon_set("cilium", status={"desiredNumberScheduled": 0}), ()),
+    "one that is being deleted": (make.daemon_set("cilium", metadata=GOING), ()),
+}
+
+
+@pytest.mark.parametrize(("daemon_set", "cnis"), AGENTS.values(), ids=list(AGENTS))
+def test_which_cni_a_daemon_set_runs(daemon_set, cnis):
+    assert readers.daemon_sets(decoded(model.DaemonSet, daemon_set)).cnis == cnis
 
 
 def test_cilium_pools_give_ipv4_then_ipv6_pool_by_pool():

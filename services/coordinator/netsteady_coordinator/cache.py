@@ -12,7 +12,7 @@ from netsteady.feed.interest import State
 from netsteady.feed.store import Change, Store
 from netsteady.model.errors import KubeError, Unavailable
 from netsteady.model.objects import Object
-from netsteady.model.resources import CONFIG_MAPS, NODES, PODS, Resource
+from netsteady.model.resources import CONFIG_MAPS, NODES, PODS, SERVICE_CIDRS, Resource
 from netsteady_coordinator import model
 from netsteady_coordinator.plan import readers
 from netsteady_coordinator.plan.cidrs import excerpt
@@ -24,6 +24,10 @@ T = TypeVar("T", bound=Object)
 Reader = Callable[[Sequence[T]], Reading]
 
 _SYSTEM = "kube-system"
+# Anybody may call a DaemonSet cilium in a namespace of their own.
+_AGENT_NAMESPACES = (_SYSTEM, "calico-system", "kube-flannel")
+_WITHDRAWN = "its API has stopped answering, and its objects were not seen to be deleted"
+_DISK_PATIENCE = 2
 # Enough for any text within the limit, and for one past it to be refused as such.
 _MOST_BYTES = 4 * (MAX_CHARACTERS + 1)
 
@@ -56,6 +60,10 @@ class _Watched(Generic[T]):
 
     def cached(self) -> Reading:
         for store in self.stores:
+            if store.state is State.SYNCING or (store.known and not store.fresh):
+                return self._failed("its list has not come in yet", pending=True)
+            if store.state is State.NOT_SERVED and len(store):
+                return self._failed(_WITHDRAWN)
             if not store.known:
                 return self._failed(store.detail or f"its watch is {store.state}")
             if store.unknown:
@@ -63,18 +71,25 @@ class _Watched(Generic[T]):
                 return self._failed(f"{key} cannot be decoded: {store.unknown[key]}")
         if self._parsed is None:
             self._parsed = self._reader([obj for index in self._indexes for obj in index.objects(True)])
-        return replace(self._parsed, place=self._place, served=self.stores[0].state is not State.NOT_SERVED)
+        return replace(self._parsed, place=self._place, served=self._served, version=self.stores[0].version)
 
     async def direct(self) -> Reading:
         try:
             found = [await _read(store) for store in self.stores]
         except (KubeError, Unavailable) as error:
             return self._failed(str(error))
+        if None in found and self._served:
+            return self._failed(_WITHDRAWN)
         reading = self._reader([obj for objects in found for obj in objects or () if self._matters(obj)])
-        return replace(reading, place=self._place, served=None not in found)
+        return replace(reading, place=self._place, served=None not in found, version=self.stores[0].version)
 
-    def _failed(self, cause: str) -> Reading:
-        return Reading(place=self._place, failure=Failure(f"cannot read {self.stores[0].resource}", cause))
+    @property
+    def _served(self) -> bool:
+        return self.stores[0].state is not State.NOT_SERVED
+
+    def _failed(self, cause: str, *, pending: bool = False) -> Reading:
+        failure = Failure(f"cannot read {self.stores[0].resource}", cause, pending)
+        return Reading(place=self._place, failure=failure)
 
 
 async def _read(store: Store[T]) -> list[T] | None:
@@ -88,6 +103,7 @@ class Cache:
     def __init__(self, runtime: Runtime, settings: Settings, changed: Callable[[], None]) -> None:
         self._runtime, self._changed = runtime, changed
         self._directory = Path(settings.cni_conf_dir) if settings.cni_conf_dir else None
+        self._disk_read: asyncio.Task[Reading] | None = None
         given = {"--pod-cidr": settings.pod_cidrs, "--service-cidr": settings.service_cidrs}
         self._flags = Reading(
             place="the coordinator's flags",
@@ -98,7 +114,7 @@ class Cache:
         cilium, nodes = settings.cilium_config_map, runtime.watch(NODES, model.Node, optional=True)
         config_map, pods, every = self._config_map, self._control_plane, self._every
         self._watched: dict[Source, _Watched[Any]] = {
-            Source.SERVICE_CIDRS: every(model.SERVICE_CIDRS, model.ServiceCidr, readers.service_cidrs),
+            Source.SERVICE_CIDRS: every(SERVICE_CIDRS, model.ServiceCidr, readers.service_cidrs),
             Source.KUBEADM: config_map("kubeadm-config", model.KubeadmConfig, readers.kubeadm),
             Source.CONTROLLER_MANAGER: pods("kube-controller-manager", readers.controller_manager),
             Source.APISERVER: pods("kube-apiserver", readers.apiserver),
@@ -116,6 +132,7 @@ class Cache:
                 cilium.name, model.CiliumConfig, readers.cilium_config, cilium.namespace
             ),
             Source.CILIUM_POOLS: every(model.CILIUM_POOLS, model.CiliumPool, readers.cilium_pools),
+            Source.DAEMON_SETS: self._agents((*_AGENT_NAMESPACES, cilium.namespace)),
         }
         self.stores = [store for watched in self._watched.values() for store in watched.stores]
 
@@ -126,7 +143,15 @@ class Cache:
     async def on_disk(self) -> dict[Source, Reading]:
         if self._directory is None:
             return {}
-        return {Source.CNI_DIRECTORY: await asyncio.to_thread(read_directory, self._directory)}
+        # A mount that hangs must hold only `auto`, and take only one thread.
+        if self._disk_read is None or self._disk_read.done():
+            self._disk_read = asyncio.create_task(asyncio.to_thread(read_directory, self._directory))
+        try:
+            reading = await asyncio.wait_for(asyncio.shield(self._disk_read), _DISK_PATIENCE)
+        except TimeoutError:
+            failure = Failure("cannot read the CNI directory", "it does not answer", pending=True)
+            reading = Reading(place=f"the CNI directory {self._directory}", failure=failure)
+        return {Source.CNI_DIRECTORY: reading}
 
     async def direct(self, sources: Iterable[Source]) -> dict[Source, Reading]:
         """These sources as the API server has them now. One that is not in the API is left out."""
@@ -146,6 +171,13 @@ class Cache:
             for label in ("component", "k8s-app")
         ]
         return _Watched(f"{component} Pods in {_SYSTEM}", stores, reader, self._changed)
+
+    def _agents(self, namespaces: Sequence[str]) -> _Watched[model.DaemonSet]:
+        def matters(obj: model.DaemonSet) -> bool:
+            return obj.metadata.namespace in namespaces and bool(readers.running_cni(obj))
+
+        store = self._runtime.watch(model.DAEMON_SETS, model.DaemonSet, optional=True)
+        return _Watched("the CNIs' DaemonSets", [store], readers.daemon_sets, self._changed, matters)
 
     def _every(self, resource: Resource, kind: type[T], reader: Reader[T]) -> _Watched[T]:
         store = self._runtime.watch(resource, kind, optional=True)

@@ -23,6 +23,9 @@ class CoordinatorService(Service):
         self._status = StatusReconciler(runtime, settings)
         self.reconcilers = [self._status]
 
+    async def run(self) -> None:
+        await self._status.follow_sources(self.runtime)
+
     def term_began(self) -> None:
         # A range may have come back and gone again under another leader, so its grace starts anew.
         self._status.latest = None

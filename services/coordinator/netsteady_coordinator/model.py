@@ -10,15 +10,22 @@ from netsteady.model.resources import Resource
 COORDINATORS = Resource(
     "SpiderCoordinator", "spiderpool.spidernet.io", ("v2beta1",), "spidercoordinators", namespaced=False
 )
-SERVICE_CIDRS = Resource(
-    "ServiceCIDR", "networking.k8s.io", ("v1", "v1beta1", "v1alpha1"), "servicecidrs", namespaced=False
-)
+DAEMON_SETS = Resource("DaemonSet", "apps", ("v1",), "daemonsets")
 CALICO_POOLS = Resource("IPPool", "crd.projectcalico.org", ("v1",), "ippools", namespaced=False)
 CALICO_V3_POOLS = Resource("IPPool", "projectcalico.org", ("v3",), "ippools", namespaced=False)
 CILIUM_POOLS = Resource("CiliumPodIPPool", "cilium.io", ("v2alpha1",), "ciliumpodippools", namespaced=False)
 
 SYNCED: Final = "Synced"
 NOT_READY: Final = "NotReady"
+
+
+class AgedMeta(Meta, frozen=True):
+    creation_timestamp: str = ""
+    deletion_timestamp: str | None = None
+
+
+class Aged(Object, frozen=True):
+    metadata: AgedMeta = AgedMeta()
 
 
 class Status(Model, frozen=True):
@@ -32,24 +39,16 @@ class Status(Model, frozen=True):
 
 class CoordinatorSpec(Model, frozen=True):
     pod_cidr_type: str | None = field(default=None, name="podCIDRType")
+    hijacked: tuple[Any, ...] | None = field(default=None, name="hijackCIDR")
 
 
-class Coordinator(Object, frozen=True):
+class Coordinator(Aged, frozen=True):
     spec: CoordinatorSpec = CoordinatorSpec()
     status: Status = Status()
 
     @property
     def pod_cidr_type(self) -> str:
         return self.spec.pod_cidr_type or "auto"
-
-
-class AgedMeta(Meta, frozen=True):
-    creation_timestamp: str = ""
-    deletion_timestamp: str | None = None
-
-
-class Aged(Object, frozen=True):
-    metadata: AgedMeta = AgedMeta()
 
 
 class CidrList(Model, frozen=True):
@@ -89,6 +88,32 @@ class PodSpec(Model, frozen=True):
 
 class Pod(Aged, frozen=True):
     spec: PodSpec = PodSpec()
+
+
+class AppLabels(Model, frozen=True):
+    k8s_app: str = field(default="", name="k8s-app")
+    app: str = ""
+
+
+class TemplateMeta(Model, frozen=True):
+    labels: AppLabels = AppLabels()
+
+
+class PodTemplate(Model, frozen=True):
+    metadata: TemplateMeta = TemplateMeta()
+
+
+class DaemonSetSpec(Model, frozen=True):
+    template: PodTemplate = PodTemplate()
+
+
+class DaemonSetStatus(Model, frozen=True):
+    desired_number_scheduled: int | None = None  # None in a manifest that has yet to be applied
+
+
+class DaemonSet(Aged, frozen=True):
+    spec: DaemonSetSpec = DaemonSetSpec()
+    status: DaemonSetStatus = DaemonSetStatus()
 
 
 class NodeAnnotations(Model, frozen=True):

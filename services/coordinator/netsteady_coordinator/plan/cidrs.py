@@ -22,6 +22,20 @@ def network(entry: str) -> Network | None:
         return None
 
 
+def uncovered(entries: Iterable[str], cover: Iterable[object]) -> list[str]:
+    """The valid entries that have an address outside all of `cover`."""
+    networks = [found for each in cover if (found := network(str(each)))]
+    merged: list[Network] = [
+        *ipaddress.collapse_addresses(each for each in networks if isinstance(each, ipaddress.IPv4Network)),
+        *ipaddress.collapse_addresses(each for each in networks if isinstance(each, ipaddress.IPv6Network)),
+    ]
+    return [
+        entry
+        for entry in entries
+        if (found := network(entry)) and not any(found[0] in each and found[-1] in each for each in merged)
+    ]
+
+
 def excerpt(text: str) -> str:
     """Somebody's text, made short and harmless enough for a status, a log or a terminal."""
     shown = printable(text[:_LONGEST_QUOTE])

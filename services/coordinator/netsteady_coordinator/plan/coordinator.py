@@ -7,15 +7,19 @@ from enum import StrEnum
 import msgspec
 
 from netsteady.model.keys import Key
-from netsteady.plan import Event, Plan, Write
+from netsteady.plan import Event, Harm, Plan, Problem, Write
 from netsteady.plan.patches import guarded_patch
 from netsteady_coordinator.model import COORDINATORS, NOT_READY, SYNCED, Coordinator, Status
-from netsteady_coordinator.plan import explain
+from netsteady_coordinator.plan import explain, upstream
+from netsteady_coordinator.plan.cidrs import uncovered
 from netsteady_coordinator.plan.decide import MISSING_RANGE, Cause, Decision, decide
 from netsteady_coordinator.plan.sources import Readings, Source
 
 _WRITE = "status"
 _FIRST_RETRY = 1.0
+_NOT_SYNCED = "CoordinatorNotSynced"
+# Seconds before each is a problem: a status that we are about to mend, and a hold that may end by itself.
+_WRITE_GRACE, _HOLD_GRACE = 5, 15
 _WARNINGS = dict.fromkeys(MISSING_RANGE, "ClusterNotReady") | {Cause.NO_CILIUM_CONFIG: "CiliumNotReady"}
 
 
@@ -52,14 +56,16 @@ class StatusResult:
 def plan(snapshot: Snapshot) -> Plan:
     stored, readings = snapshot.coordinator.status, snapshot.readings
     decision = decide(snapshot.coordinator.pod_cidr_type, readings, snapshot.cilium_config_map)
-    wanted, hold = _desired(decision), _hold(decision, stored)
+    wanted, hold = _desired(decision), _hold(decision, stored, readings)
     held_for = snapshot.held_for.get(hold, 0) if hold else 0
     grace_left = max(snapshot.grace - held_for, 0) if hold is Hold.GRACE else 0
 
     writes: tuple[Write, ...] = ()
     recheck_after = None
     if hold in (Hold.UNREADABLE, Hold.INVALID_TYPE):
-        summary = f"The stored status ({stored.phase}) is kept, because no new one can be worked out."
+        summary = (
+            f"The stored status ({stored.phase or 'none'}) is kept, because no new one can be worked out."
+        )
     else:
         if msgspec.structs.replace(stored, reason=stored.reason or None) != wanted:
             writes = (_write(snapshot, decision, wanted, waiting=grace_left > 0),)
@@ -76,6 +82,10 @@ def plan(snapshot: Snapshot) -> Plan:
         events=tuple(_events(snapshot, decision, writing=bool(writes))),
         recheck_after=recheck_after,
         note=StatusResult(snapshot, decision, wanted, hold, cautions),
+        problems=tuple(
+            _problems(snapshot, decision, None if hold is Hold.GRACE and not grace_left else hold)
+        ),
+        differences=tuple(upstream.differences(snapshot.coordinator, decision, readings)),
     )
 
 
@@ -83,8 +93,9 @@ def plan_unavailable(key: Key, undecodable: str) -> Plan:
     """For our SpiderCoordinator when it is absent, or cannot be decoded for that cause."""
     if undecodable:
         return Plan(explanation=(f"{key} cannot be decoded, so it is left alone: {undecodable}.",))
-    remedy = f"Create it, or pass the right --name. Without one, {explain.OUTAGE}."
-    return Plan((), (f"{key} does not exist, and netsteady never creates it.",), (remedy,))
+    problem = Problem(_NOT_SYNCED, f"It does not exist, so {explain.OUTAGE}", "Create it, or correct --name.")
+    explanation = f"{key} does not exist, and netsteady never creates it."
+    return Plan(explanation=(explanation,), remedies=(problem.remedy,), problems=(problem,))
 
 
 def plan_other(key: Key, ours: Key) -> Plan:
@@ -95,9 +106,17 @@ def plan_other(key: Key, ours: Key) -> Plan:
 def to_confirm(plan: Plan) -> list[Source]:
     """The sources to read directly before this plan is sent: watches of different kinds keep no order."""
     result: StatusResult = plan.note
-    if result.wanted.phase != NOT_READY or all(write.waits_for for write in plan.writes):
+    if not any(
+        (each.harm or result.wanted.phase == NOT_READY) and not each.waits_for for each in plan.writes
+    ):
         return []
     return [source for source in result.decision.consulted if not result.snapshot.readings[source].failure]
+
+
+def is_pending(decision: Decision, readings: Readings) -> bool:
+    """Whether the answer waits for a source that is only slow, which is no reason even for a first status."""
+    failures = (readings[fault.source].failure for fault in decision.faults if fault.source)
+    return any(failure and failure.pending for failure in failures)
 
 
 def _desired(decision: Decision) -> Status:
@@ -106,9 +125,11 @@ def _desired(decision: Decision) -> Status:
     return Status(SYNCED, None, decision.pods.cidrs, decision.services.cidrs)
 
 
-def _hold(decision: Decision, stored: Status) -> Hold | None:
+def _hold(decision: Decision, stored: Status, readings: Readings) -> Hold | None:
     """NotReady stops pod creation everywhere, so it never replaces a status on a doubt or for a typo."""
     causes = {fault.cause for fault in decision.faults}
+    if is_pending(decision, readings):
+        return Hold.UNREADABLE
     if not causes or not stored.phase:
         return None
     if Cause.UNREADABLE in causes:
@@ -138,7 +159,48 @@ def _write(snapshot: Snapshot, decision: Decision, wanted: Status, *, waiting: b
         traffic=msgspec.structs.replace(stored, reason=wanted.reason) != wanted,
         id=_WRITE,
         waits_for=f"the range to stay missing for {snapshot.grace:g}s" if waiting else "",
+        harm=_harm(coordinator, wanted),
     )
+
+
+def _harm(coordinator: Coordinator, wanted: Status) -> Harm | None:
+    """It names no cause, since the brake counts objects and there is only one."""
+    stored = coordinator.status
+    if stored.phase != SYNCED:
+        return None
+    if wanted.phase == NOT_READY:
+        return Harm(f"Synced becomes NotReady ({wanted.reason}), so {explain.OUTAGE}.")
+    # The plugin routes all three lists alike.
+    routed = (*(wanted.pods or ()), *(wanted.services or ()), *(coordinator.spec.hijacked or ()))
+    lost = uncovered((*(stored.pods or ()), *(stored.services or ())), routed)
+    return (
+        Harm(f"New pods that use the coordinator plugin get no route to {explain.listed(lost)}.")
+        if lost
+        else None
+    )
+
+
+def _problems(snapshot: Snapshot, decision: Decision, hold: Hold | None) -> Iterator[Problem]:
+    coordinator, readings = snapshot.coordinator, snapshot.readings
+    grace = _HOLD_GRACE if hold in (Hold.UNREADABLE, Hold.GRACE) else 0
+    if hold and coordinator.status.phase == SYNCED:
+        opening = "Its status is kept as it was, and may be out of date"
+        yield explain.fault_problem("CoordinatorStatusHeld", opening, decision.faults[0], readings, grace)
+    elif decision.faults:
+        opening = f"It is not Synced, so {explain.OUTAGE}"
+        yield explain.fault_problem(
+            _NOT_SYNCED, opening, decision.faults[0], readings, min(grace, _WRITE_GRACE)
+        )
+    elif coordinator.status.phase != SYNCED:
+        remedy = "The ranges are known. `netsteady explain` shows what holds the write."
+        yield Problem(_NOT_SYNCED, f"It is not Synced, so {explain.OUTAGE}", remedy, grace=_WRITE_GRACE)
+    if coordinator.metadata.deletion_timestamp:
+        remedy = "Unless spiderpool is being uninstalled, remove its finalizer and create it again at once."
+        yield Problem(
+            "CoordinatorDeleting", f"It is being deleted. Once it is gone, {explain.OUTAGE}", remedy
+        )
+    yield from explain.invalid_sources(decision, readings)
+    yield from explain.cluster_problems(decision, readings, snapshot.others)
 
 
 def _summary(wanted: Status, *, differs: bool, grace: float) -> str:

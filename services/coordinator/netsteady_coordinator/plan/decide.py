@@ -20,8 +20,10 @@ from netsteady_coordinator.plan.sources import (
 )
 
 TYPES = ("auto", "cluster", "calico", "cilium", "none")
+# Flannel comes before Calico, because Canal has pools that it takes no addresses from.
+_CNIS = ("cilium", "flannel", "calico")
 _CLUSTER_POOL_MODES = ("cluster-pool", "cluster-pool-v2beta")
-_RANGELESS_MODES = ("eni", "azure", "alibabacloud", "crd", "delegated-plugin")
+RANGELESS_MODES = ("eni", "azure", "alibabacloud", "crd", "delegated-plugin")
 
 
 class Cause(Enum):
@@ -122,16 +124,24 @@ class _Decider:
         return self._type_from_file() if Source.CNI_DIRECTORY in self._readings else self._type_from_api()
 
     def _type_from_api(self) -> tuple[str, Source | None]:
-        if self._ask(Source.CILIUM_CONFIG).objects:
-            return "cilium", Source.CILIUM_CONFIG
-        # Before Calico's pools, because Canal has pools that it takes no addresses from.
-        if flannel := self._any_present(FLANNELS):
-            return "cluster", flannel
-        if (pools := self._calico_api()) and self._ask(pools).objects:
+        """A CNI that was removed often leaves its ConfigMap or pools behind, so one that runs comes first."""
+        agents = self._readings.get(Source.DAEMON_SETS, Reading())
+        # With one trace or none, it does not matter that the DaemonSets cannot be read.
+        if agents.cnis or (agents.failure and sum(self._trace(cni) is not None for cni in _CNIS) > 1):
+            self._ask(Source.DAEMON_SETS)
+        running_first = sorted(_CNIS, key=lambda cni: cni not in agents.cnis)
+        if found := next(filter(None, map(self._trace, running_first)), None):
+            return found
+        return ("cluster", Source.K3S) if self._ask(Source.K3S).objects else ("none", None)
+
+    def _trace(self, cni: str) -> tuple[str, Source] | None:
+        """The type that this CNI stands for, and the source that shows that it was installed."""
+        if cni == "cilium":
+            return ("cilium", Source.CILIUM_CONFIG) if self._ask(Source.CILIUM_CONFIG).objects else None
+        if cni == "calico" and (pools := self._calico_api()) and self._ask(pools).objects:
             return "calico", pools
-        if other := self._any_present((Source.CALICO_CONFIG, Source.K3S)):
-            return "cluster", other
-        return "none", None
+        config = self._any_present(FLANNELS if cni == "flannel" else (Source.CALICO_CONFIG,))
+        return ("cluster", config) if config else None
 
     def _type_from_file(self) -> tuple[str, Source | None]:
         file = self._ask(Source.CNI_DIRECTORY)
@@ -172,7 +182,7 @@ class _Decider:
             if not (pools := self._ask(Source.CILIUM_POOLS)).served:
                 raise _NoAnswer(Cause.NO_CILIUM_API, "the cilium multi-pool feature is unavailable")
             return Answer(pools.pods, Source.CILIUM_POOLS)
-        if self._auto and config.mode in _RANGELESS_MODES:
+        if self._auto and config.mode in RANGELESS_MODES:
             return Answer((), Source.CILIUM_CONFIG)
         # The spelling is spiderpool's, and people search for it.
         raise _NoAnswer(Cause.UNSUPPORTED_CILIUM_MODE, f"unsupported CIlium IPAM mode: {config.mode}")

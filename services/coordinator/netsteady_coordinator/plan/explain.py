@@ -2,9 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
+from netsteady.plan import Problem
+from netsteady_coordinator.model import COORDINATORS
 from netsteady_coordinator.plan.cidrs import excerpt
 from netsteady_coordinator.plan.decide import TYPES, Answer, Cause, Decision, Fault
-from netsteady_coordinator.plan.sources import POD_RANGE_SOURCES, SERVICE_RANGE_SOURCES, Readings, Source
+from netsteady_coordinator.plan.sources import (
+    FLANNELS,
+    POD_RANGE_SOURCES,
+    SERVICE_RANGE_SOURCES,
+    Reading,
+    Readings,
+    Source,
+)
 
 OUTAGE = "spiderpool cannot set up or tear down any pod that uses its coordinator plugin"
 _MOST_RANGES = 8
@@ -44,26 +53,58 @@ def sentences(decision: Decision, readings: Readings) -> Iterator[str]:
 
 
 def remedies(decision: Decision, readings: Readings) -> Iterator[str]:
-    for fault in decision.faults:
-        yield _REMEDIES[fault.cause].format(place=readings[fault.source].place if fault.source else "")
+    yield from (_remedy(fault, readings) for fault in decision.faults)
+    yield from (each.remedy for each in invalid_sources(decision, readings))
+
+
+def fault_problem(reason: str, opening: str, fault: Fault, readings: Readings, grace: float) -> Problem:
+    message = f"{opening}. {_fault(fault, readings).removesuffix('.')}"
+    return Problem(reason, message, _remedy(fault, readings), grace=grace)
+
+
+def invalid_sources(decision: Decision, readings: Readings) -> Iterator[Problem]:
     for source in decision.consulted:
-        if readings[source].problems and source is not Source.CNI_DIRECTORY:
-            yield f"Correct what was passed over in {readings[source].place}."
+        if (reading := readings[source]).problems and source is not Source.CNI_DIRECTORY:
+            message = f"A value in {reading.place} is passed over: {reading.problems[0]}"
+            yield Problem("InvalidRangeSource", message, f"Correct what was passed over in {reading.place}.")
 
 
 def cautions(decision: Decision, readings: Readings, others: Sequence[str]) -> Iterator[str]:
+    return (f"{each.message}. {each.remedy}" for each in cluster_problems(decision, readings, others))
+
+
+def cluster_problems(decision: Decision, readings: Readings, others: Sequence[str]) -> Iterator[Problem]:
     """What is not wrong with the status, but may well be wrong with the cluster."""
-    calico = any(readings[source].objects for source in (Source.CALICO_POOLS, Source.CALICO_V3_POOLS))
-    if calico and decision.detected_from is Source.CILIUM_CONFIG:
-        yield (
-            "Both Cilium's ConfigMap and Calico pools exist, and auto prefers Cilium: "
-            "set spec.podCIDRType to the one that gives pods their addresses."
+    if rival := _other_cni(decision, readings):
+        assert decision.detected_from
+        yield Problem(
+            "AmbiguousCNI",
+            f"auto follows {readings[decision.detected_from].place} and not {rival.place}, but the "
+            "DaemonSets do not show which CNI gives pods their addresses",
+            "Remove what the old CNI left, or set spec.podCIDRType.",
         )
-    if others:
-        yield (
-            f"Other SpiderCoordinators exist ({listed(others)}). spiderpool's agents use whichever is "
-            "listed first, and one without a status stops pod creation: delete them."
+    for name in others:
+        yield Problem(
+            "ExtraCoordinator",
+            f"SpiderCoordinator {name} is not kept. spiderpool's agents use whichever is listed first, and "
+            "one without a status stops pod creation",
+            "Delete it.",
+            about=COORDINATORS.key(name),
         )
+
+
+def _other_cni(decision: Decision, readings: Readings) -> Reading | None:
+    """The trace of a CNI that lost only by the fixed order. Calico beside flannel is Canal, and no doubt."""
+    if decision.detected_from is not Source.CILIUM_CONFIG:
+        return None
+    if readings.get(Source.DAEMON_SETS, Reading()).cnis == ("cilium",):
+        return None
+    traces = (readings[source] for source in (*FLANNELS, Source.CALICO_POOLS, Source.CALICO_V3_POOLS))
+    return next((each for each in traces if each.objects), None)
+
+
+def _remedy(fault: Fault, readings: Readings) -> str:
+    return _REMEDIES[fault.cause].format(place=readings[fault.source].place if fault.source else "")
 
 
 def _type(decision: Decision, readings: Readings) -> str:
@@ -73,7 +114,10 @@ def _type(decision: Decision, readings: Readings) -> str:
         return "podCIDRType is auto, which acts as none because no known CNI was found."
     evidence = readings[decision.detected_from]
     found = f"{evidence.objects[0]} in " if decision.detected_from is Source.CNI_DIRECTORY else ""
-    return f"podCIDRType is auto, which acts as {decision.effective_type} because of {found}{evidence.place}."
+    cause = f"{found}{evidence.place}"
+    if Source.DAEMON_SETS in decision.consulted and (cnis := readings[Source.DAEMON_SETS].cnis):
+        cause += f" (a DaemonSet runs {' and '.join(cnis)})"
+    return f"podCIDRType is auto, which acts as {decision.effective_type} because of {cause}."
 
 
 def _answer(kind: str, answer: Answer, readings: Readings) -> Iterator[str]:

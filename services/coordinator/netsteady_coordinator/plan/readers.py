@@ -1,13 +1,15 @@
 """One function for each kind of source: its objects in, what they say out. Bad text is never an error."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import msgspec
 
 from netsteady.model.objects import Object
 from netsteady_coordinator import model
-from netsteady_coordinator.plan.cidrs import Ranges, excerpt
+from netsteady_coordinator.plan.cidrs import Ranges, excerpt, network
 from netsteady_coordinator.plan.sources import Reading
 from netsteady_coordinator.plan.syntax import (
     Unparsable,
@@ -23,6 +25,8 @@ A = TypeVar("A", bound=model.Aged)
 
 _K3S_PODS, _K3S_SERVICES = "10.42.0.0/16", "10.43.0.0/16"
 _CNI_NAMES = {"calico": "calico", "k8s-pod-network": "calico", "cilium": "cilium", "flannel": "cluster"}
+# By the `k8s-app` or `app` label of a DaemonSet's pods. Canal's pods get their addresses as flannel's do.
+_AGENTS = {"cilium": "cilium", "calico-node": "calico", "flannel": "flannel", "canal": "flannel"}
 _NOTHING = Ranges()
 
 
@@ -38,8 +42,27 @@ def service_cidrs(objects: Sequence[model.ServiceCidr]) -> Reading:
 
 
 def calico_pools(objects: Sequence[model.CalicoPool]) -> Reading:
-    pools = [each for each in _oldest_first(objects) if not (_terminating(each) or each.spec.disabled)]
-    return _reading(pools, Ranges.joined(Ranges.of([each.spec.cidr], each.metadata.name) for each in pools))
+    # A disabled pool gives out no more addresses, but its pods still run.
+    pools = [each for each in _oldest_first(objects) if not _terminating(each)]
+    ranges = Ranges.joined(Ranges.of([each.spec.cidr], each.metadata.name) for each in pools)
+    quirks = tuple(
+        f"leaves out the disabled IPPool {each.metadata.name}" for each in pools if each.spec.disabled
+    )
+    return replace(_reading(pools, ranges), quirks=quirks)
+
+
+def daemon_sets(objects: Sequence[model.DaemonSet]) -> Reading:
+    return replace(
+        _reading(_oldest_first(objects)), cnis=tuple(sorted(set(map(running_cni, objects)) - {""}))
+    )
+
+
+def running_cni(daemon_set: model.DaemonSet) -> str:
+    """Ready pods are not asked for: an agent that crashes or is being upgraded is still the cluster's CNI."""
+    if _terminating(daemon_set) or daemon_set.status.desired_number_scheduled == 0:
+        return ""
+    labels = daemon_set.spec.template.metadata.labels
+    return _AGENTS.get(labels.k8s_app) or _AGENTS.get(labels.app, "")
 
 
 def cilium_pools(objects: Sequence[model.CiliumPool]) -> Reading:
@@ -59,7 +82,14 @@ def kubeadm(objects: Sequence[model.KubeadmConfig]) -> Reading:
     def subnet(key: str) -> Ranges:
         return _listed("ClusterConfiguration", lambda: yaml_text(text, "networking", key))
 
-    return _reading(objects, subnet("podSubnet"), subnet("serviceSubnet"))
+    def matched(key: str) -> tuple[str, ...]:
+        found = re.search(f"{key}: (.*)", text)
+        return tuple(filter(network, found[1].split(","))) if found else ()
+
+    subnets = {key: subnet(key) for key in ("podSubnet", "serviceSubnet")}
+    odd = (key for key, ranges in subnets.items() if set(matched(key)) != set(ranges.cidrs))
+    quirks = tuple(f"may misread {key}, since it matches a pattern and does not parse YAML" for key in odd)
+    return replace(_reading(objects, subnets["podSubnet"], subnets["serviceSubnet"]), quirks=quirks)
 
 
 def kube_proxy(objects: Sequence[model.KubeProxyConfig]) -> Reading:
@@ -85,12 +115,28 @@ def cilium_config(objects: Sequence[model.CiliumConfig]) -> Reading:
         mode = " ".join(items(data.ipam))
     except Unparsable:
         mode = data.ipam
-    return _reading(objects, Ranges.joined([ipv4, ipv6]), mode=excerpt(mode))
+    several = mode.startswith("cluster-pool") and max(len(ipv4.cidrs), len(ipv6.cidrs)) > 1
+    quirks = ("refuses several cluster-pool ranges of one family, and writes NotReady",) if several else ()
+    return replace(_reading(objects, Ranges.joined([ipv4, ipv6]), mode=excerpt(mode)), quirks=quirks)
 
 
 def controller_manager(objects: Sequence[model.Pod]) -> Reading:
     pods, lines = _command_lines(objects)
-    return _reading(pods, _flag(lines, "--cluster-cidr"), _flag(lines, "--service-cluster-ip-range"))
+    flags = {flag: _flag(lines, flag) for flag in ("--cluster-cidr", "--service-cluster-ip-range")}
+    first = [
+        item for pod in pods[:1] for each in pod.spec.containers[:1] for item in each.command + each.args
+    ]
+    odd = (
+        flag
+        for flag, found in flags.items()
+        if found.cidrs and f"{flag}={','.join(found.cidrs)}" not in first
+    )
+    quirks = tuple(
+        f"may miss {flag}, which it reads only as {flag}=VALUE in the first container" for flag in odd
+    )
+    return replace(
+        _reading(pods, flags["--cluster-cidr"], flags["--service-cluster-ip-range"]), quirks=quirks
+    )
 
 
 def apiserver(objects: Sequence[model.Pod]) -> Reading:

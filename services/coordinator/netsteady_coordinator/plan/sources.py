@@ -23,6 +23,7 @@ class Source(StrEnum):
     CALICO_CONFIG = "calico-config"
     CILIUM_CONFIG = "cilium-config"
     CILIUM_POOLS = "cilium-pools"
+    DAEMON_SETS = "daemonsets"
     CNI_DIRECTORY = "cni-directory"
 
 
@@ -53,6 +54,7 @@ class Failure:
 
     reason: str  # for the status, so the same however the read failed
     cause: str
+    pending: bool = False  # nothing has failed yet: its list has not come in
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,6 +67,9 @@ class Reading:
     services: tuple[str, ...] = ()
     mode: str = ""  # Cilium's IPAM mode, or the podCIDRType that a CNI file stands for
     problems: tuple[str, ...] = ()  # what was passed over, and why
+    version: str = ""  # of its API, as served
+    cnis: tuple[str, ...] = ()  # those whose agents run: cilium, calico or flannel
+    quirks: tuple[str, ...] = ()  # what spiderpool makes of it otherwise, as clauses
 
 
 # Has every source, except that the CNI directory is there only if one is configured.

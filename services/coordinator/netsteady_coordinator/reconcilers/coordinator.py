@@ -24,7 +24,7 @@ _RECHECK_AFTER_DISAGREEMENT = 5.0
 class StatusReconciler(Reconciler):
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         self.key = COORDINATORS.key(settings.name)
-        self.coordinators = runtime.watch(COORDINATORS, Coordinator)
+        self.coordinators = runtime.watch(COORDINATORS, Coordinator, required=True)
         self.coordinators.on_change(lambda _: self.wake())
         self.mirror = Cache(runtime, settings, self.wake)
         self._settings = settings
@@ -33,7 +33,8 @@ class StatusReconciler(Reconciler):
         self._reported: set[tuple[str, str, str]] = set()
         super().__init__(
             "spidercoordinator",
-            needs=[self.coordinators, *self.mirror.stores],
+            # Not the sources: one that hangs or fails holds only the answers that depend on it.
+            needs=[self.coordinators],
             kinds=[COORDINATORS.kind],
             resync=settings.resync_period,
             max_backoff=settings.resync_period,
@@ -41,6 +42,14 @@ class StatusReconciler(Reconciler):
 
     def wake(self) -> None:
         self.enqueue(self.key)
+
+    async def follow_sources(self, runtime: Runtime) -> None:
+        """Enqueue when a source's watch starts or stops working, which changes no object."""
+        seen = None
+        while True:
+            if seen != (seen := [(each.state, each.version, each.fresh) for each in self.mirror.stores]):
+                self.wake()
+            await runtime.changed()
 
     def keys(self) -> Iterable[Key]:
         return [self.key]
@@ -113,12 +122,12 @@ def _troubles(plan: Plan) -> Iterable[tuple[str, str, str]]:
         yield "there is no status to keep", "", plan.explanation[0]
         return
     for source, reading in result.snapshot.readings.items():
-        if reading.failure:
+        if reading.failure and not reading.failure.pending:
             yield "source cannot be read", source, reading.failure.cause
         for problem in reading.problems:
             yield "invalid input passed over", source, problem
     for caution in result.cautions:
         yield "the cluster needs attention", "", caution
-    if result.hold:
+    if result.hold and not planner.is_pending(result.decision, result.snapshot.readings):
         message = "NotReady is put off" if result.hold is Hold.GRACE else "stored status is kept"
         yield message, "", result.decision.faults[0].reason
