@@ -216,6 +216,7 @@ def test_every_panel_has_data(scraped, frozen):
     assert targets
     for target in targets:
         query = target["expr"].replace("$component", ".+").replace("$__rate_interval", "1m")
+        query = query.removesuffix(" > 0")  # which only keeps idle series out of a legend
         assert_names_real_series(scraped, query)
         found = eventually(lambda query=query: scraped.query(query), what=query)
         legend = set(re.findall(r"\{\{(\w+)\}\}", target.get("legendFormat", "")))
