@@ -62,7 +62,7 @@ class _Watched(Generic[T]):
         for store in self.stores:
             if store.state is State.SYNCING or (store.known and not store.fresh):
                 return self._failed("its list has not come in yet", pending=True)
-            if store.state is State.NOT_SERVED and len(store):
+            if store.lost:
                 return self._failed(_WITHDRAWN)
             if not store.known:
                 return self._failed(store.detail or f"its watch is {store.state}")
