@@ -103,9 +103,9 @@ class Kube:
         credentials = await self._current_credentials()
         if check:
             check()
-        headers = {"Authorization": credentials.authorization} if credentials.authorization else {}
+        headers = credentials.headers()
         if body is not None:
-            headers["Content-Type"] = content_type
+            headers.append(("Content-Type", content_type))
         started, code = time.monotonic(), "<error>"
         try:
             async with self._session.request(
@@ -143,9 +143,8 @@ class Kube:
     ) -> aiohttp.ClientWebSocketResponse:
         """An open connection, which the caller closes."""
         credentials = await self._current_credentials()
-        headers = {"Authorization": credentials.authorization} if credentials.authorization else {}
         # The API server passes this on, and a kubelet answers 406 to anything narrower.
-        headers["Accept"] = "*/*"
+        headers = [*credentials.headers(), ("Accept", "*/*")]
         try:
             async with asyncio.timeout(_TIMEOUT):
                 return await self._session.ws_connect(

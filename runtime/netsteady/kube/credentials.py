@@ -1,14 +1,13 @@
-"""Where the API server is and how to prove who we are, as the `kubernetes` package works it out."""
+"""Where the API server is, and how to prove who we are."""
 
 import os
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
-from kubernetes import client, config
-
+from netsteady.kube.login import Login, read_service_account
+from netsteady.kube.proxy import proxy_for
 from netsteady.model.errors import StartupError
 
 
@@ -21,6 +20,10 @@ class Credentials:
     proxy: str | None
     # Differs between two loads only if `tls` does.
     tls_material: tuple[bytes, ...] = field(repr=False)
+    impersonation: tuple[tuple[str, str], ...] = ()
+
+    def headers(self) -> list[tuple[str, str]]:
+        return [*self.impersonation, *([("Authorization", self.authorization)] if self.authorization else [])]
 
 
 def load_credentials(kubeconfig: str, context: str, apiserver: str) -> Credentials:
@@ -30,34 +33,51 @@ def load_credentials(kubeconfig: str, context: str, apiserver: str) -> Credentia
     path = path or str(Path("~/.kube/config").expanduser())
     if not in_cluster and not any(map(os.path.exists, path.split(os.pathsep))):
         raise StartupError(f"there is no kubeconfig at {path}: name one with --kubeconfig or $KUBECONFIG")
-    loaded = client.Configuration()
     try:
-        if in_cluster:
-            config.load_incluster_config(loaded, try_refresh_token=False)
-        else:
-            config.load_kube_config(path, context or None, loaded, persist_config=False)
-        tls = ssl.create_default_context(cafile=loaded.ssl_ca_cert)
-        # Python 3.13 turns this on, and it rejects the CAs of many clusters that Go clients accept.
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if loaded.cert_file:
-            tls.load_cert_chain(loaded.cert_file, loaded.key_file)
-        material = tuple(Path(file).read_bytes() for file in (loaded.ssl_ca_cert, loaded.cert_file) if file)
+        login = read_service_account() if in_cluster else _read_kubeconfig(path, context)
+        tls = _tls(login)
+        material = tuple(Path(file).read_bytes() for file in (login.authorities, login.certificate) if file)
     except Exception as error:  # the loader lets through whatever a broken file provokes
         source = "the pod's service account" if in_cluster else f"kubeconfig {path}"
         cause = " ".join(str(error).split())
-        raise StartupError(f"cannot use {source}: {cause}; mend it, or pass another --kubeconfig") from None
-    if not loaded.verify_ssl:
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    server = (apiserver or loaded.host).rstrip("/")
-    if not server.startswith(("https://", "http://")):
+        raise StartupError(f"cannot use {source}: {cause}; fix it, or pass another --kubeconfig") from None
+    if not _is_url(server := (apiserver or login.server).rstrip("/")):
         raise StartupError(f"the API server's address {server!r} is not a URL: use https://HOST:PORT")
-    url = urlsplit(server)
-    proxy = loaded.proxy or getproxies().get(url.scheme)
+    if (proxy := login.proxy or proxy_for(server)) and not _is_url(proxy):
+        # Not quoted, since it may hold a password.
+        raise StartupError(f"the proxy for {server} is not an HTTP proxy: use http://HOST:PORT")
     return Credentials(
         server=server,
-        authorization=(loaded.api_key.get("BearerToken") or loaded.api_key.get("authorization", "")).strip(),
+        authorization=login.authorization,
         tls=tls,
-        tls_server_name=loaded.tls_server_name or None,
-        proxy=None if proxy_bypass(url.hostname or "") else proxy,
+        tls_server_name=login.server_name,
+        proxy=proxy or None,
         tls_material=material,
+        impersonation=login.impersonation,
     )
+
+
+def _read_kubeconfig(path: str, context: str) -> Login:
+    from netsteady.kube.kubeconfig import read_kubeconfig  # only now: it takes a fifth of a process's memory
+
+    return read_kubeconfig(path, context)
+
+
+def _tls(login: Login) -> ssl.SSLContext:
+    tls = ssl.create_default_context(cafile=login.authorities)
+    # As Go does: any certificate in the CA file is trusted, an intermediate too, and without the checks
+    # that Python 3.13 turns on and that many clusters' CAs fail.
+    tls.verify_flags = (tls.verify_flags | ssl.VERIFY_X509_PARTIAL_CHAIN) & ~ssl.VERIFY_X509_STRICT
+    if login.certificate:
+        tls.load_cert_chain(login.certificate, login.key)
+    if not login.verify:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    return tls
+
+
+def _is_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False
