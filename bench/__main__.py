@@ -2,9 +2,9 @@
 
 import argparse
 
-from bench import ipam, lattice, readiness, scale
+from bench import idle, ipam, lattice, readiness, scale
 
-BENCHMARKS = {"scale": scale, "ipam": ipam, "readiness": readiness, "lattice": lattice}
+BENCHMARKS = {"idle": idle, "scale": scale, "ipam": ipam, "readiness": readiness, "lattice": lattice}
 
 parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
 parser.add_argument("name", nargs="?", choices=BENCHMARKS, help="only this one")
