@@ -158,6 +158,7 @@ def test_a_pod_reads_its_service_account(monkeypatch, tmp_path):
     assert (found.server, found.authorization) == ("https://[fd00::1]:443", "Bearer t")
 
 
-def test_a_pod_does_not_pay_for_the_kubeconfig_reader():
-    code = "import sys, netsteady.serve.host, netsteady_gateway.main; sys.exit('kubernetes' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_a_pod_does_not_import_the_packages_that_only_commands_need():
+    code = "import sys, netsteady.serve.host, netsteady_gateway.main; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"kubernetes", "cryptography", "botocore"}.isdisjoint(modules)

@@ -1,12 +1,11 @@
 """Certificates on disk, read again whenever they rotate."""
 
 import ssl
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from cryptography import x509
-
-from netsteady.base import metrics
+from netsteady.base import certificates, metrics
 from netsteady.base.logs import log
 from netsteady.model.errors import StartupError
 
@@ -53,10 +52,10 @@ class Certificates:
         certificate, key, authorities = (file.read_bytes() if file else b"" for file in files)
         if self._material and self._material[:3] == (certificate, key, authorities):
             return
-        expiries = {self._use: _parse(self._certificate, certificate)[0].not_valid_after_utc}
+        expiries = {self._use: _expiries(self._certificate, certificate)[0]}
         if self._authorities:
             # During a rotation the bundle holds both, and it is the new one that has to last.
-            expiries["ca"] = max(each.not_valid_after_utc for each in _parse(self._authorities, authorities))
+            expiries["ca"] = max(_expiries(self._authorities, authorities))
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         try:
@@ -70,8 +69,8 @@ class Certificates:
             metrics.CERTIFICATE_EXPIRY.labels(use).set(expiry.timestamp())
 
 
-def _parse(file: Path, pem: bytes) -> list[x509.Certificate]:
+def _expiries(file: Path, pem: bytes) -> list[datetime]:
     try:
-        return x509.load_pem_x509_certificates(pem)
+        return certificates.expiries(pem)
     except ValueError:
         raise ValueError(f"{file.name} holds no PEM certificate") from None
