@@ -49,7 +49,10 @@ class Servers:
         self.errors = {}  # by operation, or by the last part of a path
         self.objects = {}  # what direct reads find
         self.reads = []
-        self.latency = 0
+        self.requests = []  # an AWS call's own priority, or a method, a path and a content type
+        self.retried = []  # the errors of the attempts before each AWS call's last
+        self.failing = []  # what access_failures gives
+        self.latency = self.checks = 0
 
     async def _answer(self, what, check):
         await asyncio.sleep(self.latency)
@@ -58,17 +61,21 @@ class Servers:
         if error := self.errors.get(what):
             raise error
 
-    async def call(self, service, operation, params, *, check, **_):
+    async def call(self, service, operation, params, *, check, urgency, on_retry, **_):
+        self.requests.append(urgency and urgency.priority)
+        for error in self.retried:
+            on_retry(error)
         await self._answer(operation, check)
         return {}
 
-    async def request(self, method, path, *, body, check, **_):
+    async def request(self, method, path, *, body, check, content_type):
         if "/events" in path:
             check()
             self.events.append((body.get("type"), body.get("reason")))
             return b"{}"
+        self.requests.append((method, path, content_type))
         await self._answer(path.rpartition("/")[2], check)
-        return json.dumps(body).encode()
+        return json.dumps({"kind": "Status"} if method == "DELETE" else body).encode()
 
     async def read(self, resource, key, version="", confirm=False):
         self.reads.append(key)
@@ -77,13 +84,14 @@ class Servers:
         return found
 
     async def read_all(self, resource, decode, namespace="", selectors=None):
-        return [decode(each) for each in self.objects.values()]
+        found = map(decode, self.objects.values())
+        return [each for each in found if namespace in ("", each.metadata.namespace)]
 
     async def check_credentials(self):
-        pass
+        self.checks += 1
 
     def access_failures(self):
-        return []
+        return self.failing
 
 
 class Scripted(Reconciler):

@@ -5,12 +5,13 @@ from asyncio import sleep
 import pytest
 from prometheus_client import REGISTRY
 
+from netsteady.aws.access import AccessFailure
 from netsteady.feed.interest import State
 from netsteady.model.errors import AwsError, KubeError, Unavailable
 from netsteady.model.objects import PAUSED, Meta
 from netsteady.model.priority import Priority
 from netsteady.model.resources import SERVICES
-from netsteady.plan import Event, Plan, Problem, Write
+from netsteady.plan import Event, Plan, Problem, Ref, Write
 from netsteady.plan.patches import guarded_patch
 from netsteady.serve.gauges import MAX_PROBLEM_SERIES, service_gauges
 from tests.runtime.rig import key, rig, simulated, stored, write
@@ -75,6 +76,9 @@ async def test_what_comes_after_a_held_write_is_held_and_the_rest_is_sent():
         scene.want("a", held, twin, write("B", id="b", after=("a",)), write("C", after=("b",)), write("D"))
         await sleep(100)
         assert actions(scene) == ["Twin", "D"]
+        scene.want("a", held, write("E", params={"id": Ref("a", ("id",))}))
+        await sleep(100)
+        assert (series(scene, "netsteady_held_writes"), scene.problems()) == ({("waiting",): 2}, [])
 
 
 @pytest.mark.parametrize("position", [0, 1])
@@ -293,6 +297,7 @@ async def test_pausing_an_owner_or_a_target_holds_a_write_until_it_is_lifted():
         pause(scene)
         scene.want("b", write("A", owners=(key("a"),)), STATUS, write("B"))
         await sleep(10)
+        assert series(scene, "netsteady_held_writes") == {("paused",): 2}
         scene.store.feed(key("a"), stored("a"))
         await sleep(1)
         assert sorted(scene.sent) == [(0, "B"), (10, "A"), (10, "status")]
@@ -383,6 +388,18 @@ async def test_a_missing_crd_an_undecodable_object_and_a_hold_are_problems():
             "Undecodable",
             "WritesHeld",
         ]
+
+
+@simulated
+async def test_credentials_are_checked_from_the_start_and_their_failures_are_problems_of_the_service():
+    async with rig() as scene:
+        await sleep(100)
+        assert scene.servers.checks == 2
+        scene.servers.failing = [
+            AccessFailure("sts", "GetCallerIdentity", None, AwsError(403, "InvalidClientTokenId", ""), 0),
+            AccessFailure("ec2", "DescribeVpcs", None, AwsError(403, "UnauthorizedOperation", ""), 0),
+        ]
+        assert scene.problems() == [("rig", "AwsCredentials"), ("rig", "AwsAccessDenied")]
 
 
 @simulated

@@ -81,11 +81,11 @@ async def _doubt(runtime: Runtime, absent: Key) -> str:
 
 
 async def _first_late(store: Store[Any], namespace: str) -> str:
-    if (listed := await store.read_all()) is None:
+    if (listed := await store.read_all(namespace)) is None:
         return f"{store.resource} to be served"
     for found in listed:
         key = store.resource.key(found.metadata.name, found.metadata.namespace)
-        if namespace in ("", key.namespace) and _unversioned(found) != _unversioned(store.get(key)):
+        if _unversioned(found) != _unversioned(store.get(key)):
             return f"{key} to reach the cache"
     return ""
 

@@ -149,7 +149,10 @@ class Controller:
             return self.usable and epoch == self._epoch()
 
         plan = await self._steps.plan(key)
-        if not still_valid():
+        begun = self._steps.begun
+        await self._runtime.feed.catch_up()
+        # If that yielded, another reconcile may have reserved what this plan counts on.
+        if not still_valid() or begun != self._steps.begun:
             self.queue.add(key, current.priority)
             return "requeue"
         held = self._steps.review(key, plan)

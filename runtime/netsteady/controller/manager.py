@@ -8,7 +8,7 @@ from netsteady.base.settings import ServiceSettings
 from netsteady.controller.absences import confirmed_plan
 from netsteady.controller.control import FREEZE, ControlWatch
 from netsteady.controller.controller import Controller
-from netsteady.controller.problems import Listed, store_problems
+from netsteady.controller.problems import Listed, access_problem, store_problems
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
 from netsteady.kube.client import Kube
@@ -19,6 +19,7 @@ from netsteady.writes.events import Recorder
 
 # Both fit inside a pod's default grace period of 30 s, with time left to release the Lease.
 _WRITES_GRACE, _EVENTS_GRACE = 20, 2
+_CREDENTIALS_CHECK, _CREDENTIALS_RECHECK = 60, 10
 
 
 class Manager:
@@ -44,6 +45,7 @@ class Manager:
         jobs = [runtime.feed.run(), self.service.run(), self._recorder.run()]
         jobs += [store.check_overlays() for store in runtime.stores]
         jobs += [driver.run() for driver in self.drivers if passes]
+        jobs += [self._check_credentials()] if passes else []
         if runtime.elector:
             jobs.append(runtime.elector.run())
         else:
@@ -93,8 +95,18 @@ class Manager:
                 yield Problem("WritesHeld", f"Nothing is written: {reason}")
         for store in runtime.stores:
             yield from store_problems(store, required=store in runtime.required)
+        for failure in runtime.aws.access_failures() if runtime.aws else ():
+            as_role = f" as {failure.role.arn}" if failure.role else ""
+            yield access_problem(failure.error, f"{failure.service} {failure.operation}{as_role}")
         yield from runtime.safeguards.second_writers()
         yield from self.service.problems()
+
+    async def _check_credentials(self) -> None:
+        """On every replica, so that missing credentials show before there is any work to fail."""
+        while aws := self.runtime.aws:
+            await aws.check_credentials()
+            failing = any(each.error.unauthenticated for each in aws.access_failures())
+            await asyncio.sleep(_CREDENTIALS_RECHECK if failing else _CREDENTIALS_CHECK)
 
     async def _writes_ended(self) -> bool:
         with contextlib.suppress(TimeoutError):

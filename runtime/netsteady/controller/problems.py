@@ -56,15 +56,22 @@ class Problems:
 
 def failure_problem(cause: str, error: Exception | None) -> Problem:
     """For a reconcile that failed. A denial will not pass by itself, so it has no grace."""
-    if isinstance(error, AwsError) and error.denied:
-        remedy = "Check the service's AWS credentials, and compare its role with `netsteady iam-policy`."
-        return Problem("AwsAccessDenied", f"AWS denied a call: {cause}", remedy)
+    if isinstance(error, AwsError) and (error.denied or error.unauthenticated):
+        return access_problem(error, "a call")
     return Problem("ReconcileFailed", cause, "It is retried. The service's log has more.", grace=_RETRY_GRACE)
 
 
+def access_problem(error: AwsError, call: str) -> Problem:
+    if error.unauthenticated:
+        remedy = "Give the service's pods a role, by IRSA or EKS Pod Identity, and check its trust policy."
+        return Problem("AwsCredentials", f"AWS credentials are missing or not accepted: {error}", remedy)
+    remedy = "Compare the role's policy with what `netsteady iam-policy` prints."
+    return Problem("AwsAccessDenied", f"AWS denied {call}: {error}", remedy)
+
+
 def store_problems(store: Store[Any], *, required: bool) -> Iterator[Problem]:
-    if store.state is State.NOT_SERVED and (required or len(store)):
-        kept = ", so its objects are left as they were last seen" if len(store) else ""
+    if store.state is State.NOT_SERVED and (required or store.lost):
+        kept = ", so its objects are left as they were last seen" if store.lost else ""
         yield Problem(
             "CrdNotServed",
             f"The API server does not serve {store.resource.kind}{kept}",

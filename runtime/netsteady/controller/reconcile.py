@@ -36,6 +36,7 @@ class Steps:
 
     def __init__(self, runtime: Runtime, reconciler: Reconciler, recorder: Recorder) -> None:
         self.applying = 0  # reconciles that are sending writes
+        self.begun = 0  # and those that ever began to
         self._runtime, self._reconciler, self._recorder = runtime, reconciler, recorder
         self._standing: dict[Key, set[tuple[str, Event]]] = {}  # Events that have gone out in this term
 
@@ -95,6 +96,7 @@ class Steps:
 
         reconciler.begin(key, plan)
         self.applying += 1
+        self.begun += 1
         try:
             await Applier(guarded_send, report, reconciler.parallel_writes).run(plan.writes)
         finally:

@@ -1,0 +1,83 @@
+"""The request that a write becomes, and what is recorded of its outcome."""
+
+import pytest
+from structlog.testing import capture_logs
+
+from netsteady.model.errors import AwsError, Halted, KubeError
+from netsteady.model.priority import Priority
+from netsteady.model.resources import SERVICES
+from netsteady.plan import KubeCall, Write
+from netsteady.writes.sender import send
+from tests.runtime.rig import key, rig, simulated, stored, write
+
+COLLECTION = "/api/v2/namespaces/default/services"
+LOST, DENIED = AwsError(0, "Timeout", "no reply"), AwsError(403, "AccessDenied", "no")
+
+
+def kube_write(verb):
+    return Write(call=KubeCall(verb, SERVICES, key("a"), {"metadata": {"name": "a"}}), action="Do", reason="")
+
+
+@pytest.mark.parametrize(
+    ("verb", "sent"),
+    [
+        ("create", ("POST", COLLECTION, "application/json")),
+        ("delete", ("DELETE", f"{COLLECTION}/a", "application/json")),
+        ("merge", ("PATCH", f"{COLLECTION}/a", "application/merge-patch+json")),
+        ("strategic-merge", ("PATCH", f"{COLLECTION}/a", "application/strategic-merge-patch+json")),
+    ],
+)
+@simulated
+async def test_each_verb_goes_to_the_served_version_and_the_cache_shows_its_result(verb, sent):
+    async with rig() as scene:
+        scene.store.version = "v2"
+        scene.store.feed(key("a"), stored("a"))
+        await send(scene.runtime, key("a"), kube_write(verb), lambda: None)
+        assert (scene.servers.requests, key("a") in scene.store) == ([sent], verb != "delete")
+
+
+@simulated
+async def test_a_404_for_a_creation_is_a_refusal():
+    async with rig() as scene:
+        scene.servers.errors["services"] = KubeError(404, "NotFound", "no such namespace")
+        assert (await send(scene.runtime, key("a"), kube_write("create"), lambda: None)).result == "refused"
+
+
+def halt():
+    raise Halted
+
+
+@pytest.mark.parametrize(
+    ("earlier", "last", "result"),
+    [
+        ([], DENIED, "refused"),
+        ([LOST], DENIED, "unknown"),
+        ([LOST], None, "applied"),
+        ([], halt, "skipped"),
+        ([LOST], halt, "unknown"),
+    ],
+)
+@simulated
+async def test_an_attempt_whose_reply_was_lost_may_have_landed_whatever_the_next_one_met(
+    earlier, last, result
+):
+    async with rig() as scene:
+        scene.servers.retried, scene.servers.errors["A"] = earlier, last
+        outcome = await send(scene.runtime, key("a"), write("A"), halt if last is halt else lambda: None)
+        assert outcome.result == result
+
+
+@simulated
+async def test_each_write_is_one_log_line_and_has_its_own_priority_or_the_reconciles():
+    async with rig() as scene:
+        scene.servers.errors["B"] = DENIED
+        with capture_logs() as lines:
+            for each in write("A", pods=(key("pod"),), priority=Priority.URGENT), write("B"):
+                await send(scene.runtime, key("a"), each, lambda: None)
+        shown = [(each["log_level"], each["result"], each.get("cause"), each["pods"]) for each in lines]
+        assert shown == [
+            ("info", "applied", None, [str(key("pod"))]),
+            ("warning", "refused", str(DENIED), []),
+        ]
+        assert [each.error async for each in scene.runtime.journal.attempts(0, False)] == ["", str(DENIED)]
+        assert scene.servers.requests == [Priority.URGENT, None]
