@@ -61,7 +61,7 @@ def _pool(name: str, ipv4: str, **spec: Any) -> Object:
     return manifest("networking.x-k8s.io/v1", "ClusterCIDR", name, metadata=metadata, spec=spec)
 
 
-def _node(name: str, group: int = 0) -> Object:
+def _node(name: str, group: int = 0, *, bare: bool = False) -> Object:
     labels = {
         "kubernetes.io/arch": "amd64",
         "kubernetes.io/hostname": name,
@@ -71,7 +71,7 @@ def _node(name: str, group: int = 0) -> Object:
         "topology.kubernetes.io/zone": "us-west-2a",
         "example.com/group": f"group-{group}",
     }
-    return manifest("v1", "Node", name, metadata={"labels": labels})
+    return manifest("v1", "Node", name, metadata={} if bare else {"labels": labels})
 
 
 def planning_cost(nodes: int, pools: int, samples: int = 3000) -> float:
@@ -144,13 +144,13 @@ def _controller_manager(cluster: Cluster) -> Iterator[Sequence[Process]]:
 
 
 @contextlib.contextmanager
-def _registrar(cluster: Cluster) -> Iterator[Callable[[str], None]]:
+def _registrar(cluster: Cluster, bare: bool) -> Iterator[Callable[[str], None]]:
     """Creates nodes by name. A heavier client would add time to both sides, and flatter the ratio."""
     tls = ssl.create_default_context(cafile=cluster.ca)
     headers = {"Authorization": f"Bearer {cluster.tokens['admin']}", "Content-Type": "application/json"}
 
     def create(name: str) -> None:
-        connection.request("POST", "/api/v1/nodes", msgspec.json.encode(_node(name)), headers)
+        connection.request("POST", "/api/v1/nodes", msgspec.json.encode(_node(name, bare=bare)), headers)
         reply = connection.getresponse()
         body = reply.read()
         if reply.status != 201:
@@ -160,9 +160,9 @@ def _registrar(cluster: Cluster) -> Iterator[Callable[[str], None]]:
         yield create
 
 
-def _create_nodes(cluster: Cluster, count: int, clients: int = 16) -> None:
+def _create_nodes(cluster: Cluster, count: int, bare: bool, clients: int = 16) -> None:
     def create_share(first: int) -> None:
-        with _registrar(cluster) as create:
+        with _registrar(cluster, bare) as create:
             for number in range(first, count, clients):
                 create(f"node-{number:06}")
 
@@ -204,15 +204,15 @@ def _assignments(cluster: Cluster) -> Iterator[Iterator[float]]:
         yield seen
 
 
-def _run(controller: Controller, nodes: int, joins: int) -> Run:
+def _run(controller: Controller, nodes: int, joins: int, bare: bool) -> Run:
     with contextlib.ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         cluster = stack.enter_context(Cluster(home, crds=["ClusterCIDR"], audited=False))
         cluster.apply(_pool("all", POD_RANGE))
-        _create_nodes(cluster, nodes)
+        _create_nodes(cluster, nodes, bare)
         assigned, create = (
             stack.enter_context(_assignments(cluster)),
-            stack.enter_context(_registrar(cluster)),
+            stack.enter_context(_registrar(cluster, bare)),
         )
         sides = stack.enter_context(controller(cluster)), (cluster.apiserver, cluster.etcd)
 
@@ -235,17 +235,28 @@ def rows(nodes: int = 5000, joins: int = 100, rounds: int = 3) -> list[Row]:
     """Each figure is the median of `rounds`, in which the two sides take turns on new API servers."""
     costs = [(planning_cost(5000, 200), planning_cost(50, 2)) for _ in range(rounds)]
     large, small = map(statistics.median, zip(*costs, strict=True))
-    runs = [[_run(each, nodes, joins) for each in (_netsteady, _controller_manager)] for _ in range(rounds)]
-    ours, theirs = (Run(*map(statistics.median, zip(*side, strict=True))) for side in zip(*runs, strict=True))
-    peer, burst = "kube-controller-manager", f"ipam, {nodes:,} waiting nodes"
     planning = "ipam, planning one more node at 5,000 nodes and 200 pools"
+    table = [Row(planning, "µs", large, small, "itself at 50 nodes and 2 pools", "about 1")]
+    for bare in False, True:
+        sides = _netsteady, _controller_manager
+        runs = [[_run(each, nodes, joins, bare) for each in sides] for _ in range(rounds)]
+        ours, theirs = (
+            Run(*map(statistics.median, zip(*side, strict=True))) for side in zip(*runs, strict=True)
+        )
+        table += _comparison(ours, theirs, nodes, bare)
+    return table
+
+
+def _comparison(ours: Run, theirs: Run, nodes: int, bare: bool) -> list[Row]:
+    kind = "bare" if bare else "labelled"
+    peer, burst = "kube-controller-manager", f"ipam, {nodes:,} {kind} nodes waiting"
+    rate = f"at least {0.9 if bare else 1}"
     return [
-        Row(planning, "µs", large, small, "itself at 50 nodes and 2 pools", "about 1"),
-        Row(burst, "nodes a second", ours.nodes_a_second, theirs.nodes_a_second, peer, "at least 0.9"),
+        Row(burst, "nodes a second", ours.nodes_a_second, theirs.nodes_a_second, peer, rate),
         Row(burst, "writes a node", ours.writes_a_node, theirs.writes_a_node, peer, "at most 1"),
-        Row(burst, "own CPU ms a node", ours.own_cpu_ms, theirs.own_cpu_ms, peer, ""),
+        Row(burst, "own CPU ms a node", ours.own_cpu_ms, theirs.own_cpu_ms, peer, "at most 1.8"),
         Row(burst, "API server and etcd CPU ms a node", ours.server_cpu_ms, theirs.server_cpu_ms, peer, ""),
-        Row("ipam, one node joining", "ms", ours.join_ms, theirs.join_ms, peer, "at most 1.3"),
+        Row(f"ipam, one {kind} node joining", "ms", ours.join_ms, theirs.join_ms, peer, "at most 1.3"),
     ]
 
 
