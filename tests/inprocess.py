@@ -35,7 +35,8 @@ def merged(obj, patch):
 class World:
     def __init__(self):
         self.objects, self.patches, self.events, self.reads = {}, [], [], []
-        self.errors = {}  # for patches, by the object's name
+        self.errors = {}  # for patches, by the object's UID, which is its key as text unless it was given one
+        self.latency = {}  # likewise
         self.unserved = set()  # resources, as direct lists find them
         self.term = Term(1, clean=True)
         self._versions = itertools.count(1)
@@ -81,15 +82,15 @@ class World:
         )
 
     async def request(self, method, path, *, body, check, **_):
-        await asyncio.sleep(0.001)
+        await asyncio.sleep(self.latency.get(body.get("metadata", {}).get("uid"), 0.001))
         check()
         if "/events" in path:
             self.events.append(body.get("reason"))
             return b"{}"
         name = path.removesuffix("/status").rpartition("/")[2]
         self.patches.append((name, body))
-        if name in self.errors:
-            raise self.errors[name]
+        if error := self.errors.get(body["metadata"]["uid"]):
+            raise error
         (obj,) = (
             each for each in self.objects.values() if each["metadata"]["uid"] == body["metadata"]["uid"]
         )

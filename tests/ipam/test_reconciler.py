@@ -72,7 +72,7 @@ async def test_a_served_node_is_planned_once_and_goes_last_after_a_restart():
 @simulated
 async def test_a_block_in_doubt_is_freed_only_by_a_read_and_its_problem_ends_with_the_failures():
     async with service(Ipam) as world:
-        world.errors = {"a": TIMEOUT, "b": KubeError(403, "Forbidden", "a webhook")}
+        world.errors = {"Node/a": TIMEOUT, "Node/b": KubeError(403, "Forbidden", "a webhook")}
         await world.put(ONE_BLOCK, node("a"), node("b"))
         await asyncio.sleep(20)
         assert set(patched(world)) == set(world.reads) == {"a"}
@@ -88,11 +88,50 @@ async def test_a_block_in_doubt_is_freed_only_by_a_read_and_its_problem_ends_wit
 
 
 @simulated
-async def test_a_refusal_hands_the_block_to_the_next_node_at_once():
+async def test_the_third_refusal_hands_the_block_to_the_next_node_at_once():
     async with service(Ipam) as world:
-        world.errors["a"] = KubeError(403, "Forbidden", "a webhook")
+        world.errors["Node/a"] = KubeError(429, "TooManyRequests", "later", retry_after=10)
         await world.put(ONE_BLOCK, node("a"), node("b"))
+        await asyncio.sleep(21)
+        assert patched(world) == ["a", "a", "a", "b"]
+
+
+@simulated
+async def test_a_read_that_ends_a_doubt_hands_the_block_on_although_nothing_has_changed():
+    async with service(Ipam) as world:
+        world.errors["Node/a"] = TIMEOUT
+        await world.put(ONE_BLOCK, node("a"), node("b"))
+        world.store(node("a"))
+        await asyncio.sleep(2)
         assert cidr(world, "b") == FIRST
+
+
+@simulated
+async def test_a_conflict_with_a_change_that_is_not_fed_is_tried_again():
+    async with service(Ipam) as world:
+        await world.put(node("a"))
+        world.store(node("a"))
+        await world.put(MANY)
+        assert (patched(world), cidr(world, "a")) == (["a", "a"], FIRST)
+
+
+@simulated
+async def test_a_cluster_cidrs_write_is_not_taken_for_that_of_a_node_with_its_name():
+    unfinalized = pool("p", 8, "10.0.0.0/16", finalizers=())
+    async with service(Ipam) as world:
+        world.errors["ClusterCIDR/p"] = TIMEOUT
+        await world.put(unfinalized, node("p"))
+        world.errors.clear()
+        await asyncio.sleep(2)
+        assert cidr(world, "p") == FIRST
+
+    async with service(Ipam) as world:
+        await world.lead(None)
+        await world.put(unfinalized, node("p"))
+        world.latency["Node/p"] = 5
+        await world.lead(Term(2, clean=False))
+        await world.set_state(State.SYNCED)
+        assert world.metric("netsteady_ipam_unsettled_nodes") == 1
 
 
 @pytest.mark.parametrize("landed", [False, True], ids=["by an annotation", "by a read"])
@@ -104,7 +143,9 @@ async def test_after_a_crash_no_node_is_served_until_a_list_that_follows_the_fen
         if landed:
             world.store(node("a", FIRST))
         await world.lead(Term(2, clean=False))
-        await world.set_state(State.SYNCED)
+        with capture_logs() as logs:
+            await world.set_state(State.SYNCED)
+        assert {each["log_level"] for each in logs} == {"info"}
         await world.put(node("b"))
         assert (patched(world), cidr(world, "b")) == (["a"], None)
         await world.set_state(State.SYNCED)
@@ -114,7 +155,7 @@ async def test_after_a_crash_no_node_is_served_until_a_list_that_follows_the_fen
 @simulated
 async def test_a_standby_reports_neither_its_old_fence_nor_the_leaders_assignments():
     async with service(Ipam) as world:
-        world.errors = dict.fromkeys("ab", TIMEOUT)
+        world.errors = dict.fromkeys(("Node/a", "Node/b"), TIMEOUT)
         await world.put(MANY, node("a"), node("b"))
         await world.put(node("b", "10.0.9.0/24"))
         assert ("b", "SecondWriter") in world.problems()
@@ -206,7 +247,7 @@ async def test_an_oddity_is_logged_once_for_each_object():
     outside, unreadable = node("outside", "192.168.0.0/24"), node("unreadable", "nonsense")
     async with service(Ipam) as world:
         with capture_logs() as logs:
-            await world.put(MANY, odd, outside, unreadable, node("inside", FIRST))
+            await world.put(MANY, odd, outside, unreadable, node("inside", FIRST), node("plain", SECOND))
             await world.put(deleted(pool("going", 2, "10.2.0.0/16", finalizers=["example.com/keep"])))
             for obj in odd, outside, unreadable:
                 await world.put(obj | {"metadata": obj["metadata"] | {"generation": 2, "labels": {"a": "b"}}})
