@@ -1,4 +1,4 @@
-"""The Dockerfile's build stage, carried out without a container engine. It asks pip's package index."""
+"""The Dockerfile's build stages, carried out without root or a builder. They ask pip's package index."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from netsteady_sandbox.cluster import COMPONENTS
 from tests.deploy.chart import ROOT, enable, pod_specs, render
 
 DOCKERFILE = (ROOT / "k8s/Dockerfile").read_text().replace("\\\n", "")
-_, BUILD, FINAL = re.split(r"^FROM ", DOCKERFILE, flags=re.MULTILINE)
+*BUILD, FINAL = re.split(r"^FROM ", DOCKERFILE, flags=re.MULTILINE)[1:]
 
 
 def instructions(stage, name):
@@ -22,8 +22,10 @@ def test_the_install_steps_give_every_component_and_no_sandbox(tmp_path):
     source, venv = tmp_path / "src", tmp_path / "venv"
     source.mkdir()
     sent = {line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")}
-    for line in instructions(BUILD, "COPY"):
+    for line in instructions("".join(BUILD), "COPY"):
         *paths, destination = line.split()
+        if paths[0].startswith("--from="):  # Here the stages share one folder.
+            continue
         assert sent >= set(paths)
         for path in paths:
             (shutil.copytree if (ROOT / path).is_dir() else shutil.copy)(ROOT / path, source / destination)
@@ -31,9 +33,12 @@ def test_the_install_steps_give_every_component_and_no_sandbox(tmp_path):
     env = {name: text for name, text in os.environ.items() if name != "PYTHONPATH"}
     env |= {"VENV": str(venv), "PATH": f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"}
     env["PIP_COMPILE"] = "0"  # bytecode is most of the time, and changes nothing that is checked here
-    for script in instructions(BUILD, "RUN"):
+    for script in instructions("".join(BUILD), "RUN"):
+        if "compileall" in script:  # It would write into this machine's Python.
+            continue
         result = subprocess.run(script, shell=True, cwd=source, env=env, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
+    shutil.copytree(source / "staged" / venv.relative_to("/"), venv, dirs_exist_ok=True)
     shutil.rmtree(source)
 
     def netsteady(*words):
@@ -49,8 +54,8 @@ def test_the_install_steps_give_every_component_and_no_sandbox(tmp_path):
 
 
 def test_the_image_and_the_chart_agree():
-    ((_, venv),) = (each.split("=") for each in instructions(BUILD, "ARG"))
-    assert instructions(FINAL, "COPY") == [f"--from=build {venv} {venv}"]
+    ((_, venv),) = {tuple(each.split("=")) for each in instructions("".join(BUILD), "ARG")}
+    assert instructions(FINAL, "COPY") == ["--from=build /src/staged /"]
     assert f'PATH="{venv}/bin:' in FINAL
     identity = pod_specs(render(enable("ipam")))["ipam"]["securityContext"]
     assert instructions(FINAL, "USER") == ["{runAsUser}:{runAsGroup}".format(**identity)]
