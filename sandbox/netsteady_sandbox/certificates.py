@@ -1,5 +1,6 @@
 """Short-lived keys and certificates for loopback."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -38,10 +39,15 @@ class Authority:
             .add_extension(signs_certificates, critical=True)
         )
 
-    def issue(self, name: str, folder: Path, lifetime: timedelta = LIFETIME) -> Path:
-        """Fill `folder` with ca.crt, tls.crt and tls.key, good for `name` and 127.0.0.1 at either end."""
+    def issue(
+        self, name: str, folder: Path, lifetime: timedelta = LIFETIME, addresses: Sequence[str] = ()
+    ) -> Path:
+        """Fill `folder` with ca.crt, tls.crt and tls.key, good at either end for `name` and the addresses.
+
+        127.0.0.1 is always among those.
+        """
         key = new_key()
-        names = [x509.DNSName(name), x509.IPAddress(ip_address("127.0.0.1"))]
+        names = [x509.DNSName(name), *(x509.IPAddress(ip_address(ip)) for ip in ("127.0.0.1", *addresses))]
         uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         certificate = self._sign(
             self._draft(name, key, lifetime)
