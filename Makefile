@@ -3,13 +3,16 @@ BIN := .venv/bin
 # Most of a test's time is spent waiting for other processes, so three workers suit two cores.
 WORKERS ?= 3
 
-.PHONY: demo test lint format protos bench soak constraints
+.PHONY: demo test e2e lint format protos bench soak constraints
 
 demo: .venv/.demo ## Play the four stories against a local control plane
 	@$(BIN)/netsteady demo $(ARGS)
 
-test: lint ## Everything that CI runs
+test: lint ## Linters, and every test that needs no root
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal -rs $(ARGS)
+
+e2e: .venv/.dev ## The chart in real pods, carrying real requests. Needs root: see docs/e2e.md
+	@$(BIN)/python -m tests.e2e $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,0 +1,132 @@
+"""The Helm release, handled as its users would: with helm, kubectl and the netsteady command."""
+
+import base64
+import json
+
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from netsteady_sandbox.api import manifest
+from netsteady_sandbox.aws import ACCOUNT, REGION, VPC
+from netsteady_sandbox.cluster import COMPONENTS, SERVICES
+from netsteady_sandbox.realcluster.cluster import SERVICE_RANGE
+from tests.e2e.waiting import equal, until
+
+NAMESPACE = "netsteady-system"
+CLUSTER_NAME = "prod"
+REPLICAS = 2
+LEASES = {"readiness": "netsteady-readiness", "lattice": "amazon-vpc-lattice.io"}
+
+
+def is_ready(pod):
+    conditions = {each["type"]: each["status"] for each in pod["status"].get("conditions", ())}
+    return conditions.get("Ready") == "True" and "deletionTimestamp" not in pod["metadata"]
+
+
+def merged(base, changes):
+    return base | {
+        key: merged(base.get(key, {}), value) if isinstance(value, dict) else value
+        for key, value in changes.items()
+    }
+
+
+class Release:
+    def __init__(self, stage):
+        self.stage = stage
+
+    def create_namespace(self):
+        labels = {"pod-security.kubernetes.io/enforce": "privileged"}
+        self.stage.api.apply(
+            manifest("v1", "Namespace", NAMESPACE, metadata={"labels": labels}),
+            manifest("v1", "ServiceAccount", "oncall", "kube-system"),
+        )
+        self.oncall = self.stage.kubeconfig_of("oncall", "kube-system")
+
+    def values(self, image):
+        """Only values that the released chart has too."""
+        repository, _, tag = image.rpartition(":")
+        return {
+            "image": {"repository": repository, "tag": tag},
+            "clusterName": CLUSTER_NAME,
+            "aws": {"region": REGION, "vpcId": VPC, "accountId": ACCOUNT},
+            "readiness": {"enabled": True, "extraEnv": self._aws_variables("readiness")},
+            "lattice": {"enabled": True, "extraEnv": self._aws_variables("lattice")},
+            "coordinator": {"enabled": True},
+            "ipam": {"enabled": True, "serviceCIDRs": [SERVICE_RANGE]},
+            "onCall": {
+                "subjects": [{"kind": "ServiceAccount", "name": "oncall", "namespace": "kube-system"}]
+            },
+        }
+
+    def _aws_variables(self, service):
+        """Each service has a key of its own name."""
+        variables = self.stage.aws.environment() | {"AWS_ACCESS_KEY_ID": service}
+        return [{"name": name, "value": value} for name, value in variables.items()]
+
+    def apply(self, changes=None):
+        """Install or upgrade, without waiting. Earlier calls' `changes` are dropped."""
+        values = merged(self.values(self.stage.options.image), {"onCall": {"readCluster": True}})
+        self._helm("k8s/chart", merged(values, changes or {}))
+
+    def apply_released(self):
+        self._helm(self.stage.home / "released/k8s/chart", self.values(self.stage.options.released_image))
+
+    def _helm(self, chart, values):
+        (self.stage.checkout / "values.yaml").write_text(yaml.safe_dump(values))
+        self.stage.shell(f"helm upgrade --install netsteady {chart} -n {NAMESPACE} -f values.yaml")
+
+    def pods(self, component=""):
+        selector = f"app.kubernetes.io/component={component}" if component else ""
+        return self.stage.pods(NAMESPACE, selector)
+
+    def await_pods(self, components=COMPONENTS):
+        """Until each Deployment has rolled out, and its old pods have gone."""
+
+        def unfinished():
+            deployments = self.stage.api.list("Deployment", NAMESPACE)
+            return [each["metadata"]["name"] for each in deployments if not rolled_out(each)] + [
+                name for name in components if list(map(is_ready, self.pods(name))) != [True] * REPLICAS
+            ]
+
+        equal(unfinished, [], "netsteady rolled out", timeout=400, pause=1)
+
+    def leader(self, service):
+        """The pod that holds the service's Lease."""
+
+        def holder():
+            identity = self.stage.api.read("Lease", LEASES[service], NAMESPACE)["spec"]["holderIdentity"]
+            return [pod for pod in self.pods(service) if identity.startswith(pod["metadata"]["name"])]
+
+        return until(holder, f"a leader of {service}")[0]
+
+    def metric(self, service, name):
+        """The sum of the leader's series of that name."""
+        pod = self.leader(service)
+        port = pod["metadata"]["annotations"]["prometheus.io/port"]
+        path = self.stage.api.path("Pod", f"{pod['metadata']['name']}:{port}", NAMESPACE)
+        families = text_string_to_metric_families(self.stage.api.http.get(f"{path}/proxy/metrics").text)
+        return sum(sample.value for family in families for sample in family.samples if sample.name == name)
+
+    def secret(self, holder):
+        data = self.stage.api.read("Secret", f"netsteady-{holder}", NAMESPACE)["data"]
+        return {name: base64.b64decode(text).decode() for name, text in data.items()}
+
+    def status(self):
+        """The exit code and the output of `netsteady status`, under the on-call Role."""
+        result = self.stage.shell("netsteady status -o json", self.oncall, codes=(0, 2))
+        return result.returncode, json.loads(result.stdout)
+
+    def await_well(self):
+        def well():
+            code, report = self.status()
+            assert code == 0, report["problems"]
+            leaders = sorted(each["component"] for each in report["replicas"] if each["role"] == "leader")
+            return leaders == sorted(SERVICES)
+
+        until(well, "netsteady status exits 0", pause=2)
+
+
+def rolled_out(deployment):
+    status, wanted = deployment["status"], deployment["spec"]["replicas"]
+    counts = [status.get(field, 0) for field in ("replicas", "updatedReplicas", "availableReplicas")]
+    return status.get("observedGeneration") == deployment["metadata"]["generation"] and counts == [wanted] * 3

@@ -1,0 +1,30 @@
+"""The scenarios. Each is a function of a `Run`.
+
+If one has a `yield`, what comes before it only starts workloads, and is done early, beside the first wave.
+"""
+
+from tests.e2e.runner import name_of
+
+from . import disruptions, installation, rollouts
+
+# The waves take turns. The scenarios of one run at the same time, so none may disturb what another needs.
+WAVES = (
+    (
+        rollouts.binding_with_hook,
+        rollouts.route_with_hook,
+        rollouts.unprotected,
+        installation.scrape,
+        disruptions.ca_replaced,
+    ),
+    (disruptions.leader_killed,),
+    (disruptions.upgrade,),
+)
+LONG = ()
+ALL = (installation.install, *(each for wave in WAVES for each in wave))
+
+
+def waves(names):
+    """The installation, and then the named scenarios, or else all but the long ones."""
+    names = names or [name_of(each) for each in ALL if each not in LONG]
+    chosen = ([each for each in wave if name_of(each) in names] for wave in WAVES)
+    return [[installation.install], *filter(None, chosen)]
