@@ -5,7 +5,7 @@ import math
 import re
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from netsteady.base.flags import comma_list
@@ -61,7 +61,7 @@ def budget(defaults: Iterable[Limit], given: Iterable[Limit], *, dry_run: bool) 
 
 
 class _Waiter(NamedTuple):
-    urgency: CurrentPriority
+    current: CurrentPriority
     since: float
     granted: asyncio.Future[None]
 
@@ -79,6 +79,10 @@ class Bucket:
         self._passed_over = 0  # tokens handed out since the longest waiter last got one
         self._timer: asyncio.TimerHandle | None = None
 
+    @property
+    def rate(self) -> float:
+        return self.limit.rate
+
     def covers(self, service_id: str, operation: str) -> bool:
         return service_id == self.limit.service_id and bool(re.search(self.limit.operations, operation))
 
@@ -95,7 +99,7 @@ class Bucket:
 
     def _refill(self) -> None:
         now = time.monotonic()
-        self._tokens = min(self.limit.burst, self._tokens + (now - self._filled) * self.limit.rate)
+        self._tokens = min(self.limit.burst, self._tokens + (now - self._filled) * self.rate)
         self._filled = now
 
     def _hand_out(self) -> None:
@@ -107,11 +111,11 @@ class Bucket:
             first = self._waiters[0]
             aged = self._passed_over >= _PASSES and time.monotonic() - first.since > _AGED
             # Chosen afresh each time, since a waiter's priority can rise.
-            chosen = first if aged else min(self._waiters, key=lambda each: each.urgency.priority)
-            background = chosen.urgency.priority is Priority.BACKGROUND and not aged
+            chosen = first if aged else min(self._waiters, key=lambda each: each.current.priority)
+            background = chosen.current.priority is Priority.BACKGROUND and not aged
             needed = 1 + ((self.limit.burst - 1) * _RESERVE if background else 0)
             if self._tokens < needed:
-                wait = min(1, needed - self._tokens) / self.limit.rate
+                wait = min(1, needed - self._tokens) / self.rate
                 self._timer = asyncio.get_running_loop().call_later(max(wait, 0.001), self._hand_out)
                 return
             self._tokens -= 1
@@ -120,17 +124,20 @@ class Bucket:
             self._waiters.remove(chosen)
 
 
-@dataclass(slots=True)
-class _Slowed:
-    bucket: Bucket
-    usual: float  # calls a second
-    cut_to: float
-    cut_at: float = -math.inf
+class _Slowed(Bucket):
+    """Its limit is the usual rate, to which it climbs back."""
+
+    _cut_to, _cut_at = math.inf, -math.inf
 
     @property
     def rate(self) -> float:
-        quiet = min(time.monotonic() - self.cut_at, 3600)
-        return min(self.usual, self.cut_to * math.pow(_RECOVERY, quiet))
+        quiet = min(time.monotonic() - self._cut_at, 3600)
+        return min(self.limit.rate, self._cut_to * math.pow(_RECOVERY, quiet))
+
+    def cut(self) -> None:
+        now = time.monotonic()
+        if now - self._cut_at > 1:  # calls that were under way together are throttled together
+            self._cut_to, self._cut_at = max(self.rate * _CUT, min(1, self.limit.rate * _CUT)), now
 
 
 class Slowdown:
@@ -146,18 +153,14 @@ class Slowdown:
     def rate(self, operation: str) -> float | None:
         """Calls a second, or None if the operation is not slowed."""
         slowed = self._slowed.get(operation)
-        return slowed.rate if slowed and slowed.rate < slowed.usual else None
+        return slowed.rate if slowed and slowed.rate < slowed.limit.rate else None
 
-    async def take(self, operation: str, urgency: CurrentPriority) -> None:
-        if (rate := self.rate(operation)) is not None:
-            bucket = self._slowed[operation].bucket
-            bucket.limit = replace(bucket.limit, rate=rate)
-            await bucket.take(urgency)
+    async def take(self, operation: str, priority: CurrentPriority) -> None:
+        if self.rate(operation) is not None:
+            await self._slowed[operation].take(priority)
 
     def throttled(self, operation: str, shared: Iterable[Bucket]) -> None:
         if operation not in self._slowed:
-            usual = min((each.limit.rate for each in shared), default=_UNLIMITED)
-            self._slowed[operation] = _Slowed(Bucket(Limit("", operation, usual, 1)), usual, usual)
-        slowed, now = self._slowed[operation], time.monotonic()
-        if now - slowed.cut_at > 1:  # calls that were under way together are throttled together
-            slowed.cut_to, slowed.cut_at = max(slowed.rate * _CUT, min(1, slowed.usual * _CUT)), now
+            usual = min((each.rate for each in shared), default=_UNLIMITED)
+            self._slowed[operation] = _Slowed(Limit("", operation, usual, burst=1))
+        self._slowed[operation].cut()

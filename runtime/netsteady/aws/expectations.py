@@ -1,6 +1,6 @@
 """Our own writes, laid over AWS reads that may not show them yet.
 
-AWS's reads lag its writes, so a read that does not show a write settles nothing. What the write
+AWS's reads lag its writes, so a read that does not show a write proves nothing. What the write
 should have left stands in for it until a read agrees or a bound passes. Meanwhile the item is
 *pending*, and its reconciler must come back and read again.
 """

@@ -25,7 +25,7 @@ from netsteady.model.errors import AwsError, NotSent
 from netsteady.model.objects import Json
 from netsteady.plan import Role
 
-SHADOW_SHARE = budget.SHADOW_SHARE
+SHADOW_SHARE = budget.SHADOW_SHARE  # released under this name
 ROLE_IDLE = 900.0  # seconds without a call after which an assumed role's client and threads are released
 _RENEWAL_MARGIN = 300
 _ROLE_FAILED = "AssumeRoleFailed"

@@ -1,1 +1,1 @@
-"""A service's side of the feed: what it asks for, and the mirror that it keeps."""
+"""A service's side of the feed: what it asks for, and the cache that it keeps."""

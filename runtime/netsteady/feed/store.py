@@ -56,12 +56,15 @@ class Index(Generic[T, V]):
         return [self._store[key] for key in sorted(self.keys(value))]
 
     def update(self, change: Change[T]) -> None:
-        old, new = (set() if each is None else set(self._values(each)) for each in (change.old, change.new))
-        for value in old - new:
-            self._keys[value].discard(change.key)
-            if not self._keys[value]:
-                del self._keys[value]
-        for value in new - old:
+        added = () if change.new is None else self._values(change.new)
+        if change.old is not None:  # never in a first sync, where this runs for every object
+            old, new = set(self._values(change.old)), set(added)
+            added = new - old
+            for value in old - new:
+                self._keys[value].discard(change.key)
+                if not self._keys[value]:
+                    del self._keys[value]
+        for value in added:
             self._keys.setdefault(value, set()).add(change.key)
 
 
@@ -92,7 +95,7 @@ class Store(Generic[T]):
         self._kube = kube
         self._projection, self._decoder = Projection(self.paths), msgspec.json.Decoder(model)
         self._objects: dict[Key, bytes] = {}
-        self._indexes: list[Index[T, Any]] = []
+        self._indexers: list[Callable[[Change[T]], None]] = []
         self._listeners: list[Callable[[Change[T]], None]] = []
         self._overlay = Overlay(self._check_overlay)
         self._checks: asyncio.Queue[Key] = asyncio.Queue()
@@ -140,7 +143,7 @@ class Store(Generic[T]):
     def index(self, values: Callable[[T], Iterable[V]]) -> Index[T, V]:
         """Declare before the feed starts."""
         index = Index(self, values)
-        self._indexes.append(index)
+        self._indexers.append(index.update)
         return index
 
     def on_change(self, listener: Callable[[Change[T]], None]) -> None:
@@ -268,7 +271,7 @@ class Store(Generic[T]):
                 listener()
 
     def _announce(self, change: Change[T]) -> None:
-        for listener in (*(index.update for index in self._indexes), *self._listeners):
+        for listener in self._indexers + self._listeners:
             try:
                 listener(change)
             except Exception:
