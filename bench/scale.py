@@ -1,4 +1,4 @@
-"""The gateway and readiness on a large cluster, beside kube-controller-manager and kopf. Needs Linux."""
+"""The gateway and readiness on a large cluster, beside the last release and two peers. Needs Linux."""
 
 import argparse
 import contextlib
@@ -7,13 +7,15 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
 from bench import workload
+from bench.baseline import RELEASE, released
+from bench.idle import as_pod
 from bench.measure import cpu_seconds, megabytes, print_table
 from netsteady_sandbox.api import manifest
 from netsteady_sandbox.aws import Aws
@@ -36,13 +38,15 @@ class Contender:
     synced: Callable[[], bool]
     figures: dict[str, float] = field(default_factory=dict)
 
-    def sync(self) -> None:
-        began = time.monotonic()
+    def sync(self, cluster: Cluster) -> None:
+        began, servers_before = time.monotonic(), cpu_seconds(cluster.apiserver, cluster.etcd)
         for process in self.processes:
             process.start()
         self.processes[0].await_ready(self.synced, PATIENCE)
         self.figures["Time to sync, s"] = time.monotonic() - began
         self.figures["CPU to sync, start-up included, s"] = cpu_seconds(*self.processes)
+        servers = cpu_seconds(cluster.apiserver, cluster.etcd) - servers_before
+        self.figures["The API server's and etcd's CPU meanwhile, s"] = servers
         self.figures["Peak memory, MB"] = megabytes(*self.processes, peak=True)
 
 
@@ -51,16 +55,24 @@ def peer(cluster: Cluster, name: str, *argv: str | Path) -> Contender:
     return Contender([process], lambda: "Caches are synced" in process.output())
 
 
-def contenders(cluster: Cluster, product: Product, pods: int) -> dict[str, Contender]:
-    readiness = product.add("readiness", "--leader-election-namespace=default")
-    gateway = product.add("gateway", *product.routes())
+def ours(product: Product, lease: str, env: Mapping[str, str]) -> Contender:
+    election = "--leader-election-namespace=default", f"--leader-election-id={lease}"
+    readiness = product.add("readiness", *election, env=env)
+    gateway = product.add("gateway", *product.routes(), env=env)
+    for component in (readiness, gateway):
+        as_pod(product.cluster, component)
 
     def ready() -> bool:
         time.sleep(0.2)  # answering costs the CPU that is being measured
         return readiness.fetch("/readyz").ok
 
+    return Contender([readiness, gateway], ready)
+
+
+def contenders(cluster: Cluster, product: Product, pods: int) -> dict[str, Contender]:
     found = {
-        OURS: Contender([readiness, gateway], ready),
+        OURS: ours(product, "netsteady-readiness", {}),
+        RELEASE: ours(Product(cluster, product.aws), "baseline", released()),
         GO: peer(
             cluster, GO, program(GO), f"--kubeconfig={cluster.kubeconfig('peer')}", "--secure-port=0",
             "--controllers=pod-garbage-collector-controller", "--leader-elect=false", "--kube-api-qps=-1",
@@ -138,9 +150,12 @@ def all_four(product: Product) -> dict[str, float]:
     """Each process's peak memory, once one gateway has synced all four services."""
     product.kill()
     # In dry run, since no ClusterCIDR selects these nodes and each would get an Event.
-    product.start(wait=False, **{name: ["--dry-run"] for name in SERVICES})
+    for name in SERVICES:
+        as_pod(product.cluster, product.add(name, "--dry-run"))
+    as_pod(product.cluster, product.add("gateway", *product.routes()))
+    product.resume(wait=False)
     eventually(lambda: all(each.fetch("/readyz").ok for each in product.components.values()), PATIENCE)
-    time.sleep(10)  # for their first passes
+    time.sleep(10)  # for their first reconciles
     return {name: megabytes(process, peak=True) for name, process in product.components.items()}
 
 
@@ -159,13 +174,14 @@ def run(pods: int) -> None:
         for contender in everyone.values():
             for process in contender.processes:
                 stack.callback(process.stop)
-            contender.sync()
+            contender.sync(cluster)
         keys_sent = update_unread_fields(cluster, product, list(everyone.values()), pods)
         for contender in everyone.values():
             contender.figures["Memory after those updates, MB"] = megabytes(*contender.processes)
         shares = {name: megabytes(process) for name, process in product.components.items()}
         for name in everyone.keys() - {OURS}:
-            everyone[name].processes[0].stop()
+            for process in everyone[name].processes:
+                process.stop()
         latency, (probe, renewal) = change_latency(cluster, aws), resync(cluster, product)
         peaks = {name: megabytes(process, peak=True) for name, process in product.components.items()}
         together = all_four(product)
@@ -178,9 +194,9 @@ def run(pods: int) -> None:
             [
                 label,
                 *(_figure(each.figures[label]) for each in everyone.values()),
-                f"{ours / everyone[GO].figures[label]:.2f}",
+                f"{figure / theirs:.2f}" if (theirs := everyone[GO].figures[label]) else "",
             ]
-            for label, ours in everyone[OURS].figures.items()
+            for label, figure in everyone[OURS].figures.items()
         ),
     )
     print_table(
