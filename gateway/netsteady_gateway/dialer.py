@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from typing import NamedTuple
+from collections.abc import Coroutine
+from typing import Any, NamedTuple
 
 import grpc
 
@@ -43,7 +44,7 @@ class Dialer:
         backoff = Backoff(0.05, 0.5)
         while True:
             try:
-                await self._feed()
+                await _cancellable(self._feed())
                 backoff.reset()
             except* (
                 grpc.aio.AioRpcError,
@@ -87,3 +88,16 @@ class Dialer:
             log.warning(
                 "feed is down", service=self.target.service, address=str(self.target.address), cause=cause
             )
+
+
+async def _cancellable(work: Coroutine[Any, Any, None]) -> None:
+    """A TaskGroup that fails as it is cancelled raises the failure and drops the cancellation, and both come
+    at once when a replica is deleted. Run in a task of its own, it cannot drop ours."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+        raise
+    task.result()
