@@ -80,6 +80,11 @@ async def test_a_range_is_dropped_only_on_a_direct_read_that_is_answered():
         world.unserved = {CALICO_POOLS}
         await world.remove(make.calico_pool("a", A))
         assert (status(world), world.reads) == (synced(A), ["ippools"])
+        world.runtime.notify()
+        await asyncio.sleep(0.1)
+        assert len(world.reads) == 1
+        await asyncio.sleep(0.5)
+        assert len(world.reads) == 2  # a failed read is tried again after a second
 
         # The API server has a pool that the cache lacks. No change tells when it has gone again.
         world.unserved, pool = set(), world.store(make.calico_pool("b", A))
@@ -105,6 +110,7 @@ async def test_the_grace_runs_from_when_the_range_went_and_again_for_a_new_leade
         await world.put(config, make.coordinator("cluster"))
         await asyncio.sleep(100)
         await world.remove(config)
+        await world.put(make.config_map("kube-proxy", {"config.conf": "mode: ipvs"}))
         assert await lasts(20) and world.problems() == HELD
         await world.lead(Term(2, clean=True))
         await world.set_state(State.SYNCED)

@@ -1,6 +1,7 @@
 """What the reconciler enqueues, reads and logs, on a simulated clock."""
 
 import asyncio
+from unittest import mock
 
 import pytest
 from structlog.testing import capture_logs
@@ -254,5 +255,18 @@ async def test_an_oddity_is_logged_once_for_each_object():
             await world.remove(outside)
             await world.put(outside, node("inside", "192.168.1.0/24"))
             await world.put(pool("odd", 3, "10.1.0.0/16"))
+            await world.remove(odd)
+    assert "error" not in {each["log_level"] for each in logs}
+    assert "perNodeHostBits is 3" in logs[-1]["cause"]
     said = [each.get("node") or each.get("cluster_cidr") for each in logs]
     assert sorted(filter(None, said)) == ["inside", "odd", "odd", "outside", "outside", "unreadable"]
+
+
+@simulated
+async def test_a_batch_of_changes_costs_one_look_at_the_waiting_nodes():
+    async with service(Ipam) as world:
+        (reconciler,) = world.manager.service.reconcilers
+        await world.lead(None)
+        with mock.patch.object(reconciler.allocator, "due", return_value=[]) as due:
+            await world.put(MANY, *map(node, "abc"))
+        assert due.call_count == 1

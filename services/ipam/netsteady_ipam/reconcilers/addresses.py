@@ -142,10 +142,10 @@ class AddressReconciler(Reconciler):
         self._enqueue_soon()
 
     def _pool_changed(self, change: Change[ClusterCidr]) -> None:
-        name, source = change.key.name, change.new
+        name, old, new = change.key.name, change.old, change.new
         self.metrics.pool_changed(name)
         pool = self._ledger.pools.get(name)
-        if source and pool and pool.offering and not (change.old and change.old.spec == source.spec):
+        if pool and pool.offering and (old and old.spec) != (new and new.spec):
             for warning in pool.warnings():
                 log.warning("ClusterCIDR may not do what is meant", cluster_cidr=name, cause=warning)
         self._enqueue_soon()
