@@ -197,7 +197,6 @@ MOVED: dict[str, str | tuple[str, ...]] = {
     "netsteady_readiness.mirror": "netsteady_readiness.cache",
     "netsteady_readiness.mirror:Mirror": "netsteady_compat.wrappers.readiness:Mirror",
     "netsteady_readiness.networking": "netsteady_readiness.reconcilers.security_groups",
-    "netsteady_readiness.plan.advice": "netsteady_readiness.plan.binding.advice",
     "netsteady_readiness.plan.binding": "netsteady_readiness.plan.binding.planner",
     "netsteady_readiness.plan.gates": "netsteady_readiness.plan.pod_gate",
     "netsteady_readiness.plan.gates:Ruling": "netsteady_readiness.plan.pod_gate:DesiredCondition",
@@ -218,7 +217,7 @@ MOVED: dict[str, str | tuple[str, ...]] = {
     "netsteady_readiness.plan.wanted:Wanted": "netsteady_readiness.plan.desired:Desired",
     "netsteady_readiness.plan.words": "netsteady.plan.formatting",
     "netsteady_readiness.rulings:Rulings": "netsteady_readiness.reconcilers.pod_gate:DesiredConditions",
-    "netsteady_readiness.survey": "netsteady_readiness.reconcilers.binding_snapshot",
+    "netsteady_readiness.survey": "netsteady_readiness.reconcilers.memory",
     "netsteady_readiness.survey:Surveyor": "netsteady_readiness.reconcilers.binding_snapshot:Snapshots",
     "netsteady_readiness.upstream": "netsteady_readiness.reconcilers.upstream",
     #

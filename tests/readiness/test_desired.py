@@ -83,12 +83,8 @@ def test_an_endpoints_object_has_ready_and_unready_addresses_of_either_family():
 
 UNREADY, TERMINATING = {"ready": False}, {"ready": False, "terminating": True}
 STANDINGS = {
-    "a ready endpoint is wanted whatever else holds": (
-        {"ready": True, "terminating": True},
-        "False",
-        "False",
-        "wanted",
-    ),
+    "a ready endpoint is wanted whatever else holds": ({"ready": True}, "False", "False", "wanted"),
+    "unless it terminates": ({"ready": True, "terminating": True}, "True", "True", "unwanted"),
     "an endpoint that does not say is ready": ({}, "False", "False", "wanted"),
     "a pod whose containers are not ready is not": (UNREADY, "False", "True", "unwanted"),
     "a pod that only a gate holds back is wanted": (UNREADY, "True", "True", "wanted"),
@@ -162,8 +158,38 @@ NODES = {
 
 @pytest.mark.parametrize(("traits", "eligible"), NODES.values(), ids=list(NODES))
 def test_which_nodes_are_instance_targets(traits, eligible):
-    wanted = wanted_targets(binding(targetType="instance"), cluster(nodes=[node(**traits)]))
-    assert wanted.names == ({"i-1:30080"} if eligible else set())
+    others = [node("other", provider="aws:///z/i-2")] if "taints" in traits else []
+    wanted = wanted_targets(binding(targetType="instance"), cluster(nodes=[node(**traits), *others]))
+    assert wanted.names - {"i-2:30080"} == ({"i-1:30080"} if eligible else set())
+
+
+def test_nodes_tainted_for_removal_stay_while_no_other_is_ready():
+    doomed = node(taints=[{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}])
+    broken = node(
+        "broken", "False", provider="aws:///z/i-3", taints=[{"key": "ToBeDeletedByClusterAutoscaler"}]
+    )
+    nodes = [doomed, broken, node("silent", "Unknown", provider="aws:///z/i-2")]
+    wanted = wanted_targets(binding(targetType="instance"), cluster(nodes=nodes))
+    assert (wanted.names, wanted.keeps_doomed, wanted.failing_open) == ({"i-1:30080"}, True, False)
+
+
+DNS = [{"name": "tcp", "port": 53}, {"name": "udp", "port": 53, "protocol": "UDP"}]
+
+
+@pytest.mark.parametrize(
+    ("in_spec", "from_aws", "port"),
+    [("UDP", "", 5302), ("", "UDP", 5302), ("TLS", "", 5301), ("TCP_UDP", "", 5301), ("", "", 5301)],
+)
+def test_the_groups_protocol_picks_between_two_ports_of_one_number(in_spec, from_aws, port):
+    listed = slice_of(endpoint(), ports=[{"name": "tcp", "port": 5301}, {"name": "udp", "port": 5302}])
+    of = binding(serviceRef={"name": "web", "port": 53}, targetGroupProtocol=in_spec)
+    wanted = wanted_targets(of, cluster(listed, service=service(DNS), protocol=from_aws))
+    assert wanted.names == {f"10.0.1.1:{port}"}
+    assert (wanted.needs_protocol, bool(wanted.passed_over)) == (not in_spec + from_aws, port == 5302)
+
+
+def test_the_only_port_of_its_number_serves_a_group_of_any_protocol():
+    assert wanted_targets(binding(targetGroupProtocol="UDP"), cluster(slice_of(endpoint()))).names == names(1)
 
 
 def test_nodes_must_match_the_selector_and_one_without_an_instance_is_skipped_and_named():

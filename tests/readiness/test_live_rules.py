@@ -4,7 +4,7 @@ import json
 from functools import partial
 
 from netsteady_sandbox.aws.ec2 import Rule
-from netsteady_sandbox.polling import settles
+from netsteady_sandbox.polling import settles, stays
 from netsteady_sandbox.product import CLUSTER_NAME
 
 from .scene import BINDING, FAST_DRIFT, READY, targets
@@ -30,14 +30,16 @@ def test_rules_follow_every_kind_of_backend_and_a_bad_source_fails_only_its_bind
     ec2 = aws.ec2
     ec2.page = 1
     balancer, plain, own, fargate, hyperpod = (ec2.add_security_group() for _ in range(5))
-    nodes, disused = (ec2.add_security_group(tags=OWNED) for _ in range(2))
+    nodes, disused, foreign = (ec2.add_security_group(tags=OWNED) for _ in range(3))
     by_hand = {tcp(22, 22, OFFICE): "by hand"}
     ec2.add_rule(nodes, tcp(22, 22, OFFICE), "by hand")
     ec2.add_rule(disused, tcp(1, 1, balancer), OURS)
-    instance = ec2.add_instance("10.0.9.1", groups=[plain])
+    ec2.add_rule(foreign, tcp(1, 1, balancer), OURS)
+    instance = ec2.add_instance("10.0.9.1", groups=[plain], managed=True)
+    ec2.add_interface("10.0.9.4", groups=[disused], instance=instance)
     ec2.add_interface("10.0.9.2", "10.0.1.0/30", groups=[plain, nodes], instance=instance)
     branch = [{"eniId": ec2.add_interface("10.0.1.5", groups=[own]), "privateIp": "10.0.1.5"}]
-    ec2.add_interface("10.0.1.6", groups=[fargate])
+    ec2.add_interface("10.0.1.6", groups=[fargate], managed=True)
     ec2.add_interface("10.0.9.3", "10.0.1.16/28", groups=[hyperpod])
 
     scene.node("ec2", instance, labels={"pool": "edge"})
@@ -51,8 +53,8 @@ def test_rules_follow_every_kind_of_backend_and_a_bad_source_fails_only_its_bind
     scene.add_pods(5, gates=(), node="ec2", annotations={"vpc.amazonaws.com/pod-eni": json.dumps(branch)})
     scene.add_pods(6, gates=(), node="fargate")
     scene.add_pods(17, gates=(), node="hyperpod")
-    scene.bind("web", networking=ingress(balancer, "http"))
-    scene.bind("extra", networking=ingress(balancer, 9000))
+    web = scene.bind("web", networking=ingress(balancer, "http"))
+    extra = scene.bind("extra", networking=ingress(balancer, 9000))
     typo = scene.bind("typo", networking=ingress("sg-00000000", 80))
     edge = {"matchLabels": {"pool": "edge"}}
     scene.bind(
@@ -77,18 +79,24 @@ def test_rules_follow_every_kind_of_backend_and_a_bad_source_fails_only_its_bind
         lambda: [scene.ready(name) for name in ("web", "typo")], [READY, ("False", "FailedNetworkReconcile")]
     )
     assert typo.live() == targets(1, 5, 6, 17)
+    assert ec2.rules(foreign) == {tcp(1, 1, balancer): OURS}
+    assert scene.readiness.metric("netsteady_problems", reason="ForeignSecurityGroup") == 1
     scene.unbind("typo")
     product.assert_no_writes(lambda: (product.restart(), scene.await_reads(4)), seconds=0.5)
 
     since = len(aws.calls)
     scene.unbind("extra")
-    assert rules() == expected({tcp(8080, 8080, balancer): OURS})
+    settles(rules, expected({tcp(8080, 9000, balancer): OURS, tcp(8080, 8080, balancer): OURS}))
+    stays(rules, expected({tcp(8080, 9000, balancer): OURS, tcp(8080, 8080, balancer): OURS}), 1)
+    extra.finish_draining()
+    settles(rules, expected({tcp(8080, 8080, balancer): OURS}))
     on_nodes = [call.operation for call in aws.calls[since:] if call.params.get("GroupId") == nodes]
     assert on_nodes == [AUTHORIZE, REVOKE]
 
     ec2.rule_quota = 2
     cluster.patch(BINDING, "web", {"spec": {"networking": ingress(balancer, 8081)}})
     settles(rules, expected({tcp(8081, 8081, balancer): OURS}))
+    web.drained_after = 0
     scene.remove_pods(6)
     settles(partial(ec2.rules, fargate), {})
 

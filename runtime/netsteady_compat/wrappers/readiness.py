@@ -32,7 +32,7 @@ class Account(account.Account):
         return await self.ec2.subnets(spec, patience)
 
     def doubt_subnets(self, spec: BindingSpec) -> None:
-        self.ec2.expire_subnets(spec, self._settings.retry_interval)
+        self.ec2.expire_subnets(spec, self.settings.retry_interval)
 
 
 class Mirror(Cache):

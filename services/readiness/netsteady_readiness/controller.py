@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 import grpc
 from prometheus_client import Metric
 
+from netsteady.controller.drain import DrainDelay
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
 from netsteady.model.admission import Webhook
@@ -47,8 +48,9 @@ class Readiness(Service):
         self._cache = mirror = Cache(runtime, settings)
         Handlers(mirror)
         self._account = account = Account(settings)
-        self._guard = UpstreamGuard(runtime, settings)
-        backends = Backends(mirror, runtime.kube, settings.quic_variable)
+        self._guard = UpstreamGuard(runtime, settings, mirror.pods)
+        self._drain = DrainDelay(runtime, settings)
+        backends = Backends(mirror, runtime.kube, settings.quic_variable, account.elbv2)
         ec2, rulings = account.ec2, DesiredConditions()
 
         self._rules = RuleReconciler(settings, mirror, ec2, Claims(settings, mirror, backends, ec2))
@@ -85,7 +87,8 @@ class Readiness(Service):
         return "netsteady.v1.ReadinessService"
 
     def webhooks(self) -> Mapping[str, Webhook]:
-        return Webhooks(self._cache, self._account, inject_gates=self._settings.inject_gates).by_path()
+        inject = self._settings.inject_gates
+        return Webhooks(self._cache, self._account, inject_gates=inject, drain=self._drain).by_path()
 
     def collect(self) -> Iterable[Metric]:
         return metrics.waiting_gates(self._cache)
@@ -97,6 +100,7 @@ class Readiness(Service):
             "region": account.region,
             "account": account.id or "not known",
             "VPC": account.vpc,
+            **({"beside": "aws-load-balancer-controller"} if self._settings.beside_upstream else {}),
         }
 
     async def _warm_up(self) -> None:

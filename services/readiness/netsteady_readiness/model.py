@@ -18,6 +18,22 @@ ENDPOINTS = Resource("Endpoints", "", ("v1",), "endpoints")
 FINALIZER = "elbv2.k8s.aws/resources"
 GATE_PREFIX = "target-health.elbv2.k8s.aws/"
 QUIC_PROTOCOLS = ("QUIC", "TCP_QUIC")
+NAMED_BINDINGS = "netsteady.io/target-group-bindings"
+STANDBY = "netsteady.io/standby"
+
+
+class Annotations(Model, frozen=True):
+    """Of a binding or its Service."""
+
+    standby: str = field(default="", name=STANDBY)
+
+
+class BindingMeta(LifecycleMeta, frozen=True):
+    annotations: Annotations = Annotations()
+
+
+class ServiceMeta(Meta, frozen=True):
+    annotations: Annotations = Annotations()
 
 
 class ServiceRef(Model, frozen=True):
@@ -72,6 +88,10 @@ class BindingSpec(Model, frozen=True):
         return Role(arn, self.assume_role_external_id) if arn else None
 
     @property
+    def group_name(self) -> str:
+        return self.arn.partition("/")[2].partition("/")[0] or self.arn
+
+    @property
     def ingress(self) -> tuple[Ingress, ...]:
         return (self.networking and self.networking.ingress) or ()
 
@@ -93,7 +113,7 @@ class Version(NamedTuple):
 
 
 class Binding(Object, frozen=True):
-    metadata: LifecycleMeta = LifecycleMeta()
+    metadata: BindingMeta = BindingMeta()
     spec: BindingSpec = BindingSpec()
     status: BindingStatus = BindingStatus()
 
@@ -136,20 +156,26 @@ class ServicePort(Model, frozen=True):
     name: str = ""
     port: int = 0
     node_port: int = 0
+    protocol: str = "TCP"
 
 
 class ServiceSpec(Model, frozen=True):
     type: str = ""
     ports: tuple[ServicePort, ...] = ()
     selector: dict[str, str] = {}
+    publish_not_ready_addresses: bool = False
 
 
 class Service(Object, frozen=True):
+    metadata: ServiceMeta = ServiceMeta()
     spec: ServiceSpec = field(default_factory=ServiceSpec)
 
     def port(self, reference: int | str) -> ServicePort | None:
-        """A string is always a name, even one that looks like a number."""
-        return next((each for each in self.spec.ports if reference in (each.port, each.name)), None)
+        return next(iter(self.ports(reference)), None)
+
+    def ports(self, reference: int | str) -> list[ServicePort]:
+        """A string is always a name. A number may stand for a port of each protocol."""
+        return [each for each in self.spec.ports if reference in (each.port, each.name)]
 
 
 class EndpointAddress(Model, frozen=True):
@@ -213,8 +239,13 @@ class PodSpec(Model, frozen=True):
     init_containers: tuple[InitContainer, ...] = ()
 
 
+class PodAddress(Model, frozen=True):
+    ip: str = ""
+
+
 class PodStatus(Model, frozen=True):
     conditions: tuple[PodCondition, ...] = ()
+    addresses: tuple[PodAddress, ...] = field(default=(), name="podIPs")
 
 
 class Pod(Object, frozen=True):
@@ -231,6 +262,10 @@ class Pod(Object, frozen=True):
         """Those that belong to bindings."""
         listed = dict.fromkeys(each.condition_type for each in self.spec.readiness_gates)
         return [gate for gate in listed if gate.startswith(GATE_PREFIX)]
+
+    @property
+    def addresses(self) -> list[str]:
+        return [each.ip for each in self.status.addresses]
 
     def binding_of(self, gate: str) -> Key:
         return BINDINGS.key(gate.removeprefix(GATE_PREFIX), self.metadata.namespace)

@@ -14,7 +14,7 @@ from netsteady.base.flags import (
     pairs,
     positive_duration,
 )
-from netsteady.base.settings import WebhookSettings
+from netsteady.base.settings import LoadBalancerSettings, WebhookSettings
 from netsteady.model.errors import StartupError
 from netsteady.model.keys import Key
 from netsteady.model.resources import LEASES
@@ -34,7 +34,7 @@ def _lease(text: str) -> Key:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(WebhookSettings):
+class Settings(LoadBalancerSettings):
     """Keeps ELBv2 target groups filled from TargetGroupBindings, and sets pods' readiness gates."""
 
     listen: Address = inherited(WebhookSettings, "listen", default=":9410")
@@ -94,6 +94,18 @@ class Settings(WebhookSettings):
         default="1m",
         help="how long a gate waits for a binding that does not exist",
     )
+    gate_overdue: float = flag(
+        "--gate-overdue-after",
+        parse=positive_duration,
+        default="5m",
+        help="how long a gate may stay closed before it is listed as a problem",
+    )
+    handover_overlap: float = flag(
+        "--handover-overlap",
+        parse=duration,
+        default="5s",
+        help="how long old targets are kept after the first of their replacements is healthy",
+    )
     max_targets: int = flag(
         "--max-targets-per-target-group", parse=integer(), default="0", help="register no more; 0 is no cap"
     )
@@ -134,11 +146,22 @@ class Settings(WebhookSettings):
     ignore_upstream: bool = flag(
         "--ignore-upstream-lease", parse=boolean, default="false", help="write even while it is renewed"
     )
+    beside_upstream: bool = flag(
+        "--beside-upstream",
+        parse=boolean,
+        default="false",
+        help="keep the bindings of an aws-load-balancer-controller whose role is denied the target calls",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.cluster_name:
             raise StartupError("set --cluster-name to the name in the cluster's kubernetes.io/cluster/ tags")
+        if self.beside_upstream and self.namespace:
+            raise StartupError(
+                "--beside-upstream cannot go with --watch-namespace: no controller would keep the other "
+                "namespaces' targets, or revoke any rule"
+            )
 
     @property
     def fail_open(self) -> bool:

@@ -5,14 +5,22 @@ from collections.abc import Mapping
 import msgspec
 from prometheus_client import Counter
 
+from netsteady.controller.drain import DrainDelay
 from netsteady.model.admission import AdmissionRequest, AdmissionResponse, Webhook
 from netsteady.model.errors import AwsError
 from netsteady.model.gates import ReadinessGate
-from netsteady.model.objects import LifecycleMeta, Meta, Model
+from netsteady.model.objects import Meta, Model
 from netsteady_readiness import metrics
 from netsteady_readiness.aws.account import Account
 from netsteady_readiness.cache import Cache
-from netsteady_readiness.model import Binding, BindingSpec, LabelledMeta
+from netsteady_readiness.model import (
+    GATE_PREFIX,
+    NAMED_BINDINGS,
+    Binding,
+    BindingMeta,
+    BindingSpec,
+    LabelledMeta,
+)
 from netsteady_readiness.plan import admission
 from netsteady_readiness.plan.admission import Denied, GroupFacts
 
@@ -23,8 +31,12 @@ class _NewPodSpec(Model, frozen=True):
     readiness_gates: tuple[ReadinessGate, ...] | None = None
 
 
+class _NewPodMeta(LabelledMeta, frozen=True):
+    annotations: dict[str, str] | None = None
+
+
 class _NewPod(Model, frozen=True):
-    metadata: LabelledMeta
+    metadata: _NewPodMeta
     spec: _NewPodSpec = _NewPodSpec()
 
 
@@ -36,7 +48,10 @@ class _Submitted(Model, frozen=True):
 
 
 class Webhooks:
-    def __init__(self, mirror: Cache, account: Account, *, inject_gates: bool) -> None:
+    def __init__(
+        self, mirror: Cache, account: Account, *, inject_gates: bool, drain: DrainDelay | None = None
+    ) -> None:
+        self._drain = drain
         self._cache, self._account, self._inject_gates = mirror, account, inject_gates
 
     def by_path(self) -> Mapping[str, Webhook]:
@@ -57,7 +72,10 @@ class Webhooks:
                 raise Denied("podReadinessGateInjector", message)
         present = [each.condition_type for each in pod.spec.readiness_gates or ()]
         bindings = ((each, mirror.service(each)) for each in mirror.by_namespace.objects(request.namespace))
-        return admission.inject_gates(pod.metadata.labels, present, bindings)
+        named = (pod.metadata.annotations or {}).get(NAMED_BINDINGS, "")
+        response = admission.inject_gates(pod.metadata.labels, present, bindings, named)
+        gated = response.patch or any(gate.startswith(GATE_PREFIX) for gate in present)
+        return await self._drain.add_to(response, request) if gated and self._drain else response
 
     async def _mutate_binding(self, request: AdmissionRequest) -> AdmissionResponse:
         if request.operation != "CREATE":
@@ -73,7 +91,7 @@ class Webhooks:
         if request.operation not in ("CREATE", "UPDATE"):
             return AdmissionResponse()
         submitted = msgspec.convert(request.object, _Submitted)
-        binding = Binding(LifecycleMeta(submitted.metadata.name, request.namespace), submitted.spec)
+        binding = Binding(BindingMeta(submitted.metadata.name, request.namespace), submitted.spec)
         old = msgspec.convert(request.old_object, _Submitted).spec if request.operation == "UPDATE" else None
         if binding.spec != old and not self._cache.bindings.ever_settled:
             raise Denied("checkExistingTargetGroups", "the other TargetGroupBindings have not been read yet")

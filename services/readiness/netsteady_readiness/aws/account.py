@@ -40,12 +40,12 @@ class Account:
     aws: Aws
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self.settings = settings
         self.region, self.vpc, self.id = settings.region, settings.vpc_id, ""
         self.elbv2, self.ec2 = Elbv2(self), Ec2(self)
 
     async def connect(self) -> None:
-        settings = self._settings
+        settings = self.settings
         given = {"--aws-region": self.region, "--aws-vpc-id": self.vpc or settings.vpc_tags}
         if missing := [name for name, value in given.items() if not value]:
             instance = await this_instance(" and ".join(missing))
@@ -64,7 +64,7 @@ class Account:
         self.id = (await self.aws.call("sts", "GetCallerIdentity"))["Account"]
 
     async def _tagged_vpc(self) -> str:
-        tags = filters({f"tag:{name}": [value] for name, value in self._settings.vpc_tags})
+        tags = filters({f"tag:{name}": [value] for name, value in self.settings.vpc_tags})
         try:
             found = await self.aws.list_all("ec2", "DescribeVpcs", tags)
         except AwsError as error:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from netsteady.aws.cache import NO_ANSWER_YET, CachedRead, CachedReads
 from netsteady.aws.filters import filters
+from netsteady.base.logs import log
 from netsteady.model.errors import AwsError
 from netsteady_readiness.model import BindingSpec
 from netsteady_readiness.plan.binding.snapshot import Subnets
@@ -25,6 +26,8 @@ _VALUES_PER_CALL = 199  # EC2 takes 200 filter values, and one goes to the VPC
 AGE = 600  # seconds for which subnets, interfaces and tags are kept; no event tells of a change
 _FOREIGN_VPC_AGE = 300
 _PAGE = {"MaxResults": 1000}
+# Unless asked for them, these leave out the instances and interfaces of EKS Auto Mode.
+_HIDING, _MANAGED = ("DescribeInstances", "DescribeNetworkInterfaces"), {"IncludeManagedResources": True}
 _PEERS = {"UserIdGroupPairs": "GroupId", "IpRanges": "CidrIp", "Ipv6Ranges": "CidrIpv6"}
 
 
@@ -32,8 +35,9 @@ class Ec2:
     """Everything is asked for by filter: a list of ids fails whole if one of them has gone."""
 
     def __init__(self, account: "Account") -> None:
-        self._account = account
+        self.account = account
         self._subnets: dict[str, CachedRead[Subnets | AwsError]] = {}  # by VPC
+        self._subnets_denied = False
         self._interfaces: dict[str, CachedReads[str, list[Interface]]] = {}  # by filter
         self.tags = CachedReads(self._read_tags, max_age=AGE, batch=_VALUES_PER_CALL)  # by security group
 
@@ -41,18 +45,21 @@ class Ec2:
         self, spec: BindingSpec, patience: float | None = None, then: Callable[[], None] | None = None
     ) -> Subnets | AwsError | None:
         """Those of the group's VPC. After `patience` seconds it gives None, and calls `then` later."""
-        vpc = spec.vpc_id or self._account.vpc
+        vpc = spec.vpc_id or self.account.vpc
         read = self._subnets.setdefault(vpc, CachedRead(partial(self._read_subnets, vpc)))
         try:
             found = await read.get(_max_age(read.last, spec), patience=patience, then=then)
         except AwsError as error:
-            return None if error.code == NO_ANSWER_YET else error
+            # Subnets seldom change, so old ones serve while EC2 does not answer.
+            if read.last is None:
+                return None if error.code == NO_ANSWER_YET else error
+            found = read.last
         # Another account's VPC is out of our sight, and none of our addresses is in it.
         return () if _is_foreign(found, spec) else found
 
     def expire_subnets(self, spec: BindingSpec, older_than: float) -> None:
         """After a refusal that a new subnet would explain."""
-        read = self._subnets.get(spec.vpc_id or self._account.vpc)
+        read = self._subnets.get(spec.vpc_id or self.account.vpc)
         if read and older_than < read.age < math.inf:
             read.invalidate()
 
@@ -65,25 +72,47 @@ class Ec2:
             await self._interfaces_by(name).get(sorted(values), fresh=True)
         return {place: interface for place in places if (interface := self._known(place))}
 
+    async def groups_on(self, instances: Collection[str]) -> set[str]:
+        """The security groups of all these instances' interfaces."""
+        found = await self._interfaces_by(BY_INSTANCE).get(sorted(instances))
+        return {group for interfaces in found.values() for each in interfaces for group in each.groups}
+
     async def security_groups(self, ids: Collection[str]) -> dict[str, SecurityGroup]:
         found: dict[str, SecurityGroup] = {}
         for batch in _batches(ids):
             found |= await self._security_groups({"group-id": batch})
         return found
 
-    async def cluster_security_groups(self, cluster: str) -> dict[str, SecurityGroup]:
+    async def cluster_security_groups(
+        self, cluster: str, *, may_be_denied: bool = False
+    ) -> dict[str, SecurityGroup]:
         tag = f"tag:kubernetes.io/cluster/{cluster}"
-        return await self._security_groups({"vpc-id": [self._account.vpc], tag: ["owned", "shared"]})
+        return await self._security_groups(
+            {"vpc-id": [self.account.vpc], tag: ["owned", "shared"]}, may_be_denied
+        )
 
     async def _read_subnets(self, vpc: str) -> Subnets | AwsError:
-        aws = self._account.aws
         try:
-            found = await aws.list_all("ec2", "DescribeSubnets", filters({"vpc-id": [vpc]}))
-            if not found:  # a filter cannot tell an empty VPC from a wrong id
-                await aws.call("ec2", "DescribeVpcs", {"VpcIds": [vpc]})
+            # A filter cannot tell an empty VPC from a wrong id, but asking for the VPC can.
+            found = await self._list_subnets(vpc)
+            found = found or (await self.account.aws.call("ec2", "DescribeVpcs", {"VpcIds": [vpc]}))["Vpcs"]
         except AwsError as error:
+            if error.transient:
+                raise
             return error
-        return tuple(ipaddress.ip_network(block) for each in found for block in _blocks(each))
+        return tuple({ipaddress.ip_network(block) for each in found for block in _blocks(each)})
+
+    async def _list_subnets(self, vpc: str) -> list[dict[str, Any]]:
+        """Empty if IAM denies it. The VPC's own ranges then serve, as for aws-load-balancer-controller."""
+        try:
+            return await self._list("DescribeSubnets", {"vpc-id": [vpc]}, may_be_denied=True)
+        except AwsError as error:
+            if not error.denied:
+                raise
+            if not self._subnets_denied:
+                log.info("subnets cannot be read, so the VPC's ranges are used", cause=str(error))
+            self._subnets_denied = True
+            return []
 
     async def _read_tags(self, ids: list[str]) -> dict[str, Mapping[str, str]]:
         return {name: group.tags for name, group in (await self.security_groups(ids)).items()}
@@ -98,8 +127,11 @@ class Ec2:
         cached = (self._interfaces_by(name).peek(value) or () for name, value in place.sources)
         return place.pick(each for interfaces in cached for each in interfaces)
 
-    async def _list(self, operation: str, conditions: Mapping[str, Iterable[str]]) -> list[dict[str, Any]]:
-        return await self._account.aws.list_all("ec2", operation, filters(conditions) | _PAGE)
+    async def _list(
+        self, operation: str, conditions: Mapping[str, Iterable[str]], *, may_be_denied: bool = False
+    ) -> list[dict[str, Any]]:
+        params = filters(conditions) | _PAGE | (_MANAGED if operation in _HIDING else {})
+        return await self.account.aws.list_all("ec2", operation, params, may_be_denied=may_be_denied)
 
     async def _of_instances(self, ids: list[str]) -> dict[str, list[Interface]]:
         found = defaultdict(list)
@@ -110,19 +142,21 @@ class Ec2:
 
     async def _in_vpc(self, name: str, values: list[str]) -> dict[str, list[Interface]]:
         found = defaultdict(list)
-        listed = await self._list("DescribeNetworkInterfaces", {"vpc-id": [self._account.vpc], name: values})
+        listed = await self._list("DescribeNetworkInterfaces", {"vpc-id": [self.account.vpc], name: values})
         for interface in map(_interface, listed):
             for value in (interface.id, *interface.addresses):
                 found[value].append(interface)
         return found
 
-    async def _security_groups(self, conditions: Mapping[str, Iterable[str]]) -> dict[str, SecurityGroup]:
+    async def _security_groups(
+        self, conditions: Mapping[str, Iterable[str]], may_be_denied: bool = False
+    ) -> dict[str, SecurityGroup]:
         return {
             group["GroupId"]: SecurityGroup(
                 tags={tag["Key"]: tag["Value"] for tag in group.get("Tags", ())},
                 rules=dict(_rules(group.get("IpPermissions", ()))),
             )
-            for group in await self._list("DescribeSecurityGroups", conditions)
+            for group in await self._list("DescribeSecurityGroups", conditions, may_be_denied=may_be_denied)
         }
 
 

@@ -1,8 +1,10 @@
 """What readiness reads about target groups."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from netsteady.aws.cache import CachedRead
 from netsteady.model.errors import AwsError
 from netsteady_readiness.model import BindingSpec
 from netsteady_readiness.plan.admission import GroupFacts
@@ -12,25 +14,63 @@ if TYPE_CHECKING:
     from netsteady_readiness.aws.account import Account
 
 _WEBHOOK_ATTEMPTS = 3  # the API server waits 10 s by default
+_FACTS_AGE, _REFUSAL_AGE = 3600, 300
 
 
 class Elbv2:
     def __init__(self, account: "Account") -> None:
         self._account = account
+        self._facts: dict[str, CachedRead[GroupFacts | None]] = {}  # by ARN
 
-    async def targets(self, spec: BindingSpec) -> dict[str, Listed]:
-        """The whole group: the call has no pages."""
+    async def targets(
+        self, spec: BindingSpec, only: Sequence[Target] = (), sent: Callable[[], None] | None = None
+    ) -> dict[str, Listed]:
+        """Those asked for, or else the whole group: the call has no pages. `sent` is told of each attempt."""
+        params: dict[str, Any] = {"TargetGroupArn": spec.arn}
+        if only:
+            params["Targets"] = [{"Id": each.id, "Port": each.port} for each in only]
         reply = await self._account.aws.call(
-            "elbv2", "DescribeTargetHealth", {"TargetGroupArn": spec.arn}, role=spec.role
+            "elbv2", "DescribeTargetHealth", params, role=spec.role, check=sent
         )
-        listed = map(_listed, reply.get("TargetHealthDescriptions", ()))
+        listed = (each for each in map(_listed, reply.get("TargetHealthDescriptions", ())) if each.known)
         # An address that is draining in one zone may be live in another, and then it counts as present.
         return {each.target.name: each for each in sorted(listed, key=lambda each: each.present)}
 
-    async def group(self, spec: BindingSpec) -> GroupFacts:
+    def known_facts(self, spec: BindingSpec) -> GroupFacts | None:
+        return read.last if (read := self._facts.get(spec.arn)) else None
+
+    async def facts(self, spec: BindingSpec, patience: float | None = None) -> GroupFacts | None:
+        """None if AWS will not say: a policy that is enough to keep targets need not allow the call."""
+        read = self._facts.setdefault(spec.arn, CachedRead(partial(self._read_facts, spec)))
+        try:
+            return await read.get(
+                _FACTS_AGE if read.last else _REFUSAL_AGE, patience=0 if read.last else patience
+            )
+        except AwsError:
+            if read.last is None and patience is None:
+                raise
+            return read.last
+
+    def forget(self, spec: BindingSpec) -> None:
+        self._facts.pop(spec.arn, None)
+
+    async def _read_facts(self, spec: BindingSpec) -> GroupFacts | None:
+        try:
+            return await self.group(spec, may_be_denied=True)
+        except AwsError as error:
+            if error.transient:
+                raise
+            return self.known_facts(spec)
+
+    async def group(self, spec: BindingSpec, *, may_be_denied: bool = False) -> GroupFacts:
         params = {"TargetGroupArns": [spec.arn]} if spec.arn else {"Names": [spec.target_group_name]}
         reply = await self._account.aws.call(
-            "elbv2", "DescribeTargetGroups", params, role=spec.role, max_attempts=_WEBHOOK_ATTEMPTS
+            "elbv2",
+            "DescribeTargetGroups",
+            params,
+            role=spec.role,
+            max_attempts=_WEBHOOK_ATTEMPTS,
+            may_be_denied=may_be_denied,
         )
         if not reply.get("TargetGroups"):
             raise AwsError(400, "TargetGroupNotFound", "AWS lists no such target group")
@@ -41,7 +81,14 @@ class Elbv2:
             ip_address_type=found.get("IpAddressType") or "ipv4",
             vpc_id=found.get("VpcId", ""),
             protocol=found.get("Protocol", ""),
+            checks_take=_checks_take(found),
         )
+
+
+def _checks_take(group: Mapping[str, Any]) -> float | None:
+    """An Application Load Balancer admits a new target at its first passed check."""
+    checks = 1 if group.get("Protocol") in ("HTTP", "HTTPS") else group.get("HealthyThresholdCount", 1)
+    return group.get("HealthCheckIntervalSeconds", 0) * checks or None
 
 
 def _listed(described: Mapping[str, Any]) -> Listed:

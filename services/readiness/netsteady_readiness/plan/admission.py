@@ -7,9 +7,18 @@ from dataclasses import dataclass
 from netsteady.model.admission import AdmissionResponse
 from netsteady.model.selectors import is_qualified_name
 from netsteady.plan.gates import gates_patch
-from netsteady_readiness.model import QUIC_PROTOCOLS, Binding, BindingSpec, Service
+from netsteady_readiness.model import (
+    GATE_PREFIX,
+    NAMED_BINDINGS,
+    QUIC_PROTOCOLS,
+    Binding,
+    BindingSpec,
+    Service,
+)
 
 _LEGACY_GATE_PREFIX = "target-health.alb.ingress.k8s.aws"
+_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+_MOST_NAMED = 32
 _VPC_ID = re.compile(r"vpc-([0-9a-f]{8}|[0-9a-f]{17}|[0-9a-f]{32})")
 
 
@@ -28,19 +37,39 @@ class GroupFacts:
     ip_address_type: str
     vpc_id: str
     protocol: str
+    checks_take: float | None = None  # seconds that a new target needs to pass its health checks
 
 
 def inject_gates(
-    labels: Mapping[str, str], present: Sequence[str], bindings: Iterable[tuple[Binding, Service | None]]
+    labels: Mapping[str, str],
+    present: Sequence[str],
+    bindings: Iterable[tuple[Binding, Service | None]],
+    annotation: str = "",
 ) -> AdmissionResponse:
-    """`bindings` are those of the pod's namespace, each with its Service."""
-    matching = [
-        binding.gate
-        for binding, service in bindings
-        if binding.spec.target_type == "ip" and not binding.deleting and service and _selects(service, labels)
-    ]
+    """`bindings` are those of the pod's namespace, each with its Service.
+
+    A label or `annotation` may name bindings that do not exist yet, or whose Service does not.
+    """
+    named = f"{labels.get(NAMED_BINDINGS, '')},{annotation}".split(",")
+    names = list(dict.fromkeys(filter(None, map(str.strip, named))))
+    warnings = []
+    if len(names) > _MOST_NAMED:
+        warnings, names = [f"{NAMED_BINDINGS} is ignored: it may name at most {_MOST_NAMED} bindings"], []
+    if malformed := [name for name in names if not _NAME.fullmatch(name)]:
+        warnings.append(
+            f"{NAMED_BINDINGS} has {malformed[0][:70]!r}, which cannot be a TargetGroupBinding's name"
+        )
+    matching = dict.fromkeys(GATE_PREFIX + name for name in names if name not in malformed)
+    for binding, service in bindings:
+        if binding.spec.target_type != "ip" or binding.deleting:
+            if binding.gate in matching:
+                del matching[binding.gate]
+                why = "is being deleted" if binding.deleting else "does not register pods"
+                warnings.append(f"no readiness gate {binding.gate} was added: its TargetGroupBinding {why}")
+        elif service and _selects(service, labels):
+            matching[binding.gate] = None
     gates = [gate for gate in matching if is_qualified_name(gate)]
-    warnings = [
+    warnings += [
         f"no readiness gate {gate} was added: a TargetGroupBinding's name must fit in 63 characters"
         for gate in matching
         if gate not in gates

@@ -1,9 +1,10 @@
 """Which targets a binding's group should hold."""
 
 import base64
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from netsteady.model.endpoints import Endpoint, EndpointSlice
@@ -28,6 +29,8 @@ _EXCLUDING_LABELS = (
     "node.kubernetes.io/exclude-from-external-load-balancers",
     "alpha.service-controller.kubernetes.io/exclude-balancer",
 )
+# TCP_UDP and TCP_QUIC groups send both to one port, so either of the Service's ports will do.
+_TRANSPORTS = dict.fromkeys(("HTTP", "HTTPS", "TCP", "TLS"), "TCP") | dict.fromkeys(("UDP", "QUIC"), "UDP")
 
 ServerIds = Sequence[tuple[frozenset[int], str]]  # for each container that has one: its ports, and the id
 
@@ -49,10 +52,15 @@ class Cluster:
     nodes: Callable[[], Iterable[Node]]
     server_ids: Mapping[str, ServerIds] = field(default_factory=dict)  # by pod UID
     fail_open: bool = True
+    protocol: str = ""  # the group's, if AWS has been asked
+    # Gives what `slices` or `nodes` would, from parts that are already worked out.
+    parts: Callable[[ServicePort], Sequence["Desired"]] | None = None
 
 
-@dataclass(slots=True)
+@dataclass
 class Desired:
+    """Of a whole binding, or of the part of it that one slice or some nodes give."""
+
     members: list[Member] = field(default_factory=list)  # several pods may share one target
     missing_backend: str = ""  # what does not exist; the group is then to be emptied
     invalid: str = ""  # why the binding cannot be served; the group is then left as it is
@@ -67,14 +75,61 @@ class Desired:
     absent_nodes: set[str] = field(default_factory=set)
     unread_pods: list[Pod] = field(default_factory=list)  # their QUIC server ids are needed
     absences: tuple[Key, ...] = ()  # the missing objects that explain why there is no target
+    needs_protocol: bool = False  # the Service has the port twice, and the group's protocol is not known
+    # What else bears on the plan.
+    standby: str = ""  # the Service's annotation
+    starting: bool = False  # some pod's containers are not ready yet
+    passed_over: ServicePort | None = None  # the first with the port's number, if another fits the protocol
+    publishes_unready: bool = False
+    keeps_doomed: bool = False
+    # Only of a part.
+    reserve: list[Member] = field(default_factory=list)
+    doomed: list[Member] = field(default_factory=list)  # Ready nodes that are tainted for removal
+    skipped: set[str] = field(default_factory=set)
+    listed: set[Key] = field(default_factory=set)  # every pod that it rests on
+    # Only of a whole, and only if its members are theirs. It then takes its views from them.
+    parts: Sequence["Desired"] = field(default=(), compare=False, repr=False)
 
-    @property
+    @cached_property
+    def by_name(self) -> dict[str, Member]:
+        found = {} if self.parts else {each.target.name: each for each in self.members}
+        for part in self.parts:
+            found |= part.by_name
+        return found
+
+    @cached_property
     def names(self) -> set[str]:
-        return {each.target.name for each in self.members}
+        return set(self.by_name)
+
+    @cached_property
+    def gated(self) -> list[Member]:
+        """Those with a gate, of any binding, whose condition is anything but plainly True."""
+        if self.parts:
+            return [each for part in self.parts for each in part.gated]
+        return [each for each in self.members if each.pod and not _is_plainly_open(each.pod)]
+
+    @cached_property
+    def by_identity(self) -> dict["Identity", Member]:
+        found = {} if self.parts else {_identity(each): each for each in self.members}
+        for part in self.parts:
+            found |= part.by_identity
+        return found
 
     @property
     def pod_targets(self) -> frozenset[tuple[str, str]]:
-        return frozenset((each.pod.metadata.uid, each.target.name) for each in self.members if each.pod)
+        return pod_targets(self.members)
+
+    def named(self, names: Set[str]) -> list[Member]:
+        holding = (part for part in self.parts or [self] if not part.names.isdisjoint(names))
+        return [each for part in holding for each in part.members if each.target.name in names]
+
+
+class Identity(NamedTuple):
+    """All that decides which network interface a member has."""
+
+    target: str
+    node: str
+    pod: tuple[str, str] | None  # its UID, and its annotation about an interface of its own
 
 
 class _Standing(Enum):
@@ -95,17 +150,23 @@ def wanted_targets(binding: Binding, cluster: Cluster) -> Desired:
         return Desired(missing_backend=f"Service {service} does not exist", absences=(binding.service_key,))
     if spec.target_type == "instance" and cluster.service.spec.type not in ("NodePort", "LoadBalancer"):
         return Desired(invalid=f"service type must be either 'NodePort' or 'LoadBalancer': {service}")
-    port = cluster.service.port(spec.service_ref.port)
-    if port is None:
+    ports = cluster.service.ports(spec.service_ref.port)
+    if not ports:
         return Desired(missing_backend=f"Service {service} has no port {spec.service_ref.port!r}")
-    if spec.target_type == "instance":
-        return _nodes(binding, port, cluster)
-    if cluster.slices is None:
-        absent = ENDPOINTS.key(spec.service_ref.name, binding.metadata.namespace)
-        return Desired(missing_backend=f"Endpoints {service} does not exist", absences=(absent,))
-    if not cluster.slices:
-        return Desired(absences=(ENDPOINT_SLICES.key("", binding.metadata.namespace),))
-    return _pods(binding, port, cluster)
+    protocol = spec.target_group_protocol or cluster.protocol
+    port = next((each for each in ports if each.protocol == _TRANSPORTS.get(protocol)), ports[0])
+    desired = (
+        _nodes(binding, port, cluster) if spec.target_type == "instance" else _pods(binding, port, cluster)
+    )
+    desired.needs_protocol = len(ports) > 1 and not protocol
+    desired.passed_over = None if port == ports[0] else ports[0]
+    desired.standby = cluster.service.metadata.annotations.standby
+    desired.publishes_unready = spec.target_type == "ip" and cluster.service.spec.publish_not_ready_addresses
+    return desired
+
+
+def pod_targets(members: Iterable[Member]) -> frozenset[tuple[str, str]]:
+    return frozenset((each.pod.metadata.uid, each.target.name) for each in members if each.pod)
 
 
 def pod_key(endpoint: Endpoint, namespace: str) -> Key | None:
@@ -117,14 +178,21 @@ def pod_key(endpoint: Endpoint, namespace: str) -> Key | None:
 
 
 def serves_load_balancers(node: Node, binding: Binding) -> bool:
+    return is_eligible(node, binding) and not is_doomed(node)
+
+
+def is_eligible(node: Node, binding: Binding) -> bool:
     labels, selector = node.metadata.labels, binding.spec.node_selector
     excluded = any(label in labels for label in _EXCLUDING_LABELS) or labels.get(COMPUTE_TYPE) == "fargate"
-    doomed = any(
+    return not excluded and (selector is None or selector.matches(labels))
+
+
+def is_doomed(node: Node) -> bool:
+    return any(
         taint.key == "ToBeDeletedByClusterAutoscaler"
         or (taint.key, taint.effect) == ("karpenter.sh/disrupted", "NoSchedule")
         for taint in node.spec.taints
     )
-    return not excluded and not doomed and (selector is None or selector.matches(labels))
 
 
 def server_ids(pod: PodWithEnv, variable: str) -> ServerIds:
@@ -150,49 +218,69 @@ def _nodes(binding: Binding, port: ServicePort, cluster: Cluster) -> Desired:
         return Desired(invalid=f"nodeSelector is not valid: {problem}")
     if not port.node_port:
         return Desired(invalid=f"port {port.port} of Service {'/'.join(binding.service)} has no nodePort")
-    wanted, reserve, skipped = Desired(), list[Member](), []
-    for node in cluster.nodes():
-        if node.ready not in ("True", "Unknown") or not serves_load_balancers(node, binding):
-            continue
-        if node.instance:
-            member = Member(Target(node.instance, port.node_port), node=node.metadata.name)
-            (wanted.members if node.ready == "True" else reserve).append(member)
-        else:
-            skipped.append(node.metadata.name)
-    if skipped:
-        wanted.notices.append(f"skipped nodes whose providerID names no EC2 instance: {some_of(skipped)}")
-    return _with_reserve(wanted, reserve, cluster)
+    parts = cluster.parts(port) if cluster.parts else [of_nodes(binding, port, cluster.nodes())]
+    return _whole(parts, cluster, "nodes whose providerID names no EC2 instance")
 
 
 def _pods(binding: Binding, port: ServicePort, cluster: Cluster) -> Desired:
-    wanted, reserve, without_id = Desired(), list[Member](), set()
+    namespace, name = binding.service
+    if cluster.slices is None:
+        absent = ENDPOINTS.key(name, namespace)
+        return Desired(missing_backend=f"Endpoints {namespace}/{name} does not exist", absences=(absent,))
+    if cluster.parts:
+        parts = cluster.parts(port)
+    else:
+        parts = [of_slices(binding, port, [each], cluster) for each in cluster.slices]
+    if not parts:
+        return Desired(absences=(ENDPOINT_SLICES.key("", namespace),))
+    return _whole(parts, cluster, "pods that have no QUIC server id")
+
+
+def of_nodes(binding: Binding, port: ServicePort, nodes: Iterable[Node]) -> Desired:
+    part = Desired()
+    for node in nodes:
+        if node.ready not in ("True", "Unknown") or not is_eligible(node, binding):
+            continue
+        member = Member(Target(node.instance, port.node_port), node=node.metadata.name)
+        if is_doomed(node):
+            part.doomed += [member] if node.instance and node.ready == "True" else []
+        elif node.instance:
+            (part.members if node.ready == "True" else part.reserve).append(member)
+        else:
+            part.skipped.add(node.metadata.name)
+    return part
+
+
+def of_slices(
+    binding: Binding, port: ServicePort, slices: Iterable[EndpointSlice], cluster: Cluster
+) -> Desired:
+    part = Desired()
     quic = binding.spec.target_group_protocol in QUIC_PROTOCOLS
-    for key, endpoint, target in _endpoints(binding, port, cluster.slices or ()):
+    for key, endpoint, target in _endpoints(binding, port, slices):
+        part.listed.add(key)
         pod = cluster.pod(key)
         if pod and endpoint.target_ref and endpoint.target_ref.uid not in ("", pod.metadata.uid):
             pod = None
-        standing, why = _standing(endpoint, pod, cluster, wanted)
-        wanted.unknown_pods |= pod is None and standing is not _Standing.UNWANTED
+        standing, why = _standing(endpoint, pod, cluster, part)
+        part.unknown_pods |= pod is None and standing is not _Standing.UNWANTED
         if quic and standing in (_Standing.WANTED, _Standing.RESERVE):
-            server_id = _quic_id(pod, target.port, cluster, wanted)
+            server_id = _quic_id(pod, target.port, cluster, part)
             if server_id is None:
                 standing, why = _Standing.UNDECIDED, "its QUIC server id has not been read"
             elif not server_id:
                 standing, why = _Standing.UNWANTED, "it has no QUIC server id"
-                without_id.add(key.name)
+                part.skipped.add(key.name)
             target = target._replace(server_id=server_id or "")
         member = Member(target, pod, pod.spec.node_name if pod else "")
         if standing is _Standing.WANTED:
-            wanted.members.append(member)
+            part.members.append(member)
             continue
-        wanted.left_out[key] = why
+        part.left_out[key] = why
         if standing is _Standing.RESERVE:
-            reserve.append(member)
+            part.reserve.append(member)
         elif standing is _Standing.UNDECIDED:
-            wanted.undecided.add((target.id, target.port))
-    if without_id:
-        wanted.notices.append(f"skipped pods that have no QUIC server id: {some_of(without_id)}")
-    return _with_reserve(wanted, reserve, cluster)
+            part.undecided.add((target.id, target.port))
+    return part
 
 
 def _endpoints(
@@ -210,14 +298,16 @@ def _endpoints(
 def _standing(
     endpoint: Endpoint, pod: Pod | None, cluster: Cluster, wanted: Desired
 ) -> tuple[_Standing, str]:
-    terminating = endpoint.conditions.terminating
-    if endpoint.conditions.ready is not False:
+    # publishNotReadyAddresses keeps an endpoint ready while its pod terminates.
+    terminating = endpoint.conditions.terminating or (pod and pod.metadata.deletion_timestamp)
+    if endpoint.conditions.ready is not False and not terminating:
         return _Standing.WANTED, ""
     if pod is None:
         if terminating:
             return _Standing.UNWANTED, "it is terminating"
         return _Standing.UNDECIDED, "the Service's endpoints name another pod of this name"
     if not pod.has("ContainersReady"):
+        wanted.starting |= not terminating
         return _Standing.UNWANTED, "its containers are not ready"
     name = pod.spec.node_name
     node = cluster.node(name)
@@ -247,7 +337,32 @@ def _quic_id(pod: Pod | None, port: int, cluster: Cluster, wanted: Desired) -> s
     return next((server_id for ports, server_id in found if port in ports), found[0][1] if found else "")
 
 
-def _with_reserve(wanted: Desired, reserve: list[Member], cluster: Cluster) -> Desired:
-    if reserve and not wanted.members and cluster.fail_open:
-        wanted.members, wanted.failing_open = reserve, True
-    return wanted
+def _whole(parts: Sequence[Desired], cluster: Cluster, skipped: str) -> Desired:
+    whole = Desired(parts=parts)
+    for part in parts:
+        whole.members += part.members
+        whole.left_out |= part.left_out
+        whole.undecided |= part.undecided
+        whole.unknown_pods |= part.unknown_pods
+        whole.absent_nodes |= part.absent_nodes
+        whole.unread_pods += part.unread_pods
+        whole.starting |= part.starting
+    if names := {name for part in parts for name in part.skipped}:
+        whole.notices.append(f"skipped {skipped}: {some_of(names)}")
+    if not whole.members:
+        doomed = [each for part in parts for each in part.doomed]
+        reserve = [each for part in parts for each in part.reserve] if cluster.fail_open else []
+        whole.members, whole.parts = doomed or reserve, ()
+        whole.keeps_doomed, whole.failing_open = bool(doomed), bool(reserve and not doomed)
+    return whole
+
+
+def _is_plainly_open(pod: Pod) -> bool:
+    conditions = map(pod.condition, pod.gates)
+    return all(each.status == "True" and not each.reason and not each.message for each in conditions)
+
+
+def _identity(member: Member) -> Identity:
+    meta = member.pod.metadata if member.pod else None
+    pod = (meta.uid, meta.annotations.branch_interfaces) if meta else None
+    return Identity(member.target.name, member.node, pod)

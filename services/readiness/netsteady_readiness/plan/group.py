@@ -3,7 +3,10 @@
 import ipaddress
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
+
+from netsteady.model.errors import RemoteError
 
 
 def parse_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -43,6 +46,11 @@ class Health(NamedTuple):
     reason: str = ""
     description: str = ""
 
+    @property
+    def has_no_listener(self) -> bool:
+        """AWS gives the same reason for a target in a zone that the load balancer does not serve."""
+        return self.reason == "Target.NotInUse" and "zone" not in self.description.lower()
+
 
 REGISTERING = Health("initial", "Elb.RegistrationInProgress", "Target registration is in progress")
 DRAINING = Health("draining", "Target.DeregistrationInProgress", "Target deregistration is in progress")
@@ -55,14 +63,17 @@ class Listed(NamedTuple):
 
     @property
     def present(self) -> bool:
-        state, reason, _ = self.health
-        leaving = state in ("draining", "unhealthy.draining")
-        return not leaving and (state, reason) != ("unused", "Target.NotRegistered")
+        return self.known and self.health.state not in ("draining", "unhealthy.draining")
+
+    @property
+    def known(self) -> bool:
+        """Asked about a particular target that it does not have, AWS lists it all the same."""
+        return self.health[:2] != ("unused", "Target.NotRegistered")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Observed:
-    """One answer of DescribeTargetHealth."""
+    """A group's targets as DescribeTargetHealth showed them, with our own writes since."""
 
     listed: Mapping[str, Listed]  # by target name
     # The pairs of pod UID and target name that were wanted before the question was asked. A pod that
@@ -70,9 +81,23 @@ class Observed:
     covers: frozenset[tuple[str, str]] = frozenset()
     amended: bool = False  # it includes writes of ours that AWS has accepted but not yet shown
 
-    @property
+    @cached_property
+    def troubled(self) -> dict[str, Listed]:
+        """Those that are not healthy, which are few."""
+        return {name: each for name, each in self.listed.items() if each.health.state != "healthy"}
+
+    @cached_property
+    def healthy(self) -> set[str]:
+        return self._without(self.troubled)
+
+    @cached_property
     def present(self) -> set[str]:
-        return {name for name, each in self.listed.items() if each.present}
+        return self._without(name for name, each in self.troubled.items() if not each.present)
+
+    def _without(self, names: Iterable[str]) -> set[str]:
+        rest = set(self.listed)
+        rest.difference_update(names)
+        return rest
 
     def after(self, descriptions: Iterable[Mapping[str, Any]], health: Health) -> "Observed":
         changed = (
@@ -80,3 +105,8 @@ class Observed:
             for each in descriptions
         )
         return replace(self, listed={**self.listed, **{e.target.name: e for e in changed}}, amended=True)
+
+
+def group_is_gone(error: object) -> bool:
+    """Of a read of a whole group. The ARN is its only parameter, so a ValidationError is about the ARN."""
+    return isinstance(error, RemoteError) and error.code in ("TargetGroupNotFound", "ValidationError")

@@ -1,6 +1,8 @@
 """How soon a group is read again. AWS sends no events, and its allowance of reads is small."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from netsteady.model.keys import Key
 
@@ -9,6 +11,32 @@ _FASTEST_POLL = 1.0
 # about 1% of the time that it took, and a pod that is stuck for good stops costing much.
 _PATIENCE = 0.01
 _POLL_SHARE, _DRIFT_SHARE = 0.6, 0.25
+SAMPLES = 5
+_CLOSE = 0.3  # seconds between looks around the moment when a target is expected to turn healthy
+_LONGEST_TRUST = 5  # the longest pause on the strength of an expectation, which may be wrong
+_AGREEMENT = 1
+
+
+class Window(NamedTuple):
+    """Seconds after its registration between which a target turned healthy, or is expected to."""
+
+    earliest: float
+    latest: float
+
+
+class Expected(NamedTuple):
+    window: Window
+    measured: bool  # from this group's own targets, and not only from its settings
+
+
+def expected_health(took: Sequence[Window], checks_take: float | None) -> Expected | None:
+    """None if nothing says when to look, as when earlier targets took very different times."""
+    if not took:
+        return Expected(Window(checks_take, checks_take + _CLOSE), False) if checks_take else None
+    earliest, latest = max(each.earliest for each in took), min(each.latest for each in took)
+    if earliest > latest + _AGREEMENT:
+        return None
+    return Expected(Window(min(earliest, latest - 2 * _CLOSE), latest), len(took) > 1)
 
 
 @dataclass(slots=True)
@@ -21,8 +49,25 @@ class Pacing:
 
     def poll(self, waited: float) -> float:
         """Seconds between reads for a group whose newest closed gate has waited this long."""
-        stretch = max(1, self._demand / (self.reads_per_second * _POLL_SHARE))
-        return min(self.retry_interval, self._unhindered(waited) * stretch)
+        return min(self.retry_interval, self._unhindered(waited) * self._stretch)
+
+    def pause(self, missed: float, expected: Expected | None) -> float:
+        """Seconds to the next read, for a target last read `missed` seconds after its registration."""
+        missed = max(0, missed)
+        if expected is None or missed > expected.window.latest + _AGREEMENT:
+            return self.poll(missed)
+        (earliest, latest), left = expected.window, expected.window.latest - missed
+        if left < _CLOSE / 3:
+            return min(self.retry_interval, _CLOSE * self._stretch)
+        # Each look inside the window narrows it for the next target.
+        step = min(_FASTEST_POLL, max(_CLOSE, (latest - earliest) / 2))
+        look = max(missed, earliest) + step - missed
+        trust = _LONGEST_TRUST if expected.measured else min(_LONGEST_TRUST, max(2 * _FASTEST_POLL, missed))
+        return min(self.retry_interval, left, min(look, trust) * self._stretch)
+
+    @property
+    def crowded(self) -> bool:
+        return self._stretch > 1
 
     def drift(self, groups: int) -> float:
         return max(self.drift_period, groups / (self.reads_per_second * _DRIFT_SHARE))
@@ -38,6 +83,10 @@ class Pacing:
         if waited is not None:
             self._demands[key] = 1 / self._unhindered(waited)
             self._demand += self._demands[key]
+
+    @property
+    def _stretch(self) -> float:
+        return max(1, self._demand / (self.reads_per_second * _POLL_SHARE))
 
     def _unhindered(self, waited: float) -> float:
         return min(self.retry_interval, max(_FASTEST_POLL, waited * _PATIENCE))

@@ -1,23 +1,27 @@
 """What each gated pod's condition should say, and the patches that make it so."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
+from netsteady.model.durations import spell_duration
 from netsteady.model.errors import RemoteError
 from netsteady.model.gates import GateState
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp
-from netsteady.plan import Plan, Write
+from netsteady.plan import Difference, Harm, Plan, Problem, Write
 from netsteady.plan.gates import set_gate
 from netsteady_readiness.model import Binding, Pod
+from netsteady_readiness.plan.advice import remedy
 from netsteady_readiness.plan.desired import Desired
 from netsteady_readiness.plan.group import REGISTERING, Observed
 
 OPEN = GateState("True")
 RELEASED = GateState("True", message="Target Group Binding is deleted")
+STANDING_BY = GateState("True", "Target.NotInUse", "No listener uses the target group, which is a standby")
+_FIRST_CHECKS = (REGISTERING.reason, "Elb.InitialHealthChecking")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +35,12 @@ class DesiredCondition:
     stored: GateState = GateState("")  # the condition when the condition was made
     since: float | None = None  # when the pod began to wait, in seconds since the epoch
     rests_on: tuple[Key, ...] = ()
+    harm: Harm | None = None
+    target: str = ""  # the one that decides
+
+    @property
+    def was_open(self) -> bool:
+        return self.stored.status == "True"
 
     @property
     def waiting(self) -> bool:
@@ -55,6 +65,7 @@ class Snapshot:
     conditions: Mapping[str, DesiredCondition]  # by gate: what each binding's latest reconcile asks for
     orphans: Mapping[str, Orphan]  # by gate
     now: datetime
+    overdue_after: float = 300
 
 
 def plan(snapshot: Snapshot) -> Plan:
@@ -63,10 +74,29 @@ def plan(snapshot: Snapshot) -> Plan:
         absences = (pod.binding_of(gate),) if orphan.absent else ()
         conditions[gate] = replace(orphan_ruling(pod, gate, orphan.grace_left), rests_on=absences)
         pauses.append(orphan.grace_left)
+    problems = []
+    for gate in awaited_gates(pod):
+        problem, since = _overdue(snapshot, gate, conditions.get(gate)), waiting_since(pod, gate)
+        if since is None:
+            problems.append(replace(problem, grace=snapshot.overdue_after))
+        elif (left := since + snapshot.overdue_after - snapshot.now.timestamp()) > 0:
+            pauses.append(left)
+        else:
+            problems.append(problem)
+    released = "; ".join(f"{pod.binding_of(gate)} does not exist" for gate in snapshot.orphans)
+    kept_closed = f"{released}. readiness opens its gate, which aws-load-balancer-controller leaves closed."
     return Plan(
         writes=gate_writes(pod, conditions, timestamp(snapshot.now)),
+        problems=tuple(problems),
+        differences=(Difference(kept_closed),) if released else (),
         recheck_after=min((each for each in pauses if each > 0), default=None),
     )
+
+
+def awaited_gates(pod: Pod) -> list[str]:
+    """The closed gates of a pod that has nothing else to wait for."""
+    held = pod.gates if pod.has("ContainersReady") and pod.metadata.deletion_timestamp is None else ()
+    return [gate for gate in held if not pod.has(gate)]
 
 
 def sets_no_gate(binding: Binding | None) -> bool:
@@ -85,21 +115,35 @@ def waiting_since(pod: Pod, gate: str) -> float | None:
 
 
 def judge(
-    binding: Binding, wanted: Desired, reading: Observed, blocked: Mapping[str, RemoteError]
+    binding: Binding,
+    wanted: Desired,
+    reading: Observed,
+    blocked: Mapping[str, RemoteError],
+    *,
+    every: bool = True,
+    standby: bool = False,
+    moving: Container[Key] = (),
 ) -> dict[Key, DesiredCondition]:
-    """For each desired pod that has the gate. All of a pod's targets must be healthy to open it."""
+    """For each desired pod that has the gate. All of a pod's targets must be healthy to open it.
+
+    Unless `every`, those whose gate is open and stays so are left out.
+    `moving` pods still serve on another port.
+    """
     gate, pods, targets = binding.gate, {}, defaultdict(set)
-    for target, pod, _ in wanted.members:
+    members = wanted.members if every else [*wanted.gated, *wanted.named(wanted.names - reading.healthy)]
+    for target, pod, _ in members:
         if pod and pod.metadata.namespace == binding.metadata.namespace and gate in pod.gates:
             pods[pod.key] = pod
             targets[pod.key].add(target.name)
-    rulings = {}
+    conditions = {}
     for key, pod in pods.items():
-        each = (_by_target(pod.metadata.uid, name, reading, blocked) for name in sorted(targets[key]))
-        worst = min(each, key=lambda condition: (condition.state == OPEN, condition.state is None))
-        since = None if worst.state == OPEN else waiting_since(pod, gate)
-        rulings[key] = replace(worst, stored=stored_state(pod, gate), since=since)
-    return rulings
+        stored = stored_state(pod, gate)
+        each = (_by_target(pod, stored, name, reading, blocked, standby) for name in sorted(targets[key]))
+        worst = min(each, key=lambda one: (one.state == OPEN, not one.waiting, one.state is None))
+        if worst.waiting and worst.was_open:
+            worst = _closing(worst, pod, reading, patient=standby or key in moving)
+        conditions[key] = replace(worst, since=waiting_since(pod, gate)) if worst.waiting else worst
+    return conditions
 
 
 def release(pods: Iterable[Pod], gate: str, why: str) -> dict[Key, DesiredCondition]:
@@ -125,33 +169,62 @@ def gate_writes(pod: Pod, rulings: Mapping[str, DesiredCondition], now: str) -> 
         if condition.state is None or condition.uid != pod.metadata.uid:
             continue
         if write := set_gate(pod.metadata, pod.status.conditions, gate, condition.state, now, condition.why):
-            owners = (pod.binding_of(gate),)
+            write = replace(write, waits_for=condition.waits_for, rests_on=condition.rests_on)
             writes.append(
-                replace(write, waits_for=condition.waits_for, owners=owners, rests_on=condition.rests_on)
+                replace(write, harm=condition.harm, owners=(pod.binding_of(gate),), pods=(pod.key,))
             )
     return tuple(writes)
 
 
 def _by_target(
-    uid: str, name: str, reading: Observed, blocked: Mapping[str, RemoteError]
+    pod: Pod,
+    stored: GateState,
+    name: str,
+    reading: Observed,
+    blocked: Mapping[str, RemoteError],
+    standby: bool,
 ) -> DesiredCondition:
+    def condition(state: GateState | None, why: str, waits_for: str = "") -> DesiredCondition:
+        return DesiredCondition(pod.metadata.uid, state, why, waits_for, stored, target=name)
+
     listed = reading.listed.get(name)
     if error := blocked.get(name):
-        return DesiredCondition(
-            uid, GateState("False", error.code, error.message), f"{name} cannot be registered: {error}"
+        return condition(
+            GateState("False", error.code, error.message), f"{name} cannot be registered: {error}"
         )
     if listed is None or not listed.present:
-        state = GateState("False", REGISTERING.reason, REGISTERING.description)
-        return DesiredCondition(uid, state, f"target {name} is being registered", "the target's registration")
+        state = GateState("False", *REGISTERING[1:])
+        return condition(state, f"target {name} is being registered", "the target's registration")
     health = listed.health
     if health == REGISTERING:
-        return DesiredCondition(uid, GateState("False", *health[1:]), f"target {name} is being registered")
+        return condition(GateState("False", *health[1:]), f"target {name} is being registered")
     if not health.state:
-        return DesiredCondition(uid, GateState("Unknown"), f"AWS lists target {name} without any health")
+        return condition(GateState("Unknown"), f"AWS lists target {name} without any health")
+    if standby and health.has_no_listener:
+        return condition(STANDING_BY, f"target {name} is registered in a standby group that no listener uses")
     if health.state != "healthy":
         detail = ": ".join(filter(None, health[1:]))
         why = f"AWS says that target {name} is {health.state}" + (detail and f" ({detail})")
-        return DesiredCondition(uid, GateState("False", *health[1:]), why)
-    if (uid, name) not in reading.covers:
-        return DesiredCondition(uid, None, f"target {name} was last read before this pod took its address")
-    return DesiredCondition(uid, OPEN, f"AWS says that target {name} is healthy")
+        return condition(GateState("False", *health[1:]), why)
+    if stored.status != "True" and (pod.metadata.uid, name) not in reading.covers:
+        return condition(None, f"target {name} was last read before this pod took its address")
+    return condition(OPEN, f"AWS says that target {name} is healthy")
+
+
+def _closing(condition: DesiredCondition, pod: Pod, reading: Observed, *, patient: bool) -> DesiredCondition:
+    """A closed gate takes its pod out of every Service, so closing them all is an outage of our making."""
+    if condition.state and condition.state.reason in _FIRST_CHECKS:
+        return replace(condition, state=None) if patient else condition
+    if reading.healthy:
+        return condition
+    what = f"Pod {pod.metadata.name} leaves its Services, as do all others of its target group."
+    return replace(condition, harm=Harm(what, "AWS calls none of the targets in their groups healthy"))
+
+
+def _overdue(snapshot: Snapshot, gate: str, condition: DesiredCondition | None) -> Problem:
+    pod, stored = snapshot.pod, stored_state(snapshot.pod, gate)
+    why = condition.why if condition else ": ".join(filter(None, (stored.reason, stored.message)))
+    why = why or f"{pod.binding_of(gate)} has not set it"
+    message = f"Its gate {gate} has been closed for over {spell_duration(snapshot.overdue_after)}: {why}"
+    fix = remedy(stored.reason) or f"Run `netsteady explain {pod.key}`."
+    return Problem("GateOverdue", message, fix)

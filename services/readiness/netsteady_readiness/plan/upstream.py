@@ -1,11 +1,15 @@
 """Whether a Lease that belongs to somebody else is being renewed."""
 
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
 from netsteady.model.objects import Model
 
 _USUAL_DURATION = 15
+_MISSED_RENEWALS = 5  # seconds; it renews every two
+_POD_IDENTITY = re.compile(r"(.+-)[a-z0-9]{6,10}-[a-z0-9]{5}_[0-9a-f-]{36}")  # a Deployment's pod, and a UUID
 _CLOCK_SKEW = 60  # the most that the holder's clock is taken to be behind ours
 
 
@@ -34,7 +38,18 @@ def sighted(previous: Sighting | None, lease: Lease, clock: float, epoch: float)
     return Sighting(lease.spec, clock - max(0, age))
 
 
-def is_alive(sighting: Sighting, clock: float) -> bool:
+def is_alive(
+    sighting: Sighting, clock: float, pods: Callable[[], Iterable[str] | None] = lambda: None
+) -> bool:
+    """`pods` gives the names of those in the Lease's namespace, if they are known."""
+    holder = sighting.spec.holder_identity
     # Twice the duration, since its own standby takes a little over one to step in.
-    patience = 2 * (sighting.spec.lease_duration_seconds or _USUAL_DURATION)
-    return bool(sighting.spec.holder_identity) and clock - sighting.renewed < patience
+    if not holder or clock - sighting.renewed >= 2 * (
+        sighting.spec.lease_duration_seconds or _USUAL_DURATION
+    ):
+        return False
+    # It does not release its Lease. But once its Deployment has no pod, there is no standby to wait for.
+    deployment = _POD_IDENTITY.fullmatch(holder)
+    if not deployment or clock - sighting.renewed < _MISSED_RENEWALS or (names := pods()) is None:
+        return True
+    return any(name.startswith(deployment[1]) for name in names)

@@ -9,6 +9,7 @@ from netsteady.feed.store import Change
 from netsteady.kube.client import Kube
 from netsteady.model.errors import KubeError
 from netsteady.model.resources import PODS
+from netsteady_readiness.aws.elbv2 import Elbv2
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Binding, Pod, PodWithEnv
 from netsteady_readiness.plan.desired import Desired, ServerIds, server_ids
@@ -17,7 +18,8 @@ _PARALLEL_READS = 8
 
 
 class Backends:
-    def __init__(self, mirror: Cache, kube: Kube, quic_variable: str) -> None:
+    def __init__(self, mirror: Cache, kube: Kube, quic_variable: str, elbv2: Elbv2 | None = None) -> None:
+        self._elbv2 = elbv2
         self._cache, self._kube, self._quic_variable = mirror, kube, quic_variable
         self._server_ids: dict[str, ServerIds] = {}  # by pod UID; a pod's variables never change
         self._reading = asyncio.Semaphore(_PARALLEL_READS)
@@ -25,13 +27,16 @@ class Backends:
 
     def known(self, binding: Binding) -> Desired:
         """From what is at hand."""
-        return self._cache.wanted(binding, self._server_ids)
+        facts = self._elbv2.known_facts(binding.spec) if self._elbv2 else None
+        return self._cache.wanted(binding, self._server_ids, facts.protocol if facts else "")
 
     async def confirmed(self, binding: Binding) -> Desired:
         wanted = self.known(binding)
         if wanted.missing_backend and not wanted.absences:
             # Watches of different kinds keep no order, so the Service may have the port by now.
             await self._cache.services.read(binding.service_key)
+            wanted = self.known(binding)
+        if wanted.needs_protocol and self._elbv2 and await self._elbv2.facts(binding.spec):
             wanted = self.known(binding)
         if wanted.unread_pods:
             await asyncio.gather(*map(self._read_server_ids, wanted.unread_pods))

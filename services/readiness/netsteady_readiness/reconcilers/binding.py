@@ -4,32 +4,38 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
+import msgspec
+
+from netsteady.base.logs import log
 from netsteady.base.priority import current_priority
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Reconciler
 from netsteady.feed.store import Change
-from netsteady.model.errors import KubeError, NotFound, RemoteError, Unavailable
+from netsteady.model.errors import NotFound, RemoteError, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
-from netsteady.plan import AwsCall, Outcome, Plan, Result, Write
+from netsteady.plan import AwsCall, Outcome, Plan, Result, Write, payload
 from netsteady_readiness import metrics
 from netsteady_readiness.aws.account import Account, health_reads_per_second
 from netsteady_readiness.cache import Cache
-from netsteady_readiness.model import BINDINGS, Binding
-from netsteady_readiness.plan.binding import timing
-from netsteady_readiness.plan.binding.failures import Failures
+from netsteady_readiness.model import BINDINGS, Binding, Ledger
+from netsteady_readiness.plan.binding import ledger, timing
 from netsteady_readiness.plan.binding.planner import Decision, Next, decide
 from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.binding.status import UPDATE_STATUS
 from netsteady_readiness.plan.binding.targets import DEREGISTER, REGISTER
-from netsteady_readiness.plan.group import DRAINING, REGISTERING, Observed, Target
-from netsteady_readiness.plan.pacing import Pacing
-from netsteady_readiness.reconcilers.binding_snapshot import Memory, Snapshots
+from netsteady_readiness.plan.group import Observed, Target
+from netsteady_readiness.plan.pacing import Pacing, expected_health
+from netsteady_readiness.reconcilers.binding_snapshot import Snapshots
 from netsteady_readiness.reconcilers.handlers import visible_priority
+from netsteady_readiness.reconcilers.memory import READ_LAG, Memory
 from netsteady_readiness.reconcilers.pod_gate import DesiredConditions
 from netsteady_readiness.settings import Settings
 
+_ACTIVE = 300  # seconds after a change for which the next one is expected
+_FACTS_PATIENCE = 0.01
 _STAGES = {"AddFinalizer": "add_finalizers", UPDATE_STATUS: "update_status"}
 
 
@@ -39,6 +45,7 @@ class _Reconcile:
     decision: Decision
     memory: Memory
     began: float
+    jitter: float  # for the next drift check
     last_step: float = 0  # when the previous write ended
 
 
@@ -91,10 +98,12 @@ class BindingReconciler(Reconciler):
             self._forget(key)
 
     def drop_old_readings(self) -> None:
-        """Kept for every binding, readings would be a second copy of every target."""
-        for memory in self._memories.values():
-            if memory.age > 2 * self._interval:
+        """Kept for every binding, they would be a second copy of every target."""
+        now = time.monotonic()
+        for key, memory in self._memories.items():
+            if memory.age > 2 * self._interval and now - memory.active_at > _ACTIVE:
                 memory.reading = None
+                self._cache.parts.release(key)
 
     async def plan(self, key: Key) -> Plan:
         began, binding = time.monotonic(), self._cache.bindings.get(key)
@@ -104,9 +113,17 @@ class BindingReconciler(Reconciler):
         if binding is None:
             return Plan()
         memory = self._memories[key] = self._memory(binding)
+        if (
+            memory.registered
+            and not memory.took
+            and self._cache.waiting.keys(key)
+            and not self._pacing.crowded
+        ):
+            await self._account.elbv2.facts(binding.spec, _FACTS_PATIENCE)  # they say when to look
+        before, requeue = memory.reading, partial(self.enqueue, key) if self._runtime.writing else None
         try:
-            snapshot = await self._snapshots.snapshot(binding, memory, self._pacing.freshness)
-        except (KubeError, Unavailable):
+            snapshot = await self._snapshots.snapshot(binding, memory, self._pacing.freshness, requeue)
+        except (RemoteError, Unavailable):
             metrics.count_error(metrics.RESOLVE, binding)
             self.enqueue(key, current_priority().priority, self._interval)
             raise
@@ -114,10 +131,15 @@ class BindingReconciler(Reconciler):
         if current is None or current.version != binding.version:
             return Plan()  # it went or was edited meanwhile, so it is queued again
         self._raise_if_transient(snapshot, memory)
-        decision = decide(snapshot)
-        delay, priority = self._recheck(snapshot, decision, memory)
-        note = _Reconcile(snapshot, decision, memory, began)
-        return replace(decision.plan, recheck_after=delay, recheck_priority=priority, note=note)
+        self._log_changes(snapshot, before)
+        this = _Reconcile(snapshot, decide(snapshot), memory, began, random.uniform(0.9, 1.1))
+        self._watch(key, {each.key for each in snapshot.leavers.values() if each.lives and each.key})
+        due, priority = self._next_read(this)
+        delay = max(0.01, due - time.monotonic())
+        if this.decision.next is not Next.DRIFT:
+            overlap = this.decision.holds.overlap_until - time.monotonic()
+            delay = min(delay, self._interval, overlap + 0.01 if overlap > 0 else delay)
+        return replace(this.decision.plan, recheck_after=delay, recheck_priority=priority, note=this)
 
     async def explain(self, key: Key) -> Plan:
         return await self._explain(key)
@@ -129,7 +151,7 @@ class BindingReconciler(Reconciler):
         binding = self._cache.bindings.get(key)
         if binding is None:
             raise NotFound(f"{key} does not exist")
-        memory = replace(self._memory(binding))
+        memory = self._memory(binding).copy()
         snapshot = await self._snapshots.snapshot(binding, memory, self._pacing.freshness)
         return Finding(snapshot, decide(snapshot), memory)
 
@@ -145,6 +167,8 @@ class BindingReconciler(Reconciler):
             metrics.time_stage(_STAGES[write.action], now - this.last_step)
         this.last_step = now
         dealt_with = write.action in (REGISTER, DEREGISTER) and self._learn(this, write, outcome)
+        if outcome.result is Result.APPLIED and write.action in (ledger.ENTER, ledger.STRIKE):
+            this.memory.ledger = msgspec.convert({"data": payload(write)["data"]}, Ledger).names
         if outcome.result is Result.APPLIED or dealt_with:
             failures.pop(write.action, None)
         if error and outcome.result is not Result.OUTDATED:
@@ -160,25 +184,48 @@ class BindingReconciler(Reconciler):
         snapshot, decision, memory = this.snapshot, this.decision, this.memory
         self._publish(this)
         metrics.time_stage("reconcile_targetgroupbinding", time.monotonic() - this.began)
-        polling = decision.next is Next.HEALTH and self._runtime.writing
+        polling = self._runtime.writing and timing.awaited_targets(snapshot, decision)
         self._pacing.polling(key, _waited(snapshot, decision) if polling else None)
-        memory.due_at = time.monotonic() + (plan.recheck_after or 0)
+        memory.due_at, memory.overlap_until = self._next_read(this)[0], decision.holds.overlap_until
         memory.settled_on = hash(frozenset(snapshot.wanted.names)) if decision.next is Next.DRIFT else None
+        if polling or decision.absent or decision.surplus:
+            memory.active_at = time.monotonic()
+            self._cache.parts.keep(key)
         if isinstance(reading := snapshot.reading, Observed):
-            shown = frozenset() if reading.amended else reading.present
+            shown = reading.present
             memory.setbacks.keep_only(decision.absent, decision.surplus, shown, snapshot.clock)
             actions = {write.action for write in plan.writes}
             memory.setbacks.failures = {a: e for a, e in memory.setbacks.failures.items() if a in actions}
 
     def _memory(self, binding: Binding) -> Memory:
         known = self._memories.get(binding.key)
-        if known and known.version == binding.version:
-            return known
-        memory = Memory(binding.version)
-        if known and known.version.uid == binding.version.uid:
-            # An edit may have cured any refusal, but it recalls no call.
-            memory.setbacks = Failures(unseen=known.setbacks.unseen, zonal_until=known.setbacks.zonal_until)
-        return memory
+        if known is None or known.version.uid != binding.version.uid:
+            return Memory(binding.version)
+        return known if known.version == binding.version else known.edited(binding.version)
+
+    def _watch(self, key: Key, backends: set[Key]) -> None:
+        self._cache.departures.watched.pop(key, None)
+        if backends:
+            self._cache.departures.watched[key] = backends
+
+    def _log_changes(self, snapshot: Snapshot, before: Observed | RemoteError | None) -> None:
+        """For the timeline of `netsteady explain deploy/NAME`."""
+        binding, after, pod_at = snapshot.binding, snapshot.reading, self._cache.departures.pod_at
+        if before is after or not isinstance(before, Observed) or not isinstance(after, Observed):
+            return
+        turned = after.healthy.intersection(before.troubled)
+        left = (
+            each.target
+            for name, each in before.troubled.items()
+            if not each.present and name not in after.listed
+        )
+        changes = {
+            "healthy": [each.pod.key for each in snapshot.wanted.named(turned) if each.pod],
+            "drained": [pod for each in left if (pod := pod_at(binding, each.id))],
+        }
+        for state, pods in changes.items():
+            if pods:
+                log.info("target changed", state=state, target=binding.spec.arn, pods=list(map(str, pods)))
 
     def _publish(self, this: _Reconcile) -> None:
         binding = this.snapshot.binding
@@ -201,16 +248,22 @@ class BindingReconciler(Reconciler):
             self.enqueue(key, current_priority().priority, self._interval)  # caps the back-off
         raise error
 
-    def _recheck(self, snapshot: Snapshot, decision: Decision, memory: Memory) -> tuple[float, Priority]:
-        binding = snapshot.binding
-        if decision.next is Next.DRIFT:
-            # Never under the freshness of a reading, or the check would be answered from memory.
-            jitter = random.uniform(0.9, 1.1)
-            return self._pacing.drift(len(self._cache.bindings)) * jitter, Priority.BACKGROUND
-        if decision.next is Next.HEALTH and self._runtime.writing:
-            return max(0.01, self._pacing.poll(_waited(snapshot, decision)) - memory.age), Priority.POLL
-        gates_wait = bool(self._cache.waiting.keys(binding.key))
-        return self._interval, timing.recheck_priority(snapshot, decision, gates_wait=gates_wait)
+    def _next_read(self, this: _Reconcile) -> tuple[float, Priority]:
+        snapshot, memory = this.snapshot, this.memory
+        facts = self._account.elbv2.known_facts(snapshot.binding.spec)
+        times = timing.Times(
+            read_at=memory.read_at,
+            whole_at=memory.whole_at,
+            wrote_at=memory.wrote_at,
+            registered=memory.registered,
+            expected=expected_health(memory.took, facts.checks_take if facts else None),
+            waited=_waited(snapshot, this.decision),
+            drift=self._pacing.drift(len(self._cache.bindings)) * this.jitter,
+        )
+        writing, gates_wait = self._runtime.writing, bool(self._cache.waiting.keys(snapshot.binding.key))
+        return timing.next_read(
+            snapshot, this.decision, times, self._pacing, writing=writing, gates_wait=gates_wait
+        )
 
     def _learn(self, this: _Reconcile, write: Write, outcome: Outcome) -> bool:
         """Returns whether it was a refusal that the next plan goes around."""
@@ -219,14 +272,13 @@ class BindingReconciler(Reconciler):
         described, setbacks, now = write.call.params["Targets"], memory.setbacks, time.monotonic()
         names, adding = [Target.from_description(each).name for each in described], write.action == REGISTER
         if outcome.result is Result.APPLIED:
-            if isinstance(memory.reading, Observed):
-                memory.reading = memory.reading.after(described, REGISTERING if adding else DRAINING)
+            memory.wrote(described, adding=adding)
             if adding:
                 setbacks.registered(names, now)
             else:
                 setbacks.deregistered(names)
         elif outcome.result is Result.UNKNOWN:
-            memory.reading = None
+            memory.reading, memory.unsure_until = None, now + READ_LAG
             if adding:
                 setbacks.may_have_registered(names, now)
         elif error and error.code == "TargetGroupNotFound":
@@ -246,11 +298,14 @@ class BindingReconciler(Reconciler):
         old, new = change.old, change.new
         if old and (new is None or new.metadata.uid != old.metadata.uid):
             self._forget(change.key)
+            self._account.elbv2.forget(old.spec)
             metrics.GATE_WAIT.remove(change.key.namespace, change.key.name)
 
     def _forget(self, key: Key) -> None:
         self._memories.pop(key, None)
         self._pacing.polling(key, None)
+        self._cache.parts.release(key)
+        self._watch(key, set())
         self._conditions.publish(key, {}, releasing=False)
 
 

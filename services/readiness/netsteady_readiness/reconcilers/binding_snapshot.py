@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import msgspec
@@ -13,38 +13,21 @@ from netsteady.model.objects import timestamp
 from netsteady.model.resources import CONFIG_MAPS
 from netsteady_readiness.aws.account import Account
 from netsteady_readiness.cache import Cache
-from netsteady_readiness.model import Binding, Ledger, Version
-from netsteady_readiness.plan.binding.failures import Failures
+from netsteady_readiness.model import Binding, Ledger
+from netsteady_readiness.plan.binding import timing
 from netsteady_readiness.plan.binding.ledger import ledger_key
 from netsteady_readiness.plan.binding.planner import rival_of
 from netsteady_readiness.plan.binding.snapshot import RuleProgress, Snapshot
 from netsteady_readiness.plan.binding.targets import surplus
-from netsteady_readiness.plan.desired import Desired
+from netsteady_readiness.plan.desired import Desired, pod_targets
 from netsteady_readiness.plan.group import Observed
+from netsteady_readiness.plan.leavers import Fate, Leaver
 from netsteady_readiness.reconcilers.backends import Backends
+from netsteady_readiness.reconcilers.memory import Memory
 
-_SUBNETS_PATIENCE = 0.05  # how long a deregistration waits for what only registrations need
-
-
-@dataclass(slots=True)
-class Memory:
-    """What one reconcile leaves for the next. Losing it costs calls, and changes no outcome."""
-
-    version: Version
-    reading: Observed | RemoteError | None = None
-    read_at: float = 0  # on the monotonic clock
-    setbacks: Failures = field(default_factory=Failures)
-    settled_on: int | None = None  # the hash of the wanted targets, if the last reconcile found nothing to do
-    failing_since: float | None = None  # since when every read has failed for a transient cause
-    due_at: float = 0  # the next reconcile, if nothing changes first
-
-    @property
-    def age(self) -> float:
-        return time.monotonic() - self.read_at
-
-    @property
-    def read_time(self) -> datetime:
-        return datetime.fromtimestamp(time.time() - self.age, UTC)
+# Seconds for which a reconcile waits for EC2. Meanwhile a pod that goes could not be deregistered.
+_EC2_PATIENCE = 0.05
+_TIMER_SLACK = 0.005
 
 
 class Snapshots:
@@ -60,64 +43,119 @@ class Snapshots:
         self._cache, self._backends, self._account, self._kube = mirror, backends, account, kube
         self._rule_progress, self._max_targets = rule_progress, max_targets
 
-    async def snapshot(self, binding: Binding, memory: Memory, freshness: float) -> Snapshot:
-        """Reads the group into `memory`, unless that holds a reading younger than `freshness`."""
-        spec, wanted = binding.spec, await self._wanted(binding)
+    async def snapshot(
+        self, binding: Binding, memory: Memory, freshness: float, requeue: Callable[[], None] | None = None
+    ) -> Snapshot:
+        """Reads the group into `memory`, unless that holds a read younger than `freshness`.
+
+        With `requeue` it is for a reconcile that writes. That waits for no EC2 call, works from an older
+        read where that is safe, and reads only the targets in question.
+        """
+        spec, desired = binding.spec, await self._desired(binding)
         rival = rival_of(binding, self._cache.by_group.objects(spec.arn))
-        readable = spec.arn and not (wanted.invalid or rival or binding.abandoned)
-        reading, ledger = memory.reading, None
-        if readable and (reading is None or memory.age >= freshness):
-            reading = memory.reading = await self._read_group(binding, wanted)
-            memory.read_at = time.monotonic()
+        readable = spec.arn and not (desired.invalid or rival or binding.abandoned)
+        if readable and self._must_read(binding, desired, memory, freshness, thrifty=bool(requeue)):
+            await self._read_group(binding, desired, memory, thrifty=bool(requeue))
             # The wait for a token may have been long, and a pod that has left meanwhile must go now.
-            wanted = await self._wanted(binding)
-        if not readable or wanted.invalid:
-            reading = None
-        if reading is not None and spec.shared:
-            try:
-                ledger = await self._read_ledger(binding)
-            except KubeError as error:
-                reading = error
-        snapshot = Snapshot(
-            binding=binding, wanted=wanted, reading=reading, now="", ledger=ledger, setbacks=memory.setbacks
+            desired = await self._desired(binding)
+        observed, settings = (
+            memory.reading if readable and not desired.invalid else None,
+            self._account.settings,
         )
-        if isinstance(reading, Observed):
-            snapshot = await self._prepared_for_changes(snapshot, reading)
+        snapshot = Snapshot(
+            binding=binding, wanted=desired, reading=observed, now="", setbacks=memory.setbacks
+        )
+        if isinstance(observed, Observed):
+            if spec.shared:
+                snapshot = await self._with_ledger(snapshot, observed, memory)
+            if spec.target_type == "ip" and not desired.names <= observed.present:
+                snapshot = await self._with_zones(snapshot, requeue)
+            leaving = surplus(binding, desired, observed, snapshot.ledger, snapshot.recalled)
+            snapshot = replace(snapshot, leavers=self._leavers(binding, desired, observed, leaving))
         return replace(
             snapshot,
-            now=timestamp(datetime.now(UTC)),
+            now=timestamp(datetime.fromtimestamp(time.time(), UTC)),
             clock=time.monotonic(),
             gated=self._cache.gated.objects(binding.key) if snapshot.cleaning_up else (),
             rules=self._rule_progress(binding),
             rival=rival,
             max_targets=self._max_targets,
+            handover_timeout=settings.handover_timeout,
+            handover_overlap=settings.handover_overlap,
+            overlap_until=memory.overlap_until,
+            dry_run=settings.dry_run,
+            every_gate=not requeue,
         )
 
-    async def _wanted(self, binding: Binding) -> Desired:
+    async def _desired(self, binding: Binding) -> Desired:
         return Desired() if binding.deleting else await self._backends.confirmed(binding)
 
-    async def _read_group(self, binding: Binding, wanted: Desired) -> Observed | AwsError:
+    def _must_read(
+        self, binding: Binding, desired: Desired, memory: Memory, freshness: float, *, thrifty: bool
+    ) -> bool:
+        observed = memory.reading
+        if observed is None or (thrifty and time.monotonic() >= memory.due_at - _TIMER_SLACK):
+            return True
+        if not thrifty or self._max_targets or isinstance(observed, RemoteError):
+            return memory.age >= freshness
+        leaving = surplus(binding, desired, observed, None, memory.ledger)
+        return timing.is_too_old(memory.age, self._leavers(binding, desired, observed, leaving).values())
+
+    async def _read_group(self, binding: Binding, desired: Desired, memory: Memory, *, thrifty: bool) -> None:
+        before, asked, period = memory.reading, None, self._account.settings.drift_period
+        if thrifty and isinstance(before, Observed) and not self._max_targets and not memory.setbacks.full:
+            ours = surplus(binding, desired, before, None, memory.ledger) | memory.expected.pending
+            asked = timing.in_question(
+                binding, desired, before, ours, time.monotonic() - memory.whole_at, period
+            )
+        covers, began = pod_targets(desired.gated), time.monotonic()
+
+        def sent() -> None:
+            nonlocal began
+            began = time.monotonic()
+
         try:
-            return Observed(await self._account.elbv2.targets(binding.spec), wanted.pod_targets)
+            found = await self._account.elbv2.targets(binding.spec, list((asked or {}).values()), sent)
         except AwsError as error:
-            return error
+            memory.reading, memory.read_at, memory.wrote_at = error, time.monotonic(), None
+            surprised = not error.transient  # one invalid target fails a read that names it
+        else:
+            after = memory.read(found, asked, began, covers)
+            surprised = isinstance(before, Observed) and timing.is_surprising(before, after, asked or ())
+        if asked and surprised:
+            await self._read_group(binding, desired, memory, thrifty=False)
 
-    async def _read_ledger(self, binding: Binding) -> Ledger | None:
-        whole = await self._kube.read(CONFIG_MAPS, ledger_key(binding))
-        return msgspec.json.decode(whole, type=Ledger) if whole else None
+    def _leavers(
+        self, binding: Binding, desired: Desired, observed: Observed, names: set[str]
+    ) -> dict[str, Leaver]:
+        if not names:
+            return {}
+        targets = [observed.listed[name].target for name in names]
+        last_healthy = bool(observed.healthy) and observed.healthy <= names
+        return self._cache.departures.leavers(binding, desired, targets, search=last_healthy)
 
-    async def _prepared_for_changes(self, snapshot: Snapshot, reading: Observed) -> Snapshot:
-        binding, wanted = snapshot.binding, snapshot.wanted
-        leaving = surplus(binding, wanted, reading, snapshot.ledger)
-        if leaving and binding.spec.target_type == "instance":
-            instances = {each.instance for each in self._cache.nodes.values()}
-            snapshot = replace(snapshot, departed=self._cache.departed, nodes=instances)
-        if binding.spec.target_type != "ip" or wanted.names <= reading.present:
-            return snapshot
-        subnets = await self._account.ec2.subnets(binding.spec, _SUBNETS_PATIENCE if leaving else None)
+    async def _with_ledger(self, snapshot: Snapshot, observed: Observed, memory: Memory) -> Snapshot:
+        binding, error = snapshot.binding, None
+        try:
+            if whole := await self._kube.read(CONFIG_MAPS, ledger_key(binding)):
+                ledger = msgspec.json.decode(whole, type=Ledger)
+                memory.ledger = ledger.names
+                return replace(snapshot, ledger=ledger)
+        except KubeError as failure:
+            error = failure
+        # Deleting a namespace takes its ledgers, Roles and bindings in any order.
+        recalled = memory.ledger
+        if binding.deleting and len(self._cache.by_group.keys(binding.spec.arn)) == 1:
+            targets = [observed.listed[name].target for name in observed.present]
+            traced = self._cache.departures.leavers(binding, Desired(), targets, search=False)
+            recalled |= {name for name, each in traced.items() if each.key or each.fate is not Fate.UNKNOWN}
+        return replace(snapshot, recalled=recalled, ledger_error=error)
+
+    async def _with_zones(self, snapshot: Snapshot, requeue: Callable[[], None] | None) -> Snapshot:
+        patience = _EC2_PATIENCE if requeue else None
+        subnets = await self._account.ec2.subnets(snapshot.binding.spec, patience, requeue)
         zonal = time.monotonic() < snapshot.setbacks.zonal_until
-        nodes = filter(None, map(self._cache.node, {each.node for each in wanted.members} if zonal else ()))
-        zones = {
-            node.metadata.name: node.metadata.labels.get("topology.kubernetes.io/zone", "") for node in nodes
-        }
+        names = {each.node for each in snapshot.wanted.members} if zonal else ()
+        nodes = (each.metadata for each in map(self._cache.node, names) if each)
+        zones = {each.name: each.labels.get("topology.kubernetes.io/zone", "") for each in nodes}
         return replace(snapshot, subnets=subnets, zones=zones)

@@ -1,43 +1,58 @@
-"""Traces each binding's backends to their security groups, and keeps the result until an input changes."""
+"""Traces each binding's backends to their security groups. A change costs only the backends that are new."""
 
 import asyncio
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from netsteady.model.errors import AwsError, KubeError, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady_readiness.aws.ec2 import AGE, Ec2
 from netsteady_readiness.cache import Cache
-from netsteady_readiness.model import Binding, Pod
+from netsteady_readiness.model import Binding
+from netsteady_readiness.plan.desired import Identity, Member
 from netsteady_readiness.plan.security_groups.needs import (
     Needs,
     Place,
+    Rule,
     choose_group,
     needs_of,
     peers_of,
     place_of,
+    rules_anywhere,
 )
 from netsteady_readiness.plan.security_groups.planner import Claim
 from netsteady_readiness.reconcilers.backends import Backends
+from netsteady_readiness.reconcilers.draining import Draining
 from netsteady_readiness.settings import Settings
 
 _BINDINGS_PER_ROUND = 100  # traced together, so that they share calls without all being in memory at once
 
 
+class _Backend(NamedTuple):
+    """What one backend needs. Most of a binding's are equal."""
+
+    group: str = ""  # empty for one outside EC2
+    port: int = 0
+    rules: frozenset[tuple[str, Rule]] = frozenset()
+    problems: frozenset[str] = frozenset()
+
+
 @dataclass(slots=True)
 class _Trace:
     binding: Binding
-    places: list[tuple[Place, Pod | None]] = field(default_factory=list)
+    traced_at: float  # when the oldest of its backends was
+    backends: dict[Identity, _Backend] = field(default_factory=dict)
+    new: dict[Identity, tuple[Place, Member]] = field(default_factory=dict)  # those still to be looked up
     complete: bool = True
 
 
 @dataclass(frozen=True, slots=True)
 class _Known:
-    binding: Binding
+    trace: _Trace
     claim: Claim
-    groups: frozenset[str]
     until: float
 
 
@@ -45,6 +60,7 @@ class Claims:
     def __init__(self, settings: Settings, mirror: Cache, backends: Backends, ec2: Ec2) -> None:
         self._settings, self._cache, self._backends, self._ec2 = settings, mirror, backends, ec2
         self.on_outdated: list[Callable[[], None]] = []
+        self.draining = Draining(mirror, backends, ec2.account.elbv2)
         self._claiming = mirror.bindings.index(lambda binding: [bool(binding.spec.ingress)])
         self._known: dict[Key, _Known] = {}
         self._traced: set[Key] = set()  # the known ones, and those being traced just now
@@ -53,18 +69,22 @@ class Claims:
         mirror.on_input.append(self._input_changed)
 
     def security_groups(self) -> set[str]:
-        """Those of the backends, as last traced. A leaving binding's count, since its rules are on them."""
-        return {group for known in self._known.values() for group in known.groups}
+        """The backends' security groups at the last look-up. Includes bindings being deleted, whose rules
+        are still there."""
+        return {group for known in self._known.values() for group, _ in known.claim.ports}
 
     async def current(self) -> list[tuple[Binding, Claim]]:
         async with self._tracing:
             keys, now = sorted(self._claiming.keys(True)), time.monotonic()
             outdated, self._outdated, self._traced = self._outdated, set(), set(keys)
-            self._known = {k: v for k, v in self._known.items() if k not in outdated and v.until > now}
-            stale = [key for key in keys if key not in self._known]
+            for key in self._known.keys() - self._traced:
+                self._replace(key, None)
+            for key in outdated & self._known.keys():
+                self._known[key] = replace(self._known[key], until=0)
+            stale = [key for key in keys if key not in self._known or self._known[key].until <= now]
             for start in range(0, len(stale), _BINDINGS_PER_ROUND):
                 await self._trace(stale[start : start + _BINDINGS_PER_ROUND])
-            return [(self._known[key].binding, self._known[key].claim) for key in keys if key in self._known]
+            return [(each.trace.binding, each.claim) for each in map(self._known.get, keys) if each]
 
     def _input_changed(self, key: Key, _: Priority) -> None:
         if key in self._claiming.keys(True) or key in self._traced:
@@ -74,53 +94,77 @@ class Claims:
                 listener()
 
     async def _trace(self, keys: list[Key]) -> None:
-        bindings = filter(None, map(self._cache.bindings.get, keys))
-        traces = [await self._places(binding) for binding in bindings if not binding.abandoned]
-        places = {place for trace in traces for place, _ in trace.places}
+        traces = []
+        for key in keys:
+            if (binding := self._cache.bindings.get(key)) and not binding.abandoned:
+                traces.append(await self._begin(binding))
+            else:
+                self._replace(key, None)
+        places = {place for trace in traces for place, _ in trace.new.values()}
         try:
             groups, failures = await self._groups_of(places)
             failure = ""
         except AwsError as error:
             groups, failures, failure = {}, {}, f"network interfaces cannot be read: {error}"
         for trace in traces:
-            binding = trace.binding
-            backends = [(groups[place], pod) for place, pod in trace.places if place in groups]
-            lost = {failure or failures[place] for place, _ in trace.places if place not in groups}
-            if binding.deleting:
-                # Its rules may be on a group that only its backends lead to, so a failed read must hold it.
-                needs = Needs(problems={failure} & lost)
-            else:
-                needs = needs_of(binding, backends)
-                needs.problems |= lost
-                needs.complete = trace.complete and not lost
-            claim = Claim(binding.key, peers_of(binding), needs, binding.finalized, binding.deleting)
-            age = AGE if needs.complete and not needs.problems else 0.9 * self._settings.retry_interval
-            used = frozenset(group for group, _ in backends)
-            self._known[binding.key] = _Known(binding, claim, used, time.monotonic() + age)
+            lost = {failure or failures[place] for place, _ in trace.new.values() if place not in groups}
+            _take_in(trace, groups)
+            claim = _claim(trace, lost, failure)
+            retry_at = time.monotonic() + 0.9 * self._settings.retry_interval
+            until = trace.traced_at + AGE if claim.needs.complete and not claim.needs.problems else retry_at
+            self._replace(trace.binding.key, _Known(trace, claim, until))
 
-    async def _places(self, binding: Binding) -> _Trace:
+    async def _begin(self, binding: Binding) -> _Trace:
         await asyncio.sleep(0)  # a thousand bindings in a row would stall the feed and the Lease
+        trace, known = _Trace(binding, time.monotonic()), self._known.get(binding.key)
         try:
-            wanted = await self._backends.confirmed(binding)
-            doubt = wanted.doubt or wanted.absent_nodes
-        except (KubeError, Unavailable):
-            return _Trace(binding, complete=False)
-        unsure = doubt or wanted.invalid or wanted.undecided or wanted.unknown_pods
-        trace = _Trace(binding, complete=not unsure)
-        nodes = {name: self._cache.node(name) for name in {each.node for each in wanted.members}}
-        for member in wanted.members:
+            desired = await self._backends.confirmed(binding)
+        except (AwsError, KubeError, Unavailable):
+            return replace(trace, complete=False)
+        unsure = desired.doubt or desired.invalid or desired.undecided or desired.unknown_pods
+        trace.complete = not unsure and not desired.absent_nodes
+        members = desired.by_identity
+        if (
+            known
+            and known.trace.binding.version == binding.version
+            and trace.traced_at < known.trace.traced_at + AGE
+        ):
+            trace.traced_at, trace.backends = known.trace.traced_at, dict(known.trace.backends)
+            for identity in trace.backends.keys() - members.keys():
+                del trace.backends[identity]
+        new = members.keys() - trace.backends.keys()
+        nodes = {name: self._cache.node(name) for name in {members[identity].node for identity in new}}
+        for identity in new:
+            member = members[identity]
             if (node := nodes[member.node]) is None:
                 trace.complete = False
             elif place := place_of(member, node):
-                trace.places.append((place, member.pod))
+                trace.new[identity] = place, member
+            else:
+                trace.backends[identity] = _Backend()
         return trace
+
+    def _replace(self, key: Key, new: _Known | None) -> None:
+        """What the binding stops needing here may still be needed by targets on their way out."""
+        old = self._known.pop(key, None)
+        if new:
+            self._known[key] = new
+        if old and (lost := old.claim.needs.rules - (new.claim.needs.rules if new else set())):
+            self.draining.add(old.trace.binding, lost, self._backends_that_left(old, new))
+        elif new and not old:
+            # Nothing is known of what left before this replica led.
+            self.draining.add(new.trace.binding, rules_anywhere(new.trace.binding, new.claim.needs))
+
+    @staticmethod
+    def _backends_that_left(old: _Known, new: _Known | None) -> set[str]:
+        staying = new.trace.backends.keys() if new and not new.claim.leaving else set()
+        return {identity.target for identity in old.trace.backends.keys() - staying}
 
     async def _groups_of(self, places: set[Place]) -> tuple[dict[Place, str], dict[Place, str]]:
         """Each place's security group, or else why it has none."""
         settings, interfaces = self._settings, await self._ec2.interfaces(places)
         contested = {group for each in interfaces.values() if len(each.groups) > 1 for group in each.groups}
-        tags = await self._ec2.tags.get(contested)
-        required = dict(settings.security_group_tags)
+        tags, required = await self._ec2.tags.get(contested), dict(settings.security_group_tags)
         groups, failures = {}, {}
         for place in places:
             if (interface := interfaces.get(place)) is None:
@@ -133,3 +177,29 @@ class Claims:
                 for name in interface.groups:  # the cure is a change of tags, so read them again next time
                     self._ec2.tags.forget(name)
         return groups, failures
+
+
+def _take_in(trace: _Trace, groups: dict[Place, str]) -> None:
+    alike: dict[Hashable, _Backend] = {}
+    for identity, (place, (target, pod, _)) in trace.new.items():
+        if group := groups.get(place):
+            kind = group, target.port, pod and (pod.spec.containers, pod.spec.init_containers)
+            if kind not in alike:
+                needs = needs_of(trace.binding, [(group, pod)])
+                alike[kind] = _Backend(group, target.port, frozenset(needs.rules), frozenset(needs.problems))
+            trace.backends[identity] = alike[kind]
+    trace.new = {}
+
+
+def _claim(trace: _Trace, lost: set[str], failure: str) -> Claim:
+    binding, backends = trace.binding, set(trace.backends.values())
+    if binding.deleting:
+        # Its rules may be on a group that only its backends lead to, so a failed read must hold it.
+        needs = Needs(problems={failure} & lost)
+    else:
+        needs = needs_of(binding, [])
+        needs.rules.update(*(each.rules for each in backends))
+        needs.problems.update(lost, *(each.problems for each in backends))
+        needs.complete = trace.complete and not lost
+    ports = frozenset((each.group, each.port) for each in backends if each.group)
+    return Claim(binding.key, peers_of(binding), needs, binding.finalized, binding.deleting, ports)

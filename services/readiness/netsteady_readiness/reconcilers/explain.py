@@ -12,7 +12,7 @@ from netsteady.plan import Plan, Write
 from netsteady.plan.formatting import sentence
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Pod
-from netsteady_readiness.plan.binding.advice import remedy
+from netsteady_readiness.plan.advice import remedy
 from netsteady_readiness.plan.pod_gate import DesiredCondition, gate_writes, orphan_ruling
 from netsteady_readiness.reconcilers.binding import BindingReconciler, Finding
 from netsteady_readiness.reconcilers.pod_gate import GateReconciler

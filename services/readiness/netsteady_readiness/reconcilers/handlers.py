@@ -8,11 +8,10 @@ from netsteady.model.keys import Key
 from netsteady.model.objects import Object
 from netsteady.model.priority import Priority
 from netsteady_readiness.cache import Cache, ServiceName, endpoints_of, service_of, slices_of
-from netsteady_readiness.model import Binding, Node, Pod
-from netsteady_readiness.plan.desired import serves_load_balancers
+from netsteady_readiness.model import ENDPOINTS, Binding, Node, Pod
+from netsteady_readiness.plan.desired import is_doomed, is_eligible
 
 T = TypeVar("T", bound=Object)
-_DEPARTURES_KEPT = 10_000
 
 
 class Handlers:
@@ -32,6 +31,10 @@ class Handlers:
     def _tell_unready(self, pod: Key) -> None:
         for backend in self._cache.unready.objects(pod):
             self._tell_service(service_of(backend))
+
+    def _tell_keepers(self, backend: Key) -> None:
+        watched = self._cache.departures.watched
+        self._cache.tell([binding for binding, kept in watched.items() if backend in kept], Priority.URGENT)
 
     def _binding_changed(self, change: Change[Binding]) -> None:
         self._cache.tell(
@@ -60,6 +63,10 @@ class Handlers:
         if old and new and _as_backend(old) == _as_backend(new):
             return
         self._tell_unready(change.key)
+        self._tell_keepers(change.key)
+        if new and new.metadata.deletion_timestamp and self._cache.backends.resource == ENDPOINTS:
+            # Unlike a slice, an Endpoints object need not change when a pod begins to terminate.
+            self._cache.tell(self._cache.by_namespace.keys(change.key.namespace), Priority.URGENT)
         self._cache.tell(self._cache.missing_pods.pop(change.key.namespace, ()))
         if old and new and old.metadata.annotations != new.metadata.annotations:
             # Rare, and no index leads from a ready pod to its Services.
@@ -67,10 +74,7 @@ class Handlers:
 
     def _node_changed(self, change: Change[Node]) -> None:
         old, new = change.old, change.new
-        if old and not new:
-            self._cache.departed[old.instance] = None
-            if len(self._cache.departed) > _DEPARTURES_KEPT:
-                self._cache.departed.popitem(last=False)
+        self._tell_keepers(change.key)
         if (old and old.ready) != (new and new.ready):
             for pod in self._cache.pods_by_node.keys(change.key.name):
                 self._tell_unready(pod)
@@ -83,7 +87,7 @@ class Handlers:
 
 def visible_priority(cache: Cache, binding: Binding) -> Priority:
     """What can be told without asking AWS."""
-    conditions = [each.conditions for each in endpoints_of(cache.slices(binding.service) or ())]
+    conditions = [each.conditions for each in cache.endpoints(binding.service)]
     if binding.deleting or any(each.terminating for each in conditions):
         return Priority.URGENT
     observed = binding.status.observed_generation == binding.metadata.generation
@@ -98,11 +102,12 @@ def _follow(store: Store[T], listener: Callable[[Change[T]], None]) -> None:
 
 
 def _as_backend(pod: Pod) -> object:
-    return pod.metadata.uid, pod.metadata.annotations, pod.spec.node_name, pod.has("ContainersReady")
+    meta = pod.metadata
+    return meta.uid, meta.annotations, meta.deletion_timestamp, pod.spec.node_name, pod.has("ContainersReady")
 
 
 def _as_target(node: Node | None, binding: Binding) -> object:
-    return (node.instance, node.ready) if node and serves_load_balancers(node, binding) else None
+    return (node.instance, node.ready, is_doomed(node)) if node and is_eligible(node, binding) else None
 
 
 def _loses_a_backend(change: Change[Any]) -> bool:

@@ -19,6 +19,7 @@ from netsteady_readiness.plan.pod_gate import (
     DesiredCondition,
     Orphan,
     Snapshot,
+    awaited_gates,
     sets_no_gate,
     stored_state,
 )
@@ -68,7 +69,7 @@ class GateReconciler(Reconciler):
             max_backoff=settings.retry_interval,
         )
         self._cache, self._conditions, self._grace = mirror, rulings, settings.orphan_grace
-        self._explain = explain
+        self._explain, self._overdue_after = explain, settings.gate_overdue
         # By pod, then by its UID and gate: when the gate was first seen without a binding.
         self._orphaned: dict[Key, dict[tuple[str, str], float]] = {}
         rulings.on_new.append(self.enqueue)
@@ -76,9 +77,10 @@ class GateReconciler(Reconciler):
         mirror.bindings.on_change(self._binding_changed)
 
     def keys(self) -> Iterable[Key]:
-        gated = self._cache.gated
+        gated, waiting = self._cache.gated, self._cache.waiting
         return {
             *self._conditions.pods(),
+            *(pod for key in waiting for pod in waiting.keys(key)),
             *(pod for key in gated if self.is_gone(key) for pod in gated.keys(key)),
         }
 
@@ -109,7 +111,9 @@ class GateReconciler(Reconciler):
         conditions = {
             gate: each for gate in pod.gates if (each := self._conditions.get(pod.binding_of(gate), key))
         }
-        snapshot = Snapshot(pod, conditions, orphans, datetime.now(UTC))
+        snapshot = Snapshot(
+            pod, conditions, orphans, datetime.fromtimestamp(time.time(), UTC), self._overdue_after
+        )
         return replace(pod_gate.plan(snapshot), note=snapshot)
 
     async def explain(self, key: Key) -> Plan:
@@ -140,6 +144,8 @@ class GateReconciler(Reconciler):
         pod = new or old
         if pod is None or not self.queue.accepting:
             return
+        if (awaited_gates(old) if old else []) != (awaited_gates(new) if new else []):
+            self.enqueue(change.key)  # to start or stop the clock on its wait
         for gate in pod.gates:
             binding = pod.binding_of(gate)
             if self.is_gone(binding):

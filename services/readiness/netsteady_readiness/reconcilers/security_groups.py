@@ -1,11 +1,14 @@
 """The reconciler of security-group rules. It has one key, since every binding may share every group."""
 
+import contextlib
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from netsteady.aws.expectations import Expectations
+from netsteady.base.backoff import doubling
 from netsteady.controller.service import Reconciler
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
@@ -31,6 +34,8 @@ from netsteady_readiness.settings import Settings
 KEY = Key("SecurityGroups", "", "cluster")
 _RACES = ("InvalidPermission.Duplicate", "InvalidPermission.NotFound")
 _RACE_TRIES = 2
+_LONGEST_PAUSE = 8  # retry intervals
+_LAG_POLL = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +58,7 @@ class RuleReconciler(Reconciler):
         self._groups: dict[str, SecurityGroup] = {}
         self._read_at = float("-inf")
         self._used: set[str] = set()  # groups that hold rules of ours, or are about to
+        self._ever_used: set[str] = set()  # by our nodes or pods
         self._expected: dict[str, Expectations[Rule, str]] = defaultdict(Expectations)  # by group
         self._progress: dict[Key, tuple[Version, RuleProgress]] = {}
         self._latest = RulesDecision((), {}, ())
@@ -92,7 +98,10 @@ class RuleReconciler(Reconciler):
             )
         problems = (f"{key}: {text}." for key, each in decision.progress.items() for text in each.problems)
         pause = self._settings.retry_interval if decision.unfinished else self._settings.drift_period
+        pause = min(pause, self._settings.drift_period, _LAG_POLL if self._lagging else pause)
         return Plan(
+            problems=tuple(decision.problems),
+            differences=tuple(decision.differences),
             writes=tuple(step.write for step in decision.steps),
             explanation=(f"{len(claims)} of the bindings ask for rules.", *problems, *decision.explanation),
             # An install without `networking` may well lack the permission to look.
@@ -105,18 +114,24 @@ class RuleReconciler(Reconciler):
         step = next(each for each in this.decision.steps if each.write.id == write.id)
         place, error = (step.group, step.rule), outcome.error
         self._read_at = float("-inf")
-        if outcome.result is Result.APPLIED:
-            self.refusal_memory.accepted(KEY, place)
-            before, after = (OURS, None) if write.action == REVOKE else (None, OURS)
+        raced = error is not None and error.code in _RACES and place not in self.refusal_memory.of(KEY)
+        if outcome.result is Result.APPLIED or raced:  # either way, EC2 has said what the group holds
+            before, after = (OURS, None) if write.action == REVOKE else (None, "" if raced else OURS)
             self._expected[step.group].expect(step.rule, after, before=before)
-            if write.action == REVOKE:
-                self.refusal_memory.retry_now(KEY, lambda at, each: at[0] == step.group and each.over_quota)
+        if outcome.result is Result.APPLIED and (
+            self.refusal_memory.accepted(KEY, place) or write.action == REVOKE
+        ):
+            self.refusal_memory.retry_now(KEY, lambda at, each: at[0] == step.group and each.over_quota)
         if error is None:
             return False
         tries = _RACE_TRIES if error.code in _RACES else 1
 
         def pause(count: int) -> float:
-            return self._settings.retry_interval if count >= tries else 0
+            interval = self._settings.retry_interval
+            # A bad rule stays bad until somebody mends it, and there may be hundreds of them.
+            return (
+                doubling(interval, _LONGEST_PAUSE * interval, (count - tries) // 4) if count >= tries else 0
+            )
 
         self.refusal_memory.refused(KEY, place, error.code, error.message, pause, standing_after=tries)
         return not error.outcome_unknown
@@ -124,7 +139,9 @@ class RuleReconciler(Reconciler):
     def finished(self, key: Key, plan: Plan) -> None:
         this: _Reconcile = plan.note
         self._latest = decision = this.decision
-        self.refusal_memory.keep_only(KEY, {(step.group, step.rule) for step in decision.steps})
+        self.refusal_memory.keep_only(
+            KEY, {(step.group, step.rule) for step in decision.steps} | self._lagging
+        )
         old = self._progress
         self._progress = {key: (this.versions[key], each) for key, each in decision.progress.items()}
         for each, now in self._progress.items():
@@ -141,31 +158,52 @@ class RuleReconciler(Reconciler):
         current = ready.get("observedGeneration") == binding.metadata.generation
         return current and ready.get("status") == "True" and not progress.problems and not binding.deleting
 
-    async def _decide(self, claims: Sequence[Claim]) -> RulesDecision:
-        in_use = self._claims.security_groups()
-        snapshot = RulesSnapshot(
-            claims=claims,
-            groups=self._groups,
-            refusals=self.refusal_memory.of(KEY),
-            collapse=not self._settings.separate_rules,
-            one_namespace=bool(self._settings.namespace),
-            undecodable=self._cache.bindings.unknown.keys(),
-        )
-        # A recent look is enough to see that nothing is to be done, which is what most pod changes come to.
-        recent = time.monotonic() - self._read_at < 0.9 * self._settings.drift_period
-        if recent and in_use <= self._groups.keys():
-            decision = decide_rules(snapshot)
-            if not decision.steps:
-                return decision
-        return decide_rules(replace(snapshot, groups=await self._read_groups(in_use)))
+    @property
+    def _lagging(self) -> set[tuple[str, Rule]]:
+        """Writes of ours that EC2 has yet to show."""
+        return {(group, rule) for group, each in self._expected.items() if each for rule in each.pending}
 
-    async def _read_groups(self, in_use: set[str]) -> dict[str, SecurityGroup]:
-        began, self._used = time.monotonic(), self._used | in_use
-        groups = (
-            {}
-            if self._settings.namespace
-            else await self._ec2.cluster_security_groups(self._settings.cluster_name)
-        )
+    async def _decide(self, claims: Sequence[Claim]) -> RulesDecision:
+        settings, draining, in_use = self._settings, self._claims.draining, self._claims.security_groups()
+        self._ever_used |= in_use
+
+        def decide() -> RulesDecision:
+            snapshot = RulesSnapshot(
+                claims=claims,
+                groups=self._groups,
+                refusals=self.refusal_memory.of(KEY),
+                collapse=not settings.separate_rules,
+                one_namespace=bool(settings.namespace),
+                undecodable=self._cache.bindings.unknown.keys(),
+                paused=self._cache.bindings.paused,
+                draining=draining.rules(),
+                cluster=settings.cluster_name,
+                used=self._ever_used,
+            )
+            return decide_rules(snapshot)
+
+        # A recent read is enough to see that nothing is to be sent, which is what most pod changes come to.
+        decision, age = decide(), time.monotonic() - self._read_at
+        period = _LAG_POLL if self._lagging else settings.retry_interval if decision.steps else math.inf
+        recent = age < 0.9 * min(period, settings.drift_period) and in_use <= self._groups.keys()
+        if not recent or any(not step.write.waits_for for step in decision.steps):
+            await self._read_groups(in_use, wanted=bool(claims))
+            decision = decide()
+            if decision.foreign.keys() - self._ever_used:
+                with contextlib.suppress(AwsError):  # they stay foreign, and are reported
+                    self._ever_used |= await self._ec2.groups_on(list(self._cache.nodes_by_instance))
+                decision = decide()
+        if await draining.check(decision.draining, 0.9 * min(settings.retry_interval, settings.drift_period)):
+            await self._read_groups(in_use, wanted=bool(claims))
+            decision = decide()
+        return decision
+
+    async def _read_groups(self, in_use: set[str], *, wanted: bool) -> None:
+        began, self._used, groups = time.monotonic(), self._used | in_use, {}
+        if not self._settings.namespace:
+            groups = await self._ec2.cluster_security_groups(
+                self._settings.cluster_name, may_be_denied=not wanted
+            )
         groups |= await self._ec2.security_groups(self._used - groups.keys())
         for name in groups.keys() & self._expected.keys():
             groups[name] = replace(
@@ -173,4 +211,3 @@ class RuleReconciler(Reconciler):
             )
         self._used = in_use | {name for name, group in groups.items() if OURS in group.rules.values()}
         self._groups, self._read_at = groups, began
-        return groups

@@ -11,21 +11,24 @@ import msgspec
 
 from netsteady.base.logs import log
 from netsteady.controller.runtime import Runtime
+from netsteady.feed.store import Store
 from netsteady.model.errors import KubeError
 from netsteady.model.resources import LEASES
 from netsteady_readiness import metrics
+from netsteady_readiness.model import Pod
 from netsteady_readiness.plan.upstream import Lease, Sighting, is_alive, sighted
 from netsteady_readiness.settings import Settings
 
 _SOURCE = "upstream"
-_WAYS_OUT = "stop it, or pass --ignore-upstream-lease if it watches other namespaces"
+_WAYS_OUT = "stop it, or deny it the target calls and pass --beside-upstream"
 
 
 class UpstreamGuard:
-    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+    def __init__(self, runtime: Runtime, settings: Settings, pods: Store[Pod] | None = None) -> None:
+        self._pods = pods
         self._runtime, self._key, self._period = runtime, settings.upstream_lease, settings.retry_period
         ours = runtime.elector and self._key == LEASES.key(settings.lease_name, settings.lease_namespace)
-        self._enabled = not settings.ignore_upstream and not ours
+        self._enabled = not (settings.ignore_upstream or settings.beside_upstream or ours)
         self._sighting: Sighting | None = None
         self._ever_read = False
         if self._enabled and not settings.dry_run:
@@ -47,9 +50,16 @@ class UpstreamGuard:
         whole = await self._runtime.kube.read(LEASES, self._key)
         lease = msgspec.json.decode(whole, type=Lease) if whole else Lease()
         self._sighting, self._ever_read = sighted(self._sighting, lease, time.monotonic(), time.time()), True
-        if not is_alive(self._sighting, time.monotonic()):
+        if not is_alive(self._sighting, time.monotonic(), self._neighbours):
             return ""
         return f"aws-load-balancer-controller is renewing {self._key}; {_WAYS_OUT}"
+
+    def _neighbours(self) -> list[str] | None:
+        """The names of the pods in the Lease's namespace, if the cache has them."""
+        pods, namespace = self._pods, self._key.namespace
+        if pods is None or not pods.known or not pods.scope.may_hold(namespace, ""):
+            return None
+        return [key.name for key in list(pods.keys()) if key.namespace == namespace]
 
     def _hold(self, reason: str) -> None:
         metrics.HELD_BY_UPSTREAM.set(bool(reason))

@@ -30,15 +30,17 @@ def ledger_writes(
     `lingering` are the targets that are in the group or may yet turn up there.
     """
     binding, ledger, wanted = snapshot.binding, snapshot.ledger, snapshot.wanted.names
-    if not binding.spec.shared:
+    if not binding.spec.shared or snapshot.ledger_error:
         return None, None
     if ledger is None:
-        return (None if snapshot.cleaning_up else _create(binding, wanted)), None
+        return (
+            None if snapshot.cleaning_up else _create(binding, wanted | (snapshot.recalled & lingering))
+        ), None
     entered, enter = set(ledger.names), None
     if wanted - entered:
         entered = wanted | (entered & lingering)
         enter = _patch(ledger, entered, ENTER, "a shared group's targets are recorded before they are added")
-    leaving = set() if removals.postponed else removals.names - removals.blocked.keys()
+    leaving = set() if removals.postponed else removals.names - removals.blocked.keys() - removals.holds.names
     final = wanted | (entered & (lingering - leaving))
     after = tuple(write.id for write in (*removals.calls, enter) if write)
     if snapshot.cleaning_up and not final:

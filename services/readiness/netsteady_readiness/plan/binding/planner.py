@@ -10,12 +10,15 @@ from netsteady.plan import Event, Plan, Write
 from netsteady.plan.formatting import counted, sentence, some_of
 from netsteady.plan.patches import add_finalizer, remove_finalizer
 from netsteady_readiness.model import BINDINGS, FINALIZER, Binding
-from netsteady_readiness.plan.binding.advice import remedy
+from netsteady_readiness.plan.advice import remedy
+from netsteady_readiness.plan.binding.differences import differences
+from netsteady_readiness.plan.binding.holds import Holds
 from netsteady_readiness.plan.binding.ledger import ledger_writes
+from netsteady_readiness.plan.binding.problems import all_unhealthy, causes, listed_problems, notices
 from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.binding.status import UPDATE_STATUS, NotReady, report
 from netsteady_readiness.plan.binding.targets import REGISTER, Changes, additions, removals
-from netsteady_readiness.plan.group import Observed
+from netsteady_readiness.plan.group import Observed, group_is_gone
 from netsteady_readiness.plan.pod_gate import DesiredCondition, judge, release
 
 _BOOKKEEPING_FAILURES = {
@@ -42,6 +45,7 @@ class Decision:
     absent: frozenset[str] = frozenset()
     surplus: frozenset[str] = frozenset()
     blocked: Mapping[str, RemoteError] = field(default_factory=dict)  # those of the two that AWS refuses
+    holds: Holds = field(default_factory=Holds)
 
 
 @dataclass(slots=True)
@@ -76,7 +80,9 @@ def decide(snapshot: Snapshot) -> Decision:
     reading = _usable_reading(snapshot)
     work = _group_work(snapshot, reading) if reading else _GroupWork()
     rulings = _conditions(snapshot, reading, work)
-    problems = list(_problems(snapshot, reading, work))
+    problems = list(
+        causes(snapshot, reading, (write.action for write in work.expected), work.removed, work.added)
+    )
     closing, events = _closing_writes(snapshot, work, rulings, problems)
     writes = [*work.writes, *closing]
     if not binding.finalized:
@@ -98,6 +104,8 @@ def decide(snapshot: Snapshot) -> Decision:
         explanation=tuple(map(sentence, _explanation(snapshot, reading, work, rulings, problems))),
         remedies=tuple(filter(None, remedies)),
         events=tuple(events),
+        problems=tuple(listed_problems(snapshot, reading, problems)),
+        differences=tuple(differences(snapshot, rulings)),
     )
     return Decision(
         plan=plan,
@@ -107,17 +115,12 @@ def decide(snapshot: Snapshot) -> Decision:
         absent=frozenset(work.added.names),
         surplus=frozenset(work.removed.names),
         blocked=work.added.blocked | work.removed.blocked,
+        holds=work.removed.holds,
     )
 
 
-def _group_is_gone(snapshot: Snapshot) -> bool:
-    error = snapshot.reading
-    # The ARN is the only parameter of the read, so a ValidationError is about the ARN.
-    return isinstance(error, RemoteError) and error.code in ("TargetGroupNotFound", "ValidationError")
-
-
 def _usable_reading(snapshot: Snapshot) -> Observed | None:
-    if snapshot.cleaning_up and _group_is_gone(snapshot):
+    if snapshot.cleaning_up and group_is_gone(snapshot.reading):
         return Observed({})
     return snapshot.reading if isinstance(snapshot.reading, Observed) else None
 
@@ -125,12 +128,13 @@ def _usable_reading(snapshot: Snapshot) -> Observed | None:
 def _group_work(snapshot: Snapshot, reading: Observed) -> _GroupWork:
     removed, added = removals(snapshot, reading), additions(snapshot, reading)
     unseen = {name for name, until in snapshot.setbacks.unseen.items() if until > snapshot.clock}
-    unseen = set() if _group_is_gone(snapshot) else unseen - reading.present
-    enter, strike = ledger_writes(snapshot, reading.present | unseen, removed)
+    unseen = set() if group_is_gone(snapshot.reading) else unseen - reading.present
+    enter, strike = ledger_writes(snapshot, reading.present | unseen if unseen else reading.present, removed)
     recorded = (enter.id,) if enter else ()
     registrations = [replace(write, after=recorded) for write in (*added.calls, *added.retries)]
     # Registrations go second but depend on no deregistration: one stuck target must not stop a rollout.
-    writes = [*removed.calls, *removed.retries, enter, *registrations, strike]
+    writes = [*removed.calls, *removed.retries, enter, *registrations, *removed.held, strike]
+    # The status does not wait for a hold: an Ingress controller gives up on a generation after a minute.
     expected = [*removed.calls, enter, *added.calls, strike]
     return _GroupWork(
         list(filter(None, writes)),
@@ -152,37 +156,25 @@ def _conditions(
     blocked = work.added.blocked
     if failure := snapshot.setbacks.failures.get(REGISTER):
         blocked = dict.fromkeys(work.added.names, failure) | blocked
-    return judge(binding, snapshot.wanted, reading, blocked) if reading else {}
+    if reading is None:
+        return {}
+    moving = {leaver.pod for leaver in map(snapshot.leaver, work.removed.holds.names) if leaver.pod}
+    return judge(
+        binding,
+        snapshot.wanted,
+        reading,
+        blocked,
+        every=snapshot.every_gate,
+        standby=snapshot.standby,
+        moving=moving,
+    )
 
 
-def _problems(snapshot: Snapshot, reading: Observed | None, work: _GroupWork) -> Iterator[NotReady]:
-    binding, wanted = snapshot.binding, snapshot.wanted
-    failed = "FailedCleanup" if binding.deleting else "FailedReconcile"
-    if wanted.missing_backend:
-        yield NotReady("BackendNotFound", wanted.missing_backend, "Create it, or correct spec.serviceRef.")
-    if wanted.invalid:
-        yield NotReady(failed, wanted.invalid, "Correct the binding or its Service.", stalls=True)
-    if snapshot.rival and not binding.deleting:
-        fix = "Delete one of the two bindings, or set multiClusterTargetGroup on both."
-        yield NotReady(failed, f"the target group is already bound to {snapshot.rival}", fix, stalls=True)
-    if reading is None and isinstance(error := snapshot.reading, RemoteError):
-        yield NotReady(failed, str(error), remedy(error.code), stalls=True)
-    if isinstance(denied := snapshot.subnets, AwsError) and not denied.transient:
-        yield NotReady(
-            failed, f"the VPC's subnets cannot be read: {denied}", remedy(denied.code), stalls=True
-        )
-    for action in dict.fromkeys(write.action for write in work.expected):
-        if failure := snapshot.setbacks.failures.get(action):
-            yield NotReady(failed, f"{action}: {failure}", remedy(failure.code), stalls=True)
-    for verb, changes in (("deregistered", work.removed), ("registered", work.added)):
-        for code in sorted({error.code for error in changes.blocked.values()}):
-            names = sorted(name for name, error in changes.blocked.items() if error.code == code)
-            # Naming the targets that wait for room would rewrite the status for every new pod.
-            which = "more targets" if code == "TooManyTargets" else some_of(names)
-            yield NotReady(failed, f"{which} cannot be {verb}: {changes.blocked[names[0]]}", remedy(code))
-    for text in snapshot.rules.problems:
-        reason = failed if binding.deleting else "FailedNetworkReconcile"
-        yield NotReady(reason, text, "Check spec.networking, and the security groups that it concerns.")
+def _only_lacks_ready(snapshot: Snapshot, problems: Sequence[NotReady]) -> bool:
+    """The old controller writes no Ready condition, and counting it would keep a shadow above zero."""
+    binding = snapshot.binding
+    observed = binding.status.observed_generation == binding.metadata.generation
+    return snapshot.dry_run and observed and not (problems or binding.status.ready or binding.deleting)
 
 
 def _closing_writes(
@@ -196,10 +188,16 @@ def _closing_writes(
         waits_for = "the remaining target changes"
     elif snapshot.rules.pending:
         waits_for = "the security-group rules"
+    if _only_lacks_ready(snapshot, problems):
+        return [], []
     if problems or not binding.deleting:
-        notices = snapshot.wanted.notices
         writes, events = report(
-            binding, problems, notices, snapshot.now, after=after, waits_for="" if stalled else waits_for
+            binding,
+            problems,
+            notices(snapshot),
+            snapshot.now,
+            after=after,
+            waits_for="" if stalled else waits_for,
         )
         absences = snapshot.wanted.absences if snapshot.wanted.missing_backend else ()
         return [replace(write, rests_on=absences) for write in writes], events
@@ -222,11 +220,18 @@ def _next(
     if reading is None:
         return Next.DRIFT if snapshot.reading is None and not snapshot.cleaning_up else Next.RETRY
     # Reading sooner does nothing for a pod whose target AWS refuses.
-    blocked = {each.pod.key for each in wanted.members if each.pod and each.target.name in work.added.blocked}
-    if reading.amended or work.unseen or any(e.waiting for key, e in rulings.items() if key not in blocked):
+    blocked = {each.pod.key for each in wanted.named(work.added.blocked.keys()) if each.pod}
+    handing_over = work.removed.holds.wait and not wanted.names <= work.added.blocked.keys()
+    if (
+        reading.amended
+        or work.unseen
+        or handing_over
+        or any(e.waiting for key, e in rulings.items() if key not in blocked)
+    ):
         return Next.HEALTH
     unfinished = work.writes or work.added.names or any(write.waits_for for write in writes)
     unfinished = unfinished or not all(each.settled for each in rulings.values())
+    unfinished = unfinished or bool(snapshot.ledger_error) or all_unhealthy(snapshot, reading)
     unknown = wanted.unknown_pods or wanted.undecided or wanted.doubt
     return Next.RETRY if unfinished or unknown or snapshot.binding.deleting else Next.DRIFT
 
@@ -244,14 +249,19 @@ def _explanation(
     yield from (f"it is not Ready: {each.text}" for each in problems)
     if reading and not snapshot.cleaning_up:
         names = wanted.names
-        registered = names & reading.present
-        healthy = sum(reading.listed[name].health.state == "healthy" for name in registered)
+        registered, healthy = len(names & reading.present), len(names & reading.healthy)
         yield (
             f"Service {'/'.join(binding.service)} has {counted(len(names), 'target')} to offer: "
-            f"{len(registered)} registered, {healthy} healthy"
+            f"{registered} registered, {healthy} healthy"
         )
     if wanted.failing_open:
         yield "every backend is on a node that has lost touch, so all of them are kept"
+    if wanted.keeps_doomed:
+        yield "every Ready node is tainted for removal, so all of them are kept"
+    if (kept := work.removed.holds).wait:
+        yield f"healthy targets are kept while it waits for {kept.wait.what}: {some_of(kept.names)}"
+    if _only_lacks_ready(snapshot, problems):
+        yield "once readiness may write, it adds the Ready condition, which moves no traffic"
     if work.removed.names:
         yield f"the group holds targets that are not wanted: {some_of(work.removed.names)}"
     if reading and binding.spec.shared:
@@ -259,10 +269,10 @@ def _explanation(
     if isinstance(snapshot.subnets, AwsError) and snapshot.subnets.transient:
         yield f"registrations wait for the VPC's subnets: {snapshot.subnets}"
     if wanted.doubt:
-        yield f"no target is removed while {wanted.doubt}"
+        yield f"only targets whose pods have gone are removed, because {wanted.doubt}"
     if wanted.undecided:
         yield f"{counted(len(wanted.undecided), 'target')} must stay as found until more is known"
-    yield from wanted.notices
+    yield from notices(snapshot)
     if waiting := [f"{key.name} ({each.why})" for key, each in rulings.items() if each.waiting]:
         yield f"pods wait at its gate: {some_of(waiting)}"
     elif reading and not problems and not work.writes and not binding.deleting:

@@ -1,6 +1,6 @@
 """All that the plan for one binding rests on."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
 
@@ -9,6 +9,7 @@ from netsteady_readiness.model import Binding, Ledger, Pod
 from netsteady_readiness.plan.binding.failures import Failures
 from netsteady_readiness.plan.desired import Desired
 from netsteady_readiness.plan.group import Observed
+from netsteady_readiness.plan.leavers import Leaver
 
 Subnets = Sequence[IPv4Network | IPv6Network]
 
@@ -36,8 +37,26 @@ class Snapshot:
     rules: RuleProgress = RuleProgress()
     rival: str = ""  # an older binding that has the same group and does not share it
     max_targets: int = 0
-    departed: Container[str] = ()  # instances whose nodes were seen to be deleted
-    nodes: Container[str] = ()  # instances that have a node; needed only to remove one
+    leavers: Mapping[str, Leaver] = field(default_factory=dict)  # by name, for the surplus targets
+    # Of a shared group: the targets known to be ours without the ledger, and why that cannot be read.
+    recalled: frozenset[str] = frozenset()
+    ledger_error: RemoteError | None = None
+    handover_timeout: float = 0
+    handover_overlap: float = 0
+    overlap_until: float = 0  # as the previous plan left it
+    dry_run: bool = False
+    every_gate: bool = True  # False leaves out the gates that are open and stay so
+
+    def leaver(self, name: str) -> Leaver:
+        return self.leavers.get(name, Leaver())
+
+    @property
+    def standby_mark(self) -> str:
+        return (self.binding.metadata.annotations.standby or self.wanted.standby).strip().lower()
+
+    @property
+    def standby(self) -> bool:
+        return self.standby_mark == "true"
 
     @property
     def cleaning_up(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from netsteady.model.errors import RemoteError
 from netsteady.plan import Event, Write
 from netsteady.plan.patches import condition, guarded_patch, merge_conditions
 from netsteady_readiness.model import BINDINGS, Binding
@@ -26,6 +27,7 @@ class NotReady:
     text: str
     remedy: str = ""
     stalls: bool = False  # this generation's target changes cannot be applied
+    error: RemoteError | None = None
 
     @property
     def brief(self) -> str:

@@ -1,6 +1,6 @@
 """The calls that bring a group from the targets it has to those that are wanted."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,9 +12,11 @@ from netsteady.plan import AwsCall, Write
 from netsteady.plan.formatting import some_of
 from netsteady_readiness.model import Binding, Ledger
 from netsteady_readiness.plan.binding.failures import BATCH
+from netsteady_readiness.plan.binding.holds import Holds, holds
 from netsteady_readiness.plan.binding.snapshot import Snapshot, Subnets
 from netsteady_readiness.plan.desired import Desired, Member
 from netsteady_readiness.plan.group import Observed, parse_address
+from netsteady_readiness.plan.leavers import Fate
 
 REGISTER, DEREGISTER = "RegisterTargets", "DeregisterTargets"
 
@@ -28,60 +30,86 @@ class Changes:
     retries: list[Write] = field(default_factory=list)  # for blocked targets, whether due or not
     blocked: dict[str, RemoteError] = field(default_factory=dict)
     postponed: bool = False  # some are neither blocked nor in a call, and the next plan will have them
+    holds: Holds = field(default_factory=Holds)
+    held: list[Write] = field(default_factory=list)  # for `holds.names`; the runtime says when they go
 
 
-def surplus(binding: Binding, wanted: Desired, reading: Observed, ledger: Ledger | None) -> set[str]:
-    """The targets that are there, are not wanted, and are ours to remove."""
+def surplus(
+    binding: Binding,
+    wanted: Desired,
+    reading: Observed,
+    ledger: Ledger | None,
+    recalled: frozenset[str] = frozenset(),
+) -> set[str]:
+    """The targets that are there, are not desired, and are ours to remove."""
     names = reading.present - wanted.names
     if binding.spec.shared:
-        names &= ledger.names if ledger else frozenset()
+        names &= ledger.names if ledger else recalled
     return {name for name in names if reading.listed[name].target[:2] not in wanted.undecided}
 
 
 def removals(snapshot: Snapshot, reading: Observed) -> Changes:
     binding, wanted, refusals = snapshot.binding, snapshot.wanted, snapshot.setbacks.removals
-    names = set() if wanted.doubt else surplus(binding, wanted, reading, snapshot.ledger)
+    names = surplus(binding, wanted, reading, snapshot.ledger, snapshot.recalled)
+    if wanted.doubt:
+        names = {name for name in names if snapshot.leaver(name).fate is Fate.GONE}
+    kept = holds(snapshot, reading, names)
     if binding.deleting:
         why = "the binding is being deleted"
     else:
         why = wanted.missing_backend or f"no longer among the backends of Service {'/'.join(binding.service)}"
 
     def call(batch: Sequence[str]) -> Write:
-        listed = (reading.listed[name] for name in batch)
+        listed, leavers = (reading.listed[name] for name in batch), list(map(snapshot.leaver, batch))
         described = [each.target.description(each.zone) for each in listed]
-        write = _write(binding, DEREGISTER, batch, described, why, Priority.URGENT)
-        return replace(write, rests_on=_absences(snapshot, {each["Id"] for each in described}))
+        urgent = any(each.fate is not Fate.DESELECTED for each in leavers)
+        held = batch[0] in kept.names
+        return replace(
+            _write(
+                binding, DEREGISTER, batch, described, why, Priority.URGENT if urgent else Priority.CHANGE
+            ),
+            rests_on=tuple(dict.fromkeys(key for name in batch for key in _absences(snapshot, name))),
+            pods=tuple(dict.fromkeys(each.pod for each in leavers if each.pod)),
+            harm=kept.harm(held=held),
+            wait=kept.wait if held else None,
+        )
 
-    blocked = {name: error for name, error in refusals.refused.items() if name in names}
-    batches = refusals.batches(sorted(names - blocked.keys()))
-    due = refusals.due(names, snapshot.clock)
+    def batches(some: Set[str]) -> list[list[str]]:
+        """Those that nothing can delay go in calls of their own."""
+        unsure = {name for name in some if _absences(snapshot, name)}
+        return [*refusals.batches(sorted(some - unsure)), *refusals.batches(sorted(unsure))]
+
+    blocked = {name: error for name, error in refusals.refused.items() if name in names - kept.names}
+    free = batches(names - blocked.keys() - kept.names)
     return Changes(
         names=names,
-        calls=[call(batch) for batch in batches],
-        retries=_retries(call, due, blocked),
+        calls=[call(batch) for batch in free],
+        retries=_retries(call, refusals.due(blocked, snapshot.clock), blocked),
         blocked=blocked,
-        postponed=sum(map(len, batches)) + len(blocked) < len(names),
+        postponed=sum(map(len, free)) + len(blocked) + len(kept.names) < len(names),
+        holds=kept,
+        held=[call(batch) for batch in batches(kept.names)],
     )
 
 
 def additions(snapshot: Snapshot, reading: Observed) -> Changes:
     binding, setbacks = snapshot.binding, snapshot.setbacks
-    members = {each.target.name: each for each in snapshot.wanted.members}
-    names = members.keys() - reading.present
+    members, names = snapshot.wanted.by_name, snapshot.wanted.names - reading.present
     subnets = () if binding.spec.target_type == "instance" else snapshot.subnets
-    if subnets is None or isinstance(subnets, RemoteError):
+    if not names or subnets is None or isinstance(subnets, RemoteError) or snapshot.ledger_error:
         return Changes(names=names, postponed=bool(names))
 
     def call(batch: Sequence[str]) -> Write:
         described = [members[n].target.description(_zone(members[n], subnets, snapshot)) for n in batch]
         why = f"among the backends of Service {'/'.join(binding.service)}, but not in the group"
-        return _write(binding, REGISTER, batch, described, why, Priority.CHANGE)
+        pods = tuple(dict.fromkeys(pod.key for name in batch if (pod := members[name].pod)))
+        return replace(_write(binding, REGISTER, batch, described, why, Priority.CHANGE), pods=pods)
 
     blocked = {name: error for name, error in setbacks.additions.refused.items() if name in names}
     due = setbacks.additions.due(names, snapshot.clock)
     # A draining target has its slot already, so neither the cap nor the quota stands in its way.
     returning = sorted(name for name in names - blocked.keys() if name in reading.listed)
-    new = sorted(names - blocked.keys() - reading.listed.keys())
+    new = sorted(name for name in names - blocked.keys() if name not in reading.listed)
     if snapshot.max_targets:
         free = max(0, snapshot.max_targets - len(reading.listed))
         message = f"the group is at its cap of {snapshot.max_targets} (--max-targets-per-target-group)"
@@ -100,13 +128,14 @@ def additions(snapshot: Snapshot, reading: Observed) -> Changes:
     )
 
 
-def _absences(snapshot: Snapshot, ids: set[str]) -> tuple[Key, ...]:
-    """The objects that must really be missing for these addresses or instances to be removed."""
+def _absences(snapshot: Snapshot, name: str) -> tuple[Key, ...]:
+    """The objects that must really be missing for this target to be removed."""
+    fate, desired = snapshot.leaver(name).fate, snapshot.wanted
+    if fate is Fate.GONE:
+        return ()
     if snapshot.cleaning_up or snapshot.binding.spec.target_type == "ip":
-        nodes = map(NODES.key, sorted(filter(None, snapshot.wanted.absent_nodes)))
-        return (*snapshot.wanted.absences, *nodes)
-    explained = all(each in snapshot.departed or each in snapshot.nodes for each in ids)
-    return () if explained else (NODES.key(""),)
+        return (*desired.absences, *map(NODES.key, sorted(filter(None, desired.absent_nodes))))
+    return (NODES.key(""),) if fate is Fate.UNKNOWN else ()
 
 
 def _zone(member: Member, subnets: Subnets, snapshot: Snapshot) -> str:

@@ -1,10 +1,106 @@
-"""When a binding is reconciled again, and when failing reads reach its status."""
+"""When a group is read, how much of it, and when failing reads reach the binding's status."""
+
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+from itertools import islice
 
 from netsteady.model.priority import Priority
+from netsteady_readiness.model import QUIC_PROTOCOLS, Binding
 from netsteady_readiness.plan.binding.planner import Decision, Next
 from netsteady_readiness.plan.binding.snapshot import Snapshot
+from netsteady_readiness.plan.desired import Desired
+from netsteady_readiness.plan.group import Observed, Target
+from netsteady_readiness.plan.leavers import Leaver
+from netsteady_readiness.plan.pacing import Expected, Pacing
 
 OUTAGE = 60  # seconds of failing reads after which the status says so; a blip is not worth two writes
+_RECENT = 0.9  # seconds
+_WITNESSES = 3
+_MOST_ASKED, _FEWEST_SPARED = 100, 20
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Times:
+    """On the snapshot's clock."""
+
+    read_at: float
+    whole_at: float
+    wrote_at: float | None  # the first write since the latest read
+    registered: Mapping[str, float]
+    expected: Expected | None  # how long a new target takes to turn healthy
+    waited: float  # how long the newest closed gate has waited
+    drift: float  # seconds between reads of a settled group
+
+
+def next_read(
+    snapshot: Snapshot, decision: Decision, times: Times, pacing: Pacing, *, writing: bool, gates_wait: bool
+) -> tuple[float, Priority]:
+    """A function of when things happened and not of now, so that a run of changes cannot put it off."""
+    if snapshot.reading is None:
+        pause = times.drift if decision.next is Next.DRIFT else pacing.retry_interval
+        return snapshot.clock + pause, Priority.BACKGROUND
+    if decision.next is Next.DRIFT:
+        return max(times.whole_at + times.drift, times.read_at + pacing.freshness), Priority.BACKGROUND
+    since = times.wrote_at or times.read_at
+    if decision.next is not Next.HEALTH or not writing:
+        awaited = snapshot.binding.deleting or decision.absent or decision.surplus or gates_wait
+        return since + pacing.retry_interval, Priority.POLL if awaited else Priority.BACKGROUND
+    if not (names := awaited_targets(snapshot, decision)):
+        # Only a write of ours has yet to show, and nothing waits for that.
+        return since + pacing.poll(0), Priority.POLL if decision.holds.wait else Priority.BACKGROUND
+    moments = {times.registered.get(name) for name in names}
+    usual = times.read_at + pacing.poll(times.waited)
+    due = min(
+        usual if at is None else max(at, times.read_at) + pacing.pause(times.read_at - at, times.expected)
+        for at in moments
+    )
+    # Closer looks for each of many registrations would come to more reads than a plain poll.
+    return (max(due, usual) if len(moments) > 2 else due), Priority.POLL
+
+
+def awaited_targets(snapshot: Snapshot, decision: Decision) -> set[str]:
+    """The registered targets on whose health a gate or a handover waits."""
+    names = {each.target for each in decision.rulings.values() if each.waiting and each.target}
+    if decision.holds.wait and isinstance(snapshot.reading, Observed):
+        names |= snapshot.wanted.names - snapshot.reading.healthy
+    return names - decision.absent
+
+
+def is_too_old(age: float, leavers: Iterable[Leaver]) -> bool:
+    """Adding a target, or removing one whose pod has gone, is right whatever the group holds by now.
+    Removing one that could still serve is right only while others are healthy."""
+    return age >= _RECENT and any(each.lives for each in leavers)
+
+
+def in_question(
+    binding: Binding,
+    desired: Desired,
+    observed: Observed,
+    changing: Set[str],
+    age: float,
+    drift_period: float,
+) -> dict[str, Target] | None:
+    """The targets to ask about, or None for the whole group, which was last read `age` seconds ago.
+
+    Parsing a large group's answer is most of what a reconcile costs.
+    """
+    if age > 0.85 * drift_period or binding.spec.target_group_protocol in QUIC_PROTOCOLS:
+        return None
+    names = (desired.names - observed.healthy) | changing | {each.target.name for each in desired.gated}
+    # A few that are thought healthy, to notice if the whole group has failed meanwhile.
+    names.update(islice((each for each in observed.healthy if each not in names), _WITNESSES))
+    known = {
+        name: each.target
+        for name in names
+        if (each := desired.by_name.get(name) or observed.listed.get(name))
+    }
+    worthwhile = 0 < len(names) <= min(_MOST_ASKED, len(observed.listed) - _FEWEST_SPARED)
+    return known if worthwhile and len(known) == len(names) else None
+
+
+def is_surprising(before: Observed, after: Observed, asked: Iterable[str]) -> bool:
+    """Whether a read of some targets gives reason to doubt what is remembered of the rest."""
+    return any(name in before.healthy and name not in after.healthy for name in asked)
 
 
 def waits_out(snapshot: Snapshot, failing_for: float) -> bool:
@@ -12,8 +108,3 @@ def waits_out(snapshot: Snapshot, failing_for: float) -> bool:
     binding = snapshot.binding
     gates_to_release = snapshot.cleaning_up and any(not pod.has(binding.gate) for pod in snapshot.gated)
     return not binding.deleting and not gates_to_release and failing_for <= OUTAGE
-
-
-def recheck_priority(snapshot: Snapshot, decision: Decision, *, gates_wait: bool) -> Priority:
-    awaited = snapshot.binding.deleting or decision.absent or decision.surplus or gates_wait
-    return Priority.POLL if decision.next is not Next.DRIFT and awaited else Priority.BACKGROUND

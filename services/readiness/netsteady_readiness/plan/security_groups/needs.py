@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import msgspec
 
 from netsteady_readiness.model import Binding, Ingress, IngressPort, Node, Peer, Pod
 from netsteady_readiness.plan.desired import COMPUTE_TYPE, Member
-from netsteady_readiness.plan.group import canonical, parse_address
+from netsteady_readiness.plan.group import Listed, canonical, parse_address
 
 BY_INSTANCE = "instance-id"
 _HIGHEST_PORT = 65535
@@ -32,6 +32,14 @@ class Rule(NamedTuple):
     @property
     def from_group(self) -> bool:
         return "/" not in self.peer
+
+    def overlaps(self, other: "Rule") -> bool:
+        """Whatever their peers."""
+        return self.protocol == other.protocol and self.low <= other.high and other.low <= self.high
+
+    def covers(self, other: "Rule") -> bool:
+        alike = (self.protocol, self.peer) == (other.protocol, other.peer)
+        return alike and self.low <= other.low and other.high <= self.high
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +130,29 @@ def needs_of(binding: Binding, backends: Sequence[tuple[str, Pod | None]]) -> Ne
             for group, low, high in _ranges(binding, port, groups, backends, needs.problems):
                 needs.rules |= {(group, Rule(protocol, low, high, peer)) for peer in peers}
     return needs
+
+
+def rules_anywhere(binding: Binding, needs: Needs) -> set[tuple[str, Rule]]:
+    """Those that its earlier backends may have needed, on security groups that are not known."""
+    rules = {rule for _, rule in needs.rules}
+    for entry in binding.spec.ingress:
+        for port in entry.ports or ():
+            if isinstance(port.port, int):
+                low, high = port.port, port.port
+            elif port.port is None or not needs.rules:
+                low, high = 0, _HIGHEST_PORT
+            else:
+                continue
+            rules |= {
+                Rule((port.protocol or "TCP").lower(), low, high, peer) for peer in _peers(entry, set())
+            }
+    return {("", rule) for rule in rules}
+
+
+def still_draining(listed: Mapping[str, Listed], desired: Set[str], ours: Set[str] | None) -> set[str]:
+    """The targets that are on their way out. In a shared group, only `ours` count until they are draining."""
+    leaving = listed.keys() - desired
+    return {name for name in leaving if ours is None or name in ours or not listed[name].present}
 
 
 def _by_address(address: str) -> tuple[str, str]:

@@ -1,12 +1,12 @@
 """The plan for all security groups. Bindings share rules, so only their union says what may go."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from netsteady.model.keys import Key
-from netsteady.plan import AwsCall, Write
+from netsteady.plan import AwsCall, Difference, Harm, Problem, Write
 from netsteady.plan.formatting import some_of
 from netsteady.plan.refusals import Refusal
 from netsteady_readiness.model import BINDINGS
@@ -15,6 +15,7 @@ from netsteady_readiness.plan.security_groups.needs import Needs, Rule
 
 OURS = "elbv2.k8s.aws/targetGroupBinding=shared"
 AUTHORIZE, REVOKE = "AuthorizeSecurityGroupIngress", "RevokeSecurityGroupIngress"
+_CLUSTER_TAG = "kubernetes.io/cluster/"
 OVER_QUOTA = "RulesPerSecurityGroupLimitExceeded"
 
 
@@ -33,6 +34,7 @@ class Claim:
     needs: Needs
     finalized: bool = True
     leaving: bool = False  # it is being deleted, and needs nothing any more
+    ports: frozenset[tuple[str, int]] = frozenset()  # its targets' ports, each with its security group
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,6 +45,11 @@ class RulesSnapshot:
     collapse: bool = True
     one_namespace: bool = False
     undecodable: Collection[Key] = ()  # bindings
+    paused: Container[Key] = ()
+    # By binding: rules that targets on their way out may need. The group is empty where it is not known.
+    draining: Mapping[Key, Set[tuple[str, Rule]]] = field(default_factory=dict)
+    cluster: str = ""
+    used: Container[str] | None = None  # the groups that our nodes or pods are known to have had; None is all
 
     @property
     def keep_all(self) -> str:
@@ -66,14 +73,35 @@ class RulesDecision:
     progress: Mapping[Key, RuleProgress]
     explanation: Sequence[str]
     unfinished: bool = False  # worth another look before the next drift check
+    draining: Set[Key] = frozenset()  # the bindings whose old targets keep a rule
+    foreign: Mapping[str, str] = field(default_factory=dict)  # groups that keep unneeded rules, and why
+
+    @property
+    def differences(self) -> list[Difference]:
+        theirs = "aws-load-balancer-controller may revoke them."
+        return [Difference(f"{text} {theirs}", when="rollback") for text in self.foreign.values()]
+
+    @property
+    def problems(self) -> list[Problem]:
+        fix = "Check --cluster-name. If no other cluster needs those rules, remove them by hand."
+        return [Problem("ForeignSecurityGroup", text, fix) for text in self.foreign.values()]
+
+
+@dataclass(slots=True)
+class _Kept:
+    """The unneeded rules that stay."""
+
+    explanation: list[str] = field(default_factory=list)
+    draining: set[Key] = field(default_factory=set)
+    foreign: dict[str, str] = field(default_factory=dict)
 
 
 def decide_rules(snapshot: RulesSnapshot) -> RulesDecision:
     union = _union(snapshot.claims, snapshot.collapse)
     steps: list[Step] = []
-    explanation: list[str] = []
+    kept = _Kept()
     for group in sorted(snapshot.groups):
-        steps += _steps(snapshot, group, union.get(group, {}), explanation)
+        steps += _steps(snapshot, group, union.get(group, {}), kept)
     pending, problems = set[Key](), defaultdict(set)
     for step in steps:
         if (refusal := snapshot.refusals.get((step.group, step.rule))) and refusal.standing:
@@ -90,8 +118,9 @@ def decide_rules(snapshot: RulesSnapshot) -> RulesDecision:
         found = problems[claim.key] | claim.needs.problems
         progress[claim.key] = RuleProgress(claim.key in pending, (some_of(found, "; "),) if found else ())
     troubled = any(progress[claim.key].problems or not claim.needs.complete for claim in snapshot.claims)
-    kept = explanation and not snapshot.one_namespace
-    return RulesDecision(steps, progress, explanation, bool(steps or troubled or kept))
+    unfinished = bool(steps or troubled or (kept.explanation and not snapshot.one_namespace))
+    explanation = [*kept.explanation, *kept.foreign.values()]
+    return RulesDecision(steps, progress, explanation, unfinished, kept.draining, kept.foreign)
 
 
 def _union(claims: Iterable[Claim], collapse: bool) -> dict[str, dict[Rule, list[Claim]]]:
@@ -109,32 +138,75 @@ def _union(claims: Iterable[Claim], collapse: bool) -> dict[str, dict[Rule, list
 
 
 def _steps(
-    snapshot: RulesSnapshot, group: str, needed: Mapping[Rule, list[Claim]], explanation: list[str]
+    snapshot: RulesSnapshot, group: str, needed: Mapping[Rule, list[Claim]], kept: _Kept
 ) -> list[Step]:
     """One call per rule, so that a bad source group fails only the bindings that name it."""
     present = snapshot.groups[group].rules
-    adds = [_authorize(group, rule, needed[rule]) for rule in sorted(needed.keys() - present.keys())]
-    refused = {
-        rule: each.code for (at, rule), each in snapshot.refusals.items() if at == group and each.standing
-    }
+    missing = sorted(needed.keys() - present.keys())
+    adds = [_authorize(group, rule, needed[rule], snapshot.paused) for rule in missing]
+    refusals = {rule: each for (at, rule), each in snapshot.refusals.items() if at == group and each.standing}
+    refused = {rule: each.code for rule, each in refusals.items()}
     crowded = OVER_QUOTA in refused.values()
+    unneeded = sorted(rule for rule, text in present.items() if text == OURS and rule not in needed)
+    if unneeded and not snapshot.keep_all and (why := _foreign(snapshot, group)):
+        rules = some_of([str(rule) for rule in unneeded])
+        kept.foreign[group], unneeded = (
+            f"{group} keeps rules that no binding here needs ({rules}): {why}.",
+            [],
+        )
     drops = []
-    for rule in sorted(rule for rule, text in present.items() if text == OURS and rule not in needed):
+    for rule in unneeded:
         concerned = [claim for claim in snapshot.claims if rule.peer in claim.peers]
         leaving = frozenset(claim.key for claim in concerned if claim.leaving)
         # A rule for the same ports may be this one with its source edited, unless this one's owner is going.
-        successors = [s for s in adds if s.rule.peer == rule.peer or (not leaving and _overlap(s.rule, rule))]
-        if why := snapshot.keep_all or _reason_to_keep(concerned, successors, refused):
-            explanation.append(f"The unneeded rule {rule} stays on {group} while {why}.")
+        successors = [s for s in adds if s.rule.peer == rule.peer or (not leaving and s.rule.overlaps(rule))]
+        why = snapshot.keep_all or _reason_to_keep(concerned, successors, refused)
+        if not why and (draining := _draining_behind(snapshot, group, rule, needed)):
+            kept.draining |= draining
+            why = f"old targets of {some_of([str(key) for key in draining])} drain"
+        if why:
+            kept.explanation.append(f"The unneeded rule {rule} stays on {group} while {why}.")
             continue
         write = replace(
             _write(REVOKE, group, rule, f"no binding needs {rule} any more"),
             after=() if crowded else tuple(step.write.id for step in successors),
             owners=tuple(claim.key for claim in concerned),
             rests_on=(BINDINGS.key(""),),  # no binding that the cache has yet to hear of needs it
+            harm=_harm(group, rule, concerned, needed),
         )
         drops.append(Step(group, rule, write, leaving))
-    return [_resting(step, snapshot) for step in (drops + adds if crowded else adds + drops)]
+    resting = _resting(snapshot, group, {rule: each for rule, each in refusals.items() if rule in missing})
+    return [
+        replace(step, write=replace(step.write, waits_for="the next retry")) if step.rule in resting else step
+        for step in (drops + adds if crowded else adds + drops)
+    ]
+
+
+def _foreign(snapshot: RulesSnapshot, group: str) -> str:
+    """Every cluster gives its rules the same description, so that alone does not make a rule ours."""
+    tagged = {
+        tag.removeprefix(_CLUSTER_TAG) for tag in snapshot.groups[group].tags if tag.startswith(_CLUSTER_TAG)
+    }
+    if snapshot.cluster and (others := tagged - {snapshot.cluster}):
+        return f"it is tagged for the cluster {some_of(others)}"
+    known = snapshot.used is None or group in snapshot.used
+    return "" if known else "no node or pod of this cluster is known to have used it"
+
+
+def _draining_behind(snapshot: RulesSnapshot, group: str, rule: Rule, needed: Collection[Rule]) -> set[Key]:
+    def relies(old: Rule) -> bool:
+        return old.peer == rule.peer and old.overlaps(rule) and not any(each.covers(old) for each in needed)
+
+    waits = snapshot.draining.items()
+    return {key for key, rules in waits if any(at in (group, "") and relies(old) for at, old in rules)}
+
+
+def _harm(group: str, rule: Rule, concerned: list[Claim], needed: Collection[Rule]) -> Harm | None:
+    """Unless the bindings that name its peer have no target behind it, or other rules admit those."""
+    ports = {port for claim in concerned if not claim.leaving for at, port in claim.ports if at == group}
+    in_use = (rule._replace(low=port, high=port) for port in ports if rule.low <= port <= rule.high)
+    cut_off = any(not any(each.covers(one) for each in needed) for one in in_use)
+    return Harm(f"{group} no longer admits {rule}.") if cut_off or not concerned else None
 
 
 def _reason_to_keep(concerned: list[Claim], successors: list[Step], refused: Mapping[Rule, str]) -> str:
@@ -147,25 +219,22 @@ def _reason_to_keep(concerned: list[Claim], successors: list[Step], refused: Map
     return f"{some_of(stuck)}, which may be its replacement, is not in place" if stuck else ""
 
 
-def _overlap(one: Rule, other: Rule) -> bool:
-    return one.protocol == other.protocol and one.low <= other.high and other.low <= one.high
-
-
-def _authorize(group: str, rule: Rule, claims: list[Claim]) -> Step:
+def _authorize(group: str, rule: Rule, claims: list[Claim], paused: Container[Key]) -> Step:
     keys = frozenset(claim.key for claim in claims)
     write = replace(
         _write(AUTHORIZE, group, rule, f"{rule} is needed by {some_of([str(key) for key in keys])}"),
         waits_for="" if any(claim.finalized for claim in claims) else "the binding's finalizer",
-        owners=tuple(sorted(keys)),
+        # Pausing any owner holds a write, and a paused binding must not hold up what others need.
+        owners=tuple(sorted([key for key in keys if key not in paused] or keys)),
     )
     return Step(group, rule, write, keys)
 
 
-def _resting(step: Step, snapshot: RulesSnapshot) -> Step:
-    refusal = snapshot.refusals.get((step.group, step.rule))
-    if refusal and not refusal.due:
-        return replace(step, write=replace(step.write, waits_for="the next retry"))
-    return step
+def _resting(snapshot: RulesSnapshot, group: str, refused_adds: Mapping[Rule, Refusal]) -> set[Rule]:
+    """A full group refuses every rule, so one at a time finds out whether it has room again."""
+    resting = {rule for (at, rule), each in snapshot.refusals.items() if at == group and not each.due}
+    crowded = [rule for rule, each in refused_adds.items() if each.code == OVER_QUOTA]
+    return resting.union(crowded[1:] if resting.isdisjoint(crowded) else crowded)
 
 
 def _write(action: str, group: str, rule: Rule, reason: str) -> Write:

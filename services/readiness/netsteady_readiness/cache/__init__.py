@@ -1,6 +1,5 @@
 """The Kubernetes objects that readiness follows, with their indexes."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -8,29 +7,35 @@ from typing import Any
 import msgspec
 
 from netsteady.controller.runtime import Runtime
-from netsteady.feed.store import Index, Store
+from netsteady.feed.store import Change, Index, Store
 from netsteady.model.endpoints import Endpoint, EndpointSlice
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.model.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
-from netsteady_readiness.model import BINDINGS, ENDPOINTS, Binding, Endpoints, Node, Pod, Service
+from netsteady_readiness.cache.departures import Departures
+from netsteady_readiness.cache.parts import Parts
+from netsteady_readiness.model import BINDINGS, ENDPOINTS, Binding, Endpoints, Node, Pod, Service, ServicePort
 from netsteady_readiness.plan.desired import (
     Cluster,
     Desired,
     ServerIds,
+    of_nodes,
+    of_slices,
     pod_key,
     wanted_targets,
 )
+from netsteady_readiness.plan.pod_gate import awaited_gates
 from netsteady_readiness.settings import Settings
 
 ServiceName = tuple[str, str]  # namespace and name
+_NODE_SHARDS = 32
 
 
 class Cache:
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         self._settings = settings
         namespace = settings.namespace
-        self.bindings = runtime.watch(BINDINGS, Binding, namespace=namespace)
+        self.bindings = runtime.watch(BINDINGS, Binding, namespace=namespace, required=True)
         self.services = runtime.watch(SERVICES, Service, namespace=namespace)
         self.pods = runtime.watch(PODS, Pod, namespace=namespace)
         self.nodes = runtime.watch(NODES, Node)
@@ -53,23 +58,43 @@ class Cache:
         self.by_service = self.bindings.index(lambda binding: [binding.service])
         self.by_node_selector = self.bindings.index(_node_selector)
         self.gated = self.pods.index(lambda pod: map(pod.binding_of, pod.gates))
-        self.waiting = self.pods.index(_bindings_awaited)
+        self.waiting = self.pods.index(lambda pod: map(pod.binding_of, awaited_gates(pod)))
         self.pods_by_node = self.pods.index(lambda pod: [pod.spec.node_name])
         self._backends_by_service = self.backends.index(lambda backend: [service_of(backend)])
         # Only for an endpoint that is not ready do its pod and node decide, and such endpoints are few.
         self.unready: Index[Any, Key] = self.backends.index(_unready_pods)
         self.missing_pods: dict[str, set[Key]] = {}  # by namespace: bindings that list a pod we lack
-        self.departed: OrderedDict[str, None] = OrderedDict()  # instances whose nodes we saw deleted
+        self.nodes_by_instance = self.nodes.index(lambda node: filter(None, [node.instance]))
+        self._shards = self.nodes.index(lambda node: [_shard(node.metadata.name)])
+        self.parts, self.departures = Parts(), Departures(self)
+        self.backends.on_change(self._backend_changed)
+        self.pods.on_change(lambda change: self.parts.drop_listing([change.key]))
+        self.nodes.on_change(self._node_changed)
 
-    def wanted(self, binding: Binding, server_ids: Mapping[str, ServerIds]) -> Desired:
+    def wanted(self, binding: Binding, server_ids: Mapping[str, ServerIds], protocol: str = "") -> Desired:
+        backends = sorted(self._backends_by_service.keys(binding.service))
+
+        def parts(port: ServicePort) -> list[Desired]:
+            def of_shard(shard: int) -> Desired:
+                return of_nodes(binding, port, self._shards.objects(shard))
+
+            def of_backend(key: Key) -> Desired:
+                return of_slices(binding, port, slices_of(self.backends[key]), cluster)
+
+            if binding.spec.target_type == "instance":
+                return self.parts.get(binding, port, self._shards, of_shard)
+            return self.parts.get(binding, port, backends, of_backend)
+
         cluster = Cluster(
             service=self.service(binding),
-            slices=self.slices(binding.service),
+            slices=() if backends or self._settings.use_slices else None,
             pod=lambda key: None if key in self.pods.unknown else self.pods.get(key),
             node=cache(self.node),
             nodes=self.nodes.values,
             server_ids=server_ids,
             fail_open=self._settings.fail_open,
+            protocol=protocol,
+            parts=parts,
         )
         wanted = wanted_targets(binding, cluster)
         if unreadable := next(self._unreadable_inputs(binding, wanted), None):
@@ -90,6 +115,25 @@ class Cache:
             return None
         return [each for backend in backends for each in slices_of(backend)]
 
+    def endpoints(self, service: ServiceName) -> list[Endpoint]:
+        return endpoints_of(self.slices(service) or ())
+
+    def _backend_changed(self, change: Change[Any]) -> None:
+        self.parts.drop_source(change.key, change.key.namespace)
+        if self.backends.ever_settled and change.versions:
+            service = service_of(change.versions[0])
+            if self.by_service.keys(service):
+                old, new = (set(endpoints_of(slices_of(each))) for each in (change.old, change.new))
+                self.departures.endpoints_changed(service, [*(old - new), *(new - old)])
+
+    def _node_changed(self, change: Change[Node]) -> None:
+        old, new = change.old, change.new
+        self.parts.drop_source(_shard(change.key.name))
+        if (old and old.ready) != (new and new.ready):
+            self.parts.drop_listing(self.pods_by_node.keys(change.key.name))
+        if old and not new:
+            self.departures.node_deleted(old.instance)
+
     def _unreadable_inputs(self, binding: Binding, wanted: Desired) -> Iterator[Key]:
         namespace = binding.metadata.namespace
         yield from self.services.unknown.keys() & {binding.service_key}
@@ -109,15 +153,14 @@ class Cache:
                 listener(key, priority)
 
 
+def _shard(node: str) -> int:
+    return hash(node) % _NODE_SHARDS
+
+
 def _node_selector(binding: Binding) -> list[bytes]:
     """Most instance bindings have the same one, or none."""
     spec = binding.spec
     return [msgspec.json.encode(spec.node_selector)] if spec.target_type == "instance" else []
-
-
-def _bindings_awaited(pod: Pod) -> list[Key]:
-    held = pod.gates if pod.has("ContainersReady") and pod.metadata.deletion_timestamp is None else ()
-    return [pod.binding_of(gate) for gate in held if not pod.has(gate)]
 
 
 def service_of(backend: EndpointSlice | Endpoints) -> ServiceName:

@@ -1,0 +1,78 @@
+"""Remembers the rules that a binding has stopped needing, until its old targets have drained."""
+
+import asyncio
+import math
+import time
+from collections.abc import Collection, Iterable, Set
+from dataclasses import dataclass, field
+
+from netsteady.model.errors import AwsError
+from netsteady.model.keys import Key
+from netsteady_readiness.aws.elbv2 import Elbv2
+from netsteady_readiness.cache import Cache
+from netsteady_readiness.model import Binding
+from netsteady_readiness.plan.group import group_is_gone
+from netsteady_readiness.plan.security_groups.needs import Rule, still_draining
+from netsteady_readiness.reconcilers.backends import Backends
+
+_LONGEST = 4500  # seconds: AWS's longest deregistration delay, after a handover and the brake
+_READS_PER_RECONCILE = 20
+_PATIENCE = 2  # seconds; new rules must not wait for ELB
+
+
+@dataclass(slots=True)
+class _Wait:
+    binding: Binding  # as last seen; it may be gone
+    until: float = 0
+    rules: frozenset[tuple[str, Rule]] = frozenset()
+    left: set[str] = field(default_factory=set)  # targets that were seen to stop being desired
+    # Fixed by the first read, or in a busy group it would wait for ever new ones.
+    targets: set[str] | None = None
+    read_at: float = -math.inf
+
+
+class Draining:
+    def __init__(self, cache: Cache, backends: Backends, elbv2: Elbv2) -> None:
+        self._cache, self._backends, self._elbv2 = cache, backends, elbv2
+        self._waits: dict[tuple[Key, str], _Wait] = {}  # by binding and group
+
+    def add(self, binding: Binding, rules: Set[tuple[str, Rule]], left: Iterable[str] = ()) -> None:
+        if rules:
+            wait = self._waits.setdefault((binding.key, binding.spec.arn), _Wait(binding))
+            wait.binding, wait.until, wait.rules = binding, time.monotonic() + _LONGEST, wait.rules | rules
+            wait.left.update(left)
+            wait.targets, wait.read_at = None, -math.inf
+
+    def rules(self) -> dict[Key, frozenset[tuple[str, Rule]]]:
+        now, found = time.monotonic(), dict[Key, frozenset[tuple[str, Rule]]]()
+        self._waits = {group: wait for group, wait in self._waits.items() if wait.until > now}
+        for (key, _), wait in self._waits.items():
+            found[key] = found[key] | wait.rules if key in found else wait.rules
+        return found
+
+    async def check(self, keys: Collection[Key], max_age: float) -> bool:
+        """Read these bindings' groups, and return whether any has finished draining."""
+        oldest = time.monotonic() - max_age
+        due = [wait for (key, _), wait in self._waits.items() if key in keys and wait.read_at <= oldest]
+        due = sorted(due, key=lambda wait: wait.read_at)[:_READS_PER_RECONCILE]
+        await asyncio.gather(*map(self._read, due))
+        drained = [wait.binding for wait in due if wait.targets == set()]
+        for binding in drained:
+            self._waits.pop((binding.key, binding.spec.arn), None)
+        return bool(drained)
+
+    async def _read(self, wait: _Wait) -> None:
+        spec, wait.read_at = wait.binding.spec, time.monotonic()
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                listed = await self._elbv2.targets(spec) if spec.arn else {}
+        except TimeoutError:
+            return
+        except AwsError as error:
+            if not group_is_gone(error):
+                return
+            listed = {}
+        bound = (each for each in self._cache.by_group.objects(spec.arn) if not each.deleting)
+        desired = {name for each in bound for name in self._backends.known(each).names}
+        found = still_draining(listed, desired, wait.left if spec.shared else None)
+        wait.targets = found if wait.targets is None else wait.targets & found
