@@ -2,11 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Most of a test's time is spent waiting for other processes, so three workers suit two cores.
 WORKERS ?= 3
+UNITS := runtime gateway readiness lattice coordinator ipam released
 
-.PHONY: demo test e2e lint format protos bench soak constraints
+.PHONY: demo unit test e2e lint format protos bench soak constraints
 
 demo: .venv/.demo ## Play the four stories against a local control plane
 	@$(BIN)/netsteady demo $(ARGS)
+
+unit: .venv/.dev ## The tests of planners and the runtime that need no API server
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not live' $(addprefix tests/,$(UNITS)) $(ARGS)
 
 test: lint ## Linters, and every test that needs no root
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal -rs $(ARGS)

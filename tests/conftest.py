@@ -27,7 +27,13 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "apiserver(flags, service_cidrs, crds, crd_folder): give the test an API server of its own"
     )
+    config.addinivalue_line("markers", "live: needs an API server; set for each test that asks for one")
     config.pluginmanager.register(PermissionCheck())
+
+
+def pytest_itemcollected(item):
+    if {"cluster", "shared_cluster"} & set(item.fixturenames):
+        item.add_marker("live")
 
 
 @pytest.hookimpl(wrapper=True)
