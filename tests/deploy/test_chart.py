@@ -312,6 +312,7 @@ BAD_VALUES = [
     ({"commonLabels": {"app.kubernetes.io/name": "x"}}, "commonLabels"),
     ({"ipam": {"serviceAccount": {"name": "netsteady-gateway"}}}, "gateway.serviceAccount and ipam"),
     ({"ipam": {"serviceAccount": {"create": False}, "serviceAccountAnnotations": {"a": "b"}}}, "no effect"),
+    ({"readiness": {"besideUpstream": True, "watchNamespace": "shop"}}, "readiness.besideUpstream"),
     ({"readiness": {"drainDelay": 15}}, "readiness.drainDelay"),
     ({"lattice": {"handoverTimeout": "5 minutes"}}, "lattice.handoverTimeout"),
     ({"ipam": {"drainDelay": "15s"}}, "drainDelay"),

@@ -14,6 +14,10 @@
   {{- fail "clusterName is required by readiness and lattice" -}}
 {{- end -}}
 
+{{- if and ($components.readiness).besideUpstream ($components.readiness).watchNamespace -}}
+  {{- fail "readiness.besideUpstream cannot go with readiness.watchNamespace: no controller would manage the other namespaces' targets" -}}
+{{- end -}}
+
 {{- if and $tls.caBundle (ne $tls.source "existing") -}}
   {{- fail "tls.caBundle is only for tls.source=existing" -}}
 {{- end -}}
