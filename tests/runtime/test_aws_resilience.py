@@ -52,11 +52,12 @@ async def test_a_hung_api_delays_no_other_and_soon_holds_no_caller(aws, session,
         assert sorted(each.code for each in errors) == ["CircuitOpen"] * 18 + ["Timeout"] * 2
         assert all(each.transient and each.outcome_unknown == (each.code == "Timeout") for each in errors)
         await session.call(*GROUPS)
-        assert not any(task.done() for task in stuck)
+        assert session.busy and not any(task.done() for task in stuck)
     await asyncio.gather(*stuck, return_exceptions=True)
     monkeypatch.setattr(bulkhead, "PROBE_TIME", 30)
     await session.call(*NETWORKS)
     await asyncio.gather(*(session.call(*NETWORKS) for _ in range(5)))
+    assert not session.busy
 
 
 async def test_a_request_whose_caller_has_given_up_is_never_sent(monkeypatch):

@@ -10,7 +10,7 @@ import functools
 import math
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -109,6 +109,11 @@ class Aws:
         self._access = AccessLog()
         self._swept_at = time.monotonic()
 
+    @property
+    def busy(self) -> bool:
+        """Whether any call is under way, such as one that its reconcile has stopped waiting for."""
+        return any(api.calls for api in self._apis.values())
+
     def access_failures(self) -> list[AccessFailure]:
         """Each lasts until such a call next succeeds, or has not been tried for five minutes."""
         return self._access.current()
@@ -135,19 +140,17 @@ class Aws:
 
         `may_be_denied` keeps a denial that the caller can do without out of `access_failures`.
         """
-        api = self._api(service, role)
-        api.calls += 1
+        priority = urgency or current_priority()
         try:
-            await self._connect(api)
-            call = _Call(api, operation, dict(params or {}), urgency or current_priority(), check, on_retry)
-            reply = await self._retrying(call, max_attempts or self._max_attempts)
+            with self._using(service, role) as api:
+                await self._connect(api)
+                call = _Call(api, operation, dict(params or {}), priority, check, on_retry)
+                reply = await self._retrying(call, max_attempts or self._max_attempts)
         except AwsError as error:
             if error.code != _ROLE_FAILED:  # which has been reported as the call to STS that it was
                 self._access.note(service, operation, role, None if may_be_denied and error.denied else error)
                 self.on_failure(operation, error)
             raise
-        finally:
-            api.calls, api.used_at = api.calls - 1, time.monotonic()
         self._access.note(service, operation, role, None)
         return reply
 
@@ -163,7 +166,8 @@ class Aws:
         """The items of every page. One failed page fails it all."""
         if (paging := self._paging.get((service, operation))) is None:
             read = functools.partial(self._sdk.paging, service, operation)
-            paging = self._paging[service, operation] = await self._api(service, role).bulkhead.run(read)
+            with self._using(service, role) as api:
+                paging = self._paging[service, operation] = await api.bulkhead.run(read)
         params, items = dict(params or {}), []
         while True:
             reply = await self.call(service, operation, params, role=role, may_be_denied=may_be_denied)
@@ -206,7 +210,19 @@ class Aws:
                 metrics.count_call(call.labels, status, None, time.monotonic() - began, retries)
                 return reply
 
-    def _api(self, service: str, role: Role | None) -> _Api:
+    @contextlib.contextmanager
+    def _using(self, service: str, role: Role | None) -> Iterator[_Api]:
+        self._release_idle_roles()
+        if (api := self._apis.get((service, role))) is None:
+            name = f"{service} as {role.arn}" if role else service
+            api = self._apis[service, role] = _Api(service, role, Bulkhead(name))
+        api.calls += 1
+        try:
+            yield api
+        finally:
+            api.calls, api.used_at = api.calls - 1, time.monotonic()
+
+    def _release_idle_roles(self) -> None:
         if (now := time.monotonic()) - self._swept_at > ROLE_IDLE / 10:
             self._swept_at = now
             for key, api in list(self._apis.items()):
@@ -214,10 +230,6 @@ class Aws:
                     self._apis.pop(key).bulkhead.close()
                     if api.client:
                         api.client.close()
-        if (service, role) not in self._apis:
-            name = f"{service} as {role.arn}" if role else service
-            self._apis[service, role] = _Api(service, role, Bulkhead(name), used_at=now)
-        return self._apis[service, role]
 
     async def _connect(self, api: _Api) -> None:
         """Make or renew the client. While one caller renews it, the others go on with the old one."""
