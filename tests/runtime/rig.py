@@ -17,6 +17,7 @@ from netsteady.controller.manager import Manager
 from netsteady.controller.service import Reconciler, Service
 from netsteady.feed.follower import Follower
 from netsteady.feed.interest import State
+from netsteady.kube.lease import Term
 from netsteady.model.errors import KubeError
 from netsteady.model.objects import Object
 from netsteady.model.resources import CONFIG_MAPS, SERVICES
@@ -158,16 +159,23 @@ class Rig:
             store.state, store.fresh = State.SYNCED, True
         self.runtime.notify()
 
+    def lead(self, term):
+        """Begin a term, or with None, stand by."""
+        self.runtime.elector = mock.Mock(term=term and Term(term, clean=True), stored_holds="")
+        self.runtime.term_changed()
+        self.synced()
+
     def problems(self):
         return [(each.key.name, each.problem.reason) for each in self.manager.problems()]
 
 
 @contextlib.asynccontextmanager
-async def rig(**options):
+async def rig(resync=0, **options):
     servers = Servers()
     settings = ServiceSettings(**{"leader_elect": False, "control_namespace": "default"} | options)
     manager = Manager(Rigged, settings, servers)
     manager.runtime.aws, manager.runtime.safeguards.now = servers, asyncio.get_running_loop().time
+    manager.service.reconcilers[0].resync = resync
     await manager.start()
     with mock.patch.multiple(Follower, following=True, run=mock.AsyncMock()):
         async with running(manager.run(asyncio.Event())):
@@ -186,7 +194,7 @@ def simulated(test):
 
         def select(self, timeout=None):
             assert timeout is not None and self.now < START + 86_400, "the test waits for ever"
-            self.now += timeout and timeout + 1e-6
+            self.now += timeout + 1e-6  # or a timer that is due now might never be
             return []
 
     def run(*args, **kwargs):

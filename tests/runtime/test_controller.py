@@ -241,6 +241,9 @@ STOPS = {
     "a pause": pause,
     "a cache that goes stale": go_stale,
     "a refresh, even one that is answered": refresh,
+    "a refresh that is not answered": lambda scene: scene.runtime.refresh(),
+    "the loss of the Lease": lambda scene: scene.lead(None),
+    "the loss of the feed": lambda scene: setattr(scene.runtime.feed, "following", False),
     "a shutdown": lambda scene: setattr(scene.runtime, "stopping", True),
 }
 
@@ -253,7 +256,7 @@ async def test_a_write_that_is_waiting_to_go_out_is_called_off_by(stop, planned)
         scene.servers.latency = 2
         scene.want("a", planned)
         await sleep(1)
-        assert scene.manager.drivers[0].applying == 1
+        assert scene.manager.drivers[0].applying == 1 and not scene.manager.drivers[0].idle
         stop(scene)
         await sleep(100)
         assert (scene.sent, scene.reconciler.hooks[1][1]) == ([], "skipped")
@@ -301,6 +304,56 @@ async def test_pausing_an_owner_or_a_target_holds_a_write_until_it_is_lifted():
         scene.store.feed(key("a"), stored("a"))
         await sleep(1)
         assert sorted(scene.sent) == [(0, "B"), (10, "A"), (10, "status")]
+
+
+@simulated
+async def test_a_standby_holds_no_work_and_a_new_term_remembers_nothing_of_the_last():
+    async with rig() as scene:
+        events = (Event(SERVICES, META, "Normal", "Standing", ""),)
+        scene.want(
+            "a", write("A", waits_for="x"), events=events, problems=(Problem("Wrong", ""),), recheck_after=5
+        )
+        scene.reconciler.refusal_memory.refused(key("a"), "item", "Code", "", lambda count: 1)
+        await sleep(1)
+        scene.lead(None)
+        await sleep(1)
+        scene.reconciler.enqueue(key("b"))
+        await sleep(9)
+        assert (scene.runtime.journal.pending_writes(), scene.problems(), len(scene.reconciler.queue)) == (
+            0,
+            [],
+            0,
+        )
+        assert not scene.manager.drivers[0].idle and key("a") not in scene.reconciler.refusal_memory
+        scene.lead(2)
+        await sleep(1)
+        assert (scene.reconciler.planned, len(scene.servers.events)) == ({"a": [0, 11]}, 2)
+
+
+@simulated
+async def test_every_key_is_reconciled_at_each_resync_and_when_its_api_changes_but_not_for_other_news():
+    async with rig(resync=100) as scene:
+        scene.want("a")
+        await sleep(10)
+        scene.runtime.notify()
+        await sleep(10)
+        scene.store.version = "v2"
+        scene.runtime.notify()
+        await sleep(110)
+        *before, resync = scene.reconciler.planned["a"]
+        assert before == [0, 20] and 100 <= resync <= 120
+
+
+@simulated
+async def test_a_preview_lists_problems_and_sends_nothing():
+    async with rig() as scene:
+        plan = scene.reconciler.plans[key("a")] = Plan((write("A"),), problems=(Problem("Wrong", ""),))
+        assert await scene.manager.drivers[0].preview(key("a")) == plan
+        assert (scene.problems(), scene.reconciler.hooks, scene.sent) == (
+            [("a", "Wrong")],
+            [("finished",)],
+            [],
+        )
 
 
 @simulated

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from netsteady.kube.lease import RELEASED_AT, Term
+from netsteady.kube.lease import HOLDS, RELEASED_AT, Term
 from netsteady.model.errors import NotFound, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.objects import PAUSED
@@ -14,7 +14,7 @@ from netsteady.serve.controller_api import describe_plan
 from netsteady_gateway.local import feed_locally
 from netsteady_sandbox.api import manifest
 from tests.coroutines import until
-from tests.runtime.toy import key, toy
+from tests.runtime.toy import LATER, key, toy
 
 ELECTED = {"leader_elect": True, "lease_duration": 6, "renew_deadline": 4, "retry_period": 0.2}
 
@@ -144,6 +144,30 @@ async def test_only_the_leader_writes_and_a_clean_exit_hands_over_cleanly(cluste
         assert (await until(lambda: third.runtime.term)).clean
         assert RELEASED_AT not in cluster.read("Lease", "toy")["metadata"].get("annotations", {})
     assert codes(cluster) == ["200"]
+
+
+async def test_the_start_of_a_wait_reaches_the_next_leader_on_the_lease(cluster):
+    def stored():
+        return cluster.read("Lease", "toy")["metadata"].get("annotations", {}).get(HOLDS)
+
+    put(cluster, "a", want="later")
+    async with toy(cluster, **ELECTED) as first:
+        await until(lambda: first.runtime.journal.pending_writes() and stored())
+        deadline = first.runtime.safeguards.waits.deadline(key("a"), LATER)
+    async with toy(cluster, **ELECTED) as second:
+        assert await until(lambda: second.runtime.safeguards.waits.deadline(key("a"), LATER)) == deadline
+        put(cluster, "a", want="x")
+        await until(lambda: not stored())
+
+
+async def test_a_freeze_that_was_set_before_the_start_lets_no_write_through(cluster):
+    put(cluster, "a", want="x")
+    put(cluster, "netsteady-toy-control", frozen="for a test")
+    async with toy(cluster, control_namespace="default") as engine:
+        await until(engine.runtime.journal.pending_writes)
+        assert cluster.writes() == ()
+        put(cluster, "netsteady-toy-control", frozen=None)
+        await until(lambda: have(cluster, "a") == "x")
 
 
 def hand_lease_to(cluster, holder, renewed, seconds=1, annotations=None):

@@ -7,10 +7,12 @@ import pytest
 from netsteady.feed.interest import State
 from netsteady.model.errors import KubeError
 from netsteady.model.keys import Key
+from netsteady.model.objects import PAUSED
 from netsteady.model.priority import Priority
 from netsteady.plan import BoundedWait, Harm, Plan
 from netsteady.plan.handover import handover
 from netsteady.serve.controller_api import describe_plan
+from netsteady.writes.repeats import Repeats
 from tests.runtime.rig import key, rig, simulated, stored, write
 
 WAIT = BoundedWait("swap", "a healthy target", 300)
@@ -118,10 +120,22 @@ async def test_a_freeze_holds_everything_and_no_wait_or_brake_runs_down_meanwhil
             "waits for a healthy target, for up to 5m",
         ]
         break_routes(scene, range(6))
+        break_routes(scene, [9], Harm("404", "a cause that hits only one"))
         await sleep(999)
         scene.control()
         await sleep(1000)
-        assert (times(scene), scene.problems()) == ([1000, 1300, *[1600] * 6], [])
+        assert (times(scene), scene.problems()) == ([1000, 1000, 1300, *[1600] * 6], [])
+
+
+@simulated
+async def test_a_wait_does_not_run_down_while_its_object_is_paused():
+    async with rig() as scene:
+        scene.want("a", write("Remove", wait=WAIT))
+        scene.store.feed(key("a"), stored("a", metadata={"annotations": {PAUSED: "true"}}))
+        await sleep(1000)
+        scene.store.feed(key("a"), stored("a"))
+        await sleep(1000)
+        assert times(scene) == [1300]
 
 
 @simulated
@@ -158,6 +172,11 @@ async def test_the_brake(count, harm, options, expected):
         break_routes(scene, range(count), harm)
         await sleep(1000)
         assert (times(scene), scene.problems(), scene.runtime.safeguards.dump()) == (expected, [], "")
+        scene.want("other")
+        await sleep(700)
+        scene.want("other")
+        await sleep(1)
+        assert scene.runtime.safeguards.brake.causes == {}
 
 
 @simulated
@@ -238,6 +257,23 @@ async def test_a_new_leader_carries_on_a_brake():
         new_leader(scene, scene.runtime.safeguards.dump())
         await sleep(1000)
         assert times(scene) == [600] * 5
+
+
+@simulated
+async def test_a_new_term_forgets_a_brake_that_another_leader_has_since_ended():
+    async with rig() as scene:
+        break_routes(scene, range(6))
+        await sleep(200)
+        new_leader(scene, "")
+        await sleep(1000)
+        assert times(scene) == [800] * 6
+
+
+def test_the_memory_of_repeated_writes_is_bounded():
+    repeats = Repeats()
+    for _ in range(5):
+        repeats.applied(key("a"), [write("Set", f"target{number}") for number in range(4097)], now=0)
+    assert "target0" not in repeats.contested(0)
 
 
 @simulated

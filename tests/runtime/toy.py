@@ -9,11 +9,13 @@ from netsteady.controller.manager import Manager
 from netsteady.controller.service import Reconciler, Service
 from netsteady.model.objects import Model, Object
 from netsteady.model.resources import CONFIG_MAPS
-from netsteady.plan import Event, Plan, Write
+from netsteady.plan import BoundedWait, Event, Plan, Write
 from netsteady.plan.patches import guarded_patch
 from netsteady.serve.process import connect
 from netsteady_gateway.local import feed_locally
 from tests.coroutines import running
+
+LATER = BoundedWait("later", "an hour to pass", 3600)
 
 
 class Data(Model, frozen=True):
@@ -56,7 +58,16 @@ class Copier(Reconciler):
         if found.data.want == "nonsense":
             return Plan(events=(Event(CONFIG_MAPS, found.metadata, "Warning", "Nonsense", "no"),))
         call = guarded_patch(CONFIG_MAPS, found.metadata, {"data": {"have": found.data.want}})
-        return Plan((Write(call=call, action="Copy", reason="they differ"),))
+        return Plan(
+            (
+                Write(
+                    call=call,
+                    action="Copy",
+                    reason="they differ",
+                    wait=LATER if found.data.want == "later" else None,
+                ),
+            )
+        )
 
 
 class Toy(Service):

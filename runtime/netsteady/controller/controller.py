@@ -107,7 +107,8 @@ class Controller:
             self.queue.add(key)
 
     async def _work(self) -> None:
-        while True:
+        # Cancellation alone would not do: a task group drops it if one of its tasks fails at the same time.
+        while not self._runtime.stopping:
             while not self.usable:
                 await self._runtime.changed()
             key, current = await self.queue.get()
