@@ -25,7 +25,7 @@ def make(model, name="p", target="Gateway/hotel", *, born=5, notes=None, deletin
         "namespace": "default",
         "generation": 1,
         "creationTimestamp": f"2025-01-0{born}T00:00:00Z",
-        "deletionTimestamp": NOW if deleting else None,
+        "deletionTimestamp": "2025-12-31T23:59:50Z" if deleting else None,
         "finalizers": [] if new else [model.finalizer],
         "annotations": {PREFIX + key: value for key, value in (notes or {}).items()},
     }

@@ -60,7 +60,7 @@ class Scene:
             metadata={"labels": {"kubernetes.io/service-name": service}},
             addressType="IPv4",
             ports=[{"name": "", "port": 8080}],
-            endpoints=[{"addresses": [address]} for address in addresses],
+            endpoints=[{"addresses": [each]} if isinstance(each, str) else each for each in addresses],
         )
 
     def backend(self, name, namespace="default", **rest):

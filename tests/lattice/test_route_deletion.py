@@ -11,10 +11,12 @@ from .cases import (
     NOBODY,
     POD,
     TLS,
+    UNUSED,
     VILLAGE,
     WEST,
     actions,
     gateway,
+    group,
     link,
     live_service,
     needs,
@@ -33,12 +35,22 @@ def deleting(since="2027-01-15T07:00:00Z", **live):
 def test_a_deleted_route_is_taken_down_in_order_whatever_its_spec():
     plan = deleting(links=[link(), link(VILLAGE)], registered={"tg-cart": {POD: "HEALTHY"}})
     assert actions(plan) == [
-        *(LEAVE, LEAVE, "DeleteListener", "later DeleteService"),
-        *("DeregisterTargets", "later DeleteTargetGroup"),
+        LEAVE,
+        LEAVE,
+        *(f"later {each}" for each in ("DeleteService", "DeregisterTargets", "DeleteTargetGroup")),
     ]
-    assert needs(plan, only(plan, "DeregisterTargets")) == {LEAVE, "DeleteListener"}
+    assert {(bool(write.harm), write.harm and write.harm.cause) for write in plan.writes[:3]} == {(True, "")}
     assert only(plan, "RemoveFinalizer").waits_for
     assert actions(deleting(links=[], listeners=[], groups=[])) == ["DeleteService"]
+
+
+def test_the_finalizer_goes_once_aws_has_taken_the_deletion_of_the_last_group():
+    def plan(states):
+        return deleting(claim=Claim(), groups=[group("cart", **UNUSED)], registered={"tg-cart": states})
+
+    assert only(plan({POD: "DRAINING"}), "RemoveFinalizer").waits_for
+    write = only(last := plan({}), "RemoveFinalizer")
+    assert (write.waits_for, needs(last, write)) == ("", {"DeleteTargetGroup"})
 
 
 def test_a_deleted_route_loses_only_our_finalizer_once_lists_can_be_believed():

@@ -123,11 +123,11 @@ DIFFERENCES = {
         serving(groups=[group("cart", "tg-older", created=-1, **UNUSED), group("cart")]),
         ["DeleteTargetGroup"],
     ),
-    "a group that failed is replaced": (
+    "a group that failed goes before its replacement comes": (
         serving(
             groups=[group("cart", status="CREATE_FAILED", **UNUSED)], listeners=[listener(("/", NOT_FOUND))]
         ),
-        ["CreateTargetGroup", "UpdateRule", "DeleteTargetGroup"],
+        ["later CreateTargetGroup", "later UpdateRule", "DeleteTargetGroup"],
     ),
     "a rule waits for a group in progress": (
         serving(groups=[group("cart", status="CREATE_IN_PROGRESS")], listeners=[listener(("/", NOT_FOUND))]),
@@ -147,9 +147,9 @@ DIFFERENCES = {
         serving(listeners=[listener(("/mine", forward("cart")), ("/", forward("cart")))]),
         ["DeleteRule"],
     ),
-    "the default action returns to 404": (
+    "a default action that was set by hand stays": (
         serving(listeners=[listener(("/", forward("cart")), default=forward("cart"))]),
-        ["UpdateListener"],
+        [],
     ),
     "a new port comes before the old one goes": (
         serving(SHOP, gateway(HTTPS)),

@@ -5,11 +5,14 @@ from collections.abc import Iterable, Mapping
 import grpc
 from prometheus_client import Metric
 
+from netsteady.controller.drain import DrainDelay
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
+from netsteady.feed.interest import State
 from netsteady.model.admission import Webhook
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
+from netsteady.plan import Problem
 from netsteady.v1.lattice_pb2_grpc import add_LatticeServiceServicer_to_server
 from netsteady_lattice.api import Api
 from netsteady_lattice.aws import connect
@@ -58,8 +61,10 @@ class Lattice(Service):
             "ServiceExport": ExportReconciler(mirror.exports, *shared),
         }
         self._gc = GarbageCollector(mirror, inventory, lambda owner: self._plan_owner(owner, Priority.POLL))
-        self._gates = PodGateReconciler(runtime, mirror, targets, settings.route_workers)
-        self._injector = Injector(mirror, inventory)
+        self._gates = PodGateReconciler(
+            runtime, mirror, targets, settings.route_workers, settings.gate_overdue_after
+        )
+        self._injector = Injector(mirror, inventory, DrainDelay(runtime, settings))
         self.reconcilers = [
             GatewayClassReconciler(mirror),
             GatewayReconciler(mirror, inventory, settings.resync),
@@ -77,7 +82,23 @@ class Lattice(Service):
 
     async def start(self) -> None:
         self.runtime.aws, self.inventory.identity = await connect(self._settings)
-        self.inventory.reader = Reader(self.runtime.aws, tagging_api=not self._settings.disable_tagging_api)
+        self.inventory.reader = Reader(
+            self.runtime.aws,
+            tagging_api=not self._settings.disable_tagging_api,
+            account=self.inventory.identity.account,
+        )
+
+    async def run(self) -> None:
+        """No route waits for DNSEndpoints, so the runtime does not reconcile any when they come back."""
+        dns = self.mirror.dns
+        while True:
+            if dns.state is State.SYNCED and dns.fresh:
+                for reconciler in self.routes.values():
+                    reconciler.dns_available()
+            await self.runtime.changed()
+
+    def problems(self) -> Iterable[Problem]:
+        return self._gates.problems() if self.runtime.term else ()
 
     def term_began(self) -> None:
         self.inventory.void()

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from netsteady.aws.budget import Limit, limits
 from netsteady.base.flags import Address, boolean, flag, inherited, integer, one_of
-from netsteady.base.settings import WebhookSettings
+from netsteady.base.settings import LoadBalancerSettings
+from netsteady.model.durations import duration
 
 _UPSTREAM_CERT_DIR = "/etc/webhook-cert"
 _SHORTEST_RESYNC = 60
@@ -21,16 +22,18 @@ def _status_code(text: str) -> int:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(WebhookSettings):
+class Settings(LoadBalancerSettings):
     """Keep VPC Lattice in step with Gateway API routes."""
 
-    listen: Address = inherited(WebhookSettings, "listen", default=":9420")
+    listen: Address = inherited(LoadBalancerSettings, "listen", default=":9420")
     metrics_listen: Address = inherited(
-        WebhookSettings, "metrics_listen", "--metrics-bind-address", default=":9421"
+        LoadBalancerSettings, "metrics_listen", "--metrics-bind-address", default=":9421"
     )
-    probe_listen: Address | None = inherited(WebhookSettings, "probe_listen", "--health-probe-bind-address")
-    log_level: str = inherited(WebhookSettings, "log_level", env=["LOG_LEVEL"])
-    lease_name: str = inherited(WebhookSettings, "lease_name", default="amazon-vpc-lattice.io")
+    probe_listen: Address | None = inherited(
+        LoadBalancerSettings, "probe_listen", "--health-probe-bind-address"
+    )
+    log_level: str = inherited(LoadBalancerSettings, "log_level", env=["LOG_LEVEL"])
+    lease_name: str = inherited(LoadBalancerSettings, "lease_name", default="amazon-vpc-lattice.io")
 
     region: str = flag("--aws-region", env=["REGION", "AWS_REGION"], help="else from instance metadata")
     account: str = flag("--aws-account-id", env=["AWS_ACCOUNT_ID"], help="else from instance metadata")
@@ -80,6 +83,12 @@ class Settings(WebhookSettings):
         parse=_status_code,
         default="404",
         help="what a rule with no valid backend answers: 404 or 500",
+    )
+    gate_overdue_after: float = flag(
+        "--gate-overdue-after",
+        parse=duration,
+        default="5m",
+        help="report a pod whose containers have been ready this long while its gate is closed",
     )
     webhook_enabled: bool = flag(
         "--webhook-enabled",

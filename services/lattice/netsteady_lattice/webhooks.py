@@ -2,17 +2,19 @@
 
 import msgspec
 
+from netsteady.controller.drain import DrainDelay
 from netsteady.model.admission import AdmissionRequest, AdmissionResponse
 from netsteady.model.errors import Unavailable
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.model import Service
-from netsteady_lattice.model.pods import NewPod
-from netsteady_lattice.plan.pod_gate import injection
+from netsteady_lattice.model.pods import GATE, NewPod
+from netsteady_lattice.plan.pod_gate import injection, named_routes
 
 
 class Injector:
-    def __init__(self, mirror: Cache, inventory: Inventory) -> None:
+    def __init__(self, mirror: Cache, inventory: Inventory, drain: DrainDelay | None = None) -> None:
+        self._drain = drain
         self._cache, self._groups_of = mirror, inventory.groups.find
         self._selecting = mirror.services.index(_one_label)
 
@@ -26,7 +28,10 @@ class Injector:
         labels = (pod.metadata.labels or {}).items()
         services = (key for label in labels for key in self._selecting.keys((request.namespace, *label)))
         backends = (mirror.services[key] for key in services if mirror.is_backend(key, self._groups_of))
-        return AdmissionResponse(patch=injection(pod, (each.spec.selector for each in backends)))
+        patch = injection(pod, (each.spec.selector for each in backends))
+        response = AdmissionResponse(patch=patch, warnings=named_routes(pod)[1])
+        gated = patch or GATE in pod.spec.gates
+        return await self._drain.add_to(response, request) if gated and self._drain else response
 
 
 def _one_label(service: Service) -> list[tuple[str, str, str]]:

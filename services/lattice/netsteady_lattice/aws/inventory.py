@@ -6,7 +6,7 @@ writes and direct reads showed is laid over them.
 
 import math
 import time
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from netsteady.aws.cache import CachedRead, CachedReads
@@ -15,6 +15,7 @@ from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, Outcome, Result, Write
 from netsteady_lattice.aws.lattice import PAGE, Reader, group_of, network_of, service_of
 from netsteady_lattice.aws.store import IndexedStore
+from netsteady_lattice.aws.targets import KnownTargets
 from netsteady_lattice.plan.observed import (
     Certificate,
     Network,
@@ -23,13 +24,14 @@ from netsteady_lattice.plan.observed import (
     Tags,
     TargetStates,
 )
-from netsteady_lattice.plan.tags import Identity, export_of
+from netsteady_lattice.plan.tags import Identity, backend_of, export_of
 
 USUAL_AGE = (
     60.0  # seconds for which a list is good; the garbage collector keeps the leader's younger than this
 )
 SHORT_AGE = 5.0  # the same, for a reconcile that is waiting for something to appear
 _TAG_AGE = 600.0
+_PROPAGATION = 15.0  # seconds for which requests may still follow a rule that has been changed
 
 
 class Inventory:
@@ -47,6 +49,11 @@ class Inventory:
         self._tags: CachedReads[str, Tags | None] = CachedReads(
             lambda arns: self.reader.many_tags(arns), max_age=_TAG_AGE, batch=PAGE
         )
+        self._verified_tags: CachedReads[str, Tags | None] = CachedReads(self._verify_tags, max_age=USUAL_AGE)
+        self.targets = KnownTargets()
+        self._released: dict[str, float] = {}  # when we saw each group's last rule leave it
+        self._term_began = time.monotonic()
+        self.groups.on_change(self._note_release)
         self._resource_list = CachedRead(self._list_resources)
         self._network_list, self._shared_list = CachedRead(self._list_networks), CachedRead(self._list_shared)
         self._certificate_list = CachedRead(self._list_certificates)
@@ -55,12 +62,30 @@ class Inventory:
         return filter(None, (service.name, self.identity.route_of(service)))
 
     def _group_labels(self, group: ObservedGroup) -> Iterable[Hashable]:
-        export = export_of(group)
-        return filter(None, (self.identity.owner_of(group), export and ("exported as", export)))
+        owner, export = self.identity.owner_of(group), export_of(group)
+        return filter(
+            None, (owner, owner and ("backed by", backend_of(group)), export and ("exported as", export))
+        )
+
+    def _note_release(self, old: ObservedGroup | None, new: ObservedGroup | None) -> None:
+        if old and new is None:
+            self._released.pop(old.id, None)
+        elif old and new and old.users and not new.users:
+            self._released[old.id] = time.monotonic()
+
+    def recently_used(self, group: ObservedGroup) -> bool:
+        """The last leader may have changed a rule just before we took over."""
+        return time.monotonic() < max(self._released.get(group.id, 0), self._term_began) + _PROPAGATION
+
+    def owners_backed_by(self, service: Key) -> list[Key]:
+        """Those with a group for this Service, whether or not they still refer to it."""
+        return list(filter(None, map(self.identity.owner_of, self.groups.find(("backed by", service)))))
 
     def void(self) -> None:
         """Another leader may have written since the last lists."""
-        self._tags.clear()
+        self._term_began = time.monotonic()
+        for known in (self._tags, self._verified_tags, self.targets):
+            known.clear()
         for listing in (self._resource_list, self._network_list, self._shared_list):
             listing.invalidate()
 
@@ -95,8 +120,11 @@ class Inventory:
         await self._shared_list.get(USUAL_AGE if self._shared(name) else SHORT_AGE)
         return self._shared(name)
 
-    async def certificates(self) -> tuple[Certificate, ...]:
-        return await self._certificate_list.get(USUAL_AGE)
+    async def certificates(
+        self, patience: float | None = None, then: Callable[[], None] | None = None
+    ) -> tuple[Certificate, ...]:
+        """See `CachedRead.get`."""
+        return await self._certificate_list.get(USUAL_AGE, patience=patience, then=then)
 
     async def tags(self, arns: Sequence[str]) -> dict[str, Tags | None]:
         """Up to ten minutes old. Use `read_tags` before relying on them to delete or take over."""
@@ -106,10 +134,22 @@ class Inventory:
         self._tags.put(arn, tags := await self.reader.tags(arn))
         return tags
 
+    async def verified_tags(self, arn: str) -> Tags | None:
+        """Read from VPC Lattice itself within the last minute, which spans the steps of a deletion."""
+        return (await self._verified_tags.get([arn]))[arn]
+
+    async def _verify_tags(self, arns: Sequence[str]) -> dict[str, Tags | None]:
+        return {arn: await self.read_tags(arn) for arn in arns}
+
     async def read_service(self, known: ObservedService) -> ObservedService | None:
-        reply = await self.reader.get("GetService", serviceIdentifier=known.id)
-        service = service_of(reply, await self.read_tags(known.arn)) if reply else None
+        service = None
+        if reply := await self.reader.get("GetService", serviceIdentifier=known.id):
+            going = known.status == reply["status"] == "DELETE_IN_PROGRESS"
+            service = service_of(reply, known.tags if going else await self.read_tags(known.arn))
         self.services.learn(known.id, service)
+        for group in self.groups.all() if service is None else ():
+            if known.arn in group.users:
+                self.groups.learn(group.id, replace(group, users=group.users - {known.arn}))
         return service
 
     async def read_group(self, known: ObservedGroup) -> ObservedGroup | None:
@@ -118,20 +158,31 @@ class Inventory:
         self.groups.learn(known.id, group)
         return group
 
-    async def read_targets(self, group: ObservedGroup) -> TargetStates | None:
-        """None if the group has gone."""
+    async def read_targets(self, group: ObservedGroup, max_age: float = 0) -> TargetStates | None:
+        """With our own writes, though AWS may not show them yet. None if the group has gone."""
+        if max_age and (states := self.targets.recent(group.id, max_age)) is not None:
+            return states
         try:
-            return await self.reader.targets(group.id)
+            return await self._read_targets(group)
         except AwsError as error:
             if error.code != "ResourceNotFoundException":
                 raise
-        self.groups.learn(group.id, None)
-        return None
+        # A new group is not found either, until reads have caught up with it.
+        return await self._read_targets(group) if await self.read_group(group) else None
+
+    async def _read_targets(self, group: ObservedGroup) -> TargetStates:
+        began = time.monotonic()
+        return self.targets.take_read(group.id, await self.reader.targets(group.id), began)
 
     def learn(self, write: Write, outcome: Outcome) -> None:
-        """Take in the outcome of any write. Every reconciler that writes to AWS calls this."""
-        if not isinstance(write.call, AwsCall) or outcome.result is not Result.APPLIED:
+        """Take in the outcome of any write that was sent. Every reconciler that writes to AWS calls this."""
+        if not isinstance(write.call, AwsCall):
             return
+        if write.call.operation in ("RegisterTargets", "DeregisterTargets"):
+            self.targets.learn(write.call, outcome)
+        if outcome.result is not Result.APPLIED:
+            return
+        self.reader.recent.learn(write.call.operation, write.call.params, outcome.reply)
         params, reply = write.call.params, outcome.reply
         if write.call.operation.startswith("Create") and "arn" in reply:
             self._tags.put(reply["arn"], params.get("tags", {}))
@@ -142,12 +193,17 @@ class Inventory:
                 self.groups.learn(reply["id"], group_of(reply, params["tags"]))
             case "CreateServiceNetwork":
                 self.networks.learn(reply["id"], Network(reply["id"], reply["arn"], reply["name"]))
+            case "DeleteService" if service := self.services.get(params["serviceIdentifier"]):
+                self.services.learn(service.id, replace(service, status="DELETE_IN_PROGRESS"))
+            case "DeleteTargetGroup" if group := self.groups.get(params["targetGroupIdentifier"]):
+                self.groups.learn(group.id, replace(group, status="DELETE_IN_PROGRESS"))
             case "DeleteServiceNetwork":
                 self.networks.learn(params["serviceNetworkIdentifier"].rpartition("/")[2], None)
             case "TagResource" | "UntagResource":
                 self._retagged(params["resourceArn"], params.get("tags", {}), params.get("tagKeys", ()))
 
     def _retagged(self, arn: str, added: Tags, removed: Sequence[str]) -> None:
+        self._verified_tags.forget(arn)
         if arn not in self._tags:
             return
         merged = {**(self._tags.peek(arn) or {}), **added}
@@ -159,6 +215,7 @@ class Inventory:
             self.groups.learn(id_, replace(group, tags=tags))
 
     async def _list_resources(self) -> None:
+        self.targets.prune()
         began = time.monotonic()
         services = await self.reader.items("ListServices")
         groups = await self.reader.items("ListTargetGroups")

@@ -2,13 +2,16 @@
 
 import asyncio
 import ipaddress
-from collections.abc import Mapping, Sequence
-from typing import Any
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from netsteady.aws.session import Aws
+from netsteady.base.backoff import doubling
 from netsteady.model.errors import AwsError
 from netsteady_lattice.aws.acm import list_certificates
-from netsteady_lattice.aws.tagging import search_tags
+from netsteady_lattice.aws.recent import RecentWrites
+from netsteady_lattice.aws.tagging import TagSearch
 from netsteady_lattice.plan.builder import LATTICE
 from netsteady_lattice.plan.matches import Action, Match
 from netsteady_lattice.plan.observed import (
@@ -25,39 +28,59 @@ from netsteady_lattice.plan.observed import (
 )
 
 Json = Mapping[str, Any]
+T = TypeVar("T")
 
 PAGE = 100
 
 
 class Reader:
-    def __init__(self, aws: Aws, *, tagging_api: bool) -> None:
-        self.aws, self._tagging_api = aws, tagging_api
+    def __init__(self, aws: Aws, *, tagging_api: bool, account: str = "") -> None:
+        """`account` is ours. That another's resources cannot be read is no problem."""
+        self.aws, self._account = aws, account
+        self.recent = RecentWrites()
+        self._search = TagSearch(aws) if tagging_api else None
 
     async def get(self, operation: str, **params: Any) -> Json | None:
         """None if it does not exist."""
-        try:
-            return await self.aws.call(LATTICE, operation, params)
-        except AwsError as error:
-            if error.code == "ResourceNotFoundException":
-                return None
-            raise
+        named = (each for each in params.values() if each.startswith("arn:"))
+        foreign = any(f":{self._account}:" not in arn for arn in named)
+
+        async def read() -> Json | None:
+            try:
+                return await self.aws.call(LATTICE, operation, params, may_be_denied=foreign)
+            except AwsError as error:
+                if error.code == "ResourceNotFoundException":
+                    return None
+                raise
+
+        return await self._caught_up(operation, params, read)
 
     async def items(self, operation: str, **params: Any) -> Sequence[Json]:
-        return await self.aws.list_all(LATTICE, operation, {"maxResults": PAGE, **params})
+        paged = {"maxResults": PAGE, **params}
+        return await self._caught_up(operation, params, lambda: self.aws.list_all(LATTICE, operation, paged))
+
+    async def _caught_up(self, operation: str, params: Json, read: Callable[[], Awaitable[T]]) -> T:
+        attempts = 0
+        while True:
+            began, reply = time.monotonic(), await read()
+            if self.recent.shown(operation, params, reply, began):
+                return reply
+            await asyncio.sleep(doubling(0.2, 2, attempts))
+            attempts += 1
 
     async def tags(self, arn: str) -> Tags | None:
         """None if we may not read them, as on another account's resource."""
         try:
-            reply = await self.aws.call(LATTICE, "ListTagsForResource", {"resourceArn": arn})
+            reply = await self.get("ListTagsForResource", resourceArn=arn)
         except AwsError as error:
             if error.code == "AccessDeniedException" or error.status == 404:
                 return None
             raise
-        return dict(reply.get("tags", {}))
+        return None if reply is None else dict(reply.get("tags", {}))
 
     async def many_tags(self, arns: Sequence[str]) -> dict[str, Tags | None]:
         """Of one to `PAGE` resources."""
-        found: dict[str, Tags | None] = dict(await search_tags(self.aws, arns)) if self._tagging_api else {}
+        found: dict[str, Tags | None] = dict(await self._search.tags(arns)) if self._search else {}
         rest = [arn for arn in arns if arn not in found]
         return found | dict(zip(rest, await asyncio.gather(*map(self.tags, rest)), strict=True))
 
@@ -115,6 +138,7 @@ def service_of(reply: Json, tags: Tags | None) -> ObservedService:
         domain=reply.get("dnsEntry", {}).get("domainName", ""),
         custom_domain=reply.get("customDomainName", ""),
         certificate=reply.get("certificateArn", ""),
+        failure=reply.get("failureMessage", ""),
         tags=tags,
     )
 
@@ -136,6 +160,7 @@ def group_of(reply: Json, tags: Tags | None) -> ObservedGroup:
         tags=tags or {},
         created=reply["createdAt"].timestamp() if "createdAt" in reply else float("inf"),
         health=config.get("healthCheck", {}),
+        failure=reply.get("failureMessage", ""),
     )
 
 

@@ -39,6 +39,10 @@ class IndexedStore(Generic[T]):
     def find(self, label: Hashable) -> list[T]:
         return [self._items[id_] for id_ in sorted(self._by_label.get(label, ()))]
 
+    def just_gone(self, id_: str) -> bool:
+        """Whether a read has missed it since the last list that did."""
+        return id_ in self._gone.pending
+
     def on_change(self, listener: Callable[[T | None, T | None], None]) -> None:
         """Called with the old and the new value, whether a list, a read or our own write told us."""
         self._listeners.append(listener)

@@ -1,13 +1,37 @@
 """Reads from the Resource Groups Tagging API, which gives many resources' tags in one call."""
 
+import asyncio
+import time
 from collections.abc import Sequence
 
 from netsteady.aws.session import Aws
+from netsteady.base.logs import log
+from netsteady.model.errors import AwsError
 from netsteady_lattice.plan.observed import Tags
 
+_PATIENCE, _REST = 4.0, 60.0  # seconds to wait for an answer, and to leave it alone after a failure
 
-async def search_tags(aws: Aws, arns: Sequence[str]) -> dict[str, Tags]:
-    """It lags, so a resource that it leaves out may still have tags."""
-    found = await aws.list_all("resourcegroupstaggingapi", "GetResources", {"ResourceARNList": list(arns)})
-    tagged = (each for each in found if each.get("Tags"))
-    return {each["ResourceARN"]: {tag["Key"]: tag["Value"] for tag in each["Tags"]} for each in tagged}
+
+class TagSearch:
+    """It only saves calls: VPC Lattice is asked for whatever this leaves out, because it lags or fails."""
+
+    def __init__(self, aws: Aws) -> None:
+        self._aws, self._resting_until = aws, 0.0
+
+    async def tags(self, arns: Sequence[str]) -> dict[str, Tags]:
+        if time.monotonic() < self._resting_until:
+            return {}
+        params = {"ResourceARNList": list(arns)}
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                found = await self._aws.list_all(
+                    "resourcegroupstaggingapi", "GetResources", params, may_be_denied=True
+                )
+        except (AwsError, TimeoutError) as error:
+            self._resting_until = time.monotonic() + _REST
+            log.warning(
+                "the tagging API failed, so tags are read one at a time", cause=str(error) or "no answer"
+            )
+            return {}
+        tagged = (each for each in found if each.get("Tags"))
+        return {each["ResourceARN"]: {tag["Key"]: tag["Value"] for tag in each["Tags"]} for each in tagged}

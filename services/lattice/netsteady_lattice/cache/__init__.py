@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Store
 from netsteady.model.endpoints import EndpointSlice
-from netsteady.model.errors import Unavailable
 from netsteady.model.keys import Key
-from netsteady.model.resources import ENDPOINT_SLICES, NAMESPACES, SERVICES
-from netsteady.plan import Problem
+from netsteady.model.resources import NAMESPACES, SERVICES
 from netsteady_lattice import model
+from netsteady_lattice.cache.endpoints import Endpoints
 from netsteady_lattice.model import Gateway, Route, RouteObject
 from netsteady_lattice.plan.export import export_groups
 from netsteady_lattice.plan.names import service_name
@@ -52,29 +51,33 @@ class Cache:
     policies: "Policies"  # set by the service, since the policies need the cache in turn
 
     def __init__(self, runtime: Runtime) -> None:
-        first = len(runtime.stores)
-        self.classes = runtime.watch(model.GATEWAY_CLASSES, model.GatewayClass)
-        self.gateways = runtime.watch(model.GATEWAYS, Gateway)
-        self.routes = {kind: runtime.watch(resource, RouteObject) for kind, resource in model.ROUTES.items()}
+        self.classes = runtime.watch(model.GATEWAY_CLASSES, model.GatewayClass, required=True)
+        self.gateways = runtime.watch(model.GATEWAYS, Gateway, required=True)
+        self.routes = {
+            kind: runtime.watch(each, RouteObject, required=True) for kind, each in model.ROUTES.items()
+        }
         self.grants = runtime.watch(model.REFERENCE_GRANTS, model.ReferenceGrant)
         self.namespaces = runtime.watch(NAMESPACES, model.Namespace)
         self.services = runtime.watch(SERVICES, model.Service)
-        self.slices = runtime.watch(ENDPOINT_SLICES, EndpointSlice)
         self.exports = runtime.watch(model.SERVICE_EXPORTS, model.ServiceExport)
         self.imports = runtime.watch(model.SERVICE_IMPORTS, model.ServiceImport)
-        self.dns = runtime.watch(model.DNS_ENDPOINTS, model.DnsEndpoint)
-        self.stores = runtime.stores[first:]
+        self.dns = runtime.watch(model.DNS_ENDPOINTS, model.DnsEndpoint, optional=True)
+        self.backends = Endpoints(runtime)
+        self.slices, self.pods = self.backends.slices, self.backends.pods
+        # Those that decide which Services are backends.
+        self.stores: list[Store[Any]] = [self.classes, self.gateways, *self.routes.values(), self.grants]
+        self.stores += [self.namespaces, self.services, self.exports, self.imports]
         self.gateways_by_class = self.gateways.index(lambda gateway: [gateway.spec.gateway_class_name])
         self._route_indexes = [store.index(_labeller(kind)) for kind, store in self.routes.items()]
         self._grants_by_namespace = self.grants.index(lambda grant: [grant.metadata.namespace])
-        self._slices_by_service = self.slices.index(lambda each: [each.service])
         self._exports_by_service = self.exports.index(lambda export: [export.service_key])
         self.policy_listeners: list[Callable[[Key], None]] = []
 
     @property
     def needs(self) -> list[Store[Any]]:
-        """Every store that the desired model depends on."""
-        return [*self.stores, *self.policies.stores]
+        """The stores without which no route can be planned."""
+        others = (each for each in self.stores if each is not self.exports)
+        return [*others, self.slices, self.pods, self.policies.groups.store, self.policies.auth.store]
 
     def policy_changed(self, target: Key) -> None:
         for listener in self.policy_listeners:
@@ -117,6 +120,7 @@ class Cache:
             grants=[grant for each in sorted(elsewhere) for grant in self._grants_by_namespace.objects(each)],
             policies=self._group_policies(backends),
             inherited={backend_of(group) for group in groups if group.users and is_inherited(group)},
+            absent=self.absent_parents(route),
         )
         return desired_for(route, around)
 
@@ -131,33 +135,45 @@ class Cache:
     def is_backend(
         self, service: Key, groups_of: Callable[[Key], Iterable[ObservedGroup]] = lambda _: ()
     ) -> bool:
-        """Whether a Service is a valid backend of an accepted route, or is exported."""
-        owners = (key for key in self.owners_of(service) if not ((r := self.route(key)) and r.found_wanting))
-        specs = (spec for owner in owners for spec in self.group_specs(owner, groups_of(owner)))
-        return any(spec.service == service and spec.address_type for spec in specs)
+        """Whether a Service is exported, a valid backend of an accepted route, or still gets its requests."""
+        for owner in self.owners_of(service):
+            route = self.route(owner)
+            if route and str(service) in route.metadata.annotations.get(model.STILL_SERVING, "").split(","):
+                return True
+            specs = () if route and route.found_wanting else self.group_specs(owner, groups_of(owner))
+            if any(spec.service == service and spec.address_type for spec in specs):
+                return True
+        return False
 
-    def endpoints(self, spec: GroupSpec, address_type: str = "") -> frozenset[Target]:
-        slices = self._slices_by_service.objects((spec.service.namespace, spec.service.name))
-        return desired_targets(
-            spec, address_type or spec.address_type, self.services.get(spec.service), slices
-        )
+    def endpoints(
+        self,
+        spec: GroupSpec,
+        address_type: str = "",
+        registered: Iterable[Target] = (),
+        slices: Sequence[EndpointSlice] | None = None,
+    ) -> frozenset[Target]:
+        """`slices` spares decoding them again."""
+        slices = self.backends.of(spec.service) if slices is None else slices
+        unready = set() if spec.checked else self.backends.unready_addresses(spec.service, slices)
+        service = self.services.get(spec.service)
+        return desired_targets(spec, address_type or spec.address_type, service, slices, unready, registered)
+
+    def absent_parents(self, route: Route) -> tuple[Key, ...]:
+        """The Gateways and classes that the cache lacks, and that might make a parent ours."""
+        absent = []
+        for key in route.gateway_keys():
+            if (gateway := self.gateways.get(key)) and not self.our_gateway(key):
+                key = model.GATEWAY_CLASSES.key(gateway.spec.gateway_class_name)
+            if key.name and key not in self.gateways and key not in self.classes:
+                absent.append(key)
+        return tuple(absent)
 
     async def confirm_absences(self, route: Route, wanted: Desired) -> None:
-        """Ask the API server for whatever the route refers to and the stores lack. Watches of different
-        kinds keep no order, so such an object may only be late. The stores show what turns up, or, for
-        a grant, this raises."""
-        gateways = route.gateway_keys()
-        await _read_missing(self.gateways, gateways)
-        classes = (found.spec.gateway_class_name for found in map(self.gateways.get, gateways) if found)
-        await _read_missing(self.classes, [model.GATEWAY_CLASSES.key(name) for name in classes if name])
-        await _read_missing(self.services, route.backend_keys())
-        await _read_missing(self.imports, route.backend_keys())
-        sources = (backend.source for backend in wanted.rules.backends)
-        if any(isinstance(source, Problem) and source.reason == "RefNotPermitted" for source in sources):
-            for grant in await self.grants.read_all() or ():
-                key = model.REFERENCE_GRANTS.key(grant.metadata.name, grant.metadata.namespace)
-                if grant.spec != getattr(self.grants.get(key), "spec", None):
-                    raise Unavailable(f"the feed has yet to bring {key}")
+        """Read what the route refers to and the stores lack. Reconciles leave that to `Write.rests_on`."""
+        for store in (self.gateways, self.classes, self.services, self.imports):
+            for key in (*self.absent_parents(route), *route.backend_keys()):
+                if key.kind == store.resource.kind and key.name and key not in store:
+                    await store.read(key)
 
     def _group_policies(self, targets: Iterable[Key]) -> dict[Key, GroupPolicy]:
         return {key: found for key in targets if (found := self.policies.group_policy(key))}
@@ -165,9 +181,3 @@ class Cache:
 
 def _labeller(kind: str) -> Callable[[RouteObject], Iterable[Hashable]]:
     return lambda stored: _labels(Route.of(kind, stored))
-
-
-async def _read_missing(store: Store[Any], keys: Sequence[Key]) -> None:
-    for key in keys:
-        if key.kind == store.resource.kind and key.name and key not in store:
-            await store.read(key)

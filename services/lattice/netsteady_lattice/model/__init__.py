@@ -26,6 +26,11 @@ SERVICE_IMPORTS = Resource("ServiceImport", GROUP, ("v1alpha1",), "serviceimport
 DNS_ENDPOINTS = Resource("DNSEndpoint", "externaldns.k8s.io", ("v1alpha1",), "dnsendpoints")
 ROUTES = {each.kind: each for each in (HTTP_ROUTES, GRPC_ROUTES, TLS_ROUTES)}
 
+STANDBY = "netsteady.io/standby"  # on an export: its pods' gates open though nothing imports it yet
+STILL_SERVING = (
+    "netsteady.io/still-serving"  # on a route: the Services that get requests while a removal waits
+)
+
 FINALIZERS = {
     "Gateway": "gateway.k8s.aws/resources",
     "HTTPRoute": "httproute.k8s.aws/resources",
@@ -278,6 +283,7 @@ class Namespace(Object, frozen=True):
 class ServicePort(Model, frozen=True):
     name: str = ""
     port: int = 0
+    protocol: str = "TCP"
 
 
 class ServiceSpec(Model, frozen=True):
@@ -289,6 +295,11 @@ class ServiceSpec(Model, frozen=True):
 class Service(Object, frozen=True):
     metadata: LifecycleMeta = LifecycleMeta()
     spec: ServiceSpec = field(default_factory=ServiceSpec)
+
+    @property
+    def tcp_ports(self) -> list[ServicePort]:
+        """Lattice carries nothing else, and one number may stand for a UDP port too."""
+        return [each for each in self.spec.ports if each.protocol == "TCP"]
 
     @property
     def address_type(self) -> str:

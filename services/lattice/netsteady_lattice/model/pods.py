@@ -1,10 +1,17 @@
 """Pods, as far as the gate is concerned."""
 
+from msgspec import field
+
 from netsteady.model.gates import PodCondition, ReadinessGate, find_condition
+from netsteady.model.keys import Key
 from netsteady.model.objects import Meta, Model, Object
+from netsteady.model.resources import PODS
 from netsteady_lattice.model import PREFIX
 
 GATE = f"{PREFIX}pod-readiness-gate"
+
+
+ROUTES_NOTE = "netsteady.io/routes"  # a label or annotation that asks for the gate before the route exists
 
 
 class PodMeta(Meta, frozen=True):
@@ -19,8 +26,14 @@ class PodSpec(Model, frozen=True):
         return [each.condition_type for each in self.readiness_gates or ()]
 
 
+class PodIp(Model, frozen=True):
+    ip: str = ""
+
+
 class PodStatus(Model, frozen=True):
     conditions: tuple[PodCondition, ...] = ()
+    phase: str = ""
+    ips: tuple[PodIp, ...] = field(default=(), name="podIPs")
 
 
 class Pod(Object, frozen=True):
@@ -29,8 +42,25 @@ class Pod(Object, frozen=True):
     status: PodStatus = PodStatus()
 
     @property
+    def key(self) -> Key:
+        return PODS.key(self.metadata.name, self.metadata.namespace)
+
+    @property
     def opened(self) -> bool:
-        found = find_condition(self.status.conditions, GATE)
+        return self._holds(GATE)
+
+    @property
+    def running(self) -> bool:
+        """Whether its address is still its own, and it has not been told to stop."""
+        return self.metadata.deletion_timestamp is None and self.status.phase not in ("Succeeded", "Failed")
+
+    @property
+    def ready_but_for_us(self) -> bool:
+        others = (each for each in ("ContainersReady", *self.spec.gates) if each != GATE)
+        return GATE in self.spec.gates and all(map(self._holds, others))
+
+    def _holds(self, condition: str) -> bool:
+        found = find_condition(self.status.conditions, condition)
         return found is not None and found.status == "True"
 
     @property
@@ -41,6 +71,7 @@ class Pod(Object, frozen=True):
 
 class NewPodMeta(Model, frozen=True):
     labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
 
 
 class NewPod(Model, frozen=True):

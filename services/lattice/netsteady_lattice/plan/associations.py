@@ -1,6 +1,7 @@
 """The difference between the networks that a service should be in and those that it is in."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from netsteady.plan import Problem, Ref
 from netsteady_lattice.plan.builder import PlanBuilder
@@ -22,12 +23,15 @@ def network_problem(script: PlanBuilder, name: str, found: Sequence[Network]) ->
     if not found:
         remedy = f"Create the service network {name}, or have it shared with this account."
         script.wait(
-            f"No service network has the name or id {name}, so no client can come through it.", remedy
+            sentence := f"No service network has the name or id {name}, so no client can come through it.",
+            remedy,
         )
+        script.problem("NetworkNotFound", sentence, remedy)
         return Problem("Pending", "VPC Lattice Service Network not found")
     if found[1:]:
         message = f"{len(found)} service networks are called {name}"
-        script.wait(f"{message}.", "Use the id of one of them in place of the name.")
+        script.wait(f"{message}.", remedy := "Use the id of one of them in place of the name.")
+        script.problem("NetworkAmbiguous", f"{message}.", remedy)
         return Problem("Invalid", message)
     return None
 
@@ -40,7 +44,9 @@ def converge(
     parts: Parts,
     identity: Identity,
     tags: Mapping[str, str],
+    opted_out: bool = False,
 ) -> None:
+    """With `opted_out`, it is the route's own annotation that keeps it out of networks."""
     # Clients should not find the service before its rules are there.
     ready = script.unhindered()
     wanted, joining = wanted_among(parts.associations, networks), ""
@@ -50,7 +56,8 @@ def converge(
                 dissociate(script, live, service_name, f"it is {live.status}, and will be made again")
             if live.status != "ACTIVE":
                 script.wait(f"The association with the service network {name} is {live.status}.")
-            joining = name if live.status == "CREATE_IN_PROGRESS" else joining
+                joining = name
+            script.creating |= live.status != "ACTIVE"
             continue
         network_problem(script, name, found)
         subject = f"{service_name} in {name}"
@@ -72,20 +79,28 @@ def converge(
     with script.behind(waits_for=joining and f"the association with {joining} to become active"):
         for live in parts.associations:
             if live not in wanted and identity.manages(parts.tags.get(live.arn)):
-                dissociate(script, live, service_name, "the route does not belong in this network")
+                network = live.network.name
+                cause = "" if opted_out else f"no Gateway puts them in the service network {network} any more"
+                marks = script.grounds.removal(
+                    f"{service_name} would leave the service network {network}", cause
+                )
+                dissociate(script, live, service_name, "the route does not belong in this network", **marks)
 
 
-def dissociate(script: PlanBuilder, live: ObservedAssociation, service_name: str, why: str) -> list[str]:
+def dissociate(
+    script: PlanBuilder, live: ObservedAssociation, service_name: str, why: str, **marks: Any
+) -> list[str]:
     if live.status == "DELETE_IN_PROGRESS":
         script.wait(f"The association with the service network {live.network.name} is being deleted.")
         return []
     id_ = script.aws(
         "DeleteServiceNetworkServiceAssociation",
         {"serviceNetworkServiceAssociationIdentifier": live.id},
-        f"{service_name} in {live.network.name}",
+        script.deleting("association of", f"{service_name} in {live.network.name}", live.status),
         why,
-        traffic=True,
         waits_for="the association to become active" if live.status == "CREATE_IN_PROGRESS" else "",
+        traffic=marks.pop("traffic", True),
+        **marks,
     )
     return [id_]
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from netsteady.model.keys import Key
 from netsteady.model.objects import LifecycleMeta, Meta
 from netsteady.model.resources import Resource
-from netsteady.plan import AwsCall, Event, Plan, Write, prerequisites
+from netsteady.plan import AwsCall, Difference, Event, Harm, Plan, Problem, Write, prerequisites
 from netsteady.plan.patches import add_finalizer
 from netsteady.plan.refusals import Refusal
 from netsteady_lattice.plan.observed import Tags
@@ -20,6 +20,23 @@ LATTICE = "vpc-lattice"
 Refusals = Mapping[tuple[str, str], Refusal]  # by a write's action and target
 
 
+@dataclass(frozen=True, slots=True)
+class Grounds:
+    """Why something is removed, as far as that lies outside the planned object."""
+
+    cause: str = ""  # for the brake: a clause that is the same for every object that it hits
+    absent: tuple[Key, ...] = ()  # objects that the cache lacks, which the runtime then reads to be sure
+
+    def removal(self, what: str, otherwise: str = "") -> dict[str, Any]:
+        """The arguments for a write after which `what` happens. `otherwise` is a cause to fall back on."""
+        return {"traffic": True, "harm": Harm(what, self.cause or otherwise), "rests_on": self.absent}
+
+
+def is_retry(write: Write) -> bool:
+    """Whether it deletes something that AWS had failed to create or delete."""
+    return write.subject.endswith("_FAILED)")
+
+
 class PlanBuilder:
     def __init__(self, owner: Key, refusals: Refusals) -> None:
         self.owner, self.refusals = owner, refusals
@@ -27,6 +44,11 @@ class PlanBuilder:
         self.explanation: list[str] = []
         self.remedies: list[str] = []
         self.events: list[Event] = []
+        self.problems: list[Problem] = []
+        self.differences: list[Difference] = []
+        self.grounds = Grounds()  # on which the planned object as a whole loses what it has in AWS
+        self.creating = False  # something that may yet end in CREATE_FAILED
+        self._failures: list[str] = []
         self.waiting = False  # for something in AWS, which sends no event
         self._first: tuple[str, ...] = ()  # ids that every further AWS write comes after
         self._waits_for = ""
@@ -53,8 +75,9 @@ class PlanBuilder:
         after: Iterable[str] = (),
         waits_for: str = "",
         before: Mapping[str, Any] | None = None,
+        **more: Any,
     ) -> str:
-        """Add a call to VPC Lattice, and return its id. `before` has the values that an update replaces."""
+        """Add a call to VPC Lattice, and return its id. `more` has further fields of the Write."""
         waits_for = waits_for or self._waits_for
         refusal = self.refusals.get((operation, subject))
         if refusal and not refusal.due:
@@ -70,10 +93,19 @@ class PlanBuilder:
             waits_for=waits_for,
             owners=(self.owner,),
             before=before,
+            **more,
         )
         self.writes.append(write)
-        self.waiting |= bool(waits_for)
+        self.waiting |= bool(waits_for or write.wait)
         return write.id
+
+    def deleting(self, what: str, name: str, status: str, failure: str = "") -> str:
+        """The subject for a deletion. One that follows a failure is reported, and spaced out if it recurs."""
+        if not status.endswith("_FAILED"):
+            return name
+        self.waiting = True
+        self._failures.append(f"The {what} {name} is {status}" + (f": {failure}" if failure else "."))
+        return f"{name} ({status})"
 
     def retag(
         self, arn: str, live: Tags, user: UserTags, ours: Tags, reason: str = "", after: Iterable[str] = ()
@@ -100,10 +132,15 @@ class PlanBuilder:
         self._first, self._waits_for = outer
 
     def unhindered(self) -> list[str]:
-        """The ids of the AWS writes so far that neither wait nor were refused, nor follow one such."""
+        """The ids of the AWS writes so far that cannot be held, were not refused, and follow none such."""
         hindered: set[str] = set()
         for write in self.writes:
-            if write.waits_for or self.refused(write.action, write.target) or prerequisites(write) & hindered:
+            held = write.waits_for or write.wait or (write.harm and write.harm.cause)
+            if (
+                held
+                or self.refused(write.action, write.target)
+                or (hindered and prerequisites(write) & hindered)
+            ):
                 hindered.add(write.id)
         return [write.id for write in self.aws_writes() if write.id not in hindered]
 
@@ -115,13 +152,27 @@ class PlanBuilder:
         return [write for write in self.writes if isinstance(write.call, AwsCall)]
 
     def complaints(self) -> list[str]:
-        """A sentence for each refusal that still stands in the way."""
-        planned = dict.fromkeys((write.action, write.target) for write in self.aws_writes())
-        return [
-            f"AWS refused {action} for {target}: {refusal.code}: {refusal.message}"
-            for action, target in planned
-            if (refusal := self.refused(action, target))
-        ]
+        """A sentence for each refusal or failure that still stands in the way."""
+        return [*self._failures, *(problem.message for problem in self._refusal_problems())]
+
+    def _refusal_problems(self) -> Iterator[Problem]:
+        for action, target in dict.fromkeys((write.action, write.target) for write in self.aws_writes()):
+            if refusal := self.refused(action, target):
+                message = f"AWS refused {action} for {target}: {refusal}"
+                yield Problem("AwsRefused", message, _remedy(action, refusal), about=self.owner)
+
+    def problem(self, reason: str, message: str, remedy: str = "", grace: float = 0) -> None:
+        self.problems.append(Problem(reason, message, remedy, grace=grace))
+
+    def denied(self, cause: str) -> str:
+        """Report a read that AWS refused. Returns the sentence."""
+        sentence, remedy = (
+            f"AWS refused a read: {cause}",
+            "Check the AWS credentials, and grant the IAM permission.",
+        )
+        self.wait(sentence, remedy)
+        self.problem("AwsAccessDenied", sentence, remedy)
+        return sentence
 
     def wait(self, sentence: str, remedy: str = "") -> None:
         self.waiting = True
@@ -141,12 +192,27 @@ class PlanBuilder:
 
     def plan(self, poll: float) -> Plan:
         """`poll` is the seconds until the next look, should anything in AWS be awaited."""
-        complaints = self.complaints()
-        remedies = ["Mend what AWS names: the quota, the IAM permission or the value."] if complaints else []
+        retried = "It is deleted and made again, less and less often. If this lasts, ask AWS Support."
+        troubles = [
+            *(Problem("AwsFailed", each, retried) for each in self._failures),
+            *self._refusal_problems(),
+        ]
         return Plan(
             writes=tuple(self.writes),
-            explanation=tuple(dict.fromkeys((*self.explanation, *complaints))),
-            remedies=tuple(dict.fromkeys((*self.remedies, *remedies))),
+            explanation=tuple(dict.fromkeys((*self.explanation, *(each.message for each in troubles)))),
+            remedies=tuple(dict.fromkeys((*self.remedies, *(each.remedy for each in troubles)))),
             events=tuple(self.events),
             recheck_after=poll if self.waiting else None,
+            problems=tuple(dict.fromkeys((*self.problems, *troubles))),
+            differences=tuple(dict.fromkeys(self.differences)),
         )
+
+
+def _remedy(action: str, refusal: Refusal) -> str:
+    if refusal.over_quota:
+        return "Raise the VPC Lattice quota that AWS names, or remove something that counts towards it."
+    if refusal.code.startswith("AccessDenied"):
+        return f"Allow vpc-lattice:{action} in the controller's IAM role."
+    if refusal.code == "ConflictException":
+        return "Remove what AWS names as being in the way."
+    return "Correct the value that AWS names."

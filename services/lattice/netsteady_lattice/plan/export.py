@@ -66,6 +66,8 @@ def plan_export(snapshot: ExportSnapshot) -> Plan:
         for warning in (*_warnings(snapshot), *user_tags.skipped):
             script.explanation.append(warning)
             script.warn(SERVICE_EXPORTS, meta, "FailedBuildModel", warning)
+        for warning in _warnings(snapshot):
+            script.problem("InvalidExport", warning, "Correct the export or its Service.")
     elif not meta.deletion_timestamp:
         script.explanation.append("Nothing is exported without the federation annotation.")
         script.remedies.append(f"Annotate the export with {PREFIX}federation=amazon-vpc-lattice.")
@@ -79,6 +81,7 @@ def plan_export(snapshot: ExportSnapshot) -> Plan:
             if group.users:
                 message = f"The target group {group.name} cannot be deleted while a service forwards to it."
                 script.warn(SERVICE_EXPORTS, meta, "FailedDeployModel", message)
+                script.problem("DeletionBlocked", message, "Remove the routes that import it.", grace=60)
     for complaint in (*script.complaints(), *snapshot.target_complaints):
         script.warn(SERVICE_EXPORTS, meta, "FailedDeployModel", complaint)
     script.announce(SERVICE_EXPORTS, meta, "VPC Lattice has been updated for this export")
@@ -88,11 +91,12 @@ def plan_export(snapshot: ExportSnapshot) -> Plan:
     return script.plan(snapshot.poll)
 
 
-def plan_orphans(script: PlanBuilder, state: GroupState) -> None:
+def plan_orphans(script: PlanBuilder, state: GroupState, absent: tuple[Key, ...] = ()) -> None:
     """The owner is gone, or not ours. Groups in use stay, like the service that uses them."""
     for group in state.groups:
         if not group.users:
-            remove_group(script, group, state, f"nothing uses it, and {script.owner} no longer wants it")
+            why = f"nothing uses it, and {script.owner} no longer wants it"
+            remove_group(script, group, state, why, rests_on=absent)
 
 
 def _port_entries(export: ServiceExport) -> list[str]:

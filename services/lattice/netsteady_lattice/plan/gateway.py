@@ -156,9 +156,9 @@ def _listener_conditions(script: PlanBuilder, listener: GatewayListener, generat
         )
     if not supported_kinds(listener):
         unprogrammed = Problem("Invalid", "it can take no kind of route")
-    script.explanation += [
-        f"Listener {listener.name}: {each}." for each in (unsupported, wrong_kinds) if each
-    ]
+    for each in filter(None, (unsupported, wrong_kinds)):
+        script.explanation.append(sentence := f"Listener {listener.name}: {each}.")
+        script.problem("InvalidListener", sentence, "Correct the listener, or remove it.")
     verdicts = {"Accepted": unsupported, "ResolvedRefs": wrong_kinds, "Programmed": unprogrammed}
     return [verdict(kind, problem, generation) for kind, problem in verdicts.items()]
 

@@ -4,14 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
+from netsteady.model.keys import Key
 from netsteady.plan import Ref
 from netsteady_lattice.plan import tags
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.matches import GroupId
 from netsteady_lattice.plan.names import group_name
-from netsteady_lattice.plan.observed import ObservedGroup, Target, TargetStates
+from netsteady_lattice.plan.observed import ObservedGroup, Occupant, Target, TargetStates
 from netsteady_lattice.plan.specs import HEALTH_DEFAULTS, GroupSpec, assign
-from netsteady_lattice.plan.targets import deregister, register
+from netsteady_lattice.plan.targets import Occupants, deregister, register
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,6 +26,8 @@ class GroupState:
     registered: Mapping[str, TargetStates] = field(default_factory=dict)  # by group id
     endpoints: Mapping[GroupSpec, Set[Target]] = field(default_factory=dict)
     foreign_names: Set[str] = frozenset()  # of the account's other groups, if one must be created
+    occupants: Mapping[Key, Occupants] = field(default_factory=dict)  # by Service
+    recently_used: Set[str] = frozenset()  # ids of groups that requests may still reach, though no rule does
 
 
 @dataclass(slots=True)
@@ -55,23 +58,28 @@ def make_groups(
         elif spec.address_type:
             settings = f"{spec.port} {spec.protocol} {spec.version} {spec.address_type}"
             seed = f"{identity.managed_by} {uid} {spec} {settings}"
-            taken = {each.name for each in state.groups} | state.foreign_names
+            # A failed group goes before its replacement comes, which spaces the attempts out.
+            failed = [g for g in state.groups if _has_failed(script, g) and spec.holds_same_targets(g)]
+            taken = {each.name for each in state.groups if each not in failed} | state.foreign_names
             name, live = group_name(spec.named_after, seed, taken), {}
-            id_ = _create(script, spec, name, identity, user_tags)
-            if script.refused("CreateTargetGroup", name):
+            with script.behind(waits_for=f"the failed group {failed[0].name} to go" if failed else ""):
+                id_ = _create(script, spec, name, identity, user_tags)
+            if failed or script.refused("CreateTargetGroup", name):
                 made.refused.add(id_)
         else:
             continue
         made.ids[spec], made.names[id_] = id_, name
         if starting := group is not None and group.status == "CREATE_IN_PROGRESS":
             made.starting.add(id_)
+            script.creating = True
             script.wait(f"The target group {name} is still being created.")
         with script.behind(waits_for=f"{name} to become active" if starting else ""):
             if live is not None:
-                filling = register(script, id_, name, state.endpoints[spec], live)
+                pods = state.occupants.get(spec.service)
+                filling = register(script, id_, name, state.endpoints[spec], live, pods)
                 # Targets that AWS will not take must not hold up the rule for good.
                 made.filling[id_] = [] if script.refused("RegisterTargets", name) else filling
-                deregister(script, id_, name, state.endpoints[spec], live)
+                deregister(script, id_, name, state.endpoints[spec], live, occupants=pods)
             if group:
                 _update_health(script, spec, group)
                 script.retag(group.arn, group.tags, user_tags, {})
@@ -85,6 +93,7 @@ def remove_group(
     why: str,
     service_arn: str = "",
     after: Iterable[str] = (),
+    rests_on: tuple[Key, ...] = (),
 ) -> None:
     """`after` are the writes that take the rules of the service `service_arn` off the group."""
     after = tuple(after)
@@ -95,14 +104,31 @@ def remove_group(
     if group.status == "DELETE_IN_PROGRESS":
         script.wait(f"The target group {group.name} is being deleted.")
         return
-    targets = state.registered.get(group.id, {})
+    targets, pods = state.registered.get(group.id, {}), state.occupants.get(tags.backend_of(group), {})
+    running = {each for each in targets if pods.get(each.address, Occupant()).running}
     starting = f"{group.name} to become active" if group.status == "CREATE_IN_PROGRESS" else ""
+    # A changed rule takes a moment to reach every client, so the old targets must outlive the change.
+    quiet = "requests to stop reaching the group" if group.users or group.id in state.recently_used else ""
+    unwanted = "the group is no longer wanted"
     with script.behind(after, starting):
-        deregister(script, group.id, group.name, frozenset(), targets, "the group is no longer wanted")
-        draining = "its targets to drain" if targets else ""
+        if quiet:
+            deregister(script, group.id, group.name, running, targets, unwanted, pods, rests_on=rests_on)
+        with script.behind(waits_for=quiet):
+            rest = {each: targets[each] for each in running} if quiet else targets
+            deregister(script, group.id, group.name, set(), rest, unwanted, pods, rests_on=rests_on)
         script.aws(
-            "DeleteTargetGroup", {"targetGroupIdentifier": group.id}, group.name, why, waits_for=draining
+            "DeleteTargetGroup",
+            {"targetGroupIdentifier": group.id},
+            script.deleting("target group", group.name, group.status, group.failure),
+            why,
+            waits_for="its targets to drain" if targets else "",
+            rests_on=rests_on,
         )
+
+
+def _has_failed(script: PlanBuilder, group: ObservedGroup) -> bool:
+    retried = ("DeleteTargetGroup", f"{group.name} (CREATE_FAILED)") in script.refusals
+    return group.status == "CREATE_FAILED" or (group.status == "DELETE_IN_PROGRESS" and retried)
 
 
 def _create(
@@ -132,7 +158,13 @@ def _update_health(script: PlanBuilder, spec: GroupSpec, group: ObservedGroup) -
             f"the health check differs in {changed}",
             traffic=True,
             before={"healthCheck": live},
+            rests_on=() if spec.health_overrides else (no_group_policy(spec.service),),
         )
+
+
+def no_group_policy(service: Key) -> Key:
+    """The absence that a return to the defaults rests on."""
+    return Key("TargetGroupPolicy", service.namespace, "")
 
 
 def _meaning(check: Mapping[str, Any]) -> dict[str, Any]:

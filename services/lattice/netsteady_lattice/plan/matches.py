@@ -139,5 +139,10 @@ class Action:
     def groups(self) -> set[GroupId]:
         return {group for group, _ in self.weights}
 
+    @property
+    def receiving(self) -> set[GroupId]:
+        """The groups that get any requests."""
+        return {group for group, weight in self.weights if weight}
+
 
 NOT_FOUND = Action(status=404)

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from netsteady_lattice.plan.matches import Action, Match
+from netsteady.model.keys import Key
+from netsteady_lattice.plan.matches import Action, GroupId, Match
 
 Tags = Mapping[str, str]
 
@@ -25,6 +26,19 @@ class Target(NamedTuple):
 
 
 TargetStates = Mapping[Target, str]  # HEALTHY, DRAINING and so on
+SERVING = ("HEALTHY", "UNAVAILABLE")  # the second is how a group without health checks shows every target
+
+
+def can_serve(states: TargetStates) -> bool:
+    return any(state in SERVING for state in states.values())
+
+
+class Occupant(NamedTuple):
+    """What Kubernetes says of a target's address."""
+
+    pod: Key | None = None  # the pod that has it, or had it last
+    running: bool = False  # if not, the address may soon be somebody else's
+    ready: bool = False  # or waiting only for our gate
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,6 +57,7 @@ class ObservedGroup:
     created: float = field(default=0, compare=False)
     # Lists leave this out, so only a group that was read by itself has it.
     health: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    failure: str = field(default="", compare=False)  # AWS's reason for a status that ends in FAILED
 
     @property
     def usable(self) -> bool:
@@ -88,6 +103,7 @@ class ObservedService:
     tags: Tags | None = None  # None if we may not read them
     # Lists leave this out, so only a service that was read by itself has it.
     certificate: str = field(default="", compare=False)
+    failure: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +120,9 @@ class Parts:
     def actions(self) -> list[Action]:
         rules = (rule for listener in self.listeners for rule in listener.rules)
         return [*(listener.default for listener in self.listeners), *(rule.action for rule in rules)]
+
+    def groups(self) -> set[GroupId]:
+        return {group for action in self.actions() for group in action.groups}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,20 +1,24 @@
 """Which pods get the gate, and what its condition should say."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from netsteady.model.durations import spell_duration
 from netsteady.model.endpoints import EndpointSlice
-from netsteady.model.gates import GateState
+from netsteady.model.gates import GateState, find_condition
 from netsteady.model.keys import Key
 from netsteady.model.resources import PODS, SERVICES
-from netsteady.plan import Plan
+from netsteady.plan import Plan, Problem
 from netsteady.plan.gates import gates_patch, set_gate
-from netsteady_lattice.model.pods import GATE, NewPod, Pod
+from netsteady_lattice.model.pods import GATE, ROUTES_NOTE, NewPod, Pod
 from netsteady_lattice.plan.observed import Target, TargetStates
 
 POLL = 10.0
 
+_NAME, _LONGEST_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?"), 253
+_STANDBY = GateState("True", "Standby")
 _NOT_FOUND = GateState("False", "TargetNotFound")
 _STATES = {
     "HEALTHY": GateState("True", "Healthy"),
@@ -23,7 +27,15 @@ _STATES = {
     "UNUSED": GateState("False", "Unused"),
     "": _NOT_FOUND,
 }
-_WORST_FIRST = ("Unhealthy", "TargetNotFound", "Initial", "Unused", "HealthCheckUnavailable", "Healthy")
+_WORST_FIRST = (
+    "Unhealthy",
+    "TargetNotFound",
+    "Initial",
+    "Unused",
+    "Standby",
+    "HealthCheckUnavailable",
+    "Healthy",
+)
 _REMEDIES = {
     "Unhealthy": "Check the health check's path and port, and that security groups admit VPC Lattice.",
     "TargetNotFound": "If this lasts, explain the route or export: AWS may be refusing its targets.",
@@ -46,6 +58,7 @@ class Group:
     in_use: bool  # as of the last list, so a target's own state overrules it
     wanted: Set[Target]
     states: TargetStates
+    standby: bool = False  # its owner lets gates open while nothing uses it
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,7 +69,7 @@ class Snapshot:
     unread: Mapping[Key, str] = field(default_factory=dict)  # why a Service's groups could not be read
 
 
-class _Reading(NamedTuple):
+class _Finding(NamedTuple):
     state: GateState
     sentence: str
     counts: bool
@@ -76,11 +89,32 @@ def injection(pod: NewPod, backend_selectors: Iterable[Mapping[str, str]]) -> li
     """The patch for a new pod, given the selectors of the backends in its namespace."""
     labels, gates = (pod.metadata.labels or {}).items(), pod.spec.gates
     selected = any(selector and selector.items() <= labels for selector in backend_selectors)
-    return gates_patch(gates, [*gates, GATE]) if selected and GATE not in gates else []
+    wanted = selected or bool(named_routes(pod)[0])
+    return gates_patch(gates, [*gates, GATE]) if wanted and GATE not in gates else []
+
+
+def named_routes(pod: NewPod) -> tuple[list[str], list[str]]:
+    """The routes that a pod names, which need not exist yet, and a warning for each malformed name."""
+    notes = ((each or {}).get(ROUTES_NOTE, "") for each in (pod.metadata.labels, pod.metadata.annotations))
+    names = list(filter(None, map(str.strip, ",".join(notes).split(","))))
+    legal = [name for name in names if len(name) <= _LONGEST_NAME and _NAME.fullmatch(name)]
+    wrong = (name for name in names if name not in legal)
+    return legal, [
+        f"netsteady ignores {name[:40]!r} in {ROUTES_NOTE}: it is not a route's name" for name in wrong
+    ]
+
+
+def overdue(pod: Pod, limit: float) -> Problem:
+    """For a pod whose containers have been ready for longer than `limit` while its gate is closed."""
+    state = find_condition(pod.status.conditions, GATE)
+    why = (state.message or state.reason) if state else "no target group holds it"
+    remedy = _REMEDIES.get(state.reason if state else "", f"Run `netsteady explain {pod.key}`.")
+    message = f"Its gate is still closed after {spell_duration(limit)}: {why}"
+    return Problem("GateOverdue", message, remedy, about=pod.key)
 
 
 def plan_gates(snapshot: Snapshot) -> Plan:
-    plans = [_plan_pod(pod, seats, snapshot) for pod, seats in snapshot.pods]
+    plans = [_plan_pod(pod, endpoints, snapshot) for pod, endpoints in snapshot.pods]
     return Plan(
         writes=tuple(write for plan in plans for write in plan.writes),
         explanation=tuple(sentence for plan in plans for sentence in plan.explanation),
@@ -89,49 +123,52 @@ def plan_gates(snapshot: Snapshot) -> Plan:
     )
 
 
-def _plan_pod(pod: Pod, seats: Sequence[PodEndpoint], snapshot: Snapshot) -> Plan:
+def _plan_pod(pod: Pod, endpoints: Sequence[PodEndpoint], snapshot: Snapshot) -> Plan:
     key = PODS.key(pod.metadata.name, pod.metadata.namespace)
     if GATE not in pod.spec.gates:
         return Plan(explanation=(f"{key} lacks the gate {GATE}, so it does not wait for VPC Lattice.",))
     if not pod.waiting:
         return Plan(explanation=(f"{key} {'has passed its gate' if pod.opened else 'is being deleted'}.",))
     # A StatefulSet reuses names, and its last pod's target may still be healthy.
-    seats = [seat for seat in seats if seat.uid in ("", pod.metadata.uid)]
-    if not seats:
+    endpoints = [endpoint for endpoint in endpoints if endpoint.uid in ("", pod.metadata.uid)]
+    if not endpoints:
         remedy = "Check that the pod has an IP address, and that a Service selects it."
         return Plan(explanation=(f"{key} waits, but no EndpointSlice lists it yet.",), remedies=(remedy,))
-    if causes := [snapshot.unread[seat.service] for seat in seats if seat.service in snapshot.unread]:
+    if causes := [
+        snapshot.unread[endpoint.service] for endpoint in endpoints if endpoint.service in snapshot.unread
+    ]:
         return Plan(
             explanation=(f"{key} waits: its targets cannot be read: {causes[0]}",), recheck_after=POLL
         )
-    if not any(seat.service in snapshot.groups for seat in seats):
+    if not any(endpoint.service in snapshot.groups for endpoint in endpoints):
         sentence = f"{key} waits, but none of its Services is exported or a backend of an accepted route."
         remedy = "Restore the route or export, or recreate the pod, which will then get no gate."
         return Plan(explanation=(sentence,), remedies=(remedy,), recheck_after=POLL)
 
-    readings = [
-        reading
-        for seat in seats
-        for group in snapshot.groups.get(seat.service, ())
-        for reading in _readings(seat, group)
-    ] or [_Reading(_NOT_FOUND, "no target group is meant to hold it yet", True)]
-    counted = [reading for reading in readings if reading.counts] or readings
-    state, sentence, _ = min(counted, key=lambda reading: _WORST_FIRST.index(reading.state.reason))
+    findings = [
+        finding
+        for endpoint in endpoints
+        for group in snapshot.groups.get(endpoint.service, ())
+        for finding in _findings(endpoint, group)
+    ] or [_Finding(_NOT_FOUND, "no target group is meant to hold it yet", True)]
+    counted = [finding for finding in findings if finding.counts] or findings
+    state, sentence, _ = min(counted, key=lambda finding: _WORST_FIRST.index(finding.state.reason))
     write = set_gate(pod.metadata, pod.status.conditions, GATE, state, snapshot.now, sentence)
     opens = state.status == "True"
     return Plan(
-        writes=(write,) if write else (),
+        writes=(replace(write, pods=(key,)),) if write else (),
         explanation=(f"{key} {'passes' if opens else 'waits at'} its gate: {sentence}.",),
         remedies=(_REMEDIES[state.reason],) if state.reason in _REMEDIES else (),
         recheck_after=None if opens else POLL,
     )
 
 
-def _readings(seat: PodEndpoint, group: Group) -> Iterator[_Reading]:
-    for target in sorted(each for each in group.wanted if each.address == seat.address):
+def _findings(endpoint: PodEndpoint, group: Group) -> Iterator[_Finding]:
+    for target in sorted(each for each in group.wanted if each.address == endpoint.address):
         status = group.states.get(target, "")
         state = _STATES.get(status) or GateState(
             "False", "Unhealthy", f"Target health check status: {status}"
         )
+        state = _STANDBY if group.standby and status == "UNUSED" else state
         counts = group.in_use if status in ("", "DRAINING") else status != "UNUSED"
-        yield _Reading(state, f"{target} is {status or 'not registered'} in {group.name}", counts)
+        yield _Finding(state, f"{target} is {status or 'not registered'} in {group.name}", counts)

@@ -33,6 +33,7 @@ def plan_network(script: PlanBuilder, case: NetworkSnapshot) -> None:
         script.wait(
             problem, "Rename the ServiceNetwork, or delete it: a Gateway can use a network without one."
         )
+        script.problem("NetworkNotProgrammed", problem, script.remedies[-1])
         _report(script, case, "ReconcileError", problem)
         return
 
@@ -76,11 +77,18 @@ def _delete(script: PlanBuilder, case: NetworkSnapshot) -> None:
         message = f"The service network is in use by {', '.join(map(str, case.gateways))}."
         script.explanation.append(message)
         script.remedies.append("Delete those Gateways, or remove the finalizer to keep the network.")
+        script.problem("DeletionBlocked", message, script.remedies[-1], grace=60)
         _report(script, case, "DeleteBlocked", message)
         return
     if len(case.found) == 1 and case.identity.manages(case.tags):
         params = {"serviceNetworkIdentifier": case.found[0].id}
-        script.aws("DeleteServiceNetwork", params, name, f"{obj.key} is being deleted")
+        script.aws(
+            "DeleteServiceNetwork",
+            params,
+            name,
+            f"{obj.key} is being deleted",
+            rests_on=(Key("Gateway", "", ""),),
+        )
         if refusal := script.refusals.get(("DeleteServiceNetwork", name)):
             script.remedies.append("Remove the network's associations with services and VPCs.")
             _report(script, case, "DeleteError", f"{refusal.code}: {refusal.message}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from netsteady.model.keys import Key
+from netsteady.model.selectors import int64
 from netsteady_lattice.plan import tags
 from netsteady_lattice.plan.observed import ObservedGroup
 
@@ -39,6 +40,7 @@ class GroupSpec:
     version: str = "HTTP1"
     address_type: str = "IPV4"  # empty if the Service cannot tell: any live group fits, and none is created
     health_overrides: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    retained: bool = False  # no longer desired, but a rule still forwards to its group
 
     def __str__(self) -> str:
         ports = ",".join(map(str, self.service_ports))
@@ -76,6 +78,10 @@ class GroupSpec:
             return {"enabled": False}
         version = "HTTP2" if self.version == "HTTP2" else "HTTP1"
         return {**HEALTH_DEFAULTS, "enabled": self.version == "HTTP1", "protocolVersion": version, **given}
+
+    @property
+    def checked(self) -> bool:
+        return bool(self.health()["enabled"])
 
     def holds_same_targets(self, group: ObservedGroup) -> bool:
         same_backend = tags.backend_of(group) == self.named_after and group.port == self.port
@@ -122,3 +128,18 @@ def upkeep(
         if group.users and group.usable and group not in assigned.values():
             pairs += [(spec, group) for spec in specs if spec.holds_same_targets(group)][:1]
     return pairs
+
+
+def retained_spec(owner: Key, service: Key, group: ObservedGroup) -> GroupSpec:
+    """From its tags, for a group that goes on getting requests while its removal waits."""
+    port = int64(group.tags.get(tags.SERVICE_PORT, ""))
+    return GroupSpec(
+        owner=owner,
+        service=service,
+        service_ports=(port,) if port else (),
+        protocol=group.protocol,
+        version=group.tags.get(tags.PROTOCOL_VERSION, ""),
+        address_type=group.address_type,
+        health_overrides=group.health,
+        retained=True,
+    )

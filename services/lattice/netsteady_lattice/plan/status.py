@@ -71,7 +71,9 @@ def report(
         return
     call = guarded_patch(route.resource, route.metadata, {"status": {"parents": updated}}, "status")
     reason = ", ".join(dict.fromkeys(changes)) or "its generation or its parents have changed"
-    script.writes.append(Write(call=call, action="UpdateStatus", reason=reason, id=_ID))
+    script.writes.append(
+        Write(call=call, action="UpdateStatus", reason=reason, id=_ID, rests_on=script.grounds.absent)
+    )
     for kind, message in dict.fromkeys(
         (each["type"], f"{each['reason']}: {each['message']}") for each in news
     ):
@@ -93,7 +95,9 @@ def _conditions(
     if not findings.judged:
         found = [each for each in before if each.get("type") != "Programmed"]
     # A new process has not met the refusal yet, so what the last one reported stands until the writes land.
-    reported = _find(before, "Programmed").get("message", "") if script.aws_writes() else ""
+    reported = (
+        _find(before, "Programmed").get("message", "") if script.aws_writes() or script.creating else ""
+    )
     if message := " ".join(findings.complaints) or reported:
         found.append(verdict("Programmed", Problem("AwsRefused", message), generation))
     return found

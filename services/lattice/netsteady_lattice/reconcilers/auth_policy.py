@@ -20,7 +20,7 @@ from netsteady_lattice.reconcilers.policy import PolicyReconciler
 class AuthPolicyReconciler(PolicyReconciler[AuthPolicy]):
     async def write(self, script: PlanBuilder, case: PolicySnapshot[AuthPolicy]) -> None:
         policy, place = case.policy, case.place
-        current = await self._read(policy, place) if place and place.id else None
+        current = await self._read(policy, place, policy.deleting) if place and place.id else None
         if place and place.id and current is None:
             case = replace(case, place=None, missing=f"The {place} is gone, or has another owner.")
             script.waiting = True
@@ -29,16 +29,21 @@ class AuthPolicyReconciler(PolicyReconciler[AuthPolicy]):
             recorded = current
         else:
             former = await self._recorded_place(policy, recorded_id) if recorded_id else None
-            recorded = await self._read(policy, former) if former else None
+            recorded = await self._read(policy, former, leaving=True) if former else None
         plan_auth(script, case, current, recorded)
 
-    async def _read(self, policy: AuthPolicy, place: ResolvedTarget) -> Auth | None:
+    async def _read(self, policy: AuthPolicy, place: ResolvedTarget, leaving: bool) -> Auth | None:
         service = self.inventory.services.get(place.id)
         # Another cluster may have taken the service over since its tags were listed.
         if service and not self.inventory.identity.manages(await self.inventory.read_tags(service.arn)):
             return None
         live = await read_auth(self.inventory.reader, place)
-        return live and replace(live, heir=await self.places.heir(self.contest, policy, place))
+        return live and replace(
+            live,
+            closing=await self.places.closing(place) if leaving else (),
+            heir=await self.places.heir(self.contest, policy, place),
+            absent=self.places.absent(self.contest, policy, place),
+        )
 
     async def _recorded_place(self, policy: AuthPolicy, id_: str) -> ResolvedTarget | None:
         """A policy's author can edit its annotation, and must not open another team's service that way."""

@@ -27,7 +27,7 @@ class ExportReconciler(OwnerReconciler):
         store.on_change(lambda change: self.wake(change.key))
 
     def stores_needed(self, cache: Cache) -> list[Store[Any]]:
-        return [cache.exports, cache.services, cache.slices, cache.policies.groups.store]
+        return [cache.exports, cache.services, cache.slices, cache.pods, cache.policies.groups.store]
 
     async def plan_if_ours(self, key: Key) -> Plan | None:
         export: ServiceExport | None = self.store.get(key)

@@ -1,6 +1,7 @@
 """What routes and exports share: each owns target groups, even after the object itself has gone."""
 
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,8 +16,9 @@ from netsteady_lattice.cache import Cache
 from netsteady_lattice.model import FINALIZERS
 from netsteady_lattice.plan.export import plan_orphans
 from netsteady_lattice.plan.groups import GroupState
-from netsteady_lattice.plan.observed import ObservedGroup
+from netsteady_lattice.plan.observed import ObservedGroup, Target
 from netsteady_lattice.plan.specs import GroupSpec, assign
+from netsteady_lattice.plan.tags import backend_of
 from netsteady_lattice.reconcilers.base import AwsReconciler
 from netsteady_lattice.reconcilers.targets import TargetsReconciler
 from netsteady_lattice.settings import Settings
@@ -78,49 +80,49 @@ class OwnerReconciler(AwsReconciler):
             return plan
         script = self.script(key)
         script.explanation.append(f"{key} is not ours to serve.")
-        if any(not group.users for group in self.inventory.groups.find(key)):
-            await self.store.read(key)
-            await self.confirm_not_ours(key)
-            if (plan := await self.plan_if_ours(key)) is not None:
-                return plan
-            plan_orphans(script, await self.group_state(key, await self.read_groups(key), ()))
+        if any(not g.users and g.status != "DELETE_IN_PROGRESS" for g in self.inventory.groups.find(key)):
+            state = await self.group_state(key, await self.read_groups(key), ())
+            route = self.mirror.route(key)
+            absent = self.mirror.absent_parents(route) if route else () if key in self.store else (key,)
+            plan_orphans(script, state, absent)
         return script.plan(self.poll(key))
-
-    async def confirm_not_ours(self, key: Key) -> None:
-        """Read whatever else could show that the object is ours after all."""
 
     async def explain(self, key: Key) -> Plan:
         """With the writes for its targets, which reconciles of their own make."""
         plans = [await self.plan(key), *[await self.targets.explain(k) for k in self.targets.keys_of(key)]]
         others = [replace(write, id="") for plan in plans[1:] for write in plan.writes]
-        return Plan(
-            (*plans[0].writes, *others),
-            tuple(sentence for plan in plans for sentence in plan.explanation),
-            tuple(dict.fromkeys(sentence for plan in plans for sentence in plan.remedies)),
+        return replace(
+            plans[0],
+            writes=(*plans[0].writes, *others),
+            explanation=tuple(sentence for plan in plans for sentence in plan.explanation),
+            remedies=tuple(dict.fromkeys(sentence for plan in plans for sentence in plan.remedies)),
+            problems=tuple(dict.fromkeys(problem for plan in plans for problem in plan.problems)),
         )
 
     def finished(self, key: Key, plan: Plan) -> None:
         super().finished(key, plan)
-        if wrote_targets := any(write.action.endswith("Targets") for write in plan.writes):
-            self.targets.distrust(key)
         # Start-up and resync come to the targets by themselves, and polls have no news for them.
+        wrote_targets = any(write.action.endswith("Targets") for write in plan.writes)
         if wrote_targets or current_priority().priority <= Priority.CHANGE:
-            for each in self.targets.keys_of(key):
-                self.targets.enqueue(each)
+            self.targets.distrust(key)
 
     async def read_groups(self, key: Key) -> tuple[ObservedGroup, ...]:
         found = [await self.inventory.read_group(group) for group in self.inventory.groups.find(key)]
         return tuple(filter(None, found))
 
     async def group_state(
-        self, key: Key, groups: Sequence[ObservedGroup], specs: Sequence[GroupSpec]
+        self, key: Key, groups: Sequence[ObservedGroup], specs: Sequence[GroupSpec], *, deleting: bool = False
     ) -> GroupState:
-        assigned = {group.id for group in assign(specs, groups).values()}
+        assigned_to = assign(specs, groups)
+        assigned = {group.id for group in assigned_to.values()}
         kept, registered = [], {}
         for group in groups:
-            if group.id not in assigned:
-                # Cached tags are not enough to delete by: somebody may have taken the group over.
-                tags = await self.inventory.read_tags(group.arn)
+            if deleting and group.users:  # nothing can be done with it until its service has gone
+                kept.append(group)
+                continue
+            if group.id not in assigned and group.status != "DELETE_IN_PROGRESS":
+                # Listed tags are not enough to delete by: somebody may have taken the group over.
+                tags = await self.inventory.verified_tags(group.arn)
                 self.inventory.groups.learn(group.id, group := replace(group, tags=tags or {}))
                 if self.inventory.identity.owner_of(group) != key:
                     continue
@@ -133,4 +135,23 @@ class OwnerReconciler(AwsReconciler):
         endpoints = {spec: self.mirror.endpoints(spec) for spec in specs}
         others = self.inventory.groups.all() if len(assigned) < len(specs) else ()
         names = {group.name for group in others if self.inventory.identity.owner_of(group) != key}
-        return GroupState(groups=tuple(kept), registered=registered, endpoints=endpoints, foreign_names=names)
+        # The targets of a group that is in use and desired are not this plan's business.
+        targets: defaultdict[Key, set[Target]] = defaultdict(set)
+        for spec in specs:
+            if spec not in assigned_to or assigned_to[spec].id in registered:
+                targets[spec.service] |= endpoints[spec]
+        for group in kept:
+            targets[backend_of(group)].update(registered.get(group.id, ()))
+        backends = self.mirror.backends
+        return GroupState(
+            groups=tuple(kept),
+            registered=registered,
+            endpoints=endpoints,
+            foreign_names=names,
+            occupants={
+                service: backends.occupants(service, (each.address for each in found), backends.of(service))
+                for service, found in targets.items()
+                if found
+            },
+            recently_used={group.id for group in kept if specs and self.inventory.recently_used(group)},
+        )

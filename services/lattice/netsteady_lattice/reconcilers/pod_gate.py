@@ -4,15 +4,17 @@ The work key is a Service, so one read of its groups serves all of its pods. A p
 planned under the first by name, and so by one reconcile at a time.
 """
 
+import time
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from typing import Any
 
 from prometheus_client import Metric
 
 from netsteady.base.logs import log
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Reconciler
-from netsteady.feed.store import Change
+from netsteady.feed.store import Change, Store
 from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.errors import AwsError
 from netsteady.model.gates import find_condition
@@ -20,11 +22,22 @@ from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp
 from netsteady.model.priority import Priority
 from netsteady.model.resources import PODS
-from netsteady.plan import Plan
+from netsteady.plan import Plan, Problem
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.metrics import gate_gauges
+from netsteady_lattice.model import STANDBY
 from netsteady_lattice.model.pods import Pod
-from netsteady_lattice.plan.pod_gate import POLL, Group, PodEndpoint, Snapshot, plan_gates, unready_endpoints
+from netsteady_lattice.plan.observed import ObservedGroup
+from netsteady_lattice.plan.pod_gate import (
+    POLL,
+    Group,
+    PodEndpoint,
+    Snapshot,
+    overdue,
+    plan_gates,
+    unready_endpoints,
+)
+from netsteady_lattice.plan.tags import export_of
 from netsteady_lattice.reconcilers.targets import TargetsReconciler
 
 # Seconds for which a change is left to the reconcile that registers targets. Looking at once would nearly
@@ -33,17 +46,35 @@ _HEAD_START = 1.0
 
 
 class PodGateReconciler(Reconciler):
-    def __init__(self, runtime: Runtime, mirror: Cache, targets: TargetsReconciler, workers: int) -> None:
-        self._pods = runtime.watch(PODS, Pod)
-        needs = [*mirror.needs, self._pods]
+    def __init__(
+        self,
+        runtime: Runtime,
+        mirror: Cache,
+        targets: TargetsReconciler,
+        workers: int,
+        overdue_after: float = 300,
+    ) -> None:
+        needs: list[Store[Any]] = [mirror.pods, mirror.slices, mirror.services, mirror.exports]
+        needs += mirror.routes.values()
         super().__init__("podgate", needs=needs, kinds=[PODS.kind], workers=workers, max_backoff=POLL)
-        self._cache, self._targets = mirror, targets
-        # Only pods that wait and endpoints that are not ready are held, so all of these stay small.
+        self._cache, self._pods, self._targets, self._overdue_after = (
+            mirror,
+            mirror.pods,
+            targets,
+            overdue_after,
+        )
+        # Only pods that wait and endpoints that are not ready are held, so both of these stay small.
         self._waiting: dict[Key, float] = {}  # since when its containers are ready, or 0
-        self._seats: dict[Key, list[PodEndpoint]] = {}  # by pod; one that moves between slices is there twice
-        self._unready = mirror.slices.index(lambda each: {seat.service for seat in unready_endpoints(each)})
+        self._unready: dict[
+            Key, list[PodEndpoint]
+        ] = {}  # by pod; one that moves between slices is there twice
         self._pods.on_change(self._pod_changed)
         mirror.slices.on_change(self._slice_changed)
+
+    def problems(self) -> Iterator[Problem]:
+        for key, since in self._waiting.items():
+            if 0 < since < time.time() - self._overdue_after:
+                yield overdue(self._pods[key], self._overdue_after)
 
     def keys(self) -> Iterable[Key]:
         return set(filter(None, map(self._planned_under, self._waiting)))
@@ -52,8 +83,10 @@ class PodGateReconciler(Reconciler):
         return Priority.CHANGE
 
     async def plan(self, key: Key) -> Plan:
-        seated = {seat.pod for each in self._unready.objects(key) for seat in unready_endpoints(each)}
-        return await self._plan([pod for pod in sorted(seated) if self._planned_under(pod) == key])
+        unready = {
+            endpoint.pod for each in self._cache.backends.of(key) for endpoint in unready_endpoints(each)
+        }
+        return await self._plan([pod for pod in sorted(unready) if self._planned_under(pod) == key])
 
     async def explain(self, key: Key) -> Plan:
         return await (self._plan([key]) if key.kind == PODS.kind else self.plan(key))
@@ -63,11 +96,11 @@ class PodGateReconciler(Reconciler):
 
     async def _plan(self, keys: list[Key]) -> Plan:
         # Endpoints are taken before AWS is read, so that no gate opens on a read older than its endpoint.
-        seats = {key: self._seats_of(key) for key in keys}
-        services = {seat.service for key in keys if key in self._waiting for seat in seats[key]}
+        endpoints = {key: self._endpoints_of(key) for key in keys}
+        services = {endpoint.service for key in keys if key in self._waiting for endpoint in endpoints[key]}
         groups: dict[Key, list[Group]] = {}
         unread: dict[Key, str] = {}
-        for service in sorted(filter(self._cache.owners_of, services)):
+        for service in sorted(filter(self._targets.owners_of, services)):
             try:
                 served = await self._targets.behind(service)
             except AwsError as error:
@@ -76,16 +109,23 @@ class PodGateReconciler(Reconciler):
                 continue
             if served or self._cache.is_backend(service):
                 groups[service] = [
-                    Group(g.name, bool(g.users), wanted, states) for g, states, wanted in served
+                    Group(g.name, bool(g.users), wanted, states, self._on_standby(g))
+                    for g, states, wanted in served
                 ]
-        pods = [(pod, seats[key]) for key in keys if (pod := self._pods.get(key))]
+        pods = [(pod, endpoints[key]) for key in keys if (pod := self._pods.get(key))]
         return plan_gates(Snapshot(now=timestamp(datetime.now(UTC)), pods=pods, groups=groups, unread=unread))
 
-    def _seats_of(self, pod: Key) -> list[PodEndpoint]:
-        return sorted(set(self._seats.get(pod, ())))
+    def _on_standby(self, group: ObservedGroup) -> bool:
+        export = self._cache.exports.get(key) if (key := export_of(group)) else None
+        return export is not None and export.metadata.annotations.get(STANDBY, "").strip().lower() == "true"
+
+    def _endpoints_of(self, pod: Key) -> list[PodEndpoint]:
+        return sorted(set(self._unready.get(pod, ())))
 
     def _planned_under(self, pod: Key) -> Key | None:
-        return min((s.service for s in self._seats_of(pod)), default=None) if pod in self._waiting else None
+        return (
+            min((s.service for s in self._endpoints_of(pod)), default=None) if pod in self._waiting else None
+        )
 
     def _plan_soon(self, pod: Key) -> None:
         if service := self._planned_under(pod):
@@ -103,14 +143,14 @@ class PodGateReconciler(Reconciler):
 
     def _slice_changed(self, change: Change[EndpointSlice]) -> None:
         old, new = (set(unready_endpoints(each)) if each else set() for each in (change.old, change.new))
-        for seat in old - new:
-            self._seats[seat.pod].remove(seat)
-            if not self._seats[seat.pod]:
-                del self._seats[seat.pod]
-        for seat in new - old:
-            self._seats.setdefault(seat.pod, []).append(seat)
-        for seat in old ^ new:
-            self._plan_soon(seat.pod)
+        for endpoint in old - new:
+            self._unready[endpoint.pod].remove(endpoint)
+            if not self._unready[endpoint.pod]:
+                del self._unready[endpoint.pod]
+        for endpoint in new - old:
+            self._unready.setdefault(endpoint.pod, []).append(endpoint)
+        for endpoint in old ^ new:
+            self._plan_soon(endpoint.pod)
 
 
 def _containers_ready_since(pod: Pod) -> float:

@@ -61,8 +61,7 @@ class PolicyReconciler(AwsReconciler, Generic[P]):
         except AwsError as error:
             if error.code != "AccessDeniedException" or policy.deleting:
                 raise
-            denied = PolicyCondition("Invalid", f"AWS refused a read: {error}", "Grant the IAM permission.")
-            script.waiting = True
+            denied = PolicyCondition("Invalid", script.denied(str(error)))
             conclude(script, case, denied if (verdict := judge(case)).accepted else verdict)
         return script.plan(self.poll(key))
 

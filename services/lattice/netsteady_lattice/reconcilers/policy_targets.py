@@ -10,6 +10,7 @@ from netsteady.model.keys import Key
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.cache.policies import Policies, PolicyIndex, network_slot
+from netsteady_lattice.plan.observed import Network
 from netsteady_lattice.plan.policy.precedence import (
     P,
     PolicySnapshot,
@@ -50,12 +51,36 @@ class TargetResolver:
         return replace(case, place=found, rivals=self._present(contest.entrants(slots)))
 
     async def heir(self, contest: PolicyIndex[P], policy: P, place: ResolvedTarget) -> P | None:
-        """Who would win a place without this policy. That there is nobody is confirmed by direct reads."""
-        others = [each for each in contest.entrants(self._slots(place)) if each.key != policy.key]
-        if not winner(self._present(others)):
-            for target in filter(None, (each.target for each in others if winner([each]))):
-                await self.target_stores[target.kind].read(target)
-        return winner(self._present(others))
+        """Who would win a place without this policy."""
+        return winner(self._present(self._others(contest, policy, place)))
+
+    def absent(self, contest: PolicyIndex[P], policy: P, place: ResolvedTarget) -> tuple[Key, ...]:
+        """The missing targets that keep other policies from winning it."""
+        targets = (each.target for each in self._others(contest, policy, place) if winner([each]))
+        return tuple(key for key in targets if key and key not in self.target_stores[key.kind])
+
+    def _others(self, contest: PolicyIndex[P], policy: P, place: ResolvedTarget) -> list[P]:
+        return [each for each in contest.entrants(self._slots(place)) if each.key != policy.key]
+
+    async def closing(self, place: ResolvedTarget) -> tuple[Key, ...]:
+        """The routes behind a place that are being deleted. For a network, only if their Gateway is too."""
+        cache, keys = self._cache, self._slots(place)
+        if place.type == "Service":
+            for key in keys:  # the policy's deletion may have reached the cache first
+                await cache.routes[key.kind].read(key)
+        else:
+            network = Network(place.id, "", place.name)
+            gateways = self._inventory.standing_for([network], cache.gateways.keys())
+            going = [
+                key
+                for key in gateways
+                if (found := await cache.gateways.read(key)) and found.metadata.deletion_timestamp
+            ]
+            keys = [route for key in going for route in cache.routes_with(key)]
+        routes = filter(None, map(cache.route, keys))
+        return tuple(
+            each.key for each in routes if each.metadata.deletion_timestamp and cache.is_our_duty(each)
+        )
 
     def with_aliases(self, slots: Iterable[Key]) -> Iterator[Key]:
         for slot in slots:

@@ -1,23 +1,33 @@
 """Gathers a route's snapshot: its objects from the cache, and its observed model from AWS."""
 
+import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from http import HTTPStatus
 from typing import Any
 
 from netsteady.feed.interest import State
 from netsteady.feed.store import Change
-from netsteady.model.errors import AwsError, Unavailable
+from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
-from netsteady.plan import AwsCall, Plan
-from netsteady_lattice.aws.inventory import SHORT_AGE
+from netsteady.plan import Plan
+from netsteady_lattice.aws.inventory import SHORT_AGE, USUAL_AGE
 from netsteady_lattice.aws.lattice import group_of
 from netsteady_lattice.cache import granted_by, named
 from netsteady_lattice.model import Gateway, GatewayClass, Route, RouteObject
 from netsteady_lattice.plan.associations import Networks, wanted_among
+from netsteady_lattice.plan.matches import GroupId
 from netsteady_lattice.plan.names import is_arn, service_name
-from netsteady_lattice.plan.observed import Network, ObservedGroup, ObservedService, Parts
+from netsteady_lattice.plan.observed import (
+    Certificate,
+    Network,
+    ObservedAssociation,
+    ObservedGroup,
+    ObservedService,
+    Parts,
+    TargetStates,
+)
 from netsteady_lattice.plan.ownership import elder_rival
 from netsteady_lattice.plan.route import plan_foreign_route, plan_refused_read, plan_route
 from netsteady_lattice.plan.route.backends import ImportSpec
@@ -25,10 +35,12 @@ from netsteady_lattice.plan.route.claim import Claim, claim, owned
 from netsteady_lattice.plan.route.desired import Desired
 from netsteady_lattice.plan.route.publishing import SERVICE_ARN, dns_key
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
+from netsteady_lattice.plan.route.views import Views
 from netsteady_lattice.plan.tags import export_of
 from netsteady_lattice.reconcilers.owner import OwnerReconciler
 
-_ATTEMPTS = 3
+# Seconds to wait for ACM. A reconcile goes on without it, and is repeated once it has answered.
+_ACM_PATIENCE, _ACM_PATIENCE_TO_EXPLAIN = 0.5, 10
 
 
 class RouteReconciler(OwnerReconciler):
@@ -37,6 +49,7 @@ class RouteReconciler(OwnerReconciler):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.states: dict[Key, str] = {}  # as each route's latest plan found it
+        self._awaiting_dns: set[Key] = set()  # planned while DNSEndpoints could not be read or written
         cache, inventory = self.mirror, self.inventory
         cache.classes.on_change(self._class_changed)
         cache.gateways.on_change(self._gateway_changed)
@@ -77,6 +90,10 @@ class RouteReconciler(OwnerReconciler):
         if (key := Key(self.kind, record.namespace, record.name.removesuffix("-dns"))) in self.store:
             self.wake(key)
 
+    def dns_available(self) -> None:
+        while self._awaiting_dns:
+            self.enqueue(self._awaiting_dns.pop())
+
     def _export_drifted(self, group: ObservedGroup) -> None:
         if export := export_of(group):
             self.enqueue_drifted(self.mirror.routes_with(export._replace(kind="ServiceImport")))
@@ -100,24 +117,20 @@ class RouteReconciler(OwnerReconciler):
         return plan
 
     async def plan_if_ours(self, key: Key) -> Plan | None:
-        for _ in range(_ATTEMPTS):
-            route = self.mirror.route(key)
-            if route is None or not self.mirror.is_our_duty(route):
-                return None
-            snapshot = await self.snapshot(route)
-            plan, wanted = plan_route(snapshot), snapshot.wanted
-            if route.metadata.deletion_timestamp or not _takes_away(plan):
-                return plan
-            # The plan may rest on an object that is only late. It stands if direct reads change nothing.
-            await self.mirror.confirm_absences(route, wanted)
-            again = self.mirror.wanted(route, snapshot.groups.groups)
-            if replace(again, parents=wanted.parents) == wanted:
-                return plan
-        raise Unavailable(f"the objects that {key} refers to keep changing")
+        self._awaiting_dns.discard(key)
+        route = self.mirror.route(key)
+        if route is None or not self.mirror.is_our_duty(route):
+            return None
+        snapshot = await self.snapshot(route)
+        if route.spec.hostnames and (snapshot.dns_unread or not snapshot.dns_served):
+            self._awaiting_dns.add(key)
+        return plan_route(snapshot)
 
-    async def confirm_not_ours(self, key: Key) -> None:
-        if route := self.mirror.route(key):
-            await self.mirror.confirm_absences(route, self.mirror.wanted(route))
+    async def explain(self, key: Key) -> Plan:
+        if (route := self.mirror.route(key)) and self.mirror.wanted(route).certificate is None:
+            with contextlib.suppress(AwsError):  # the plan meets it again, and reports it
+                await self.inventory.certificates(_ACM_PATIENCE_TO_EXPLAIN)
+        return await super().explain(key)
 
     def finished(self, key: Key, plan: Plan) -> None:
         super().finished(key, plan)
@@ -132,49 +145,133 @@ class RouteReconciler(OwnerReconciler):
 
     async def snapshot(self, route: Route) -> RouteSnapshot:
         key, inventory = route.key, self.inventory
-        deleting = bool(route.metadata.deletion_timestamp)
-        await inventory.refresh(SHORT_AGE if deleting else self.list_age(key))
+        if route.metadata.deletion_timestamp:
+            return await self._deletion_snapshot(route)
+        await inventory.refresh(self.list_age(key))
         groups = await self.read_groups(key)
         wanted = self.mirror.wanted(route, groups)
-        candidates = await self._candidates(route, wanted)
-        if deleting:
-            wanted = Desired(route=key, name=wanted.name)
-            found = Claim(owned(key, candidates, inventory.identity))
-        else:
-            found = claim(wanted, candidates, inventory.identity, self._elder(route, wanted))
+        candidates = await self._candidates(route, wanted, self._read_service)
+        found = claim(wanted, candidates, inventory.identity, self._elder(route, wanted))
         names = map(inventory.network_name, wanted.gateways)
         networks = {name: await inventory.find_networks(name) for name in names}
+        parts = await self._parts(found.service, wanted, networks) if found.service else Parts()
+        if found.service:
+            groups = tuple(self._as_rules_show(each, found.service, parts) for each in groups)
         sources = dict.fromkeys(backend.source for backend in wanted.rules.backends)
-        return RouteSnapshot(
+        certificates, unread = await self._certificates(key) if wanted.certificate is None else ((), "")
+        snapshot = RouteSnapshot(
             claim=found,
-            parts=await self._parts(found.service, wanted, networks) if found.service else Parts(),
+            parts=parts,
             imported={each: await self._imported(each) for each in sources if isinstance(each, ImportSpec)},
             networks=networks,
-            certificates=await inventory.certificates() if wanted.certificate is None else (),
+            certificates=certificates,
+            certificates_unread=unread,
             groups=await self.group_state(key, groups, wanted.groups),
             route=route,
             wanted=wanted,
             auth_policy=self.mirror.policies.auth_policy(key),
-            dns_served=self.mirror.dns.state is not State.NOT_SERVED,
-            dns=self.mirror.dns.get(dns_key(key)),
             identity=inventory.identity,
             invalid_status=self.settings.invalid_backend_status,
+            handover_timeout=self.settings.handover_timeout,
             refusals=self.refusals(key),
             target_complaints=self.targets.complaints(key),
             now=time.time(),
             poll=self.poll(key),
         )
+        health, dns = await self._health(snapshot), self.mirror.dns
+        return replace(
+            snapshot,
+            health=health,
+            dns_served=dns.state is not State.NOT_SERVED,
+            dns_unread=""
+            if dns.known and dns.fresh
+            else f"{dns.resource} is {dns.state} {dns.detail}".strip(),
+            dns=dns.get(dns_key(key)),
+        )
 
-    async def _candidates(self, route: Route, wanted: Desired) -> list[ObservedService]:
+    async def _deletion_snapshot(self, route: Route) -> RouteSnapshot:
+        """Each step of a deletion reads only what that step depends on."""
+        key, inventory = route.key, self.inventory
+        await inventory.refresh(USUAL_AGE if SERVICE_ARN in route.metadata.annotations else SHORT_AGE)
+        wanted = Desired(route=key, name=service_name(route))
+        service = owned(key, await self._candidates(route, wanted, self._verify_service), inventory.identity)
+        links: tuple[ObservedAssociation, ...] = ()
+        if service and service.status != "DELETE_IN_PROGRESS":
+            links = await self._links(service)
+        groups = inventory.groups.find(key)
+        if not service and any(group.users or group.status != "ACTIVE" for group in groups):
+            groups = list(await self.read_groups(key))
+        return RouteSnapshot(
+            route=route,
+            wanted=wanted,
+            claim=Claim(service),
+            parts=Parts(associations=links),
+            groups=await self.group_state(key, groups, (), deleting=True),
+            identity=inventory.identity,
+            refusals=self.refusals(key),
+            now=time.time(),
+            poll=self.poll(key),
+        )
+
+    async def _links(self, service: ObservedService) -> tuple[ObservedAssociation, ...]:
+        try:
+            return await self.inventory.reader.associations(service.id)
+        except AwsError as error:
+            if error.code == "ResourceNotFoundException":
+                await self._read_service(service)  # so that the retry knows that it has gone
+            raise
+
+    async def _candidates(
+        self,
+        route: Route,
+        wanted: Desired,
+        read: Callable[[ObservedService], Awaitable[ObservedService | None]],
+    ) -> list[ObservedService]:
         """The services with the route's tags or else its name, each read afresh."""
-        for known in (self.inventory.services.find(route.key), self.inventory.services.find(wanted.name)):
-            if found := [live for each in known if (live := await self._read_service(each))]:
+        services = self.inventory.services
+        for label in (route.key, wanted.name):
+            if found := [live for each in services.find(label) if (live := await read(each))]:
                 return found
         # Lists may not show what another replica has just created, but its annotation leads there.
-        if is_arn(arn := route.metadata.annotations.get(SERVICE_ARN, ""), "service/svc"):
-            live = await self._read_service(ObservedService(id=arn.rpartition("/")[2], arn=arn, name=""))
+        arn = route.metadata.annotations.get(SERVICE_ARN, "")
+        if is_arn(arn, "service/svc") and not services.just_gone(id_ := arn.rpartition("/")[2]):
+            live = await self._read_service(ObservedService(id=id_, arn=arn, name=""))
             return [live] if live and self.inventory.identity.route_of(live) == route.key else []
         return []
+
+    async def _verify_service(self, known: ObservedService) -> ObservedService | None:
+        """Its tags show that an active service exists, and whose it is."""
+        route = self.inventory.identity.route_of(known)
+        steady = known.status == "ACTIVE" and route is not None and route not in self.refusal_memory
+        tags = await self.inventory.verified_tags(known.arn) if steady else None
+        return replace(known, tags=tags) if tags else await self._read_service(known)
+
+    def _as_rules_show(self, group: ObservedGroup, service: ObservedService, parts: Parts) -> ObservedGroup:
+        """The rules have been read with our writes in them, while a group's own list of users may lag."""
+        if group.id in parts.groups() and service.arn not in group.users:
+            self.inventory.groups.learn(group.id, group := replace(group, users=group.users | {service.arn}))
+        return group
+
+    async def _certificates(self, key: Key) -> tuple[Sequence[Certificate], str]:
+        try:
+            return await self.inventory.certificates(_ACM_PATIENCE, lambda: self.enqueue(key)), ""
+        except AwsError as error:
+            return (), str(error)
+
+    async def _health(self, snapshot: RouteSnapshot) -> dict[GroupId, TargetStates]:
+        imported = [group for found in snapshot.imported.values() for group in found]
+        known = {group.id: group for group in (*snapshot.groups.groups, *imported)}
+        health: dict[GroupId, TargetStates] = {}
+        for id_ in sorted(Views(snapshot).groups_in_motion() & known.keys()):
+            if id_ in snapshot.groups.registered:
+                health[id_] = snapshot.groups.registered[id_]
+                continue
+            try:
+                health[id_] = await self.inventory.read_targets(known[id_]) or {}
+            except AwsError as error:
+                if not error.denied or known[id_] not in imported:
+                    raise
+        return health
 
     async def _read_service(self, known: ObservedService) -> ObservedService | None:
         try:
@@ -221,10 +318,3 @@ class RouteReconciler(OwnerReconciler):
                 raise
             return []
         return [group_of(reply, None)] if reply else []
-
-
-def _takes_away(plan: Plan) -> bool:
-    calls = (write.call for write in plan.writes)
-    return any(
-        isinstance(c, AwsCall) and c.operation.startswith(("Update", "Delete", "Deregister")) for c in calls
-    )

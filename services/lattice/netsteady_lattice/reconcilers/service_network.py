@@ -8,7 +8,6 @@ from netsteady.model.keys import Key
 from netsteady.plan import Plan
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.model import Gateway
 from netsteady_lattice.model.policies import ServiceNetwork
 from netsteady_lattice.plan.observed import Network, Tags
 from netsteady_lattice.plan.service_network import NetworkSnapshot, plan_network
@@ -44,7 +43,7 @@ class ServiceNetworkReconciler(AwsReconciler):
             identity=self.inventory.identity,
             found=found,
             tags=tags,
-            gateways=await self._users(names) if obj.deleting else (),
+            gateways=self._users(names) if obj.deleting else (),
         )
         plan_network(script := self.script(key), case)
         return script.plan(self.poll(key))
@@ -61,18 +60,11 @@ class ServiceNetworkReconciler(AwsReconciler):
             return [], None
         return found, tags
 
-    async def _users(self, names: set[str]) -> list[Key]:
-        """The Gateways that keep a network. That there is none is confirmed at the API server."""
-        gateways = self._cache.gateways
-
-        def pointing(candidates: Iterable[Gateway]) -> list[Key]:
-            live = (each for each in candidates if each.metadata.deletion_timestamp is None)
-            return sorted(each.key for each in live if self.inventory.network_name(each.key.name) in names)
-
-        if not any(map(self._cache.our_gateway, pointing(gateways.values()))):
-            for key in pointing(await gateways.read_all() or ()):
-                await gateways.read(key)
-        return list(filter(self._cache.our_gateway, pointing(gateways.values())))
+    def _users(self, names: set[str]) -> list[Key]:
+        """The Gateways that keep a network."""
+        staying = (each.key for each in self._cache.gateways.values() if not each.metadata.deletion_timestamp)
+        pointing = (key for key in staying if self.inventory.network_name(key.name) in names)
+        return sorted(filter(self._cache.our_gateway, pointing))
 
     def _plan_deletions(self) -> None:
         for key in self._deleting.keys(True):

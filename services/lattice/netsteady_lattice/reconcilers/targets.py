@@ -2,9 +2,8 @@
 endpoint change reads and writes the groups concerned and nothing else."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from netsteady.feed.store import Change, Store
@@ -12,33 +11,27 @@ from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
-from netsteady.plan import Outcome, Plan, Result, Write
+from netsteady.plan import Plan
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
+from netsteady_lattice.model.pods import Pod
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import ObservedGroup, Target, TargetStates
-from netsteady_lattice.plan.specs import GroupSpec, upkeep
+from netsteady_lattice.plan.specs import GroupSpec, retained_spec, upkeep
 from netsteady_lattice.plan.tags import backend_of
-from netsteady_lattice.plan.targets import deregister, register
+from netsteady_lattice.plan.targets import GroupTargets, TargetsSnapshot, missing, plan_targets, unwanted
 from netsteady_lattice.reconcilers.base import AwsReconciler
 from netsteady_lattice.settings import Settings
 
-# For this long, targets that were just made right are taken to be right. It spares the read after each
-# write, and those that a rollout would cause by flipping endpoints' readiness.
-_TRUST = 10.0
+# Seconds for which a read and our own writes stand for a group's targets. So under churn, a change costs
+# the same whatever the group's size.
+_TRUST = 30.0
 
 
 class Served(NamedTuple):
     group: ObservedGroup
     states: TargetStates
     wanted: frozenset[Target]
-
-
-@dataclass(slots=True)
-class _Note:
-    digest: int  # of the groups and the targets that they should have
-    outstanding: int  # writes and reads that have yet to succeed before they have those
-    complaints: list[str]
 
 
 def work_key(owner: Key, service: Key) -> Key:
@@ -51,40 +44,67 @@ def _parts(key: Key) -> tuple[Key, Key]:
 
 
 class TargetsReconciler(AwsReconciler):
+    """It needs no Gateway, grant or policy: where they are missing, a group's tags say what it holds."""
+
     def __init__(
         self, mirror: Cache, inventory: Inventory, settings: Settings, plan_owner: Callable[[Key], None]
     ) -> None:
+        needs = [mirror.services, mirror.slices, mirror.pods]
         super().__init__(
-            "targets", inventory, needs=mirror.needs, workers=settings.route_workers, resync=settings.resync
+            "targets", inventory, needs=needs, workers=settings.route_workers, resync=settings.resync
         )
-        self._cache, self._plan_owner = mirror, plan_owner
-        self._right: dict[Key, tuple[int, float]] = {}  # digest and time, oldest first
+        self._cache, self._plan_owner, self._settings = mirror, plan_owner, settings
+        self._owners: list[Store[Any]] = [*mirror.routes.values(), mirror.exports]
         self._complaints: dict[Key, dict[Key, list[str]]] = {}  # by owner
+        self._leaving: dict[Key, set[Key | None]] = {}  # running pods that are registered but not desired
         mirror.services.on_change(lambda change: self.endpoints_changed(change.key))
         mirror.slices.on_change(self._slice_changed)
+        mirror.pods.on_change(self._pod_changed)
+        for store in self._owners:
+            store.on_change(self._owner_changed)
         inventory.groups.on_change(self._group_changed)
 
     def _slice_changed(self, change: Change[EndpointSlice]) -> None:
         for namespace, name in {each.service for each in change.versions}:
             self.endpoints_changed(Key("Service", namespace, name))
 
+    def _pod_changed(self, change: Change[Pod]) -> None:
+        """No EndpointSlice shows either of these."""
+        for key, pods in self._leaving.items():
+            if change.key in pods:
+                self.enqueue(key, Priority.URGENT)
+        old, new = (each is not None and each.ready_but_for_us for each in (change.old, change.new))
+        for endpoint in self._cache.backends.unready_of(change.key) if old != new else ():
+            self.endpoints_changed(endpoint.service)
+
+    def _owner_changed(self, change: Change[Any]) -> None:
+        for key in self.keys_of(change.key) if change.old is None and self.queue.accepting else ():
+            self.enqueue(key, Priority.BACKGROUND)
+
     def _group_changed(self, old: ObservedGroup | None, new: ObservedGroup | None) -> None:
         """Once a group is in use, this reconciler takes its targets over from the route's."""
-        if old and new and new.users and not old.users and (owner := self.inventory.identity.owner_of(new)):
+        if new and new.users and not (old and old.users) and (owner := self.inventory.identity.owner_of(new)):
             for key in self.keys_of(owner):
-                self.enqueue(key)
+                self.enqueue(key, Priority.CHANGE if old else Priority.BACKGROUND)
 
     def keys(self) -> Iterable[Key]:
-        stores: list[Store[Any]] = [*self._cache.routes.values(), self._cache.exports]
-        return [key for store in stores for owner in store.keys() for key in self.keys_of(owner)]  # noqa: SIM118
+        return [key for store in self._owners for owner in store.keys() for key in self.keys_of(owner)]  # noqa: SIM118
 
     def keys_of(self, owner: Key) -> list[Key]:
         export, route = self._cache.exports.get(owner), self._cache.route(owner)
-        if route and self._cache.is_our_duty(route):
-            services = [key for key in route.backend_keys() if key.kind == "Service"]
+        if route and self._cache.is_our_duty(route) and not route.metadata.deletion_timestamp:
+            in_use = (backend_of(group) for group in self.inventory.groups.find(owner) if group.users)
+            services = [
+                key for key in dict.fromkeys((*route.backend_keys(), *in_use)) if key.kind == "Service"
+            ]
         else:
             services = [export.service_key] if export else []
         return [work_key(owner, service) for service in services]
+
+    def owners_of(self, service: Key) -> list[Key]:
+        return list(
+            dict.fromkeys((*self._cache.owners_of(service), *self.inventory.owners_backed_by(service)))
+        )
 
     def complaints(self, owner: Key) -> list[str]:
         """What AWS has refused for the targets of this route or export."""
@@ -92,102 +112,119 @@ class TargetsReconciler(AwsReconciler):
 
     def forget_all(self) -> None:
         super().forget_all()
-        self._right.clear()
+        self._leaving.clear()
         self._complaints.clear()
 
     def endpoints_changed(self, service: Key) -> None:
-        for owner in self._cache.owners_of(service):
+        for owner in self.owners_of(service):
             self.wake(work_key(owner, service), Priority.URGENT)
-            groups = self.inventory.groups.find(owner)
-            filling = any(not g.users and backend_of(g) == service for g in groups)
-            if filling and owner.kind != "ServiceExport":
+            unused = any(not g.users and backend_of(g) == service for g in self.inventory.groups.find(owner))
+            if unused and owner.kind != "ServiceExport":
                 self._plan_owner(owner)
 
     def distrust(self, owner: Key) -> None:
-        """The owner's own reconcile has written targets."""
+        """Enqueue all of an owner's keys, since which groups it wants or uses may have changed."""
         for key in self.keys_of(owner):
-            self._right.pop(key, None)
+            self.enqueue(key)
 
     async def behind(self, service: Key) -> list[Served]:
-        """Every live group that a Service's endpoints belong in, with its targets as they are now."""
-        await self.inventory.refresh()
-        pairs = [pair for owner in self._cache.owners_of(service) for pair in self._groups(owner, service)]
+        """Every group that a Service's endpoints belong in, with its targets as they are now."""
+        await self.inventory.refresh(float("inf"))
+        pairs = [pair for owner in self.owners_of(service) for pair in self._groups(owner, service)]
         states = await asyncio.gather(*(self.inventory.read_targets(group) for _, group in pairs))
         return [
-            Served(group, found, self._cache.endpoints(spec, group.address_type))
+            Served(group, found, self._cache.endpoints(spec, group.address_type, found))
             for (spec, group), found in zip(pairs, states, strict=True)
             if found is not None
         ]
 
     async def plan(self, key: Key) -> Plan:
-        return await self._plan(key, trusting=True)
+        plan, leaving = await self._plan(key, 0 if key in self.refusal_memory else _TRUST)
+        if leaving:  # whether they may go depends on health, which only a new read shows
+            plan, leaving = await self._plan(key, 0)
+        self._leaving.pop(key, None)
+        if leaving:
+            self._leaving[key] = leaving
+        return plan
 
     async def explain(self, key: Key) -> Plan:
-        return await self._plan(key, trusting=False)
+        return (await self._plan(key, 0))[0]
 
-    async def _plan(self, key: Key, *, trusting: bool) -> Plan:
+    async def _plan(self, key: Key, max_age: float) -> tuple[Plan, set[Key | None]]:
         owner, service = _parts(key)
-        if key not in self.keys_of(owner):
-            return Plan()
         # However old the lists are: an endpoint change must not wait for the whole account to be read.
         await self.inventory.refresh(float("inf"))
         # Until a route's rules use a group, filling it is a step of the route's own plan.
         pairs = [
             (spec, group) for spec, group in self._groups(owner, service) if spec.exported or group.users
         ]
-        digest, at = self._right.get(key, (0, 0.0))
-        if not pairs or (trusting and digest == self._digest(pairs) and time.monotonic() - at < _TRUST):
-            return Plan()
-
-        script, live = PlanBuilder(owner, self.refusals(key)), {}
-        for _, group in pairs:
+        script, read = PlanBuilder(owner, self.refusals(key)), []
+        for spec, group in pairs:
             try:
-                if (states := await self.inventory.read_targets(group)) is None:
+                if (states := await self.inventory.read_targets(group, max_age)) is None:
                     self._plan_owner(owner)
                 else:
-                    live[group.id] = states
+                    read.append((spec, group, states))
             except AwsError as error:
                 if len(pairs) == 1:  # with several, the others go ahead
                     raise
-                script.wait(f"The targets of {group.name} cannot be read: {error}")
-        if service not in self._cache.services:
-            await self._cache.services.read(service)
-        unreadable = any(each.namespace == service.namespace for each in self._cache.slices.unknown)
-        for spec, group in pairs:
-            if group.id in live:
-                wanted = self._cache.endpoints(spec, group.address_type)
-                register(script, group.id, group.name, wanted, live[group.id])
-                with script.behind(waits_for="an EndpointSlice that cannot be decoded" if unreadable else ""):
-                    deregister(script, group.id, group.name, wanted, live[group.id])
-        note = _Note(self._digest(pairs), len(script.writes) + len(pairs) - len(live), script.complaints())
-        return replace(script.plan(self.poll(key)), note=note)
+                script.wait(sentence := f"The targets of {group.name} cannot be read: {error}")
+                script.problem("TargetsUnreadable", sentence, grace=_TRUST)
+            script.waiting |= self.inventory.targets.unsettled(group.id)
+        slices = self._cache.backends.of(service)
+        snapshot = TargetsSnapshot(
+            groups=[self._targets(*each, slices) for each in read],
+            absent=() if service in self._cache.services else (service,),
+            undecodable=any(each.namespace == service.namespace for each in self._cache.slices.unknown),
+            handover_timeout=self._settings.handover_timeout,
+        )
+        plan_targets(script, snapshot)
+        leaving = {
+            occupant.pod
+            for each in snapshot.groups
+            for target in unwanted(each.desired, each.states)
+            if (occupant := each.occupants.get(target.address)) and occupant.running
+        }
+        return replace(script.plan(self.poll(key)), note=script.complaints()), leaving
 
-    def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
-        plan.note.outstanding -= outcome.result is Result.APPLIED and not outcome.reply.get("unsuccessful")
-        return super().written(key, plan, write, outcome)
+    def _targets(
+        self, spec: GroupSpec, group: ObservedGroup, states: TargetStates, slices: list[EndpointSlice]
+    ) -> GroupTargets:
+        backends, desired = (
+            self._cache.backends,
+            self._cache.endpoints(spec, group.address_type, states, slices),
+        )
+        changing = (*missing(desired, states), *unwanted(desired, states))
+        return GroupTargets(
+            spec=spec,
+            group=group,
+            states=states,
+            desired=desired,
+            occupants=backends.occupants(spec.service, (each.address for each in changing), slices),
+            awaited=not desired
+            and not spec.checked
+            and bool(backends.unready_addresses(spec.service, slices)),
+        )
 
     def finished(self, key: Key, plan: Plan) -> None:
         super().finished(key, plan)
-        note, now, owner = plan.note, time.monotonic(), _parts(key)[0]
-        if note:
-            self._right.pop(key, None)
-            if not note.outstanding:
-                self._right[key] = note.digest, now
-        while self._right and now - self._right[oldest := next(iter(self._right))][1] > _TRUST:
-            del self._right[oldest]
+        owner = _parts(key)[0]
         before = self.complaints(owner)
         others = {each: found for each, found in self._complaints.pop(owner, {}).items() if each != key}
-        if kept := others | ({key: note.complaints} if note and note.complaints else {}):
+        if kept := others | ({key: plan.note} if plan.note else {}):
             self._complaints[owner] = kept
         if self.complaints(owner) != before:
             self._plan_owner(owner)
 
     def _groups(self, owner: Key, service: Key) -> list[tuple[GroupSpec, ObservedGroup]]:
+        if work_key(owner, service) not in self.keys_of(owner):
+            return []
         groups = self.inventory.groups.find(owner)
         pairs = upkeep(self._cache.group_specs(owner, groups), groups)
-        return [(spec, group) for spec, group in pairs if spec.service == service]
-
-    def _digest(self, pairs: list[tuple[GroupSpec, ObservedGroup]]) -> int:
-        return hash(
-            tuple((group.id, self._cache.endpoints(spec, group.address_type)) for spec, group in pairs)
+        others = (
+            each for each in groups if each.users and each.usable and all(each is not g for _, g in pairs)
         )
+        # An export's groups are tagged with its own name, which need not be its Service's.
+        ours = (each for each in others if owner.kind == "ServiceExport" or backend_of(each) == service)
+        retained = [(retained_spec(owner, service, each), each) for each in ours]
+        return [(spec, group) for spec, group in (*pairs, *retained) if spec.service == service]

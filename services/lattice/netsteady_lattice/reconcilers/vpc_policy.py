@@ -19,6 +19,11 @@ class VpcPolicyReconciler(PolicyReconciler[VpcPolicy]):
             self.inventory.reader, identity.vpc, policy.metadata.note(RESOURCE_ARN) or ""
         )
         links = [
-            replace(each, heir=await self.places.heir(self.contest, policy, each.network)) for each in found
+            replace(
+                each,
+                heir=await self.places.heir(self.contest, policy, each.network),
+                absent=self.places.absent(self.contest, policy, each.network),
+            )
+            for each in found
         ]
         plan_vpc(script, case, links, identity)

@@ -11,12 +11,15 @@ from typing import Any
 
 import msgspec
 
+from netsteady.model.keys import Key
 from netsteady_lattice.model.policies import AuthPolicy
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.policy.precedence import PolicyCondition, PolicySnapshot, ResolvedTarget, judge
 from netsteady_lattice.plan.policy.report import annotate, conclude, hold, let_go
 
 RESOURCE_ID, RESOURCE_TYPE, RESOURCE_NAME = (f"iam-auth-policy-resource-{n}" for n in ("id", "type", "name"))
+# A route that is deleted together with its policy may get its deletionTimestamp a moment later.
+_DELETED_TOGETHER = timedelta(seconds=5)
 # For a create to be sent, retried and listed. Without a limit, a refused one would block the deletion.
 _LONGEST_CREATION = timedelta(minutes=5)
 
@@ -29,6 +32,8 @@ class Auth:
     type: str = "NONE"
     document: str = ""
     heir: AuthPolicy | None = None  # the winner there, leaving out the policy that is being planned
+    absent: tuple[Key, ...] = ()  # the targets of policies that would win there if those existed
+    closing: tuple[Key, ...] = ()  # routes that are being deleted, and whose services it still guards
 
 
 def plan_auth(
@@ -40,7 +45,11 @@ def plan_auth(
     if policy.deleting:
         # A crash may have come between the write to AWS and the annotation.
         unrecorded = current if current and current != recorded and _is_work_of(policy, current) else None
-        waits = [_release(script, each, ()) for each in (recorded, unrecorded) if each]
+        early = _since_deletion(case) <= _DELETED_TOGETHER
+        with script.behind(
+            waits_for="a few seconds, in case its target is being deleted too" if early else ""
+        ):
+            waits = [_release(script, each, ()) for each in (recorded, unrecorded) if each]
         let_go(script, policy, next(filter(None, waits), "") or _creation_under_way(script, case))
         return
 
@@ -98,12 +107,16 @@ def _newborn(place: ResolvedTarget) -> Auth:
 
 def _creation_under_way(script: PlanBuilder, case: PolicySnapshot[AuthPolicy]) -> str:
     """A service may be on its way, closed for this policy's sake. Nobody else would open it."""
-    place, deleted = case.place, case.policy.metadata.deletion_timestamp or case.now
-    waited = datetime.fromisoformat(case.now) - datetime.fromisoformat(deleted)
+    place, waited = case.place, _since_deletion(case)
     if place is None or place.type != "Service" or place.id or waited >= _LONGEST_CREATION:
         return ""
     script.wait(f"The {place} may be being created with AWS_IAM, and must then be opened.")
     return place.awaited
+
+
+def _since_deletion(case: PolicySnapshot[AuthPolicy]) -> timedelta:
+    deleted = case.policy.metadata.deletion_timestamp or case.now
+    return datetime.fromisoformat(case.now) - datetime.fromisoformat(deleted)
 
 
 def _is_work_of(policy: AuthPolicy, live: Auth) -> bool:
@@ -148,11 +161,21 @@ def _release(script: PlanBuilder, live: Auth, after: Sequence[str]) -> str:
             f"If this lasts, correct or delete {heir.key}.",
         )
         return f"{heir.key} to take over"
+    if live.closing and live.type != "NONE":
+        script.wait(f"The {place} keeps its auth until {live.closing[0]}, which is being deleted, has gone.")
+        return f"{live.closing[0]} to go"
     reason = f"no IAMAuthPolicy applies to the {place} any more"
     if live.type != "NONE":
         after = [_set_type(script, live, "NONE", reason, after)]
     if live.document:
-        script.aws("DeleteAuthPolicy", {"resourceIdentifier": place.id}, place.name, reason, after=after)
+        script.aws(
+            "DeleteAuthPolicy",
+            {"resourceIdentifier": place.id},
+            place.name,
+            reason,
+            after=after,
+            rests_on=live.absent,
+        )
     return ""
 
 
@@ -167,4 +190,5 @@ def _set_type(script: PlanBuilder, live: Auth, auth_type: str, reason: str, afte
         after=after,
         waits_for=place.awaited,
         before={"authType": live.type},
+        rests_on=live.absent if auth_type == "NONE" else (),
     )

@@ -24,6 +24,8 @@ def conclude(script: PlanBuilder, case: PolicySnapshot[P], verdict: PolicyCondit
     else:
         script.explanation.insert(0, verdict.message)
         script.remedies += filter(None, [verdict.remedy])
+        if not verdict.accepted and verdict.remedy:
+            script.problem("PolicyNotAccepted", f"{verdict.reason}: {verdict.message}", verdict.remedy)
     if policy.names_another_namespace and verdict.reason != "Invalid":
         warn(script, policy, "targetRef.namespace is ignored: a policy applies only in its own namespace.")
     generation = policy.metadata.generation

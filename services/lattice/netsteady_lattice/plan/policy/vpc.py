@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from netsteady.model.keys import Key
 from netsteady.plan import Ref
 from netsteady_lattice.model.policies import VpcPolicy
-from netsteady_lattice.plan.builder import PlanBuilder
+from netsteady_lattice.plan.builder import Grounds, PlanBuilder
 from netsteady_lattice.plan.observed import Tags
 from netsteady_lattice.plan.policy.precedence import PolicyCondition, PolicySnapshot, ResolvedTarget, judge
 from netsteady_lattice.plan.policy.report import annotate, conclude, hold, let_go, user_tags, warn
@@ -25,6 +26,7 @@ class VpcLink:
     groups: frozenset[str] = frozenset()
     tags: Tags | None = None  # None if we may not read them
     heir: VpcPolicy | None = None  # the winner on that network, leaving out the policy that is being planned
+    absent: tuple[Key, ...] = ()  # the targets of policies that would win there if those existed
 
     @property
     def busy(self) -> bool:
@@ -167,9 +169,9 @@ def _delete(script: PlanBuilder, link: VpcLink, reason: str) -> str:
         script.aws(
             "DeleteServiceNetworkVpcAssociation",
             {"serviceNetworkVpcAssociationIdentifier": link.arn},
-            link.network.name,
+            script.deleting("VPC association with", link.network.name, link.status),
             reason,
-            traffic=True,
+            **Grounds(absent=link.absent).removal(f"Clients in this VPC would lose the {link.network}"),
             waits_for=f"the association to leave {link.status}" if link.busy else "",
         )
     return f"the association with the {link.network} to go"

@@ -26,6 +26,7 @@ from netsteady_lattice.plan.tags import MANAGED_BY
 
 STATES = ("serving", "degraded", "rejected", "deleting")
 _CERTIFICATE_POLL = 60
+_GRACE = 60  # seconds for which a passing trouble is no problem
 _LIST_LAG = 20  # seconds that a deletion allows for a new service to show in lists
 
 
@@ -37,7 +38,7 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
         since = datetime.fromisoformat(route.metadata.deletion_timestamp).timestamp()
         return replace(_plan_deletion(script, snapshot, snapshot.now - since), note="deleting")
 
-    binding = bind(snapshot)
+    binding, script.grounds = bind(snapshot), wanted.grounds
     certificate = wanted.certificate
     if certificate is None:
         certificate = best_certificate(wanted.hostname, snapshot.certificates)
@@ -64,6 +65,7 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
         publish(script, snapshot, created)
     script.announce(route.resource, route.metadata, "VPC Lattice has been updated for this route")
     explain(script, snapshot, binding, findings)
+    _list_problems(script, snapshot, binding, findings)
     no_certificate = obstacle is not None and obstacle.reason == "CertificateNotFound"
     plan = script.plan(_CERTIFICATE_POLL if no_certificate else snapshot.poll)
     if findings.rejection or not wanted.accepted:
@@ -85,8 +87,8 @@ def plan_refused_read(
     route: Route, parents: Sequence[Attachment], cause: str, now: float, poll: float
 ) -> Plan:
     """Without the observed model nothing can be judged or written, but the route can still say why."""
-    script, complaint = PlanBuilder(route.key, {}), f"AWS refused a read: {cause}"
-    script.wait(complaint, "Check the AWS credentials, and grant the IAM permission.")
+    script = PlanBuilder(route.key, {})
+    complaint = script.denied(cause)
     if route.metadata.deletion_timestamp:
         script.warn(route.resource, route.metadata, "FailedDeployModel", complaint)
         return replace(script.plan(poll), note="deleting")
@@ -110,6 +112,30 @@ def bind(snapshot: RouteSnapshot) -> Binding:
     )
 
 
+def _list_problems(
+    script: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, findings: Findings
+) -> None:
+    wanted = snapshot.wanted
+    for each in filter(None, (findings.rejection, *(parent.problem for parent in wanted.parents))):
+        script.problem("RouteNotAccepted", f"{each.reason}: {each}", each.remedy)
+    for key in () if wanted.parents else wanted.grounds.absent:
+        script.problem("RouteNotAccepted", f"{key} does not exist", "Create it, or correct the parentRef.")
+    if snapshot.certificates_unread:
+        script.wait(
+            sentence := f"Its certificate cannot be looked for in ACM: {snapshot.certificates_unread}"
+        )
+        script.problem("CertificatesUnreadable", sentence, "Name one in the listener's tls.options.", _GRACE)
+    if snapshot.dns_unread and wanted.hostname:
+        script.explanation.append(sentence := f"Its DNS record is left as it is: {snapshot.dns_unread}")
+        script.problem("DnsEndpointsUnreadable", sentence, "Check the DNSEndpoint CRD, and RBAC.", _GRACE)
+    if findings.rejection or not wanted.accepted:
+        return
+    for each in filter(None, map(binding.problem, wanted.rules.backends)):
+        script.problem("InvalidBackend", f"{each.reason}: {each}", each.remedy)
+    for sentence in findings.dropped:
+        script.problem("RuleDropped", sentence, "Rewrite the rule with matches that VPC Lattice has.")
+
+
 def _plan_deletion(script: PlanBuilder, snapshot: RouteSnapshot, age: float) -> Plan:
     route = snapshot.route
     script.explanation.append(
@@ -120,17 +146,22 @@ def _plan_deletion(script: PlanBuilder, snapshot: RouteSnapshot, age: float) -> 
         script.warn(route.resource, route.metadata, "FailedDeployModel", complaints)
     elif script.remedies:
         script.warn(route.resource, route.metadata, "FailedDeployModel", " ".join(script.remedies))
-    # Deleting takes time and can fail, so only a later look can show that everything has gone.
-    waits_for = (
-        "its service and target groups to go" if snapshot.claim.service or snapshot.groups.groups else ""
-    )
+    for remedy in script.remedies:
+        script.problem(
+            "DeletionBlocked", "Another service forwards to one of its target groups.", remedy, _GRACE
+        )
+    # Only a later read can show that a service has gone. A group whose deletion fails is collected later.
+    deletions = [write.id for write in script.aws_writes() if write.action == "DeleteTargetGroup"]
+    groups = [group for group in snapshot.groups.groups if group.status != "DELETE_IN_PROGRESS"]
+    done = not snapshot.claim.service and len(groups) == len({*deletions} & {*script.unhindered()})
+    waits_for = "" if done else "its service and target groups to go"
     if not waits_for and SERVICE_ARN not in route.metadata.annotations and age < _LIST_LAG:
         waits_for = "lists to catch up, in case its service was created just now"
     script.waiting |= bool(waits_for)
     write = remove_finalizer(
         route.resource, route.metadata, FINALIZERS[route.kind], "it has nothing left in AWS"
     )
-    script.add(write, waits_for=waits_for)
+    script.add(write, waits_for=waits_for, after=tuple(deletions))
     return script.plan(snapshot.poll)
 
 
@@ -152,7 +183,7 @@ def _risky_adoption(snapshot: RouteSnapshot, binding: Binding) -> Problem | None
 
 
 def _no_certificate(snapshot: RouteSnapshot, certificate: str) -> Problem | None:
-    if certificate or snapshot.wanted.certificate is not None:
+    if certificate or snapshot.wanted.certificate is not None or snapshot.certificates_unread:
         return None
     message = f"no issued RSA-2048 certificate that may be listed in ACM covers {snapshot.wanted.hostname}"
     remedy = "Issue one and allow acm:ListCertificates, or name one in the listener's tls.options."

@@ -15,6 +15,7 @@ from netsteady_lattice.model import (
     Service,
     ServiceImport,
 )
+from netsteady_lattice.plan.builder import Grounds
 from netsteady_lattice.plan.names import is_arn
 from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
 
@@ -31,6 +32,7 @@ class Surroundings:
     policies: Mapping[Key, GroupPolicy] = field(default_factory=dict)  # by Service
     # Services that get this route's traffic through an inherited group: the one input from AWS.
     inherited: Set[Key] = frozenset()
+    absent: tuple[Key, ...] = ()  # Gateways and classes that might make a parent ours
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,7 @@ class Backend:
     weight: int
     source: GroupSpec | ImportSpec | Problem
     warnings: tuple[str, ...] = ()
+    grounds: Grounds = Grounds()  # on which it is invalid
 
 
 def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
@@ -65,16 +68,24 @@ def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
     if key.namespace != route.metadata.namespace and not _granted(route, key, around.grants):
         remedy = f"Add a ReferenceGrant in {key.namespace} for {route.kind}s from {route.metadata.namespace}."
         if key not in around.inherited:
-            return Backend(str(key), weight, Problem("RefNotPermitted", f"no grant covers {key}", remedy))
+            cause = f"no ReferenceGrant in {key.namespace} allows their backends there"
+            grounds = Grounds(cause, (Key("ReferenceGrant", key.namespace, ""),))
+            return Backend(
+                str(key), weight, Problem("RefNotPermitted", f"no grant covers {key}", remedy), (), grounds
+            )
         warnings.append(f"{key} has no grant, and is served only while its inherited group lasts. {remedy}")
     source: GroupSpec | ImportSpec | Problem
+    grounds = Grounds()
     if key in around.imports:
         source = _imported(key, around.imports[key], ref.port)
+        grounds = Grounds(f"{key} leads to no target group")
     elif key not in around.services:
         source = not_found(key, f"{key} does not exist", f"Create {key}, or correct the backendRef.")
+        grounds = Grounds(absent=(key,) if key.name else ())  # deleting it was approval enough
     elif not (address_type := around.services[key].address_type):
         message = f"{key} must have exactly one IP family, so it cannot be dual-stack or ExternalName"
         source = Problem("UnsupportedValue", message, "Refer to a single-stack Service.")
+        grounds = Grounds(f"{key} does not have exactly one IP family")
     else:
         policy = around.policies.get(key, GroupPolicy())
         if policy.protocol == "TCP" and route.kind != "TLSRoute":
@@ -90,7 +101,7 @@ def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
             address_type=address_type,
             health_overrides=policy.health,
         )
-    return Backend(str(key), weight, source, tuple(warnings))
+    return Backend(str(key), weight, source, tuple(warnings), grounds)
 
 
 def not_found(key: Key, cause: str, remedy: str) -> Problem:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
 from netsteady_lattice.model import PREFIX, Route
+from netsteady_lattice.plan.builder import Grounds
 from netsteady_lattice.plan.names import service_name
 from netsteady_lattice.plan.parents import Attachment, attachments
 from netsteady_lattice.plan.route.backends import Surroundings, backend_for
@@ -25,6 +26,7 @@ class Desired:
     tags: UserTags = UserTags()
     takeover_from: str = ""
     warnings: tuple[str, ...] = ()
+    grounds: Grounds = Grounds()  # on which it has lost a parent
     # The rest is empty unless the route is accepted.
     listeners: Mapping[int, str] = field(default_factory=dict)  # Lattice's protocol, by port
     groups: tuple[GroupSpec, ...] = ()
@@ -63,11 +65,20 @@ def desired_for(route: Route, around: Surroundings) -> Desired:
         tags=tags,
         takeover_from=(meta.note("allow-takeover-from") or "").strip(),
         warnings=(*rules.warnings, *tags.skipped),
+        grounds=Grounds() if rejection else _grounds(route, parents, around),
         listeners=listeners,
         groups=tuple(dict.fromkeys(source for source in sources if isinstance(source, GroupSpec))),
         gateways=() if _standalone(route, parents) else tuple(dict.fromkeys(names)),
         certificate=next(named, None if terminating and hostname else ""),
     )
+
+
+def _grounds(route: Route, parents: Sequence[Attachment], around: Surroundings) -> Grounds:
+    causes = [f"{parent.gateway.key} no longer accepts them" for parent in parents if parent.problem]
+    causes += [f"{key} does not exist" for key in around.absent]
+    if not parents:  # beside a parent of ours, another controller's Gateway is nothing unusual
+        causes += [f"{key} is not of a VPC Lattice class" for key in route.gateway_keys()]
+    return Grounds(next(iter(causes), ""), around.absent)
 
 
 def _rejection(route: Route, rules: Rules) -> Problem | None:

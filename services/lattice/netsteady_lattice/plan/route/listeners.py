@@ -1,22 +1,26 @@
 """The difference between a service's desired and observed listeners, rules included."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from netsteady.plan import Ref
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.groups import Made
-from netsteady_lattice.plan.matches import NOT_FOUND, Action, GroupId, Match
+from netsteady_lattice.plan.matches import NOT_FOUND, Action, GroupId, Match, plainest_request
 from netsteady_lattice.plan.names import listener_name, rule_name
-from netsteady_lattice.plan.observed import ObservedListener
+from netsteady_lattice.plan.observed import ObservedListener, ObservedRule
 from netsteady_lattice.plan.route.binding import Binding
 from netsteady_lattice.plan.route.desired import Desired
+from netsteady_lattice.plan.route.handover import Handover, Staging, with_standby
+from netsteady_lattice.plan.route.harm import Harms, grounds_of
 from netsteady_lattice.plan.route.ordering import Arranger, Goal, Placed, Step
 from netsteady_lattice.plan.route.rules import DesiredRule
 
 _DEFAULT_RULE_QUOTA = 10
+_STANDBY = " at weight 0"
+_WHY_STANDBY = "VPC Lattice checks a new group's targets only once a rule uses it"
 _MOVES = {
     "make room": "to make room for a rule in front of it",
     "pull forward": "it must stay in front of a rule that is about to move",
@@ -37,7 +41,10 @@ class Listeners:
         made: Made,
         tags: dict[str, str],
         now: float,
+        handover: Handover | None = None,
+        harms: Harms | None = None,
     ) -> None:
+        self._handover, self._harms = handover or Handover(), harms or Harms(binding=binding)
         self._script, self._wanted, self._binding, self._made = script, wanted, binding, made
         self._service, self._name, self._tags, self._now = service, service_name, tags, now
         self.releases: dict[GroupId, list[str]] = defaultdict(list)  # writes that take a rule off a group
@@ -72,7 +79,15 @@ class Listeners:
 
     def delete(self, listener: ObservedListener, why: str) -> str:
         params = {"serviceIdentifier": self._service, "listenerIdentifier": listener.id}
-        id_ = self._script.aws("DeleteListener", params, self._subject(listener.port), why, traffic=True)
+        wanted, port, grounds = self._wanted, listener.port, self._script.grounds
+        deciding = next((parent.gateway.key for parent in wanted.parents if parent.listeners), None)
+        cause = f"{deciding} has no {listener.protocol} listener for them on port {port}"
+        if wanted.listeners.get(port) == listener.protocol:  # a TLS listener with nowhere to forward
+            grounds, cause = grounds_of([b for b in wanted.rules.backends if self._binding.problem(b)]), ""
+        marks = grounds.removal(
+            f"{self._name} would stop listening on port {port}", cause if wanted.accepted else ""
+        )
+        id_ = self._script.aws("DeleteListener", params, self._subject(port), why, **marks)
         for group in listener.default.groups.union(*(rule.action.groups for rule in listener.rules)):
             self.releases[group].append(id_)
         return id_
@@ -86,25 +101,54 @@ class Listeners:
     def _converge(self, port: int, protocol: str, live: ObservedListener | None) -> None:
         tls = protocol == "TLS_PASSTHROUGH"
         default = self._passthrough(live) if tls else NOT_FOUND
-        params: dict[str, Any] = {"serviceIdentifier": self._service, "defaultAction": default.to_api()}
         if live is None:
             name = listener_name(self._wanted.route, port, protocol)
+            params: dict[str, Any] = {"serviceIdentifier": self._service, "defaultAction": default.to_api()}
             params |= {"name": name, "protocol": protocol, "port": port, "tags": self._tags}
             why = f"the Gateway accepts the route on port {port}"
             listener: str | Ref = Ref(
                 self._write("CreateListener", params, self._subject(port), why, None, default), ("id",)
             )
         else:
-            listener = params["listenerIdentifier"] = live.id
+            listener = live.id
             self.kept.add(live.id)
-            if live.default != default:
-                why = f"requests that fit no rule must {self._describe(default)}"
-                before = {"defaultAction": live.default.to_api()}
-                self._write(
-                    "UpdateListener", params, self._subject(port), why, live.default, default, before=before
+            if tls and live.default != default:
+                self._redirect(live, default)
+            elif live.default != default:
+                self._script.explanation.append(
+                    f"On port {port}, requests that fit no rule {self._describe(live.default)}. "
+                    "That was set in AWS, and is left as it is."
                 )
         if not tls:
             self._rules(port, listener, live)
+
+    def _redirect(self, live: ObservedListener, goal: Action) -> None:
+        """A TLS listener's default action is its only rule."""
+
+        def update(old: Action, new: Action, subject: str, why: str, **marks: Any) -> str:
+            params = {
+                "serviceIdentifier": self._service,
+                "listenerIdentifier": live.id,
+                "defaultAction": new.to_api(),
+            }
+            before = {"defaultAction": old.to_api()}
+            return self._write("UpdateListener", params, subject, why, old, new, before=before, **marks)
+
+        subject, rule = (
+            self._subject(live.port),
+            ObservedRule(id=live.id, priority=1, match=Match(), action=live.default),
+        )
+        staging = self._handover.stage([rule], [Goal(rule.match, goal)])
+        old, first = live.default, []
+        if groups := staging.additions.get(rule.id):
+            staged = with_standby(old, groups)
+            id_ = update(old, staged, subject + _STANDBY, _WHY_STANDBY, traffic=False)
+            if not self._script.refused("UpdateListener", subject + _STANDBY):
+                old, first = staged, [id_]
+        marks = self._harms.of(subject, old, goal, self._wanted.rules.backends)
+        with self._script.behind(first):
+            why = f"connections must {self._describe(goal)}"
+            update(old, goal, subject, why, wait=staging.waits.get(rule.match), **marks)
 
     def _passthrough(self, live: ObservedListener | None) -> Action:
         return self._binding.action(self._wanted.rules.backends, live.default if live else None)
@@ -122,6 +166,19 @@ class Listeners:
         leftovers = len(rules) - (len(goals) - len(missing))
         no_room = missing[leftovers:] if full else []
 
+        staging = self._handover.stage(rules, goals)
+        rules, staged_by = self._stage(port, listener, rules, staging)
+
+        def marks(step: Step) -> dict[str, Any]:
+            if step.purpose in ("make room", "renumber"):
+                return {"traffic": False, "after": staged_by.get(step.rule, ())}
+            matches = [each.match for each in (step.new, step.old) if each]
+            wait = next(filter(None, map(staging.waits.get, matches)), None)
+            after = (
+                [id_ for ids in staged_by.values() for id_ in ids] if wait else staged_by.get(step.rule, ())
+            )
+            return {"wait": wait, "after": after} | (self._harm(port, step, live, goals) if live else {})
+
         # What AWS refuses goes last, so that it holds up nothing else.
         arranger = Arranger(rules)
         possible = (
@@ -130,13 +187,62 @@ class Listeners:
         )
         arranger.reach([goal for goal in possible if goal and goal.match not in no_room], full=full)
         arranger.reach(goals)
-        self._write_steps(port, listener, arranger.steps, {rule.name for rule in rules})
+        self._write_steps(port, listener, arranger.steps, {rule.name for rule in rules}, marks)
         self.kept |= {rule.id for rule in rules} - {str(step.rule) for step in arranger.steps if not step.new}
         if missing and leftovers and not full and len(rules) + len(missing) > _DEFAULT_RULE_QUOTA:
             self._script.explanation.append(
                 f"To leave no gap, the listener on port {port} holds {len(rules) + len(missing)} rules for a "
                 "moment. If its quota is lower, old rules are rewritten instead, which may leave one."
             )
+
+    def _stage(
+        self, port: int, listener: str | Ref, rules: Sequence[ObservedRule], staging: Staging
+    ) -> tuple[tuple[ObservedRule, ...], dict[str | int, list[str]]]:
+        """Add groups at weight 0. Returns the rules as they will then be, and the writes by rule."""
+        staged, ids = list(rules), dict[str | int, list[str]]()
+        for position, rule in enumerate(rules):
+            if groups := staging.additions.get(rule.id):
+                action, subject = (
+                    with_standby(rule.action, groups),
+                    self._subject(port, rule.match) + _STANDBY,
+                )
+                params = {
+                    "serviceIdentifier": self._service,
+                    "listenerIdentifier": listener,
+                    "ruleIdentifier": rule.id,
+                }
+                id_ = self._write(
+                    "UpdateRule",
+                    params | {"action": action.to_api()},
+                    subject,
+                    _WHY_STANDBY,
+                    rule.action,
+                    action,
+                    traffic=False,
+                    before={"action": rule.action.to_api()},
+                )
+                # At the quota of groups there is no room for it. The change then goes when its wait ends.
+                if not self._script.refused("UpdateRule", subject):
+                    staged[position], ids[rule.id] = replace(rule, action=action), [id_]
+        return tuple(staged), ids
+
+    def _harm(self, port: int, step: Step, live: ObservedListener, goals: Sequence[Goal]) -> dict[str, Any]:
+        """Judged by the plainest request for each match whose action the step changes."""
+        old, new = step.old, step.new
+        if old and new and (old.match, old.action) == (new.match, new.action):
+            return {}
+        found: dict[str, Any] = {}
+        for match in dict.fromkeys(each.match for each in (new, old) if each):
+            request = plainest_request([match])
+            before = next((r.action for r in live.rules if r.match.fits(request)), live.default)
+            heirs = (
+                pair
+                for pair in zip(goals, self._wanted.rules.ordered, strict=True)
+                if pair[0].match.fits(request)
+            )
+            after, backends = next(((goal.action, rule.backends) for goal, rule in heirs), (live.default, ()))
+            found = self._harms.of(self._subject(port, match), before, after, backends) | found
+        return found
 
     def _meanwhile(
         self, port: int, rule: DesiredRule, goal: Goal, live: Action | None, full: bool
@@ -150,7 +256,14 @@ class Listeners:
             return None
         return replace(goal, action=self._binding.action(rule.backends, without=self._made.refused))
 
-    def _write_steps(self, port: int, listener: str | Ref, steps: Sequence[Step], names: set[str]) -> None:
+    def _write_steps(
+        self,
+        port: int,
+        listener: str | Ref,
+        steps: Sequence[Step],
+        names: set[str],
+        marks: Callable[[Step], dict[str, Any]],
+    ) -> None:
         ids: list[str] = []
         for step in steps:
             old, new = _members(step.old), _members(step.new)
@@ -172,8 +285,8 @@ class Listeners:
                     self._why(step),
                     step.old.action if step.old else None,
                     step.new.action if step.new else None,
-                    traffic=step.purpose not in ("make room", "renumber"),
                     before={name: old[name] for name in changed if old} or None,
+                    **marks(step),
                 )
             ids.append(id_)
             if step.gap and step.old:
@@ -206,7 +319,8 @@ class Listeners:
         new: Action | None,
         *,
         traffic: bool = True,
-        before: dict[str, Any] | None = None,
+        after: Iterable[str] = (),
+        **more: Any,
     ) -> str:
         """A write that replaces one action by another, once the groups that it brings in can serve."""
         old_groups, new_groups = (action.groups if action else set() for action in (old, new))
@@ -218,9 +332,9 @@ class Listeners:
             subject,
             why,
             traffic=traffic,
-            before=before,
-            after=[write for group in added for write in self._made.filling.get(group, ())],
+            after=[*after, *(write for group in added for write in self._made.filling.get(group, ()))],
             waits_for=f"{starting[0]} to become active" if starting else "",
+            **more,
         )
         for group in old_groups - new_groups:
             self.releases[group].append(id_)

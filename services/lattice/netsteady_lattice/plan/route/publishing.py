@@ -3,9 +3,10 @@
 from netsteady.model.keys import Key
 from netsteady.plan import KubeCall, Ref, Write
 from netsteady.plan.patches import guarded_patch
-from netsteady_lattice.model import DNS_ENDPOINTS, PREFIX, Route
+from netsteady_lattice.model import DNS_ENDPOINTS, PREFIX, STILL_SERVING, Route
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
+from netsteady_lattice.plan.tags import backend_of
 
 SERVICE_ARN, ASSIGNED_DOMAIN = f"{PREFIX}lattice-service-arn", f"{PREFIX}lattice-assigned-domain-name"
 _TTL = 300
@@ -39,11 +40,27 @@ def publish(script: PlanBuilder, snapshot: RouteSnapshot, created: Ref | None) -
         call = guarded_patch(route.resource, route.metadata, {"metadata": {"annotations": notes}})
         reason = "to show the service's ARN and domain name"
         script.writes.append(Write(call=call, action="Annotate", reason=reason, waits_for=waits_for))
-    if snapshot.dns_served and (write := _record(snapshot, domain)):
+    if snapshot.dns_served and not snapshot.dns_unread and (write := _record(script, snapshot, domain)):
         script.add(write, waits_for=waits_for)
+    _note_still_serving(script, snapshot)
 
 
-def _record(snapshot: RouteSnapshot, domain: str | Ref) -> Write | None:
+def _note_still_serving(script: PlanBuilder, snapshot: RouteSnapshot) -> None:
+    """While the brake may be holding a removal, new pods must go on getting the gate. The webhook may
+    be on a replica that has never read AWS, so it learns of that from the route."""
+    route, braked = snapshot.route, any(write.harm and write.harm.cause for write in script.writes)
+    valid = {spec.service for spec in snapshot.wanted.groups}
+    backends = {backend_of(group) for group in snapshot.groups.groups if braked and group.users} - valid
+    if (note := ",".join(sorted(map(str, backends))) or None) != route.metadata.annotations.get(
+        STILL_SERVING
+    ):
+        call = guarded_patch(
+            route.resource, route.metadata, {"metadata": {"annotations": {STILL_SERVING: note}}}
+        )
+        script.add(Write(call=call, action="Annotate", reason="to show which backends still get requests"))
+
+
+def _record(script: PlanBuilder, snapshot: RouteSnapshot, domain: str | Ref) -> Write | None:
     route, stored, hostname = snapshot.route, snapshot.dns, snapshot.wanted.hostname
     key, reason = dns_key(route.key), f"{hostname} must resolve to the service"
     endpoints = [{"dnsName": hostname, "recordType": "CNAME", "recordTTL": _TTL, "targets": [domain]}]
@@ -58,7 +75,8 @@ def _record(snapshot: RouteSnapshot, domain: str | Ref) -> Write | None:
         call = guarded_patch(DNS_ENDPOINTS, stored.metadata, {"spec": {"endpoints": endpoints}})
         return Write(call=call, action="UpdateDNSEndpoint", reason=reason, traffic=True)
     call = KubeCall("delete", DNS_ENDPOINTS, key, {"preconditions": {"uid": stored.metadata.uid}})
-    return Write(call=call, action="DeleteDNSEndpoint", reason="the route has no hostname", traffic=True)
+    marks = script.grounds.removal(f"The DNS record of {route.key} would be deleted")
+    return Write(call=call, action="DeleteDNSEndpoint", reason="the route serves no hostname", **marks)
 
 
 def _owns_dns(snapshot: RouteSnapshot) -> bool:

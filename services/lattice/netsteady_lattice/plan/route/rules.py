@@ -10,7 +10,8 @@ from netsteady_lattice.plan.matches import Match, Text
 from netsteady_lattice.plan.route.backends import Backend
 
 MAX_PRIORITY = 2000
-_MAX_HEADERS, _MAX_HEADER_NAME, _MAX_TEXT, _MAX_GROUPS = 5, 100, 200, 10
+MAX_GROUPS = 10  # in a rule, and by default in a service
+_MAX_HEADERS, _MAX_HEADER_NAME, _MAX_TEXT = 5, 100, 200
 
 
 class Unsupported(Exception):
@@ -63,8 +64,8 @@ def rules_of(route: Route, resolve: Callable[[BackendRef], Backend]) -> Rules:
 
 
 def _matches(kind: str, rule: RouteRule) -> list[Match]:
-    if len({(r.kind, r.namespace, r.name, r.port) for r in rule.backend_refs}) > _MAX_GROUPS:
-        raise Unsupported(f"a rule can have at most {_MAX_GROUPS} backends")
+    if len({(r.kind, r.namespace, r.name, r.port) for r in rule.backend_refs}) > MAX_GROUPS:
+        raise Unsupported(f"a rule can have at most {MAX_GROUPS} backends")
     translate = _grpc_match if kind == "GRPCRoute" else _http_match
     return [translate(match) for match in rule.matches or (RouteMatch(),)]
 

@@ -8,7 +8,8 @@ from netsteady_lattice.model import DnsEndpoint, Route
 from netsteady_lattice.plan.associations import Networks
 from netsteady_lattice.plan.builder import Refusals
 from netsteady_lattice.plan.groups import GroupState
-from netsteady_lattice.plan.observed import Certificate, ObservedGroup, Parts
+from netsteady_lattice.plan.matches import GroupId
+from netsteady_lattice.plan.observed import Certificate, ObservedGroup, Parts, TargetStates
 from netsteady_lattice.plan.route.backends import ImportSpec
 from netsteady_lattice.plan.route.claim import Claim
 from netsteady_lattice.plan.route.desired import Desired
@@ -34,5 +35,10 @@ class RouteSnapshot:
     invalid_status: int = 404
     refusals: Refusals = field(default_factory=dict)
     target_complaints: Sequence[str] = ()  # from the plans of its groups' targets
+    # The targets of the groups that requests may be about to leave or reach, by id, where they can be read.
+    health: Mapping[GroupId, TargetStates] = field(default_factory=dict)
+    handover_timeout: float = 0
+    certificates_unread: str = ""  # why ACM's are not known
+    dns_unread: str = ""  # why it is not known whether the route has a DNSEndpoint
     now: float = 0  # seconds since the epoch
     poll: float = 10  # seconds until the next look at something that is awaited in AWS

@@ -1,5 +1,6 @@
 """A route's desired and observed listeners in one shape, and what each would do with a request."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -34,7 +35,7 @@ class Views:
         self._snapshot, binding = snapshot, bind(snapshot)
         unborn = {spec: Ref(f"{spec} {spec.version}", ()) for spec in snapshot.wanted.groups}
         self.binding = replace(binding, own={**unborn, **binding.own})
-        self._in_use = {group for action in snapshot.parts.actions() for group in action.groups}
+        self._in_use = snapshot.parts.groups()
         self.backend_names: Mapping[GroupId, str] = {
             group: backend.name
             for backend in snapshot.wanted.rules.backends
@@ -50,7 +51,14 @@ class Views:
         found = {}
         for port, protocol in sorted(self._snapshot.wanted.listeners.items()):
             if protocol != "TLS_PASSTHROUGH":
-                found[port] = ListenerView(protocol, [*views, RuleView(None, NOT_FOUND)])
+                kept = (
+                    each
+                    for each in self._snapshot.parts.listeners
+                    if (each.port, each.protocol) == (port, protocol)
+                )
+                found[port] = ListenerView(
+                    protocol, [*views, RuleView(None, next((each.default for each in kept), NOT_FOUND))]
+                )
             elif views[0].action.weights:
                 found[port] = ListenerView(protocol, [replace(views[0], match=None)])
         return found
@@ -66,6 +74,19 @@ class Views:
                 rules.append(replace(view, index=source.index, backends=source.backends) if source else view)
             found[listener.port] = ListenerView(listener.protocol, [*rules, RuleView(None, listener.default)])
         return found
+
+    def groups_in_motion(self) -> set[str]:
+        """The groups whose health decides when requests may move. None if no requests are to move."""
+        live, wanted = (
+            {
+                port: [(rule.match, rule.action.receiving) for rule in each.rules]
+                for port, each in listeners.items()
+            }
+            for listeners in (self.live(), self.wanted())
+        )
+        ports = [port for port in live.keys() & wanted.keys() if not _same_routing(live[port], wanted[port])]
+        groups = (group for port in ports for _, found in (*live[port], *wanted[port]) for group in found)
+        return {group for group in groups if isinstance(group, str)}
 
     def trace(self, port: int, request: Request) -> tuple[RuleView | None, RuleView | None, list[str]]:
         """The live and the wanted handler, and why. Port 0 stands for the lowest."""
@@ -95,3 +116,13 @@ class Views:
             return f"{handler} forwards to {', '.join(shares)}."
         cause = "" if rule.index is None else " for want of a valid backend with any weight"
         return f"{handler} answers {rule.action.status}{cause}."
+
+
+def _same_routing(
+    live: Sequence[tuple[Match | None, set[GroupId]]], wanted: Sequence[tuple[Match | None, set[GroupId]]]
+) -> bool:
+    if len(live) != len(wanted) or dict(live) != dict(wanted):
+        return False
+    rank = {match: position for position, (match, _) in enumerate(wanted)}
+    matches = [match for match, _ in live if match]
+    return not any(rank[a] > rank[b] and a.overlaps(b) for a, b in itertools.combinations(matches, 2))
