@@ -135,10 +135,7 @@ class BindingReconciler(Reconciler):
         this = _Reconcile(snapshot, decide(snapshot), memory, began, random.uniform(0.9, 1.1))
         self._watch(key, {each.key for each in snapshot.leavers.values() if each.lives and each.key})
         due, priority = self._next_read(this)
-        delay = max(0.01, due - time.monotonic())
-        if this.decision.next is not Next.DRIFT:
-            overlap = this.decision.holds.overlap_until - time.monotonic()
-            delay = min(delay, self._interval, overlap + 0.01 if overlap > 0 else delay)
+        delay = timing.recheck_after(snapshot, this.decision, due, self._interval)
         return replace(this.decision.plan, recheck_after=delay, recheck_priority=priority, note=this)
 
     async def explain(self, key: Key) -> Plan:

@@ -27,7 +27,6 @@ from netsteady_readiness.reconcilers.memory import Memory
 
 # Seconds for which a reconcile waits for EC2. Meanwhile a pod that goes could not be deregistered.
 _EC2_PATIENCE = 0.05
-_TIMER_SLACK = 0.005
 
 
 class Snapshots:
@@ -94,7 +93,7 @@ class Snapshots:
         self, binding: Binding, desired: Desired, memory: Memory, freshness: float, *, thrifty: bool
     ) -> bool:
         observed = memory.reading
-        if observed is None or (thrifty and time.monotonic() >= memory.due_at - _TIMER_SLACK):
+        if observed is None or (thrifty and time.monotonic() >= memory.due_at):
             return True
         if not thrifty or self._max_targets or isinstance(observed, RemoteError):
             return memory.age >= freshness

@@ -35,7 +35,9 @@ class Memory:
     wrote_at: float | None = None  # the first write since the latest read
     unsure_until: float = 0  # a write whose reply was lost may show until then
     active_at: float = -math.inf  # when it last had a target to change or to wait for
-    expected: Expectations[str, Listed] = field(default_factory=lambda: Expectations(READ_LAG))
+    expected: Expectations[str, Listed] = field(
+        default_factory=lambda: Expectations(READ_LAG, clock=time.monotonic)
+    )
     registered: dict[str, float] = field(default_factory=dict)  # when, for each that is not healthy yet
     took: tuple[Window, ...] = ()  # how long the latest registrations took to turn healthy
     overlap_until: float = 0

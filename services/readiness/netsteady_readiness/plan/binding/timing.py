@@ -15,6 +15,7 @@ from netsteady_readiness.plan.pacing import Expected, Pacing
 
 OUTAGE = 60  # seconds of failing reads after which the status says so; a blip is not worth two writes
 _RECENT = 0.9  # seconds
+_TIMER_SLACK = 0.005  # timers may fire a little early
 _WITNESSES = 3
 _MOST_ASKED, _FEWEST_SPARED = 100, 20
 
@@ -56,6 +57,14 @@ def next_read(
     )
     # Closer looks for each of many registrations would come to more reads than a plain poll.
     return (max(due, usual) if len(moments) > 2 else due), Priority.POLL
+
+
+def recheck_after(snapshot: Snapshot, decision: Decision, read_due: float, retry_interval: float) -> float:
+    """Seconds until the next read, retry or end of an overlap. It also caps the back-off after a failure."""
+    failures, now = snapshot.setbacks, snapshot.clock
+    moments = [failures.additions.retry_at, failures.removals.retry_at, decision.holds.overlap_until]
+    moments += [] if decision.next is Next.DRIFT else [now + retry_interval]
+    return max(0, min([read_due, *(each for each in moments if each > now)]) - now) + _TIMER_SLACK
 
 
 def awaited_targets(snapshot: Snapshot, decision: Decision) -> set[str]:

@@ -1,0 +1,152 @@
+"""How soon gates open, and at what cost in reads, on a simulated clock.
+
+The baselines are a model of aws-load-balancer-controller's loop, not its binary: on a change it registers
+and deregisters from its cache, and while a gate waits it reads the group at a fixed period.
+"""
+
+import asyncio
+import contextlib
+import random
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+
+from bench.measure import print_table
+from bench.readiness_simulation import App, World, simulate
+from netsteady.model.keys import Key
+from netsteady_sandbox.aws.elb import Group, HealthCheck
+
+POLLS = {"netsteady": None, "1 s poll": 1.0, "15 s poll": 15.0}
+# Seconds from registration to health, given the check's interval and a lag that is fixed for each group.
+Delay = Callable[[random.Random, float, float], float]
+DELAYS: dict[str, Delay] = {
+    "one interval, within 0.2 s": lambda chance, interval, lag: interval + lag + chance.uniform(0, 0.2),
+    "any time in the first interval": lambda chance, interval, lag: lag + chance.uniform(0, interval),
+}
+LAGS = (0, 0.2, 0.4, 0.6, 0.8)  # or a fixed poll's result would be the luck of its phase
+WRITES_A_SECOND = 4
+
+
+@dataclass
+class Outcome:
+    waits: list[float] = field(default_factory=list)  # from healthy to an open gate
+    totals: list[float] = field(default_factory=list)  # from ready containers to an open gate
+    reads: int = 0
+
+
+class Rollouts:
+    """Replaces pods as a Deployment with a surge of one does, under netsteady or under a fixed poll."""
+
+    def __init__(self, poll: float | None, delay: Callable[[], float]) -> None:
+        self.world, self.outcome = World(), Outcome()
+        self._poll, self._delay = poll, delay
+        self._healthy_at: dict[tuple[str, str], float] = {}
+        self._changed: dict[Key, asyncio.Event] = defaultdict(asyncio.Event)
+        self.world.elb.on_register = self._start_checks
+        self.world.api.on_change.append(lambda key: self._changed[key].set() if key.kind == "Pod" else None)
+
+    @contextlib.asynccontextmanager
+    async def measuring(self, settle: float) -> AsyncIterator[None]:
+        async with contextlib.nullcontext() if self._poll else self.world.running():
+            await asyncio.sleep(settle)
+            self.world.elb.calls.clear()
+            yield
+            self.outcome.reads = sum(each.operation.startswith("Describe") for each in self.world.elb.calls)
+
+    async def replace(self, app: App, old: int, new: int) -> None:
+        began = time.monotonic()
+        app.add(new)
+        if self._poll:
+            await self._poll_until_healthy(app, new, self._poll)
+        while not self._poll and not app.is_open(new):
+            self._changed[app.pod(new)].clear()
+            await self._changed[app.pod(new)].wait()
+        (target,) = app.targets(new)
+        self.outcome.waits.append(time.monotonic() - self._healthy_at[app.name, target])
+        self.outcome.totals.append(time.monotonic() - began)
+        app.remove(old)
+        if self._poll:
+            await self._call(app, "DeregisterTargets", old)
+
+    async def _poll_until_healthy(self, app: App, number: int, period: float) -> None:
+        await self._call(app, "RegisterTargets", number)
+        state = ""
+        while state != "healthy":
+            await asyncio.sleep(period)
+            state = await self._call(app, "DescribeTargetHealth", number)
+
+    async def _call(self, app: App, operation: str, number: int) -> str:
+        address, _, port = min(app.targets(number)).partition(":")
+        params = {"TargetGroupArn": app.group.arn, "Targets": [{"Id": address, "Port": int(port)}]}
+        reply = await self.world.elb.call("elbv2", operation, params)
+        return "".join(each["TargetHealth"]["State"] for each in reply.get("TargetHealthDescriptions", ()))
+
+    def _start_checks(self, group: Group, names: list[str]) -> None:
+        for name in names:
+            delay = self._delay()
+            self._healthy_at[group.name, name] = time.monotonic() + delay
+            asyncio.get_running_loop().call_later(delay, group.set_health, "healthy", name)
+
+
+def rollouts(poll: float | None, interval: float, delay: Delay, pods: int = 20) -> Outcome:
+    found = [simulate(_rollout(poll, interval, delay, lag, pods)) for lag in LAGS]
+    return Outcome([wait for each in found for wait in each.waits], reads=sum(each.reads for each in found))
+
+
+async def _rollout(poll: float | None, interval: float, delay: Delay, lag: float, pods: int) -> Outcome:
+    chance = random.Random(lag)
+    run = Rollouts(poll, lambda: delay(chance, interval, lag))
+    app = run.world.app(health_check=HealthCheck(interval=interval))
+    app.add(*range(1, pods + 1), serving=True)
+    async with run.measuring(settle=5):
+        for number in range(1, pods + 1):
+            await run.replace(app, number, pods + number)
+    return run.outcome
+
+
+async def crowd(poll: float | None, bindings: int, rolling: int, interval: float) -> Outcome:
+    chance = random.Random(1)
+    run = Rollouts(poll, lambda: interval + chance.uniform(0, 0.2))
+    apps = [run.world.app(f"app-{n}", health_check=HealthCheck(interval=interval)) for n in range(bindings)]
+    for app in apps:
+        app.add(1, serving=True)
+
+    async def roll(app: App) -> None:
+        for number in (1, 2, 3):
+            await run.replace(app, number, number + 1)
+
+    async with run.measuring(settle=bindings / 5):
+        await asyncio.gather(*map(roll, apps[:rolling]))
+    return run.outcome
+
+
+def p99(values: list[float]) -> float:
+    return statistics.quantiles(values, n=100, method="inclusive")[-1]
+
+
+def one_rollout() -> None:
+    rows = []
+    for name, delay in DELAYS.items():
+        for interval in (5, 10, 30):
+            found = [rollouts(poll, interval, delay) for poll in POLLS.values()]
+            cells = (f"{statistics.mean(o.waits):.2f} s, {o.reads / len(o.waits):.1f} reads" for o in found)
+            rows.append((name, f"{interval} s", *cells))
+    title = "readiness: healthy to gate open, mean of 100 pods (goal: 0.6x the 1 s poll, on half its reads)"
+    print_table(title, ("A target turns healthy after", "Interval", *POLLS), rows)
+
+
+def many_rollouts(bindings: int, rolling: int) -> None:
+    interval = 10
+    found = [simulate(crowd(poll, bindings, rolling, interval)) for poll in POLLS.values()]
+    measures: dict[str, Callable[[Outcome], str]] = {
+        "Containers ready to gate open, p99": lambda o: f"{p99(o.totals):.0f} s",
+        "Healthy to gate open, p99": lambda o: f"{p99(o.waits):.1f} s",
+        "Reads for each pod": lambda o: f"{o.reads / len(o.waits):.1f}",
+    }
+    title = f"readiness: {rolling} of {bindings} bindings each replace three pods, within 10 calls a second"
+    print_table(title, ("", *POLLS), [(name, *map(cell, found)) for name, cell in measures.items()])
+    # Each replacement is two writes, and every rolling binding needs its turn.
+    allowed = max(interval, 2 * rolling / WRITES_A_SECOND)
+    print(f"\nELB's limit on writes allows each binding one pod in {allowed:.0f} s (goal: 1.5x that).")

@@ -1,0 +1,250 @@
+"""Make before break, the brake and lagging reads, with the whole service on a simulated clock."""
+
+from asyncio import sleep
+
+import pytest
+
+from bench.readiness_simulation import NAMESPACE, World
+from netsteady.model.errors import KubeError
+from netsteady.model.keys import Key
+
+from .simulated import DENIED, DEREGISTER, REGISTER, calls, delete, problems, ready, seconds_until, simulated
+
+
+def blue_and_green(world, name="web"):
+    """Pods 1 and 2 serve. Pods 3 and 4 run, but are not selected."""
+    app = world.app(name)
+    app.add(1, 2, serving=True)
+    app.add(3, 4, gated=False)
+    app.select(1, 2)
+    return app
+
+
+@simulated
+async def test_after_a_selector_swap_the_old_pods_stay_until_requests_reach_the_new():
+    world = World()
+    app = blue_and_green(world)
+    async with world.running():
+        await sleep(1)
+        app.select(3, 4)
+        await sleep(200)
+        assert app.group.live() == app.targets(1, 2, 3, 4)
+        assert (problems(world), ready(world, app)[0]) == ([("web", "HandoverWaiting")], "True")
+        app.group.set_health("healthy", *app.targets(3))
+        assert 5 <= await seconds_until(lambda: app.group.live() == app.targets(3, 4)) < 8
+        await sleep(1)
+        assert problems(world) == []
+    written = {each["action"]: each["pods"] for each in world.logs if each["event"] == "write"}
+    assert written[DEREGISTER] == [str(app.pod(1)), str(app.pod(2))]
+    assert written[REGISTER] == [str(app.pod(3)), str(app.pod(4))]
+
+
+@simulated
+async def test_a_swap_made_while_no_replica_ran_is_held_too_and_no_longer_than_the_timeout():
+    world = World("--handover-timeout=1m")
+    app = blue_and_green(world)
+    app.select(3, 4)
+    async with world.running():
+        assert 60 <= await seconds_until(lambda: app.group.live() == app.targets(3, 4)) < 62
+
+
+@pytest.mark.parametrize("how", ["deleted", "terminating", "replaced"])
+@simulated
+async def test_a_held_pod_that_goes_is_deregistered_at_once(how):
+    world = World()
+    app = blue_and_green(world)
+    world.elb.errors[REGISTER] = DENIED
+    async with world.running():
+        app.select(3, 4)
+        await sleep(100.3)
+        assert ("web", "AwsAccessDenied") in problems(world)
+        if how == "deleted":
+            app.remove(1)
+        else:
+            change = (
+                {"uid": "another"} if how == "replaced" else {"deletionTimestamp": "2027-01-01T00:00:00Z"}
+            )
+            world.api.put(app.pod(1), metadata=change)
+        assert await seconds_until(lambda: app.group.live() == app.targets(2)) < 0.2
+
+
+@simulated
+async def test_a_swap_to_pods_that_are_still_starting_is_held():
+    world = World()
+    app = blue_and_green(world)
+    world.api.put(app.pod(3), status={"conditions": []})
+    async with world.running():
+        app.select(3)
+        await sleep(100)
+        assert app.group.live() == app.targets(1, 2)
+
+
+@simulated
+async def test_a_change_of_port_keeps_the_old_targets_and_closes_no_gate():
+    world = World()
+    app = blue_and_green(world)
+    async with world.running():
+        await sleep(1)
+        old, app.port = app.targets(1, 2), 9090
+        app.publish()
+        await sleep(30)
+        assert (app.group.live(), app.is_open(1)) == (old | app.targets(1, 2), True)
+        app.group.set_health("healthy")
+        await seconds_until(lambda: app.group.live() == app.targets(1, 2), 10)
+    assert not [each for each in world.logs if each.get("action") == "CloseGate"]
+
+
+@simulated
+async def test_a_pod_that_could_serve_goes_only_on_a_new_read_of_the_others():
+    world = World()
+    app = world.app()
+    app.add(*range(1, 61), serving=True)
+    async with world.running():
+        await sleep(10)
+        app.group.set_health("initial", *app.targets(*range(2, 61)))
+        app.select(*range(2, 61))
+        await sleep(10)
+        assert not calls(world, DEREGISTER)
+
+
+@pytest.mark.parametrize(("bindings", "braked"), [(5, False), (6, True)])
+@pytest.mark.parametrize("mistake", ["selector", "port", "label"])
+@simulated
+async def test_the_brake_holds_a_mistake_that_would_empty_many_groups(mistake, bindings, braked):
+    world = World()
+    world.node("node", "i-0000000f", pool="edge")
+    if mistake == "label":
+        spec = {"nodeSelector": {"matchLabels": {"pool": "edge"}}}
+        apps = [world.app(f"app-{n}", spec, target_type="instance", healthy_after=0) for n in range(bindings)]
+    else:
+        apps = [blue_and_green(world, f"app-{n}") for n in range(bindings)]
+    async with world.running():
+        await sleep(30)
+        for app in apps:
+            if mistake == "selector":
+                app.select()
+            elif mistake == "port":
+                world.api.put(app.service, spec={"ports": [{"port": 81}]})
+        world.node("node", "i-0000000f", pool="egde")
+        await sleep(60)
+        assert [bool(app.group.live()) for app in apps] == [braked] * bindings
+        assert (("app-0", "BrakeEngaged") in problems(world)) == braked
+        if braked and mistake != "label":
+            apps[0].remove(1)
+            assert await seconds_until(lambda: apps[0].group.live() == apps[0].targets(2)) < 0.2
+        await seconds_until(lambda: not any(app.group.live() for app in apps), 545)
+
+
+@simulated
+async def test_deleting_bindings_or_services_is_never_braked():
+    world = World()
+    apps = [blue_and_green(world, f"app-{n}") for n in range(12)]
+    async with world.running():
+        await sleep(1)
+        for app in apps[:6]:
+            delete(world, app)
+        for app in apps[6:]:
+            world.api.delete(app.service)
+        await seconds_until(lambda: not any(app.group.live() for app in apps), 3)
+
+
+@simulated
+async def test_the_brake_holds_the_closing_of_every_gate_when_the_load_balancer_fails_them_all():
+    world = World("--drift-check-period=10s")
+    app = world.app()
+    app.add(*range(1, 9), serving=True)
+    async with world.running():
+        await sleep(1)
+        app.group.set_health("unhealthy", reason="Target.Timeout")
+        await sleep(120)
+        assert all(map(app.is_open, range(1, 9)))
+        assert {("web", "NoHealthyTarget"), ("web-1", "BrakeEngaged")} <= set(problems(world))
+        app.group.set_health("healthy")
+        await sleep(20)
+        assert problems(world) == []
+
+
+@pytest.mark.parametrize("pods", [1, 60], ids=["read whole", "read in part"])
+@simulated
+async def test_a_stale_read_neither_loses_a_returning_address_nor_opens_its_gate(pods):
+    world = World()
+    app = world.app()
+    app.add(*range(1, pods + 1), serving=True)
+    async with world.running():
+        await sleep(1)
+        world.elb.read_lag = 10
+        app.remove(1)
+        await sleep(2)
+        app.add(1)
+        assert await seconds_until(lambda: app.targets(1) <= app.group.live()) < 0.2
+        await sleep(30)
+        assert not app.is_open(1)
+        app.group.set_health("healthy")
+        assert await seconds_until(lambda: app.is_open(1)) < 1.2
+        assert (len(calls(world, DEREGISTER)), len(calls(world, REGISTER))) == (1, 1)
+
+
+@simulated
+async def test_a_write_that_never_shows_is_made_again():
+    world = World()
+    app = world.app()
+    async with world.running():
+        world.elb.on_register = lambda group, _: (group.set_health("draining"), group.finish_draining())
+        app.add(1, gated=False)
+        await sleep(1)
+        world.elb.on_register = lambda *_: None
+        assert 18 < await seconds_until(app.group.live) < 22
+
+
+@simulated
+async def test_a_deregistration_whose_reply_was_lost_is_not_settled_by_a_stale_read():
+    world = World()
+    app = world.app()
+    app.add(1, gated=False, serving=True)
+    async with world.running():
+        await sleep(1)
+        world.elb.read_lag, world.elb.lost_replies = 5, {DEREGISTER}
+        app.remove(1)
+        await sleep(0.5)
+        app.add(1, gated=False)
+        assert await seconds_until(app.group.live) < 8
+
+
+@simulated
+async def test_a_registration_whose_reply_was_lost_is_undone_before_the_binding_goes():
+    world = World()
+    app = world.app()
+    async with world.running():
+        await sleep(1)
+        world.elb.read_lag, world.elb.lost_replies = 5, {REGISTER}
+        app.add(1, gated=False)
+        await sleep(0.5)
+        delete(world, app)
+        await seconds_until(lambda: app.key not in world.api.objects, 30)
+        assert app.group.live() == set()
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("first", ["ledger", "role"])
+@simulated
+async def test_a_shared_binding_leaks_nothing_when_its_namespace_takes_the_ledger_first(first, restart):
+    world = World()
+    app = world.app(spec={"multiClusterTargetGroup": True})
+    app.group.register([{"Id": "10.9.9.9", "Port": 8080}])
+    app.add(1, 2)
+
+    def lose_the_ledger():
+        world.api.delete(Key("ConfigMap", NAMESPACE, "aws-lbc-targets-web"))
+        if first == "role":
+            world.api.errors["ConfigMap"] = KubeError(403, "Forbidden", "no Role")
+
+    async with world.running():
+        await seconds_until(lambda: len(app.group.live()) == 3)
+        lose_the_ledger()
+        if not restart:
+            app.remove(1, 2)
+            await seconds_until(lambda: len(app.group.live()) == 1, 1)
+    delete(world, app)
+    async with world.running():
+        await seconds_until(lambda: app.key not in world.api.objects, 30)
+    assert app.group.live() == {"10.9.9.9:8080"}
