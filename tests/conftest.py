@@ -10,6 +10,7 @@ from netsteady_sandbox.aws import Aws
 from netsteady_sandbox.baseline import Baseline
 from netsteady_sandbox.cluster import Cluster
 from netsteady_sandbox.product import Product
+from tests.cli.policies import enforce_printed_policies
 from tests.deploy.permissions import PermissionCheck
 
 settings.register_profile(
@@ -77,6 +78,7 @@ def aws():
 @pytest.fixture
 def product(request, cluster, aws):
     """netsteady, not yet started. The logs of its processes are shown if the test fails."""
+    enforce_printed_policies(aws)
     with Product(cluster, aws) as product:
         request.node.stash[PRODUCT] = product
         yield product

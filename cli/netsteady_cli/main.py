@@ -30,6 +30,7 @@ COMMANDS = {
     "freeze": Command("netsteady_cli.deployed.control:freeze", "stop a service's writes"),
     "unfreeze": Command("netsteady_cli.deployed.control:unfreeze", "let a frozen service write again"),
     "approve": Command("netsteady_cli.deployed.control:approve", "release the removals that the brake holds"),
+    "iam-policy": Command("netsteady_cli.iam:main", "print the least IAM policy for a service"),
     "certs": Command("netsteady_cli.certs:main", "print the Secrets for mutual TLS, or rotate them"),
     "gateway": Command("netsteady_cli.components:gateway", "run the watch gateway"),
 }

@@ -1,0 +1,76 @@
+"""`netsteady iam-policy`: the least policy for a service with given flags."""
+
+import argparse
+import importlib
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from netsteady.base.flags import Parser, add_flags
+from netsteady.model.descriptor import SERVICES
+from netsteady.model.iam import Statement, policy
+from netsteady_cli import terminal
+from netsteady_cli.components import descriptor, service_type
+from netsteady_cli.service_flags import unchecked_settings
+
+ROLE_ARN = re.compile(r"arn:aws[a-z-]*:iam::([0-9]{12}|\*):role/[\w+=,.@/*-]{1,600}", re.ASCII)
+_DESCRIPTION = """Print the least IAM policy for a service, as JSON. It takes the service's own flags and
+variables, and calls nothing. With --dry-run it is the policy of a shadow, which is enough for `plan` too."""
+
+
+def statements(
+    service: str, settings: Any, roles: Sequence[str] = (), options: Collection[str] = ()
+) -> list[Statement]:
+    """`roles` are those that it may assume, and `options` the flags that ask for further statements."""
+    table = importlib.import_module(f"netsteady_{service}.iam")
+    unneeded, found = table.unneeded(settings), []
+    for each in table.STATEMENTS:
+        if each.option == "--assume-role":
+            found += [replace(each, resources=tuple(roles))] if roles else []
+        elif each.option in ("", *options) and not (each.writes and settings.dry_run):
+            found.append(replace(each, actions=tuple(a for a in each.actions if a not in unneeded)))
+    return found
+
+
+def role_arn(text: str) -> str:
+    if not ROLE_ARN.fullmatch(text):
+        raise argparse.ArgumentTypeError(f"{text[:100]!r} is not like arn:aws:iam::123456789012:role/NAME")
+    return text
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser(prog="netsteady iam-policy", description=_DESCRIPTION)
+    commands = parser.add_subparsers(dest="service", required=True, parser_class=Parser)
+    for name in SERVICES:
+        if not descriptor(name).uses_aws:
+            if name in argv[:1]:
+                parser.error(f"{name} makes no AWS call, so it needs no role")
+            continue
+        _add_flags(commands.add_parser(name, description=_DESCRIPTION, help=descriptor(name).summary), name)
+    args = parser.parse_args(argv)
+    if args.deny_upstream:
+        terminal.show_json(policy([importlib.import_module(f"netsteady_{args.service}.iam").DENY_UPSTREAM]))
+        return 0
+    settings: Any = unchecked_settings(service_type(args.service), args)
+    chosen = statements(args.service, settings, args.assume_role, args.options)
+    terminal.show_json(policy(chosen, settings.region, getattr(settings, "account", "")))
+    return 0
+
+
+def _add_flags(parser: Parser, service: str) -> None:
+    table = importlib.import_module(f"netsteady_{service}.iam")
+    parser.set_defaults(deny_upstream=False, assume_role=[], options=[])
+    if deny := getattr(table, "DENY_UPSTREAM", None):
+        parser.add_argument(
+            "--deny-upstream", action="store_true", help=f"print another policy. {deny.purpose}"
+        )
+    for option in dict.fromkeys(filter(None, (each.option for each in table.STATEMENTS))):
+        adds = f"add {' and '.join(each.sid for each in table.STATEMENTS if each.option == option)}"
+        if option == "--assume-role":
+            parser.add_argument(
+                option, action="append", type=role_arn, metavar="ARN", help=f"{adds}; may be repeated"
+            )
+        else:
+            parser.add_argument(option, dest="options", action="append_const", const=option, help=adds)
+    add_flags(parser, service_type(service).settings_type)

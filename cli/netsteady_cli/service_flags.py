@@ -1,0 +1,43 @@
+"""A service's settings, for commands that take its flags without being it."""
+
+import argparse
+import os
+from collections.abc import Mapping, Sequence
+
+from netsteady.base.flags import Parser, add_flags, declared, read_flags
+from netsteady.base.settings import ServiceSettings
+from netsteady.controller.service import Service
+from netsteady_cli.objects import Pod
+
+_CLUSTER_FLAGS = ("kubeconfig", "context", "apiserver")
+
+
+def cluster_flags(args: argparse.Namespace) -> list[str]:
+    return [f"--{name}={value}" for name in _CLUSTER_FLAGS if (value := vars(args)[name])]
+
+
+def unchecked_settings(
+    service: type[Service], args: argparse.Namespace, environ: Mapping[str, str] = os.environ
+) -> ServiceSettings:
+    """Without the flags that the service would insist on, such as the cluster's name."""
+    lenient = type("Settings", (service.settings_type,), {"__post_init__": lambda self: None})
+    found: ServiceSettings = read_flags(args, lenient, environ)
+    return found
+
+
+def settings_of(service: type[Service], pod: Pod | None, flags: Sequence[str]) -> ServiceSettings:
+    """Unchecked, from the flags and variables of its pod, with these flags over them.
+
+    Anybody can label a pod as ours, so no pod chooses where this machine's credentials are sent.
+    """
+    parser, parsed, environ = Parser(prog=f"netsteady {service.name}"), argparse.Namespace(), dict(os.environ)
+    add_flags(parser, service.settings_type)
+    container = pod.spec.containers[0] if pod and pod.spec.containers else None
+    parser.parse_known_args(container.args if container else (), parsed)
+    variables = {each.name: each.value for each in container.env} if container else {}
+    for name, flag in declared(service.settings_type).items():
+        if name in _CLUSTER_FLAGS or "endpoint" in name:
+            setattr(parsed, name, None)
+        else:
+            environ |= {each: variables[each] for each in flag.env if variables.get(each)}
+    return unchecked_settings(service, parser.parse_args(flags, parsed), environ)
