@@ -1,6 +1,6 @@
 """The kinds that the commands speak of, and the names that kubectl has taught people to type for them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from netsteady.model.descriptor import SERVICES
@@ -10,7 +10,25 @@ from netsteady.model.resources import PODS, Resource
 from netsteady_cli.components import descriptor
 
 GATES = {name: gate for name in SERVICES if (gate := descriptor(name).gate)}
-_WORKLOADS = {"Deployment": "deploy", "StatefulSet": "sts", "DaemonSet": "ds", "ReplicaSet": "rs"}
+WORKLOADS = tuple(
+    Resource(kind, "apps", ("v1",), f"{kind.lower()}s")
+    for kind in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")
+)
+_SHORT_NAMES = {
+    "Pod": ("po",),
+    "Deployment": ("deploy",),
+    "StatefulSet": ("sts",),
+    "DaemonSet": ("ds",),
+    "ReplicaSet": ("rs",),
+    "Service": ("svc",),
+    "Namespace": ("ns",),
+    "ConfigMap": ("cm",),
+} | {
+    each.resource.kind: each.short_names
+    for name in SERVICES
+    for each in descriptor(name).kinds
+    if each.short_names
+}
 
 
 class Kind(NamedTuple):
@@ -26,19 +44,15 @@ class Kind(NamedTuple):
         return name in names and suffix in ("", resource.group, *versioned)
 
 
-KINDS = (
-    Kind(PODS, "", ("po",)),
-    *(
-        Kind(Resource(kind, "apps", ("v1",), f"{kind.lower()}s"), "", (short,))
-        for kind, short in _WORKLOADS.items()
-    ),
-    *(
-        Kind(each.resource, name, each.short_names)
-        for name in SERVICES
-        for each in descriptor(name).kinds
-        if each.explained
-    ),
-)
+def kinds_of(resources: Iterable[Resource], service: str = "") -> list[Kind]:
+    return [Kind(each, service, _SHORT_NAMES.get(each.kind, ())) for each in sorted(resources, key=str)]
+
+
+def _explained_by(service: str) -> list[Kind]:
+    return kinds_of((each.resource for each in descriptor(service).kinds if each.explained), service)
+
+
+KINDS = (*kinds_of((PODS, *WORKLOADS)), *(kind for name in SERVICES for kind in _explained_by(name)))
 
 
 def gate_service(gate: str) -> str:
@@ -46,13 +60,15 @@ def gate_service(gate: str) -> str:
     return next((name for name, each in GATES.items() if each.matches(gate)), "")
 
 
-def parse_target(words: Sequence[str], namespace: str) -> tuple[Kind, Key]:
+def parse_target(
+    words: Sequence[str], namespace: str, kinds: Sequence[Kind] = KINDS, verb: str = "explain"
+) -> tuple[Kind, Key]:
     """From `KIND/NAME`, `KIND NAME` or a key as the services print it, `Kind/namespace/name`."""
     word, *rest = "/".join(words).split("/")
-    kind = next((each for each in KINDS if each.is_called(word)), None)
+    kind = next((each for each in kinds if each.is_called(word)), None)
     if kind is None:
-        known = ", ".join(each.resource.kind.lower() for each in KINDS)
-        raise StartupError(f"cannot explain a {word[:100]!r}; the kinds are {known}")
+        known = ", ".join(each.resource.kind.lower() for each in kinds)
+        raise StartupError(f"cannot {verb} a {word[:100]!r}; the kinds are {known}")
     resource = kind.resource
     if not 1 <= len(rest) <= 1 + resource.namespaced or not all(rest):
         raise StartupError(f"name one object, as in {resource.kind.lower()}/NAME")

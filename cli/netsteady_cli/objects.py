@@ -36,6 +36,7 @@ class Variable(Model, frozen=True):
 class Port(Model, frozen=True):
     name: str = ""
     container_port: int = 0
+    protocol: str = "TCP"
 
 
 class Lifecycle(Model, frozen=True):
@@ -58,6 +59,7 @@ class PodSpec(Model, frozen=True):
     termination_grace_period_seconds: int = 30
     readiness_gates: tuple[ReadinessGate, ...] = ()
     containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] | None = None
 
 
 class ContainerStatus(Model, frozen=True):
@@ -67,10 +69,15 @@ class ContainerStatus(Model, frozen=True):
     restart_count: int = 0
 
 
+class _PodIp(Model, frozen=True):
+    ip: str = ""
+
+
 class PodStatus(Model, frozen=True):
     phase: str = ""
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
+    pod_ips: tuple[_PodIp, ...] = msgspec.field(default=(), name="podIPs")
 
 
 class Pod(Model, frozen=True):
@@ -85,6 +92,19 @@ class Pod(Model, frozen=True):
     @property
     def gates(self) -> list[str]:
         return [gate.condition_type for gate in self.spec.readiness_gates]
+
+    @property
+    def addresses(self) -> list[str]:
+        return [each.ip for each in self.status.pod_ips]
+
+    @property
+    def ports(self) -> list[Port]:
+        """A sidecar's too, which is an init container."""
+        return [
+            port
+            for each in (*self.spec.containers, *(self.spec.init_containers or ()))
+            for port in each.ports
+        ]
 
     @property
     def finished(self) -> bool:
@@ -105,6 +125,18 @@ class Pod(Model, frozen=True):
     def has(self, condition: str) -> bool:
         found = find_condition(self.status.conditions, condition)
         return found is not None and found.status == "True"
+
+
+class Item(Model, frozen=True):
+    """An object of any kind but Pod, with whichever of these fields it has."""
+
+    metadata: FullMeta = FullMeta()
+    spec: Json = {}
+    endpoints: tuple[Json, ...] | None = None
+    webhooks: tuple[Json, ...] | None = None
+    rules: tuple[Json, ...] | None = None
+    subjects: tuple[Json, ...] | None = None
+    role_ref: Json = {}
 
 
 async def read(kube: Kube, resource: Resource, key: Key, model: type[T]) -> T | None:

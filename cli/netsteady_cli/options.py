@@ -42,12 +42,16 @@ def seconds(text: str) -> float:
         raise argparse.ArgumentTypeError(f"{text[:100]!r}: {error}") from None
 
 
-def new_parser(command: str, description: str, namespace_help: str, *formats: str) -> Parser:
+def new_parser(
+    command: str, description: str, namespace_help: str, *formats: str, dest: str = "namespace"
+) -> Parser:
     parser = Parser(prog=f"netsteady {command}", description=description)
     parser.add_argument(
         "-o", "--output", choices=("text", "json", *formats), default="text", help="default text"
     )
-    parser.add_argument("-n", "--namespace", type=namespace_name, help=namespace_help)
+    parser.add_argument(
+        "-n", "--namespace", dest=dest, metavar="NAMESPACE", type=namespace_name, help=namespace_help
+    )
     return parser
 
 

@@ -14,7 +14,7 @@ READ = ["get", "list", "watch"]
 
 class Laptop:
     def __init__(self, cluster, aws):
-        self.cluster, self.aws = cluster, aws
+        self.cluster, self.aws, self.command = cluster, aws, NETSTEADY
         self.env = loopback_environment() | account_environment("lattice", aws)
         self.env["KUBECONFIG"] = str(cluster.kubeconfig("guest"))
         self.grant({"apiGroups": ["*"], "resources": ["*"], "verbs": READ})
@@ -39,7 +39,7 @@ class Laptop:
 
     def run(self, *words, code=0, stdin=""):
         done = subprocess.run(
-            [*NETSTEADY, *map(str, words)],
+            [*self.command, *map(str, words)],
             env=self.env,
             input=stdin,
             capture_output=True,

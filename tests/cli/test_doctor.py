@@ -12,8 +12,8 @@ from netsteady.model.descriptor import SERVICES
 from netsteady.model.resources import PODS
 from netsteady_cli.doctor.checks import diagnose
 from netsteady_cli.doctor.checks.permissions import ROLES, Request, allows
-from netsteady_cli.doctor.snapshot import Item, Snapshot, resources
-from netsteady_cli.objects import Pod
+from netsteady_cli.doctor.snapshot import Snapshot, resources
+from netsteady_cli.objects import Item, Pod
 from netsteady_ipam.model import CLUSTER_CIDRS
 from netsteady_sandbox.api import manifest
 from tests.cli import scenes
@@ -78,6 +78,11 @@ def bound(**metadata):
     return binding | {"metadata": binding["metadata"] | metadata}
 
 
+def stamped(seconds):
+    stamp = str(int(NOW.timestamp()) + seconds)
+    return bound(annotations={"elbv2.k8s.aws/checkpoint": "a/b", "elbv2.k8s.aws/checkpoint-timestamp": stamp})
+
+
 def role(account, *rules, kind="ClusterRole"):
     subjects = [{"kind": "ServiceAccount", "name": account, "namespace": "default"}]
     binding = manifest(
@@ -105,11 +110,28 @@ BEHIND = [scenes.service("web"), scenes.binding("web")]
 ROUTED = [scenes.service("web"), *scenes.gateway(), scenes.route(cart="web")]
 DELETED = {"finalizers": [FINALIZER], "deletionTimestamp": "2030-01-01T11:59:00Z"}
 CHECKPOINTED = bound(annotations={"elbv2.k8s.aws/checkpoint": "a/b"})
+BESIDE = ours("readiness", "--beside-upstream=true")
+BESIDE["metadata"]["creationTimestamp"] = "2030-01-01T12:00:00Z"
 ERROR, WARNING = "error", "warning"
 
 # By check, then by rule: the service, the objects, and each finding's severity with words from it.
 CASES = {
+    "upstream": {
+        "a checkpoint from before the switch": ("readiness", [BESIDE, stamped(-60)], []),
+        "one since shows that it writes": ("readiness", [BESIDE, stamped(60)], [(ERROR, "--deny-upstream")]),
+        "which is right beside a shadow": (
+            "readiness",
+            [ours("readiness", "--beside-upstream", "--dry-run"), stamped(60)],
+            [],
+        ),
+    },
     "old-controller": {
+        "upstream may run beside readiness": ("readiness", [OLD_ELB, BESIDE], []),
+        "but not with a share of the namespaces": (
+            "readiness",
+            [OLD_ELB, ours("readiness", "--watch-namespace=shop", "--ignore-upstream-lease")],
+            [(ERROR, "split by namespace cuts traffic")],
+        ),
         "alone, it must stop for the switch": ("ipam", [OLD_IPAM], [(WARNING, "must stop")]),
         "beside a shadow, likewise": (
             "ipam",
@@ -340,7 +362,9 @@ def test_doctor_only_reads_and_the_fixes_that_it_prints_work(cluster, laptop):
 
     findings = laptop.json("doctor", code=2)["findings"]
 
-    assert {(each["service"], each["check"]) for each in findings} == {
+    assert {
+        (each["service"], each["check"]) for each in findings if each["check"] not in ("switch", "rollback")
+    } == {
         ("readiness", "finalizers"),
         ("readiness", "checkpoints"),
         ("lattice", "webhooks"),
@@ -357,5 +381,7 @@ def test_doctor_only_reads_and_the_fixes_that_it_prints_work(cluster, laptop):
     shown = laptop.run("doctor", "readiness").stdout
 
     assert "readiness, webhooks: this kubeconfig may not list mutatingwebhookconfigurations" in shown
-    assert shown.endswith("Found nothing wrong. 1 check could not be made.\n")
+    assert "readiness, iam: the role is not known" in shown
+    assert "readiness, differences: it has no pod" in shown
+    assert shown.endswith("Found nothing wrong. 3 checks could not be made.\n")
     laptop.assert_only_read()

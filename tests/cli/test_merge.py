@@ -8,11 +8,11 @@ from netsteady.base.settings import ProcessSettings
 from netsteady.model.errors import StartupError
 from netsteady.model.resources import ENDPOINT_SLICES, NAMESPACES, NODES, SERVICES
 from netsteady.serve.process import connect
-from netsteady_cli import kinds
 from netsteady_cli.manifests.merge import LAST_APPLIED, Rules, applied
-from netsteady_cli.manifests.overlay import Server, resource_of
 from netsteady_cli.manifests.read import Manifest
 from netsteady_cli.manifests.schema import Schema
+from netsteady_cli.manifests.server import Server, resource_of
+from netsteady_lattice.model import GATEWAYS, HTTP_ROUTES
 from netsteady_sandbox.api import manifest
 from tests.cli import scenes
 
@@ -36,12 +36,12 @@ STORIES = {
             scenes.service("web", ports=[HTTP | {"targetPort": "web"}], selector={"v": "2"}), kept="yes"
         ),
     ),
-    kinds.ROUTES[0]: (
+    HTTP_ROUTES: (
         scenes.route(cart="cart", menu="menu") | {"status": {"parents": []}},
         OTHERS | {"spec": {"hostnames": ["shop.test"]}},
         manifest(scenes.GATEWAY_API, "HTTPRoute", "shop", spec={"parentRefs": [{"name": "town"}]}),
     ),
-    kinds.GATEWAYS: (scenes.gateway()[1], OTHERS, labelled(scenes.gateway()[1], only="metadata")),
+    GATEWAYS: (scenes.gateway()[1], OTHERS, labelled(scenes.gateway()[1], only="metadata")),
     NODES: (scenes.node("a", "gpu"), OTHERS | {"spec": {"podCIDR": "10.0.0.0/24"}}, scenes.node("a", "cpu")),
     NAMESPACES: (
         manifest("v1", "Namespace", "shop"),
@@ -79,7 +79,7 @@ async def test_the_result_is_what_kubectl_apply_leaves_on_the_server(cluster):
         server = Server(kube)
         rules = {resource: await server.rules(resource, "v1", "here") for resource in STORIES}
         with pytest.raises(StartupError, match=r"here: the cluster serves no HTTPRoute in .*/v9"):
-            await server.rules(kinds.ROUTES[0], "v9", "here")
+            await server.rules(HTTP_ROUTES, "v9", "here")
 
     def stored(obj):
         return cluster.get(obj["kind"], obj["metadata"]["name"])
@@ -140,7 +140,7 @@ def test_a_misspelt_kind_is_refused_and_another_project_s_is_unrelated():
     def resource(version, kind):
         return resource_of(Manifest("here", manifest(version, kind, "a")), STORIES)
 
-    assert resource(scenes.GATEWAY_API, "Gateway") == kinds.GATEWAYS
+    assert resource(scenes.GATEWAY_API, "Gateway") == GATEWAYS
     assert resource("networking.istio.io/v1", "Gateway") is None
     assert resource(scenes.GATEWAY_API, "TCPRoute") is None
     with pytest.raises(StartupError, match="here: there is no kind 'HttpRoute'; write HTTPRoute"):

@@ -178,10 +178,9 @@ async def test_a_pass_that_fails_is_reported_and_costs_no_other_key_its_plan():
             self.enqueue(late, after=1)  # every time, as churn would
             return Plan(explanation=(key.name,))
 
-    reconcilers = [Picky("picky", needs=())]
-    engine = SimpleNamespace(
-        service=SimpleNamespace(reconcilers=reconcilers), runtime=SimpleNamespace(aws=None)
-    )
+    picky = Picky("picky", needs=())
+    controller = SimpleNamespace(reconciler=picky, preview=picky.plan)
+    engine = SimpleNamespace(drivers=[controller], runtime=SimpleNamespace(aws=None))
     rounds = Rounds(engine, lambda _: None)
     await rounds.settle()
 
@@ -219,18 +218,13 @@ def test_manifests_take_the_given_namespace_and_a_mistake_is_named_with_its_line
     cilium = {"ipam": "cluster-pool", "cluster-pool-ipv4-cidr": "10.9.0.0/16"}
     config = manifest("v1", "ConfigMap", "cilium-config", data=cilium)
     (tmp_path / "a.json").write_text(json.dumps(config))
-    (tmp_path / "kustomization.yaml").write_text(
-        "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization"
-    )
+    (tmp_path / "b.yaml").write_text("apiVersion: example.com/v1\nkind: Widget")
 
     plan = laptop.plan("coordinator", "-n", "kube-system", "-f", tmp_path, code=2)
 
     assert plan["writes"][0]["body"]["status"]["overlayPodCIDR"] == ["10.9.0.0/16"]
     assert "ConfigMap/kube-system/cilium-config is new, with the server's defaults." in plan["manifests"]
-    assert (
-        "Left out, since coordinator does not read them: 1 Kustomization.kustomize.config.k8s.io."
-        in plan["manifests"]
-    )
+    assert "Left out, since coordinator does not read them: 1 Widget.example.com." in plan["manifests"]
 
     text = "# nodes\n---\napiVersion: v1\nkind: Node\nmetadata: {name: a, lables: {}}\n"
     refused = laptop.run("plan", "ipam", "-f", "-", stdin=text, code=1)

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from netsteady.model.errors import StartupError
-from netsteady_cli.manifests.read import MAX_BYTES, Reader, read_manifests
+from netsteady_cli.manifests.read import MAX_BYTES, Reader, read_manifests, unread
 
 A = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a", "annotations": {"by": "Zoë 😀"}}}
 B = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "b"}}
@@ -20,6 +20,7 @@ SAME = {
     "a BOM": CLEAN.encode("utf-8-sig"),
     "PowerShell's UTF-16": CLEAN.encode("utf-16"),
     "empty documents and comments": f"---\n# none\n---\n{CLEAN}---\n{{}}\n---\n".encode(),
+    "a key repeated with its value": (CLEAN + "kind: 'Node'\nmetadata: {name: b}\n").encode(),
     "a List": yaml.safe_dump(LIST).encode(),
     "a List in a List": yaml.safe_dump(LIST | {"items": [LIST]}).encode(),
     "a typed list": json.dumps(
@@ -54,7 +55,14 @@ BROKEN = {
     "bad indentation": (HEAD + "metadata:\n  name: a\n labels: {}\n", "in.yaml:5: "),
     "a tab": (HEAD + "metadata:\n\tname: a\n", "in.yaml:4: not valid YAML: a tab"),
     "a bad item in JSON": (json.dumps(LIST | {"items": [A, 1]}), "in.yaml:1, item 2: this is not"),
-    "a missing separator": (HEAD + HEAD, "in.yaml:3: the key 'apiVersion' appears twice"),
+    "a missing separator": (
+        f"{HEAD}metadata: {{name: a}}\n{HEAD}metadata: {{name: b}}",
+        "in.yaml:6: the key 'metadata' appears twice",
+    ),
+    "a kustomization": (
+        "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization",
+        "kubectl kustomize",
+    ),
     "no kind": (f"{HEAD}---\napiVersion: v1\n", "in.yaml:4: this object has no kind"),
     "prose": ("\nhello", "in.yaml:2: this is not a Kubernetes object"),
     "broken JSON": ('{\n"kind": "Node",\n"a" 1}', "in.yaml:3: not valid JSON"),
@@ -89,6 +97,12 @@ def test_a_folder_gives_its_manifests_in_order_and_its_subfolders_only_when_aske
 
     assert names() == ["a.YAML", "b.yml"]
     assert names(recursive=True) == ["a.YAML", "b.yml", "more/c.json"]
+    assert unread([str(tmp_path)]) == [str(tmp_path / "more/c.json")]
+    assert unread([str(tmp_path)], recursive=True) == []
+
+    (tmp_path / "more/kustomization.yaml").write_text("namePrefix: east-")
+    with pytest.raises(StartupError, match=r"kubectl kustomize .*/more "):
+        names(recursive=True)
 
 
 def test_an_absent_or_empty_source_is_an_error(tmp_path):

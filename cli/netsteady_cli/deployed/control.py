@@ -20,7 +20,7 @@ from netsteady.model.objects import Json, timestamp
 from netsteady.model.resources import CONFIG_MAPS
 from netsteady_cli import objects, options, terminal
 from netsteady_cli.components import descriptor
-from netsteady_cli.deployed.pods import NoPods, find_pods, flag_value
+from netsteady_cli.deployed.pods import NoPods, control_namespace, find_pods
 from netsteady_cli.deployed.replicas import (
     Finder,
     NoAccess,
@@ -119,8 +119,8 @@ async def _run(args: argparse.Namespace, act: Callable[[_Target, argparse.Namesp
     async with contextlib.AsyncExitStack() as stack:
         kube = await stack.enter_async_context(options.cluster("control", options.cluster_settings(args)))
         pods = await _pods(kube, args)
-        namespace = _control_namespace(args, pods)
-        pods = [pod for pod in pods if _follows(pod) == namespace]
+        namespace = _namespace(args, pods)
+        pods = [pod for pod in pods if control_namespace(pod) == namespace]
         replicas: list[Replica] = []
         unasked = f"found no pod of {args.service}"
         if pods or args.address:
@@ -141,13 +141,9 @@ async def _pods(kube: Kube, args: argparse.Namespace) -> list[Pod]:
     return []
 
 
-def _follows(pod: Pod) -> str:
-    return flag_value(pod, "--control-namespace") or pod.metadata.namespace
-
-
-def _control_namespace(args: argparse.Namespace, pods: Sequence[Pod]) -> str:
+def _namespace(args: argparse.Namespace, pods: Sequence[Pod]) -> str:
     """A ConfigMap in the wrong namespace would be written without complaint, and stop nothing."""
-    followed = sorted(set(map(_follows, pods)))
+    followed = sorted(set(map(control_namespace, pods)))
     if not args.namespace and len(followed) != 1:
         found = f"runs in {' and '.join(followed)}" if followed else "has no pod that this kubeconfig can see"
         raise StartupError(f"{args.service} {found}; name its namespace with -n")

@@ -47,6 +47,10 @@ def is_set(pod: Pod, name: str) -> bool:
     return (flag_value(pod, name) or "").lower() in ("true", "t", "1")
 
 
+def control_namespace(pod: Pod) -> str:
+    return flag_value(pod, "--control-namespace") or pod.metadata.namespace
+
+
 async def find_pods(
     kube: Kube, settings: ProcessSettings, components: Collection[str], namespace: str | None
 ) -> list[Pod]:

@@ -12,8 +12,6 @@ import msgspec
 
 from netsteady.base.paging import MAX_PAGE_SIZE
 from netsteady.model.errors import KubeError
-from netsteady.model.objects import Model
-from netsteady.model.resources import Resource
 from netsteady.v1 import controller_pb2, feed_pb2, gateway_pb2, ipam_pb2
 from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
 from netsteady.v1.gateway_pb2_grpc import GatewayServiceStub
@@ -38,15 +36,12 @@ from netsteady_cli.deployed.status_report import (
     changes,
     render,
 )
+from netsteady_cli.kinds import WORKLOADS
 
 _DESCRIPTION = """Show what is wrong and what is held, each component's leader, feed and queue, and how full
 the pools are. Exits 0 if all is well, 2 if it shows a problem, and 1 if no replica answered."""
-_DEPLOYMENTS = Resource("Deployment", "apps", ("v1",), "deployments")
+_DEPLOYMENTS = WORKLOADS[0]
 _WATCH_PERIOD = 2
-
-
-class _Deployment(Model, frozen=True):
-    metadata: objects.FullMeta
 
 
 def main(argv: list[str]) -> int:
@@ -108,7 +103,7 @@ async def _without_pods(finder: Finder, replicas: Sequence[Replica]) -> list[str
     for namespace in sorted({namespace for namespace, _ in running}):
         with contextlib.suppress(KubeError):  # the Role of an earlier release may not list them
             for each in (
-                await objects.read_list(finder.kube, _DEPLOYMENTS, _Deployment, namespace, OURS) or ()
+                await objects.read_list(finder.kube, _DEPLOYMENTS, objects.Item, namespace, OURS) or ()
             ):
                 component = each.metadata.labels.get(COMPONENT_LABEL)
                 if component in COMPONENTS and (namespace, component) not in running:
@@ -160,7 +155,10 @@ async def _service(replica: Replica, status: controller_pb2.GetStatusResponse) -
         problems=problems,
         hold=status.hold,
         paused=list(status.paused),
-        pending=[PendingKey(p.key, p.writes, p.error) for p in sorted(pending, key=lambda p: not p.error)],
+        pending=[
+            PendingKey(p.key, p.writes, p.error, list(p.holds))
+            for p in sorted(pending, key=lambda p: not p.error)
+        ],
         assumptions=dict(sorted(status.assumptions.items())),
         listed=listed,
     )

@@ -73,7 +73,7 @@ def main(argv: list[str]) -> int:
         parser.error(f"{unknown[0]!r} is not one of {', '.join(SERVICES)}, nor KIND/NAME")
     if len(named) > 1:
         parser.error("name one object")
-    subject = parse_target(named, args.namespace or "")[1] if named else None
+    subject = parse_target(named, args.namespace or "", verb="look up")[1] if named else None
     return options.run(_writes(args, services or SERVICES, subject))
 
 

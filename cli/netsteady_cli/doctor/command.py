@@ -10,37 +10,83 @@ from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import KubeError, StartupError, Unavailable
 from netsteady.model.resources import PODS, Resource
 from netsteady_cli import objects, options, terminal
+from netsteady_cli.components import descriptor, service_type
+from netsteady_cli.doctor import roles
 from netsteady_cli.doctor.checks import diagnose
-from netsteady_cli.doctor.report import render
-from netsteady_cli.doctor.snapshot import Item, Snapshot, resources
+from netsteady_cli.doctor.checks.controllers import our_pods
+from netsteady_cli.doctor.differences import differences
+from netsteady_cli.doctor.report import Skipped, render
+from netsteady_cli.doctor.snapshot import Snapshot, resources
+from netsteady_cli.iam import role_arn
+from netsteady_cli.objects import Item
+from netsteady_cli.service_flags import cluster_flags, settings_of
 
 _DESCRIPTION = """Find what would break a switch to netsteady, a rollback or a rollout, and print each fix.
-Exits 0 if it finds nothing, 2 if it does, and 1 on an error."""
+Exits 0 if it finds nothing, 2 if it does, and 1 on an error. It goes by the flags of a service's pods; with
+one SERVICE, that service's own flags may follow, as --name=value."""
 
 
 def main(argv: list[str]) -> int:
     parser = options.new_parser("doctor", _DESCRIPTION, "examine only this namespace's workloads and objects")
     parser.add_argument("services", nargs="*", metavar="SERVICE", help="else those that the cluster uses")
     parser.add_argument("--fail-on", choices=("any", "error"), default="any", help="what gives exit code 2")
+    role: dict[str, Any] = {"type": role_arn, "metavar": "ARN"}
+    parser.add_argument(
+        "--role", **role, help="check this IAM role; else that of the service's ServiceAccount"
+    )
+    parser.add_argument("--upstream-role", **role, help="likewise, the role of aws-load-balancer-controller")
     options.add_cluster_flags(parser)
-    args = parser.parse_intermixed_args(argv)
+    args, flags = parser.parse_known_intermixed_args(argv)
     if unknown := [name for name in args.services if name not in SERVICES]:
         parser.error(f"{unknown[0]!r} is not one of {', '.join(SERVICES)}")
-    return options.run(_doctor(args))
+    if (flags or args.role) and len(args.services) != 1:
+        parser.error(f"name one service, for {flags[0] if flags else '--role'} to apply to")
+    if flags:  # a misspelt one is refused before anything slow
+        settings_of(service_type(args.services[0]), None, flags)
+    return options.run(_doctor(args, flags))
 
 
-async def _doctor(args: argparse.Namespace) -> int:
+async def _doctor(args: argparse.Namespace, flags: list[str]) -> int:
     named = list(dict.fromkeys(args.services))
     with terminal.progress() as progress:
         async with options.cluster("doctor", options.cluster_settings(args)) as kube:
             snapshot = await _read_snapshot(kube, named or SERVICES, args.namespace or "", progress)
-        progress("Checking")
-        diagnosis = diagnose(snapshot, named)
+            diagnosis = diagnose(snapshot, named)
+            for name in diagnosis.services:
+                progress(f"Checking {name}")
+                diagnosis = diagnosis.plus(await _ask_further(kube, snapshot, name, args, flags, progress))
     if args.output == "json":
         terminal.show_json(diagnosis)
     else:
         terminal.show(render(diagnosis))
     return diagnosis.exit_code(args.fail_on)
+
+
+async def _ask_further(
+    kube: Kube,
+    snapshot: Snapshot,
+    name: str,
+    args: argparse.Namespace,
+    flags: list[str],
+    progress: terminal.Progress,
+) -> roles.Results:
+    """The checks that need more than the snapshot: AWS's answers, and the service's own planners."""
+    service, pod = service_type(name), next(iter(our_pods(snapshot, name)), None)
+    # A role that is named is the one to write with, though the pods that run now may be a shadow.
+    given = [*(["--dry-run=false"] if args.role else []), *flags, *cluster_flags(args)]
+    try:
+        settings = settings_of(service, pod, given)
+    except StartupError as error:
+        return [Skipped("differences", name, f"its pod's flags cannot be read: {error}")]
+    results = await roles.upstream_role(snapshot, args.upstream_role) if name == "readiness" else []
+    if descriptor(name).uses_aws:
+        results += await roles.own_role(snapshot, name, settings, args.role)
+        if not (pod or flags):  # this machine's instance metadata would say nothing of the cluster
+            return [
+                *results,
+                Skipped("differences", name, "it has no pod; pass its flags, as for `netsteady plan`"),
+            ]
+    return results + await differences(kube, snapshot, service, settings, progress)
 
 
 async def _read_snapshot(

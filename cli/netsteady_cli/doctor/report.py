@@ -1,5 +1,7 @@
 """What the checks found, as data and as text. Pure."""
 
+from collections.abc import Sequence
+
 from rich.text import Text
 
 from netsteady_cli.doctor.snapshot import Finding
@@ -17,6 +19,11 @@ class Diagnosis(Report, frozen=True):
     services: list[str]
     findings: list[Finding]
     skipped: list[Skipped]
+
+    def plus(self, results: Sequence[Finding | Skipped]) -> "Diagnosis":
+        findings = [*self.findings, *(each for each in results if isinstance(each, Finding))]
+        skipped = [*self.skipped, *(each for each in results if isinstance(each, Skipped))]
+        return Diagnosis(self.services, sorted(findings, key=lambda each: each.severity), skipped)
 
     def exit_code(self, fail_on: str) -> int:
         return FOUND if any(fail_on in ("any", each.severity) for each in self.findings) else CLEAN

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from netsteady.model.objects import Json, Model
 from netsteady.model.resources import ENDPOINT_SLICES, LEASES, PODS, SERVICES, Resource
 from netsteady_cli.components import descriptor
-from netsteady_cli.objects import FullMeta, Pod
+from netsteady_cli.objects import FullMeta, Item, Pod
 from netsteady_cli.options import Report
 
 _ADMISSION, _RBAC = "admissionregistration.k8s.io", "rbac.authorization.k8s.io"
@@ -16,22 +15,11 @@ WEBHOOK_CONFIGURATIONS = tuple(
     Resource(kind, _ADMISSION, ("v1",), f"{kind.lower()}s", namespaced=False)
     for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 )
+SERVICE_ACCOUNTS = Resource("ServiceAccount", "", ("v1",), "serviceaccounts")
 RBAC = tuple(
     Resource(kind, _RBAC, ("v1",), f"{kind.lower()}s", namespaced=not kind.startswith("Cluster"))
     for kind in ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
 )
-
-
-class Item(Model, frozen=True):
-    """An object of any kind but Pod, with whichever of these fields it has."""
-
-    metadata: FullMeta = FullMeta()
-    spec: Json = {}
-    endpoints: tuple[Json, ...] | None = None
-    webhooks: tuple[Json, ...] | None = None
-    rules: tuple[Json, ...] | None = None
-    subjects: tuple[Json, ...] | None = None
-    role_ref: Json = {}
 
 
 class Finding(Report, frozen=True):
@@ -75,7 +63,7 @@ class Snapshot:
 
 def resources(services: Iterable[str]) -> list[Resource]:
     """All that the checks of these services read."""
-    common = (PODS, SERVICES, ENDPOINT_SLICES, LEASES, *WEBHOOK_CONFIGURATIONS, *RBAC)
+    common = (PODS, SERVICES, ENDPOINT_SLICES, LEASES, SERVICE_ACCOUNTS, *WEBHOOK_CONFIGURATIONS, *RBAC)
     own = (
         resource
         for name in services

@@ -22,6 +22,7 @@ from netsteady_cli.explain.sources import ask_deployed, ask_locally
 from netsteady_cli.explain.timeline import PodTimeline, timelines
 from netsteady_cli.kinds import GATES, Kind, parse_target
 from netsteady_cli.objects import Pod
+from netsteady_cli.service_flags import cluster_flags
 
 _DESCRIPTION = """Say why a pod or workload is not Ready, why a route gives 404, why a node has its CIDR or
 none, or why the coordinator is NotReady, and what would mend it. For planning here, the service's own flags
@@ -116,13 +117,10 @@ def _parse_service_flags(
 ) -> dict[str, argparse.Namespace]:
     """A pod can concern two services, so a flag is unknown only if it is unknown to all."""
     found, unknown = {}, set(flags) if names else set()
-    cluster = [
-        f"--{name}={value}" for name in ("kubeconfig", "context", "apiserver") if (value := vars(args)[name])
-    ]
     for name in names:
         parser = Parser(prog=f"netsteady {name}")
         add_flags(parser, service_type(name).settings_type)
-        found[name], rest = parser.parse_known_args([*flags, *cluster])
+        found[name], rest = parser.parse_known_args([*flags, *cluster_flags(args)])
         unknown &= set(rest)
     if unknown:
         raise StartupError(

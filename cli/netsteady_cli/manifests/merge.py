@@ -32,13 +32,16 @@ class Rules:
     service_family: str = "IPv4"  # of the cluster's first Service range
 
 
-def applied(manifest: Json, live: Json | None, rules: Rules, now: str) -> Json:
-    """`manifest` already has the namespace that it would be sent to. Raises ValueError if it is invalid."""
+def applied(manifest: Json, live: Json | None, rules: Rules, now: str, last: Json | None = None) -> Json:
+    """`manifest` already has the namespace that it would be sent to. Raises ValueError if it is invalid.
+
+    `last` is what was applied before, if that is known better than from kubectl's annotation.
+    """
     wanted = _settable(manifest, rules)
     # Alone among these kinds, a Node is created with the status that it is given.
     if live is None and manifest["kind"] == "Node" and "status" in manifest:
         wanted["status"] = manifest["status"]
-    result: Json = _merged(live, _settable(last_applied(live) or {}, rules), wanted, rules.schema)
+    result: Json = _merged(live, _settable(last or last_applied(live) or {}, rules), wanted, rules.schema)
     metadata = result["metadata"]
     if live is None:
         identity = "/".join((manifest["kind"], metadata.get("namespace", ""), metadata["name"]))

@@ -1,10 +1,8 @@
-"""Reads what merging needs from the API server, and lays the results over a service's cache."""
+"""Works out what an edit would leave in the API server, and lays that over a service's caches."""
 
-import contextlib
 import json
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -13,16 +11,19 @@ import msgspec
 
 from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Store
-from netsteady.kube.client import Kube
-from netsteady.model.errors import KubeError, StartupError
+from netsteady.model.admission import Webhook
+from netsteady.model.errors import StartupError
 from netsteady.model.keys import Key
 from netsteady.model.objects import Json, timestamp
-from netsteady.model.resources import SERVICES, Resource
-from netsteady_cli.manifests.merge import LAST_APPLIED, Rules, applied, last_applied
+from netsteady.model.resources import NAMESPACES, SERVICES, Resource
+from netsteady_cli.kinds import WORKLOADS, kinds_of, parse_target
+from netsteady_cli.manifests.admission import admit, allocate_node_ports
+from netsteady_cli.manifests.endpoints import WorkloadSpec
+from netsteady_cli.manifests.merge import LAST_APPLIED, applied, last_applied
 from netsteady_cli.manifests.read import Manifest
-from netsteady_cli.manifests.schema import Schema
+from netsteady_cli.manifests.server import Server, key_of, resource_of
 
-_NOT_RUN = "Admission webhooks, CEL rules and other controllers were not run."
+_NOT_RUN = "CEL rules, and the webhooks and controllers of other projects, were not run."
 
 
 @dataclass(slots=True)
@@ -30,92 +31,168 @@ class _Edit:
     place: str
     stores: list[Store[Any]]
     live: Json | None
-    result: Json
+    result: Json | None  # an object that is deleted stays for as long as it has finalizers
+    deleted: bool = False
+    note: str = ""
 
 
 @dataclass(slots=True)
 class Overlay:
     edits: dict[tuple[str, Key], _Edit] = field(default_factory=dict)  # by API group and key
     notes: list[str] = field(default_factory=list)
+    workloads: dict[Key, WorkloadSpec | None] = field(default_factory=dict)  # None if it is deleted
+    refusals: dict[Key, str] = field(default_factory=dict)  # by the service's webhooks
+    doubts: list[str] = field(default_factory=list)  # what might do harm, and cannot be planned
 
     def lay(self) -> None:
         """With no `await`, so that the service never sees half of the edit."""
         for (_, key), edit in self.edits.items():
             for store in edit.stores:
-                store.assume(key, msgspec.json.encode(edit.result))
+                store.assume(key, msgspec.json.encode(edit.result) if edit.result else None)
                 if key in store.unknown:
                     raise StartupError(f"{edit.place}: {key} is not valid: {store.unknown[key]}")
 
 
-async def prepare(runtime: Runtime, manifests: Sequence[Manifest], namespace: str) -> Overlay:
-    overlay, server = Overlay(), Server(runtime.kube)
-    resources = {store.resource for store in runtime.stores}
-    ignored: Counter[str] = Counter()
-    now = timestamp(datetime.now(UTC))
+async def prepare(
+    runtime: Runtime,
+    manifests: Sequence[Manifest],
+    namespace: str,
+    *,
+    base: Sequence[Manifest] = (),
+    deletions: Sequence[str] = (),
+    webhooks: Mapping[str, Webhook] | None = None,
+) -> Overlay:
+    """`base` is what was applied last time: what it has and the manifests lack is removed."""
+    builder = _Builder(runtime, namespace, webhooks or {})
+    earlier = {found: each for each in base if (found := builder.identify(each))}
     for manifest in manifests:
-        group, _, version = manifest.body["apiVersion"].rpartition("/")
-        resource = resource_of(manifest, resources)
-        key = resource and _key(manifest, resource, namespace)
-        if not resource or not key or not (stores := runtime.stores_for(resource, key)):
-            ignored[f"{manifest.body['kind']}.{group}".rstrip(".")] += 1
-            continue
-        rules = await server.rules(resource, version, manifest.place)
-        earlier = overlay.edits.get((group, key))
-        live = earlier.live if earlier else await server.read(resource, key, version)
+        if found := builder.identify(manifest):
+            await builder.apply(*found, manifest, earlier.get(found))
+        else:
+            await builder.leave_out(manifest)
+    kept = set(map(builder.identify, manifests))
+    for found in (each for each in earlier if each not in kept):
+        await builder.delete(*found, earlier[found].place)
+    for text in deletions:
+        kind, key = parse_target([text], namespace, kinds_of(builder.resources), "delete")
+        if not await builder.delete(kind.resource, key, "--delete"):
+            raise StartupError(f"--delete: {key} does not exist")
+    for crd in _crds(base) - _crds(manifests):
+        if crd in map(str, builder.resources):
+            builder.overlay.doubts.append(f"The CRD {crd} is deleted, and every object of its kind with it.")
+    return builder.finished()
+
+
+def _crds(manifests: Sequence[Manifest]) -> set[str]:
+    found = (
+        each.body.get("metadata") for each in manifests if each.body["kind"] == "CustomResourceDefinition"
+    )
+    return {str(each.get("name")) for each in found if isinstance(each, dict)}
+
+
+class _Builder:
+    def __init__(self, runtime: Runtime, namespace: str, webhooks: Mapping[str, Webhook]) -> None:
+        self.overlay = Overlay()
+        self.resources = {store.resource for store in runtime.stores}
+        # Only a service that follows Services to their pods has any use for workloads.
+        self.resources |= {*WORKLOADS, NAMESPACES} if SERVICES in self.resources else set()
+        self._runtime, self._namespace, self._webhooks = runtime, namespace, webhooks
+        self._server, self._now = Server(runtime.kube), timestamp(datetime.now(UTC))
+        self._left_out: Counter[str] = Counter()
+
+    def identify(self, manifest: Manifest) -> tuple[Resource, Key] | None:
+        resource = resource_of(manifest, self.resources)
+        return (resource, key_of(manifest, resource, self._namespace)) if resource else None
+
+    async def leave_out(self, manifest: Manifest) -> None:
+        api_version, kind = manifest.body["apiVersion"], manifest.body["kind"]
+        group = api_version.rpartition("/")[0]
+        # Half right is most often a typo, and would leave unplanned an object that the service does read.
+        similar = any(kind == each.kind or group == each.group for each in self.resources)
+        if similar and not await self._server.serves(api_version, kind):
+            raise StartupError(
+                f"{manifest.place}: the cluster serves no {kind} in {api_version}; "
+                "check both, or install the CRD first"
+            )
+        self._left_out[f"{kind}.{group}".rstrip(".")] += 1
+
+    async def apply(self, resource: Resource, key: Key, manifest: Manifest, base: Manifest | None) -> None:
+        if resource in WORKLOADS:
+            try:
+                self.overlay.workloads[key] = msgspec.convert(
+                    _without_nulls(manifest.body.get("spec") or {}), WorkloadSpec
+                )
+            except msgspec.ValidationError as error:
+                raise StartupError(f"{manifest.place}: the spec of {key} is not valid: {error}") from None
+            return
+        if not (stores := self._runtime.stores_for(resource, key)):
+            self.overlay.notes.append(f"{key} is left out, since {self._runtime.name} does not watch it.")
+            return
+        version = manifest.body["apiVersion"].rpartition("/")[2]
+        rules = await self._server.rules(resource, version, manifest.place)
+        earlier = self.overlay.edits.get((resource.group, key))
+        live = earlier.live if earlier else await self._server.read(resource, key, version)
         metadata = manifest.body["metadata"] | {"namespace": key.namespace or None}
-        body = manifest.body | {"metadata": metadata}
+        last = base.body if base else last_applied(live)
         try:
             # Applied after an earlier one for the same object, a manifest undoes what only that one set.
-            result = applied(body, live, rules, now)
+            result = applied(manifest.body | {"metadata": metadata}, live, rules, self._now, last)
         except ValueError as error:
             raise StartupError(f"{manifest.place}: {key} is not valid: {error}") from None
-        overlay.edits[group, key] = _Edit(manifest.place, stores, live, result)
+        remarks = list(allocate_node_ports(result, live)) if resource == SERVICES else []
+        unchanged = live is not None and _comparable(result) == _comparable(live)
+        if not unchanged:
+            result, refusal = await admit(self._webhooks, key, result, live)
+            self.overlay.refusals |= {key: refusal} if refusal else {}
+        if live and last is None:
+            remarks.append("kubectl has no record of applying it, so fields that are left out stay")
         if earlier:
-            overlay.notes.append(f"{key} is given more than once, and the last counts.")
-    overlay.notes += [_note(key, edit) for (_, key), edit in sorted(overlay.edits.items())]
-    if ignored:
-        kinds = ", ".join(f"{number} {kind}" for kind, number in sorted(ignored.items()))
-        overlay.notes.append(f"Left out, since {runtime.name} does not read them: {kinds}.")
-    if overlay.edits:
-        overlay.notes.append(_NOT_RUN)
-    return overlay
+            remarks.append("It is given more than once, and the last counts")
+        state = "is unchanged" if unchanged else "is edited" if live else "is new, with the server's defaults"
+        note = ". ".join((f"{key} {state}", *remarks)) + "."
+        self.overlay.edits[resource.group, key] = _Edit(manifest.place, stores, live, result, note=note)
 
+    async def delete(self, resource: Resource, key: Key, place: str, live: Json | None = None) -> bool:
+        """False if there is no such object."""
+        if not (live := live or await self._server.read(resource, key)):
+            return False
+        if resource in WORKLOADS:
+            self.overlay.workloads[key] = None
+            return True
+        metadata = live["metadata"]
+        leaving = live | {"metadata": {"deletionTimestamp": self._now} | metadata}
+        stores, result = (
+            self._runtime.stores_for(resource, key),
+            leaving if metadata.get("finalizers") else None,
+        )
+        self.overlay.edits[resource.group, key] = _Edit(
+            place, stores, live, result, True, f"{key} is deleted."
+        )
+        for inner in self.resources.difference(WORKLOADS) if resource == NAMESPACES else ():
+            if inner.namespaced:
+                listed = await self._runtime.kube.read_all(
+                    inner, lambda raw: json.loads(bytes(raw)), key.name
+                )
+                for each in listed or ():
+                    await self.delete(inner, inner.key(each["metadata"]["name"], key.name), place, each)
+        return True
 
-def resource_of(manifest: Manifest, resources: Iterable[Resource]) -> Resource | None:
-    """None for an unrelated kind. A misspelt one must not pass for that, or its edit would go unplanned."""
-    group, kind = manifest.body["apiVersion"].rpartition("/")[0], manifest.body["kind"]
-    letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", kind).lower()))
-    for resource in resources:
-        if resource.group == group and letters in (resource.kind.lower(), resource.plural):
-            if resource.kind != kind:
-                raise StartupError(f"{manifest.place}: there is no kind {kind!r}; write {resource.kind}")
-            return resource
-    return None
-
-
-def _key(manifest: Manifest, resource: Resource, namespace: str) -> Key:
-    metadata = manifest.body.get("metadata")
-    name = metadata.get("name") if isinstance(metadata, dict) else None
-    if not isinstance(metadata, dict) or not name:
-        raise StartupError(f"{manifest.place}: this {resource.kind} has no metadata.name")
-    key = resource.key(name, metadata.get("namespace") or namespace)
-    if not all(isinstance(part, str) for part in key):
-        raise StartupError(f"{manifest.place}: a name or namespace must be text; put it in quotes")
-    with contextlib.suppress(ValueError):
-        if Key.parse(str(key)) == key:
-            return key
-    given = "/".join(filter(None, key[1:]))[:320]
-    raise StartupError(f"{manifest.place}: {given!r} is no valid name; use a-z, 0-9, '-' and '.'")
-
-
-def _note(key: Key, edit: _Edit) -> str:
-    if edit.live is None:
-        lacking = " It has no cluster IP, node port or endpoint that the manifests do not give it."
-        return f"{key} is new, with the server's defaults.{lacking if key.kind == 'Service' else ''}"
-    verb = "is unchanged" if _comparable(edit.result) == _comparable(edit.live) else "is edited"
-    if last_applied(edit.live) is None:
-        return f"{key} {verb}. kubectl has no record of applying it, so fields that are left out stay."
-    return f"{key} {verb}."
+    def finished(self) -> Overlay:
+        overlay = self.overlay
+        overlay.notes += [edit.note for _, edit in sorted(overlay.edits.items())]
+        for key, spec in overlay.workloads.items():
+            fate = (
+                "gone"
+                if spec is None or spec.replicas == 0
+                else "ready, with its template's labels and ports"
+            )
+            overlay.notes.append(f"The pods of {key} are taken to end up {fate}.")
+        if self._left_out:
+            kinds = ", ".join(f"{number} {kind}" for kind, number in sorted(self._left_out.items()))
+            overlay.notes.append(f"Left out, since {self._runtime.name} does not read them: {kinds}.")
+        if overlay.edits:
+            overlay.notes.append(_NOT_RUN)
+        return overlay
 
 
 def _comparable(obj: Json) -> Json:
@@ -123,52 +200,8 @@ def _comparable(obj: Json) -> Json:
     return obj | {"metadata": obj["metadata"] | {"annotations": annotations}}
 
 
-class Server:
-    """What the API server has, and how it treats each kind."""
-
-    def __init__(self, kube: Kube) -> None:
-        self._kube = kube
-        self._documents: dict[str, Json] = {}
-        self._rules: dict[tuple[Resource, str], Rules] = {}
-
-    async def read(self, resource: Resource, key: Key, version: str = "") -> Json | None:
-        found = await self._kube.read(resource, key, version)
-        return None if found is None else dict(json.loads(found))
-
-    async def rules(self, resource: Resource, version: str, place: str) -> Rules:
-        if (resource, version) not in self._rules:
-            document = await self._document(resource.path(version=version).rpartition("/")[0])
-            schema = Schema.of_kind(document, resource.kind)
-            if schema is None or not version:
-                raise StartupError(
-                    f"{place}: the cluster serves no {resource.kind} in {resource.group}/{version}; "
-                    "check the apiVersion, or install the CRD first"
-                )
-            status = f"/{resource.plural}/{{name}}/status"
-            self._rules[resource, version] = Rules(
-                schema,
-                # Only a built-in kind takes a strategic merge patch.
-                built_in="application/strategic-merge-patch+json" in json.dumps(document["paths"]),
-                has_status=any(path.endswith(status) for path in document["paths"]),
-                service_family=await self._service_family() if resource.kind == "Service" else "",
-            )
-        return self._rules[resource, version]
-
-    async def _document(self, group_version: str) -> Json:
-        if group_version not in self._documents:
-            try:
-                reply = await self._kube.request("GET", f"/openapi/v3{group_version}")
-            except KubeError as error:
-                if error.status != 404:
-                    raise
-                reply = b"{}"
-            self._documents[group_version] = json.loads(reply)
-        return self._documents[group_version]
-
-    async def _service_family(self) -> str:
-        """The API server's own Service is always in the first range."""
-        try:
-            own = await self.read(SERVICES, SERVICES.key("kubernetes", "default"))
-        except KubeError:  # a kubeconfig for one namespace
-            own = None
-        return str(own["spec"]["ipFamilies"][0]) if own else "IPv4"
+def _without_nulls(value: Any) -> Any:
+    """Charts leave `env:` and the like empty, and kubectl writes `creationTimestamp: null`."""
+    if isinstance(value, dict):
+        return {name: _without_nulls(inner) for name, inner in value.items() if inner is not None}
+    return [_without_nulls(each) for each in value] if isinstance(value, list) else value

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shlex
 import sys
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ MAX_VALUES = 1_000_000  # once aliases are expanded
 MAX_DEPTH = 100
 _MAX_EXPANDED_BYTES = 4 * MAX_BYTES
 _SUFFIXES = (".yaml", ".yml", ".json")
+_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _SPACE = re.compile(r"\s*")
 
 
@@ -45,14 +47,31 @@ def read_manifests(sources: Sequence[str], *, recursive: bool = False) -> list[M
     return found
 
 
+def unread(sources: Sequence[str], *, recursive: bool = False) -> list[str]:
+    """The manifests in these folders that only -R would read."""
+    read = {file for source in sources for file in _files(source, recursive)}
+    return [file for source in sources for file in _listed(source, True) if file not in read]
+
+
 def _files(source: str, recursive: bool) -> list[str]:
+    files = _listed(source, recursive)
+    for path in map(Path, files):
+        if path.name in _KUSTOMIZATIONS:
+            raise StartupError(
+                f"{path} changes the files beside it, and is not built here: "
+                f"use `kubectl kustomize {shlex.quote(str(path.parent))} | netsteady plan SERVICE -f -`"
+            )
+    return files
+
+
+def _listed(source: str, recursive: bool) -> list[str]:
     folder = Path(source)
     if source in ("", "-") or not folder.is_dir():
         return [source]
     return [
         str(path)
         for path in sorted(folder.glob("**/*" if recursive else "*"))
-        if path.suffix.lower() in _SUFFIXES and path.is_file()
+        if (path.suffix.lower() in _SUFFIXES or path.name in _KUSTOMIZATIONS) and not path.is_dir()
         if not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
 
@@ -133,13 +152,15 @@ class _Loader(yaml.CSafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         # Most often a `---` is missing, and the second object would replace the first in silence.
-        seen = set()
-        for key, _ in node.value:
+        seen: dict[str, yaml.Node] = {}
+        for key, value in node.value:
             if isinstance(key.value, str) and key.value != "<<":
-                if key.value in seen:
-                    problem = f"the key {key.value[:100]!r} appears twice; is a --- missing?"
+                first = seen.setdefault(key.value, value)
+                if first is not value and self.construct_object(first, True) != self.construct_object(
+                    value, True
+                ):
+                    problem = f"the key {key.value[:100]!r} appears twice, with two values; is a --- missing?"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
         return super().construct_mapping(node, deep)
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
@@ -185,6 +206,8 @@ def _objects(place: str, value: Any, item_places: Sequence[str]) -> Iterator[Man
     for field in ("apiVersion", "kind"):
         if not value.get(field) or not isinstance(value[field], str):
             raise StartupError(f"{place}: this object has no {field}")
+    if value["apiVersion"].startswith("kustomize.config.k8s.io/"):
+        raise StartupError(f"{place}: a kustomization is not built here; pipe `kubectl kustomize` into -f -")
     value = _plain(value, place, 0)
     if not (value["kind"].endswith("List") and "items" in value):
         yield Manifest(place, value)

@@ -1,8 +1,9 @@
 """Runs one service in dry run, with any manifests laid over the cluster, and prints its plans."""
 
 import argparse
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -10,19 +11,34 @@ from netsteady.base.flags import Parser, add_flags
 from netsteady.base.settings import ServiceSettings
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
+from netsteady.model.control import Control, control_name
 from netsteady.model.descriptor import SERVICES
-from netsteady.plan import KubeCall, Plan, Write, payload, references, resolve
-from netsteady.writes.holds import holds
-from netsteady_cli import local, options, terminal
+from netsteady.model.errors import KubeError
+from netsteady.model.resources import CONFIG_MAPS
+from netsteady.plan import KubeCall, Plan, Write, payload, resolve
+from netsteady.writes.holds import find_holds
+from netsteady.writes.safeguards import HoldKind
+from netsteady_cli import local, objects, options, terminal
 from netsteady_cli.components import service_type
+from netsteady_cli.deployed.pods import NoPods, control_namespace, find_pods
 from netsteady_cli.manifests.overlay import Overlay, prepare
-from netsteady_cli.manifests.read import Manifest, read_manifests
+from netsteady_cli.manifests.read import Manifest, read_manifests, unread
 from netsteady_cli.plan import report
 from netsteady_cli.plan.diff import changes
+from netsteady_cli.plan.edit import Damage, try_edit
+from netsteady_cli.plan.harm import caused, planned_harm
+from netsteady_cli.plan.markdown import markdown
 from netsteady_cli.plan.rounds import Rounds, Work
 
 _DESCRIPTION = """Print what a service would write, and why, without writing anything. It takes the service's
-own flags and variables. Exits 0 if there is nothing to write, 2 if there is, and 1 on an error."""
+own flags and variables. Exits 0 if there is nothing to write, 2 if there is, and 1 on an error. With
+--fail-on=harm: 0 if the edit is safe, 2 if it takes something out of service, and 1 if it cannot tell."""
+
+
+class _Edit(NamedTuple):
+    manifests: list[Manifest]
+    base: list[Manifest]
+    unread: list[str]
 
 
 def main(argv: list[str]) -> int:
@@ -37,9 +53,16 @@ def main(argv: list[str]) -> int:
     add_flags(parser, service.settings_type)
     args = parser.parse_args(argv[:position] + argv[position + 1 :])
     settings = local.dry_settings(service, args)
-    manifests = read_manifests(args.filename, recursive=args.recursive) if args.filename else None
+    if args.base and not args.filename:
+        parser.error("--base needs -f")
+    if [*args.filename, *args.base].count("-") > 1:
+        parser.error("standard input can be read only once")
+    manifests, base = (
+        read_manifests(each, recursive=args.recursive) if each else [] for each in (args.filename, args.base)
+    )
+    edit = _Edit(manifests, base, unread(args.filename, recursive=args.recursive))
     return options.run(
-        _plan(service, settings, manifests, args), settings.log_level if args.log_level else "error"
+        _plan(service, settings, edit, args), settings.log_level if args.log_level else "error"
     )
 
 
@@ -47,66 +70,111 @@ def _service_position(argv: Sequence[str]) -> int | None:
     """The flags depend on the service, so it is found before they are parsed. `-n ipam` does not name it."""
     for position, word in enumerate(argv):
         previous = argv[position - 1] if position else ""
-        if word in SERVICES and previous not in ("-n", "--namespace", "-f", "--filename", "--context"):
+        if word in SERVICES and previous not in (
+            "-n",
+            "--namespace",
+            "-f",
+            "--filename",
+            "--base",
+            "--context",
+        ):
             return position
     return None
 
 
 def _parser(command: str) -> Parser:
-    parser = options.new_parser(command, _DESCRIPTION, "for manifests that name none; else the context's")
+    # A service's own flags share this parser, and one of them may be stored as `namespace`.
+    parser = options.new_parser(
+        command,
+        _DESCRIPTION,
+        "for manifests that name none; else the context's",
+        "markdown",
+        dest="default_namespace",
+    )
+    files: dict[str, Any] = {"action": "append", "default": [], "metavar": "FILE|DIR|-"}
     parser.add_argument(
-        "-f",
-        "--filename",
-        action="append",
-        metavar="FILE|DIR|-",
-        help="plan as if these manifests had been applied; may be repeated",
+        "-f", "--filename", **files, help="plan as if these had been applied; may be repeated"
+    )
+    parser.add_argument(
+        "--base", **files, help="the manifests before the edit: what -f lacks of them is removed"
     )
     parser.add_argument("-R", "--recursive", action="store_true", help="read the folders inside DIR too")
     parser.add_argument(
-        "--fail-on", choices=("any", "traffic"), default="any", help="which writes give exit code 2"
+        "--delete", action="append", default=[], metavar="KIND/NAME", help="plan as if this had been deleted"
+    )
+    parser.add_argument(
+        "--fail-on", choices=("any", "traffic", "harm"), default="any", help="what gives exit code 2"
     )
     return parser
 
 
 async def _plan(
-    service: type[Service],
-    settings: ServiceSettings,
-    manifests: list[Manifest] | None,
-    args: argparse.Namespace,
+    service: type[Service], settings: ServiceSettings, edit: _Edit, args: argparse.Namespace
 ) -> int:
     with terminal.progress() as progress:
         async with (
             options.cluster("plan", settings) as kube,
             local.synced_manager(service, settings, kube, progress) as manager,
         ):
-            runtime, overlay = manager.runtime, Overlay()
-            if manifests is not None:
-                progress("Merging the manifests")
-                namespace = args.namespace or options.context_namespace(settings)
-                overlay = await prepare(runtime, manifests, namespace)
+            runtime, overlay, edited = manager.runtime, Overlay(), bool(edit.manifests or args.delete)
             assumptions = await local.assumptions(manager)
+            if edited:
+                progress("Merging the manifests")
+                namespace = args.default_namespace or options.context_namespace(settings)
+                hooks = manager.service.webhooks()
+                overlay = await prepare(
+                    runtime, edit.manifests, namespace, base=edit.base, deletions=args.delete, webhooks=hooks
+                )
             rounds = Rounds(manager, progress)
             await rounds.settle()
             live = dict(rounds.plans)
-            if overlay.edits:
-                overlay.lay()
-                await rounds.settle()
+            if edited:
+                damage = await try_edit(runtime, rounds, overlay)
+            else:  # as before a switch: the problems are there already, and the writes are not
+                problems = {work: Plan(problems=plan.problems) for work, plan in live.items()}
+                damage = Damage(list(dict.fromkeys(planned_harm(problems, live))))
             runtime.require_synced()
+            unseen = [f"Could not read {each.scope}." for each in runtime.stores if not each.known]
+            unseen += [f"{each} was not read; pass -R." for each in edit.unread]
             outcome = report.PlanReport(
                 service=service.name,
                 assumptions=assumptions,
-                notes=local.blind_spots(runtime),
+                notes=[*local.blind_spots(runtime), *await _freezes(runtime)],
                 manifests=overlay.notes,
                 effects=report.effects(live, rounds.plans),
                 writes=list(_writes(runtime, live, rounds.plans)),
                 problems=report.problems(rounds.plans),
-                errors=_failures(runtime, rounds),
+                errors=_failures(runtime, rounds, overlay),
+                harm=damage.harm,
+                doubts=[*overlay.doubts, *damage.doubts, *(unseen if edited else ())],
+                differences=report.differences(rounds.plans),
             )
     if args.output == "json":
-        terminal.show_json(outcome)
+        terminal.show_json(msgspec.to_builtins(outcome) | {"verdict": outcome.verdict})
+    elif args.output == "markdown":
+        print(markdown(outcome), flush=True)
     else:
-        terminal.show(report.render(outcome))
+        verdict = [terminal.line((report.verdict_line(outcome), "bold"))] if args.fail_on == "harm" else []
+        terminal.show([*report.render(outcome), *verdict])
     return outcome.exit_code(args.fail_on)
+
+
+async def _freezes(runtime: Runtime) -> list[str]:
+    """A dry run is held whatever else holds it, so a freeze of the deployed service would not show."""
+    namespaces, found = {runtime.settings.control_namespace}, []
+    with contextlib.suppress(NoPods, KubeError):  # a plan needs no right to read either
+        if not runtime.settings.control_namespace:
+            namespaces = set(
+                map(control_namespace, await find_pods(runtime.kube, runtime.settings, [runtime.name], None))
+            )
+        for namespace in sorted(namespaces):
+            control = await objects.read(
+                runtime.kube, CONFIG_MAPS, CONFIG_MAPS.key(control_name(runtime.name), namespace), Control
+            )
+            if control and control.data.frozen:
+                until = f"netsteady unfreeze {runtime.name} -n {namespace}"
+                found.append(f"Frozen {control.data.frozen}: nothing is written until `{until}`.")
+    return found
 
 
 def _writes(
@@ -114,29 +182,24 @@ def _writes(
 ) -> Iterator[report.PlannedWrite]:
     for work in sorted(plans, key=lambda work: (work[1], work[0])):
         key, plan = work[1], plans[work]
-        earlier = live.get(work, Plan())
-        anyway = [] if plan is earlier else [_essence(write) for write in earlier.writes]
         targets = {write.id: write.target for write in plan.writes}
-        for write, held in zip(plan.writes, holds(runtime, key, plan.writes), strict=True):
+        holds, news = find_holds(runtime, key, plan.writes), caused(live.get(work, Plan()), plan)
+        for write, hold, is_new in zip(plan.writes, holds, news, strict=True):
             yield report.PlannedWrite(
                 key=str(key),
-                system="kubernetes" if isinstance(write.call, KubeCall) else "aws",
+                system=write.system,
                 id=write.id,
                 target=write.target,
                 action=write.action,
                 reason=write.reason,
                 traffic=write.traffic,
-                held="" if held == "dry run" else held,
-                paused=held.endswith(" is paused"),
-                from_manifests=plan is not earlier and _essence(write) not in anyway,
+                held=hold.reason if hold and hold.kind is not HoldKind.DRY_RUN else "",
+                paused=bool(hold and hold.kind is HoldKind.PAUSED),
+                from_manifests=is_new,
                 changes=changes(write, _stored(runtime, write), targets),
                 body=resolve(payload(write), str),
+                harm=write.harm.what if write.harm else "",
             )
-
-
-def _essence(write: Write) -> object:
-    """The same for two writes that differ only in their guards, clocks and ids."""
-    return write.target, write.action, changes(write, None, dict.fromkeys(references(payload(write)), ""))
 
 
 def _stored(runtime: Runtime, write: Write) -> dict[str, Any] | None:
@@ -146,12 +209,13 @@ def _stored(runtime: Runtime, write: Write) -> dict[str, Any] | None:
     return next((msgspec.to_builtins(each) for each in found if each), None)
 
 
-def _failures(runtime: Runtime, rounds: Rounds) -> list[report.Failure]:
+def _failures(runtime: Runtime, rounds: Rounds, overlay: Overlay) -> list[report.Failure]:
     causes = {
         key: f"it cannot be decoded: {cause}"
         for store in runtime.stores
         for key, cause in store.unknown.items()
     }
     causes |= {key: cause for (_, key), cause in rounds.failures.items()}
+    causes |= {key: f"the webhook would refuse it: {cause}" for key, cause in overlay.refusals.items()}
     blind = [report.Failure(f"AWS {operation}", cause) for operation, cause in rounds.unanswered.items()]
     return blind + [report.Failure(str(key), cause) for key, cause in sorted(causes.items())]

@@ -1,7 +1,7 @@
 """The outcome of `plan`, as data and as text. Pure."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from rich.text import Text
@@ -12,7 +12,7 @@ from netsteady_cli.plan.diff import Change
 from netsteady_cli.plan.rounds import Work
 from netsteady_cli.terminal import count, line, section
 
-_CHANGES_SHOWN, _VALUE_SHOWN = 40, 400
+_CHANGES_SHOWN, _VALUE_SHOWN, _KEYS_SHOWN = 40, 400, 5
 
 
 class PlannedWrite(Report, frozen=True):
@@ -28,6 +28,7 @@ class PlannedWrite(Report, frozen=True):
     from_manifests: bool  # the live objects alone would not cause it
     changes: list[Change]
     body: Any  # the patch or the parameters, whole
+    harm: str = ""  # what would stop being served
 
 
 class Remark(Report, frozen=True):
@@ -50,6 +51,14 @@ class Failure(Report, frozen=True):
     error: str
 
 
+class Finding(Report, frozen=True):
+    """Harm to one object, or a difference from the replaced controller."""
+
+    key: str
+    what: str
+    remedy: str = ""
+
+
 class PlanReport(Report, frozen=True):
     service: str
     assumptions: dict[str, str]
@@ -59,6 +68,13 @@ class PlanReport(Report, frozen=True):
     writes: list[PlannedWrite]
     problems: list[Remark]
     errors: list[Failure]
+    harm: list[Finding] = []
+    doubts: list[str] = []  # why there may be harm that was not found
+    differences: dict[str, list[Finding]] = {}  # by "switch" and "rollback"
+
+    @property
+    def verdict(self) -> str:
+        return "unknown" if self.errors else "harm" if self.harm else "unknown" if self.doubts else "safe"
 
     @property
     def traffic(self) -> list[PlannedWrite]:
@@ -73,6 +89,8 @@ class PlanReport(Report, frozen=True):
         return [write for write in self.writes if write.paused]
 
     def exit_code(self, fail_on: str) -> int:
+        if fail_on == "harm":
+            return {"safe": CLEAN, "harm": FOUND, "unknown": FAILED}[self.verdict]
         if self.errors:
             return FAILED
         return FOUND if self.traffic or (fail_on == "any" and self.bookkeeping) else CLEAN
@@ -90,11 +108,47 @@ def effects(before: Mapping[Work, Plan], after: Mapping[Work, Plan]) -> list[Eff
 
 
 def problems(plans: Mapping[Work, Plan]) -> list[Remark]:
-    """What no write will mend: a planner offers remedies only when a person has to act."""
-    troubled = sorted(
-        (key, plan.explanation, plan.remedies) for (_, key), plan in plans.items() if plan.remedies
-    )
-    return [Remark(str(key), list(explanation), list(remedies)) for key, explanation, remedies in troubled]
+    """What no write will mend. A planner offers remedies only when a person has to act."""
+    found = []
+    for (_, key), plan in sorted(plans.items(), key=lambda item: item[0][1]):
+        if plan.remedies:
+            found.append(Remark(str(key), list(plan.explanation), list(plan.remedies)))
+        else:
+            found += [
+                Remark(str(p.about or key), [str(p)], [p.remedy] * bool(p.remedy)) for p in plan.problems
+            ]
+    return found
+
+
+def differences(plans: Mapping[Work, Plan]) -> dict[str, list[Finding]]:
+    found: dict[str, dict[Finding, None]] = {}
+    for (_, key), plan in sorted(plans.items(), key=lambda item: item[0][1]):
+        for each in plan.differences:
+            found.setdefault(each.when, {})[Finding(str(key), each.what, each.remedy)] = None
+    return {when: list(each) for when, each in found.items()}
+
+
+def grouped(findings: Iterable[Finding]) -> list[Finding]:
+    """One for each thing that is said, naming the first few objects that it is said of."""
+    keys: dict[tuple[str, str], list[str]] = {}
+    for each in findings:
+        keys.setdefault((each.what, each.remedy), []).append(each.key)
+    return [Finding(_some(named), *said) for said, named in keys.items()]
+
+
+def verdict_line(report: PlanReport) -> str:
+    if report.verdict == "safe":
+        return "Safe: nothing would stop being served."
+    if report.verdict == "harm":
+        first, more = report.harm[0], len(report.harm) - 1
+        return f"Harm: {first.key}: {first.what.removesuffix('.')}{f' (and {more:,} more)' if more else ''}."
+    causes = [f"{each.key}: {each.error}" for each in report.errors] + report.doubts
+    return f"Cannot tell: {causes[0]}"
+
+
+def _some(keys: list[str]) -> str:
+    more = len(keys) - _KEYS_SHOWN
+    return ", ".join(keys[:_KEYS_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def render(report: PlanReport) -> list[Text]:
@@ -111,6 +165,13 @@ def render(report: PlanReport) -> list[Text]:
         *section("Bookkeeping", _writes(report.bookkeeping)),
         *section("Paused: planned, but not to be written", _writes(report.paused)),
         *section("Problems that no write will mend", (text for each in untold for text in _remark(each))),
+        *section(
+            "Different after a switch from the old controller",
+            _findings(report.differences.get("switch", ())),
+        ),
+        *section("Different after a rollback to it", _findings(report.differences.get("rollback", ()))),
+        *section("Harm", _findings(report.harm), "bold red"),
+        *section("Might do harm", map(line, report.doubts), "bold yellow"),
         *section("Could not be planned", errors, "bold red"),
         Text(),
         line((_summary(report), "bold")),
@@ -167,3 +228,10 @@ def _remark(remark: Remark) -> Iterator[Text]:
     yield line((remark.key, "bold"))
     yield from (line(f"  {sentence}") for sentence in remark.explanation)
     yield from (line(("  fix: ", "cyan"), remedy) for remedy in remark.remedies)
+
+
+def _findings(findings: Iterable[Finding]) -> Iterator[Text]:
+    for each in grouped(findings):
+        yield line((f"{each.key}: ", "bold"), each.what)
+        if each.remedy:
+            yield line(("  fix: ", "cyan"), each.remedy)

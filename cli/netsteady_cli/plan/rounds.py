@@ -7,6 +7,7 @@ could keep the last from ever being planned.
 import asyncio
 from collections.abc import Iterator
 
+from netsteady.controller.controller import Controller
 from netsteady.controller.manager import Manager
 from netsteady.controller.service import Reconciler
 from netsteady.model.errors import AwsError, RemoteError, Unavailable
@@ -19,7 +20,6 @@ _ROUNDS = 8
 _ATTEMPTS = 3
 _PAUSE = 0.05
 _GATHERING = 3  # seconds; a shorter delay only gathers changes, and a longer one is a poll
-_DENIALS = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation")
 
 Work = tuple[str, Key]  # a reconciler's name, and one of its keys
 
@@ -28,43 +28,50 @@ class Rounds:
     def __init__(self, engine: Manager, progress: Progress) -> None:
         self.plans: dict[Work, Plan] = {}
         self.failures: dict[Work, str] = {}
-        self._reconcilers, self._progress = engine.service.reconcilers, progress
+        self._controllers, self._progress = engine.drivers, progress
         self._done = self._total = 0
         # A service turns a refused read into a status or a fallback. Here it means that the plan is blind.
         self.unanswered: dict[str, str] = {}  # by AWS operation
-        if engine.runtime.aws:
-            engine.runtime.aws.on_failure = self._note_failure
-        for reconciler in self._reconcilers:
-            reconciler.queue.accepting = True
-        for reconciler in self._reconcilers:
-            for key in list(reconciler.keys()):
-                reconciler.enqueue(key)
+        self._aws = engine.runtime.aws
+        if self._aws:
+            self._aws.on_failure = self._note_failure
+        for each in self._controllers:
+            each.reconciler.queue.accepting = True
+        for each in self._controllers:
+            for key in list(each.reconciler.keys()):
+                each.reconciler.enqueue(key)
 
     async def settle(self) -> None:
         for _ in range(_ROUNDS):
-            await asyncio.sleep(
-                _PAUSE
-            )  # event handlers may put off their enqueueing to the next turn of the loop
-            due = [(reconciler, await _drain(reconciler)) for reconciler in self._reconcilers]
+            await self._quiet()
+            due = [(each, await _drain(each.reconciler)) for each in self._controllers]
             if not any(keys for _, keys in due):
                 return
             self._total += sum(len(keys) for _, keys in due)
             async with asyncio.TaskGroup() as tasks:
-                for reconciler, keys in due:
+                for controller, keys in due:
                     shared = iter(keys)
-                    for _ in range(min(reconciler.workers, len(keys))):
-                        tasks.create_task(self._work(reconciler, shared))
+                    for _ in range(min(controller.reconciler.workers, len(keys))):
+                        tasks.create_task(self._work(controller, shared))
+
+    async def _quiet(self) -> None:
+        """A read can outlast the plan that began it, and an event handler can put off its enqueueing."""
+        idle = 0
+        while idle < 2:  # between two steps of one read, no call is under way
+            await asyncio.sleep(_PAUSE / 2)
+            idle = 0 if self._aws and self._aws.busy else idle + 1
 
     def _note_failure(self, operation: str, error: AwsError) -> None:
-        if error.transient or error.status in (401, 403) or error.code in _DENIALS:
+        # A denial that the service expects, and does without, is not among its access failures.
+        refused = self._aws and any(each.operation == operation for each in self._aws.access_failures())
+        if error.transient or refused:
             self.unanswered.setdefault(operation, str(error))
 
-    async def _work(self, reconciler: Reconciler, keys: Iterator[Key]) -> None:
+    async def _work(self, controller: Controller, keys: Iterator[Key]) -> None:
         for key in keys:
-            work = reconciler.name, key
+            work = controller.reconciler.name, key
             try:
-                plan = await _plan(reconciler, key)
-                reconciler.finished(key, plan)
+                plan = await _plan(controller, key)
             except Exception as error:
                 expected = isinstance(error, RemoteError | Unavailable)
                 self.failures[work] = str(error) if expected else f"internal error: {error!r}"
@@ -77,14 +84,14 @@ class Rounds:
             await asyncio.sleep(0)  # the feed's heartbeats share this loop
 
 
-async def _plan(reconciler: Reconciler, key: Key) -> Plan:
+async def _plan(controller: Controller, key: Key) -> Plan:
     """A remote call has had its retries already, but data that was not to be had may be by now."""
     for attempt in range(1, _ATTEMPTS):
         try:
-            return await reconciler.plan(key)
+            return await controller.preview(key)
         except Unavailable:
             await asyncio.sleep(_PAUSE * attempt)
-    return await reconciler.plan(key)
+    return await controller.preview(key)
 
 
 async def _drain(reconciler: Reconciler) -> list[Key]:

@@ -10,6 +10,7 @@ from netsteady_cli.doctor.snapshot import Finding, Snapshot, Unreadable
 
 CHECKS: dict[str, Callable[[Snapshot, str], Iterator[Finding]]] = {
     "old-controller": controllers.old_controller,
+    "upstream": leftovers.upstream_writes,
     "webhooks": leftovers.dead_webhooks,
     "crds": controllers.missing_crds,
     "permissions": permissions.permissions,

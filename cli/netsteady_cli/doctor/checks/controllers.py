@@ -6,14 +6,18 @@ from datetime import datetime, timedelta
 
 from netsteady.model.resources import LEASES
 from netsteady_cli.components import descriptor
-from netsteady_cli.deployed.pods import component_of, is_set
-from netsteady_cli.doctor.snapshot import Finding, Item, Snapshot
-from netsteady_cli.objects import Container, Pod
+from netsteady_cli.deployed.pods import component_of, flag_value, is_set
+from netsteady_cli.doctor.snapshot import Finding, Snapshot
+from netsteady_cli.objects import Container, Item, Pod
 from netsteady_coordinator.model import COORDINATORS
 from netsteady_lattice.model import CONTROLLER_NAME
 
 # Beyond the Lease's own duration, since this machine's clock is not the holder's.
 _CLOCK_SKEW = timedelta(seconds=30)
+_SPLIT = (
+    "a split by namespace cuts traffic, since it revokes our security-group rules, "
+    "and its webhook refuses pods in the namespaces that it does not watch"
+)
 _OUR_IDENTITY = re.compile(r".*_[0-9a-f]{12}")
 
 
@@ -60,8 +64,10 @@ def in_use(snapshot: Snapshot, service: str) -> bool:
 
 def old_controller(snapshot: Snapshot, service: str) -> Iterator[Finding]:
     old, both = descriptor(service).predecessor, we_write(snapshot, service)
-    if not old:
+    ours = our_pods(snapshot, service)
+    if not old or any(is_set(pod, "--beside-upstream") for pod in ours):
         return
+    clash = _SPLIT if any(flag_value(pod, "--watch-namespace") for pod in ours) else old.clash
     workloads = dict.fromkeys(pod.workload for pod in old_pods(snapshot, service))
     fixes = {str(key): old.stop.format(kubectl=_removal(*key)) for key in workloads} or {
         str(LEASES.key(lease.metadata.name, lease.metadata.namespace)): (
@@ -71,7 +77,7 @@ def old_controller(snapshot: Snapshot, service: str) -> Iterator[Finding]:
     }
     for subject, fix in fixes.items():
         if both:
-            problem = f"{old.name} is running beside netsteady's {service}: {old.clash}."
+            problem = f"{old.name} is running beside netsteady's {service}: {clash}."
         else:
             problem = (
                 f"{old.name} is running. That suits a plan or a shadow, but it must stop for the switch."

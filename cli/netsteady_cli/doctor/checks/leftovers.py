@@ -6,9 +6,11 @@ from datetime import datetime, timedelta
 
 from netsteady.model.keys import Key
 from netsteady.model.resources import ENDPOINT_SLICES
+from netsteady.model.selectors import int64
 from netsteady_cli import kinds
 from netsteady_cli.components import descriptor
-from netsteady_cli.doctor.checks.controllers import old_one_runs, we_write
+from netsteady_cli.deployed.pods import is_set
+from netsteady_cli.doctor.checks.controllers import old_one_runs, our_pods, we_write
 from netsteady_cli.doctor.snapshot import WEBHOOK_CONFIGURATIONS, Finding, Snapshot, kubectl
 from netsteady_cli.terminal import count
 from netsteady_readiness.model import BINDINGS, GATE_PREFIX
@@ -150,6 +152,26 @@ def checkpoints(snapshot: Snapshot, service: str) -> Iterator[Finding]:
                 "After a rollback it would skip any that still matches, whatever the target group holds.",
                 f"Before rolling back: `kubectl annotate {BINDINGS} --all -n {namespace} "
                 f"{_CHECKPOINT}- {_CHECKPOINT}-timestamp-`.",
+            )
+
+
+def upstream_writes(snapshot: Snapshot, service: str) -> Iterator[Finding]:
+    """It stamps a checkpoint only at the end of a reconcile, which the Deny keeps it from reaching."""
+    beside = [pod for pod in our_pods(snapshot, service) if is_set(pod, "--beside-upstream")]
+    if not beside or not we_write(snapshot, service):
+        return
+    began = min(datetime.fromisoformat(pod.metadata.creation_timestamp) for pod in beside)
+    for meta in (each.metadata for each in snapshot.examined(BINDINGS)):
+        stamp = int64(meta.annotations.get(f"{_CHECKPOINT}-timestamp", ""))
+        if meta.annotations.get(_CHECKPOINT) and stamp and stamp > began.timestamp():
+            yield Finding(
+                "upstream",
+                service,
+                "error",
+                str(BINDINGS.key(meta.name, meta.namespace)),
+                "aws-load-balancer-controller has reconciled it since readiness began to write.",
+                "Attach `netsteady iam-policy readiness --deny-upstream` to its role, and restart it. Then "
+                f"{kubectl('annotate', BINDINGS, meta, f'{_CHECKPOINT}- {_CHECKPOINT}-timestamp-')}.",
             )
 
 

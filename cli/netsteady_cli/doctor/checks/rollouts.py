@@ -2,35 +2,33 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from netsteady.model.keys import Key
 from netsteady.model.resources import SERVICES
-from netsteady_cli.doctor.snapshot import Finding, Item, Snapshot
+from netsteady_cli.backends import backends
+from netsteady_cli.doctor.snapshot import Finding, Snapshot
 from netsteady_cli.kinds import GATES
-from netsteady_cli.objects import Container, Pod
-from netsteady_lattice import model as lattice
-from netsteady_readiness.model import BINDINGS
+from netsteady_cli.objects import Container, Item, Pod
 
 _SUGGESTED_SLEEP = 30
 _TIME_TO_FINISH = 5  # the least that a server needs between SIGTERM and SIGKILL
 _SLEEP = re.compile(r"\bsleep +([0-9]{1,9})(?:\.[0-9]+)?([sm]?)\b")
 
-Backend = tuple[Key, str]  # a Service, and the gate that its pods should have
-
 
 def rollouts(snapshot: Snapshot, service: str) -> Iterator[Finding]:
-    if service not in ("readiness", "lattice"):
+    if service not in GATES:
         return
-    backends = set(_bound(snapshot) if service == "readiness" else _routed(snapshot))
-    services = {_key(SERVICES.kind, each): each for each in snapshot.examined(SERVICES)}
+    gated = {(each.service, each.gate) for each in backends(service, snapshot.all) if each.gate}
+    services = {
+        SERVICES.key(each.metadata.name, each.metadata.namespace): each
+        for each in snapshot.examined(SERVICES)
+    }
     by_namespace: dict[str, list[Pod]] = defaultdict(list)
     for pod in snapshot.pods:
         if not pod.metadata.deletion_timestamp:
             by_namespace[pod.metadata.namespace].append(pod)
     found: dict[tuple[str, str], Finding] = {}
-    for key, gate in sorted(backends):
+    for key, gate in sorted(gated):
         if key not in services or not (selector := services[key].spec.get("selector")):
             continue
         for pod in by_namespace[key.namespace]:
@@ -64,7 +62,8 @@ def _weaknesses(pod: Pod, service: Item, gate: str, label: str) -> Iterator[tupl
         yield (
             "Its pods have no preStop sleep, so they stop while the load balancer still sends them requests.",
             f"Give the container `lifecycle: {{preStop: {{sleep: {{seconds: {_SUGGESTED_SLEEP}}}}}}}`, "
-            f"and the pod a terminationGracePeriodSeconds of at least {2 * _SUGGESTED_SLEEP}.",
+            f"and the pod a terminationGracePeriodSeconds of at least {2 * _SUGGESTED_SLEEP}. Or annotate "
+            f"its namespace `netsteady.io/drain-delay={_SUGGESTED_SLEEP}s`, and replace the pods.",
         )
     elif (sleep := max(each or 0 for each in sleeps)) + _TIME_TO_FINISH > grace:
         yield (
@@ -80,41 +79,3 @@ def _serving(pod: Pod, service: Item) -> Sequence[Container]:
     containers = pod.spec.containers
     serving = [each for each in containers if any({p.name, p.container_port} & wanted for p in each.ports)]
     return serving or containers
-
-
-def _bound(snapshot: Snapshot) -> Iterator[Backend]:
-    """With instance targets, kube-proxy and not the load balancer picks the pod."""
-    for binding in snapshot.examined(BINDINGS):
-        meta = binding.metadata
-        if binding.spec.get("targetType") == "ip" and not meta.deletion_timestamp:
-            name = binding.spec.get("serviceRef", {}).get("name", "")
-            yield SERVICES.key(name, meta.namespace), GATES["readiness"].type + meta.name
-
-
-def _routed(snapshot: Snapshot) -> Iterator[Backend]:
-    classes = {
-        each.metadata.name
-        for each in snapshot.all(lattice.GATEWAY_CLASSES)
-        if each.spec.get("controllerName") == lattice.CONTROLLER_NAME
-    }
-    gateways = {
-        _key("Gateway", each)
-        for each in snapshot.all(lattice.GATEWAYS)
-        if each.spec.get("gatewayClassName") in classes
-    }
-    for route in (each for resource in lattice.ROUTES.values() for each in snapshot.all(resource)):
-        if any(_referent(ref, "Gateway", route) in gateways for ref in route.spec.get("parentRefs") or ()):
-            refs = (ref for rule in route.spec.get("rules") or () for ref in rule.get("backendRefs") or ())
-            yield from ((_referent(ref, SERVICES.kind, route), GATES["lattice"].type) for ref in refs)
-    for export in snapshot.all(lattice.SERVICE_EXPORTS):
-        yield _key(SERVICES.kind, export), GATES["lattice"].type
-
-
-def _key(kind: str, item: Item) -> Key:
-    return Key(kind, item.metadata.namespace, item.metadata.name)
-
-
-def _referent(ref: Mapping[str, Any], usual_kind: str, holder: Item) -> Key:
-    return Key(
-        ref.get("kind", usual_kind), ref.get("namespace", holder.metadata.namespace), ref.get("name", "")
-    )

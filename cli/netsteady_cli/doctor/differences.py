@@ -1,0 +1,56 @@
+"""Plans the user's own objects, to find where the replaced controller would treat them differently."""
+
+import asyncio
+import dataclasses
+
+from netsteady.base.settings import ServiceSettings
+from netsteady.controller.service import Service
+from netsteady.kube.client import Kube
+from netsteady.model.errors import RemoteError, StartupError, Unavailable, first_of
+from netsteady.model.keys import Key
+from netsteady_cli import local
+from netsteady_cli.doctor.checks.controllers import we_write
+from netsteady_cli.doctor.report import Skipped
+from netsteady_cli.doctor.snapshot import Finding, Snapshot
+from netsteady_cli.plan import report
+from netsteady_cli.plan.rounds import Rounds
+from netsteady_cli.terminal import Progress
+
+_PATIENCE = 60  # seconds; a plan takes a tenth of the AWS budget, which makes a large cluster's a long one
+
+
+async def differences(
+    kube: Kube, snapshot: Snapshot, service: type[Service], settings: ServiceSettings, progress: Progress
+) -> list[Finding | Skipped]:
+    """`settings` may be unchecked."""
+    name, rounds, causes = service.name, None, []
+    try:
+        values = {each.name: getattr(settings, each.name) for each in dataclasses.fields(settings)}
+        values.update(dry_run=True, control_namespace="")
+        checked = service.settings_type(**values)
+        async with (
+            asyncio.timeout(_PATIENCE),
+            local.synced_manager(service, checked, kube, progress) as manager,
+        ):
+            rounds = Rounds(manager, progress)
+            await rounds.settle()
+    except* TimeoutError:
+        causes.append(f"not every object was planned within {_PATIENCE} s")
+    except* (StartupError, RemoteError, Unavailable) as errors:
+        causes.append(str(first_of(errors)))
+    found: list[Finding | Skipped] = []
+    if rounds:
+        causes += [*rounds.unanswered.values(), *rounds.failures.values()]
+        plans = {work: plan for work, plan in rounds.plans.items() if _covered(snapshot, work[1])}
+        for when, listed in report.differences(plans).items():
+            # Once netsteady writes, the switch is past.
+            for each in report.grouped(listed) if when == "rollback" or not we_write(snapshot, name) else ():
+                fix = each.remedy or "None is needed, if that is what you want."
+                found.append(Finding(when, name, "warning", each.key, each.what, fix))
+    return found + [
+        Skipped("differences", name, f"{each}; see `netsteady plan {name}`") for each in causes[:1]
+    ]
+
+
+def _covered(snapshot: Snapshot, key: Key) -> bool:
+    return not key.namespace or snapshot.covers(key.namespace)

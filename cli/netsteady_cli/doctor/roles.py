@@ -1,0 +1,137 @@
+"""Asks IAM's policy simulator what a service's role may do, and what upstream's no longer may."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+from netsteady.aws.session import Aws
+from netsteady.model.errors import AwsError
+from netsteady.model.iam import Statement, policy
+from netsteady.model.objects import Json
+from netsteady_cli import iam
+from netsteady_cli.deployed.pods import is_set
+from netsteady_cli.doctor.checks.controllers import old_one_runs, old_pods, our_pods, we_write
+from netsteady_cli.doctor.report import Skipped
+from netsteady_cli.doctor.snapshot import SERVICE_ACCOUNTS, Finding, Snapshot
+from netsteady_cli.objects import Pod
+from netsteady_readiness.descriptor import DESCRIPTOR as READINESS
+from netsteady_readiness.iam import DENY_UPSTREAM
+from netsteady_readiness.model import BINDINGS
+
+Results = list[Finding | Skipped]
+
+_ROLE = "eks.amazonaws.com/role-arn"
+_UNKNOWN = f"its ServiceAccount has no annotation {_ROLE} that could be read"
+_REGIONS = {"aws-cn": "cn-north-1", "aws-us-gov": "us-gov-west-1"}  # IAM has one endpoint in each partition
+_GROUPS_CHECKED = 50
+
+
+def role_of(snapshot: Snapshot, pods: Iterable[Pod], usual_account: str = "") -> str:
+    accounts = {(pod.metadata.namespace, pod.spec.service_account_name or "default") for pod in pods}
+    for meta in (each.metadata for each in snapshot.lists.get(SERVICE_ACCOUNTS, ())):
+        used = (meta.namespace, meta.name) in accounts or (not accounts and meta.name == usual_account)
+        if used and iam.ROLE_ARN.fullmatch(role := meta.annotations.get(_ROLE, "")):
+            return str(role)
+    return ""
+
+
+async def own_role(snapshot: Snapshot, service: str, settings: Any, given: str) -> Results:
+    """`given` is a role that the service is to have, in place of the one that it has."""
+    if not (role := given or role_of(snapshot, our_pods(snapshot, service))):
+        return [Skipped("iam", service, f"the role is not known, since {_UNKNOWN}; pass --role")]
+    specs = [each.spec for each in snapshot.lists.get(BINDINGS, ()) if service == "readiness"]
+    assumed = sorted({each["iamRoleArnToAssume"] for each in specs if each.get("iamRoleArnToAssume")})
+    own = (each.get("targetGroupARN") for each in specs if not each.get("iamRoleArnToAssume"))
+    groups = sorted(set(filter(None, own)))
+    aws, results = _client(role), Results()
+    for statement in iam.statements(service, settings, assumed):
+        if statement.sid.endswith("Rules") and not any(each.get("networking") for each in specs):
+            continue
+        # A role may rightly be limited to the cluster's own groups, which a wildcard would not match.
+        exact = groups[:_GROUPS_CHECKED] if statement.sid == "WriteTargets" else []
+        [document] = policy([statement], settings.region or aws.region, role.split(":")[4])["Statement"]
+        try:
+            answers = await _simulate(aws, role, statement, exact or document["Resource"])
+        except AwsError as error:
+            return [*results, Skipped("iam", service, f"{role} cannot be checked: {error}")]
+        if unsure := [each["EvalActionName"] for each in answers if _depends(each)]:
+            results.append(
+                Skipped("iam", service, f"conditions decide whether {role} may {', '.join(unsure)}")
+            )
+        if denied := list(dict.fromkeys(each["EvalActionName"] for each in answers if _is_denied(each))):
+            scoped = not exact and any("*" in each[1:] for each in document["Resource"])
+            harms = not (given or scoped or statement.optional) and bool(our_pods(snapshot, service))
+            results.append(_denial(service, role, statement, denied, "error" if harms else "warning", scoped))
+    if len(groups) > _GROUPS_CHECKED and not settings.dry_run:
+        results.append(
+            Skipped("iam", service, f"only {_GROUPS_CHECKED} of {len(groups):,} target groups were tried")
+        )
+    return results
+
+
+def _denial(
+    service: str,
+    role: str,
+    statement: Statement,
+    denied: list[str],
+    severity: Literal["error", "warning"],
+    scoped: bool,
+) -> Finding:
+    where = ", at least on some resources" if scoped else ""
+    problem = f"It may not {', '.join(denied)}{where}. What that is for: {statement.purpose}."
+    fix = f"Give it the statement {statement.sid} of `netsteady iam-policy {service}`."
+    return Finding("iam", service, severity, role, problem, fix)
+
+
+async def upstream_role(snapshot: Snapshot, given: str) -> Results:
+    """Exactly one of the two must keep the targets: readiness if upstream is denied, and else upstream."""
+    assert READINESS.predecessor
+    name, service, writing = READINESS.predecessor.name, READINESS.name, we_write(snapshot, READINESS.name)
+    beside = any(is_set(pod, "--beside-upstream") for pod in our_pods(snapshot, service))
+    if not (given or old_one_runs(snapshot, service)):
+        return []
+    role, cause, answers = given or role_of(snapshot, old_pods(snapshot, service), name), _UNKNOWN, []
+    try:
+        answers = await _simulate(_client(role), role, DENY_UPSTREAM, ["*"]) if role else []
+    except AwsError as error:
+        cause = str(error)
+    if not answers:
+        unproven = (
+            f"nothing proves that {name} is denied, since {cause}{'' if role else '; pass --upstream-role'}"
+        )
+        return [Skipped("upstream", service, unproven)] if beside or given else []
+    # Only an explicit Deny proves anything: upstream's policy allows these on some resources, not on "*".
+    left = [each["EvalActionName"] for each in answers if each["EvalDecision"] != "explicitDeny"]
+    if not any(each.spec.get("iamRoleArnToAssume") for each in snapshot.lists.get(BINDINGS, ())):
+        left = [each for each in left if each != "sts:AssumeRole"]
+    if beside and writing and left:
+        problem = f"{name} is not denied {', '.join(left)}, so it and readiness both write targets and gates."
+        fix = f"Attach `netsteady iam-policy readiness --deny-upstream` to this role, and restart {name}."
+    elif not writing and not left:
+        problem = f"{name} is denied, and readiness is not writing, so nothing keeps the bindings' targets."
+        fix = f"Let readiness write, with --beside-upstream. Or remove the Deny, and restart {name}."
+    else:
+        return []
+    return [Finding("upstream", service, "error", role, problem, fix)]
+
+
+def _client(role: str) -> Aws:
+    return Aws(_REGIONS.get(role.split(":")[1], "us-east-1"), max_attempts=3)
+
+
+async def _simulate(aws: Aws, role: str, statement: Statement, resources: Sequence[str]) -> list[Json]:
+    params: Json = {"PolicySourceArn": role, "ActionNames": list(statement.actions)}
+    if list(resources) != ["*"]:
+        params["ResourceArns"] = list(resources)
+    if statement.linked_service:
+        entry = {"ContextKeyValues": [statement.linked_service], "ContextKeyType": "string"}
+        params["ContextEntries"] = [{"ContextKeyName": "iam:AWSServiceName"} | entry]
+    return await aws.list_all("iam", "SimulatePrincipalPolicy", params)
+
+
+def _depends(answer: Json) -> bool:
+    return answer["EvalDecision"] == "implicitDeny" and bool(answer.get("MissingContextValues"))
+
+
+def _is_denied(answer: Json) -> bool:
+    decisions = [each["EvalResourceDecision"] for each in answer.get("ResourceSpecificResults", ())]
+    return not _depends(answer) and any(each != "allowed" for each in (answer["EvalDecision"], *decisions))

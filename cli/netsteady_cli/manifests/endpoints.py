@@ -1,0 +1,175 @@
+"""What Kubernetes would make of an edit: a workload's pods, and a Service's endpoints. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from netsteady.model.gates import PodCondition
+from netsteady.model.keys import Key
+from netsteady.model.objects import Json, Model
+from netsteady.model.selectors import LabelSelector
+from netsteady_cli.objects import FullMeta, Pod, PodSpec, PodStatus
+
+SERVICE_LABEL = "kubernetes.io/service-name"
+# A workload's controller adds these to the labels of its template.
+_OWN_LABELS = (
+    "pod-template-hash",
+    "controller-revision-hash",
+    "statefulset.kubernetes.io/pod-name",
+    "apps.kubernetes.io/pod-index",
+)
+
+
+class _Template(Model, frozen=True):
+    metadata: FullMeta = FullMeta()
+    spec: PodSpec = PodSpec()
+
+
+class WorkloadSpec(Model, frozen=True):
+    selector: LabelSelector | None = None
+    template: _Template | None = None
+    replicas: int | None = None
+
+
+def rolled_out(pods: Sequence[Pod], workload: Key, spec: WorkloadSpec | None) -> list[Pod]:
+    """A namespace's pods once a workload has this spec, or is gone. They keep their names and addresses."""
+    selector = spec.selector if spec else None
+    own: list[Pod] = []
+    others: list[Pod] = []
+    for pod in pods:
+        owned = pod.workload == workload or (
+            pod.workload == pod.key and selector and selector.matches(pod.metadata.labels)
+        )
+        (own if owned else others).append(pod)
+    if spec is None or spec.replicas == 0:
+        return others
+    if spec.template is None:
+        return list(pods)
+    # A workload with no pod yet is taken to start one that becomes ready. Its address cannot be known.
+    ready = PodStatus("Running", (PodCondition("Ready", "True"),))
+    future = Pod(FullMeta(workload.name, workload.namespace), status=ready)
+    return others + [_from_template(pod, spec.template) for pod in own or [future]]
+
+
+def _from_template(pod: Pod, template: _Template) -> Pod:
+    kept = {name: value for name, value in pod.metadata.labels.items() if name in _OWN_LABELS}
+    containers = template.spec.containers
+    injected = [
+        each
+        for each in pod.spec.containers[len(containers) :]
+        if each.name not in {c.name for c in containers}
+    ]
+    return Pod(
+        replace(pod.metadata, labels=template.metadata.labels | kept),
+        replace(
+            pod.spec,
+            containers=(*containers, *injected),
+            init_containers=template.spec.init_containers or pod.spec.init_containers,
+        ),
+        pod.status,
+    )
+
+
+class View(NamedTuple):
+    """A Service and its namespace's pods, at one moment."""
+
+    service: Json | None
+    pods: Sequence[Pod]
+
+    @property
+    def spec(self) -> Json:
+        return dict(self.service.get("spec") or {}) if self.service else {}
+
+    def members(self) -> Iterator[tuple[Pod, list[Json]]]:
+        """Each selected pod, with those ports of the Service that it has, as an EndpointSlice lists them."""
+        selector = self.spec.get("selector")
+        for pod in self.pods if selector else ():
+            if selector and selector.items() <= pod.metadata.labels.items() and not pod.finished:
+                numbered = ((port, _number(port, pod)) for port in self.spec.get("ports") or ())
+                yield (
+                    pod,
+                    [
+                        {
+                            "name": port.get("name", ""),
+                            "protocol": port.get("protocol", "TCP"),
+                            "port": number,
+                        }
+                        for port, number in numbered
+                        if number
+                    ],
+                )
+
+    def targets(self, port: int | str | None) -> list[tuple[Pod, int]]:
+        """The pods that could answer a request to this port of the Service, each with its own port."""
+        ports = self.spec.get("ports") or ()
+        names = {each.get("name", "") for each in ports if port in (None, each.get("port"), each.get("name"))}
+        return [
+            (pod, each["port"])
+            for pod, own in self.members()
+            if (pod.has("Ready") or pod.has("ContainersReady")) and not pod.metadata.deletion_timestamp
+            for each in own
+            if each["name"] in names
+        ]
+
+    def slices(self, key: Key) -> list[Json]:
+        grouped: dict[tuple[str, bytes], list[Json]] = defaultdict(list)
+        for pod, ports in self.members():
+            meta, ready = pod.metadata, pod.has("Ready")
+            leaving, forced = bool(meta.deletion_timestamp), bool(self.spec.get("publishNotReadyAddresses"))
+            endpoint = {
+                "conditions": {
+                    "ready": forced or (ready and not leaving),
+                    "serving": ready,
+                    "terminating": leaving,
+                },
+                "nodeName": pod.spec.node_name,
+                "targetRef": {"kind": "Pod", "namespace": meta.namespace, "name": meta.name, "uid": meta.uid},
+            }
+            for address in pod.addresses:
+                if (family := "IPv6" if ":" in address else "IPv4") in self.spec.get("ipFamilies", ["IPv4"]):
+                    grouped[family, msgspec.json.encode(ports)].append(endpoint | {"addresses": [address]})
+        return [
+            {
+                "metadata": {
+                    "name": f"{key.name}-planned-{number}",
+                    "namespace": key.namespace,
+                    "labels": {SERVICE_LABEL: key.name},
+                },
+                "addressType": family,
+                "ports": msgspec.json.decode(ports),
+                "endpoints": endpoints,
+            }
+            for number, ((family, ports), endpoints) in enumerate(grouped.items())
+        ]
+
+
+def as_endpoints(key: Key, slices: Sequence[Json]) -> Json:
+    """The Endpoints object that says what these slices say."""
+
+    def addresses(of: Json, *, ready: bool) -> list[Json]:
+        states = ((each, each["conditions"]) for each in of["endpoints"])
+        listed = (
+            each for each, state in states if state["ready"] == ready and (ready or not state["terminating"])
+        )
+        return [{"ip": each["addresses"][0], "targetRef": each["targetRef"]} for each in listed]
+
+    subsets = [
+        {
+            "ports": each["ports"],
+            "addresses": addresses(each, ready=True),
+            "notReadyAddresses": addresses(each, ready=False),
+        }
+        for each in slices
+    ]
+    return {"metadata": {"name": key.name, "namespace": key.namespace}, "subsets": subsets}
+
+
+def _number(port: Json, pod: Pod) -> int | None:
+    target = port.get("targetPort") or port.get("port")
+    named = (
+        each for each in pod.ports if (each.name, each.protocol) == (target, port.get("protocol", "TCP"))
+    )
+    return target if isinstance(target, int) else next((each.container_port for each in named), None)

@@ -1,0 +1,58 @@
+"""Lays an edit over a service that has planned the live objects, and collects the harm that it would do."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+
+from netsteady.controller.runtime import Runtime
+from netsteady.model.resources import Resource
+from netsteady_cli.backends import Backend, backends
+from netsteady_cli.manifests.overlay import Overlay
+from netsteady_cli.manifests.pods import PodChanges
+from netsteady_cli.objects import Item
+from netsteady_cli.plan.harm import planned_harm, pod_harm
+from netsteady_cli.plan.report import Finding
+from netsteady_cli.plan.rounds import Rounds
+
+
+@dataclass(slots=True)
+class Damage:
+    harm: list[Finding] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+
+
+async def try_edit(runtime: Runtime, rounds: Rounds, overlay: Overlay) -> Damage:
+    """Plans twice if need be: with the old pods still there, and once the workloads have rolled out."""
+    live, used, pods = dict(rounds.plans), set(_backends(runtime)), PodChanges(runtime, overlay)
+    overlay.lay()
+    users = {each.user for each in used}
+    # Each with whether a binding or route that already exists is turned to it.
+    followed = {each: each not in used and each.user in users for each in _backends(runtime)}
+    followed = {each: is_new for each, is_new in followed.items() if is_new or pods.touches(each.service)}
+    moments = {key: await pods.moments(key) for key in dict.fromkeys(each.service for each in followed)}
+
+    for key, each in moments.items():
+        await pods.follow(key, each.before, each.applied)
+    await rounds.settle()
+    harm = list(planned_harm(live, rounds.plans))
+    if any([await pods.follow(key, each.applied, each.rolled_out) for key, each in moments.items()]):
+        await rounds.settle()
+        harm += planned_harm(live, rounds.plans)
+
+    damage, harmed = Damage(list(dict.fromkeys(harm))), {each.key for each in harm}
+    for backend, is_new in followed.items():
+        what, doubt = pod_harm(backend, moments[backend.service], is_new=is_new)
+        if what and str(backend.user) not in harmed:
+            damage.harm.append(Finding(str(backend.user), what))
+        damage.doubts += [f"{backend.user}: {doubt}"] if doubt else []
+    return damage
+
+
+def _backends(runtime: Runtime) -> list[Backend]:
+    def objects(resource: Resource) -> Iterator[Item]:
+        for store in runtime.stores:
+            if store.resource == resource:
+                yield from (msgspec.convert(msgspec.to_builtins(each), Item) for each in store.values())
+
+    return backends(runtime.name, objects)

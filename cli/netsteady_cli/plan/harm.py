@@ -1,0 +1,68 @@
+"""Whether an edit takes anything out of service. Pure."""
+
+from collections.abc import Iterator, Mapping
+
+from netsteady.plan import Plan, Write, payload, references
+from netsteady_cli.backends import Backend
+from netsteady_cli.manifests.pods import Moments
+from netsteady_cli.objects import Pod
+from netsteady_cli.plan.diff import changes
+from netsteady_cli.plan.report import Finding
+from netsteady_cli.plan.rounds import Work
+
+
+def caused(before: Plan, after: Plan) -> list[bool]:
+    """For each of the later plan's writes, whether the earlier plan lacks it."""
+    if after is before:
+        return [False] * len(after.writes)
+    anyway = list(map(_essence, before.writes))
+    return [_essence(write) not in anyway for write in after.writes]
+
+
+def planned_harm(before: Mapping[Work, Plan], after: Mapping[Work, Plan]) -> Iterator[Finding]:
+    """The harmful writes, held or not, and the problems, that only the later plans have."""
+    known = {(each.about or key, each.reason) for (_, key), plan in before.items() for each in plan.problems}
+    for work, plan in sorted(after.items(), key=lambda item: item[0][1]):
+        key, earlier = work[1], before.get(work, Plan())
+        for write, is_new in zip(plan.writes, caused(earlier, plan), strict=True):
+            if write.harm and (is_new or write.harm not in [each.harm for each in earlier.writes]):
+                yield Finding(str(key), write.harm.what)
+        for each in plan.problems:
+            if (each.about or key, each.reason) not in known:
+                yield Finding(str(each.about or key), str(each), each.remedy)
+
+
+def pod_harm(backend: Backend, moments: Moments, *, is_new: bool) -> tuple[str, str]:
+    """What requests to a backend would meet that no write shows: harm, or else a doubt, or neither.
+
+    `is_new` is for a backend that a serving binding or route is turned to.
+    """
+    before, applied, later = (view.targets(backend.port) for view in moments)
+    name = f"{backend.service}{f' port {backend.port}' if backend.port else ''}"
+    if not (before or is_new) or (moments.rolled_out.service and not moments.rolled_out.spec.get("selector")):
+        return "", ""
+    if not later:
+        return f"{name} would have no ready pod, so requests to it would fail.", ""
+    if not applied and not is_new:
+        return f"{name} would have no ready pod until the new ones have started.", ""
+    ports = {number for _, number in later}
+    if _declared(later):
+        return "", ""
+    numbers = ", ".join(map(str, sorted(ports)))
+    if _declared(before) and all(pod.ports for pod, _ in later):
+        return f"{name} would lead to port {numbers} of its pods, which declare only other ports.", ""
+    if before and ports != {number for _, number in before}:
+        return (
+            "",
+            f"{name} would lead to port {numbers} of its pods, which do not declare it as a containerPort.",
+        )
+    return "", ""
+
+
+def _declared(targets: list[tuple[Pod, int]]) -> bool:
+    return any(each.container_port == number for pod, number in targets for each in pod.ports)
+
+
+def _essence(write: Write) -> object:
+    """The same for two writes that differ only in their guards, clocks and ids."""
+    return write.target, write.action, changes(write, None, dict.fromkeys(references(payload(write)), ""))
