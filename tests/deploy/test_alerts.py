@@ -250,6 +250,14 @@ def run_promtool(scenes, folder):
     assert result.returncode == 0, (result.stdout + result.stderr).decode()
 
 
+def test_every_reason_with_an_alert_is_one_that_the_code_reports():
+    files = (file for folder in ("runtime", "services") for file in (ROOT / folder).rglob("*.py"))
+    source = "".join(file.read_text() for file in files)
+    reasons = re.findall(r'netsteady_problems\{reason="(\w+)"', RULE_FILE.read_text())
+    assert len(reasons) > 10
+    assert [reason for reason in reasons if f'"{reason}"' not in source] == []
+
+
 def test_every_alert_has_a_case_and_a_runbook():
     runbooks = re.findall(r"^### (Netsteady\w+)$", (ROOT / "docs/operate.md").read_text(), re.MULTILINE)
     assert list(RULES) == runbooks

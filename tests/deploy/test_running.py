@@ -241,7 +241,6 @@ def test_every_alert_names_real_series_and_only_what_is_wrong_is_raised(scraped,
         for incidental in (
             "NetsteadyAWSThrottling",
             "NetsteadyProblem",
-            "NetsteadyInvalidBackend",
             "NetsteadyWritesNotSettling",
             "NetsteadyHandoverWaiting",
             "NetsteadyNodeWaiting",
@@ -251,6 +250,7 @@ def test_every_alert_names_real_series_and_only_what_is_wrong_is_raised(scraped,
 
     expected = {
         "NetsteadyFrozen": "ipam is frozen by ConfigMap netsteady-ipam-control and makes no writes.",
+        "NetsteadyInvalidBackend": "HTTPRoute default/shop has an invalid backendRef, so requests may fail.",
     }
     settles(raised, expected)
 
