@@ -45,7 +45,7 @@ A run of the whole test suite compares these with the requests that it saw, in b
   watches: true
   reads: [get]
   writes: [patch]
-- {group: {{ $lattice }}, resources: [targetgrouppolicies], watches: true, reads: [get]}
+- {group: {{ $lattice }}, resources: [targetgrouppolicies], watches: true, reads: [get, list]}
 - group: {{ $lattice }}
   resources:
     - servicenetworks/status
