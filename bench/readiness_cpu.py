@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench.baseline import versions
 from bench.measure import cpu_seconds, print_table
+from netsteady_readiness.reconcilers.memory import READ_LAG
 from netsteady_sandbox.api import Object, manifest
 from netsteady_sandbox.aws import Aws
 from netsteady_sandbox.aws.elb import Group
@@ -53,6 +54,7 @@ class Bench:
             before = len(self.aws.calls)
             product.start(env=env, readiness=FLAGS)
             eventually(lambda: len(self.aws.calls) - before >= groups, _PATIENCE)
+            time.sleep(READ_LAG + 2)  # a new leader reads its first groups again
             self._await_quiet(product)
 
             def cost(change: Callable[[], None]) -> float:

@@ -3,8 +3,9 @@ from dataclasses import replace
 
 import pytest
 
+from netsteady_readiness.model import GATE_PREFIX, NAMED_BINDINGS
 from netsteady_readiness.plan import admission
-from netsteady_readiness.plan.admission import Denied, GroupFacts
+from netsteady_readiness.plan.admission import Denied, GroupFacts, inject_gates
 
 from .builders import ARN, GATE, binding, deleting, service
 
@@ -145,3 +146,23 @@ def test_an_update_may_spell_out_a_default_or_leave_the_spec_alone_but_not_join_
             {"targetType": "instance", "iamRoleArnToAssume": "role"},
             [binding("a")],
         )
+
+
+NAMED = {
+    "a label": ({NAMED_BINDINGS: "later"}, "", ["later"], 0),
+    "an annotation with several": ({}, " later, api ,,later", ["later", "api"], 0),
+    "a malformed name": ({}, "Not/A Name,api", ["api"], 1),
+    "a name too long for a gate": ({}, "x" * 64, [], 1),
+    "a binding that sets no gate": ({}, "nodes", [], 1),
+    "too many": ({}, ",".join(f"b{n}" for n in range(33)), [], 1),
+}
+
+
+@pytest.mark.parametrize(("labels", "annotation", "gates", "warnings"), NAMED.values(), ids=list(NAMED))
+def test_a_pod_can_name_bindings_that_do_not_exist_yet_and_is_never_denied(
+    labels, annotation, gates, warnings
+):
+    response = inject_gates(labels, [], [(binding("nodes", targetType="instance"), None)], annotation)
+    added = [each["conditionType"] for patch in response.patch for each in patch["value"]]
+    assert (added, len(response.warnings)) == ([GATE_PREFIX + name for name in gates], warnings)
+    assert not response.denial

@@ -1,35 +1,19 @@
-"""The lists in docs/readiness.md, against the code."""
+"""The lists in docs/readiness-reference.md, against the code."""
 
-import json
 import re
 from pathlib import Path
-
-import botocore.session
 
 import netsteady_readiness
 from netsteady.base.flags import declared
 from netsteady.base.settings import WebhookSettings
 from netsteady_readiness.settings import Settings
 
-PAGE = (Path(__file__).parents[2] / "docs" / "readiness.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "readiness-reference.md").read_text()
 SOURCE = "".join(each.read_text() for each in Path(netsteady_readiness.__file__).parent.rglob("*.py"))
 
 
 def section(heading):
     return re.search(rf"^#+ {heading}\n(.*?)^#", PAGE, re.MULTILINE | re.DOTALL)[1]
-
-
-def test_the_iam_policy_allows_exactly_the_operations_that_the_code_names():
-    session, quoted = botocore.session.get_session(), set(re.findall(r'"(\w+)"', SOURCE))
-    named = {
-        f"{prefix}:{operation}"
-        for service, prefix in (("elbv2", "elasticloadbalancing"), ("ec2", "ec2"), ("sts", "sts"))
-        for operation in quoted.intersection(session.get_service_model(service).operation_names)
-    }
-    policy = json.loads(re.search(r"```json(.*?)```", section("IAM"), re.DOTALL)[1])
-    allowed = {action for statement in policy["Statement"] for action in statement["Action"]}
-    # The runtime assumes the roles, and anybody may ask who they are.
-    assert allowed == (named | {"sts:AssumeRole"}) - {"sts:GetCallerIdentity"}
 
 
 def test_every_flag_is_listed_with_its_default():

@@ -68,13 +68,16 @@ async def test_a_held_pod_that_goes_is_deregistered_at_once(how):
         assert await seconds_until(lambda: app.group.live() == app.targets(2)) < 0.2
 
 
+@pytest.mark.parametrize("new_pod", ["is still starting", "has not reached the cache"])
 @simulated
-async def test_a_swap_to_pods_that_are_still_starting_is_held():
+async def test_a_swap_is_held_though_no_new_pod_is_a_target_yet(new_pod):
     world = World()
     app = blue_and_green(world)
     world.api.put(app.pod(3), status={"conditions": []})
     async with world.running():
         app.select(3)
+        if new_pod == "has not reached the cache":
+            world.api.delete(app.pod(3))
         await sleep(100)
         assert app.group.live() == app.targets(1, 2)
 
@@ -182,6 +185,21 @@ async def test_a_stale_read_neither_loses_a_returning_address_nor_opens_its_gate
         app.group.set_health("healthy")
         assert await seconds_until(lambda: app.is_open(1)) < 1.2
         assert (len(calls(world, DEREGISTER)), len(calls(world, REGISTER))) == (1, 1)
+
+
+@simulated
+async def test_a_new_leader_does_not_settle_on_a_read_that_lacks_the_last_ones_write():
+    world = World()
+    app = world.app()
+    app.add(1, gated=False, serving=True)
+    async with world.running():
+        await sleep(1)
+        world.elb.read_lag = 10
+        app.remove(1)
+        await sleep(1)
+    app.add(1, gated=False)
+    async with world.running():
+        assert await seconds_until(app.group.live) < 21
 
 
 @simulated

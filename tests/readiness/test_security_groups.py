@@ -242,3 +242,54 @@ def test_a_rule_waits_until_a_binding_that_needs_it_has_its_finalizer():
     early = claim("a", rule(80), finalized=False)
     assert sent(decided([early])) == []
     assert sent(decided([early, claim("b", rule(80))])) == [(AUTHORIZE, rule(80))]
+
+
+WEB = BINDINGS.key("web", "shop")
+DRAINING_BEHIND = {
+    "on its group": (("sg-a", rule(80)), [], True),
+    "on a group that is not known": (("", rule(80)), [], True),
+    "on another group": (("sg-b", rule(80)), [], False),
+    "on another port": (("sg-a", rule(9000)), [], False),
+    "from another peer": (("sg-a", rule(80, peer=OFFICE)), [], False),
+    "that a needed rule admits too": (("sg-a", rule(80)), [rule(80)], False),
+}
+
+
+@pytest.mark.parametrize(("old", "needed", "stays"), DRAINING_BEHIND.values(), ids=list(DRAINING_BEHIND))
+def test_a_rule_stays_for_a_target_that_drains(old, needed, stays):
+    decision = decided([claim("a", *needed)], {rule(80, 443): OURS}, draining={WEB: {old}})
+    assert ((REVOKE, rule(80, 443)) not in sent(decision), decision.draining == {WEB}) == (stays, stays)
+
+
+@pytest.mark.parametrize(
+    ("clusters", "used", "revoked"),
+    [
+        (["shop"], {"sg-a"}, True),
+        ([], {"sg-a"}, True),
+        (["shop"], set(), False),
+        (["shop", "cart"], {"sg-a"}, False),
+    ],
+    ids=["ours", "untagged but used", "tagged but never used", "shared with another cluster"],
+)
+def test_rules_are_revoked_only_from_a_group_that_is_this_clusters(clusters, used, revoked):
+    group = SecurityGroup({f"kubernetes.io/cluster/{name}": "owned" for name in clusters}, {rule(80): OURS})
+    decision = decide_rules(RulesSnapshot(claims=[], groups={"sg-a": group}, cluster="shop", used=used))
+    assert (bool(sent(decision)), len(decision.problems)) == (revoked, 0 if revoked else 1)
+
+
+def test_a_paused_binding_holds_only_the_rules_that_nobody_else_needs():
+    a, b = claim("a", rule(80), rule(22, peer=OFFICE)), claim("b", rule(80))
+    assert [step.write.owners for step in decided([a, b], paused={a.key}).steps] == [(a.key,), (b.key,)]
+
+
+def test_a_full_group_is_probed_with_one_rule_at_a_time():
+    rules = [rule(port, peer=OFFICE) for port in (3, 1, 2)]
+    assert sent(decided([claim("a", *rules)], refused=dict.fromkeys(rules, OVER_QUOTA), due=True)) == [
+        (AUTHORIZE, rules[0])
+    ]
+
+
+@pytest.mark.parametrize(("opened", "harmful"), [(8080, False), (8008, True)])
+def test_a_revocation_is_harm_only_if_it_cuts_off_a_target(opened, harmful):
+    edited = claim("a", rule(opened), ports=frozenset({("sg-a", 8080)}))
+    assert bool(decided([edited], {rule(8080, 9000): OURS}).steps[-1].write.harm) == harmful

@@ -1,4 +1,5 @@
 from datetime import UTC, datetime
+from uuid import UUID
 
 import pytest
 
@@ -54,3 +55,16 @@ def test_after_that_only_our_own_clock_counts():
     renewed = sighted(stale, lease(3598), 1002, EPOCH + 2)
     unchanged = sighted(renewed, lease(3598), 1020, EPOCH + 20)
     assert [is_alive(unchanged, clock) for clock in (1020, 1031, 1032)] == [True, True, False]
+
+
+POD = "aws-load-balancer-controller-5d8f7c9b6d-x2x7k"
+
+
+@pytest.mark.parametrize(
+    ("silent_for", "pods", "alive"),
+    [(6, ["coredns-1"], False), (4, [], True), (6, [POD[:-5] + "other"], True), (6, None, True)],
+    ids=["scaled to zero", "still renewing", "a standby is left", "the pods are not known"],
+)
+def test_a_silent_lease_is_not_waited_out_once_its_deployment_has_no_pod(silent_for, pods, alive):
+    sighting = sighted(None, lease(0, f"{POD}_{UUID(int=1)}"), 1000, EPOCH)
+    assert is_alive(sighting, 1000 + silent_for, lambda: pods) == alive

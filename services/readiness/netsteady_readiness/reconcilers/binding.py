@@ -84,6 +84,7 @@ class BindingReconciler(Reconciler):
             health_reads_per_second(settings), settings.retry_interval, settings.drift_period
         )
         self._memories: dict[Key, Memory] = {}
+        self._term_began = time.monotonic()
         mirror.on_input.append(self.enqueue)
         mirror.bindings.on_change(self._binding_changed)
 
@@ -94,6 +95,7 @@ class BindingReconciler(Reconciler):
         return visible_priority(self._cache, self._cache.bindings[key])
 
     def forget_all(self) -> None:
+        self._term_began = time.monotonic()
         for key in list(self._memories):
             self._forget(key)
 
@@ -256,6 +258,7 @@ class BindingReconciler(Reconciler):
             expected=expected_health(memory.took, facts.checks_take if facts else None),
             waited=_waited(snapshot, this.decision),
             drift=self._pacing.drift(len(self._cache.bindings)) * this.jitter,
+            inherited_until=self._term_began + READ_LAG,
         )
         writing, gates_wait = self._runtime.writing, bool(self._cache.waiting.keys(snapshot.binding.key))
         return timing.next_read(

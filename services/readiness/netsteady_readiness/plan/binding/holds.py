@@ -29,7 +29,7 @@ def holds(snapshot: Snapshot, observed: Observed, surplus: Set[str]) -> Holds:
     binding, desired = snapshot.binding, snapshot.wanted
     served = not observed.healthy <= surplus
     empties = ""
-    if not desired.names and observed.present <= surplus:
+    if not desired.names and not desired.undecided and observed.present <= surplus:
         empties = f"Target group {binding.spec.group_name} is left with no target, so its requests fail."
     # With no replacement at hand, a pod that fails its probes goes, as it does from its Service.
     fates = (Fate.UNREADY, Fate.DESELECTED) if desired.names else (Fate.DESELECTED,)
@@ -43,7 +43,8 @@ def holds(snapshot: Snapshot, observed: Observed, surplus: Set[str]) -> Holds:
         "requests to reach the new targets" if served else "a new target to turn healthy",
         snapshot.handover_timeout,
         serving=True,
-        replacement_wanted=bool(desired.names) or desired.starting,
+        # Slices can list new pods before the cache has them.
+        replacement_wanted=bool(desired.names or desired.undecided) or desired.starting,
         replacement_healthy=snapshot.clock >= until,
     )
     if wait:

@@ -31,6 +31,7 @@ class Times:
     expected: Expected | None  # how long a new target takes to turn healthy
     waited: float  # how long the newest closed gate has waited
     drift: float  # seconds between reads of a settled group
+    inherited_until: float  # an earlier read may lack the previous leader's last writes
 
 
 def next_read(
@@ -41,7 +42,10 @@ def next_read(
         pause = times.drift if decision.next is Next.DRIFT else pacing.retry_interval
         return snapshot.clock + pause, Priority.BACKGROUND
     if decision.next is Next.DRIFT:
-        return max(times.whole_at + times.drift, times.read_at + pacing.freshness), Priority.BACKGROUND
+        due = times.whole_at + times.drift
+        if writing and times.read_at < times.inherited_until:
+            due = min(due, times.inherited_until)
+        return max(due, times.read_at + pacing.freshness), Priority.BACKGROUND
     since = times.wrote_at or times.read_at
     if decision.next is not Next.HEALTH or not writing:
         awaited = snapshot.binding.deleting or decision.absent or decision.surplus or gates_wait
