@@ -1,7 +1,10 @@
-"""What lattice costs in AWS calls, counted at the stand-in. Nothing here is timed."""
+"""What lattice costs in AWS calls, counted at the stand-in, and in CPU time, beside the last release."""
 
 import argparse
 import contextlib
+import os
+import subprocess
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -15,13 +18,15 @@ from netsteady_sandbox.cluster import Cluster
 from netsteady_sandbox.polling import eventually
 from netsteady_sandbox.product import Product
 
-from .measure import print_table
+from .baseline import versions
+from .measure import cpu_seconds, print_table
 
 GATEWAY_API = "gateway.networking.k8s.io/v1"
-# These grow with time and not with passes, so they are counted apart.
+# These grow with time and not with reconciles, so they are counted apart.
 ACCOUNT_WIDE = ("ListServices", "ListTargetGroups", "ListServiceNetworks", "GetResources")
 # The budgets only pace calls, which would make the run longer and the counts no different.
 FLAGS = ["--aws-api-throttle=VPC Lattice:.=10000:10000"]
+CHANGES = 30
 
 
 class Account:
@@ -56,8 +61,8 @@ class Account:
         spec = {"parentRefs": [{"name": "town"}], "rules": listed}
         self.cluster.apply(manifest(GATEWAY_API, "HTTPRoute", name, spec=spec))
 
-    def serve(self, routes: int) -> None:
-        self.product.start(lattice=FLAGS)
+    def serve(self, routes: int, env: dict[str, str] | None = None) -> None:
+        self.product.start(lattice=FLAGS, env=env or {})
         eventually(lambda: len(self.lattice.all(SERVICE_LINK)) == routes, 600)
 
     def count(self, action: Callable[[], object], quiet: float = 3) -> Counter[str]:
@@ -80,15 +85,15 @@ class Account:
         )
 
 
-def endpoints(service: str, address: str) -> Object:
+def endpoints(service: str, *addresses: str, part: int = 0) -> Object:
     return manifest(
         "discovery.k8s.io/v1",
         "EndpointSlice",
-        service,
+        f"{service}-{part}",
         metadata={"labels": {"kubernetes.io/service-name": service}},
         addressType="IPv4",
         ports=[{"name": "", "port": 8080}],
-        endpoints=[{"addresses": [address]}],
+        endpoints=[{"addresses": [address]} for address in addresses],
     )
 
 
@@ -122,11 +127,67 @@ def many_routes(scene: Account, routes: int) -> Sequence[object]:
     return routes, *each, change["reads"] + change["writes"]
 
 
+def changes_and_deletion(scene: Account, env: dict[str, str]) -> list[object]:
+    """The CPU for one of a run of endpoint changes, at 100 and 1,000 pods, and the calls for a deletion."""
+    scene.add_route("shop", rules=10)
+    scene.lattice.quotas["target"] = 2000
+    scene.count(lambda: scene.serve(1, env), 1)
+    group, fresh = scene.lattice.one("targetgroup")["id"], (f"10.2.0.{number}" for number in range(1, 255))
+    steady, figures = [f"10.3.0.{number}" for number in range(1, 100)], list[object]()
+
+    def change() -> None:
+        scene.cluster.apply(endpoints("shop-0", *steady, address := next(fresh)))
+        eventually(lambda: f"{address}:8080" in scene.lattice.targets(group), 600)
+
+    def cpu() -> float:
+        scene.product.settle(1)
+        return cpu_seconds(scene.product["lattice"])
+
+    for slices in (1, 10):
+        for part in range(1, slices):
+            scene.cluster.apply(endpoints("shop-0", *(f"10.3.{part}.{n}" for n in range(1, 101)), part=part))
+        change()
+        before = cpu()
+        for _ in range(CHANGES):
+            change()
+        figures.append(f"{(cpu() - before) / CHANGES * 1000:.0f} ms")
+    for part in range(1, 10):
+        scene.cluster.apply(endpoints("shop-0", part=part))
+    scene.count(change, 1)
+    calls = scene.count(lambda: scene.cluster.delete("HTTPRoute", "shop"), 2)
+    return [*figures, calls["reads"] + calls["writes"], calls["lists"]]
+
+
+def ordering(rules: int, env: dict[str, str]) -> str:
+    argv = [sys.executable, str(Path(__file__).with_name("lattice_ordering.py")), str(rules)]
+    return subprocess.check_output(argv, env=os.environ | env, text=True).strip()
+
+
+def compare(reversals: Sequence[int], live: bool) -> None:
+    columns = versions()
+    rows: list[Sequence[object]] = [(n, *(ordering(n, env) for env in columns.values())) for n in reversals]
+    print_table("lattice: CPU to plan a reversal of overlapping rules", ["Rules", *columns], rows)
+    if not live:
+        return
+    with tempfile.TemporaryDirectory() as home, Cluster(Path(home)) as cluster:
+        baseline, rows = Baseline(cluster), []
+        for name, env in columns.items():
+            with account(cluster, baseline) as scene:
+                rows.append([name, *changes_and_deletion(scene, env)])
+    header = ["Version", "CPU a change, 100 pods", "1,000 pods", "Calls to delete", "Shared lists meanwhile"]
+    print_table("lattice: endpoint changes, and deleting a route with 10 rules", header, rows)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rules", type=int, nargs="*", default=[1, 10, 16], help="of the single route")
     parser.add_argument("--routes", type=int, nargs="*", default=[20, 200], help="of two rules each")
+    parser.add_argument("--reversals", type=int, nargs="*", default=[10, 25, 50, 100], help="counts of rules")
+    parser.add_argument("--no-changes", action="store_true", help="skip endpoint changes and the deletion")
     options = parser.parse_args(argv)
+    compare(options.reversals, not options.no_changes)
+    if not options.rules and not options.routes:
+        return
     with tempfile.TemporaryDirectory() as home, Cluster(Path(home)) as cluster:
         baseline, single, many = Baseline(cluster), [], []
         for rules, backends in [
@@ -139,7 +200,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             "Rules",
             "Groups",
             "Endpoint change",
-            "Full pass: reads",
+            "Full reconcile: reads",
             "Writes",
             "Lists",
             "Old controller, from its source",
@@ -153,7 +214,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             "Creating: reads",
             "Writes",
             "Lists",
-            "Full pass: reads",
+            "Full reconcile: reads",
             "Writes",
             "Lists",
             "Endpoint change",

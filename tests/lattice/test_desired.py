@@ -239,7 +239,7 @@ THERE = service("till", namespace="pay")
 ARN = "arn:aws:vpc-lattice:us-west-2:123456789012:targetgroup/tg-0123456789abcdefg"
 BACKENDS = {
     "a Service": (ref("cart"), [], None),
-    "one without the port": (ref("cart", port=81), [], None),
+    "one without the port": (ref("cart", port=81), [], "BackendNotFound"),
     "a missing one": (ref("gone"), [], "BackendNotFound"),
     "another kind": (ref("cart", kind="Bucket"), [], "InvalidKind"),
     "another group's Service": (ref("cart", group="serving.knative.dev"), [], "InvalidKind"),
@@ -282,7 +282,8 @@ def test_a_service_that_an_inherited_group_serves_needs_no_grant_but_gets_a_warn
 
 
 def test_there_is_one_group_for_each_service_and_port():
-    found = wanted(route(rule("/a", "cart", ref("cart", port=90)), rule("/b", "cart", "menu")))
+    services = service("cart", [{"port": 80}, {"port": 90}]), service("menu")
+    found = wanted(route(rule("/a", "cart", ref("cart", port=90)), rule("/b", "cart", "menu")), *services)
     assert list(map(str, found.groups)) == ["default/cart:80", "default/cart:90", "default/menu:80"]
 
 

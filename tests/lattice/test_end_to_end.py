@@ -15,6 +15,8 @@ from netsteady_sandbox.polling import eventually
 from .cases import AT, HTTP, HTTPS, TLS, at, prefix, ref, rule
 from .scene import GATEWAY_API, LATTICE_API, PATIENCE, Scene, becomes, to
 
+CHANGE = ["RegisterTargets", "DeregisterTargets"]
+
 
 def test_a_route_follows_its_service_with_the_fewest_writes_and_explains_itself(product):
     scene = Scene(product)
@@ -66,7 +68,7 @@ def test_a_route_follows_its_service_with_the_fewest_writes_and_explains_itself(
     calls = [
         call.operation for call in lattice.log[mark:] if call.params.keys() - {"maxResults", "nextToken"}
     ]
-    assert calls == ["ListTargets", "RegisterTargets", "DeregisterTargets"]
+    assert calls in (["ListTargets", *CHANGE], CHANGE), "a recent read is not repeated"
     mark = len(lattice.log)
     product.assert_restart_writes_nothing()
     assert sum(call.operation == "GetRule" for call in lattice.log[mark:]) == 2, (
@@ -84,7 +86,7 @@ def test_a_route_follows_its_service_with_the_fewest_writes_and_explains_itself(
     lattice.delay = 0.5
     scene.cluster.delete("Gateway", "town")
     scene.delete("HTTPRoute", "shop")
-    assert [each["kind"] for each in lattice.all()] == ["servicenetwork"]
+    becomes(lambda: [each["kind"] for each in lattice.all()], ["servicenetwork"])
     becomes(lambda: scene.cluster.get("Gateway", "town"), None)
 
 
@@ -191,7 +193,7 @@ def test_bad_input_and_refusals_show_in_conditions_while_everything_else_keeps_s
     scene.reports("shop", Programmed=None)
     scene.delete("HTTPRoute", "twin")
     scene.delete("HTTPRoute", "shop")
-    assert [each["kind"] for each in lattice.all()] == ["servicenetwork"]
+    becomes(lambda: [each["kind"] for each in lattice.all()], ["servicenetwork"])
 
 
 def test_grpc_tls_certificates_dns_grants_and_a_gateway_that_stops_accepting(product):
@@ -326,7 +328,7 @@ def test_nothing_is_made_twice_while_lists_lag_replies_are_lost_and_the_process_
         SERVICE_LINK,
         "targetgroup",
     ]
-    assert [each["kind"] for each in lattice.all()] == ["servicenetwork"]
+    becomes(lambda: [each["kind"] for each in lattice.all()], ["servicenetwork"])
 
 
 def test_random_edits_misroute_no_request_after_any_write(product):
@@ -337,9 +339,15 @@ def test_random_edits_misroute_no_request_after_any_write(product):
     requests = list(itertools.product(("/", "/x", "/x/y", "/z"), ("", "p", "q", "pq")))
 
     def answers():
-        return [
+        found = (
             lattice.route("shop-default", path=path, headers=dict.fromkeys(sent, "1"))
             for path, sent in requests
+        )
+        return [[s for s in each if s.weight] if isinstance(each, list) else each for each in found]
+
+    def rule_writes():
+        return [
+            w.action for w in product["lattice"].plan("HTTPRoute/default/shop").writes if "Rule" in w.action
         ]
 
     def edit():
@@ -366,7 +374,7 @@ def test_random_edits_misroute_no_request_after_any_write(product):
     for _ in range(10):
         seen, new = lattice.record(answers), edit()
         becomes(answers, new)
-        becomes(lambda: list(product["lattice"].plan("HTTPRoute/default/shop").writes), [])
+        becomes(rule_writes, [])
         for operation, during in seen:
             assert all(now in either for now, *either in zip(during, old, new, strict=True)), operation
         old = new

@@ -183,3 +183,13 @@ def test_reusing_a_rule_leaves_a_gap_only_if_what_is_behind_it_must_change_too(f
     live = listener(("/a", B), ("/", C)).rules
     steps = steps_for(live, [Goal(path("/c"), B), Goal(path("/"), fallback)], full=True)
     assert any(step.gap for step in steps) == gap
+
+
+@pytest.mark.parametrize("count", [30, 60, 95, 128])
+def test_steps_and_their_prerequisites_grow_no_faster_than_the_rules(count):
+    live = listener(*(("/" + "a" * n, Action(status=n)) for n in range(count))).rules
+    steps = steps_for(live, [Goal(rule.match, rule.action) for rule in reversed(live)])
+    *_, final = replay(live, steps)
+    assert [rule.match for rule in final] == [rule.match for rule in reversed(live)]
+    assert sum(1 + len(step.after) for step in steps) <= 8 * count
+    assert final[-1].priority <= 100 or count > 100

@@ -144,8 +144,8 @@ def test_deletion(current, recorded, expected):
 
 
 AWAITED = {
-    "a service that may be on its way": (SHOP, "2026-01-01T00:04:59Z", "(RemoveFinalizer)"),
-    "but not for ever": (SHOP, "2026-01-01T00:05:00Z", "RemoveFinalizer"),
+    "a service that may be on its way": (SHOP, "2026-01-01T00:04:49Z", "(RemoveFinalizer)"),
+    "but not for ever": (SHOP, "2026-01-01T00:04:50Z", "RemoveFinalizer"),
     "and no network, since none is born closed": (HOTEL, "2026-01-01T00:00:00Z", "RemoveFinalizer"),
 }
 

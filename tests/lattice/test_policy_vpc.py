@@ -41,7 +41,11 @@ CASES = {
     "once the association is at rest": (REGROUPED, replace(LINK, status="UPDATE_IN_PROGRESS"), f"({UPDATE})"),
     "tags follow the annotation": (vpc(notes={"resourceArn": LINK.arn, "tags": "a=b"}), LINK, "TagResource"),
     "one with no owner is adopted": (REGROUPED, replace(LINK, tags={}), f"TagResource {UPDATE}"),
-    "a failure is redone": (vpc(), replace(LINK, status="CREATE_FAILED"), f"{DELETE} ({CREATE}) (Annotate) UpdateStatus"),
+    "a failure is reported and redone": (
+        vpc(),
+        replace(LINK, status="CREATE_FAILED"),
+        f"{DELETE} ({CREATE}) (Annotate) UpdateStatus",
+    ),
     "false deletes ours": (OFF, LINK, f"{DELETE} Annotate"),
     "and no other": (OFF, replace(LINK, tags={}), ""),
     "nor one with another network": (vpc(associateWithVpc=False, notes={}), ELSEWHERE, ""),

@@ -42,6 +42,7 @@ from .cases import (
     reported,
     route,
     rule,
+    service,
     serving,
     snapshot,
     table,
@@ -257,7 +258,8 @@ def test_weights(weights, expected):
 def test_an_inherited_group_stands_for_the_first_port_that_has_no_group_of_its_own():
     subject = route(*(rule(f"/{port}", ref("cart", port=port)) for port in (80, 90, 91)))
     groups = [group("cart", "tg-inherited", {"ServicePort": None}), group("cart")]
-    plan = plan_route(serving(subject, groups=groups, listeners=[listener()]))
+    cart = service("cart", [{"port": port} for port in (80, 90, 91)])
+    plan = plan_route(serving(subject, cart, groups=groups, listeners=[listener()]))
     rules = [write.call.params["action"] for write in plan.writes if write.action == "CreateRule"]
     new = Ref(only(plan, "CreateTargetGroup").id, ("id",))
     assert [r["forward"]["targetGroups"][0]["targetGroupIdentifier"] for r in rules] == [

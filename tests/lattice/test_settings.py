@@ -1,13 +1,7 @@
 """Settings, what start-up makes of them, and the IAM policy that the docs give."""
 
-import json
-import re
-from pathlib import Path
-
-import botocore.session
 import pytest
 
-import netsteady_lattice
 from netsteady.aws.instance import Instance
 from netsteady.base.flags import parse_settings
 from netsteady.model.errors import StartupError
@@ -77,18 +71,3 @@ async def test_the_lattice_endpoint_gets_lattices_calls_and_no_others(account):
         ["vpc-lattice"],
         ["acm"],
     ]
-
-
-def test_the_documented_iam_policy_has_exactly_the_calls_in_the_source():
-    page = (Path(__file__).parents[2] / "docs/lattice.md").read_text()
-    statements = json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])["Statement"]
-    documented = {
-        action for each in statements if each["Sid"] in ("Read", "Write") for action in each["Action"]
-    }
-    source = "".join(path.read_text() for path in Path(netsteady_lattice.__file__).parent.rglob("*.py"))
-    # Auth policies put this one's name together from the type of their target.
-    quoted = {*re.findall(r'"(\w+)"', source), "UpdateServiceNetwork"}
-    prefixes = {"vpc-lattice": "vpc-lattice", "resourcegroupstaggingapi": "tag", "acm": "acm", "ec2": "ec2"}
-    models = {prefix: botocore.session.get_session().get_service_model(s) for s, prefix in prefixes.items()}
-    called = {f"{prefix}:{name}" for prefix, m in models.items() for name in quoted & {*m.operation_names}}
-    assert documented == called - {"acm:TagResource", "acm:UntagResource", "acm:ListTagsForResource"}

@@ -49,7 +49,7 @@ class Lattice(Service):
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         super().__init__(runtime, settings)
         self._settings = settings
-        self.mirror = mirror = Cache(runtime)
+        self.mirror = mirror = Cache(runtime, settings.gateway_api_conformance)
         self.inventory = inventory = Inventory(settings.default_network if settings.network_override else "")
         mirror.policies = policies = Policies(runtime, mirror, inventory)
 

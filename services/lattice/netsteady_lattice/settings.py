@@ -84,6 +84,13 @@ class Settings(LoadBalancerSettings):
         default="404",
         help="what a rule with no valid backend answers: 404 or 500",
     )
+    gateway_api_conformance: bool = flag(
+        "--gateway-api-conformance",
+        env=["GATEWAY_API_CONFORMANCE"],
+        parse=boolean,
+        default="false",
+        help="follow the Gateway API where that changes answers: prefixes, header values' case, 500",
+    )
     gate_overdue_after: float = flag(
         "--gate-overdue-after",
         parse=duration,
@@ -103,5 +110,7 @@ class Settings(LoadBalancerSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.gateway_api_conformance:
+            object.__setattr__(self, "invalid_backend_status", 500)
         if self.webhook_enabled and not self.webhook_cert_dir:
             object.__setattr__(self, "webhook_cert_dir", _UPSTREAM_CERT_DIR)

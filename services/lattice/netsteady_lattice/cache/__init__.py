@@ -13,7 +13,7 @@ from netsteady_lattice.cache.endpoints import Endpoints
 from netsteady_lattice.model import Gateway, Route, RouteObject
 from netsteady_lattice.plan.export import export_groups
 from netsteady_lattice.plan.names import service_name
-from netsteady_lattice.plan.observed import ObservedGroup, Target
+from netsteady_lattice.plan.observed import ObservedGroup, Parts, Target
 from netsteady_lattice.plan.ownership import is_our_gateway, is_our_route
 from netsteady_lattice.plan.route.backends import Surroundings
 from netsteady_lattice.plan.route.desired import Desired, desired_for
@@ -50,7 +50,8 @@ def _labels(route: Route) -> Iterable[Key]:
 class Cache:
     policies: "Policies"  # set by the service, since the policies need the cache in turn
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, conformant: bool = False) -> None:
+        self.conformant = conformant
         self.classes = runtime.watch(model.GATEWAY_CLASSES, model.GatewayClass, required=True)
         self.gateways = runtime.watch(model.GATEWAYS, Gateway, required=True)
         self.routes = {
@@ -108,9 +109,13 @@ class Cache:
         namespace = self.namespaces.get(NAMESPACES.key(name))
         return namespace.metadata.labels if namespace else {}
 
-    def wanted(self, route: Route, groups: Iterable[ObservedGroup] = ()) -> Desired:
+    def wanted(
+        self, route: Route, groups: Iterable[ObservedGroup] = (), parts: Parts | None = None
+    ) -> Desired:
         """`groups` are the route's live ones, since an inherited one stands in for a grant."""
         backends = route.backend_keys()
+        inherited = {group.id: backend_of(group) for group in groups if group.users and is_inherited(group)}
+        rules = (rule for listener in (parts.listeners if parts else ()) for rule in listener.rules)
         elsewhere = {key.namespace for key in backends} - {route.metadata.namespace}
         around = Surroundings(
             gateways={key: found for key in route.gateway_keys() if (found := self.our_gateway(key))},
@@ -119,10 +124,23 @@ class Cache:
             imports={key: self.imports[key] for key in backends if key in self.imports},
             grants=[grant for each in sorted(elsewhere) for grant in self._grants_by_namespace.objects(each)],
             policies=self._group_policies(backends),
-            inherited={backend_of(group) for group in groups if group.users and is_inherited(group)},
+            inherited=set(inherited.values()),
+            inherited_rules={
+                rule.match: {str(inherited.get(str(group))) for group in rule.action.groups}
+                for rule in rules
+                if rule.action.groups and rule.action.groups <= inherited.keys()
+            },
+            hostname_served=not backends and self._hostname_served(route),
+            conformant=self.conformant,
             absent=self.absent_parents(route),
         )
         return desired_for(route, around)
+
+    def _hostname_served(self, route: Route) -> bool:
+        keys = (key for name in route.spec.hostnames[:1] for key in self.routes_with(hosting(name)))
+        return any(
+            each.backend_keys() and self.is_our_duty(each) for each in filter(None, map(self.route, keys))
+        )
 
     def group_specs(self, owner: Key, groups: Iterable[ObservedGroup] = ()) -> tuple[GroupSpec, ...]:
         """The groups that a route or an export wants; none if it is gone or going."""

@@ -31,6 +31,8 @@ STILL_SERVING = (
     "netsteady.io/still-serving"  # on a route: the Services that get requests while a removal waits
 )
 
+UNUSED_EXPORTS = "netsteady.io/unused-exports"  # on a route: ids of target groups that its imports leave out
+
 FINALIZERS = {
     "Gateway": "gateway.k8s.aws/resources",
     "HTTPRoute": "httproute.k8s.aws/resources",
@@ -81,9 +83,17 @@ class AllowedRoutes(Model, frozen=True):
     kinds: tuple[RouteKind, ...] = ()
 
 
+class SecretRef(Model, frozen=True):
+    group: str = ""
+    kind: str = "Secret"
+    namespace: str = ""
+    name: str = ""
+
+
 class ListenerTls(Model, frozen=True):
     mode: str = "Terminate"
     options: dict[str, str] = {}
+    certificate_refs: tuple[SecretRef, ...] = ()
 
 
 class GatewayListener(Model, frozen=True):
@@ -95,9 +105,14 @@ class GatewayListener(Model, frozen=True):
     allowed_routes: AllowedRoutes = AllowedRoutes()
 
 
+class Infrastructure(Model, frozen=True):
+    parameters_ref: Any = None
+
+
 class GatewaySpec(Model, frozen=True):
     gateway_class_name: str = ""
     listeners: tuple[GatewayListener, ...] = ()
+    infrastructure: Infrastructure = Infrastructure()
 
 
 class GatewayStatus(Conditions, frozen=True):
@@ -222,7 +237,8 @@ class Route(Model, frozen=True):
         )
 
     def gateway_key(self, parent: ParentRef) -> Key | None:
-        if (parent.group, parent.kind) != (GATEWAY_API, "Gateway"):
+        """The controller that we replace overlooks a missing group, and manifests rely on that."""
+        if parent.kind != "Gateway" or parent.group not in (GATEWAY_API, "", "core"):
             return None
         return GATEWAYS.key(parent.name, parent.namespace or self.metadata.namespace)
 
@@ -230,8 +246,8 @@ class Route(Model, frozen=True):
         return list(dict.fromkeys(filter(None, map(self.gateway_key, self.spec.parent_refs))))
 
     def backend_key(self, backend: BackendRef) -> Key | None:
-        """None for a kind that cannot be a backend. Manifests usually leave out an import's group."""
-        if backend.kind == "ServiceImport" or (backend.kind == "Service" and backend.group in ("", "core")):
+        """None for a kind that cannot be a backend. Its group is judged apart."""
+        if backend.kind in ("Service", "ServiceImport"):
             return Key(backend.kind, backend.namespace or self.metadata.namespace, backend.name)
         return None
 
@@ -270,6 +286,13 @@ class GrantSpec(Model, frozen=True):
 
 class ReferenceGrant(Object, frozen=True):
     spec: GrantSpec = GrantSpec()
+
+    def allows(self, asker: Key, target: Key, groups: tuple[str, ...]) -> bool:
+        """`groups` are the spellings of the target's API group."""
+        source = GrantFrom(GATEWAY_API, asker.kind, asker.namespace)
+        named = (to for to in self.spec.to if to.group in groups and to.name in ("", target.name))
+        here = self.metadata.namespace == target.namespace and source in self.spec.sources
+        return here and any(to.kind == target.kind for to in named)
 
 
 class NamespaceMeta(Meta, frozen=True):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
+from netsteady.model.keys import Key
 from netsteady.model.objects import Json
 from netsteady.plan import Plan, Problem, Ref, Write
 from netsteady.plan.patches import guarded_patch, merge_conditions, remove_finalizer
@@ -16,6 +17,7 @@ from netsteady_lattice.model import (
     Gateway,
     GatewayClass,
     GatewayListener,
+    ReferenceGrant,
     Route,
 )
 from netsteady_lattice.plan.associations import network_problem
@@ -39,6 +41,8 @@ class GatewaySnapshot:
     networks: Sequence[Network] = ()  # found under that name
     now: float = 0
     poll: float = 10
+    conformant: bool = False
+    grants: Sequence[ReferenceGrant] = ()
 
 
 def plan_class(gateway_class: GatewayClass, now: float) -> Plan:
@@ -82,22 +86,22 @@ def _report(script: PlanBuilder, snapshot: GatewaySnapshot) -> None:
             "supportedKinds": [{"group": GATEWAY_API, "kind": kind} for kind in supported_kinds(listener)],
             "attachedRoutes": sum(listener.name in names for _, names in attached),
             "conditions": merge_conditions(
-                before.get(listener.name, []), _listener_conditions(script, listener, generation), now
+                before.get(listener.name, []), _listener_conditions(script, listener, snapshot), now
             ),
         }
         for listener in gateway.spec.listeners
     ]
-    invalid = None
-    if not any(map(supported_kinds, gateway.spec.listeners)):
-        invalid = Problem("Invalid", "no listener is valid")
-    unprogrammed = network_problem(script, snapshot.network_name, snapshot.networks) or invalid
+    invalid = _invalid(snapshot)
+    unprogrammed = network_problem(script, snapshot.network_name, snapshot.networks) or (
+        invalid and Problem("Invalid", invalid.message)
+    )
     if len(snapshot.networks) == 1:
         script.explanation.append(f"The Gateway stands for the service network {snapshot.networks[0].arn}.")
     found = "" if unprogrammed else f"aws-service-network-arn: {snapshot.networks[0].arn}"
-    conditions = [
-        verdict("Accepted", invalid, generation, CONTROLLER_NAME),
-        verdict("Programmed", unprogrammed, generation, found),
-    ]
+    accepted = verdict("Accepted", invalid, generation, CONTROLLER_NAME)
+    if snapshot.conformant and not invalid and not all(map(possible_kinds, gateway.spec.listeners)):
+        accepted["reason"] = "ListenersNotValid"
+    conditions = [accepted, verdict("Programmed", unprogrammed, generation, found)]
     status = {"conditions": merge_conditions(stored.conditions, conditions, now), "listeners": listeners}
     if any(_meaning(value) != _meaning(list(getattr(stored, name))) for name, value in status.items()):
         _write_status(script, gateway, status, "its network, listeners or routes have changed")
@@ -105,6 +109,28 @@ def _report(script: PlanBuilder, snapshot: GatewaySnapshot) -> None:
     script.explanation.append(
         f"Routes attached: {len(attached)} of the {len(snapshot.routes)} that refer to it."
     )
+
+
+def _invalid(snapshot: GatewaySnapshot) -> Problem | None:
+    spec = snapshot.gateway.spec
+    if snapshot.conformant and spec.infrastructure.parameters_ref:
+        return Problem("InvalidParameters", "this controller takes no parametersRef")
+    if not any(map(supported_kinds, spec.listeners)):
+        return Problem("ListenersNotValid" if snapshot.conformant else "Invalid", "no listener is valid")
+    return None
+
+
+def _certificate_problem(listener: GatewayListener, snapshot: GatewaySnapshot) -> Problem | None:
+    """Certificates come from ACM and Secrets are never read, so only the reference itself is judged."""
+    gateway = snapshot.gateway.key
+    for ref in listener.tls.certificate_refs if listener.tls and snapshot.conformant else ():
+        secret, groups = Key("Secret", ref.namespace or gateway.namespace, ref.name), ("", "core")
+        if ref.kind != "Secret" or ref.group not in groups:
+            return Problem("InvalidCertificateRef", f"the certificateRef {ref.name} is not to a Secret")
+        granted = (grant.allows(gateway, secret, groups) for grant in snapshot.grants)
+        if secret.namespace != gateway.namespace and not any(granted):
+            return Problem("RefNotPermitted", f"no grant covers {secret}")
+    return None
 
 
 def _report_address(script: PlanBuilder, gateway: Gateway, routes: Sequence[Route]) -> None:
@@ -143,23 +169,29 @@ def _attached_to(route: Route, snapshot: GatewaySnapshot) -> set[str]:
     return {listener.name for attachment in found for listener in attachment.listeners}
 
 
-def _listener_conditions(script: PlanBuilder, listener: GatewayListener, generation: int) -> list[Json]:
-    unsupported = wrong_kinds = unprogrammed = None
+def _listener_conditions(
+    script: PlanBuilder, listener: GatewayListener, snapshot: GatewaySnapshot
+) -> list[Json]:
+    generation, unresolved = snapshot.gateway.metadata.generation, _certificate_problem(listener, snapshot)
+    unsupported = unprogrammed = None
     if not possible_kinds(listener):
         unsupported = Problem(
-            "UnsupportedProtocol", "VPC Lattice serves HTTP, HTTPS, and TLS in mode Passthrough"
+            "UnsupportedValue"
+            if snapshot.conformant and listener.protocol == "TLS"
+            else "UnsupportedProtocol",
+            "VPC Lattice serves HTTP, HTTPS, and TLS in mode Passthrough",
         )
     listed = listener.allowed_routes.kinds
     if wrong := [k.kind for k in listed if k.group != GATEWAY_API or k.kind not in possible_kinds(listener)]:
-        wrong_kinds = Problem(
+        unresolved = Problem(
             "InvalidRouteKinds", f"this {listener.protocol} listener cannot take {', '.join(wrong)}"
         )
     if not supported_kinds(listener):
         unprogrammed = Problem("Invalid", "it can take no kind of route")
-    for each in filter(None, (unsupported, wrong_kinds)):
+    for each in filter(None, (unsupported, unresolved)):
         script.explanation.append(sentence := f"Listener {listener.name}: {each}.")
         script.problem("InvalidListener", sentence, "Correct the listener, or remove it.")
-    verdicts = {"Accepted": unsupported, "ResolvedRefs": wrong_kinds, "Programmed": unprogrammed}
+    verdicts = {"Accepted": unsupported, "ResolvedRefs": unresolved, "Programmed": unprogrammed}
     return [verdict(kind, problem, generation) for kind, problem in verdicts.items()]
 
 

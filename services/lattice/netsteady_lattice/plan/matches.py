@@ -49,10 +49,14 @@ class Text:
         """False only if no text fits both."""
         if "contains" in (self.style, other.style):
             return True
-        one, two = self, other
-        if one.case_sensitive != two.case_sensitive:
-            one, two = (Text.of(each.style, each.value, case_sensitive=False) for each in (one, two))
-        return one.fits(two.value) or two.fits(one.value)
+        one, two = self.value, other.value
+        if self.case_sensitive != other.case_sensitive:
+            one, two = one.lower(), two.lower()
+        return (
+            one == two
+            or (self.style == "prefix" and two.startswith(one))
+            or (other.style == "prefix" and one.startswith(two))
+        )
 
 
 ANY_PATH = Text.of("prefix", "/", case_sensitive=True)
@@ -63,16 +67,25 @@ class Match:
     path: Text = ANY_PATH
     method: str = ""
     headers: tuple[tuple[str, Text], ...] = ()  # sorted; names in lower case
+    # The names as the route spells and orders them. The controller that we replace knows a rule by that.
+    spelling: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def from_api(cls, match: Json) -> "Match":
         http = match.get("httpMatch", {})
         headers = ((each["name"].lower(), Text.from_api(each)) for each in http.get("headerMatches", ()))
         path = Text.from_api(http["pathMatch"]) if "pathMatch" in http else ANY_PATH
-        return cls(path, http.get("method", ""), tuple(sorted(headers)))
+        return cls(
+            path,
+            http.get("method", ""),
+            tuple(sorted(headers)),
+            tuple(each["name"] for each in http.get("headerMatches", ())),
+        )
 
     def to_api(self) -> Json:
-        headers = [{"name": name} | test.to_api() for name, test in self.headers]
+        spelt = {name.lower(): (position, name) for position, name in enumerate(self.spelling)}
+        ordered = sorted((spelt.get(name, (0, name)), test) for name, test in self.headers)
+        headers = [{"name": name} | test.to_api() for (_, name), test in ordered]
         parts = {"pathMatch": self.path.to_api(), "method": self.method, "headerMatches": headers}
         return {"httpMatch": {name: part for name, part in parts.items() if part}}
 
@@ -93,8 +106,11 @@ class Match:
         """Whether some request may fit both, so that their order matters."""
         if self.method and other.method and self.method != other.method:
             return False
-        shared = ((a, b) for name, a in self.headers for same, b in other.headers if name == same)
-        return self.path.overlaps(other.path) and all(a.overlaps(b) for a, b in shared)
+        for name, test in self.headers:
+            for same, other_test in other.headers:
+                if name == same and not test.overlaps(other_test):
+                    return False
+        return self.path.overlaps(other.path)
 
 
 def plainest_request(matches: Iterable[Match]) -> Request:

@@ -12,8 +12,13 @@ from netsteady_lattice.model import Route
 _LISTENER_SUFFIXES = {"HTTP": "http", "HTTPS": "https", "TLS_PASSTHROUGH": "tls"}
 
 
-def service_name(route: Route) -> str:
-    return (route.metadata.note("service-name-override") or "").strip() or _stem(route.key)
+def service_name(route: Route, unique: bool = False) -> str:
+    """With `unique`, a name that would be cut short or illegal ends in letters that keep it apart."""
+    key, name = route.key, _stem(route.key)
+    if unique and not (name == f"{key.name}-{key.namespace}" and is_service_name(name)):
+        stem = _mended(f"{_cut(key.name, 18)}-{_cut(key.namespace, 10)}")
+        name = f"{stem.removeprefix('svc-')}-{_letters(str(key))}"
+    return (route.metadata.note("service-name-override") or "").strip() or name
 
 
 def is_service_name(name: str) -> bool:

@@ -53,7 +53,7 @@ def _judge(route: Route, ref: ParentRef, gateway: Gateway, labels: Mapping[str, 
     if not named:
         message = f"{gateway.key} has no listener with this sectionName and port"
         return rejected("NoMatchingParent", message, "Name one of the Gateway's listeners in the parentRef.")
-    hosting = [each for each in named if _hostnames_meet(each.hostname, route.spec.hostnames)]
+    hosting = [each for each in named if hostnames_meet(each.hostname, route.spec.hostnames)]
     if not hosting:
         message = f"no listener of {gateway.key} has a hostname that meets one of the route's"
         return rejected("NoMatchingListenerHostname", message, "Give the route a hostname that one covers.")
@@ -68,7 +68,7 @@ def _judge(route: Route, ref: ParentRef, gateway: Gateway, labels: Mapping[str, 
     return Attachment(ref, gateway, tuple(allowing))
 
 
-def _hostnames_meet(listening: str, wanted: tuple[str, ...]) -> bool:
+def hostnames_meet(listening: str, wanted: tuple[str, ...]) -> bool:
     def covers(pattern: str, name: str) -> bool:
         return pattern == name or (pattern.startswith("*.") and name.endswith(pattern[1:]))
 

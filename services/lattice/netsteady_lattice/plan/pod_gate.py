@@ -1,5 +1,6 @@
 """Which pods get the gate, and what its condition should say."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
@@ -67,6 +68,7 @@ class Snapshot:
     pods: Sequence[tuple[Pod, Sequence[PodEndpoint]]]
     groups: Mapping[Key, Sequence[Group]]  # by Service; one that Lattice has no use for is left out
     unread: Mapping[Key, str] = field(default_factory=dict)  # why a Service's groups could not be read
+    waited: float = math.inf  # seconds since the latest of these pods or their endpoints changed
 
 
 class _Finding(NamedTuple):
@@ -119,7 +121,10 @@ def plan_gates(snapshot: Snapshot) -> Plan:
         writes=tuple(write for plan in plans for write in plan.writes),
         explanation=tuple(sentence for plan in plans for sentence in plan.explanation),
         remedies=tuple(dict.fromkeys(remedy for plan in plans for remedy in plan.remedies)),
-        recheck_after=POLL if any(plan.recheck_after for plan in plans) else None,
+        # A first health check often passes within seconds, so the polls begin at 1, 2 and 4.
+        recheck_after=min(max(snapshot.waited, 1), POLL)
+        if any(plan.recheck_after for plan in plans)
+        else None,
     )
 
 

@@ -19,6 +19,9 @@ _BATCH_DELAY = 0.5
 class GatewayReconciler(AwsReconciler):
     def __init__(self, mirror: Cache, inventory: Inventory, resync: float) -> None:
         needs = [mirror.classes, mirror.gateways, mirror.namespaces, *mirror.routes.values()]
+        if mirror.conformant:
+            needs.append(mirror.grants)
+            mirror.grants.on_change(lambda _: self._enqueue_all(self.keys()))
         super().__init__("gateway", inventory, needs=needs, kinds=["Gateway"], resync=resync)
         self._cache = mirror
         mirror.classes.on_change(
@@ -69,5 +72,7 @@ class GatewayReconciler(AwsReconciler):
             networks=networks,
             now=time.time(),
             poll=self.poll(key),
+            conformant=mirror.conformant,
+            grants=mirror.grants.values() if mirror.conformant else (),
         )
         return plan_gateway(self.script(key), snapshot)

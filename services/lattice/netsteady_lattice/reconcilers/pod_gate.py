@@ -4,6 +4,7 @@ The work key is a Service, so one read of its groups serves all of its pods. A p
 planned under the first by name, and so by one reconcile at a time.
 """
 
+import math
 import time
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -68,6 +69,7 @@ class PodGateReconciler(Reconciler):
         self._unready: dict[
             Key, list[PodEndpoint]
         ] = {}  # by pod; one that moves between slices is there twice
+        self._changed: dict[Key, float] = {}  # when each last had a reason to be planned
         self._pods.on_change(self._pod_changed)
         mirror.slices.on_change(self._slice_changed)
 
@@ -113,7 +115,9 @@ class PodGateReconciler(Reconciler):
                     for g, states, wanted in served
                 ]
         pods = [(pod, endpoints[key]) for key in keys if (pod := self._pods.get(key))]
-        return plan_gates(Snapshot(now=timestamp(datetime.now(UTC)), pods=pods, groups=groups, unread=unread))
+        waited = time.monotonic() - max((self._changed.get(key, -math.inf) for key in keys), default=0)
+        now = timestamp(datetime.now(UTC))
+        return plan_gates(Snapshot(now=now, pods=pods, groups=groups, unread=unread, waited=waited))
 
     def _on_standby(self, group: ObservedGroup) -> bool:
         export = self._cache.exports.get(key) if (key := export_of(group)) else None
@@ -129,16 +133,18 @@ class PodGateReconciler(Reconciler):
 
     def _plan_soon(self, pod: Key) -> None:
         if service := self._planned_under(pod):
+            self._changed[pod] = time.monotonic()
             self.enqueue(service, after=_HEAD_START)
 
     def _pod_changed(self, change: Change[Pod]) -> None:
         old, new = change.old, change.new
         if not (new and new.waiting):
             self._waiting.pop(change.key, None)
+            self._changed.pop(change.key, None)
             return
-        self._waiting[change.key] = _containers_ready_since(new)
+        before, self._waiting[change.key] = self._waiting.get(change.key), _containers_ready_since(new)
         # A pod that was waiting already is being polled, and most of its changes are our own.
-        if not (old and old.waiting and old.metadata.uid == new.metadata.uid):
+        if before != self._waiting[change.key] or not (old and old.metadata.uid == new.metadata.uid):
             self._plan_soon(change.key)
 
     def _slice_changed(self, change: Change[EndpointSlice]) -> None:

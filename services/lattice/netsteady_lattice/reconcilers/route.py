@@ -157,6 +157,7 @@ class RouteReconciler(OwnerReconciler):
         parts = await self._parts(found.service, wanted, networks) if found.service else Parts()
         if found.service:
             groups = tuple(self._as_rules_show(each, found.service, parts) for each in groups)
+            wanted = self.mirror.wanted(route, groups, parts) if wanted.rules.repeated else wanted
         sources = dict.fromkeys(backend.source for backend in wanted.rules.backends)
         certificates, unread = await self._certificates(key) if wanted.certificate is None else ((), "")
         snapshot = RouteSnapshot(
@@ -172,6 +173,7 @@ class RouteReconciler(OwnerReconciler):
             auth_policy=self.mirror.policies.auth_policy(key),
             identity=inventory.identity,
             invalid_status=self.settings.invalid_backend_status,
+            conformant=self.mirror.conformant,
             handover_timeout=self.settings.handover_timeout,
             refusals=self.refusals(key),
             target_complaints=self.targets.complaints(key),
@@ -262,7 +264,8 @@ class RouteReconciler(OwnerReconciler):
         imported = [group for found in snapshot.imported.values() for group in found]
         known = {group.id: group for group in (*snapshot.groups.groups, *imported)}
         health: dict[GroupId, TargetStates] = {}
-        for id_ in sorted(Views(snapshot).groups_in_motion() & known.keys()):
+        views = Views(snapshot)
+        for id_ in sorted((views.groups_in_motion() | views.exports_joining()) & known.keys()):
             if id_ in snapshot.groups.registered:
                 health[id_] = snapshot.groups.registered[id_]
                 continue

@@ -17,7 +17,9 @@ from netsteady_lattice.plan.parents import Attachment
 from netsteady_lattice.plan.route import service
 from netsteady_lattice.plan.route.binding import Binding, importable
 from netsteady_lattice.plan.route.claim import best_certificate
+from netsteady_lattice.plan.route.differences import differences
 from netsteady_lattice.plan.route.explanation import explain
+from netsteady_lattice.plan.route.imports import spread_imports
 from netsteady_lattice.plan.route.publishing import SERVICE_ARN, dns_warnings, publish
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.specs import assign
@@ -52,6 +54,7 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
         created = service.converge(script, snapshot, binding, certificate)
     # Another owner's service, a certificate and another cluster's export all come and go unannounced.
     script.waiting |= obstacle is not None or any(isinstance(i, Problem) for i in binding.imported.values())
+    script.waiting |= bool(binding.standby)
 
     findings = Findings(
         rejection=wanted.rejection or obstacle,
@@ -62,10 +65,11 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
     )
     report(script, route, wanted.parents, findings, snapshot.now)
     if proceed:
-        publish(script, snapshot, created)
+        publish(script, snapshot, created, binding)
     script.announce(route.resource, route.metadata, "VPC Lattice has been updated for this route")
     explain(script, snapshot, binding, findings)
     _list_problems(script, snapshot, binding, findings)
+    script.differences += differences(snapshot, binding)
     no_certificate = obstacle is not None and obstacle.reason == "CertificateNotFound"
     plan = script.plan(_CERTIFICATE_POLL if no_certificate else snapshot.poll)
     if findings.rejection or not wanted.accepted:
@@ -99,7 +103,7 @@ def plan_refused_read(
 def bind(snapshot: RouteSnapshot) -> Binding:
     """With the groups that exist already."""
     live = snapshot.claim.service
-    return Binding(
+    binding = Binding(
         kind=snapshot.route.kind,
         own={
             spec: group.id for spec, group in assign(snapshot.wanted.groups, snapshot.groups.groups).items()
@@ -110,6 +114,7 @@ def bind(snapshot: RouteSnapshot) -> Binding:
         },
         invalid_status=snapshot.invalid_status,
     )
+    return spread_imports(binding, snapshot)
 
 
 def _list_problems(

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
 from netsteady_lattice.model import (
-    GATEWAY_API,
     GROUP,
     BackendRef,
     Gateway,
@@ -16,6 +15,7 @@ from netsteady_lattice.model import (
     ServiceImport,
 )
 from netsteady_lattice.plan.builder import Grounds
+from netsteady_lattice.plan.matches import Match
 from netsteady_lattice.plan.names import is_arn
 from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
 
@@ -33,6 +33,10 @@ class Surroundings:
     # Services that get this route's traffic through an inherited group: the one input from AWS.
     inherited: Set[Key] = frozenset()
     absent: tuple[Key, ...] = ()  # Gateways and classes that might make a parent ours
+    # The backends that each rule forwards to, of the rules that have only inherited groups.
+    inherited_rules: Mapping[Match, Set[str]] = field(default_factory=dict)
+    hostname_served: bool = False  # by another route of ours that has backends
+    conformant: bool = False  # follow the Gateway API where that changes an answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,13 +62,17 @@ class Backend:
 
 def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
     key, weight = route.backend_key(ref), max(0, ref.weight)
-    if key is None:
+    miscast = ref.kind == "Service" and ref.group != ""
+    # The controller that we replace looks only at the kind, so what it serves must go on being served.
+    if key is None or (miscast and ref.group != "core" and key not in around.inherited):
         name = f"{ref.kind}.{ref.group}".rstrip(".") + f"/{ref.name}"
         cause = f"{name} is neither a Service nor a ServiceImport"
         return Backend(
             name, weight, Problem("InvalidKind", ref.kind, "Refer to one of those two kinds.", cause)
         )
-    warnings = []
+    warnings = (
+        [f'The backendRef to {key} has the group {ref.group!r}, but should have "".'] if miscast else []
+    )
     if key.namespace != route.metadata.namespace and not _granted(route, key, around.grants):
         remedy = f"Add a ReferenceGrant in {key.namespace} for {route.kind}s from {route.metadata.namespace}."
         if key not in around.inherited:
@@ -86,6 +94,9 @@ def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
         message = f"{key} must have exactly one IP family, so it cannot be dual-stack or ExternalName"
         source = Problem("UnsupportedValue", message, "Refer to a single-stack Service.")
         grounds = Grounds(f"{key} does not have exactly one IP family")
+    elif ref.port and ref.port not in (each.port for each in around.services[key].tcp_ports):
+        message = f"{key} has no TCP port {ref.port}"
+        source, grounds = not_found(key, message, "Refer to one of the Service's ports."), Grounds(message)
     else:
         policy = around.policies.get(key, GroupPolicy())
         if policy.protocol == "TCP" and route.kind != "TLSRoute":
@@ -115,15 +126,8 @@ def _protocol(kind: str, policy: GroupPolicy) -> tuple[str, str]:
 
 
 def _granted(route: Route, backend: Key, grants: Sequence[ReferenceGrant]) -> bool:
-    asker = GATEWAY_API, route.kind, route.metadata.namespace
     groups = ("", "core") if backend.kind == "Service" else ("", GROUP, "multicluster.x-k8s.io")
-    return any(
-        to.group in groups and to.kind == backend.kind and to.name in ("", backend.name)
-        for grant in grants
-        if grant.metadata.namespace == backend.namespace
-        and any((each.group, each.kind, each.namespace) == asker for each in grant.spec.sources)
-        for to in grant.spec.to
-    )
+    return any(grant.allows(route.key, backend, groups) for grant in grants)
 
 
 def _imported(key: Key, imported: ServiceImport, port: int) -> ImportSpec | Problem:

@@ -44,6 +44,8 @@ class Binding:
     own: Mapping[GroupSpec, GroupId] = field(default_factory=dict)
     imported: Mapping[ImportSpec, Sequence[ObservedGroup] | Problem] = field(default_factory=dict)
     invalid_status: int = 404
+    spread: Mapping[ImportSpec, Sequence[str]] = field(default_factory=dict)  # if it reaches several clusters
+    standby: Set[str] = frozenset()  # those of their groups that cannot serve yet, and so have weight 0
 
     def problem(self, backend: Backend) -> Problem | None:
         source = backend.source
@@ -56,20 +58,32 @@ class Binding:
             return self.own.get(source)
         if isinstance(source, Problem) or isinstance(candidates := self.imported[source], Problem):
             return None
-        return min(
-            candidates,
-            key=lambda g: (g.id not in in_use, not self._suits(g), g.port != source.port, g.created, g.id),
-        ).id
+        return self.ranked(source, candidates, in_use)[0].id
+
+    def ranked(
+        self, spec: ImportSpec, found: Sequence[ObservedGroup], in_use: Set[GroupId]
+    ) -> list[ObservedGroup]:
+        return sorted(
+            found,
+            key=lambda g: (g.id not in in_use, not self._suits(g), g.port != spec.port, g.created, g.id),
+        )
+
+    def groups(self, backend: Backend, in_use: Set[GroupId] = frozenset()) -> Sequence[GroupId]:
+        if isinstance(backend.source, ImportSpec) and backend.source in self.spread:
+            return self.spread[backend.source]
+        return [] if (group := self.group(backend, in_use)) is None else [group]
 
     def action(
         self, backends: Sequence[Backend], live: Action | None = None, without: Set[GroupId] = frozenset()
     ) -> Action:
         """Invalid backends are left out. If that leaves no weight, the rule answers by itself."""
+        found = [(each.weight, self.groups(each, live.groups if live else frozenset())) for each in backends]
+        counts = [max(1, sum(group not in self.standby for group in groups)) for _, groups in found]
         weights: Counter[GroupId] = Counter()
-        for backend in backends:
-            group = self.group(backend, live.groups if live else frozenset())
-            if group is not None and group not in without:
-                weights[group] += backend.weight
+        # A backend's groups share its weight equally. Scaling all weights alike keeps those whole.
+        for (weight, groups), count in zip(found, counts, strict=True):
+            for group in (each for each in groups if each not in without):
+                weights[group] += 0 if group in self.standby else weight * math.lcm(*counts) // count
         if not (largest := max(weights.values(), default=0)):
             return Action(status=self.invalid_status)
         scale = max(largest, _MAX_WEIGHT)

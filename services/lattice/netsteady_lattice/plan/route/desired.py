@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
-from netsteady_lattice.model import PREFIX, Route
+from netsteady_lattice.model import GATEWAY_API, PREFIX, GatewayListener, Route
 from netsteady_lattice.plan.builder import Grounds
 from netsteady_lattice.plan.names import service_name
-from netsteady_lattice.plan.parents import Attachment, attachments
+from netsteady_lattice.plan.parents import Attachment, attachments, hostnames_meet
 from netsteady_lattice.plan.route.backends import Surroundings, backend_for
 from netsteady_lattice.plan.route.rules import Rules, rules_of
 from netsteady_lattice.plan.specs import GroupSpec
@@ -37,16 +37,22 @@ class Desired:
     def accepted(self) -> bool:
         return bool(self.listeners)
 
+    def admits(self, hostname: str) -> bool:
+        listeners = (each for parent in self.parents if self.accepted for each in parent.listeners)
+        return any(hostnames_meet(each.hostname, (hostname,)) for each in listeners)
+
 
 def desired_for(route: Route, around: Surroundings) -> Desired:
     meta = route.metadata
     parents = attachments(route, around.gateways, around.namespace_labels)
-    rules = rules_of(route, lambda ref: backend_for(route, ref, around))
+    rules = rules_of(
+        route, lambda ref: backend_for(route, ref, around), around.conformant, around.inherited_rules
+    )
     rejection, tags = _rejection(route, rules), UserTags.of(meta)
-    hostname = route.spec.hostnames[0] if route.spec.hostnames else ""
     accepting = [] if rejection else [parent for parent in parents if parent.listeners]
     # A service has one set of listeners, so the first Gateway to accept the route decides it.
     deciding = [each for p in accepting if p.gateway.key == accepting[0].gateway.key for each in p.listeners]
+    hostname = _hostname(route, deciding, around)
     listeners: dict[int, str] = {}
     for each in deciding:
         listeners.setdefault(each.port, "TLS_PASSTHROUGH" if each.protocol == "TLS" else each.protocol)
@@ -57,20 +63,46 @@ def desired_for(route: Route, around: Surroundings) -> Desired:
     names = (parent.gateway.metadata.name for parent in accepting)
     return Desired(
         route=route.key,
-        name=service_name(route),
+        name=service_name(route, around.conformant),
         parents=parents,
         rejection=rejection,
         rules=rules,
         hostname=hostname,
         tags=tags,
         takeover_from=(meta.note("allow-takeover-from") or "").strip(),
-        warnings=(*rules.warnings, *tags.skipped),
+        warnings=(*_miscast(parents), *rules.warnings, *tags.skipped),
         grounds=Grounds() if rejection else _grounds(route, parents, around),
         listeners=listeners,
         groups=tuple(dict.fromkeys(source for source in sources if isinstance(source, GroupSpec))),
         gateways=() if _standalone(route, parents) else tuple(dict.fromkeys(names)),
         certificate=next(named, None if terminating and hostname else ""),
     )
+
+
+def _hostname(route: Route, listeners: Sequence[GatewayListener], around: Surroundings) -> str:
+    """The custom domain name for a new service. Only one service in a network can have it."""
+    names = route.spec.hostnames
+    if not names or (around.hostname_served and not route.backend_keys()):
+        return ""
+    meeting = (
+        (name, each.hostname)
+        for name in names
+        for each in listeners
+        if hostnames_meet(each.hostname, (name,))
+    )
+    pair = next(meeting, None) if around.conformant else None
+    return (
+        max(filter(None, pair), key=lambda name: (not name.startswith("*"), len(name))) if pair else names[0]
+    )
+
+
+def _miscast(parents: Sequence[Attachment]) -> list[str]:
+    return [
+        f"The parentRef to {each.gateway.key} has the group {each.ref.group!r}, but should have "
+        f"{GATEWAY_API!r}."
+        for each in parents
+        if each.ref.group != GATEWAY_API
+    ]
 
 
 def _grounds(route: Route, parents: Sequence[Attachment], around: Surroundings) -> Grounds:

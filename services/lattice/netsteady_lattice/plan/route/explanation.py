@@ -1,8 +1,10 @@
 """The sentences that open a route's plan: what serves it, and where each rule's requests go."""
 
+from netsteady_lattice.model import UNUSED_EXPORTS
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.route.binding import Binding
-from netsteady_lattice.plan.route.rules import DesiredRule
+from netsteady_lattice.plan.route.imports import unused_exports
+from netsteady_lattice.plan.route.rules import MAX_GROUPS, DesiredRule
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.specs import GroupSpec
 from netsteady_lattice.plan.status import Findings
@@ -19,6 +21,19 @@ def explain(script: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, find
         for rule in wanted.rules.ordered:
             said += _rule(rule, snapshot, binding)
             problems += filter(None, map(binding.problem, rule.backends))
+    said += [
+        f"The export's target group {id_} gets no requests until it has a healthy target."
+        for id_ in sorted(binding.standby)
+    ]
+    if unused := unused_exports(binding, snapshot):
+        said.append(
+            f"Its imports leave out {', '.join(unused)}. To use them, empty the annotation {UNUSED_EXPORTS}."
+        )
+    if (count := len(wanted.groups) + len(binding.imported)) > MAX_GROUPS:
+        said.append(
+            f"It needs {count} target groups, and a service may have {MAX_GROUPS} unless that quota "
+            "is raised."
+        )
     script.explanation[:0] = [*said, *(() if findings.rejection else findings.dropped), *findings.warnings]
     script.remedies[:0] = filter(None, (problem.remedy for problem in problems))
 

@@ -41,7 +41,9 @@ class Handover:
         positions = {goal.match: position for position, goal in enumerate(goals)}
         holders = {rule.match: rule for rule in reversed(live)}
         serving = (
-            [rule for rule in live if any(map(self._can_serve, rule.action.receiving))] if self.limit else []
+            [rule for rule in live if any(map(self._worth_keeping, rule.action.receiving))]
+            if self.limit
+            else []
         )
         for position, goal in enumerate(goals):
             cold = {group for group in goal.action.receiving if not self._can_serve(group)}
@@ -80,6 +82,10 @@ class Handover:
     def _can_serve(self, group: GroupId) -> bool:
         """One whose targets we may not read gets the benefit of the doubt."""
         return not isinstance(group, Ref) and (group not in self.health or can_serve(self.health[group]))
+
+    def _worth_keeping(self, group: GroupId) -> bool:
+        """That its pods are being replaced is no reason to leave it for one that has never served."""
+        return self._can_serve(group) or "INITIAL" in self.health.get(group, {}).values()
 
     def _spell(self, groups: Iterable[GroupId]) -> str:
         return " and ".join(sorted(self.names.get(group, str(group)) for group in groups))

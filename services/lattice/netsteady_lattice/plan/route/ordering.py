@@ -12,8 +12,10 @@ Then the leftovers go, last first, so that none uncovers another. Renumbering ke
 """
 
 import itertools
+import operator
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from netsteady_lattice.plan.matches import NOT_FOUND, Action, Match, Request, plainest_request
@@ -22,6 +24,12 @@ from netsteady_lattice.plan.route.rules import MAX_PRIORITY
 
 # The controller that we replace cannot add a rule beside a higher number, which would spoil a switch back.
 _PREFERRED_TOP = 100
+_STEPS_PER_RULE = 6  # that staying under it may cost
+_REUSE_TRIES, _GAP_PAIRS = (
+    10,
+    150,
+)  # bound the search for a reuse without a gap; the default quota is within both
+_PRIORITY = operator.attrgetter("priority")
 
 Purpose = Literal["settle", "make room", "pull forward", "reuse", "remove", "renumber"]
 
@@ -56,6 +64,23 @@ class _Rule:
     match: Match
     action: Action
     priority: int
+    key: int  # its match's number in `_Overlaps`
+
+
+class _Overlaps:
+    """Numbers each distinct match, so that each pair is compared once."""
+
+    def __init__(self) -> None:
+        self.of: list[set[int]] = []  # the numbers of the matches that overlap each, its own included
+        self._keys: dict[Match, int] = {}
+
+    def key(self, match: Match) -> int:
+        if (key := self._keys.get(match)) is None:
+            key = self._keys[match] = len(self.of)
+            self.of.append({number for other, number in self._keys.items() if match.overlaps(other)} | {key})
+            for number in self.of[key] - {key}:
+                self.of[number].add(key)
+        return key
 
 
 class Arranger:
@@ -63,20 +88,28 @@ class Arranger:
 
     def __init__(self, live: Iterable[ObservedRule]) -> None:
         self.steps: list[Step] = []
-        self._rules = {rule.priority: _Rule(rule.id, rule.match, rule.action, rule.priority) for rule in live}
+        self._overlaps = _Overlaps()
+        self._rules = {
+            r.priority: _Rule(r.id, r.match, r.action, r.priority, self._overlaps.key(r.match)) for r in live
+        }
         self._goals: Sequence[Goal] = ()
-        self._holders: dict[Match, _Rule] = {}  # of the goals' matches
+        self._keys: list[int] = []  # of the goals' matches
+        self._holders: list[_Rule | None] = []  # of the same
+        # Sets of steps, as bits: those on each match, those that freed each number, and all before each.
+        self._touching: defaultdict[int, int] = defaultdict(int)
+        self._freeing: defaultdict[int, int] = defaultdict(int)
+        self._ancestors: list[int] = []
 
     def reach(self, goals: Sequence[Goal], *, full: bool = False) -> None:
         """With `full`, the listener takes no more rules, so leftovers are turned into the missing ones."""
-        wanted = {goal.match for goal in goals}
-        self._goals = goals
-        self._holders = {rule.match: rule for rule in reversed(self._in_order()) if rule.match in wanted}
+        self._goals, self._keys = goals, [self._overlaps.key(goal.match) for goal in goals]
+        foremost = {rule.key: rule for rule in reversed(self._in_order())}
+        self._holders = [foremost.get(key) for key in self._keys]
         for position in range(len(goals)):
             self._settle(position, full)
         for rule in reversed(self._leftovers()):
             self._step(rule, None, "remove")
-        pinned = [(self._holders[goal.match], goal.number) for goal in goals if goal.number]
+        pinned = [(r, goal.number) for r, goal in zip(self._holders, goals, strict=True) if r and goal.number]
         down = [(rule, number) for rule, number in pinned if number < rule.priority]
         up = [(rule, number) for rule, number in pinned if number > rule.priority]
         for rule, number in (*down, *reversed(up)):
@@ -84,66 +117,70 @@ class Arranger:
 
     def _settle(self, position: int, full: bool) -> None:
         goal = self._goals[position]
-        rule, first_rival = self._holders.get(goal.match), self._first_rival(position)
+        rule, first_rival = self._holders[position], self._first_rival(position)
         if rule and not (first_rival and first_rival.priority < rule.priority):
             if rule.action != goal.action:
                 self._step(rule, Placed(goal.match, goal.action, rule.priority), "settle")
             return
-        for earlier in self._stranded(position, first_rival):
+        for earlier, settled in self._stranded(position, first_rival):
             number = self._room(earlier, first_rival)
-            settled = self._holders[self._goals[earlier].match]
             self._step(settled, Placed(settled.match, settled.action, number), "pull forward")
         placed = Placed(goal.match, goal.action, self._room(position, first_rival))
         if rule is None and full and (leftovers := self._leftovers()):
-            rule = next((each for each in reversed(leftovers) if not self._gap(each, placed)), leftovers[-1])
-            self._holders[goal.match] = self._step(rule, placed, "reuse", self._gap(rule, placed))
+            tried = reversed(leftovers[-_REUSE_TRIES:])
+            rule = next((each for each in tried if not self._gap(each, placed)), leftovers[-1])
+            self._holders[position] = self._step(rule, placed, "reuse", self._gap(rule, placed))
         else:
-            self._holders[goal.match] = self._step(rule, placed, "settle")
+            self._holders[position] = self._step(rule, placed, "settle")
 
-    def _ordered(self, one: Goal, other: Goal) -> bool:
-        return bool(one.number) or one.match.overlaps(other.match)
+    def _ordered_with(self, position: int, others: slice) -> list[_Rule]:
+        """The rules of those goals whose order relative to this one matters."""
+        near, fixed = self._overlaps.of[self._keys[position]], self._goals[position].number
+        return [rule for rule in self._holders[others] if rule and (fixed or rule.key in near)]
 
     def _first_rival(self, position: int) -> _Rule | None:
         """The foremost live rule that must end up behind this goal."""
-        goal = self._goals[position]
-        later = (self._holders.get(g.match) for g in self._goals[position + 1 :] if self._ordered(goal, g))
-        return min(filter(None, later), key=lambda rule: rule.priority, default=None)
+        return min(self._ordered_with(position, slice(position + 1, None)), key=_PRIORITY, default=None)
 
-    def _stranded(self, position: int, rival: _Rule | None) -> list[int]:
+    def _stranded(self, position: int, rival: _Rule | None) -> list[tuple[int, _Rule]]:
         """The settled goals that are behind `rival` and must stay ahead of this one, or of each other."""
-        needed = [position]
+        stranded, near = [], set(self._overlaps.of[self._keys[position]])
         for earlier in reversed(range(position)):
-            goal = self._goals[earlier]
-            behind = rival and self._holders[goal.match].priority > rival.priority
-            if behind and any(self._ordered(goal, self._goals[each]) for each in needed):
-                needed.append(earlier)
-        return needed[:0:-1]
+            rule = self._holders[earlier]
+            behind = rival and rule and rule.priority > rival.priority
+            if rule and behind and (self._goals[earlier].number or rule.key in near):
+                stranded.append((earlier, rule))
+                near |= self._overlaps.of[rule.key]
+        return stranded[::-1]
 
     def _room(self, position: int, rival: _Rule | None) -> int:
         """A free number between a goal's predecessors and `rival`. Neighbours shift if there is none."""
-        goal = self._goals[position]
-        ahead = (self._holders[g.match].priority for g in self._goals[:position] if self._ordered(goal, g))
+        goal, ahead = self._goals[position], map(_PRIORITY, self._ordered_with(position, slice(position)))
         low, high = max(ahead, default=0), rival.priority if rival else MAX_PRIORITY + 1
         if goal.number and low < goal.number < high and goal.number not in self._rules:
             return goal.number
         between = self._first_free(range(low + 1, high))
         below, above = self._first_free(range(low, 0, -1)), self._first_free(range(high, MAX_PRIORITY + 1))
         upwards = between or above
-        if below and (not upwards or (upwards > _PREFERRED_TOP >= low and not goal.number)):
+        # Staying under the preferred top can take a shift of every rule for each one placed.
+        frugal = len(self.steps) < _STEPS_PER_RULE * len(self._goals)
+        if below and (not upwards or (frugal and upwards > _PREFERRED_TOP >= low and not goal.number)):
             for number in range(below + 1, low + 1):
                 self._shift(self._rules[number], number - 1)
             return low
         if between:
             return between
         # Make room for all who will need it, or a reversal would shift the same rules again and again.
-        extra = sum(map(self._needs_room, range(position + 1, len(self._goals))))
-        pushed = self._pushed(high, 1 + extra)
-        for rule, number in reversed(pushed if pushed[-1][1] <= _PREFERRED_TOP else self._pushed(high, 1)):
+        needed = 1 + sum(map(self._needs_room, range(position + 1, len(self._goals))))
+        behind = sum(number >= high for number in self._rules)
+        under_top, under_limit = (top + 1 - high - behind for top in (_PREFERRED_TOP, MAX_PRIORITY))
+        room = under_top if frugal and under_top >= max(1, needed // _STEPS_PER_RULE) else under_limit
+        for rule, number in reversed(self._pushed(high, max(1, min(needed, room)))):
             self._shift(rule, number)
         return high
 
     def _needs_room(self, position: int) -> bool:
-        rule, rival = self._holders.get(self._goals[position].match), self._first_rival(position)
+        rule, rival = self._holders[position], self._first_rival(position)
         return rival is not None and (rule is None or rival.priority < rule.priority)
 
     def _pushed(self, start: int, by: int) -> list[tuple[_Rule, int]]:
@@ -160,15 +197,20 @@ class Arranger:
 
     def _gap(self, leftover: _Rule, placed: Placed) -> Request | None:
         """A request that would get neither its present nor its final answer if `leftover` became `placed`."""
-        now = self._in_order()
+        near = self._overlaps.of[leftover.key]
+        now = [rule for rule in self._in_order() if rule.key in near]
+        goals = [goal for goal, key in zip(self._goals, self._keys, strict=True) if key in near]
+        if len(now) * len(goals) > _GAP_PAIRS:
+            return plainest_request([leftover.match])  # too many to rule a gap out
         others = [Placed(r.match, r.action, r.priority) for r in now if r is not leftover]
-        then = sorted([*others, placed], key=lambda rule: rule.priority)
-        nearby = [
-            [r.match for r in rules if r.match.overlaps(leftover.match)] for rules in (then, self._goals)
-        ]
-        for one, other in itertools.product(*([leftover.match, *matches] for matches in nearby)):
+        then = sorted([*others, placed], key=_PRIORITY)
+        nearby = ([leftover.match, *(each.match for each in rules)] for rules in (then, goals))
+        for one, other in itertools.product(*nearby):
             request = plainest_request((leftover.match, one, other))
-            if _answer(then, request) not in (_answer(now, request), _answer(self._goals, request)):
+            if leftover.match.fits(request) and _answer(then, request) not in (
+                _answer(now, request),
+                _answer(goals, request),
+            ):
                 return request
         return None
 
@@ -176,31 +218,42 @@ class Arranger:
         return [self._rules[number] for number in sorted(self._rules)]
 
     def _leftovers(self) -> list[_Rule]:
-        return [rule for rule in self._in_order() if self._holders.get(rule.match) is not rule]
+        holders = set(self._holders)
+        return [rule for rule in self._in_order() if rule not in holders]
 
     def _step(
         self, rule: _Rule | None, new: Placed | None, purpose: Purpose, gap: Request | None = None
     ) -> _Rule:
         old = Placed(rule.match, rule.action, rule.priority) if rule else None
-        step = Step(rule.id if rule else len(self.steps), old, new, purpose, (), gap)
-        after = (position for position, earlier in enumerate(self.steps) if _depends(step, earlier))
-        self.steps.append(replace(step, after=tuple(after)))
+        keys = {self._overlaps.key(each.match) for each in (old, new) if each}
+        position, after = len(self.steps), self._prerequisites(keys, new)
+        self.steps.append(Step(rule.id if rule else position, old, new, purpose, after, gap))
+        for key in keys:
+            self._touching[key] |= 1 << position
         if rule:
+            self._freeing[rule.priority] |= 1 << position
             del self._rules[rule.priority]
         else:
-            rule = _Rule(step.rule, Match(), NOT_FOUND, 0)
+            rule = _Rule(position, Match(), NOT_FOUND, 0, 0)
         if new:
             rule.match, rule.action, rule.priority = new.match, new.action, new.priority
-            self._rules[new.priority] = rule
+            rule.key, self._rules[new.priority] = self._overlaps.key(new.match), rule
         return rule
 
+    def _prerequisites(self, keys: set[int], new: Placed | None) -> tuple[int, ...]:
+        """Steps on rules that no request can both fit commute, unless one takes the other's number.
 
-def _depends(step: Step, earlier: Step) -> bool:
-    """Steps on rules that no request can both fit commute, unless one takes the other's number."""
-    if step.new and earlier.old and step.new.priority == earlier.old.priority:
-        return True
-    sides = ([each.match for each in (s.old, s.new) if each] for s in (step, earlier))
-    return any(one.overlaps(other) for one, other in itertools.product(*sides))
+        A step that one of the others comes after anyway is left out.
+        """
+        earlier = self._freeing[new.priority] if new else 0
+        for key in set().union(*(self._overlaps.of[each] for each in keys)):
+            earlier |= self._touching[key]
+        direct, ancestors = [], 0
+        while remaining := earlier & ~ancestors:
+            direct.append(latest := remaining.bit_length() - 1)
+            ancestors |= self._ancestors[latest] | 1 << latest
+        self._ancestors.append(ancestors)
+        return tuple(reversed(direct))
 
 
 def _answer(rules: Iterable[_Rule | Placed | Goal], request: Request) -> Action:

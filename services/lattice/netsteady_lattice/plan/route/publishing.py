@@ -3,8 +3,10 @@
 from netsteady.model.keys import Key
 from netsteady.plan import KubeCall, Ref, Write
 from netsteady.plan.patches import guarded_patch
-from netsteady_lattice.model import DNS_ENDPOINTS, PREFIX, STILL_SERVING, Route
+from netsteady_lattice.model import DNS_ENDPOINTS, PREFIX, STILL_SERVING, UNUSED_EXPORTS, Route
 from netsteady_lattice.plan.builder import PlanBuilder
+from netsteady_lattice.plan.route.binding import Binding
+from netsteady_lattice.plan.route.imports import unused_exports
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.tags import backend_of
 
@@ -22,7 +24,10 @@ def dns_warnings(snapshot: RouteSnapshot) -> list[str]:
     return [f"{dns_key(snapshot.route.key)} is not this route's, so it is left alone."]
 
 
-def publish(script: PlanBuilder, snapshot: RouteSnapshot, created: Ref | None) -> None:
+def publish(
+    script: PlanBuilder, snapshot: RouteSnapshot, created: Ref | None, binding: Binding | None = None
+) -> None:
+    binding = binding or Binding(kind=snapshot.route.kind)
     live, route = snapshot.claim.service, snapshot.route
     arn: str | Ref
     domain: str | Ref
@@ -40,28 +45,51 @@ def publish(script: PlanBuilder, snapshot: RouteSnapshot, created: Ref | None) -
         call = guarded_patch(route.resource, route.metadata, {"metadata": {"annotations": notes}})
         reason = "to show the service's ARN and domain name"
         script.writes.append(Write(call=call, action="Annotate", reason=reason, waits_for=waits_for))
-    if snapshot.dns_served and not snapshot.dns_unread and (write := _record(script, snapshot, domain)):
-        script.add(write, waits_for=waits_for)
-    _note_still_serving(script, snapshot)
-
-
-def _note_still_serving(script: PlanBuilder, snapshot: RouteSnapshot) -> None:
-    """While the brake may be holding a removal, new pods must go on getting the gate. The webhook may
-    be on a replica that has never read AWS, so it learns of that from the route."""
-    route, braked = snapshot.route, any(write.harm and write.harm.cause for write in script.writes)
-    valid = {spec.service for spec in snapshot.wanted.groups}
-    backends = {backend_of(group) for group in snapshot.groups.groups if braked and group.users} - valid
-    if (note := ",".join(sorted(map(str, backends))) or None) != route.metadata.annotations.get(
-        STILL_SERVING
+    if (
+        snapshot.dns_served
+        and not snapshot.dns_unread
+        and (write := _record(script, snapshot, domain, _published_name(snapshot, binding)))
     ):
-        call = guarded_patch(
-            route.resource, route.metadata, {"metadata": {"annotations": {STILL_SERVING: note}}}
-        )
-        script.add(Write(call=call, action="Annotate", reason="to show which backends still get requests"))
+        script.add(write, waits_for=waits_for)
+    _note(
+        script,
+        route,
+        STILL_SERVING,
+        _still_serving(script, snapshot),
+        "to show which backends still get requests",
+    )
+    if UNUSED_EXPORTS not in route.metadata.annotations and any(not spec.arn for spec in binding.imported):
+        unused = ",".join(unused_exports(binding, snapshot))
+        _note(script, route, UNUSED_EXPORTS, unused, "to tell the exports that it leaves out from later ones")
 
 
-def _record(script: PlanBuilder, snapshot: RouteSnapshot, domain: str | Ref) -> Write | None:
-    route, stored, hostname = snapshot.route, snapshot.dns, snapshot.wanted.hostname
+def _note(script: PlanBuilder, route: Route, name: str, value: str | None, reason: str) -> None:
+    if value != route.metadata.annotations.get(name):
+        call = guarded_patch(route.resource, route.metadata, {"metadata": {"annotations": {name: value}}})
+        script.add(Write(call=call, action="Annotate", reason=reason))
+
+
+def _published_name(snapshot: RouteSnapshot, binding: Binding) -> str:
+    """Lattice answers only to the name that the service was created with."""
+    live, wanted = snapshot.claim.service, snapshot.wanted
+    name, backends = live.custom_domain if live else wanted.hostname, wanted.rules.backends
+    # A record outlasts a backend's absence, since resolvers would cache that the name does not exist.
+    serves = backends if snapshot.dns else [each for each in backends if not binding.problem(each)]
+    return name if serves and snapshot.route.spec.hostnames and wanted.admits(name) else ""
+
+
+def _still_serving(script: PlanBuilder, snapshot: RouteSnapshot) -> str | None:
+    """The backends that get requests though the route's spec does not say so, as while the brake holds a
+    removal. Their new pods need the gate, and the webhook may be on a replica that has never read AWS."""
+    braked = any(write.harm and write.harm.cause for write in script.writes)
+    valid = {spec.service for spec in snapshot.wanted.groups}
+    held = {backend_of(group) for group in snapshot.groups.groups if braked and group.users} - valid
+    adopted = {backend.name for rule in snapshot.wanted.rules.adopted for backend in rule.backends}
+    return ",".join(sorted({*map(str, held), *adopted})) or None
+
+
+def _record(script: PlanBuilder, snapshot: RouteSnapshot, domain: str | Ref, hostname: str) -> Write | None:
+    route, stored = snapshot.route, snapshot.dns
     key, reason = dns_key(route.key), f"{hostname} must resolve to the service"
     endpoints = [{"dnsName": hostname, "recordType": "CNAME", "recordTTL": _TTL, "targets": [domain]}]
     if stored is None and hostname:
@@ -75,7 +103,10 @@ def _record(script: PlanBuilder, snapshot: RouteSnapshot, domain: str | Ref) -> 
         call = guarded_patch(DNS_ENDPOINTS, stored.metadata, {"spec": {"endpoints": endpoints}})
         return Write(call=call, action="UpdateDNSEndpoint", reason=reason, traffic=True)
     call = KubeCall("delete", DNS_ENDPOINTS, key, {"preconditions": {"uid": stored.metadata.uid}})
-    marks = script.grounds.removal(f"The DNS record of {route.key} would be deleted")
+    # A route that still names a host and has backends has lost it to a change of a listener's hostname.
+    own_edit = not (route.spec.hostnames and snapshot.wanted.rules.backends and snapshot.wanted.accepted)
+    cause = "" if own_edit else "no listener admits the names of their services"
+    marks = script.grounds.removal(f"The DNS record of {route.key} would be deleted", cause)
     return Write(call=call, action="DeleteDNSEndpoint", reason="the route serves no hostname", **marks)
 
 

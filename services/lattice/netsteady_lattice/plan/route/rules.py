@@ -1,7 +1,7 @@
 """A route's rules as Lattice rules: one for each match, in the order in which they must be tried."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 from netsteady.model.selectors import int64
@@ -32,9 +32,17 @@ class Rules:
     backends: tuple[Backend, ...] = ()  # of every rule that was not dropped, in the spec's order
     dropped: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    repeated: tuple[DesiredRule, ...] = ()  # left out, since another rule with other backends has the match
+    adopted: tuple[DesiredRule, ...] = ()  # those of `ordered` that keep a match which an earlier rule has
 
 
-def rules_of(route: Route, resolve: Callable[[BackendRef], Backend]) -> Rules:
+def rules_of(
+    route: Route,
+    resolve: Callable[[BackendRef], Backend],
+    conformant: bool = False,
+    inherited: Mapping[Match, Set[str]] | None = None,
+) -> Rules:
+    """`inherited` has the backends that each rule forwards to, of those that the old controller wrote."""
     found: list[DesiredRule] = []
     backends: list[Backend] = []
     dropped, warnings = [], []
@@ -55,12 +63,47 @@ def rules_of(route: Route, resolve: Callable[[BackendRef], Backend]) -> Rules:
         found.sort(key=lambda rule: numbers[rule.index])
     else:
         found.sort(key=_grpc_precedence if route.kind == "GRPCRoute" else _http_precedence)
+    if conformant:
+        found = [
+            replace(rule, match=match) for rule in found for match in _as_specified(rule.match, route.kind)
+        ]
     firsts: dict[Match, DesiredRule] = {}
+    adopted = []
     for each in found:
-        firsts.setdefault(each.match, each)
+        first = firsts.setdefault(each.match, each)
+        # Of equal matches, the controller that we replace lets the last win. A switch must not undo that.
+        serving = None if conformant else (inherited or {}).get(each.match)
+        if _names(first) != serving and _names(each) == serving:
+            firsts[each.match] = each
+            adopted.append(each)
+            warnings.append(
+                f"Rule {each.index} repeats a match of rule {first.index}, and keeps its requests."
+            )
     ordered = _numbered(list(firsts.values()), numbers) if numbers else firsts.values()
+    repeated = (
+        each
+        for each in found
+        if each is not firsts[each.match] and _names(each) != _names(firsts[each.match])
+    )
     warnings += [*complaints, *(warning for backend in backends for warning in backend.warnings)]
-    return Rules(tuple(ordered), tuple(backends), tuple(dropped), tuple(dict.fromkeys(warnings)))
+    return Rules(
+        (*ordered,), (*backends,), (*dropped,), (*dict.fromkeys(warnings),), (*repeated,), (*adopted,)
+    )
+
+
+def _names(rule: DesiredRule) -> set[str]:
+    return {backend.name for backend in rule.backends}
+
+
+def _as_specified(match: Match, kind: str) -> list[Match]:
+    """Header values are compared with their case, and a prefix ends where a path segment does."""
+    headers = (
+        (name, Text.of(test.style, test.spelling, case_sensitive=True)) for name, test in match.headers
+    )
+    match, stem = replace(match, headers=tuple(headers)), match.path.value.rstrip("/")
+    if kind == "GRPCRoute" or match.path.style == "exact" or not stem or len(stem) == _MAX_TEXT:
+        return [match]
+    return [replace(match, path=_path(*each)) for each in (("exact", stem), ("prefix", f"{stem}/"))]
 
 
 def _matches(kind: str, rule: RouteRule) -> list[Match]:
@@ -78,7 +121,7 @@ def _http_match(match: RouteMatch) -> Match:
     if not isinstance(match.method, str):
         raise Unsupported("an HTTP method must be a string")
     path = _path("exact" if match.path.type == "Exact" else "prefix", match.path.value)
-    return Match(path, match.method, _headers(match))
+    return _with_headers(path, match.method, match)
 
 
 def _grpc_match(match: RouteMatch) -> Match:
@@ -88,7 +131,7 @@ def _grpc_match(match: RouteMatch) -> Match:
     if called.method and not called.service:
         raise Unsupported("VPC Lattice cannot match a gRPC method without its service")
     path = f"/{called.service}/{called.method}" if called.service else "/"
-    return Match(_path("exact" if called.method else "prefix", path), "POST", _headers(match))
+    return _with_headers(_path("exact" if called.method else "prefix", path), "POST", match)
 
 
 def _path(style: str, value: str) -> Text:
@@ -98,8 +141,9 @@ def _path(style: str, value: str) -> Text:
     return Text.of(style, value, case_sensitive=True)
 
 
-def _headers(match: RouteMatch) -> tuple[tuple[str, Text], ...]:
+def _with_headers(path: Text, method: str, match: RouteMatch) -> Match:
     tests: dict[str, Text] = {}
+    spelling = []
     for header in match.headers:
         if header.type != "Exact":
             raise Unsupported(f"VPC Lattice has no header match of type {header.type}")
@@ -107,10 +151,12 @@ def _headers(match: RouteMatch) -> tuple[tuple[str, Text], ...]:
             raise Unsupported(
                 f"a header's name has 1 to {_MAX_HEADER_NAME} characters, and its value 1 to 200"
             )
-        tests.setdefault(header.name.lower(), Text.of("exact", header.value, case_sensitive=False))
+        if header.name.lower() not in tests:
+            tests[header.name.lower()] = Text.of("exact", header.value, case_sensitive=False)
+            spelling.append(header.name)
     if len(tests) > _MAX_HEADERS:
         raise Unsupported(f"a match can have at most {_MAX_HEADERS} headers")
-    return tuple(sorted(tests.items()))
+    return Match(path, method, tuple(sorted(tests.items())), tuple(spelling))
 
 
 def _http_precedence(rule: DesiredRule) -> tuple[int, ...]:

@@ -38,6 +38,7 @@ class RouteSnapshot:
     # The targets of the groups that requests may be about to leave or reach, by id, where they can be read.
     health: Mapping[GroupId, TargetStates] = field(default_factory=dict)
     handover_timeout: float = 0
+    conformant: bool = False
     certificates_unread: str = ""  # why ACM's are not known
     dns_unread: str = ""  # why it is not known whether the route has a DNSEndpoint
     now: float = 0  # seconds since the epoch

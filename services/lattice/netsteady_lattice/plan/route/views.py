@@ -39,7 +39,7 @@ class Views:
         self.backend_names: Mapping[GroupId, str] = {
             group: backend.name
             for backend in snapshot.wanted.rules.backends
-            if (group := self.binding.group(backend, self._in_use))
+            for group in self.binding.groups(backend, self._in_use)
         }
 
     def wanted(self) -> dict[int, ListenerView]:
@@ -87,6 +87,11 @@ class Views:
         ports = [port for port in live.keys() & wanted.keys() if not _same_routing(live[port], wanted[port])]
         groups = (group for port in ports for _, found in (*live[port], *wanted[port]) for group in found)
         return {group for group in groups if isinstance(group, str)}
+
+    def exports_joining(self) -> set[str]:
+        """The groups of imports from several clusters that get no requests yet."""
+        receiving = {group for action in self._snapshot.parts.actions() for group in action.receiving}
+        return {id_ for ids in self.binding.spread.values() for id_ in ids if id_ not in receiving}
 
     def trace(self, port: int, request: Request) -> tuple[RuleView | None, RuleView | None, list[str]]:
         """The live and the wanted handler, and why. Port 0 stands for the lowest."""

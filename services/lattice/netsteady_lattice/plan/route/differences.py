@@ -1,0 +1,125 @@
+"""Where aws-application-networking-k8s would treat this route differently, so that a plan can warn of it."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+
+from netsteady.plan import Difference
+from netsteady_lattice.model import PREFIX
+from netsteady_lattice.plan.route.binding import Binding
+from netsteady_lattice.plan.route.snapshot import RouteSnapshot
+
+_THEIRS = "aws-application-networking-k8s"
+_THEIR_TOP_PRIORITY = 100
+
+
+def differences(snapshot: RouteSnapshot, binding: Binding) -> Iterator[Difference]:
+    wanted = snapshot.wanted
+    if not wanted.accepted:
+        if snapshot.parts.listeners:
+            yield Difference(
+                f"The route is not accepted, so it stops being served. {_THEIRS} goes on serving it.",
+                "Make a listener accept it.",
+            )
+        return
+    yield from _rules(snapshot)
+    yield from _backends(snapshot, binding)
+    yield from _stored(snapshot)
+    if snapshot.conformant:
+        yield from _both(
+            "With --gateway-api-conformance, prefixes match whole segments and header values keep "
+            f"their case. {_THEIRS} does neither.",
+            "Leave that setting off until you no longer need the way back.",
+        )
+
+
+def _both(what: str, remedy: str) -> Iterator[Difference]:
+    yield Difference(what, remedy)
+    yield Difference(what, remedy, "rollback")
+
+
+def _rules(snapshot: RouteSnapshot) -> Iterator[Difference]:
+    rules, spec = snapshot.wanted.rules, snapshot.route.spec
+    pairs = itertools.combinations(() if any(rule.number for rule in rules.ordered) else rules.ordered, 2)
+    swapped = (
+        (a, b)
+        for a, b in pairs
+        if a.index > b.index and a.backends != b.backends and a.match.overlaps(b.match)
+    )
+    for ours, theirs in itertools.islice(swapped, 1):
+        yield from _both(
+            f"Rule {ours.index} is more specific than rule {theirs.index}, so it is tried first. "
+            f"{_THEIRS} keeps list order.",
+            "List the more specific rule first, or keep list order with the annotation "
+            f"{PREFIX}rule-0-priority=1.",
+        )
+    winners = {rule.match: rule for rule in rules.ordered}
+    for rule in rules.repeated:
+        if rule.index > (first := winners[rule.match].index):
+            yield from _both(
+                f"Rules {first} and {rule.index} both match {rule.match}. The first gets the "
+                f"requests; with {_THEIRS} the last does.",
+                "Remove one of them.",
+            )
+    if rules.dropped or any(len(rule.matches) > 1 for rule in spec.rules):
+        yield from _both(
+            f"A rule has several matches, or one that VPC Lattice lacks. {_THEIRS} then stops "
+            "updating the route, targets included.",
+            "Give each rule one match, of a kind that VPC Lattice has.",
+        )
+
+
+def _backends(snapshot: RouteSnapshot, binding: Binding) -> Iterator[Difference]:
+    wanted = snapshot.wanted
+    for backend in wanted.rules.backends:
+        problem = binding.problem(backend)
+        if problem and (backend.grounds.cause or backend.name.startswith("ServiceImport/")):
+            yield Difference(
+                f"{backend.name} gets no requests: {problem}. {_THEIRS} may forward to it.", problem.remedy
+            )
+    if binding.invalid_status == 404 and any(
+        all(map(binding.problem, r.backends)) for r in wanted.rules.ordered
+    ):
+        yield from _both(
+            f"A rule with no valid backend answers 404. {_THEIRS} answers 500 since version 2.0.2.",
+            "Set --invalid-backend-status=500.",
+        )
+    for service, ports in Counter(spec.service for spec in wanted.groups).items():
+        if ports > 1:
+            yield from _both(
+                f"Each port of {service} has a target group of its own. {_THEIRS} sends them all to "
+                "one port's targets.",
+                "Use one Service for each port.",
+            )
+    for spec in binding.spread:
+        yield Difference(
+            f"{spec.key} reaches every cluster that exports it. {_THEIRS} picks one.",
+            f"Name a cluster with the import's annotation {PREFIX}aws-eks-cluster-name.",
+            "rollback",
+        )
+    for group in wanted.groups:
+        if not group.checked:
+            yield Difference(
+                f"The target group of {group} has no health check, so it gets only ready pods. "
+                f"{_THEIRS} registers all.",
+                "If pods must get requests before they are ready, set publishNotReadyAddresses.",
+            )
+
+
+def _stored(snapshot: RouteSnapshot) -> Iterator[Difference]:
+    spelt = {rule.match: rule.match.to_api() for rule in snapshot.wanted.rules.ordered if rule.match.headers}
+    for rule in (rule for listener in snapshot.parts.listeners for rule in listener.rules):
+        if rule.match.headers and spelt.get(rule.match) not in (None, rule.match.to_api()):
+            yield Difference(
+                f"The rule for {rule.match} spells or orders its headers unlike the route, so "
+                f"{_THEIRS} would not recognise it.",
+                "Change a weight in that rule, which rewrites it, and change it back.",
+                "rollback",
+            )
+        if rule.priority > _THEIR_TOP_PRIORITY:
+            yield Difference(
+                f"A rule has a priority above {_THEIR_TOP_PRIORITY}, beside which {_THEIRS} cannot add one.",
+                f"Renumber the rules with the annotation {PREFIX}rule-0-priority=1, having listed "
+                "them in order.",
+                "rollback",
+            )

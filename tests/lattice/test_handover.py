@@ -1,0 +1,211 @@
+"""Make before break, for rules and for targets, while AWS lags and its checks take time."""
+
+import pytest
+
+from .cases import HTTP, HTTPS, TLS, ref, rule
+
+BLUE, GREEN = "10.9.0.1:8080", "10.9.0.2:8080"
+
+
+@pytest.fixture
+def world(world):
+    """The route shop sends everything to the pod blue-1, behind the Service blue. green is ready too."""
+    world.lattice.read_lag, world.lattice.delay, world.lattice.first_check = 2, 1, 10
+    world.lattice.conflicts = True
+    for name, target in (("blue", BLUE), ("green", GREEN)):
+        world.backend(name)
+        world.endpoints(name, world.pod(f"{name}-1", target.partition(":")[0]))
+    world.route("shop", rule("/", "blue"), rule("/a", "blue"))
+    return world
+
+
+def registered(world, service="blue"):
+    return [
+        target for group in world.groups(ServiceName=service) for target in world.lattice.targets(group["id"])
+    ]
+
+
+def test_lagging_reads_repeat_no_write_and_meet_no_refusal(world):
+    world.start(60)
+    assert (world.reached(), world.problems()) == ({BLUE}, set())
+    assert sorted(world.lattice.writes()) == [
+        *("CreateListener", "CreateRule", "CreateRule", "CreateService"),
+        *("CreateServiceNetworkServiceAssociation", "CreateTargetGroup", "RegisterTargets"),
+    ]
+
+
+EDITS = {
+    "another backend": ([rule("/", "green"), rule("/a", "green")], "/a"),
+    "a canary": ([rule("/", "blue", "green"), rule("/a", "blue")], "/"),
+    "a new, more specific rule": ([rule("/", "blue"), rule("/a", "blue"), rule("/a/b", "green")], "/a/b"),
+    "a deleted rule that falls through": ([rule("/", "green")], "/a"),
+    "a new match and a new backend at once": ([rule("/a/", "green"), rule("/", "blue")], "/a/b"),
+}
+
+
+@pytest.mark.parametrize(("rules", "path"), EDITS.values(), ids=list(EDITS))
+def test_requests_move_only_to_a_group_with_a_healthy_target(world, rules, path):
+    world.gateway(HTTP, HTTPS)
+    world.start(60)
+    seen = [world.watch(path=path, port=port) for port in (80, 443)]
+    world.lattice.health["10.9.0.2"] = "UNHEALTHY"
+    world.route("shop", *rules)
+    world.run(30)
+    assert sum(bool(call.applied and "'weight': 0" in str(call.params)) for call in world.lattice.log) == 1
+    assert world.run(60) == [], "while it waits, the group stays at weight 0"
+    assert world.reached(path=path) == {BLUE}
+    world.lattice.health.clear()
+    world.run(60)
+    assert GREEN in world.reached(path=path) == world.reached(path=path, port=443)
+    assert all(isinstance(answer, set) for answers in seen for answer in answers)
+    assert world.plan("shop").writes == ()
+
+
+def test_a_tls_listener_is_handed_over_too(world):
+    world.gateway(TLS)
+
+    def route(backend):
+        world.route("vault", {"backendRefs": [ref(backend)]}, kind="TLSRoute", hostnames=["v.example.com"])
+
+    route("blue")
+    world.start(60)
+    mark, seen = len(world.lattice.log), world.watch("vault", port=443)
+    route("green")
+    world.run(60)
+    updates = [
+        call.params["defaultAction"]
+        for call in world.lattice.log[mark:]
+        if call.operation == "UpdateListener"
+    ]
+    assert [sorted(e["weight"] for e in each["forward"]["targetGroups"]) for each in updates] == [[0, 1], [1]]
+    assert (seen[0], seen[-1], 503 in seen) == ({BLUE}, {GREEN}, False)
+
+
+def test_the_old_groups_targets_outlive_the_rule_change_unless_their_pods_go(world):
+    world.endpoints("blue", first := world.pod("blue-1", "10.9.0.1"), world.pod("blue-2", "10.9.0.3"))
+    world.start(60)
+    world.route("shop", rule("/", "green"))
+    assert any(world.run(0.5) and world.reached(path="/a") == {GREEN} for _ in range(120))
+    world.run(4)
+    world.cluster.delete("Pod", "blue-2")
+    world.endpoints("blue", first)
+    world.run(1)
+    assert registered(world) == [BLUE]
+    assert world.run(8) == []
+    assert world.run(60) == ["DeregisterTargets", "DeleteTargetGroup"]
+
+
+def test_the_old_group_follows_its_pods_while_it_waits_and_the_wait_ends(world):
+    world.start(60)
+    world.lattice.health["10.9.0.2"] = "UNHEALTHY"
+    world.route("shop", rule("/", "green"))
+    world.run(30)
+    world.cluster.delete("Pod", "blue-1")
+    world.endpoints("blue", world.pod("blue-2", "10.9.0.3", gated=True))
+    assert world.run(0.5) == ["RegisterTargets", "DeregisterTargets"]
+    world.run(200)
+    assert (world.reached(), world.gate("blue-2")) == ({"10.9.0.3:8080"}, "Healthy")
+    assert world.problems() == {("shop", "HandoverWaiting")}
+    world.run(120)
+    assert (world.reached(), world.problems()) == ({GREEN}, set())
+
+
+@pytest.mark.parametrize(
+    ("backend", "options", "answer"), [("crat", {}, 404), ("green", {"handover_timeout": 0}, 503)]
+)
+def test_an_invalid_backend_and_a_timeout_of_zero_do_not_wait(world, backend, options, answer):
+    world.start(60, **options)
+    world.route("shop", rule("/", backend))
+    world.run(8)
+    assert world.reached() == answer
+
+
+def test_at_the_quota_of_groups_rules_are_handed_over_as_room_is_made(world):
+    world.lattice.quotas["targetgroup per service"] = 3
+    others = {name: world.backend(name) for name in ("red", "amber")}
+    world.route("shop", rule("/a", "blue"), rule("/b", "red"))
+    world.start(60)
+    seen = [world.watch(path=path) for path in ("/a", "/b")]
+    world.route("shop", rule("/a", "green"), rule("/b", "amber"))
+    world.run(120)
+    assert [answers[-1] for answers in seen] == [{GREEN}, {others["amber"]}]
+    assert not any(503 in answers for answers in seen)
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_selector_swap_keeps_the_old_pod_until_a_new_one_is_healthy(world, restarted):
+    world.start(60)
+    seen = world.watch()
+    if restarted:
+        world.stop()
+    world.endpoints("blue", world.pod("green-1", "10.9.0.2"))
+    if restarted:
+        world.start(0)
+    world.run(5)
+    assert registered(world) == [BLUE, GREEN]
+    (held,) = world.plan("shop").writes
+    assert (held.action, held.wait.limit, [pod.name for pod in held.pods]) == (
+        "DeregisterTargets",
+        300,
+        ["blue-1"],
+    )
+    assert world.run(30) == ["DeregisterTargets"]
+    assert seen == [{BLUE}, {GREEN}]
+
+
+def test_a_change_of_port_keeps_the_old_port_until_the_new_one_is_healthy(world):
+    world.start(60)
+    seen = world.watch()
+    world.cluster.patch("EndpointSlice", "blue", {"ports": [{"name": "", "port": 9090}]})
+    world.run(30)
+    assert seen == [{BLUE}, {"10.9.0.1:9090"}]
+
+
+ENDS = {
+    "is deleted": lambda world: world.cluster.delete("Pod", "blue-1"),
+    "has failed": lambda world: world.cluster.patch("Pod", "blue-1", {"status": {"phase": "Failed"}}),
+    "has a successor of the same name": lambda world: world.cluster.patch(
+        "Pod", "blue-1", {"metadata": {"uid": "new"}}
+    ),
+}
+
+
+@pytest.mark.parametrize("end", ENDS.values(), ids=list(ENDS))
+def test_a_kept_pod_is_deregistered_at_once_when_it(world, end):
+    world.start(60)
+    world.lattice.health["10.9.0.2"] = "UNHEALTHY"
+    world.endpoints("blue", world.pod("green-1", "10.9.0.2"))
+    assert world.run(100) == ["RegisterTargets"]
+    end(world)
+    assert world.run(0.2) == ["DeregisterTargets"]
+
+
+def test_a_terminating_pod_is_never_kept_and_nor_is_one_that_nothing_replaces(world):
+    world.endpoints("blue", first := world.pod("blue-1", "10.9.0.1"))
+    world.start(60)
+    ending = first | {"conditions": {"ready": True, "terminating": True}}
+    world.endpoints("blue", ending, world.pod("green-1", "10.9.0.2"))
+    assert world.run(0.2) == ["RegisterTargets", "DeregisterTargets"]
+    world.run(30)
+    world.manager.runtime.hold_writes("frozen")
+    world.endpoints("blue")
+    assert [write.harm.what[:42] for write in world.plan("shop").writes] == [
+        "default/blue:80 would have no target in k8"
+    ]
+    world.manager.runtime.hold_writes("")
+    assert world.run(0.5) == ["DeregisterTargets"]
+
+
+def test_a_pod_that_returns_before_reads_show_its_deregistration_is_registered_and_checked_again(world):
+    world.endpoints(
+        "blue", first := world.pod("blue-1", "10.9.0.1"), other := world.pod("blue-2", "10.9.0.3")
+    )
+    world.start(60)
+    world.lattice.read_lag = 8
+    world.endpoints("blue", other)
+    assert world.run(0.5) == ["DeregisterTargets"]
+    world.cluster.delete("Pod", "blue-1")
+    world.endpoints("blue", other, world.pod("blue-3", first["addresses"][0], gated=True))
+    assert world.run(4) == ["RegisterTargets"]
+    assert world.gate("blue-3") == "Initial", "the read that says HEALTHY is of the pod before"
+    assert (world.run(60), world.gate("blue-3"), BLUE in world.reached()) == ([], "Healthy", True)
