@@ -12,13 +12,15 @@ _ROOT = Path(__file__).parent.parent
 
 
 class Pure(Contract):
-    """`parts` name the pure modules or folders inside each package. They may import each other."""
+    """`parts` name the pure modules or folders inside each of the `packages`. They may import each other."""
 
+    packages = fields.ListField(subfield=fields.StringField())
     parts = fields.ListField(subfield=fields.StringField())
     allowed = fields.ListField(subfield=fields.StringField())
 
     def check(self, graph: ImportGraph, verbose: bool) -> ContractCheck:
-        pure = {name for name in graph.modules if "." in name and name.split(".")[1] in self.parts}
+        roots = {f"{package}.{part}" for package in self.packages for part in self.parts}
+        pure = {name for name in graph.modules if ".".join(name.split(".")[:2]) in roots}
         faults = []
         for module in sorted(pure):
             foreign = graph.find_modules_directly_imported_by(module) - pure - set(self.allowed)
