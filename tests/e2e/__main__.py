@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import shutil
 import sys
 import tempfile
@@ -53,6 +54,7 @@ def play(options, kubeconfig, address, nodes):
 def inside(options):
     cluster = RealCluster(options.home / "cluster")
     cluster.start([Image(name, Path(archive)) for name, archive in options.load])
+    os.nice(-10)  # The load balancers run in this process, and a stall of theirs would fail requests.
     return play(options, cluster.kubeconfig, isolation.ADDRESS, cluster.nodes)
 
 

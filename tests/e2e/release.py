@@ -15,6 +15,7 @@ from tests.e2e.waiting import equal, until
 NAMESPACE = "netsteady-system"
 CLUSTER_NAME = "prod"
 REPLICAS = 2
+GATE_OVERDUE_SECONDS = 20
 LEASES = {"readiness": "netsteady-readiness", "lattice": "amazon-vpc-lattice.io"}
 
 
@@ -33,6 +34,7 @@ def merged(base, changes):
 class Release:
     def __init__(self, stage):
         self.stage = stage
+        self.roles = {name: stage.aws.sts.add_role(f"netsteady-{name}", account=ACCOUNT) for name in LEASES}
 
     def create_namespace(self):
         labels = {"pod-security.kubernetes.io/enforce": "privileged"}
@@ -42,6 +44,15 @@ class Release:
         )
         self.oncall = self.stage.kubeconfig_of("oncall", "kube-system")
 
+    def grant_iam(self):
+        """Each service may do in AWS what `netsteady iam-policy` prints, and no more."""
+        for service, role in self.roles.items():
+            flags = f"--cluster-name={CLUSTER_NAME} --aws-region={REGION}"
+            self.stage.aws.sts.run_as(service, role)
+            self.stage.aws.iam.attach(
+                role, json.loads(self.stage.shell(f"netsteady iam-policy {service} {flags}").stdout)
+            )
+
     def values(self, image):
         """Only values that the released chart has too."""
         repository, _, tag = image.rpartition(":")
@@ -49,8 +60,8 @@ class Release:
             "image": {"repository": repository, "tag": tag},
             "clusterName": CLUSTER_NAME,
             "aws": {"region": REGION, "vpcId": VPC, "accountId": ACCOUNT},
-            "readiness": {"enabled": True, "extraEnv": self._aws_variables("readiness")},
-            "lattice": {"enabled": True, "extraEnv": self._aws_variables("lattice")},
+            "readiness": self._with_aws("readiness"),
+            "lattice": self._with_aws("lattice"),
             "coordinator": {"enabled": True},
             "ipam": {"enabled": True, "serviceCIDRs": [SERVICE_RANGE]},
             "onCall": {
@@ -58,14 +69,20 @@ class Release:
             },
         }
 
-    def _aws_variables(self, service):
-        """Each service has a key of its own name."""
+    def _with_aws(self, service):
+        """Each service has a key of its own name, which stands for a session of its role."""
         variables = self.stage.aws.environment() | {"AWS_ACCESS_KEY_ID": service}
-        return [{"name": name, "value": value} for name, value in variables.items()]
+        return {
+            "enabled": True,
+            "extraEnv": [{"name": name, "value": value} for name, value in variables.items()],
+            "serviceAccountAnnotations": {"eks.amazonaws.com/role-arn": self.roles[service]},
+        }
 
     def apply(self, changes=None):
         """Install or upgrade, without waiting. Earlier calls' `changes` are dropped."""
-        values = merged(self.values(self.stage.options.image), {"onCall": {"readCluster": True}})
+        impatient = {"extraArgs": [f"--gate-overdue-after={GATE_OVERDUE_SECONDS}s"]}
+        newer = {"onCall": {"readCluster": True}, "readiness": impatient, "lattice": impatient}
+        values = merged(self.values(self.stage.options.image), newer)
         self._helm("k8s/chart", merged(values, changes or {}))
 
     def apply_released(self):

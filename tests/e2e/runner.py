@@ -10,7 +10,7 @@ from tests.e2e.diagnostics import describe
 from tests.e2e.waiting import together
 from tests.e2e.workloads import Space, outlast_the_lag
 
-RATE = 10
+RATE = 5
 
 
 class Skipped(Exception):

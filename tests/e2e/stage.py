@@ -34,7 +34,7 @@ class Stage:
         self.checkout.mkdir()
         (self.checkout / "k8s").symlink_to(ROOT / "k8s")
         self.aws = Aws(host=address, realistic=True)
-        self.plane = DataPlane(self.aws, lag=LAG, longest_interval=1, direct=True).__enter__()
+        self.plane = DataPlane(self.aws, lag=LAG, longest_interval=2, direct=True).__enter__()
         self.api = self._connect()
         self.release = Release(self)
 
@@ -60,7 +60,7 @@ class Stage:
     def shell(self, script, kubeconfig=None, codes=(0,), stdin=""):
         """Run it in a folder that stands for the user's checkout. Any other exit code fails the scenario."""
         result = subprocess.run(
-            ["bash", "-e", "-o", "pipefail", "-c", script],
+            ["nice", f"--adjustment={max(-os.nice(0), 0)}", "bash", "-e", "-o", "pipefail", "-c", script],
             cwd=self.checkout,
             env=self.environment(kubeconfig),
             input=stdin,

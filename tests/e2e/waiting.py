@@ -10,7 +10,7 @@ PATIENCE = 240
 log = logging.getLogger("e2e")
 
 
-def until(check, what, timeout=PATIENCE, pause=0.5):
+def until(check, what, timeout=PATIENCE, pause=1):
     """Like `eventually`, with a longer bound and `pause` seconds between looks."""
     first = True
 

@@ -1,11 +1,13 @@
 """A user's namespace: Deployments of a web server, and the bindings and routes that lead to them."""
 
+import contextlib
+import http.client
 import itertools
 import threading
 import time
+from urllib.parse import urlsplit
 
 from netsteady_sandbox.api import checked, manifest
-from netsteady_sandbox.aws.dataplane import Client
 from netsteady_sandbox.aws.elb import HealthCheck
 from tests.e2e.release import rolled_out
 from tests.e2e.stage import GATEWAY_API, GATEWAY_CLASS, LAG
@@ -36,7 +38,7 @@ class App:
             "image": space.stage.options.busybox,
             "command": ["/bin/sh", "-c", SERVER],
             "ports": [{"containerPort": PORT}],
-            "resources": {"requests": {"cpu": "10m"}},
+            "resources": {"requests": {"cpu": "25m"}},
         }
         if sleep:
             container["lifecycle"] = {"preStop": {"sleep": {"seconds": sleep}}}
@@ -113,14 +115,22 @@ class Front:
     def await_answers(self, app):
         """Until a run of requests is answered by all of the app's pods, and by no other."""
 
-        def answering():
-            with Client(self.url, host=self.host, rate=20) as client:
-                until(lambda: client.sent >= 10, "ten requests", pause=0.1)
-            assert not client.failures, client.failures[-1]
-            return set(client.answers)
+        def answered():
+            names, answers = app.names(), set()
+            for _ in range(3 * len(names)):
+                answers.add(self._get())
+                assert answers <= names, f"answers from {answers}, where the pods are {names}"
+            return answers == names
 
         app.await_rollout()
-        until(lambda: answering() == app.names(), f"{self.name} answered by the pods of {app.name} alone")
+        until(answered, f"{self.name} answered by the pods of {app.name} alone")
+
+    def _get(self):
+        with contextlib.closing(
+            http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=15)
+        ) as connection:
+            connection.request("GET", "/", headers={"Host": self.host} if self.host else {})
+            return connection.getresponse().read().decode()
 
 
 class Space:

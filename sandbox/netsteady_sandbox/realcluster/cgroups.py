@@ -8,8 +8,7 @@ from pathlib import Path
 from ..polling import eventually
 from .host import CGROUPS
 
-# A cgroup competes for CPU as one process does, and these hold dozens.
-CPU_SHARES = 8192
+_SHARES_OF_A_PROCESS = 1024
 
 
 def _own() -> list[Path]:
@@ -18,7 +17,8 @@ def _own() -> list[Path]:
     return [CGROUPS / name.removeprefix("name=") / path.lstrip("/") for _, name, path in lines if name]
 
 
-def create(name: str) -> list[Path]:
+def create(name: str, weight: int) -> list[Path]:
+    """On a busy machine it gets as much CPU as `weight` processes beside it would."""
     folders = [parent / name for parent in _own()]
     for folder in folders:
         folder.mkdir()
@@ -26,7 +26,7 @@ def create(name: str) -> list[Path]:
             if (folder / file).exists():
                 (folder / file).write_text((folder.parent / file).read_text())
         if (folder / "cpu.shares").exists():
-            (folder / "cpu.shares").write_text(str(CPU_SHARES))
+            (folder / "cpu.shares").write_text(str(weight * _SHARES_OF_A_PROCESS))
     return folders
 
 
@@ -37,10 +37,10 @@ def joining(folders: list[Path]) -> list[str]:
 
 
 @contextlib.contextmanager
-def temporary(name: str) -> Iterator[list[Path]]:
+def temporary(name: str, weight: int) -> Iterator[list[Path]]:
     """Removes the cgroups, and all below them, once their processes have ended."""
     try:
-        yield create(name)
+        yield create(name, weight)
     finally:
         eventually(lambda: _remove(name), 60, f"the cgroup {name} removed")
 

@@ -33,7 +33,7 @@ def run_isolated(argv: Sequence[str]) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     start = *with_tools("--net", "--uts", "--ipc"), sys.executable, "-m", __name__
-    with cgroups.temporary(f"netsteady-{os.getpid()}") as folders:
+    with cgroups.temporary(f"netsteady-{os.getpid()}", weight=16) as folders:
         # In a session of its own, so that Ctrl-C reaches only us, and we end it in one way.
         child = subprocess.Popen(
             [*cgroups.joining(folders), *start, *argv],

@@ -63,7 +63,7 @@ class Node:
         (home / "containerd.toml").write_text(_CONTAINERD.format(sandbox_image=BUSYBOX, home=home))
         self.daemons = Process(
             [
-                *cgroups.joining(cgroups.create(name)),
+                *cgroups.joining(cgroups.create(name, weight=3)),
                 *("nsenter", f"--net=/run/netns/{name}"),
                 *("unshare", "--mount", "--uts", "--ipc", "--cgroup", f"--wd={home}"),
                 *("bash", Path(__file__).with_suffix(".sh"), name, address, program("kube-apiserver").parent),

@@ -15,7 +15,7 @@ for controller in $(cut -d: -f2 /proc/self/cgroup); do
 done
 mount --make-rshared /
 mkdir /sys/fs/cgroup/cpu/k8s.io
-cp /sys/fs/cgroup/cpu/cpu.shares /sys/fs/cgroup/cpu/k8s.io/
+cp /sys/fs/cgroup/cpu/cpu.shares /sys/fs/cgroup/cpu/k8s.io/ # All pods together would else weigh as one process.
 echo 1 >/proc/sys/net/ipv4/ip_forward
 # A connection to a pod that has gone is refused at once. It would else be routed back and forth until it
 # timed out, and a client that waited for that would send, and lose, fewer requests.

@@ -5,7 +5,7 @@ If one has a `yield`, what comes before it only starts workloads, and is done ea
 
 from tests.e2e.runner import name_of
 
-from . import disruptions, installation, rollouts
+from . import disruptions, docs, installation, problems, rollouts, safeguards, switching
 
 # The waves take turns. The scenarios of one run at the same time, so none may disturb what another needs.
 WAVES = (
@@ -13,10 +13,20 @@ WAVES = (
         rollouts.binding_with_hook,
         rollouts.route_with_hook,
         rollouts.unprotected,
+        safeguards.binding_rollout,
+        safeguards.route_rollout,
+        safeguards.selector_swap,
+        safeguards.backend_change,
+        safeguards.listener_typo,
         installation.scrape,
         disruptions.ca_replaced,
     ),
+    (docs.docs, safeguards.rollout_in_freeze),
     (disruptions.leader_killed,),
+    (problems.problems,),
+    # These leave netsteady's pods on one node, then readiness in dry run, and then install it afresh.
+    (safeguards.node_drain,),
+    (switching.switch_and_back,),
     (disruptions.upgrade,),
 )
 LONG = ()

@@ -30,6 +30,7 @@ def install(run):
     stage, api, release = run.stage, run.api, run.release
     stage.install_crds()
     release.create_namespace()
+    release.grant_iam()
     cilium = {"ipam": "cluster-pool", "cluster-pool-ipv4-cidr": POD_RANGE}
     api.apply(
         manifest("v1", "ConfigMap", "cilium-config", "kube-system", data=cilium),

@@ -1,0 +1,63 @@
+"""From the stand-in for aws-load-balancer-controller to readiness beside it, and back."""
+
+import json
+
+from netsteady_sandbox.lbcontroller import LoadBalancerController
+from tests.e2e.release import CLUSTER_NAME
+from tests.e2e.scenarios.rollouts import roll
+from tests.e2e.workloads import DRAIN_SECONDS, ELB_GATE, App, Front, await_clean_up
+
+
+def switch_and_back(run):
+    stage, release, aws = run.stage, run.release, run.stage.aws
+
+    def set_readiness(**values):
+        release.apply({"readiness": values})
+        release.await_pods()
+
+    def roll_by(key):
+        """A rollout, whose targets this one writes and no other."""
+        since = len(aws.calls)
+        roll(app, front)
+        assert {call.key for call in aws.calls[since:] if call.mutates and call.applied} == {key}
+
+    await_clean_up(stage)
+    deny = json.loads(stage.shell("netsteady iam-policy readiness --deny-upstream").stdout)
+    set_readiness(dryRun=True)
+    space = run.space()
+    with LoadBalancerController(
+        run.api, aws, cluster_name=CLUSTER_NAME, watch_namespace=space.name
+    ) as upstream:
+        # Upstream has no drain delay, so this workload has a hook.
+        app = App(space, "web", replicas=1, sleep=DRAIN_SECONDS)
+        space.apply(
+            "networking.k8s.io/v1",
+            "Ingress",
+            app.name,
+            metadata={"annotations": {"alb.ingress.kubernetes.io/target-type": "ip"}},
+            spec={
+                "ingressClassName": "alb",
+                "defaultBackend": {"service": {"name": app.name, "port": {"number": 80}}},
+            },
+        )
+        front = Front(
+            "the Ingress", stage.plane.listen(upstream.group_of(app.name, space.name)), "", ELB_GATE
+        )
+        front.await_answers(app.start(front.gate))
+
+        with run.traffic(front):
+            since = len(aws.calls)
+            aws.iam.attach(upstream.role, deny)
+            upstream.restart()
+            set_readiness(besideUpstream=True)
+            assert not aws.writes(since), "the switch wrote to AWS"
+            roll_by("readiness")
+
+            set_readiness(dryRun=True)
+            aws.iam.detach(upstream.role, deny)
+            stage.shell(
+                f"kubectl annotate targetgroupbindings.elbv2.k8s.aws --all -n {space.name}"
+                " elbv2.k8s.aws/checkpoint- elbv2.k8s.aws/checkpoint-timestamp-"
+            )
+            upstream.restart()
+            roll_by(upstream.key)
