@@ -61,6 +61,13 @@ def test_requests_move_only_to_a_group_with_a_healthy_target(world, rules, path)
     assert world.plan("shop").writes == ()
 
 
+def test_a_rule_that_answers_404_takes_its_backend_at_once(world):
+    world.route("shop", rule("/", "blue"), rule("/a", "late"))
+    world.start(60)
+    world.backend("late")
+    assert world.run(9) == ["CreateTargetGroup", "RegisterTargets", "UpdateRule"]
+
+
 def test_a_tls_listener_is_handed_over_too(world):
     world.gateway(TLS)
 

@@ -52,7 +52,7 @@ class Handover:
             for rule in sorted(serving, key=lambda each: each is not holder) if cold else ():
                 new = cold - rule.action.receiving
                 stays_ahead = positions.get(rule.match, position) < position
-                shadowed = holder and holder.priority < rule.priority and cold <= holder.action.receiving
+                shadowed = holder and holder.priority < rule.priority  # so none of these requests reach it
                 if not new or stays_ahead or shadowed or not rule.match.overlaps(goal.match):
                     continue
                 if wait := self._wait(goal.action.receiving - rule.action.receiving, new):

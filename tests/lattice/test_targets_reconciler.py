@@ -1,0 +1,107 @@
+"""What enqueues the reconciler of targets, what it reads, and what it passes on to the route."""
+
+import pytest
+
+from netsteady_sandbox.aws import Refusal
+
+from .cases import ref, rule
+from .scene import LATTICE_API
+
+
+@pytest.fixture
+def world(world):
+    world.backend("cart")
+    world.route("shop", rule("/", "cart"))
+    world.start(3)
+    return world
+
+
+def calls_for(world, *addresses, seconds=1):
+    mark = len(world.lattice.log)
+    world.endpoints("cart", *addresses)
+    world.run(seconds)
+    return [call.operation for call in world.lattice.log[mark:] if "Targets" in call.operation]
+
+
+def fail(world, code, when):
+    def hook(call):
+        if when(call):
+            raise Refusal(code)
+
+    world.lattice.before = hook
+
+
+def test_a_change_costs_two_calls_after_a_recent_read_and_three_otherwise(world):
+    assert calls_for(world, "10.9.0.1") == ["RegisterTargets", "DeregisterTargets"]
+    assert calls_for(world, "10.9.0.1", seconds=31) == []
+    assert calls_for(world, "10.9.0.2") == ["ListTargets", "RegisterTargets", "DeregisterTargets"]
+
+
+def test_explain_reads_afresh_and_a_restart_undoes_a_change_made_by_hand(world):
+    world.run(10)
+    world.lattice.one("targetgroup")["targets"].clear()
+    assert [write.action for write in world.plan("shop").writes] == ["RegisterTargets"]
+    world.start(2)
+    assert world.reached() == {"10.1.0.1:8080"}
+
+
+def test_a_write_whose_reply_was_lost_is_looked_for_until_reads_have_caught_up(world):
+    def lose_reply(call):
+        world.lattice.after_write = lambda call: None
+        raise Refusal("InternalServer")
+
+    world.lattice.read_lag, world.lattice.after_write = 5, lose_reply
+    world.endpoints("cart")
+    world.run(0.025)
+    world.endpoints("cart", "10.1.0.1")
+    assert (world.reached(), world.run(20), world.reached()) == (503, ["RegisterTargets"], {"10.1.0.1:8080"})
+
+
+def test_a_refused_target_is_reported_on_the_route_until_it_is_taken(world):
+    world.lattice.rejects = lambda target: target["id"] == "10.9.0.2"
+    assert calls_for(world, "10.1.0.1", "10.9.0.2", seconds=0.2)[:2] == ["RegisterTargets", "ListTargets"]
+    assert (world.conditions("shop")["Programmed"], world.problems()) == (
+        "AwsRefused",
+        {("shop", "AwsRefused")},
+    )
+    world.lattice.rejects = lambda target: False
+    world.run(3)
+    assert ("Programmed" in world.conditions("shop"), len(world.reached())) == (False, 2)
+
+
+def test_a_group_that_cannot_be_read_holds_up_no_other_and_is_reported(world):
+    first, ports = world.lattice.one("targetgroup")["id"], {"": 80, "admin": 90}
+    world.apply("Service", "cart", "v1", spec={"ports": [{"name": n, "port": p} for n, p in ports.items()]})
+    world.cluster.patch("EndpointSlice", "cart", {"ports": [{"name": "admin", "port": 8080}]})
+    world.route("shop", rule("/", "cart"), rule("/admin", ref("cart", port=90)))
+    world.run(70)
+    fail(world, "AccessDenied", lambda call: call.operation == "ListTargets" and first in str(call.params))
+    world.cluster.patch("EndpointSlice", "cart", {"ports": [{"name": "admin", "port": 9090}]})
+    world.run(35)
+    assert world.reached(path="/admin") == {"10.1.0.1:9090"}
+    assert {reason for _, reason in world.problems()} == {"TargetsUnreadable"}
+
+
+def test_a_slice_that_cannot_be_decoded_holds_only_the_removal_of_addresses_that_may_be_in_it(world):
+    world.endpoints("cart", "10.1.0.1", world.pod("cart-2", "10.9.0.2"))
+    world.run(1)
+    world.apply("EndpointSlice", "broken", "discovery.k8s.io/v1", endpoints=7)
+    world.cluster.delete("Pod", "cart-2")
+    calls_for(world, "10.9.0.3")
+    assert world.reached() == {"10.1.0.1:8080", "10.9.0.3:8080"}
+
+
+def test_a_change_of_the_service_alone_is_followed_by_an_export_too(world):
+    notes = {"federation": "amazon-vpc-lattice", "service-name": "cart"}
+    world.apply("ServiceExport", "basket", LATTICE_API, notes=notes)
+    world.run(1)
+    (group,) = world.groups(ServiceName="basket")
+    assert world.lattice.targets(group["id"]) == ("10.1.0.1:8080",)
+    world.cluster.late = {"Service"}
+    world.service.mirror.services.feed(world.service.mirror.services.keys()[0], None)
+    world.run(1)
+    assert world.lattice.targets(group["id"]) == ("10.1.0.1:8080",), "the API server still has it"
+    world.cluster.late = set()
+    world.cluster.delete("Service", "cart")
+    world.run(10)
+    assert world.lattice.targets(group["id"]) == ()
