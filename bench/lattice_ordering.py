@@ -4,11 +4,14 @@
 """
 
 import importlib
+import signal
 import sys
 import time
 from typing import Any
 
 import msgspec
+
+LONGEST = 5  # CPU seconds
 
 
 def old(path: str) -> Any:
@@ -47,8 +50,15 @@ def snapshot(count: int) -> Any:
     )
 
 
+def _give_up(*_: object) -> None:
+    print(f"over {LONGEST} s")
+    sys.exit()
+
+
 def main() -> None:
     plan_route, given = old("plan.route:plan_route"), snapshot(int(sys.argv[1]))
+    signal.signal(signal.SIGVTALRM, _give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, LONGEST)
     times: list[float] = []
     while len(times) < 5 and sum(times) < 1:
         began, plan = time.process_time(), plan_route(given)
