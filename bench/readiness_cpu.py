@@ -100,7 +100,7 @@ def _flapping_app(on: Bench, pods: int) -> Callable[[], None]:
     endpoints = [{"addresses": [_address(n)], "targetRef": each} for n, each in enumerate(references)]
     on.cluster.apply(manifest("v1", "Service", name, spec={"clusterIP": "None", "ports": [{"port": 80}]}))
     for start in range(0, pods, _SLICE_SIZE):
-        body = {
+        body: Object = {
             "addressType": "IPv4",
             "ports": [{"port": 8080}],
             "endpoints": endpoints[start : start + _SLICE_SIZE],

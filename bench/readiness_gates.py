@@ -34,6 +34,7 @@ class Outcome:
     waits: list[float] = field(default_factory=list)  # from healthy to an open gate
     totals: list[float] = field(default_factory=list)  # from ready containers to an open gate
     reads: int = 0
+    removals: list[float] = field(default_factory=list)  # from a pod's end to its deregistration
 
 
 class Rollouts:
@@ -43,6 +44,7 @@ class Rollouts:
         self.world, self.outcome = World(), Outcome()
         self._poll, self._delay = poll, delay
         self._healthy_at: dict[tuple[str, str], float] = {}
+        self._removed_at: dict[tuple[str, str], float] = {}
         self._changed: dict[Key, asyncio.Event] = defaultdict(asyncio.Event)
         self.world.elb.on_register = self._start_checks
         self.world.api.on_change.append(lambda key: self._changed[key].set() if key.kind == "Pod" else None)
@@ -54,6 +56,10 @@ class Rollouts:
             self.world.elb.calls.clear()
             yield
             self.outcome.reads = sum(each.operation.startswith("Describe") for each in self.world.elb.calls)
+            for at, operation, params in self.world.elb.calls:
+                for each in params["Targets"] if operation == "DeregisterTargets" else ():
+                    removed = self._removed_at[params["TargetGroupArn"], f"{each['Id']}:{each['Port']}"]
+                    self.outcome.removals.append(at - removed)
 
     async def replace(self, app: App, old: int, new: int) -> None:
         began = time.monotonic()
@@ -67,6 +73,7 @@ class Rollouts:
         self.outcome.waits.append(time.monotonic() - self._healthy_at[app.name, target])
         self.outcome.totals.append(time.monotonic() - began)
         app.remove(old)
+        self._removed_at[app.group.arn, min(app.targets(old))] = time.monotonic()
         if self._poll:
             await self._call(app, "DeregisterTargets", old)
 
@@ -114,7 +121,7 @@ async def crowd(poll: float | None, bindings: int, rolling: int, interval: float
         app.add(1, serving=True)
 
     async def roll(app: App) -> None:
-        for number in (1, 2, 3):
+        for number in (1, 2):
             await run.replace(app, number, number + 1)
 
     async with run.measuring(settle=bindings / 5):
@@ -143,9 +150,10 @@ def many_rollouts(bindings: int, rolling: int) -> None:
     measures: dict[str, Callable[[Outcome], str]] = {
         "Containers ready to gate open, p99": lambda o: f"{p99(o.totals):.0f} s",
         "Healthy to gate open, p99": lambda o: f"{p99(o.waits):.1f} s",
+        "Pod gone to deregistered, p99": lambda o: f"{p99(o.removals):.1f} s",
         "Reads for each pod": lambda o: f"{o.reads / len(o.waits):.1f}",
     }
-    title = f"readiness: {rolling} of {bindings} bindings each replace three pods, within 10 calls a second"
+    title = f"readiness: {rolling} of {bindings} bindings each replace two pods, within 10 calls a second"
     print_table(title, ("", *POLLS), [(name, *map(cell, found)) for name, cell in measures.items()])
     # Each replacement is two writes, and every rolling binding needs its turn.
     allowed = max(interval, 2 * rolling / WRITES_A_SECOND)

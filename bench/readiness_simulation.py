@@ -81,7 +81,8 @@ class Elb:
 
     def create_group(self, name: str, target_type: str = "ip", **options: Any) -> Group:
         arn = f"arn:aws:elasticloadbalancing:us-west-2:123456789012:targetgroup/{name}/0"
-        fields = {"protocol": "HTTP", "port": 80, "ip_address_type": "ipv4", "drained_after": 300} | options
+        fields: Json = {"protocol": "HTTP", "port": 80, "ip_address_type": "ipv4", "drained_after": 300}
+        fields |= options
         group = Group(name, arn, "", "vpc-0", target_type, zone_of=lambda *_: "us-west-2a", **fields)
         self.groups[arn] = group
         return group

@@ -213,7 +213,10 @@ MOVED: dict[str, str | tuple[str, ...]] = {
     "netsteady_readiness.plan.status": "netsteady_readiness.plan.binding.status",
     "netsteady_readiness.plan.status:Problem": "netsteady_readiness.plan.binding.status:NotReady",
     "netsteady_readiness.plan.targets": "netsteady_readiness.plan.binding.targets",
-    "netsteady_readiness.plan.wanted": "netsteady_readiness.plan.desired",
+    "netsteady_readiness.plan.wanted": (
+        "netsteady_readiness.plan.desired",
+        "netsteady_readiness.plan.selection",
+    ),
     "netsteady_readiness.plan.wanted:Wanted": "netsteady_readiness.plan.desired:Desired",
     "netsteady_readiness.plan.words": "netsteady.plan.formatting",
     "netsteady_readiness.rulings:Rulings": "netsteady_readiness.reconcilers.pod_gate:DesiredConditions",

@@ -8,8 +8,8 @@ from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.errors import AwsError
 from netsteady_readiness.model import FINALIZER, GATE_PREFIX, Binding, Ledger, Node, Pod, Service
 from netsteady_readiness.plan.binding.snapshot import Snapshot
-from netsteady_readiness.plan.desired import Cluster, wanted_targets
 from netsteady_readiness.plan.group import Health, Listed, Observed, Target
+from netsteady_readiness.plan.selection import Cluster, wanted_targets
 
 ARN = "arn:aws:elasticloadbalancing:us-west-2:123456789012:targetgroup/web/0123456789abcdef"
 GATE = GATE_PREFIX + "web"

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from netsteady_readiness.model import Endpoints, PodWithEnv
-from netsteady_readiness.plan.desired import server_ids, wanted_targets
+from netsteady_readiness.plan.selection import server_ids, wanted_targets
 
 from .builders import binding, cluster, endpoint, names, node, pod, service, slice_of
 

@@ -17,7 +17,7 @@ def test_an_ingress_is_served_and_deleted_while_the_old_controller_runs_without_
     scene, cluster, aws
 ):
     nodes, balancer = aws.ec2.add_security_group(), aws.ec2.add_security_group()
-    scene.node("node", aws.ec2.add_instance("10.0.1.1", groups=[nodes]))
+    scene.node("ec2", aws.ec2.add_instance("10.0.1.1", groups=[nodes]))
     scene.service("web", ports=[{"name": "http", "port": 80, "targetPort": 8080}])
     spec = {"ingressClassName": "alb", "defaultBackend": {"service": {"name": "web", "port": {"number": 80}}}}
     by_ip = {"annotations": {"alb.ingress.kubernetes.io/target-type": "ip"}}
@@ -29,7 +29,7 @@ def test_an_ingress_is_served_and_deleted_while_the_old_controller_runs_without_
             upstream.binding_of("web", "default")["metadata"]["name"],
             upstream.group_of("web", "default"),
         )
-        scene.add_pods(1, gates=[name])
+        scene.add_pods(1, gates=[name], node="ec2")
         settles(
             lambda: (group.live(), [*aws.ec2.rules(nodes)]), (targets(1), [Rule("tcp", 8080, 8080, balancer)])
         )

@@ -7,7 +7,7 @@ from asyncio import sleep
 import pytest
 
 from bench import readiness_gates
-from bench.readiness_simulation import World
+from bench.readiness_simulation import World, simulate
 from netsteady.model.errors import AwsError, KubeError, NotFound, Unavailable
 from netsteady.model.keys import Key
 from netsteady.plan import Harm
@@ -344,3 +344,8 @@ async def test_an_instance_goes_at_once_with_its_node_though_no_other_is_healthy
         assert len(app.group.live()) == 2
         world.api.delete(Key("Node", "", "node"))
         assert await seconds_until(lambda: app.group.live() == {"i-00000001:30080"}) < 0.2
+
+
+def test_gates_open_while_a_burst_of_registrations_waits_for_the_budget():
+    outcome = simulate(readiness_gates.crowd(None, bindings=80, rolling=80, interval=2))
+    assert max(outcome.waits) < 16

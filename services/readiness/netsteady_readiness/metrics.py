@@ -1,15 +1,18 @@
 """The series of readiness. Those that start with `awslbc_` are aws-load-balancer-controller's."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from prometheus_client import Counter, Gauge, Histogram, Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from netsteady.base.metrics import SECONDS
-from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import GATE_PREFIX, Binding
 from netsteady_readiness.plan.binding import ledger, status, targets
 from netsteady_readiness.plan.pod_gate import waiting_since
+
+if TYPE_CHECKING:
+    from netsteady_readiness.cache import Cache
 
 CONTROLLER = "targetGroupBinding"
 _BINDING = ("namespace", "name")
@@ -68,7 +71,7 @@ def time_stage(stage: str, seconds: float) -> None:
     _STAGES.labels(CONTROLLER, stage).observe(seconds)
 
 
-def waiting_gates(mirror: Cache) -> Iterator[Metric]:
+def waiting_gates(mirror: "Cache") -> Iterator[Metric]:
     """From the cache alone, so that they stay true while AWS is down, and on a standby."""
     # Anyone who can create a pod can name a gate, so those without a binding share one series. It is
     # always there, which gives alerts something to see when nothing waits.

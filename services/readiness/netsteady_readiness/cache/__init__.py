@@ -15,16 +15,16 @@ from netsteady.model.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
 from netsteady_readiness.cache.departures import Departures
 from netsteady_readiness.cache.parts import Parts
 from netsteady_readiness.model import BINDINGS, ENDPOINTS, Binding, Endpoints, Node, Pod, Service, ServicePort
-from netsteady_readiness.plan.desired import (
+from netsteady_readiness.plan.desired import Desired
+from netsteady_readiness.plan.pod_gate import awaited_gates
+from netsteady_readiness.plan.selection import (
     Cluster,
-    Desired,
     ServerIds,
     of_nodes,
     of_slices,
     pod_key,
     wanted_targets,
 )
-from netsteady_readiness.plan.pod_gate import awaited_gates
 from netsteady_readiness.settings import Settings
 
 ServiceName = tuple[str, str]  # namespace and name

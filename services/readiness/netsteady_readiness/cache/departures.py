@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from netsteady.model.endpoints import Endpoint
 from netsteady.model.keys import Key
 from netsteady_readiness.model import Binding, Pod
-from netsteady_readiness.plan.desired import Desired, pod_key
+from netsteady_readiness.plan.desired import Desired
 from netsteady_readiness.plan.group import Target, canonical
 from netsteady_readiness.plan.leavers import Fate, Leaver, node_leaver, pod_leaver
+from netsteady_readiness.plan.selection import pod_key
 
 if TYPE_CHECKING:
     from netsteady_readiness.cache import Cache, ServiceName

@@ -12,7 +12,8 @@ from netsteady.model.resources import PODS
 from netsteady_readiness.aws.elbv2 import Elbv2
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Binding, Pod, PodWithEnv
-from netsteady_readiness.plan.desired import Desired, ServerIds, server_ids
+from netsteady_readiness.plan.desired import Desired
+from netsteady_readiness.plan.selection import ServerIds, server_ids
 
 _PARALLEL_READS = 8
 

@@ -32,6 +32,7 @@ from netsteady_readiness.reconcilers.binding_snapshot import Snapshots
 from netsteady_readiness.reconcilers.handlers import visible_priority
 from netsteady_readiness.reconcilers.memory import READ_LAG, Memory
 from netsteady_readiness.reconcilers.pod_gate import DesiredConditions
+from netsteady_readiness.reconcilers.turns import Turns
 from netsteady_readiness.settings import Settings
 
 _ACTIVE = 300  # seconds after a change for which the next one is expected
@@ -84,6 +85,7 @@ class BindingReconciler(Reconciler):
             health_reads_per_second(settings), settings.retry_interval, settings.drift_period
         )
         self._memories: dict[Key, Memory] = {}
+        self._turns = Turns(max(1, settings.workers // 2), self.enqueue)
         self._term_began = time.monotonic()
         mirror.on_input.append(self.enqueue)
         mirror.bindings.on_change(self._binding_changed)
@@ -96,6 +98,7 @@ class BindingReconciler(Reconciler):
 
     def forget_all(self) -> None:
         self._term_began = time.monotonic()
+        self._turns.clear()
         for key in list(self._memories):
             self._forget(key)
 
@@ -108,6 +111,13 @@ class BindingReconciler(Reconciler):
                 self._cache.parts.release(key)
 
     async def plan(self, key: Key) -> Plan:
+        try:
+            return await self._plan(key)
+        except BaseException:
+            self._turns.end(key)
+            raise
+
+    async def _plan(self, key: Key) -> Plan:
         began, binding = time.monotonic(), self._cache.bindings.get(key)
         metrics.time_stage("fetch_targetGroupBinding", time.monotonic() - began)
         if cause := self._cache.bindings.unknown.get(key):
@@ -134,6 +144,7 @@ class BindingReconciler(Reconciler):
             return Plan()  # it went or was edited meanwhile, so it is queued again
         self._raise_if_transient(snapshot, memory)
         self._log_changes(snapshot, before)
+        snapshot = replace(snapshot, may_register=self._turns.is_turn_of(key))
         this = _Reconcile(snapshot, decide(snapshot), memory, began, random.uniform(0.9, 1.1))
         self._watch(key, {each.key for each in snapshot.leavers.values() if each.lives and each.key})
         due, priority = self._next_read(this)
@@ -157,6 +168,8 @@ class BindingReconciler(Reconciler):
     def begin(self, key: Key, plan: Plan) -> None:
         this: _Reconcile = plan.note
         this.last_step = time.monotonic()
+        if any(write.action == REGISTER for write in plan.writes):
+            self._turns.begin(key)
         self._publish(this)  # now, so that no gate waits for this reconcile's AWS tokens
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
@@ -178,6 +191,7 @@ class BindingReconciler(Reconciler):
 
     def finished(self, key: Key, plan: Plan) -> None:
         this: _Reconcile | None = plan.note
+        self._turns.end(key, waits=bool(this and this.decision.absent and not this.snapshot.may_register))
         if this is None or self._memories.get(key) is not this.memory:
             return
         snapshot, decision, memory = this.snapshot, this.decision, this.memory
@@ -306,6 +320,7 @@ class BindingReconciler(Reconciler):
         self._pacing.polling(key, None)
         self._cache.parts.release(key)
         self._watch(key, set())
+        self._turns.end(key)
         self._conditions.publish(key, {}, releasing=False)
 
 

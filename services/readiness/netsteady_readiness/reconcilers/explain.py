@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from netsteady.controller.runtime import Runtime
-from netsteady.model.errors import NotFound, RemoteError, Unavailable
+from netsteady.model.errors import NotFound, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp
 from netsteady.plan import Plan, Write
@@ -13,16 +13,11 @@ from netsteady.plan.formatting import sentence
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Pod
 from netsteady_readiness.plan.advice import remedy
+from netsteady_readiness.plan.explain import GET_A_GATE, NO_GATE, summary, why_no_target
 from netsteady_readiness.plan.pod_gate import DesiredCondition, gate_writes, orphan_ruling
 from netsteady_readiness.reconcilers.binding import BindingReconciler, Finding
 from netsteady_readiness.reconcilers.pod_gate import GateReconciler
 from netsteady_readiness.reconcilers.security_groups import RuleReconciler
-
-_NO_GATE = "It has no load-balancer readiness gate, so its readiness does not wait for any target group."
-_GET_A_GATE = (
-    "Gates are added only when a pod is created. To give it one, create the binding, label the namespace "
-    "elbv2.k8s.aws/pod-readiness-gate-inject=enabled, and replace the pod."
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,11 +74,11 @@ class Explainer:
         if pod is None:
             raise NotFound(f"{key} does not exist")
         gates = [await self._gate(pod, gate) for gate in pod.gates]
-        lines = [_summary(pod), *([] if gates else [_NO_GATE])]
+        lines = [summary(pod), *([] if gates else [NO_GATE])]
         for each in gates:
             lines += [f"Gate {each.gate} is {pod.condition(each.gate).status or 'not set'}: {each.why}"]
             lines += [each.following] if each.following else []
-        remedies = [text for each in gates for text in each.remedies] if gates else [_GET_A_GATE]
+        remedies = [text for each in gates for text in each.remedies] if gates else [GET_A_GATE]
         writes = tuple(write for each in gates for write in each.writes)
         return PodAccount(
             pod, gates, Plan(writes, tuple(lines), tuple(dict.fromkeys(filter(None, remedies))))
@@ -106,7 +101,14 @@ class Explainer:
         if condition is None:
             fixes = tuple(each.remedy for each in finding.decision.problems if each.stalls)
             following = "" if pod.has(gate) else "The gate stays as it is until the pod is a target."
-            return GateAccount(gate, finding, f"{_why_no_target(pod, finding)}.", following, fixes, ())
+            return GateAccount(
+                gate,
+                finding,
+                f"{why_no_target(pod, finding.snapshot, finding.decision)}.",
+                following,
+                fixes,
+                (),
+            )
         why = f"{condition.why.rstrip('.')}."
         if finding.snapshot.reading and not finding.snapshot.cleaning_up:
             why += f" AWS was last asked at {timestamp(finding.memory.read_time)}."
@@ -127,29 +129,3 @@ class Explainer:
         due = finding.memory.due_at - time.monotonic()
         when = f"in {due:.1f} s" if due > 0 and self._runtime.term else "by the leader shortly"
         return f"The group is read again {when}, and the gate opens once AWS calls the target healthy."
-
-
-def _summary(pod: Pod) -> str:
-    if pod.metadata.deletion_timestamp:
-        return "The pod is terminating."
-    if pod.has("Ready"):
-        return "The pod is Ready."
-    causes = [] if pod.has("ContainersReady") else ["its containers are not ready"]
-    gates = dict.fromkeys(each.condition_type for each in pod.spec.readiness_gates)
-    causes += [f"its gate {gate} is not True" for gate in gates if not pod.has(gate)]
-    if not causes:
-        return "The pod is not Ready yet, but its containers are and no gate is closed: the kubelet is next."
-    return f"The pod is not Ready: {', and '.join(causes)}."
-
-
-def _why_no_target(pod: Pod, finding: Finding) -> str:
-    snapshot, binding = finding.snapshot, finding.snapshot.binding
-    if isinstance(snapshot.reading, RemoteError):
-        return f"the group of {binding.key} cannot be read: {snapshot.reading}"
-    if snapshot.reading is None and finding.decision.problems:
-        return f"{binding.key} cannot be served: {finding.decision.problems[0].text}"
-    if binding.spec.target_type == "instance":
-        return f"{binding.key} registers nodes and not pods, so it never sets this gate"
-    service = "/".join(binding.service)
-    unlisted = f"Service {service} has no endpoint for it on port {binding.spec.service_ref.port}"
-    return f"the pod is no target, because {snapshot.wanted.left_out.get(pod.key, unlisted)}"

@@ -9,7 +9,7 @@ from netsteady.model.objects import Object
 from netsteady.model.priority import Priority
 from netsteady_readiness.cache import Cache, ServiceName, endpoints_of, service_of, slices_of
 from netsteady_readiness.model import ENDPOINTS, Binding, Node, Pod
-from netsteady_readiness.plan.desired import is_doomed, is_eligible
+from netsteady_readiness.plan.selection import is_doomed, is_eligible
 
 T = TypeVar("T", bound=Object)
 

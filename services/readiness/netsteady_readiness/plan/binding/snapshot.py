@@ -44,6 +44,7 @@ class Snapshot:
     handover_timeout: float = 0
     handover_overlap: float = 0
     overlap_until: float = 0  # as the previous plan left it
+    may_register: bool = True  # False while other bindings have their turn at the budget for writes
     dry_run: bool = False
     every_gate: bool = True  # False leaves out the gates that are open and stay so
 

@@ -119,9 +119,10 @@ def additions(snapshot: Snapshot, reading: Observed) -> Changes:
         blocked |= dict.fromkeys(new, setbacks.full)
         new, due = [], (due + new[:1] if snapshot.clock >= setbacks.full_until else [])
     batches = setbacks.additions.batches(sorted(returning + new[: setbacks.room]))
+    turn = "" if snapshot.may_register else "its turn at the budget for writes"
     return Changes(
         names=names,
-        calls=[call(batch) for batch in batches],
+        calls=[replace(call(batch), waits_for=turn) for batch in batches],
         retries=_retries(call, due, blocked),
         blocked=blocked,
         postponed=sum(map(len, batches)) + len(blocked) < len(names),

@@ -46,11 +46,13 @@ def next_read(
         if writing and times.read_at < times.inherited_until:
             due = min(due, times.inherited_until)
         return max(due, times.read_at + pacing.freshness), Priority.BACKGROUND
-    since = times.wrote_at or times.read_at
+    since, names = times.wrote_at or times.read_at, awaited_targets(snapshot, decision)
+    if decision.absent and not snapshot.may_register and not names and not decision.holds.wait:
+        return times.read_at + times.drift, Priority.BACKGROUND  # the read after its turn will do
     if decision.next is not Next.HEALTH or not writing:
         awaited = snapshot.binding.deleting or decision.absent or decision.surplus or gates_wait
         return since + pacing.retry_interval, Priority.POLL if awaited else Priority.BACKGROUND
-    if not (names := awaited_targets(snapshot, decision)):
+    if not names:
         # Only a write of ours has yet to show, and nothing waits for that.
         return since + pacing.poll(0), Priority.POLL if decision.holds.wait else Priority.BACKGROUND
     moments = {times.registered.get(name) for name in names}

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import msgspec
 
 from netsteady_readiness.model import Binding, Ingress, IngressPort, Node, Peer, Pod
-from netsteady_readiness.plan.desired import COMPUTE_TYPE, Member
+from netsteady_readiness.plan.desired import Member
 from netsteady_readiness.plan.group import Listed, canonical, parse_address
+from netsteady_readiness.plan.selection import COMPUTE_TYPE
 
 BY_INSTANCE = "instance-id"
 _HIGHEST_PORT = 65535
