@@ -34,13 +34,13 @@ async def synced_manager(
 ) -> AsyncIterator[Manager]:
     """A manager whose cache is synced, and which reconciles nothing by itself."""
     progress(f"Starting {service.name}")
-    engine, stop = Manager(service, settings, kube), asyncio.Event()
-    await engine.start()
+    manager, stop = Manager(service, settings, kube), asyncio.Event()
+    await manager.start()
     async with asyncio.TaskGroup() as tasks:
-        feeding = tasks.create_task(feed_locally(engine.runtime))
-        tasks.create_task(engine.run(stop, passes=False))
-        await _synced(engine.runtime, progress)
-        yield engine
+        feeding = tasks.create_task(feed_locally(manager.runtime))
+        tasks.create_task(manager.run(stop, passes=False))
+        await _synced(manager.runtime, progress)
+        yield manager
         stop.set()
         feeding.cancel()
 

@@ -2,7 +2,17 @@
 
 import json
 import signal
+from datetime import UTC, datetime
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
+import pytest
+
+from netsteady.model.control import ControlData
+from netsteady.v1.controller_pb2 import GetStatusResponse
+from netsteady_cli.deployed import control
+from netsteady_cli.deployed.replicas import Replica
+from netsteady_cli.deployed.status_report import ObjectProblem
 from netsteady_sandbox.api import manifest
 from netsteady_sandbox.polling import eventually, settles, stays
 from netsteady_sandbox.process import Process
@@ -105,3 +115,32 @@ def test_a_freeze_that_no_replica_obeys_is_an_error_and_a_missing_configmap_is_m
     assert (
         laptop.json("freeze", "readiness", "-n", "default", "--reason=b")["frozen"] == made["data"]["frozen"]
     )
+
+
+@pytest.mark.parametrize(
+    ("reasons", "leading", "written", "words"),
+    [
+        (
+            ["BrakeEngaged", "InvalidBackend"],
+            True,
+            True,
+            "1 object out of service.\n\nReleased\n  HTTPRoute/shop/a: ",
+        ),
+        (["InvalidBackend"], True, False, "holds nothing"),
+        ([], False, True, "what this releases cannot be shown"),
+    ],
+)
+async def test_approve_shows_what_it_releases_where_the_leader_can_say(
+    reasons, leading, written, words, monkeypatch, capsys
+):
+    listed = [ObjectProblem("HTTPRoute/shop/a", each, "held", "", datetime.now(UTC)) for each in reasons]
+    monkeypatch.setattr(control, "problems_of", AsyncMock(return_value=listed))
+    replica = Replica("lattice", "a", status=GetStatusResponse(leading=leading))
+    target = SimpleNamespace(
+        service="lattice", replicas=[replica], read=AsyncMock(return_value=ControlData()), write=AsyncMock()
+    )
+
+    await control._approve(target, SimpleNamespace(output="text"))
+
+    assert target.write.called is written
+    assert words in "".join(capsys.readouterr())

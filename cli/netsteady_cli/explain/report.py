@@ -33,7 +33,6 @@ class Answer(Report, frozen=True):
     writes: list[NextWrite] = []
     assumptions: dict[str, str] = {}
     error: str = ""
-    problems: list[str] = []
     differences: list[str] = []
 
 
@@ -65,10 +64,9 @@ def answer(key: str, service: str, source: str, plan: PlanResponse, assumptions:
         service,
         source,
         list(plan.explanation),
-        list(dict.fromkeys(filter(None, (*plan.remedies, *(each.remedy for each in plan.problems))))),
+        list(plan.remedies),
         writes,
         assumptions,
-        problems=[f"{each.reason}: {each.message}" for each in plan.problems],
         differences=[f"at a {each.when}: {each.what} {each.remedy}".strip() for each in plan.differences],
     )
 
@@ -88,7 +86,6 @@ def render(explanation: Explanation) -> list[Text]:
 def _about(answers: list[Answer]) -> Iterator[Text]:
     yield from (line(sentence) for each in answers for sentence in each.explanation)
     yield from (line((f"{each.service} cannot say: {each.error}", "red")) for each in answers if each.error)
-    yield from (line(("problem: ", "red"), text) for each in answers for text in each.problems)
     yield from (line(("differs ", "yellow"), text) for each in answers for text in each.differences)
     writes = [write for each in answers for write in each.writes]
     for write in writes[:_WRITES_SHOWN]:

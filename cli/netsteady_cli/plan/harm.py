@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from netsteady.model.keys import Key
 from netsteady.plan import Plan, Write, payload, references
 from netsteady_cli.backends import Backend
 from netsteady_cli.manifests.pods import Moments
@@ -28,7 +29,7 @@ def planned_harm(before: Mapping[Work, Plan], after: Mapping[Work, Plan]) -> Ite
             if write.harm and (is_new or write.harm not in [each.harm for each in earlier.writes]):
                 yield Finding(str(key), write.harm.what)
         for each in plan.problems:
-            if (each.about or key, each.reason) not in known:
+            if (each.about or key, each.reason) not in known and not (each.grace and _in_progress(key, plan)):
                 yield Finding(str(each.about or key), str(each), each.remedy)
 
 
@@ -57,6 +58,11 @@ def pod_harm(backend: Backend, moments: Moments, *, is_new: bool) -> tuple[str, 
             f"{name} would lead to port {numbers} of its pods, which do not declare it as a containerPort.",
         )
     return "", ""
+
+
+def _in_progress(key: Key, plan: Plan) -> bool:
+    """Whether the plan is about to mend its object. A gate waits for health, which no plan foresees."""
+    return key.kind == "Pod" or any(each.traffic and not each.waits_for for each in plan.writes)
 
 
 def _declared(targets: list[tuple[Pod, int]]) -> bool:

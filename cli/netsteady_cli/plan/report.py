@@ -113,10 +113,9 @@ def problems(plans: Mapping[Work, Plan]) -> list[Remark]:
     for (_, key), plan in sorted(plans.items(), key=lambda item: item[0][1]):
         if plan.remedies:
             found.append(Remark(str(key), list(plan.explanation), list(plan.remedies)))
-        else:
-            found += [
-                Remark(str(p.about or key), [str(p)], [p.remedy] * bool(p.remedy)) for p in plan.problems
-            ]
+        else:  # a problem with a grace is one only once it has lasted, which a single plan cannot know
+            certain = (each for each in plan.problems if not each.grace)
+            found += [Remark(str(p.about or key), [str(p)], [p.remedy] * bool(p.remedy)) for p in certain]
     return found
 
 
