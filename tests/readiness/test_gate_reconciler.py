@@ -8,7 +8,10 @@ from prometheus_client import REGISTRY
 from bench.readiness_simulation import NAMESPACE, World
 from netsteady.model.errors import KubeError
 from netsteady_readiness.model import GATE_PREFIX
+from netsteady_readiness.plan.pod_gate import OPEN, DesiredCondition
+from netsteady_readiness.reconcilers.pod_gate import DesiredConditions
 
+from .builders import binding, pod
 from .simulated import delete, problems, seconds_until, simulated
 
 FAST = "--orphaned-gate-grace-period=4s", "--gate-overdue-after=8s"
@@ -92,6 +95,7 @@ async def test_no_gate_is_released_for_a_binding_that_exists(trouble):
             world.manager.runtime.stores[0].feed(app.key, None)
         await sleep(6)
         assert not app.is_open(1)
+        assert not world.manager.service.reconcilers[1].is_gone(app.key)
 
 
 @simulated
@@ -203,3 +207,72 @@ async def test_a_pod_is_explained_with_the_time_left_for_its_binding_to_appear()
     async with world.running():
         await sleep(1)
         assert "released in 3 s" in (await world.manager.explain(app.pod(1))).explanation[-1]
+
+
+@simulated
+async def test_only_a_patch_that_opens_a_gate_of_a_binding_is_timed_and_only_a_refused_one_is_an_error():
+    world = World(*FAST)
+    app = world.app()
+    app.add(1, 2, 3)
+    async with world.running():
+        await sleep(0.3)
+        counted, errors = waits("count"), patch_errors()
+        del world.api.objects[app.pod(3)]  # which the cache has yet to hear of
+        app.group.set_health("unhealthy", reason="Target.Timeout")
+        await seconds_until(lambda: app.gate(1)["reason"] == "Target.Timeout", 2)
+        assert (waits("count"), patch_errors()) == (counted, errors)
+
+        world.api.errors["Pod"] = KubeError(403, "Forbidden", "no")
+        app.group.set_health("healthy", *app.targets(1))
+        await seconds_until(lambda: patch_errors() > errors, 2)
+        assert waits("count") == counted
+        world.api.delete(app.key)
+        world.api.errors.clear()
+        await seconds_until(lambda: app.is_open(2), 5)
+        assert waits("count") == 0
+
+
+@simulated
+async def test_nothing_is_kept_for_a_pod_that_has_gone():
+    world = World(*FAST)
+    app = world.app()
+    world.api.delete(app.key)
+    app.add(1)
+    async with world.running():
+        await sleep(0.5)
+        gates = world.manager.service.reconcilers[1]
+        gates.queue.close()  # as on losing the Lease, after which no reconcile tidies up
+        app.remove(1)
+        assert gates._orphaned == {}
+
+
+def test_only_a_condition_that_changed_wakes_its_pod():
+    conditions, woken = DesiredConditions(), []
+    conditions.on_new.append(woken.append)
+    for asked in ({pod().key: DesiredCondition("uid-1", OPEN, "it is healthy")},) * 2 + ({},):
+        conditions.publish(binding().key, asked, releasing=False)
+    assert (woken, conditions._by_binding) == ([pod().key] * 2, {})
+
+
+@simulated
+async def test_a_new_pod_without_a_binding_is_released_even_before_its_containers_start():
+    world = World("--orphaned-gate-grace-period=100ms")
+    app = world.app()
+    world.api.delete(app.key)
+    async with world.running():
+        await sleep(0.2)
+        gates = [{"conditionType": GATE_PREFIX + "web"}]
+        world.api.put(app.pod(1), spec={"readinessGates": gates}, status={"conditions": []})
+        await seconds_until(lambda: app.is_open(1), 0.3)
+
+
+@simulated
+async def test_a_patch_that_is_undone_at_once_is_made_again():
+    world = World()
+    app = world.app()
+    app.add(1)
+    before = world.api.objects[app.pod(1)]["status"]
+    async with world.running():
+        await seconds_until(lambda: app.gate(1), 0.5)
+        world.api.put(app.pod(1), status=before)
+        await seconds_until(lambda: app.gate(1), 0.3)
