@@ -134,7 +134,8 @@ def test_a_group_without_health_checks_gets_a_pod_once_only_our_gate_is_missing(
         "TargetNotFound",
     )
     world.pod("gated", "10.9.0.3", gated=True)
-    assert (world.run(3), world.gate("gated")) == (["RegisterTargets"], "HealthCheckUnavailable")
+    assert world.run(0.2) == ["RegisterTargets"]
+    assert (world.run(3), world.gate("gated")) == ([], "HealthCheckUnavailable")
     world.endpoints(
         "cart", world.pod("ready", "10.9.0.1", ready=False), world.pod("other", "10.9.0.4", ready=False)
     )

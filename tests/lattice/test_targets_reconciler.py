@@ -2,6 +2,7 @@
 
 import pytest
 
+from netsteady.model.keys import Key
 from netsteady_sandbox.aws import Refusal
 
 from .cases import ref, rule
@@ -105,3 +106,22 @@ def test_a_change_of_the_service_alone_is_followed_by_an_export_too(world):
     world.cluster.delete("Service", "cart")
     world.run(10)
     assert world.lattice.targets(group["id"]) == ()
+
+
+def test_targets_follow_while_no_route_can_be_planned_and_from_the_moment_that_theirs_arrives(world):
+    world.stop()
+    world.endpoints("cart", "10.9.0.1")
+    world.cluster.late = {"HTTPRoute", "Gateway"}
+    world.start(0, syncing={"TLSRoute", "Gateway"})
+    assert world.run(5) == []
+    world.cluster.feed(Key("HTTPRoute", "default", "shop"))
+    assert (world.run(1), world.reached()) == (["RegisterTargets", "DeregisterTargets"], {"10.9.0.1:8080"})
+
+
+def test_a_pod_that_was_kept_and_has_been_deregistered_enqueues_nothing(world):
+    world.endpoints("cart", world.pod("old", "10.9.0.1"))
+    world.run(1)
+    world.endpoints("cart", world.pod("new", "10.9.0.2"))
+    assert world.run(40) == ["RegisterTargets", "DeregisterTargets"]
+    world.cluster.delete("Pod", "old")
+    assert len(world.service.targets.queue) == 0

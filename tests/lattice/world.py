@@ -199,8 +199,8 @@ class World(Scene):
         super().__init__(self, *listeners)
         self._task, self._endpoints = None, {}
 
-    def start(self, seconds=30, **options):
-        """Also a restart: the new process remembers nothing."""
+    def start(self, seconds=30, syncing=(), **options):
+        """Also a restart: the new process remembers nothing. The kinds in `syncing` never sync."""
         self.stop()
         identity = Identity(ACCOUNT, CLUSTER_NAME, self.vpc)
         connect = mock.AsyncMock(return_value=(self.account, identity))
@@ -215,7 +215,7 @@ class World(Scene):
             await asyncio.sleep(0.001)
             for key in [each for each in self.cluster.stored if each.kind not in self.cluster.late]:
                 self.cluster.feed(key)
-            for store in runtime.stores:
+            for store in (each for each in runtime.stores if each.resource.kind not in syncing):
                 store.state, store.fresh, store.ever_settled = State.SYNCED, True, True
             runtime.notify()
 
