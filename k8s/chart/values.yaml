@@ -125,7 +125,8 @@ lattice:
   # Create this service network, and associate the VPC with it, if need be.
   defaultServiceNetwork: ""
   # Follow the Gateway API where aws-application-networking-k8s does not, as with 500 for an invalid backend
-  # and prefixes that match whole path segments. This changes how existing routes answer: see docs/lattice.md.
+  # and prefixes that match whole path segments. This changes how existing routes answer: see
+  # docs/lattice-reference.md.
   gatewayAPIConformance: false
   handoverTimeout: ""
   drainDelay: ""
