@@ -21,6 +21,7 @@ from netsteady_sandbox.demo.narrator import Narrator
 from netsteady_sandbox.demo.stories import GATE, STORIES
 from netsteady_sandbox.polling import eventually, settles
 from netsteady_sandbox.product import Product
+from tests.coordinator.objects import daemon_set
 from tests.deploy.chart import CHART, NAMESPACE, ROOT, enable, install
 from tests.deploy.kubelet import Kubelet
 from tests.deploy.manual import blocks, shell
@@ -124,6 +125,25 @@ def test_webhooks_are_called_for_what_they_select(cluster, deployed):
     assert cluster.read("TargetGroupBinding", "web")["spec"]["vpcID"] == deployed.aws.elb.vpc
     with pytest.raises(Refused, match="immutable"):
         cluster.patch("TargetGroupBinding", "web", {"spec": {"targetType": "instance"}})
+
+
+def test_coordinator_may_confirm_which_cni_runs_before_it_drops_a_range(cluster, deployed):
+    def serves(cidr):
+        cluster.patch("ConfigMap", "cilium-config", {"data": {"cluster-pool-ipv4-cidr": cidr}}, "kube-system")
+        settles(lambda: cluster.read("SpiderCoordinator", "default")["status"]["overlayPodCIDR"], [cidr])
+
+    def lists_daemon_sets_for_a_change():
+        serves("10.245.0.0/16")
+        serves("10.244.0.0/16")
+        return any(
+            "netsteady-coordinator" in line for line in cluster.requests("list") if "daemonsets" in line
+        )
+
+    cluster.apply(daemon_set("cilium", status={"desiredNumberScheduled": 1}))
+    cluster.patch("SpiderCoordinator", "default", {"spec": {"podCIDRType": "auto"}})
+    # The DaemonSet may reach its cache after the first change.
+    eventually(lists_daemon_sets_for_a_change)
+    assert deployed.forbidden() == []
 
 
 def on_loopback(script, product):
