@@ -16,12 +16,13 @@ from netsteady_lattice.model.pods import GATE
 from netsteady_lattice.model.policies import (
     AuthPolicy,
     LogPolicy,
+    Reported,
     ServiceNetwork,
     TargetGroupPolicy,
     VpcPolicy,
 )
 
-_REPORTED = {
+_REPORTED: dict[str, type[Reported]] = {
     "sn": ServiceNetwork,
     "alp": LogPolicy,
     "iap": AuthPolicy,
