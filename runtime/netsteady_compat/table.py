@@ -97,7 +97,8 @@ MOVED: dict[str, str | tuple[str, ...]] = {
         "netsteady_lattice.reconcilers.owner",
         "netsteady_lattice.reconcilers.export",
     ),
-    "netsteady_lattice.owners:Exports": "netsteady_lattice.reconcilers.export:ExportReconciler",
+    "netsteady_lattice.owners:Exports": "netsteady_compat.wrappers.lattice:Exports",
+    "netsteady_lattice.owners:OwnerReconciler": "netsteady_compat.wrappers.lattice:OwnerReconciler",
     "netsteady_lattice.passes": "netsteady_lattice.reconcilers.base",
     "netsteady_lattice.plan.backends": "netsteady_lattice.plan.route.backends",
     "netsteady_lattice.plan.binding": "netsteady_lattice.plan.route.binding",
@@ -174,7 +175,7 @@ MOVED: dict[str, str | tuple[str, ...]] = {
         "netsteady_lattice.reconcilers.vpc_policy:VpcPolicyReconciler"
     ),
     "netsteady_lattice.routes": "netsteady_lattice.reconcilers.route",
-    "netsteady_lattice.routes:Routes": "netsteady_lattice.reconcilers.route:RouteReconciler",
+    "netsteady_lattice.routes:Routes": "netsteady_compat.wrappers.lattice:Routes",
     "netsteady_lattice.sweep": "netsteady_lattice.reconcilers.gc",
     "netsteady_lattice.sweep:Sweep": "netsteady_lattice.reconcilers.gc:GarbageCollector",
     "netsteady_lattice.targets": "netsteady_lattice.reconcilers.targets",

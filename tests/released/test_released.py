@@ -1,6 +1,7 @@
-"""Every function and class of the first release is still at its path, and takes its old calls.
+"""Every function, class and method of the first release is still at its path, and takes its old calls.
 
-names.json has the parameters of each: `name` is required, `name=` optional, and `*name` keyword-only.
+The JSON files have the parameters of each: `name` is required, `name=` optional, and `*name`
+keyword-only.
 """
 
 import importlib
@@ -8,18 +9,23 @@ import inspect
 import json
 import subprocess
 import sys
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
 
 from netsteady_compat.table import MOVED
 
-RELEASED = json.loads(Path(__file__).with_name("names.json").read_text())
+RELEASED = {
+    path: parameters
+    for file in ("names.json", "methods.json")
+    for path, parameters in json.loads(Path(__file__).with_name(file).read_text()).items()
+}
 
 
 def look_up(path):
     module, name = path.split(":")
-    return getattr(importlib.import_module(module), name)
+    return attrgetter(name)(importlib.import_module(module))
 
 
 def check_calls(thing, parameters):

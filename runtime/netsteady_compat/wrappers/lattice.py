@@ -7,6 +7,24 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from netsteady.aws.cache import CachedRead
+from netsteady.model.keys import Key
+from netsteady_lattice.reconcilers import owner
+from netsteady_lattice.reconcilers.export import ExportReconciler
+from netsteady_lattice.reconcilers.route import RouteReconciler
+
+
+class OwnerReconciler(owner.OwnerReconciler):
+    async def confirm_not_ours(self, key: Key) -> None:
+        if route := self.mirror.route(key):
+            await self.mirror.confirm_absences(route, self.mirror.wanted(route))
+
+
+class Routes(RouteReconciler, OwnerReconciler):
+    pass
+
+
+class Exports(ExportReconciler, OwnerReconciler):
+    pass
 
 
 class Listing:
