@@ -3,12 +3,16 @@
 This is how the suite takes a safeguard out, so that the product needs no switch for it.
 """
 
+import math
+import pkgutil
 import sys
 from dataclasses import replace
+from datetime import timedelta
 from unittest import mock
 
 from netsteady.base.backoff import Backoff
 from netsteady.feed.follower import Follower
+from netsteady.feed.interest import State
 from netsteady.plan import prerequisites
 from netsteady.writes.applier import Applier
 from netsteady_cli.main import main
@@ -18,7 +22,15 @@ def short_waits():
     """No safeguard is lost: deadlines, polls and the longest back-offs are brought within a short run."""
     for module in ("netsteady_gateway.watch", "netsteady.feed.follower"):
         _replace(f"{module}.Backoff", lambda first, cap: Backoff(first, first))
-    _replace("netsteady_lattice.plan.pod_gate.POLL", 1)
+    for name in (
+        "plan.pod_gate.POLL",
+        "reconcilers.base._USUAL_POLL",
+        "aws.inventory._PROPAGATION",
+        "aws.tagging._REST",
+    ):
+        _replace(f"netsteady_lattice.{name}", 1)
+    _replace("netsteady_lattice.aws.inventory.USUAL_AGE", 5)
+    _replace("netsteady_lattice.reconcilers.gc._PERIOD", 5)
     _replace("netsteady_gateway.watch.WATCH_SECONDS", (5, 7))
     _replace("netsteady_gateway.watch.DEADLINE_SLACK", 2)
 
@@ -29,8 +41,8 @@ def trust_error_replies():
 
 
 def trust_absence():
-    """Believe the mirror when it says that a source of the coordinator's is missing."""
-    _replace("netsteady_coordinator.mirror.Mirror.direct", mock.AsyncMock(return_value={}))
+    """Believe the cache when it says that a source of the coordinator's is missing."""
+    _replace("netsteady_coordinator.cache.Cache.direct", mock.AsyncMock(return_value={}))
 
 
 def trust_any_gateway():
@@ -51,9 +63,95 @@ def ignore_order():
     )
 
 
+def break_before_make():
+    _pass("--handover-timeout=0")
+
+
+def trust_stale_reads():
+    """Believe a read of AWS that does not show our own write yet."""
+    _replace("netsteady.aws.expectations.Expectations.expect", lambda *given, **more: None)
+
+
+def trust_missing_kinds():
+    """Take a kind that answers 404 for one that has no objects."""
+
+    def take_status(usual, follower, link, number, status):
+        usual(follower, link, number, status)
+        store = follower._stores[number]
+        for key in store.fed_keys() if store.state is State.NOT_SERVED else ():
+            store.feed(key, None)
+
+    _wrap("netsteady.feed.follower.Follower._take_status", take_status)
+    _replace("netsteady.controller.absences._doubt", mock.AsyncMock(return_value=""))
+
+
+def drop_marked_nodes():
+    """Even when they are all that a group has."""
+    eligible = "netsteady_readiness.plan.desired.is_eligible"
+    _replace(eligible, lambda node, binding: "role" in node.metadata.labels and not node.spec.taints)
+    _pass("--brake-hold=0")
+
+
+def revoke_while_draining():
+    _replace("netsteady_readiness.plan.security_groups.planner._draining_behind", lambda *given: set())
+
+
+def trust_the_cluster_name():
+    """Take any security group that is tagged with it for ours."""
+    _replace("netsteady_readiness.plan.security_groups.planner._foreign", lambda *given: "")
+
+
+def open_before_deleting():
+    """Take an auth policy off a service whose route is being deleted too."""
+    _wrap(
+        "netsteady_lattice.plan.policy.auth._release",
+        lambda release, script, live, after: release(script, replace(live, closing=()), after),
+    )
+    _replace("netsteady_lattice.plan.policy.auth._DELETED_TOGETHER", timedelta(seconds=-60))
+
+
+def wait_for_any_api():
+    """Let a reconcile wait for a read that only some of its writes need."""
+    _wrap("netsteady.aws.cache.CachedRead.get", lambda get, read, max_age, **_: get(read, max_age))
+
+
+def no_brake():
+    _pass("--brake-hold=0")
+
+
+def ignore_freeze():
+    """Report a freeze, and go on writing."""
+
+    def only_report(runtime, reason, source=""):
+        runtime.holds[source] = reason
+
+    _replace("netsteady.controller.runtime.Runtime.hold_writes", only_report)
+
+
+def fight_back():
+    """Make the same write again at once, however often it has been undone."""
+    _replace("netsteady.writes.repeats.THRESHOLD", math.inf)
+
+
 def _replace(target, value):
-    if target.partition(".")[0] in ("netsteady", f"netsteady_{sys.argv[1]}"):
+    if _is_here(target):
         mock.patch(target, value).start()  # fails if the target has been renamed
+
+
+def _wrap(target, wrapper):
+    """`wrapper` gets the function that it replaces, and then that one's arguments."""
+    if _is_here(target):
+        usual = pkgutil.resolve_name(target)
+        _replace(target, lambda *given, **more: wrapper(usual, *given, **more))
+
+
+def _is_here(target):
+    return target.partition(".")[0] in ("netsteady", f"netsteady_{sys.argv[1]}")
+
+
+def _pass(flag):
+    if sys.argv[1] != "gateway":
+        sys.argv.append(flag)
 
 
 if __name__ == "__main__":

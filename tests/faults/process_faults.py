@@ -137,7 +137,7 @@ def both_gateways_down(stage):
     webhooks.install(mutating=hooks)
 
     def gates(label, app):
-        labels = {"labels": {"ask": label, "app": app.web.name}}
+        labels = {"labels": {"ask": label, **app.web.selector}}
         pod = manifest(
             "v1", "Pod", "newcomer", metadata=labels, spec={"containers": [{"name": "a", "image": "a"}]}
         )
@@ -152,8 +152,8 @@ def both_gateways_down(stage):
         return all(gates(label, app) == [due[label.partition("-")[0]]] for label in stage.webhooks)
 
     with stage.world.lock:
-        app = stage.world.apps.live[0]
-        eventually(lambda: all_gate(app), PATIENCE, "every mirror knowing the app")
+        app = stage.world.apps.quiet
+        eventually(lambda: all_gate(app), PATIENCE, "every cache knowing the app")
         stage.product.kill(*stage.gateways)
     for label in stage.webhooks:
         replica = stage.product[label]

@@ -6,8 +6,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from netsteady_sandbox.polling import eventually
+from tests.faults import dependency_faults as dependency
+from tests.faults import mistakes, vitals
 from tests.faults import process_faults as process
-from tests.faults import vitals
 from tests.faults import wire_faults as wire
 from tests.faults.scenes.base import BROKEN, PATIENCE, conditions
 from tests.faults.stage import Stage
@@ -26,6 +27,8 @@ NOISE = (
     wire.aws_throttling,
     wire.aws_server_errors,
     wire.aws_lists_lag,
+    wire.aws_reads_lag,
+    wire.creations_fail,
 )
 # Every process lives through these, so what it holds can be compared across them.
 OUTAGES = (
@@ -34,13 +37,29 @@ OUTAGES = (
     wire.unauthorized,
     wire.forbidden,
     wire.kinds_not_served,
+    wire.parents_not_served,
     wire.crds_removed,
     wire.api_server_restart,
     wire.leaders_cut_off,
     process.leaders_paused,
     process.gateway_paused,
 )
+MISTAKES = (
+    mistakes.listener_renamed,
+    mistakes.routes_disallowed,
+    mistakes.grant_misspelt,
+    mistakes.hasty_rollback,
+    mistakes.second_writer,
+)
+# These are timed, so they strike with no noise beside them.
+DEPENDENCIES = (
+    dependency.dependencies_hang,
+    dependency.dependencies_crawl,
+    dependency.dependencies_deny,
+    dependency.registrations_denied,
+)
 CRASHES = (
+    mistakes.freeze,
     process.crash_before_a_write,
     process.crash_after_a_write,
     process.crash_with_a_write_in_flight,
@@ -48,6 +67,18 @@ CRASHES = (
     process.both_gateways_down,
     process.rolling_restart,
 )
+# What `make test` has time for: the faults that exercise the most, from each list.
+SHORT_OUTAGES = (
+    wire.server_errors,
+    wire.parents_not_served,
+    wire.crds_removed,
+    wire.api_server_restart,
+    process.leaders_paused,
+    mistakes.listener_renamed,
+    mistakes.hasty_rollback,
+)
+SHORT_CRASHES = (process.crash_after_a_write, process.rewound_cache, process.both_gateways_down)
+MENDED = ("BrakeEngaged", "Frozen", "SecondWriter", "AwsAccessDenied", "CrdNotServed", "HandoverWaiting")
 
 
 def inject(stage, fault):
@@ -81,32 +112,38 @@ def storm(stage, faults, noise=()):
 def calm(stage):
     stage.say(f"step {stage.world.steps}: calm")
     stage.await_calm()
-    vitals.check_mirrors(stage)
+    vitals.check_caches(stage)
     vitals.check_watches(stage)
     for label, component in stage.product.components.items():
         assert "Traceback" not in component.output(), f"{label} logged an exception; see {component.log}"
 
 
-def check_a_further_pass(stage):
+def check_a_new_leader_writes_nothing(stage):
     """A new leader goes over every object, and must find nothing to write."""
-    stage.say("a further pass")
+    stage.say("a new leader")
     leaders, successors = stage.leaders(), [stage.product[each] for each in stage.standbys()]
     before = len(stage.sound_writes())
-    passes = [each.metric("controller_runtime_reconcile_total") for each in successors]
+    reconciles = [each.metric("controller_runtime_reconcile_total") for each in successors]
     process.stop_cleanly(stage, *leaders)
 
     def has_been_round(replica, earlier):
         busy = replica.metric("workqueue_depth") + replica.metric("controller_runtime_active_workers")
         return replica.metric("controller_runtime_reconcile_total") > earlier and not busy
 
-    eventually(lambda: all(map(has_been_round, successors, passes)), PATIENCE, "a pass over everything")
+    eventually(
+        lambda: all(map(has_been_round, successors, reconciles)), PATIENCE, "a reconcile of everything"
+    )
     time.sleep(1)
     written = [call.raw for call in stage.sound_writes()[before:]]
-    assert not written, f"a further pass wrote {written}"
+    assert not written, f"a new leader wrote {written}"
 
 
 def check_broken_objects_show(stage):
+    """And that nothing which has been mended still does."""
+    for service, reason in itertools.product(stage.services, MENDED):
+        stage.await_problem(service, reason, present=False)
     leader = stage.product[stage.leader("readiness")]
+    eventually(lambda: leader.metric("netsteady_problems", name=f"{BROKEN}-group"), PATIENCE, "its problem")
     assert leader.metric("awslbc_controller_reconcile_errors_total", error_category="list_targets_error") > 0
     status = stage.cluster.read("TargetGroupBinding", f"{BROKEN}-group")["status"]
     assert "TargetGroupNotFound" in status["conditions"][0]["message"]
@@ -123,7 +160,7 @@ def check_against_a_run_without_faults(cluster, faulty, state):
     """`cluster` has been emptied, and `state` is where the stage `faulty` ended."""
     faulty.say(f"the same {faulty.world.steps} steps without faults")
     with Stage(cluster, faulty.seed, faulty.services, replicas=1, lease=()) as stage:
-        for _ in range(faulty.world.steps):
-            stage.world.step()
+        for change in faulty.world.script:
+            stage.world.change(change)
         stage.await_calm()
         assert (found := differences(stage.world.state(), state)) == [], "\n".join(found)

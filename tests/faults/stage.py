@@ -27,8 +27,12 @@ QUICK_LEASE = (
     "--leader-elect-renew-deadline=4s",
     "--leader-elect-retry-period=500ms",
 )
+NAMESPACES = ("--leader-election-namespace=default", "--control-namespace=default")
 # Resyncs and drift checks keep their long defaults, since they would cover up a lost wake-up.
-FLAGS = {"readiness": ["--targetgroupbinding-requeue-duration=1s"], "coordinator": ["--not-ready-grace=0"]}
+FLAGS = {
+    "readiness": ["--targetgroupbinding-requeue-duration=1s", "--handover-overlap=300ms"],
+    "coordinator": ["--not-ready-grace=0"],
+}
 
 
 class Violation(AssertionError):
@@ -48,11 +52,12 @@ class Stage:
         self.crash_points = set()
         self.webhooks = {}
         self.lags = []
+        self.paces = []  # a dependency's fault, and how long unrelated work took before it and in it
         self._replicas, self._patches, self._lease, self._cold = replicas, patches, lease, cold
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
-            self.aws = stack.enter_context(Aws())
+            self.aws = stack.enter_context(Aws(realistic=True))
             self.proxy = stack.enter_context(Proxy(self.cluster))
             self.proxy.lag = lambda request: sum(lag(request) for lag in self.lags.copy())
             self.product = stack.enter_context(Product(self.cluster, self.aws))
@@ -60,7 +65,7 @@ class Stage:
             self.traffic = Traffic(self.proxy, self.aws, self.world.scenes)
             for service in self.services:
                 for label in self.replicas(service):
-                    flags = ["--leader-election-namespace=default", *self._lease, *FLAGS.get(service, ())]
+                    flags = [*NAMESPACES, *self._lease, *FLAGS.get(service, ())]
                     if service in ("readiness", "lattice"):
                         self.webhooks[label] = Webhooks(self.cluster)
                         flags += self.webhooks[label].flags
@@ -125,6 +130,22 @@ class Stage:
             for label in labels:
                 self.traffic.excused_from[label] = time.monotonic()
                 self.product[label].send(signal.SIGCONT)
+
+    def await_that(self, condition, what):
+        """A violation ends the wait, since it is likely to be why the condition would never hold."""
+        eventually(lambda: self.traffic.violations or condition(), PATIENCE, what)
+        self.check()
+
+    def await_problem(self, service, reason, present=True):
+        def as_expected():
+            return (
+                bool(self.product[self.leader(service)].metric("netsteady_problems", reason=reason))
+                == present
+            )
+
+        self.await_that(
+            as_expected, f"{service} {'reporting' if present else 'no longer reporting'} {reason}"
+        )
 
     def await_successors(self, *labels):
         eventually(lambda: set(labels).isdisjoint(self.leaders()), PATIENCE, f"successors to {labels}")

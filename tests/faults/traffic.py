@@ -103,10 +103,12 @@ class Traffic:
 
     def _to_aws(self, call, proceed):
         reply = proceed()
-        if call.is_write:
-            self.landed_at[call.process] = time.monotonic()
-            if call.raw.service != "vpc-lattice":
-                self._check_aws_write(call.raw)
+        if not call.is_write:
+            self._judge(call.what, lambda scene: scene.note_aws_read(call.raw, reply) or ())
+            return reply
+        self.landed_at[call.process] = time.monotonic()
+        if call.raw.service not in ("vpc-lattice", "tagging"):
+            self._check_aws_write(call.raw)
         return reply
 
     def _check_aws_write(self, raw):

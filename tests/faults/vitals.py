@@ -8,10 +8,10 @@ from tests.faults.scenes.base import PATIENCE
 
 # A retry, a scrape or a probe may be under way at either look.
 SPARE_TASKS = 4
-# Pools start threads on demand: up to 16 for AWS, and a few for files.
-MOST_THREADS = 24
+# Pools start threads on demand: up to 16 for each of three AWS APIs, and a few for files.
+MOST_THREADS = 56
 MEMORY_GROWTH = 1.1
-MIRRORED = {"ipam": ("Node", "nodes"), "readiness": ("Pod", "pods"), "lattice": ("Service", "services")}
+CACHED = {"ipam": ("Node", "nodes"), "readiness": ("Pod", "pods"), "lattice": ("Service", "services")}
 
 
 class Vitals(NamedTuple):
@@ -58,10 +58,10 @@ def check_watches(stage):
     settles(surplus, [], PATIENCE)
 
 
-def check_mirrors(stage):
+def check_caches(stage):
     """Standbys too: nothing that was deleted during a gap lingers, and nothing is missing."""
-    for service in MIRRORED.keys() & set(stage.services):
-        kind, resource = MIRRORED[service]
+    for service in CACHED.keys() & set(stage.services):
+        kind, resource = CACHED[service]
         for replica in map(stage.product.__getitem__, stage.replicas(service)):
             held = lambda: replica.metric("netsteady_mirror_objects", resource=resource)  # noqa: B023, E731
             settles(held, len(stage.cluster.list(kind)), PATIENCE)

@@ -200,8 +200,17 @@ def forbidden(stage):
 
 
 def kinds_not_served(stage):
-    """Bindings and routes answer 404 and then come back unchanged. Their traffic must be left alone."""
-    kinds = ("targetgroupbindings", "httproutes")
+    _not_served(stage, "targetgroupbindings", "httproutes", "serviceexports")
+
+
+def parents_not_served(stage):
+    """Routes are still served, and so are planned without what they refer to."""
+    _not_served(stage, "gateways", "gatewayclasses")
+    _not_served(stage, "referencegrants", "serviceimports", "iamauthpolicies")
+
+
+def _not_served(stage, *kinds):
+    """They answer 404 and then come back unchanged. Traffic must be left alone."""
     strike(
         stage,
         lambda call: not call.to_aws and call.raw.resource.startswith(kinds),
@@ -265,3 +274,34 @@ def aws_lists_lag(stage):
     stage.aws.lattice.lag = 2
     time.sleep(2)
     stage.aws.lattice.lag = 0
+
+
+@contextlib.contextmanager
+def reads_lagging(stage, seconds):
+    """This comes on top of any other lag."""
+    apis = stage.aws.elb, stage.aws.ec2, stage.aws.lattice
+    for api in apis:
+        api.read_lag += seconds
+    try:
+        yield
+    finally:
+        for api in apis:
+            api.read_lag -= seconds
+
+
+def aws_reads_lag(stage):
+    with reads_lagging(stage, 2):
+        time.sleep(2)
+
+
+def creations_fail(stage):
+    """Groups and associations end in CREATE_FAILED, and must be made again."""
+    lattice, failed = stage.aws.lattice, []
+
+    def fails(resource):
+        failed.append(resource["id"])
+        return resource["kind"] != "service"
+
+    lattice.create_fails = fails
+    eventually(lambda: len(failed) >= 3, PATIENCE, "three creations")
+    lattice.create_fails = lambda resource: False

@@ -1,7 +1,8 @@
 """The workloads that readiness and lattice both serve, with their pod statuses and EndpointSlices.
 
-Pod names come back with new UIDs, but no address is used twice and none returns to service. So however old
-netsteady's view is, it has no excuse for deregistering an address that is still in `serving`.
+Pod names come back with new UIDs, but no address is used twice, and one that has left `serving` is never put
+back there. So however old netsteady's view is, it has no excuse for deregistering an address that is in it.
+A blue-green swap leaves the old pods `running`, and a rollback selects them again.
 """
 
 import itertools
@@ -12,7 +13,7 @@ from netsteady_sandbox.api import manifest
 from tests.faults.scenes.base import Scene, conditions
 
 NODE, PORT = "worker", 8080
-APPS, SLOTS = 3, 4
+APPS, SLOTS = 4, 4
 
 
 @dataclass
@@ -30,6 +31,12 @@ class Backend:
     gates: tuple[str, ...] = ()  # only a gated backend has Pod objects
     exists: bool = False
     endpoints: dict[str, Endpoint] = field(default_factory=dict)  # by pod name
+    colour: str = "blue"
+    retired: dict[str, Endpoint] = field(default_factory=dict)  # the other colour's pods
+
+    @property
+    def selector(self):
+        return {"app": self.name, "colour": self.colour}
 
     def targets(self):
         return sorted(f"{each.address}:{PORT}" for each in self.endpoints.values())
@@ -45,7 +52,7 @@ class App:
 
 
 class Apps(Scene):
-    """Each of `fronts` has `gate(app_name)`, `open(app)` and `close(app)`."""
+    """Each of `fronts` has `gate(app_name)`, `open(app)`, `close(app)` and `registered(app)`."""
 
     def __init__(self, objects, random):
         self._objects, self._random = objects, random
@@ -53,6 +60,7 @@ class Apps(Scene):
         self.fronts = []
         self.live = []
         self.serving = set()  # addresses
+        self.running = set()  # the addresses of pods that are neither gone nor terminating
         self.owners = {}  # the backend's name, for every address that there has been
 
     def begin(self, instance):
@@ -62,22 +70,68 @@ class Apps(Scene):
         for _ in range(APPS):
             self._launch()
 
+    @property
+    def quiet(self):
+        """The churn leaves this one alone, so that a fault can change it and see what follows."""
+        return self.live[0]
+
     def step(self):
-        app = self._random.choice(self.live)
+        app = self._random.choice(self.live[1:])
         actions = {self._roll: 14, self._shrink: 3, self._move_endpoint: 4, self._flap: 3, self._replace: 1}
+        actions |= {self.swap: 2, self.roll_back: 1}
         self._random.choices(list(actions), list(actions.values()))[0](app)
 
     def provoke(self):
-        self._start_pod(self.live[0].web)
+        self._start_pod(self.quiet.web)
+
+    def is_registered(self, app):
+        """Whether every front has all of its selected pods, and none that has gone."""
+        wanted = {each.address for each in app.web.endpoints.values()}
+        found = ({target.partition(":")[0] for target in front.registered(app)} for front in self.fronts)
+        return all(wanted <= addresses <= self.running for addresses in found)
+
+    def swap(self, app):
+        """The Service selects new pods, none of which is registered yet."""
+        backend = app.web
+        self._delete_pods(backend.retired)
+        self._change_colour(backend, {})
+        for slot in range(2):
+            self._add_pod(backend, f"{backend.name}-{backend.colour}{slot}", slice=slot)
+        self._select(backend)
+
+    def roll_back(self, app):
+        backend = app.web
+        if backend.retired:
+            self._change_colour(backend, backend.retired)
+            self._select(backend)
+
+    def _change_colour(self, backend, endpoints):
+        self.serving -= {each.address for each in backend.endpoints.values()}
+        backend.endpoints, backend.retired = endpoints, backend.endpoints
+        backend.colour = "green" if backend.colour == "blue" else "blue"
+
+    def _select(self, backend):
+        ports = [{"name": "http", "port": 80, "targetPort": PORT}]
+        self._objects.put(
+            manifest("v1", "Service", backend.name, spec={"selector": backend.selector, "ports": ports})
+        )
+        # The fuller slice goes first, so that at no instant does the Service seem to want nothing.
+        first = max((0, 1), key=[each.slice for each in backend.endpoints.values()].count)
+        self._publish(backend, first, 1 - first)
+
+    def _delete_pods(self, endpoints):
+        self.running -= {each.address for each in endpoints.values()}
+        for name in endpoints:
+            self._objects.delete("Pod", name)
 
     def tend(self):
         pods = self._objects.listed("Pod")
         for backend in (app.web for app in self.live):
-            waiting = [(name, each) for name, each in backend.endpoints.items() if not each.ready]
-            for name, endpoint in waiting:
+            for name, endpoint in backend.endpoints.items():
                 stored = conditions(pods[name]["status"])
-                endpoint.ready = all(stored.get(gate, ("",))[0] == "True" for gate in backend.gates)
-                if endpoint.ready:
+                ready = all(stored.get(gate, ("",))[0] == "True" for gate in backend.gates)
+                if ready != endpoint.ready:
+                    endpoint.ready = ready
                     self._publish(backend, endpoint.slice)
 
     def _launch(self):
@@ -94,7 +148,9 @@ class Apps(Scene):
     def _replace(self, app):
         self.live.remove(app)
         backends = [each for each in (app.web, app.other, app.fickle) if each.exists]
-        self.serving -= {each.address for backend in backends for each in backend.endpoints.values()}
+        leaving = {address for address, owner in self.owners.items() if owner.startswith(f"{app.name}-")}
+        self.serving -= leaving
+        self.running -= leaving
         for front in self.fronts:
             front.close(app)
         for backend in backends:
@@ -120,10 +176,7 @@ class Apps(Scene):
 
     def _create(self, backend):
         backend.exists = True
-        ports = [{"name": "http", "port": 80, "targetPort": PORT}]
-        spec = {"selector": {"app": backend.name}, "ports": ports}
-        self._objects.put(manifest("v1", "Service", backend.name, spec=spec))
-        self._publish(backend, 0, 1)
+        self._select(backend)
         for slot in range(2):
             self._start_pod(backend, slot)
 
@@ -131,19 +184,25 @@ class Apps(Scene):
         backend.exists = False
         endpoints, backend.endpoints = backend.endpoints, {}
         self.serving -= {each.address for each in endpoints.values()}
+        self.running -= {each.address for each in endpoints.values()}
         self._objects.delete("Service", backend.name)
         for number in (0, 1):
             self._objects.delete("EndpointSlice", f"{backend.name}-{number}")
-        for name in endpoints if backend.gates else ():
-            self._objects.delete("Pod", name)
+        if backend.gates:
+            self._delete_pods(endpoints | backend.retired)
 
     def _start_pod(self, backend, slot=None):
-        name = f"{backend.name}-{self._random.randrange(SLOTS) if slot is None else slot}"
+        name = f"{backend.name}-{backend.colour}{self._random.randrange(SLOTS) if slot is None else slot}"
         if name in backend.endpoints:
             self._stop_pod(backend, name)
-        endpoint = Endpoint(str(ip_address(next(self._addresses))), self._random.randrange(2))
+        self._add_pod(backend, name, self._random.randrange(2))
+        self._publish(backend, backend.endpoints[name].slice)
+
+    def _add_pod(self, backend, name, slice):
+        endpoint = Endpoint(str(ip_address(next(self._addresses))), slice)
         self.owners[endpoint.address] = backend.name
         self.serving.add(endpoint.address)
+        self.running.add(endpoint.address)
         if backend.gates:
             spec = {
                 "nodeName": NODE,
@@ -152,15 +211,15 @@ class Apps(Scene):
             }
             started = [{"type": "ContainersReady", "status": "True"}]
             status = {"phase": "Running", "podIP": endpoint.address, "conditions": started}
-            labels = {"labels": {"app": backend.name}}
+            labels = {"labels": backend.selector}
             pod = self._objects.put(manifest("v1", "Pod", name, metadata=labels, spec=spec, status=status))
             endpoint.uid, endpoint.ready = pod["metadata"]["uid"], False
         backend.endpoints[name] = endpoint
-        self._publish(backend, endpoint.slice)
 
     def _stop_pod(self, backend, name):
         endpoint = backend.endpoints[name]
-        self.serving.remove(endpoint.address)
+        self.serving.discard(endpoint.address)
+        self.running.remove(endpoint.address)
         endpoint.ready, endpoint.terminating = False, True
         self._publish(backend, endpoint.slice)
         if backend.gates:
@@ -207,4 +266,5 @@ class Apps(Scene):
 
     def details(self):
         pods = self._objects.listed("Pod")
-        return {"pods' conditions": {name: conditions(pod["status"]) for name, pod in pods.items()}}
+        selected = (name for app in self.live for name in app.web.endpoints)
+        return {"pods' conditions": {name: conditions(pods[name]["status"]) for name in selected}}

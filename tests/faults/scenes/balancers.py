@@ -1,8 +1,13 @@
-"""readiness: each app has a target group, a binding and a security-group rule. Half have a ledger."""
+"""readiness: each app has a target group, a binding and a security-group rule. Half have a ledger.
+
+Another cluster's security group carries our name, as after a wrong --cluster-name.
+"""
 
 from netsteady_sandbox.api import manifest
+from netsteady_sandbox.aws.ec2 import Rule
+from netsteady_sandbox.product import CLUSTER_NAME
 from tests.faults.scenes.apps import PORT
-from tests.faults.scenes.base import BROKEN, Scene, conditions
+from tests.faults.scenes.base import BROKEN, MOMENT, Healthy, Scene, conditions
 
 API, KIND = "elbv2.k8s.aws/v1beta1", "TargetGroupBinding"
 LEDGER = "aws-lbc-targets-"
@@ -12,6 +17,11 @@ class Balancers(Scene):
     def __init__(self, objects, apps, aws, security_group):
         self._objects, self._apps, self._aws, self._security_group = objects, apps, aws, security_group
         self._groups = {}  # by app, of those that have gone too
+        self._healthy = Healthy()
+        self._foreign = aws.ec2.add_security_group(tags={f"kubernetes.io/cluster/{CLUSTER_NAME}": "owned"})
+        aws.ec2.add_rule(
+            self._foreign, Rule("tcp", 80, 80, "10.0.0.0/8"), "elbv2.k8s.aws/targetGroupBinding=shared"
+        )
         apps.fronts.append(self)
         deleted = aws.elb.create_group(BROKEN)
         aws.elb.delete_group(deleted)
@@ -22,20 +32,39 @@ class Balancers(Scene):
         return f"target-health.elbv2.k8s.aws/{name}"
 
     def open(self, app):
-        group = self._aws.elb.create_group(app.name, healthy_after=0.3, drained_after=0.3)
+        group = self._aws.elb.create_group(app.name, healthy_after=MOMENT, drained_after=MOMENT)
         self._groups[app.name] = group
-        ingress = {"from": [{"ipBlock": {"cidr": _clients(app)}}], "ports": [{"port": PORT}]}
+        ingress = {"from": [{"ipBlock": {"cidr": _clients(app.name)}}], "ports": [{"port": PORT}]}
         more = {"networking": {"ingress": [ingress]}, "multiClusterTargetGroup": _has_ledger(app)}
         self._objects.put(manifest(API, KIND, app.name, spec=_spec(app.web.name, group) | more))
 
     def close(self, app):
         self._objects.delete(KIND, app.name)
 
+    def registered(self, app):
+        return self._groups[app.name].live()
+
+    def note_aws_read(self, call, reply):
+        if call.operation == "DescribeTargetHealth":
+            self._healthy.told(call.params["TargetGroupArn"], healthy_ids(reply) & self._apps.serving)
+
     def check_aws_write(self, call):
-        if call.service == "elasticloadbalancing" and call.operation == "DeregisterTargets":
-            serving = [each["Id"] for each in call.params["Targets"] if each["Id"] in self._apps.serving]
-            if serving:
-                yield f"serving target deregistered: {serving} from {call.params['TargetGroupArn']}"
+        if call.operation == "RevokeSecurityGroupIngress":
+            yield from self._check_revocation(call.params)
+        elif call.service == "elasticloadbalancing" and call.operation == "DeregisterTargets":
+            arn, removed = call.params["TargetGroupArn"], [each["Id"] for each in call.params["Targets"]]
+            if serving := self._apps.serving.intersection(removed):
+                yield f"serving target deregistered: {serving} from {arn}"
+            states = self._aws.elb.groups[arn].states()
+            yield from self._healthy.check_removal(arn, removed, self._apps.running, states)
+
+    def _check_revocation(self, params):
+        if params["GroupId"] == self._foreign:
+            yield "another cluster's rule was revoked"
+        revoked = {each["CidrIp"] for one in params["IpPermissions"] for each in one.get("IpRanges", ())}
+        for name, group in self._groups.copy().items():
+            if _clients(name) in revoked and (states := group.states()):
+                yield f"rule revoked early: {name} still has {states}"
 
     def check_kubernetes_write(self, resource, stored):
         name = stored.get("metadata", {}).get("name", "").partition("-")[0]
@@ -50,7 +79,7 @@ class Balancers(Scene):
         return {
             "ELBv2 targets": {app.name: app.web.targets() for app in live},
             "ledgers": {app.name: app.web.targets() for app in live if _has_ledger(app)},
-            "security-group rules": sorted(map(_clients, live)),
+            "security-group rules": sorted(_clients(app.name) for app in live),
             "bindings": {app.name: {"Ready": ("True", "SuccessfullyReconciled", True)} for app in live},
         }
 
@@ -67,7 +96,7 @@ class Balancers(Scene):
             "security-group rules": sorted(rule.peer for rule in self._aws.ec2.rules(self._security_group)),
             "bindings": {
                 name: conditions(each.get("status", {}), each["metadata"]["generation"])
-                for name, each in self._objects.listed(KIND).items()
+                for name, each in self._objects.listed(KIND, "app").items()
             },
         }
 
@@ -83,8 +112,13 @@ def _spec(service, group):
     return {"serviceRef": {"name": service, "port": 80}, "targetGroupARN": group.arn, "targetType": "ip"}
 
 
-def _clients(app):
-    return f"192.168.{app.number // 256}.{app.number % 256}/32"
+def healthy_ids(reply):
+    described = reply["TargetHealthDescriptions"]
+    return {each["Target"]["Id"] for each in described if each["TargetHealth"]["State"] == "healthy"}
+
+
+def _clients(app_name):
+    return "192.168.{}.{}/32".format(*divmod(int(app_name.removeprefix("app")), 256))
 
 
 def _has_ledger(app):

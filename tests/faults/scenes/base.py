@@ -5,6 +5,8 @@ from netsteady_sandbox.polling import eventually
 
 PATIENCE = 120
 BROKEN = "broken"  # starts the name of each object that is meant to fail for the whole run
+# Seconds that each of AWS's delays lasts: long enough to be met, and short enough for pods to turn healthy.
+MOMENT = 0.3
 
 
 class Objects:
@@ -30,10 +32,10 @@ class Objects:
         if kind not in self._away:
             self.cluster.delete(kind, name, namespace)
 
-    def listed(self, kind):
-        """By name, without the broken ones."""
+    def listed(self, kind, prefix=""):
+        """Those whose names start with `prefix`, by name, without the broken ones."""
         found = {each["metadata"]["name"]: each for each in self.cluster.list(kind)}
-        return {name: each for name, each in found.items() if not name.startswith(BROKEN)}
+        return {n: each for n, each in found.items() if n.startswith(prefix) and not n.startswith(BROKEN)}
 
     def remove_crds(self, *kinds):
         self._away.update(kinds)
@@ -56,6 +58,9 @@ class Scene:
     def tend(self):
         """Do what Kubernetes would in answer to netsteady's writes."""
 
+    def note_aws_read(self, call, reply):
+        """Learn what netsteady has been told."""
+
     def check_kubernetes_write(self, resource, stored):
         """Yield what is wrong, now that this write has landed and before its sender knows."""
         return ()
@@ -75,6 +80,27 @@ class Scene:
     def details(self):
         """All else that netsteady leaves behind, less times and generated ids."""
         return {}
+
+
+class Healthy:
+    """The targets that netsteady was told were healthy while they were wanted, and has not removed since.
+
+    Reads lag, so it cannot be blamed for removing any other. One of these, while its pod or node still runs,
+    must never be the last healthy target to go.
+    """
+
+    def __init__(self):
+        self._told = set()  # a group, and a target's id
+
+    def told(self, group, ids):
+        self._told.update((group, id) for id in ids)
+
+    def check_removal(self, group, removed, running, states):
+        """`states` are those of the group's targets now."""
+        lost = [id for id in removed if (group, id) in self._told and id in running]
+        self._told.difference_update((group, id) for id in removed)
+        if lost and "healthy" not in map(str.lower, states.values()):
+            yield f"no healthy target left: {lost} still ran, and {group} now has {states}"
 
 
 def conditions(holder, generation=None):

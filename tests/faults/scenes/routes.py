@@ -1,7 +1,8 @@
 """lattice: each app has an HTTPRoute whose nested prefixes are added, removed and pointed elsewhere.
 
 After every write each probe must be answered as some version of the route would answer it, and no older
-version counts once a later one has been wholly in force.
+version counts once a later one has been wholly in force. A probe that reached a healthy target must not
+come to reach a group that has never had one.
 """
 
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from netsteady_sandbox.api import manifest
 from netsteady_sandbox.aws.lattice import SERVICE_LINK
 from tests.faults.scenes.apps import App
-from tests.faults.scenes.base import BROKEN, Scene, conditions
+from tests.faults.scenes.base import BROKEN, Healthy, Scene, conditions
 
 API, PREFIX, NETWORK = "gateway.networking.k8s.io/v1", "application-networking.k8s.aws/", "town"
 PATHS = ("/", "/a", "/a/b", "/a/b/c", "/d")
@@ -26,6 +27,9 @@ class Route:
     versions: list[dict[str, dict[str, int]]] = field(default_factory=lambda: [{}])
     in_force: int = 0
     services: set[str] = field(default_factory=set)  # the id of each that it has had
+    served: set[str] = field(
+        default_factory=set
+    )  # the probes that, at the last look, reached only sound groups
 
 
 def answer(rules, path, present):
@@ -37,8 +41,10 @@ class Routes(Scene):
     def __init__(self, objects, apps, aws, random):
         self._objects, self._apps, self._lattice, self._random = objects, apps, aws.lattice, random
         self._routes = {}
+        self._healthy = Healthy()
+        self._proven = set()  # each group, and each address, that has ever been seen to be healthy
         apps.fronts.append(self)
-        aws.lattice.page, aws.lattice.delay = 5, 0.2
+        aws.lattice.page = 5
         aws.lattice.quotas["rule"] = 30  # at the quota, a change may have to leave a gap
         aws.client("vpc-lattice").create_service_network(name=NETWORK)
         controller = {"controllerName": f"{PREFIX}gateway-api-controller"}
@@ -61,9 +67,16 @@ class Routes(Scene):
         self._objects.delete("HTTPRoute", app.name)
 
     def step(self):
-        self._edit(self._random.choice(list(self._routes.values())))
+        self._edit(self._routes[self._random.choice(self._apps.live[1:]).name])
 
-    provoke = step
+    def provoke(self):
+        """Only the marker's weight changes, so there is no new group to wait for."""
+        route = self._routes[self._apps.quiet.name]
+        self._publish(route, dict(route.versions[-1]))
+
+    def registered(self, app):
+        shares = self._shares(app, MARKER)
+        return () if isinstance(shares, int) else shares[app.web.name].targets
 
     def _edit(self, route):
         app, random, rules = route.app, self._random, dict(route.versions[-1])
@@ -75,7 +88,10 @@ class Routes(Scene):
                 rules[path] = {
                     name: random.randint(1, 9) for name in random.sample(names, random.randrange(3))
                 }
-        rules = {path: backends for path, backends in rules.items() if backends}
+        self._publish(route, {path: backends for path, backends in rules.items() if backends})
+
+    def _publish(self, route, rules):
+        app = route.app
         rules[MARKER] = {app.web.name: len(route.versions)}
         route.versions.append(rules)
         listed = [
@@ -88,6 +104,20 @@ class Routes(Scene):
         spec = {"parentRefs": [{"name": NETWORK}], "rules": listed}
         self._objects.put(manifest(API, "HTTPRoute", app.name, spec=spec))
 
+    def has_latest_marker(self, app):
+        return self._answers(app)[MARKER] == self._routes[app.name].versions[-1][MARKER]
+
+    def note_aws_read(self, call, reply):
+        if call.operation != "ListTargets":
+            return
+        group = call.params["targetGroupIdentifier"].rpartition("/")[2]
+        if healthy := {each["id"] for each in reply["items"] if each["status"] == "HEALTHY"}:
+            self._healthy.told(group, healthy & self._apps.serving)
+            is_news = group not in self._proven
+            self._proven |= {group, *healthy}
+            for route in self._routes.copy().values() if is_news else ():
+                route.served |= {path for path, unproven in self._unproven(route.app).items() if not unproven}
+
     def check_aws_write(self, call):
         if call.service != "vpc-lattice":
             return
@@ -95,21 +125,52 @@ class Routes(Scene):
             yield from self._check_targets(call)
             return
         for name, route in self._routes.copy().items():
-            problems = list(self._check_route(route))
+            problems = [*self._check_route(route), *self._check_handover(route)]
             if name in self._routes:  # else it was deleted while we looked
                 yield from problems
 
     def _check_targets(self, call):
         group = self._lattice.one("targetgroup", id=call.params["targetGroupIdentifier"].rpartition("/")[2])
         backend, addresses = _backend(group), [each["id"] for each in call.params["targets"]]
+        if not backend.startswith("app"):
+            return
         if call.operation == "RegisterTargets":
             if strangers := [each for each in addresses if self._apps.owners[each] != backend]:
                 yield f"misrouted: {strangers} registered for {backend}"
-        elif serving := [each for each in addresses if each in self._apps.serving]:
-            forwards = (rule["action"].get("forward", {}) for rule in self._lattice.all("rule"))
-            used = {each["targetGroupIdentifier"] for one in forwards for each in one.get("targetGroups", ())}
-            if group["id"] in used:
-                yield f"serving target deregistered: {serving} of {backend} from {group['id']}"
+            return
+        states = self._lattice.states(group["id"])
+        problems = list(self._healthy.check_removal(group["id"], addresses, self._apps.running, states))
+        if serving := self._apps.serving.intersection(addresses):
+            problems.append(f"serving target deregistered: {serving} of {backend} from {group['id']}")
+        forwards = (rule["action"].get("forward", {}) for rule in self._lattice.all("rule"))
+        entries = (each for one in forwards for each in one.get("targetGroups", ()))
+        if any(each["weight"] and each["targetGroupIdentifier"] == group["id"] for each in entries):
+            yield from problems
+
+    def _check_handover(self, route):
+        unproven = self._unproven(route.app)
+        for path in route.served:
+            if unproven.get(path):
+                yield f"no healthy target yet: {route.app.name}{path} now goes to {unproven[path]}"
+        route.served = {path for path in unproven if not unproven[path]}
+
+    def _unproven(self, app):
+        """For each probe that is forwarded, the backends that get a share but have never been healthy.
+
+        The fickle one never counts: netsteady may see its Service before any pod to wait for.
+        """
+        found = {}
+        with self._lattice.lock:
+            for path in PROBES:
+                if isinstance(shares := self._shares(app, path), int):
+                    continue
+                groups = {name: each.group for name, each in shares.items() if name != app.fickle.name}
+                for id in set(groups.values()) - self._proven:
+                    if "HEALTHY" in self._lattice.states(id).values():
+                        self._proven.add(id)
+                if groups:
+                    found[path] = [name for name, id in groups.items() if id not in self._proven]
+        return found
 
     def _check_route(self, route):
         app = route.app
@@ -131,21 +192,25 @@ class Routes(Scene):
 
     def _answers(self, app):
         def given(path):
-            shares = self._lattice.route(_service(app), path=path) or NOT_FOUND
-            if isinstance(shares, int):
-                return shares
-            return {_backend(self._lattice.one("targetgroup", id=each.group)): each.weight for each in shares}
+            shares = self._shares(app, path)
+            return shares if isinstance(shares, int) else {name: each.weight for name, each in shares.items()}
 
         with self._lattice.lock:
             return {path: given(path) for path in PROBES}
 
-    def check_kubernetes_write(self, resource, stored):
-        registered = {
-            address for each in self._lattice.all("targetgroup") for address, _ in each["targets"].copy()
+    def _shares(self, app, path):
+        """A status, or the shares by backend. A group at weight 0 is there only to be health-checked."""
+        shares = self._lattice.route(_service(app), path=path) or NOT_FOUND
+        if isinstance(shares, int):
+            return shares
+        return {
+            _backend(self._lattice.one("targetgroup", id=each.group)): each for each in shares if each.weight
         }
+
+    def check_kubernetes_write(self, resource, stored):
         address = self._apps.opened_gate(resource, stored, self.gate(""))
-        if address and address not in registered:
-            yield f"gate opened early: {stored['metadata']['name']} at {address} is in no Lattice group"
+        if address and address not in self._proven:
+            yield f"gate opened early: {stored['metadata']['name']} at {address} was never healthy in Lattice"
 
     def wanted(self):
         answers, groups = {}, []
@@ -167,17 +232,21 @@ class Routes(Scene):
 
     def actual(self):
         lattice = self._lattice
-        routes = {name: _parents(each) for name, each in self._objects.listed("HTTPRoute").items()}
+        routes = {name: _parents(each) for name, each in self._objects.listed("HTTPRoute", "app").items()}
         with lattice.lock:
-            groups = lattice.all("targetgroup")
+            groups = [each for each in lattice.all("targetgroup") if _backend(each).startswith("app")]
+            services = {
+                each["arn"]: each["name"] for each in lattice.all("service") if each["name"].startswith("app")
+            }
+            links = [each["serviceName"] for each in lattice.all(SERVICE_LINK, serviceNetworkName=NETWORK)]
             return {
                 "answers": {name: self._answers(route.app) for name, route in self._routes.items()},
                 "Lattice groups": sorted(
                     (_backend(each), list(lattice.targets(each["id"]))) for each in groups
                 ),
-                "Lattice services": sorted(each["name"] for each in lattice.all("service")),
-                "Lattice associations": sorted(each["serviceName"] for each in lattice.all(SERVICE_LINK)),
-                "Lattice rules": len(lattice.all("rule")),
+                "Lattice services": sorted(services.values()),
+                "Lattice associations": sorted(links),
+                "Lattice rules": sum(each["arn"].startswith(tuple(services)) for each in lattice.all("rule")),
                 "routes": {
                     name: [each.get("Accepted") for each in parents] for name, parents in routes.items()
                 },
@@ -211,7 +280,7 @@ def _service(app):
 
 
 def _backend(group):
-    return group["tags"][f"{PREFIX}ServiceName"]
+    return group["tags"].get(f"{PREFIX}ServiceName", "")
 
 
 def _parents(route):

@@ -1,0 +1,70 @@
+"""The suite can fail: with one safeguard taken out, the fault that it guards against trips an oracle."""
+
+import re
+import time
+from typing import NamedTuple
+
+from tests.faults import dependency_faults as dependency
+from tests.faults import mistakes, runs
+from tests.faults import process_faults as process
+from tests.faults import wire_faults as wire
+from tests.faults.stage import Stage, Violation
+
+# Whether one round trips the oracle depends on timing. The run ends at the first that does.
+MOST_ROUNDS = 40
+
+
+class Case(NamedTuple):
+    patch: str  # in launcher.py
+    service: str
+    fault: object
+    complaint: str
+    replicas: int = 1
+
+    def __str__(self):
+        return f"{self.patch}-{self.service}"
+
+
+def churn_alone(stage):
+    time.sleep(2)
+
+
+# These trip within a few seconds, so `make test` runs them. The soak runs the others too.
+QUICK = (
+    Case("trust_error_replies", "ipam", wire.late_writes, "nodes overlap"),
+    Case("trust_absence", "coordinator", wire.lagging_watches, "wrongly NotReady"),
+    Case("break_before_make", "readiness", churn_alone, "no healthy target left"),
+    Case("no_brake", "lattice", mistakes.listener_renamed, "route went dark"),
+)
+CASES = (
+    *QUICK,
+    Case("trust_any_gateway", "readiness", process.rewound_cache, "serving target deregistered", replicas=2),
+    Case("trust_the_lease", "coordinator", wire.leaders_cut_off, "deposed leader wrote", replicas=2),
+    Case(
+        "ignore_order", "lattice", wire.aws_server_errors, "misrouted|serving target deregistered|went dark"
+    ),
+    Case("break_before_make", "lattice", churn_alone, "no healthy target|route went dark"),
+    Case("trust_missing_kinds", "lattice", wire.parents_not_served, "route went dark|left open|misrouted"),
+    Case(
+        "trust_stale_reads", "readiness", mistakes.hasty_rollback, "no healthy target left|gate opened early"
+    ),
+    Case("drop_marked_nodes", "readiness", churn_alone, "no healthy target left"),
+    Case("revoke_while_draining", "readiness", churn_alone, "rule revoked early"),
+    Case("trust_the_cluster_name", "readiness", churn_alone, "another cluster's rule was revoked"),
+    Case("open_before_deleting", "lattice", churn_alone, "left open"),
+    Case("wait_for_any_api", "lattice", dependency.dependencies_hang, "lost its pace"),
+    Case("ignore_freeze", "ipam", mistakes.freeze, "wrote while frozen"),
+    Case("fight_back", "coordinator", mistakes.second_writer, "traded writes"),
+)
+
+
+def caught(cluster, case):
+    """What the oracle said."""
+    try:
+        with Stage(cluster, 1, [case.service], case.replicas, ["short_waits", case.patch]) as stage:
+            runs.storm(stage, [case.fault] * MOST_ROUNDS)
+    except Violation as violation:
+        if found := re.search(f".*({case.complaint}).*", str(violation)):
+            return found[0]
+        raise
+    raise AssertionError(f"nothing was caught with {case}")
