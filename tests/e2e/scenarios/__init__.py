@@ -5,7 +5,7 @@ If one has a `yield`, what comes before it only starts workloads, and is done ea
 
 from tests.e2e.runner import name_of
 
-from . import disruptions, docs, installation, problems, rollouts, safeguards, switching
+from . import disruptions, docs, endurance, installation, problems, rollouts, safeguards, switching
 
 # The waves take turns. The scenarios of one run at the same time, so none may disturb what another needs.
 WAVES = (
@@ -24,12 +24,14 @@ WAVES = (
     (docs.docs, safeguards.rollout_in_freeze),
     (disruptions.leader_killed,),
     (problems.problems,),
+    (endurance.hundred_rollouts,),
+    (endurance.hundred_unprotected,),
     # These leave netsteady's pods on one node, then readiness in dry run, and then install it afresh.
     (safeguards.node_drain,),
     (switching.switch_and_back,),
     (disruptions.upgrade,),
 )
-LONG = ()
+LONG = (endurance.hundred_rollouts, endurance.hundred_unprotected)
 ALL = (installation.install, *(each for wave in WAVES for each in wave))
 
 
