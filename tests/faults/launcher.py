@@ -87,7 +87,7 @@ def trust_missing_kinds():
 
 def drop_marked_nodes():
     """Even when they are all that a group has."""
-    eligible = "netsteady_readiness.plan.desired.is_eligible"
+    eligible = "netsteady_readiness.plan.selection.is_eligible"
     _replace(eligible, lambda node, binding: "role" in node.metadata.labels and not node.spec.taints)
     _pass("--brake-hold=0")
 

@@ -6,6 +6,7 @@ come to reach a group that has never had one.
 """
 
 from dataclasses import dataclass, field
+from itertools import combinations
 
 from netsteady_sandbox.api import manifest
 from netsteady_sandbox.aws.lattice import SERVICE_LINK
@@ -42,6 +43,7 @@ class Routes(Scene):
         self._objects, self._apps, self._lattice, self._random = objects, apps, aws.lattice, random
         self._routes = {}
         self._healthy = Healthy()
+        self._failed = set()  # backends
         self._proven = set()  # each group, and each address, that has ever been seen to be healthy
         apps.fronts.append(self)
         aws.lattice.page = 5
@@ -178,11 +180,14 @@ class Routes(Scene):
         if len(route.services) > 1:
             yield f"created twice: the service of {app.name}"
         # Kinds keep no order between them, so the fickle Service may count or not with any version.
-        steady = {app.web.name, app.other.name}
+        # So may a backend whose group AWS failed to create, since a new rule is then made without it.
+        self._failed |= {_backend(each) for each in self._lattice.all("targetgroup") if "failureCode" in each}
+        backends = {app.web.name, app.other.name, app.fickle.name}
+        unsure = backends & {app.fickle.name, *self._failed}
+        views = [backends - {*left} for n in range(len(unsure) + 1) for left in combinations(unsure, n)]
         versions = list(enumerate(route.versions))[route.in_force :]
         fitting = []
         for path, given in self._answers(app).items():
-            views = (steady, steady | {app.fickle.name})
             fitting.append(
                 {n for n, rules in versions if any(answer(rules, path, v) == given for v in views)}
             )
