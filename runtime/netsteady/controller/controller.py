@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from structlog.contextvars import bound_contextvars
+from structlog.contextvars import bind_contextvars
 
 from netsteady.base import metrics
 from netsteady.base.logs import log
@@ -126,20 +126,21 @@ class Controller:
     async def _measured_reconcile(self, key: Key, current: CurrentPriority) -> None:
         set_priority(current)
         began, reconcile_id = time.monotonic(), f"{random.getrandbits(64):016x}"
-        with bound_contextvars(
+        # Each worker has a context of its own, so its next reconcile overwrites these.
+        bind_contextvars(
             controller=self.reconciler.name, namespace=key.namespace, name=key.name, reconcileID=reconcile_id
-        ):
-            try:
-                result = await self._reconcile(key, current)
-            except (RemoteError, Unavailable) as error:
-                result = self._failed(key, current, str(error), error, getattr(error, "retry_after", 0))
-            except TimeoutError:
-                self._timeouts.inc()
-                result = self._failed(key, current, "planning took too long")
-            except Exception as error:
-                self._panics.inc()
-                log.exception("reconcile raised an exception")
-                result = self._failed(key, current, f"internal error: {error!r}")
+        )
+        try:
+            result = await self._reconcile(key, current)
+        except (RemoteError, Unavailable) as error:
+            result = self._failed(key, current, str(error), error, getattr(error, "retry_after", 0))
+        except TimeoutError:
+            self._timeouts.inc()
+            result = self._failed(key, current, "planning took too long")
+        except Exception as error:
+            self._panics.inc()
+            log.exception("reconcile raised an exception")
+            result = self._failed(key, current, f"internal error: {error!r}")
         self._results[result].inc()
         self._time.observe(time.monotonic() - began)
 

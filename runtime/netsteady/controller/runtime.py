@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", bound=Object)
 
+_ONLY_TERM = Term(number=1, clean=True)
+
 
 class Runtime:
     def __init__(self, name: str, settings: ServiceSettings, kube: Kube) -> None:
@@ -69,7 +71,7 @@ class Runtime:
     @property
     def term(self) -> Term | None:
         """The current leader term, or None on a standby. Always term 1 in a dry run or without election."""
-        return self.elector.term if self.elector else Term(number=1, clean=True)
+        return self.elector.term if self.elector else _ONLY_TERM
 
     @property
     def writing(self) -> bool:

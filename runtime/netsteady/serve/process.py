@@ -12,6 +12,7 @@ from typing import Any
 
 import grpc
 import prometheus_client
+import structlog
 import uvloop
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
@@ -61,6 +62,7 @@ def run_until_signalled(
         log.info("stopped")
 
     configure_logs(settings.log_level)
+    structlog.configure(cache_logger_on_first_use=True)  # or each line would build a logger
     # What start-up made lives for ever, and a sync makes many objects and next to no cycles.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)

@@ -90,6 +90,8 @@ class Safeguards:
 
     def problems(self, key: Key, writes: Sequence[Write]) -> Iterator[Problem]:
         """For each cause that the brake holds, and each wait that has begun."""
+        if not any(each.harm or each.wait for each in writes):
+            return
         now = self.now()
         for cause in dict.fromkeys(each.harm.cause for each in writes if each.harm):
             if self.brake.holds_until(cause, now) and (hold := self._braked(cause, now)):
