@@ -6,6 +6,7 @@ This is how the suite takes a safeguard out, so that the product needs no switch
 import math
 import pkgutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import timedelta
 from unittest import mock
@@ -110,9 +111,10 @@ def open_before_deleting():
     _replace("netsteady_lattice.plan.policy.auth._DELETED_TOGETHER", timedelta(seconds=-60))
 
 
-def wait_for_any_api():
-    """Let a reconcile wait for a read that only some of its writes need."""
-    _wrap("netsteady.aws.cache.CachedRead.get", lambda get, read, max_age, **_: get(read, max_age))
+def share_threads():
+    """Let every AWS API draw on one pool, which a hung call uses up."""
+    pool = ThreadPoolExecutor(1)
+    _replace("netsteady.aws.bulkhead.ThreadPoolExecutor", lambda *given: pool)
 
 
 def no_brake():

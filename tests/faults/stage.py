@@ -57,6 +57,10 @@ class Stage:
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
+            # The proxy shares this interpreter with the oracles. At the usual 5 ms, each of the many times that
+            # it needs the GIL for one request would add up to more than a Lease's renewal may take.
+            stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+            sys.setswitchinterval(0.0005)
             self.aws = stack.enter_context(Aws(realistic=True))
             self.proxy = stack.enter_context(Proxy(self.cluster))
             self.proxy.lag = lambda request: sum(lag(request) for lag in self.lags.copy())
@@ -178,7 +182,7 @@ class Stage:
         """With the churn stopped: all is as the specs ask, and nothing more is being written."""
 
         def unmet():
-            time.sleep(0.2)
+            time.sleep(0.5)
             self.world.tend()
             return [] if self.traffic.violations else self.world.unmet()
 
