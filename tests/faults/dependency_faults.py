@@ -48,9 +48,9 @@ def _nudge(stage):
     time.sleep(1)
 
 
-def _keeps_pace(stage, name, begin, problem=""):
+def _keeps_pace(stage, name, begin, problem="", apis=tuple(SIDE_APIS)):
     """`begin(api)` starts the fault. The churn goes on, and piles up work that needs it."""
-    for api in (api for api, service in SIDE_APIS.items() if service in stage.services):
+    for api in (api for api in apis if SIDE_APIS[api] in stage.services):
         usual = _round(stage, PATIENCE)
         limit = max(SLOWER * usual, LEEWAY)
         with begin(api) as fault, _strangers_group(stage):
@@ -68,6 +68,11 @@ def _keeps_pace(stage, name, begin, problem=""):
 
 def dependencies_hang(stage):
     _keeps_pace(stage, "hung", stage.aws.faults.hang)
+
+
+def ec2_hangs(stage):
+    """The quickest of those: the other two APIs are seldom called."""
+    _keeps_pace(stage, "hung", stage.aws.faults.hang, apis=["ec2"])
 
 
 def dependencies_crawl(stage):

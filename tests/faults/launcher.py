@@ -60,7 +60,7 @@ def ignore_order():
     """Send each write as soon as it has the ids that it needs."""
     _replace("netsteady.writes.applier.prerequisites", lambda write: prerequisites(replace(write, after=())))
     _replace(
-        "netsteady.controller.controller.Applier", lambda send, report, _: Applier(send, report, parallel=16)
+        "netsteady.controller.reconcile.Applier", lambda send, report, _: Applier(send, report, parallel=16)
     )
 
 
@@ -88,8 +88,11 @@ def trust_missing_kinds():
 
 def drop_marked_nodes():
     """Even when they are all that a group has."""
-    eligible = "netsteady_readiness.plan.selection.is_eligible"
-    _replace(eligible, lambda node, binding: "role" in node.metadata.labels and not node.spec.taints)
+    module = "netsteady_readiness.plan.selection"
+    _wrap(
+        f"{module}.is_eligible",
+        lambda usual, node, binding: usual(node, binding) and not sys.modules[module].is_doomed(node),
+    )
     _pass("--brake-hold=0")
 
 

@@ -57,8 +57,8 @@ class Stage:
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
-            # The proxy shares this interpreter with the oracles. At the usual 5 ms, each of the many times that
-            # it needs the GIL for one request would add up to more than a Lease's renewal may take.
+            # The proxy shares this interpreter with the oracles. It needs the GIL many times for one request,
+            # and at the usual 5 ms each, that adds up to more than a Lease's renewal may take.
             stack.callback(sys.setswitchinterval, sys.getswitchinterval())
             sys.setswitchinterval(0.0005)
             self.aws = stack.enter_context(Aws(realistic=True))

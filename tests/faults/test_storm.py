@@ -10,7 +10,7 @@ def test_all_four_services_stay_right_through_faults_of_every_class(cluster):
         runs.storm(stage, runs.SHORT_OUTAGES, runs.NOISE)
         runs.calm(stage)
         assert list(vitals.growth(before, vitals.measure(stage), memory=False)) == []
-        runs.storm(stage, [dependency.dependencies_hang, *runs.SHORT_CRASHES])
+        runs.storm(stage, [dependency.ec2_hangs, *runs.SHORT_CRASHES])
         runs.calm(stage)
         runs.check_a_new_leader_writes_nothing(stage)
         runs.check_broken_objects_show(stage)
