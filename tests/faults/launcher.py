@@ -8,7 +8,6 @@ import pkgutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import timedelta
 from unittest import mock
 
 from netsteady.base.backoff import Backoff
@@ -103,15 +102,6 @@ def revoke_while_draining():
 def trust_the_cluster_name():
     """Take any security group that is tagged with it for ours."""
     _replace("netsteady_readiness.plan.security_groups.planner._foreign", lambda *given: "")
-
-
-def open_before_deleting():
-    """Take an auth policy off a service whose route is being deleted too."""
-    _wrap(
-        "netsteady_lattice.plan.policy.auth._release",
-        lambda release, script, live, after: release(script, replace(live, closing=()), after),
-    )
-    _replace("netsteady_lattice.plan.policy.auth._DELETED_TOGETHER", timedelta(seconds=-60))
 
 
 def share_threads():

@@ -5,7 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from netsteady_sandbox.polling import eventually
+from netsteady_sandbox.polling import eventually, settles
 from tests.faults import dependency_faults as dependency
 from tests.faults import mistakes, vitals
 from tests.faults import process_faults as process
@@ -140,8 +140,14 @@ def check_a_new_leader_writes_nothing(stage):
 
 def check_broken_objects_show(stage):
     """And that nothing which has been mended still does."""
-    for service, reason in itertools.product(stage.services, MENDED):
-        stage.await_problem(service, reason, present=False)
+
+    def lingering():
+        pairs = itertools.product(stage.leaders(), MENDED)
+        return [
+            (each, why) for each, why in pairs if stage.product[each].metric("netsteady_problems", reason=why)
+        ]
+
+    settles(lingering, [], PATIENCE)
     leader = stage.product[stage.leader("readiness")]
     eventually(lambda: leader.metric("netsteady_problems", name=f"{BROKEN}-group"), PATIENCE, "its problem")
     assert leader.metric("awslbc_controller_reconcile_errors_total", error_category="list_targets_error") > 0

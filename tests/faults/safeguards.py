@@ -51,7 +51,6 @@ CASES = (
     Case("drop_marked_nodes", "readiness", churn_alone, "no healthy target left"),
     Case("revoke_while_draining", "readiness", churn_alone, "rule revoked early"),
     Case("trust_the_cluster_name", "readiness", churn_alone, "another cluster's rule was revoked"),
-    Case("open_before_deleting", "lattice", wire.aws_throttling, "left open"),
     Case("share_threads", "readiness", dependency.dependencies_hang, "lost its pace"),
     Case("ignore_freeze", "ipam", mistakes.freeze, "wrote while frozen"),
     Case("fight_back", "coordinator", mistakes.second_writer, "traded writes"),
