@@ -154,6 +154,8 @@ class Api:
         version = str(next(self._versions))
         born = {"name": key.name, "namespace": key.namespace, "uid": f"uid-{version}", "generation": 1}
         whole = _merged(self.objects.get(key) or {"metadata": born}, fields)
+        if whole == self.objects.get(key):
+            return  # as at the API server, where such a write makes no new version
         whole["metadata"] = whole["metadata"] | {"resourceVersion": version}
         self.objects[key] = whole
         if whole["metadata"].get("finalizers") == [] and whole["metadata"].get("deletionTimestamp"):

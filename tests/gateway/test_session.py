@@ -108,7 +108,6 @@ async def test_an_interest_that_is_not_understood_is_refused_and_the_others_are_
 async def test_a_kind_that_is_not_served_is_replayed_to_a_new_service_only_once_it_is_again():
     old, new = Service(INTEREST), Service(INTEREST)
     last_events = [("DELETED", thing("a", "11"))]
-    replies = listing("10", thing("a"), thing("b")), last_events, *(refusal(404) for _ in range(3))
 
     def held(service):
         latest = {change.name: change.value for update in service.updates for change in update.changes}
@@ -117,7 +116,9 @@ async def test_a_kind_that_is_not_served_is_replayed_to_a_new_service_only_once_
     def told(service):
         return service.updates and service.updates[-1].status.state == pb.STATE_NOT_SERVED
 
-    async with feeding(old, *replies) as (script, watches, _):
+    async with feeding(old, listing("10", thing("a"), thing("b"))) as (script, watches, _):
+        await until(lambda: old.synced)
+        script.then(last_events, *(refusal(404) for _ in range(3)))
         await until(lambda: told(old))
         async with running(Session("g", "s", watches).run(new.responses(), new.receive)):
             await until(lambda: told(new))

@@ -50,6 +50,11 @@ def test_the_demo_holds_and_the_lines_that_it_offers_work(demo, tmp_path):
     def output_of(command):
         return subprocess.check_output(command, shell=True, env=running.env, timeout=60)
 
+    (status,) = (command for command in commands if " status " in command)
+    commands.remove(status)
+    result = subprocess.run(status, shell=True, env=running.env, timeout=60, capture_output=True, text=True)
+    assert result.returncode == 2 and "HTTPRoute/default/shop" in result.stdout, result
+
     for command in commands:
         # The record of writes is empty until the line before it has had its effect.
         eventually(partial(output_of, command), what=f"output from {command}")
