@@ -3,6 +3,8 @@ BIN := .venv/bin
 # Most of a test's time is spent waiting for other processes, so three workers suit two cores.
 WORKERS ?= 3
 UNITS := runtime gateway readiness lattice coordinator ipam released
+# Long property searches and real waits, which `make test` runs.
+SLOW_UNITS := ipam/test_safety.py lattice/test_ordering.py lattice/test_inventory.py
 
 .PHONY: demo unit test e2e lint format protos bench soak constraints
 
@@ -10,7 +12,8 @@ demo: .venv/.demo ## Play the four stories against a local control plane
 	@$(BIN)/netsteady demo $(ARGS)
 
 unit: .venv/.dev ## The tests of planners and the runtime that need no API server
-	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not live' $(addprefix tests/,$(UNITS)) $(ARGS)
+	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal -m 'not live' $(addprefix tests/,$(UNITS)) \
+		$(addprefix --ignore=tests/,$(SLOW_UNITS)) $(ARGS)
 
 test: lint ## Linters, and every test that needs no root
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal -rs $(ARGS)
