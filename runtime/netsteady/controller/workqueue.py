@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from itertools import chain
 
 from netsteady.base import metrics
+from netsteady.base.backoff import doubling
 from netsteady.base.priority import CurrentPriority
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
@@ -102,7 +103,7 @@ class WorkQueue:
             self._failures.pop(key, None)
             counts, longest = self._follow_ups, min(longest, _LONGEST_FOLLOW_UP)
         counts[key] = counts.get(key, 0) + 1
-        return min(_FIRST_BACKOFF * 2.0 ** min(counts[key] - 1, 30), longest)
+        return doubling(_FIRST_BACKOFF, longest, counts[key] - 1)
 
     def forget(self, key: Key) -> None:
         self._follow_ups.pop(key, None)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from netsteady.base.backoff import doubling
 from netsteady.model.keys import Key
 from netsteady.plan import Write, payload
 
@@ -32,7 +33,7 @@ class Run:
 
     @property
     def resume_at(self) -> float:
-        return self.at + min(2.0 ** min(self.count - THRESHOLD, 30), _LONGEST_PAUSE)
+        return self.at + doubling(1, _LONGEST_PAUSE, self.count - THRESHOLD)
 
     def is_current(self, now: float) -> bool:
         """The other writer is taken to have stopped once it has missed its turn."""
