@@ -181,6 +181,7 @@ MOVED: dict[str, str | tuple[str, ...]] = {
     "netsteady_lattice.targets": "netsteady_lattice.reconcilers.targets",
     "netsteady_lattice.targets:Targets": "netsteady_lattice.reconcilers.targets:TargetsReconciler",
     "netsteady_lattice.triggers": "netsteady_compat.wrappers.lattice",
+    "netsteady_lattice.plan.status:moment": "netsteady_compat.wrappers.lattice:moment",
     "netsteady_lattice.inventory:Listing": "netsteady_compat.wrappers.lattice:Listing",
     "netsteady_lattice.mirror:PolicyAnswers": "netsteady_compat.wrappers.lattice:PolicyAnswers",
     "netsteady_lattice.plan.problem": "netsteady.plan",

@@ -63,10 +63,9 @@ class _Call:
     def __post_init__(self) -> None:
         model = self.api.client.meta.service_model
         self.labels = str(model.service_id), self.operation
+        # botocore would make a new token for each attempt.
         for member in model.operation_model(self.operation).idempotent_members:
-            self.params.setdefault(
-                member, str(uuid.uuid4())
-            )  # botocore would make a new one for each attempt
+            self.params.setdefault(member, str(uuid.uuid4()))
 
     async def send(self) -> tuple[int, Json]:
         """One attempt. Gives the HTTP status and the reply."""

@@ -114,6 +114,12 @@ class LoadBalancerSettings(WebhookSettings):
         default="5m",
         help="how long healthy backends are kept while their replacements are not healthy; 0 is off",
     )
+    gate_overdue_after: float = flag(
+        "--gate-overdue-after",
+        parse=duration,
+        default="5m",
+        help="report a pod whose containers have been ready this long while its gate is closed",
+    )
     drain_delay: float = flag(
         "--drain-delay",
         parse=drain_delay,

@@ -123,8 +123,7 @@ class Steps:
 
     def _safeguard_events(self, key: Key, plan: Plan) -> list[Event]:
         safeguards = self._runtime.safeguards
-        contested = (each for each in safeguards.second_writers() if each.about == key)
-        problems = [*safeguards.problems(key, plan.writes), *contested]
+        problems = [*safeguards.problems(key, plan.writes), *safeguards.second_writers(key)]
         store = next((each for each in self._runtime.stores if key in each), None) if problems else None
         if store is None:
             return []

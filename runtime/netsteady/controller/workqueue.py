@@ -5,6 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection
 from itertools import chain
+from typing import NamedTuple
 
 from netsteady.base import metrics
 from netsteady.base.backoff import doubling
@@ -19,6 +20,12 @@ _LONGEST_FOLLOW_UP = 1.0  # after writes that all succeeded
 _AGED_TURN, _AGED_AFTER = 4, 1.0
 
 
+class _Running(NamedTuple):
+    current: CurrentPriority
+    began: float
+    added: float
+
+
 class WorkQueue:
     def __init__(self, name: str, *, background_slots: int, max_backoff: float) -> None:
         self.name = name
@@ -28,9 +35,7 @@ class WorkQueue:
         # priority, unless it is running: then `done` puts it there.
         self._wanted: dict[Key, Priority] = {}
         self._lanes: list[OrderedDict[Key, float]] = [OrderedDict() for _ in Priority]
-        self._running: dict[
-            Key, tuple[CurrentPriority, float, float]
-        ] = {}  # with when it began, and was added
+        self._running: dict[Key, _Running] = {}
         self._timers: dict[Key, tuple[float, Priority, asyncio.TimerHandle]] = {}
         self._failures: dict[Key, int] = {}
         self._follow_ups: dict[Key, int] = {}
@@ -50,7 +55,7 @@ class WorkQueue:
 
     def running_for(self) -> list[float]:
         """The age of each reconcile that is under way, in seconds."""
-        return [time.monotonic() - since for _, since, _ in self._running.values()]
+        return [time.monotonic() - each.began for each in self._running.values()]
 
     def add(self, key: Key, priority: Priority = Priority.CHANGE, after: float = 0) -> None:
         if not self.accepting:
@@ -66,8 +71,8 @@ class WorkQueue:
             self._adds.inc()
             self._added[key] = time.monotonic()
         if key in self._running:
-            urgency = self._running[key][0]
-            urgency.priority = min(urgency.priority, priority)
+            current = self._running[key].current
+            current.priority = min(current.priority, priority)
         else:
             since = time.monotonic() if earlier is None else self._lanes[earlier].pop(key)
             self._lanes[priority][key] = since
@@ -78,7 +83,7 @@ class WorkQueue:
         now = time.monotonic()
 
         def remains(besides: Collection[Key]) -> bool:
-            running = ((key, since) for key, (_, _, since) in self._running.items())
+            running = ((key, each.added) for key, each in self._running.items())
             return any(
                 since <= now and key not in besides for key, since in chain(running, self._added.items())
             )
@@ -118,14 +123,14 @@ class WorkQueue:
         # The reconcile about to start sets the next timer itself.
         if timer := self._timers.pop(key, None):
             timer[2].cancel()
-        now, urgency = time.monotonic(), CurrentPriority(priority)
-        self._running[key] = urgency, now, self._added.pop(key)
+        now, current = time.monotonic(), CurrentPriority(priority)
+        self._running[key] = _Running(current, now, self._added.pop(key))
         self._waited.observe(now - since)
-        return key, urgency
+        return key, current
 
     def done(self, key: Key) -> None:
         now = time.monotonic()
-        self._worked.observe(now - self._running.pop(key)[1])
+        self._worked.observe(now - self._running.pop(key).began)
         if key in self._wanted:
             self._lanes[self._wanted[key]][key] = now
         self._wake_one()
@@ -142,7 +147,7 @@ class WorkQueue:
         lanes = [each for each in Priority if self._lanes[each]]
         if Priority.BACKGROUND in lanes:
             # Background reconciles wait long for AWS tokens, and must not hold every worker meanwhile.
-            busy = sum(each.priority is Priority.BACKGROUND for each, _, _ in self._running.values())
+            busy = sum(each.current.priority is Priority.BACKGROUND for each in self._running.values())
             lanes = lanes if busy < self._background_slots else lanes[:-1]
         if not lanes:
             return None

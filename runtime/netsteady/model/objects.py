@@ -43,3 +43,8 @@ class Object(Model, frozen=True):
 def timestamp(moment: datetime) -> str:
     """As Kubernetes spells a time: UTC, in whole seconds."""
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def timestamp_at(seconds: float) -> str:
+    """The same, from seconds since the epoch."""
+    return timestamp(datetime.fromtimestamp(seconds, UTC))

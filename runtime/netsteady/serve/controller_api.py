@@ -62,7 +62,7 @@ def describe_plan(runtime: Runtime, key: Key, plan: Plan) -> pb.PlanResponse:
             explanation.append(f"Its latest reconcile failed and will be retried: {entries[key].error}")
     writes = map(describe_write, plan.writes, holds(runtime, key, plan.writes))
     held_back = list(runtime.safeguards.problems(key, plan.writes))
-    held_back += [each for each in runtime.safeguards.second_writers() if each.about == key]
+    held_back += runtime.safeguards.second_writers(key)
     return pb.PlanResponse(
         writes=writes,
         explanation=[*explanation, *(f"{each}." for each in held_back)],

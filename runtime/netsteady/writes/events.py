@@ -66,9 +66,8 @@ class Recorder:
         self._backlog: asyncio.Queue[tuple[Key, Event]] = asyncio.Queue(_BACKLOG)
 
     def emit(self, key: Key, event: Event) -> None:
-        with contextlib.suppress(
-            asyncio.QueueFull
-        ):  # Events are best effort, and must not hold up a reconcile
+        # Events are best effort, and must not hold up a reconcile.
+        with contextlib.suppress(asyncio.QueueFull):
             self._backlog.put_nowait((key, event))
 
     async def flushed(self) -> None:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from enum import StrEnum
 
 import msgspec
@@ -11,7 +10,7 @@ import msgspec
 from netsteady.base.logs import log
 from netsteady.model.durations import spell_duration
 from netsteady.model.keys import Key
-from netsteady.model.objects import timestamp
+from netsteady.model.objects import timestamp_at
 from netsteady.model.priority import Priority
 from netsteady.plan import BoundedWait, Problem, Write
 from netsteady.writes.brake import Backlog, Brake, Engagement
@@ -84,7 +83,7 @@ class Safeguards:
             return hold
         # An urgent write takes out a pod that has gone, whose address may be reused.
         if write.priority is not Priority.URGENT and (until := self.repeats.resume_at(write, now)):
-            reason = f"something keeps undoing it, so it is next sent at {_spell(until)}"
+            reason = f"something keeps undoing it, so it is next sent at {timestamp_at(until)}"
             return Hold(HoldKind.SECOND_WRITER, reason, until)
         return None
 
@@ -99,14 +98,14 @@ class Safeguards:
                 yield Problem("BrakeEngaged", f"It stays in service for now: {hold.reason}", remedy)
         for wait in dict.fromkeys(each.wait for each in writes if each.wait):
             if (deadline := self.waits.deadline(key, wait)) and deadline > now:
-                message = (
-                    f"The old backends keep serving while it waits for {wait.what}, until {_spell(deadline)}"
-                )
+                message = f"The old backends keep serving while it waits for {wait.what}, until {timestamp_at(deadline)}"
                 remedy = "Find out why the new backends are not healthy, or undo the change."
                 yield Problem("HandoverWaiting", message, remedy, grace=wait.limit * _HANDOVER_GRACE)
 
-    def second_writers(self) -> list[Problem]:
-        return [_second_writer(target, run) for target, run in self.repeats.contested(self.now()).items()]
+    def second_writers(self, key: Key | None = None) -> list[Problem]:
+        """Against this key's writes, or any."""
+        runs = self.repeats.contested(self.now()).items()
+        return [_second_writer(target, run) for target, run in runs if key in (None, run.key)]
 
     def dump(self) -> str:
         """What the next leader needs, or nothing."""
@@ -130,7 +129,9 @@ class Safeguards:
     def _braked(self, name: str, now: float) -> Hold | None:
         cause = self.brake.causes.get(name)
         if until := self.brake.holds_until(name, now):
-            return Hold(HoldKind.BRAKE, f"the brake holds it until {_spell(until)}, because {name}", until)
+            return Hold(
+                HoldKind.BRAKE, f"the brake holds it until {timestamp_at(until)}, because {name}", until
+            )
         if cause and cause.backlog and not cause.engaged:
             reason = f"the brake is counting the objects that are hit because {name}"
             return Hold(HoldKind.BRAKE, reason, cause.count_until)
@@ -140,7 +141,7 @@ class Safeguards:
         deadline = self.waits.deadline(key, wait)
         if deadline is not None and deadline <= now:
             return None
-        bound = f"until {_spell(deadline)}" if deadline else f"for up to {spell_duration(wait.limit)}"
+        bound = f"until {timestamp_at(deadline)}" if deadline else f"for up to {spell_duration(wait.limit)}"
         return Hold(HoldKind.HANDOVER, f"waits for {wait.what}, {bound}", deadline)
 
 
@@ -152,7 +153,3 @@ def _second_writer(target: str, run: Run) -> Problem:
         "Stop the other writer. Its name is in managedFields, the audit log or CloudTrail.",
         about=run.key,
     )
-
-
-def _spell(moment: float) -> str:
-    return timestamp(datetime.fromtimestamp(moment, UTC))

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from netsteady.aws.cache import CachedRead
 from netsteady.model.keys import Key
+from netsteady.model.objects import timestamp_at
 from netsteady_lattice.reconcilers import owner
 from netsteady_lattice.reconcilers.export import ExportReconciler
 from netsteady_lattice.reconcilers.route import RouteReconciler
@@ -25,6 +26,10 @@ class Routes(RouteReconciler, OwnerReconciler):
 
 class Exports(ExportReconciler, OwnerReconciler):
     pass
+
+
+def moment(now: float) -> str:
+    return timestamp_at(now)
 
 
 class Listing:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from netsteady.aws.budget import Limit, limits
 from netsteady.base.flags import Address, boolean, flag, inherited, integer, one_of
 from netsteady.base.settings import LoadBalancerSettings
-from netsteady.model.durations import duration
 
 _UPSTREAM_CERT_DIR = "/etc/webhook-cert"
 _SHORTEST_RESYNC = 60
@@ -90,12 +89,6 @@ class Settings(LoadBalancerSettings):
         parse=boolean,
         default="false",
         help="follow the Gateway API where that changes answers: prefixes, header values' case, 500",
-    )
-    gate_overdue_after: float = flag(
-        "--gate-overdue-after",
-        parse=duration,
-        default="5m",
-        help="report a pod whose containers have been ready this long while its gate is closed",
     )
     webhook_enabled: bool = flag(
         "--webhook-enabled",

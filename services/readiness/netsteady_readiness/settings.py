@@ -94,12 +94,6 @@ class Settings(LoadBalancerSettings):
         default="1m",
         help="how long a gate waits for a binding that does not exist",
     )
-    gate_overdue: float = flag(
-        "--gate-overdue-after",
-        parse=positive_duration,
-        default="5m",
-        help="how long a gate may stay closed before it is listed as a problem",
-    )
     handover_overlap: float = flag(
         "--handover-overlap",
         parse=duration,

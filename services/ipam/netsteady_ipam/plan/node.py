@@ -2,12 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from datetime import UTC, datetime
 from enum import StrEnum
 
 from netsteady.model.errors import Unavailable
 from netsteady.model.keys import Key
-from netsteady.model.objects import PAUSED, Meta, timestamp
+from netsteady.model.objects import PAUSED, Meta, timestamp_at
 from netsteady.model.resources import NODES
 from netsteady.plan import Event, KubeCall, Plan, Problem, Write
 from netsteady.plan.patches import guarded_patch
@@ -216,7 +215,7 @@ def _obstacle(
         unpause = f"Remove the annotation {PAUSED} from ClusterCIDR {pool.name}."
         return f"the finalizer on ClusterCIDR {pool.name}", unpause if pool.paused else ""
     if until:
-        end = timestamp(datetime.fromtimestamp(until, UTC))
+        end = timestamp_at(until)
         return f"the other allocator to serve it, until {end}", "Stop the other allocator."
     return "", ""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from netsteady.model.keys import Key
-from netsteady.model.objects import Json
+from netsteady.model.objects import Json, timestamp_at
 from netsteady.plan import Plan, Problem, Ref, Write
 from netsteady.plan.patches import guarded_patch, merge_conditions, remove_finalizer
 from netsteady_lattice.model import (
@@ -25,7 +25,7 @@ from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import Network
 from netsteady_lattice.plan.parents import attachments, possible_kinds, supported_kinds
 from netsteady_lattice.plan.route.publishing import ASSIGNED_DOMAIN
-from netsteady_lattice.plan.status import moment, verdict
+from netsteady_lattice.plan.status import verdict
 from netsteady_lattice.plan.tags import Identity
 
 _FINALIZER = FINALIZERS["Gateway"]
@@ -50,7 +50,7 @@ def plan_class(gateway_class: GatewayClass, now: float) -> Plan:
         return Plan(explanation=(f"This class is for the controller {gateway_class.spec.controller_name}.",))
     meta, stored = gateway_class.metadata, gateway_class.status.conditions
     conditions = merge_conditions(
-        stored, [verdict("Accepted", None, meta.generation, "Accepted")], moment(now)
+        stored, [verdict("Accepted", None, meta.generation, "Accepted")], timestamp_at(now)
     )
     call = guarded_patch(GATEWAY_CLASSES, meta, {"status": {"conditions": conditions}}, "status")
     write = Write(call=call, action="UpdateStatus", reason="the class names this controller")
@@ -76,7 +76,7 @@ def plan_gateway(script: PlanBuilder, snapshot: GatewaySnapshot) -> Plan:
 
 
 def _report(script: PlanBuilder, snapshot: GatewaySnapshot) -> None:
-    gateway, now = snapshot.gateway, moment(snapshot.now)
+    gateway, now = snapshot.gateway, timestamp_at(snapshot.now)
     generation, stored = gateway.metadata.generation, gateway.status
     attached = [(route, names) for route in snapshot.routes if (names := _attached_to(route, snapshot))]
     before = {each.get("name"): each.get("conditions") or [] for each in stored.listeners}

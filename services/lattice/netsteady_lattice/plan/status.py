@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 import msgspec
 
-from netsteady.model.objects import Json, timestamp
+from netsteady.model.objects import Json, timestamp_at
 from netsteady.plan import Problem, Write
 from netsteady.plan.patches import condition, guarded_patch, merge_conditions
 from netsteady_lattice.model import CONTROLLER_NAME, ParentRef, Route
@@ -26,10 +25,6 @@ class Findings:
     dropped: Sequence[str] = ()
     warnings: Sequence[str] = ()
     complaints: Sequence[str] = ()  # of AWS
-
-
-def moment(now: float) -> str:
-    return timestamp(datetime.fromtimestamp(now, UTC))
 
 
 def verdict(kind: str, problem: Problem | None, generation: int, message: str = "") -> Json:
@@ -55,7 +50,7 @@ def report(
         ref = {name: value for name, value in msgspec.to_builtins(parent.ref).items() if value is not None}
         entries[parent.ref] = {"parentRef": ref, **stored.get(parent.ref, {})} | {
             "controllerName": CONTROLLER_NAME,
-            "conditions": merge_conditions(lasting, wanted, moment(now)),
+            "conditions": merge_conditions(lasting, wanted, timestamp_at(now)),
         }
         news += [
             c for c in wanted if c["message"] and c["message"] != _find(before, c["type"]).get("message")

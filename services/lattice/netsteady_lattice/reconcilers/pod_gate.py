@@ -58,17 +58,11 @@ class PodGateReconciler(Reconciler):
         needs: list[Store[Any]] = [mirror.pods, mirror.slices, mirror.services, mirror.exports]
         needs += mirror.routes.values()
         super().__init__("podgate", needs=needs, kinds=[PODS.kind], workers=workers, max_backoff=POLL)
-        self._cache, self._pods, self._targets, self._overdue_after = (
-            mirror,
-            mirror.pods,
-            targets,
-            overdue_after,
-        )
+        self._cache, self._pods = mirror, mirror.pods
+        self._targets, self._overdue_after = targets, overdue_after
         # Only pods that wait and endpoints that are not ready are held, so both of these stay small.
         self._waiting: dict[Key, float] = {}  # since when its containers are ready, or 0
-        self._unready: dict[
-            Key, list[PodEndpoint]
-        ] = {}  # by pod; one that moves between slices is there twice
+        self._unready: dict[Key, list[PodEndpoint]] = {}  # by pod; twice while it moves between slices
         self._changed: dict[Key, float] = {}  # when each last had a reason to be planned
         self._pods.on_change(self._pod_changed)
         mirror.slices.on_change(self._slice_changed)

@@ -7,6 +7,7 @@ from typing import Any
 
 from netsteady.feed.store import Store
 from netsteady.model.keys import Key
+from netsteady.model.objects import timestamp_at
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.cache.policies import Policies, PolicyIndex, network_slot
@@ -20,7 +21,6 @@ from netsteady_lattice.plan.policy.precedence import (
     winner,
 )
 from netsteady_lattice.plan.policy.targets import resolve_network, resolve_service
-from netsteady_lattice.plan.status import moment
 
 
 class TargetResolver:
@@ -34,7 +34,7 @@ class TargetResolver:
         }
 
     async def case(self, contest: PolicyIndex[P], policy: P) -> PolicySnapshot[P]:
-        case, target = PolicySnapshot(policy, moment(time.time())), policy.target
+        case, target = PolicySnapshot(policy, timestamp_at(time.time())), policy.target
         if target is None or flaw(policy):
             return case
         if absence := self._absence(target):

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from netsteady.feed.store import Store
 from netsteady.model.keys import Key
+from netsteady.model.objects import timestamp_at
 from netsteady.plan import Plan
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.model.policies import ServiceNetwork
 from netsteady_lattice.plan.observed import Network, Tags
 from netsteady_lattice.plan.service_network import NetworkSnapshot, plan_network
-from netsteady_lattice.plan.status import moment
 from netsteady_lattice.reconcilers.base import AwsReconciler
 
 
@@ -39,7 +39,7 @@ class ServiceNetworkReconciler(AwsReconciler):
         names = {key.name, *(each.id for each in found)}
         case = NetworkSnapshot(
             obj=obj,
-            now=moment(time.time()),
+            now=timestamp_at(time.time()),
             identity=self.inventory.identity,
             found=found,
             tags=tags,

@@ -26,9 +26,7 @@ class Memory:
     reading: Observed | RemoteError | None = None
     read_at: float = 0  # when the latest read began
     setbacks: Failures = field(default_factory=Failures)
-    settled_on: int | None = (
-        None  # the hash of the desired targets, if the last reconcile found nothing to do
-    )
+    settled_on: int | None = None  # the desired targets' hash, if the last reconcile had nothing to do
     failing_since: float | None = None  # since when every read has failed for a transient cause
     due_at: float = 0  # when the group is read next
     whole_at: float = 0  # when all of it was last read

@@ -69,7 +69,7 @@ class GateReconciler(Reconciler):
             max_backoff=settings.retry_interval,
         )
         self._cache, self._conditions, self._grace = mirror, rulings, settings.orphan_grace
-        self._explain, self._overdue_after = explain, settings.gate_overdue
+        self._explain, self._overdue_after = explain, settings.gate_overdue_after
         # By pod, then by its UID and gate: when the gate was first seen without a binding.
         self._orphaned: dict[Key, dict[tuple[str, str], float]] = {}
         rulings.on_new.append(self.enqueue)
