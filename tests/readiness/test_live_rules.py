@@ -121,3 +121,22 @@ def test_with_one_namespace_in_view_no_rule_is_revoked_and_a_lost_race_is_no_fai
     assert scene.warnings() == []
     scene.unbind()
     assert [each for each in aws.writes() if each.startswith("ec2")] == [f"ec2 {AUTHORIZE}"]
+
+
+def test_a_new_leader_keeps_a_shared_groups_rule_while_reads_do_not_show_the_targets_draining(
+    scene, cluster, aws, product
+):
+    ec2 = aws.ec2
+    nodes = ec2.add_security_group(tags=OWNED)
+    scene.node("ec2", ec2.add_instance("10.0.1.1", groups=[nodes]))
+    scene.add_pods(1, gates=(), node="ec2")
+    group = scene.bind(networking=ingress(OFFICE, 8080), multiClusterTargetGroup=True)
+    scene.start()
+    settles(scene.ready, READY)
+    scene.readiness.stop()
+    cluster.delete(BINDING, "web")
+    aws.elb.read_lag = 60
+    product.resume()
+    settles(lambda: cluster.get(BINDING, "web"), None)
+    assert group.states() == dict.fromkeys(targets(1), "draining")
+    stays(partial(ec2.rules, nodes), {tcp(8080, 8080, OFFICE): OURS}, 1.5)

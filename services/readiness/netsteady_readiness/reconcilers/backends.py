@@ -8,10 +8,11 @@ import msgspec
 from netsteady.feed.store import Change
 from netsteady.kube.client import Kube
 from netsteady.model.errors import KubeError
-from netsteady.model.resources import PODS
+from netsteady.model.resources import CONFIG_MAPS, PODS
 from netsteady_readiness.aws.elbv2 import Elbv2
 from netsteady_readiness.cache import Cache
-from netsteady_readiness.model import Binding, Pod, PodWithEnv
+from netsteady_readiness.model import Binding, Ledger, Pod, PodWithEnv
+from netsteady_readiness.plan.binding.ledger import ledger_key
 from netsteady_readiness.plan.desired import Desired
 from netsteady_readiness.plan.selection import ServerIds, server_ids
 
@@ -43,6 +44,10 @@ class Backends:
             await asyncio.gather(*map(self._read_server_ids, wanted.unread_pods))
             wanted = self.known(binding)
         return wanted
+
+    async def ledger(self, binding: Binding) -> Ledger | None:
+        whole = await self._kube.read(CONFIG_MAPS, ledger_key(binding))
+        return msgspec.json.decode(whole, type=Ledger) if whole else None
 
     async def _read_server_ids(self, pod: Pod) -> None:
         # A pod that cannot be read stays undecided, and is asked for again by the next reconcile.

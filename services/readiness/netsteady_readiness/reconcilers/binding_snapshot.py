@@ -3,19 +3,14 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC, datetime
-
-import msgspec
 
 from netsteady.kube.client import Kube
 from netsteady.model.errors import AwsError, KubeError, RemoteError
-from netsteady.model.objects import timestamp
-from netsteady.model.resources import CONFIG_MAPS
+from netsteady.model.objects import timestamp_at
 from netsteady_readiness.aws.account import Account
 from netsteady_readiness.cache import Cache
-from netsteady_readiness.model import Binding, Ledger
+from netsteady_readiness.model import Binding
 from netsteady_readiness.plan.binding import timing
-from netsteady_readiness.plan.binding.ledger import ledger_key
 from netsteady_readiness.plan.binding.planner import rival_of
 from netsteady_readiness.plan.binding.snapshot import RuleProgress, Snapshot
 from netsteady_readiness.plan.binding.targets import surplus
@@ -35,11 +30,11 @@ class Snapshots:
         mirror: Cache,
         backends: Backends,
         account: Account,
-        kube: Kube,
+        kube: Kube,  # unused, but a released argument
         rule_progress: Callable[[Binding], RuleProgress],
         max_targets: int,
     ) -> None:
-        self._cache, self._backends, self._account, self._kube = mirror, backends, account, kube
+        self._cache, self._backends, self._account = mirror, backends, account
         self._rule_progress, self._max_targets = rule_progress, max_targets
 
     async def snapshot(
@@ -73,7 +68,7 @@ class Snapshots:
             snapshot = replace(snapshot, leavers=self._leavers(binding, desired, observed, leaving))
         return replace(
             snapshot,
-            now=timestamp(datetime.fromtimestamp(time.time(), UTC)),
+            now=timestamp_at(time.time()),
             clock=time.monotonic(),
             gated=self._cache.gated.objects(binding.key) if snapshot.cleaning_up else (),
             rules=self._rule_progress(binding),
@@ -136,8 +131,7 @@ class Snapshots:
     async def _with_ledger(self, snapshot: Snapshot, observed: Observed, memory: Memory) -> Snapshot:
         binding, error = snapshot.binding, None
         try:
-            if whole := await self._kube.read(CONFIG_MAPS, ledger_key(binding)):
-                ledger = msgspec.json.decode(whole, type=Ledger)
+            if ledger := await self._backends.ledger(binding):
                 memory.ledger = ledger.names
                 return replace(snapshot, ledger=ledger)
         except KubeError as failure:

@@ -152,8 +152,7 @@ class Claims:
         if old and (lost := old.claim.needs.rules - (new.claim.needs.rules if new else set())):
             self.draining.add(old.trace.binding, lost, self._backends_that_left(old, new))
         elif new and not old:
-            # Nothing is known of what left before this replica led.
-            self.draining.add(new.trace.binding, rules_anywhere(new.trace.binding, new.claim.needs))
+            self.draining.inherit(new.trace.binding, rules_anywhere(new.trace.binding, new.claim.needs))
 
     @staticmethod
     def _backends_that_left(old: _Known, new: _Known | None) -> set[str]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterable, Set
 from dataclasses import dataclass, field
 
-from netsteady.model.errors import AwsError
+from netsteady.model.errors import AwsError, KubeError
 from netsteady.model.keys import Key
 from netsteady_readiness.aws.elbv2 import Elbv2
 from netsteady_readiness.cache import Cache
@@ -14,6 +14,7 @@ from netsteady_readiness.model import Binding
 from netsteady_readiness.plan.group import group_is_gone
 from netsteady_readiness.plan.security_groups.needs import Rule, still_draining
 from netsteady_readiness.reconcilers.backends import Backends
+from netsteady_readiness.reconcilers.memory import READ_LAG
 
 _LONGEST = 4500  # seconds: AWS's longest deregistration delay, after a handover and the brake
 _READS_PER_RECONCILE = 20
@@ -25,7 +26,9 @@ class _Wait:
     binding: Binding  # as last seen; it may be gone
     until: float = 0
     rules: frozenset[tuple[str, Rule]] = frozenset()
-    left: set[str] = field(default_factory=set)  # targets that were seen to stop being desired
+    left: set[str] = field(default_factory=set)  # of a shared group: targets known to be ours
+    # The previous leader may have struck targets off the ledger that reads do not yet show as draining.
+    unsure_until: float = 0
     # Fixed by the first read, or in a busy group it would wait for ever new ones.
     targets: set[str] | None = None
     read_at: float = -math.inf
@@ -42,6 +45,12 @@ class Draining:
             wait.binding, wait.until, wait.rules = binding, time.monotonic() + _LONGEST, wait.rules | rules
             wait.left.update(left)
             wait.targets, wait.read_at = None, -math.inf
+
+    def inherit(self, binding: Binding, rules: Set[tuple[str, Rule]]) -> None:
+        """For a binding that is seen for the first time. Nothing is known of what left it before."""
+        self.add(binding, rules)
+        if binding.spec.shared and (wait := self._waits.get((binding.key, binding.spec.arn))):
+            wait.unsure_until = time.monotonic() + READ_LAG
 
     def rules(self) -> dict[Key, frozenset[tuple[str, Rule]]]:
         now, found = time.monotonic(), dict[Key, frozenset[tuple[str, Rule]]]()
@@ -65,8 +74,10 @@ class Draining:
         spec, wait.read_at = wait.binding.spec, time.monotonic()
         try:
             async with asyncio.timeout(_PATIENCE):
+                if spec.shared:
+                    await self._note_ledger(wait)
                 listed = await self._elbv2.targets(spec) if spec.arn else {}
-        except TimeoutError:
+        except (TimeoutError, KubeError):
             return
         except AwsError as error:
             if not group_is_gone(error):
@@ -75,4 +86,14 @@ class Draining:
         bound = (each for each in self._cache.by_group.objects(spec.arn) if not each.deleting)
         desired = {name for each in bound for name in self._backends.known(each).names}
         found = still_draining(listed, desired, wait.left if spec.shared else None)
-        wait.targets = found if wait.targets is None else wait.targets & found
+        if wait.read_at >= wait.unsure_until:
+            wait.targets = found if wait.targets is None else wait.targets & found
+
+    async def _note_ledger(self, wait: _Wait) -> None:
+        try:
+            ledger = await self._backends.ledger(wait.binding)
+        except KubeError as error:
+            if error.transient:  # a denial lasts, as when a deleted namespace takes its Role along
+                raise
+        else:
+            wait.left.update(ledger.names if ledger else ())
