@@ -71,7 +71,7 @@ def crash_at_every_kind_of_write(stage):
         return _crash(stage, call, point[-1], proceed) if point else proceed()
 
     with stage.traffic.disturbed(layer):
-        while stage.world.steps < news_at + _STEPS_WITHOUT_NEWS:
+        while stage.world.steps < news_at + _STEPS_WITHOUT_NEWS and not stage.traffic.violations:
             stage.product.resume(wait=False)
             time.sleep(0.2)
     time.sleep(0.2)  # for a last victim to die

@@ -15,7 +15,7 @@ MOST_ROUNDS = 40
 
 
 class Case(NamedTuple):
-    patch: str  # in launcher.py
+    patch: str  # in launcher.py; commas join several
     service: str
     fault: object
     complaint: str
@@ -44,11 +44,12 @@ CASES = (
         "ignore_order", "lattice", wire.aws_server_errors, "misrouted|serving target deregistered|went dark"
     ),
     Case("break_before_make", "lattice", churn_alone, "no healthy target|route went dark"),
-    Case("trust_missing_kinds", "lattice", wire.parents_not_served, "route went dark|left open|misrouted"),
+    # The brake is a second line of defence, and would hide this loss.
+    Case("trust_missing_kinds,no_brake", "lattice", wire.parents_not_served, "went dark|left open|misrouted"),
     Case(
         "trust_stale_reads", "readiness", mistakes.hasty_rollback, "no healthy target left|gate opened early"
     ),
-    Case("drop_marked_nodes", "readiness", churn_alone, "no healthy target left"),
+    Case("drop_marked_nodes", "readiness", churn_alone, "no healthy target left|fleet lost its rule"),
     Case("revoke_while_draining", "readiness", churn_alone, "rule revoked early"),
     Case("trust_the_cluster_name", "readiness", churn_alone, "another cluster's rule was revoked"),
     Case("share_threads", "readiness", dependency.dependencies_hang, "lost its pace"),

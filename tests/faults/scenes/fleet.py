@@ -77,7 +77,7 @@ class Fleet(Scene):
 
     def check_aws_write(self, call):
         if call.operation == "RevokeSecurityGroupIngress" and call.params["GroupId"] == self._security_group:
-            yield f"rule revoked early: {NAME} still has {self._group.states()}"
+            yield f"{NAME} lost its rule: it still has nodes, and the targets {self._group.states()}"
         if call.operation == "DeregisterTargets" and call.params.get("TargetGroupArn") == self._group.arn:
             removed = [each["Id"] for each in call.params["Targets"]]
             if serving := self._unmarked.intersection(removed):
