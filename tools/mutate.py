@@ -13,7 +13,6 @@ import importlib
 import os
 import signal
 import sys
-import time
 from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -31,6 +30,7 @@ _PRELOADED = (
     "structlog",
     "uvloop",
 )
+_SLOWEST = 8  # seconds on the clock for each of CPU time
 _OPPOSITES: dict[type, type] = {
     ast.Eq: ast.NotEq,
     ast.NotEq: ast.Eq,
@@ -84,7 +84,9 @@ def passes(arguments: list[str], limit: float, mutant: tuple[Path, ast.Module, A
         _load_in_place_of_source(*mutant)
         for stream in sys.stdout, sys.stderr:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    signal.setitimer(signal.ITIMER_REAL, limit)  # a mutant that hangs has been noticed
+    # A mutant that spins or hangs has been noticed. On a busy machine, one that is only slow has not.
+    signal.setitimer(signal.ITIMER_PROF, limit)
+    signal.setitimer(signal.ITIMER_REAL, _SLOWEST * limit)
     code = pytest.main(["-xq", "--tb=line", "-p", "no:cacheprovider", *arguments])
     sys.stdout.flush()
     os._exit(code)
@@ -108,10 +110,9 @@ def main() -> int:
     args, arguments = parser.parse_args(sys.argv[1:split]), sys.argv[split + 1 :]
     for module in _PRELOADED:
         importlib.import_module(module)
-    began = time.monotonic()
     if not passes(arguments, 0, None):
         parser.error("the tests fail without any fault")
-    limit, tried, missed = 3 * (time.monotonic() - began) + 5, 0, 0
+    limit, tried, missed = 3 * os.times().children_user + 2, 0, 0
     for path in args.files:
         tree = ast.parse(path.read_text())
         for node, fault in mutants(tree):

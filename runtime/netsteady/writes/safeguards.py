@@ -98,7 +98,8 @@ class Safeguards:
                 yield Problem("BrakeEngaged", f"It stays in service for now: {hold.reason}", remedy)
         for wait in dict.fromkeys(each.wait for each in writes if each.wait):
             if (deadline := self.waits.deadline(key, wait)) and deadline > now:
-                message = f"The old backends keep serving while it waits for {wait.what}, until {timestamp_at(deadline)}"
+                until = timestamp_at(deadline)
+                message = f"The old backends keep serving while it waits for {wait.what}, until {until}"
                 remedy = "Find out why the new backends are not healthy, or undo the change."
                 yield Problem("HandoverWaiting", message, remedy, grace=wait.limit * _HANDOVER_GRACE)
 
