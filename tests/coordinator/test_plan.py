@@ -147,7 +147,8 @@ CASES = {
 def test_the_first_status_is_written_once(pod_cidr_type, sources, expected):
     first = plan(snapshot(pod_cidr_type, None, sources))
     assert after(first) == expected
-    assert bool(first.remedies) == (expected["phase"] == "NotReady")
+    no_pool = any(each.reason == "NoPodRange" for each in first.problems)
+    assert bool(first.remedies) == (expected["phase"] == "NotReady" or no_pool)
     assert plan(snapshot(pod_cidr_type, expected, sources)).writes == ()
 
 

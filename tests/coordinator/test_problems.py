@@ -86,6 +86,8 @@ PROBLEMS = {
         pools(synced(A), A, edit=lambda obj: obj["metadata"].update(deletionTimestamp="now")),
         [("CoordinatorDeleting", 0)],
     ),
+    "the CNI has no pool": (pools(synced()), [("NoPodRange", 0)]),
+    "a cloud mode needs none": (snapshot("auto", synced(), {"cilium_config": present(mode="eni")}), []),
     "there is another": (pools(synced(A), A, others=("b",)), [("ExtraCoordinator", 0)]),
     "an entry is invalid": (
         snapshot("calico", synced(A), {"calico_pools": replace(present(A), problems=("b: no CIDR",))}),

@@ -87,6 +87,12 @@ def test_a_missing_service_keeps_the_groups_that_exist_and_gets_no_new_one():
     assert (found.writes, [event.reason for event in found.events]) == ((), ["FailedBuildModel"])
 
 
+def test_an_export_whose_federation_annotation_is_misspelt_is_a_problem_unless_it_is_being_deleted():
+    typo = {"federation": "amazon-vpc-latice"}
+    assert [each.reason for each in plan(export(notes=typo)).problems] == ["InvalidExport"]
+    assert plan(export(notes=typo, meta=DELETED)).problems == plan(export()).problems == ()
+
+
 def test_deletion_waits_with_a_warning_while_a_group_is_in_use():
     found = plan(export(meta=DELETED), exported("cart", users={"arn:importer"}))
     assert (actions(found), [event.reason for event in found.events]) == ([], ["FailedDeployModel"])

@@ -18,6 +18,7 @@ from netsteady_coordinator.plan.sources import (
 OUTAGE = "spiderpool cannot set up or tear down any pod that uses its coordinator plugin"
 _MOST_RANGES = 8
 
+_POOLS = (Source.CALICO_POOLS, Source.CALICO_V3_POOLS, Source.CILIUM_POOLS)
 _REMEDIES = {
     Cause.UNREADABLE: "Make {place} readable: the cause above says whether a permission is lacking.",
     Cause.INVALID_TYPE: f"Set spec.podCIDRType to one of {', '.join(TYPES)}.",
@@ -82,6 +83,13 @@ def cluster_problems(decision: Decision, readings: Readings, others: Sequence[st
             f"auto follows {readings[decision.detected_from].place} and not {rival.place}, but the "
             "DaemonSets do not show which CNI gives pods their addresses",
             "Remove what the old CNI left, or set spec.podCIDRType.",
+        )
+    if decision.pods.source in _POOLS and not decision.pods.cidrs:
+        yield Problem(
+            "NoPodRange",
+            f"There is no pool in {readings[decision.pods.source].place}, so new pods that use the "
+            "coordinator plugin get no route to the overlay network",
+            "Create a pool, or correct spec.podCIDRType. With no overlay network, use none.",
         )
     for name in others:
         yield Problem(

@@ -69,8 +69,11 @@ def plan_export(snapshot: ExportSnapshot) -> Plan:
         for warning in _warnings(snapshot):
             script.problem("InvalidExport", warning, "Correct the export or its Service.")
     elif not meta.deletion_timestamp:
-        script.explanation.append("Nothing is exported without the federation annotation.")
-        script.remedies.append(f"Annotate the export with {PREFIX}federation=amazon-vpc-lattice.")
+        sentence = "Nothing is exported without the federation annotation."
+        remedy = f"Annotate the export with {PREFIX}federation=amazon-vpc-lattice."
+        script.explanation.append(sentence)
+        script.remedies.append(remedy)
+        script.problem("InvalidExport", sentence, remedy)
     made = make_groups(script, snapshot.specs, state, snapshot.identity, user_tags, meta.uid)
     script.explanation += [
         f"The target group {made.names[id_]} exports {spec}." for spec, id_ in made.ids.items()
