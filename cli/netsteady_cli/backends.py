@@ -47,15 +47,19 @@ def _routed(objects: Lister) -> Iterator[Backend]:
     }
     for key, route in (each for resource in lattice.ROUTES.values() for each in _living(objects, resource)):
         if any(_referent(ref, "Gateway", key) in gateways for ref in route.spec.get("parentRefs") or ()):
-            for ref in (
-                ref for rule in route.spec.get("rules") or () for ref in rule.get("backendRefs") or ()
-            ):
-                if (named := _referent(ref, SERVICES.kind, key)).kind == SERVICES.kind and ref.get(
-                    "weight"
-                ) != 0:
-                    yield Backend(key, named, ref.get("port"), gate)
-    for key, _ in _living(objects, lattice.SERVICE_EXPORTS):
-        yield Backend(key, SERVICES.key(key.name, key.namespace), None, gate)
+            yield from _forwarded(key, route, gate)
+    for key, each in _living(objects, lattice.SERVICE_EXPORTS):
+        meta = lattice.AnnotatedMeta(key.name, key.namespace, annotations=each.metadata.annotations)
+        if (export := lattice.ServiceExport(meta)).federated:
+            yield Backend(key, export.service_key, None, gate)
+
+
+def _forwarded(key: Key, route: Item, gate: str) -> Iterator[Backend]:
+    for rule in route.spec.get("rules") or ():
+        for ref in rule.get("backendRefs") or ():
+            named = _referent(ref, SERVICES.kind, key)
+            if named.kind == SERVICES.kind and ref.get("weight") != 0:
+                yield Backend(key, named, ref.get("port"), gate)
 
 
 def _living(objects: Lister, resource: Resource) -> Iterator[tuple[Key, Item]]:

@@ -6,11 +6,11 @@ import yaml
 
 from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, Difference, Harm, Plan, Problem, Write
-from netsteady_cli.backends import Backend
+from netsteady_cli.backends import Backend, backends
 from netsteady_cli.manifests.admission import allocate_node_ports
 from netsteady_cli.manifests.endpoints import View, WorkloadSpec, rolled_out
 from netsteady_cli.manifests.pods import Moments
-from netsteady_cli.objects import Pod
+from netsteady_cli.objects import FullMeta, Item, Pod
 from netsteady_cli.plan import report
 from netsteady_cli.plan.harm import planned_harm, pod_harm
 from netsteady_cli.plan.markdown import markdown
@@ -113,6 +113,21 @@ def test_a_route_may_be_turned_to_a_service_whose_workload_comes_with_it_and_not
     nothing, empty = View(None, []), View(service(), [])
     assert pod_harm(BACKEND, Moments(nothing, empty, View(service(), coming)), is_new=True) == ("", "")
     assert "no ready pod" in pod_harm(BACKEND, Moments(nothing, empty, empty), is_new=True)[0]
+
+
+@pytest.mark.parametrize(
+    ("notes", "services"),
+    [
+        ({"federation": "amazon-vpc-lattice"}, ["cart"]),
+        ({"federation": "amazon-vpc-lattice", "service-name": "cart-v2"}, ["cart-v2"]),
+        ({}, []),
+    ],
+)
+def test_an_export_is_followed_to_the_service_that_lattice_would_export(notes, services):
+    annotations = {f"application-networking.k8s.aws/{name}": value for name, value in notes.items()}
+    export = Item(FullMeta("cart", "shop", annotations=annotations))
+    found = backends("lattice", lambda resource: [export] if resource.kind == "ServiceExport" else [])
+    assert [each.service.name for each in found] == services
 
 
 def test_only_harm_and_problems_that_were_not_there_before_count():
