@@ -21,7 +21,7 @@ WAVES = (
         installation.scrape,
         disruptions.ca_replaced,
     ),
-    (docs.docs, safeguards.rollout_in_freeze),
+    (docs.docs, safeguards.rollout_in_freeze, rollouts.timeline),
     (disruptions.leader_killed,),
     (problems.problems,),
     (endurance.hundred_rollouts,),

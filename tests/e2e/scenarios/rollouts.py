@@ -1,6 +1,8 @@
 """Changes that users make every day, behind a load balancer that lags."""
 
-from tests.e2e.waiting import together
+import json
+
+from tests.e2e.waiting import together, until
 from tests.e2e.workloads import DRAIN_SECONDS, has_gate
 
 
@@ -37,6 +39,32 @@ def unprotected(run):
         together(lambda each: roll(*each), served)
     assert run.failed, "no request failed, with neither a hook nor a drain delay"
     run.notes.append("the control, with no hook and no drain delay: it must lose requests")
+
+
+def timeline(run):
+    """`explain deploy/NAME` tells each pod's way in or out, from the logs of the services' real pods."""
+    served = both(run.space(), replicas=1)
+    yield
+
+    def steps_of(app):
+        explained = run.stage.shell(f"netsteady explain deploy/{app.name} -n {app.space.name} -o json")
+        return {
+            each["pod"].rpartition("/")[2]: each["steps"] for each in json.loads(explained.stdout)["timeline"]
+        }
+
+    def check(app, front):
+        front.await_answers(app)
+        (old,) = app.names()
+        roll(app, front)
+        (new,) = app.names()
+        until(lambda: "deregistered" in steps_of(app)[old], f"the deregistration of {old} in the timeline")
+        steps = steps_of(app)
+        assert steps.keys() == {old, new}, steps
+        assert {"created", "containers ready", "registered", "gate open"} <= steps[new].keys(), steps
+        assert "deregistered" not in steps[new], steps
+        assert steps[new]["registered"] < steps[new]["gate open"] < steps[old]["deregistered"], steps
+
+    together(lambda each: check(*each), served)
 
 
 def both(space, **options):
