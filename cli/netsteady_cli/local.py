@@ -51,9 +51,8 @@ async def assumptions(engine: Manager) -> dict[str, str]:
     found = {"API server": runtime.kube.server}
     if runtime.aws:
         try:
-            found["AWS identity"] = (await runtime.aws.call("sts", "GetCallerIdentity", max_attempts=2))[
-                "Arn"
-            ]
+            caller = await runtime.aws.call("sts", "GetCallerIdentity", max_attempts=2)
+            found["AWS identity"] = caller["Arn"]
         except AwsError as error:
             if not error.transient:  # this call needs no permission, so no other would fare better
                 raise StartupError(f"AWS does not accept these credentials: {error}") from None

@@ -68,9 +68,9 @@ class View:
             return event.type, self._projection.pack(event.object)
         except msgspec.ValidationError:
             raw = msgspec.json.decode(line, type=RawEvent)
-            return raw.type, Projected(("", ""), "", "") if raw.type == "ERROR" else self._projection.project(
-                raw.object
-            )
+            if raw.type == "ERROR":  # its object is a Status
+                return raw.type, Projected(("", ""), "", "")
+            return raw.type, self._projection.project(raw.object)
 
     def replace(self, objects: Objects) -> None:
         old, self.objects, self.listed = self.objects, objects, True

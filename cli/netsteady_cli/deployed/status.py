@@ -142,14 +142,13 @@ async def _service(replica: Replica, status: controller_pb2.GetStatusResponse) -
         ]
     if failing := sum(bool(each.error) for each in pending):
         problems.append(f"the last reconcile failed for {terminal.count(failing, 'key')}")
+    state = "not synced" if status.problem else "synced"
     return ReplicaStatus(
         replica.component,
         replica.name,
         role="shadow" if status.dry_run else "leader" if status.leading else "standby",
         version=status.version,
-        feed=f"{'not synced' if status.problem else 'synced'}, {status.gateway}"
-        if status.gateway
-        else "none",
+        feed=f"{state}, {status.gateway}" if status.gateway else "none",
         queued=sum(queue.depth + queue.running for queue in status.queues),
         pending_writes=status.pending_writes,
         problems=problems,

@@ -88,19 +88,7 @@ class View(NamedTuple):
         selector = self.spec.get("selector")
         for pod in self.pods if selector else ():
             if selector and selector.items() <= pod.metadata.labels.items() and not pod.finished:
-                numbered = ((port, _number(port, pod)) for port in self.spec.get("ports") or ())
-                yield (
-                    pod,
-                    [
-                        {
-                            "name": port.get("name", ""),
-                            "protocol": port.get("protocol", "TCP"),
-                            "port": number,
-                        }
-                        for port, number in numbered
-                        if number
-                    ],
-                )
+                yield pod, list(_slice_ports(self.spec.get("ports") or (), pod))
 
     def targets(self, port: int | str | None) -> list[tuple[Pod, int]]:
         """The pods that could answer a request to this port of the Service, each with its own port."""
@@ -165,6 +153,12 @@ def as_endpoints(key: Key, slices: Sequence[Json]) -> Json:
         for each in slices
     ]
     return {"metadata": {"name": key.name, "namespace": key.namespace}, "subsets": subsets}
+
+
+def _slice_ports(ports: Sequence[Json], pod: Pod) -> Iterator[Json]:
+    for port in ports:
+        if number := _number(port, pod):
+            yield {"name": port.get("name", ""), "protocol": port.get("protocol", "TCP"), "port": number}
 
 
 def _number(port: Json, pod: Pod) -> int | None:

@@ -48,9 +48,8 @@ def applied(manifest: Json, live: Json | None, rules: Rules, now: str, last: Jso
         uid = str(uuid.uuid5(uuid.NAMESPACE_URL, identity))
         metadata |= {"uid": uid, "resourceVersion": "0", "creationTimestamp": now, "generation": 1}
     result = dict(rules.schema.with_defaults(result, built_in=rules.built_in))
-    if mistake := next(
-        rules.schema.mistakes({name: result[name] for name in result if name != "status"}), ""
-    ):
+    checked = {name: value for name, value in result.items() if name != "status"}
+    if mistake := next(rules.schema.mistakes(checked), ""):
         raise ValueError(mistake)
     if rules.built_in:
         _add_built_in_defaults(result, rules)

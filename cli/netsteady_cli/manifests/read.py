@@ -156,9 +156,8 @@ class _Loader(yaml.CSafeLoader):
         for key, value in node.value:
             if isinstance(key.value, str) and key.value != "<<":
                 first = seen.setdefault(key.value, value)
-                if first is not value and self.construct_object(first, True) != self.construct_object(
-                    value, True
-                ):
+                build = self.construct_object
+                if first is not value and build(first, True) != build(value, True):
                     problem = f"the key {key.value[:100]!r} appears twice, with two values; is a --- missing?"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)

@@ -33,6 +33,7 @@ from netsteady_cli.plan.rounds import Rounds, Work
 _DESCRIPTION = """Print what a service would write, and why, without writing anything. It takes the service's
 own flags and variables. Exits 0 if there is nothing to write, 2 if there is, and 1 on an error. With
 --fail-on=harm: 0 if the edit is safe, 2 if it takes something out of service, and 1 if it cannot tell."""
+_TAKE_A_NAME = ("-n", "--namespace", "-f", "--filename", "--base", "--context")
 
 
 class _Edit(NamedTuple):
@@ -70,14 +71,7 @@ def _service_position(argv: Sequence[str]) -> int | None:
     """The flags depend on the service, so it is found before they are parsed. `-n ipam` does not name it."""
     for position, word in enumerate(argv):
         previous = argv[position - 1] if position else ""
-        if word in SERVICES and previous not in (
-            "-n",
-            "--namespace",
-            "-f",
-            "--filename",
-            "--base",
-            "--context",
-        ):
+        if word in SERVICES and previous not in _TAKE_A_NAME:
             return position
     return None
 

@@ -249,10 +249,8 @@ class Aws:
                     raise
                 api.renew_at = min(api.expires, time.time() + _RENEWAL_MARGIN / 10)
             else:
-                api.expires, api.renew_at = (
-                    expires,
-                    expires - min(_RENEWAL_MARGIN, (expires - time.time()) / 2),
-                )
+                api.expires = expires
+                api.renew_at = expires - min(_RENEWAL_MARGIN, (expires - time.time()) / 2)
 
     async def _assume(self, role: Role) -> tuple[dict[str, str], float]:
         params = {"RoleArn": role.arn, "RoleSessionName": self._session_name}

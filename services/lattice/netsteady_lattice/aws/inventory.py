@@ -26,9 +26,7 @@ from netsteady_lattice.plan.observed import (
 )
 from netsteady_lattice.plan.tags import Identity, backend_of, export_of
 
-USUAL_AGE = (
-    60.0  # seconds for which a list is good; the garbage collector keeps the leader's younger than this
-)
+USUAL_AGE = 60.0  # seconds for which a list is good; the garbage collector keeps the leader's younger
 SHORT_AGE = 5.0  # the same, for a reconcile that is waiting for something to appear
 _TAG_AGE = 600.0
 _PROPAGATION = 15.0  # seconds for which requests may still follow a rule that has been changed

@@ -125,6 +125,5 @@ def _equal(sent: object, read: object) -> bool:
 
 def _tagged(params: Json, found: Json | None) -> bool:
     tags = found.get("tags", {}) if found else {}
-    return params.get("tags", {}).items() <= tags.items() and tags.keys().isdisjoint(
-        params.get("tagKeys", ())
-    )
+    added, removed = params.get("tags", {}), params.get("tagKeys", ())
+    return added.items() <= tags.items() and tags.keys().isdisjoint(removed)

@@ -27,10 +27,7 @@ DNS_ENDPOINTS = Resource("DNSEndpoint", "externaldns.k8s.io", ("v1alpha1",), "dn
 ROUTES = {each.kind: each for each in (HTTP_ROUTES, GRPC_ROUTES, TLS_ROUTES)}
 
 STANDBY = "netsteady.io/standby"  # on an export: its pods' gates open though nothing imports it yet
-STILL_SERVING = (
-    "netsteady.io/still-serving"  # on a route: the Services that get requests while a removal waits
-)
-
+STILL_SERVING = "netsteady.io/still-serving"  # on a route: Services that get requests while a removal waits
 UNUSED_EXPORTS = "netsteady.io/unused-exports"  # on a route: ids of target groups that its imports leave out
 
 FINALIZERS = {

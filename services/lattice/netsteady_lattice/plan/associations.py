@@ -22,10 +22,8 @@ def network_problem(script: PlanBuilder, name: str, found: Sequence[Network]) ->
     """Has the plan wait unless exactly one network was found. The result is for a Gateway's status."""
     if not found:
         remedy = f"Create the service network {name}, or have it shared with this account."
-        script.wait(
-            sentence := f"No service network has the name or id {name}, so no client can come through it.",
-            remedy,
-        )
+        sentence = f"No service network has the name or id {name}, so no client can come through it."
+        script.wait(sentence, remedy)
         script.problem("NetworkNotFound", sentence, remedy)
         return Problem("Pending", "VPC Lattice Service Network not found")
     if found[1:]:

@@ -117,14 +117,13 @@ def overdue(pod: Pod, limit: float) -> Problem:
 
 def plan_gates(snapshot: Snapshot) -> Plan:
     plans = [_plan_pod(pod, endpoints, snapshot) for pod, endpoints in snapshot.pods]
+    # A first health check often passes within seconds, so the polls begin at 1, 2 and 4.
+    pause = min(max(snapshot.waited, 1), POLL)
     return Plan(
         writes=tuple(write for plan in plans for write in plan.writes),
         explanation=tuple(sentence for plan in plans for sentence in plan.explanation),
         remedies=tuple(dict.fromkeys(remedy for plan in plans for remedy in plan.remedies)),
-        # A first health check often passes within seconds, so the polls begin at 1, 2 and 4.
-        recheck_after=min(max(snapshot.waited, 1), POLL)
-        if any(plan.recheck_after for plan in plans)
-        else None,
+        recheck_after=pause if any(plan.recheck_after for plan in plans) else None,
     )
 
 

@@ -181,13 +181,12 @@ class RouteReconciler(OwnerReconciler):
             poll=self.poll(key),
         )
         health, dns = await self._health(snapshot), self.mirror.dns
+        unread = f"{dns.resource} is {dns.state} {dns.detail}".strip()
         return replace(
             snapshot,
             health=health,
             dns_served=dns.state is not State.NOT_SERVED,
-            dns_unread=""
-            if dns.known and dns.fresh
-            else f"{dns.resource} is {dns.state} {dns.detail}".strip(),
+            dns_unread="" if dns.known and dns.fresh else unread,
             dns=dns.get(dns_key(key)),
         )
 

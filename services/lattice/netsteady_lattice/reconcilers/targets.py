@@ -190,10 +190,8 @@ class TargetsReconciler(AwsReconciler):
     def _targets(
         self, spec: GroupSpec, group: ObservedGroup, states: TargetStates, slices: list[EndpointSlice]
     ) -> GroupTargets:
-        backends, desired = (
-            self._cache.backends,
-            self._cache.endpoints(spec, group.address_type, states, slices),
-        )
+        backends = self._cache.backends
+        desired = self._cache.endpoints(spec, group.address_type, states, slices)
         changing = (*missing(desired, states), *unwanted(desired, states))
         return GroupTargets(
             spec=spec,

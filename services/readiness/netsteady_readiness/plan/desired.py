@@ -6,10 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from netsteady.model.keys import Key
-from netsteady_readiness.model import (
-    Pod,
-    ServicePort,
-)
+from netsteady_readiness.model import Pod, ServicePort
 from netsteady_readiness.plan.group import Target
 
 

@@ -32,7 +32,7 @@ class DesiredCondition:
     state: GateState | None  # None leaves the condition as it is
     why: str
     waits_for: str = ""
-    stored: GateState = GateState("")  # the condition when the condition was made
+    stored: GateState = GateState("")  # what the pod had when this was decided
     since: float | None = None  # when the pod began to wait, in seconds since the epoch
     rests_on: tuple[Key, ...] = ()
     harm: Harm | None = None
@@ -163,7 +163,7 @@ def orphan_ruling(pod: Pod, gate: str, grace_left: float) -> DesiredCondition:
 
 
 def gate_writes(pod: Pod, rulings: Mapping[str, DesiredCondition], now: str) -> tuple[Write, ...]:
-    """One patch for each gate whose condition differs from its condition."""
+    """One patch for each gate whose condition differs from the desired one."""
     writes = []
     for gate, condition in rulings.items():
         if condition.state is None or condition.uid != pod.metadata.uid:

@@ -52,10 +52,8 @@ class Snapshots:
             await self._read_group(binding, desired, memory, thrifty=bool(requeue))
             # The wait for a token may have been long, and a pod that has left meanwhile must go now.
             desired = await self._desired(binding)
-        observed, settings = (
-            memory.reading if readable and not desired.invalid else None,
-            self._account.settings,
-        )
+        observed = memory.reading if readable and not desired.invalid else None
+        settings = self._account.settings
         snapshot = Snapshot(
             binding=binding, wanted=desired, reading=observed, now="", setbacks=memory.setbacks
         )

@@ -126,9 +126,8 @@ def _list_problems(
     for key in () if wanted.parents else wanted.grounds.absent:
         script.problem("RouteNotAccepted", f"{key} does not exist", "Create it, or correct the parentRef.")
     if snapshot.certificates_unread:
-        script.wait(
-            sentence := f"Its certificate cannot be looked for in ACM: {snapshot.certificates_unread}"
-        )
+        sentence = f"Its certificate cannot be looked for in ACM: {snapshot.certificates_unread}"
+        script.wait(sentence)
         script.problem("CertificatesUnreadable", sentence, "Name one in the listener's tls.options.", _GRACE)
     if snapshot.dns_unread and wanted.hostname:
         script.explanation.append(sentence := f"Its DNS record is left as it is: {snapshot.dns_unread}")

@@ -21,9 +21,7 @@ class Staging:
     """For one listener."""
 
     additions: dict[str, set[GroupId]] = field(default_factory=dict)  # to join each rule at weight 0, by id
-    waits: dict[Match, BoundedWait] = field(
-        default_factory=dict
-    )  # for the writes to the rule with this match
+    waits: dict[Match, BoundedWait] = field(default_factory=dict)  # for writes to the rule with that match
 
 
 @dataclass(slots=True, kw_only=True)

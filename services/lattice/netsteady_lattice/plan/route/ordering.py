@@ -25,10 +25,8 @@ from netsteady_lattice.plan.route.rules import MAX_PRIORITY
 # The controller that we replace cannot add a rule beside a higher number, which would spoil a switch back.
 _PREFERRED_TOP = 100
 _STEPS_PER_RULE = 6  # that staying under it may cost
-_REUSE_TRIES, _GAP_PAIRS = (
-    10,
-    150,
-)  # bound the search for a reuse without a gap; the default quota is within both
+# These bound the search for a reuse without a gap. The default quota is within both.
+_REUSE_TRIES, _GAP_PAIRS = 10, 150
 _PRIORITY = operator.attrgetter("priority")
 
 Purpose = Literal["settle", "make room", "pull forward", "reuse", "remove", "renumber"]

@@ -150,10 +150,8 @@ def _steps(
     unneeded = sorted(rule for rule, text in present.items() if text == OURS and rule not in needed)
     if unneeded and not snapshot.keep_all and (why := _foreign(snapshot, group)):
         rules = some_of([str(rule) for rule in unneeded])
-        kept.foreign[group], unneeded = (
-            f"{group} keeps rules that no binding here needs ({rules}): {why}.",
-            [],
-        )
+        kept.foreign[group] = f"{group} keeps rules that no binding here needs ({rules}): {why}."
+        unneeded = []
     drops = []
     for rule in unneeded:
         concerned = [claim for claim in snapshot.claims if rule.peer in claim.peers]
