@@ -16,15 +16,16 @@ _Members = dict[str, msgspec.Raw]
 
 
 class _Lazy(Mapping[str, Any]):
-    """A JSON object whose members are decoded on first use."""
+    """A JSON object whose members are decoded at each use.
+
+    botocore keeps the shapes that it needs. At a service's first error it also looks through all the others.
+    """
 
     def __init__(self, raw: msgspec.Raw) -> None:
-        self._members: dict[str, Any] = msgspec.json.decode(raw, type=_Members)
+        self._members = msgspec.json.decode(raw, type=_Members)
 
     def __getitem__(self, name: str) -> Any:
-        if isinstance(member := self._members[name], msgspec.Raw):
-            member = self._members[name] = msgspec.json.decode(member)
-        return member
+        return msgspec.json.decode(self._members[name])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._members)
