@@ -1,7 +1,9 @@
 """What the bindings' reconciler reads, remembers and reports, on a simulated clock."""
 
+import gc
 import random
 import statistics
+import weakref
 from asyncio import sleep
 
 import pytest
@@ -349,3 +351,25 @@ async def test_an_instance_goes_at_once_with_its_node_though_no_other_is_healthy
 def test_gates_open_while_a_burst_of_registrations_waits_for_the_budget():
     outcome = simulate(readiness_gates.crowd(None, bindings=80, rolling=80, interval=2))
     assert max(outcome.waits) < 16
+
+
+@pytest.mark.parametrize("operation", [READ, REGISTER])
+@simulated
+async def test_a_call_that_fails_for_an_hour_leaves_no_chain_of_errors_in_memory(operation):
+    raised = []
+
+    class Denials(dict):
+        def get(self, name):
+            if name != operation:
+                return None
+            raised.append(weakref.ref(error := AwsError(403, "AccessDenied", "not authorized")))
+            return error
+
+    world = World()
+    world.elb.errors = Denials()
+    world.app().add(1, gated=False)
+    async with world.running():
+        await sleep(3600)
+        gc.collect()
+        assert len(raised) > 10
+        assert sum(each() is not None for each in raised) <= 1

@@ -130,6 +130,13 @@ async def test_missing_credentials_are_listed_and_found_once_they_appear(session
     assert session.access_failures() == []
 
 
+async def test_credentials_that_stay_missing_leave_no_chain_of_errors_in_memory(session, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    raised = [weakref.ref(await failure(session.call(*GROUPS))) for _ in range(10)]
+    gc.collect()
+    assert sum(each() is not None for each in raised) <= 2
+
+
 def test_a_web_identity_is_exchanged_in_our_region_and_before_the_lease_check(session, monkeypatch, tmp_path):
     """Nothing is sent: each request is answered by a hook."""
     (token := tmp_path / "token").write_text("a token")

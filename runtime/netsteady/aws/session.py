@@ -239,13 +239,13 @@ class Aws:
             if time.time() < api.renew_at:
                 return
             if api.failure and api.failure is not failure:  # or each in the queue would wait out a hung STS
-                raise api.failure
+                raise api.failure.detached()
             try:
                 keys, expires = await self._assume(api.role) if api.role else ({}, math.inf)
                 api.client = await api.bulkhead.run(functools.partial(self._sdk.client, api.service, keys))
             except AwsError as error:
                 if not error.transient or time.time() > api.expires:
-                    api.expires, api.failure = -math.inf, error
+                    api.expires, api.failure = -math.inf, error.detached()
                     raise
                 api.renew_at = min(api.expires, time.time() + _RENEWAL_MARGIN / 10)
             else:

@@ -1,5 +1,7 @@
 """The errors that cross module boundaries. None of them needs a client to be imported."""
 
+from typing import Self
+
 
 class StartupError(Exception):
     """A command cannot go on. The message is one line: the cause, and what to do about it."""
@@ -30,6 +32,12 @@ class RemoteError(Exception):
     def __init__(self, status: int, code: str, message: str, retry_after: float = 0) -> None:
         super().__init__(f"{code}: {message}")
         self.status, self.code, self.message, self.retry_after = status, code, message, retry_after
+
+    def detached(self) -> Self:
+        """A copy to keep. A traceback holds its frames, which hold the error before it, and so on back."""
+        copy = type(self).__new__(type(self), *self.args)
+        vars(copy).update(vars(self))
+        return copy
 
     @property
     def outcome_unknown(self) -> bool:

@@ -47,7 +47,7 @@ async def send(runtime: WriteContext, key: Key, write: Write, check: Check) -> O
 
 
 def _failure(error: RemoteError) -> Outcome:
-    return Outcome(Result.UNKNOWN if error.outcome_unknown else Result.REFUSED, error=error)
+    return Outcome(Result.UNKNOWN if error.outcome_unknown else Result.REFUSED, error=error.detached())
 
 
 async def _send_to_kubernetes(runtime: WriteContext, call: KubeCall, check: Check) -> Outcome:
@@ -119,4 +119,4 @@ async def _send_to_aws(runtime: WriteContext, write: Write, call: AwsCall, check
         return Outcome(Result.APPLIED, reply)
     # A refusal of the last attempt says nothing about an earlier one whose reply was lost.
     unknown = any(error.outcome_unknown for error in failures)
-    return Outcome(Result.UNKNOWN if unknown else Result.REFUSED, error=failures[-1])
+    return Outcome(Result.UNKNOWN if unknown else Result.REFUSED, error=failures[-1].detached())

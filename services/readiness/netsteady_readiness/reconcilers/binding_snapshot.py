@@ -109,7 +109,7 @@ class Snapshots:
         try:
             found = await self._account.elbv2.targets(binding.spec, list((asked or {}).values()), sent)
         except AwsError as error:
-            memory.reading, memory.read_at, memory.wrote_at = error, time.monotonic(), None
+            memory.reading, memory.read_at, memory.wrote_at = error.detached(), time.monotonic(), None
             surprised = not error.transient  # one invalid target fails a read that names it
         else:
             after = memory.read(found, asked, began, covers)
