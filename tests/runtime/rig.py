@@ -63,7 +63,7 @@ class Servers:
             raise error
 
     async def call(self, service, operation, params, *, check, urgency, on_retry, **_):
-        self.requests.append(urgency and urgency.priority)
+        self.requests.append(urgency.priority if urgency else "the reconcile's")
         for error in self.retried:
             on_retry(error)
         await self._answer(operation, check)

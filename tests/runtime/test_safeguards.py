@@ -3,16 +3,20 @@
 from asyncio import sleep
 
 import pytest
+from structlog.testing import capture_logs
 
 from netsteady.feed.interest import State
-from netsteady.model.errors import KubeError
+from netsteady.model.errors import AwsError, KubeError
 from netsteady.model.keys import Key
 from netsteady.model.objects import PAUSED
 from netsteady.model.priority import Priority
 from netsteady.plan import BoundedWait, Harm, Plan
 from netsteady.plan.handover import handover
 from netsteady.serve.controller_api import describe_plan
+from netsteady.writes.holds import holds
 from netsteady.writes.repeats import Repeats
+from netsteady.writes.safeguards import Safeguards
+from netsteady.writes.waits import Waits
 from tests.runtime.rig import key, rig, simulated, stored, write
 
 WAIT = BoundedWait("swap", "a healthy target", 300)
@@ -75,6 +79,38 @@ async def test_a_wait_says_until_when_becomes_a_problem_half_way_and_ends_at_its
         await sleep(200)
         assert (scene.sent, scene.problems()) == ([(0, "Add"), (300, "Remove")], [])
         assert scene.runtime.safeguards.dump() == ""
+
+
+@simulated
+async def test_a_write_waits_though_the_one_that_it_comes_after_goes():
+    async with rig() as scene:
+        writes = write("Add", id="add"), write("Remove", after=("add",), waits_for="draining")
+        scene.want("a", *writes)
+        await sleep(1)
+        assert scene.sent == [(0, "Add")]
+        assert holds(scene.runtime, key("a"), writes) == ["", "waits for draining"]
+
+
+@simulated
+async def test_a_wait_that_has_run_out_is_not_reported_as_waiting():
+    async with rig() as scene:
+        scene.servers.errors["Remove"] = AwsError(403, "AccessDenied", "no")
+        scene.want("a", write("Remove", wait=WAIT))
+        await sleep(400)
+        assert scene.sent and ("a", "HandoverWaiting") not in scene.problems()
+
+
+def test_keys_that_wait_for_nothing_take_no_memory():
+    waits = Waits()
+    for wanted in [WAIT], []:
+        waits.observe("scripted", key("a"), wanted, now=0)
+    assert vars(waits) == vars(Waits())
+
+
+def test_a_lease_without_holds_is_no_cause_for_a_warning():
+    with capture_logs() as lines:
+        Safeguards(600, "approve").restore("")
+    assert lines == []
 
 
 @simulated
@@ -241,6 +277,15 @@ async def test_a_removal_waits_for_the_keys_that_were_queued_with_it_but_not_for
 
 
 @simulated
+async def test_a_brake_that_is_off_counts_nothing():
+    async with rig(brake_hold=0) as scene:
+        scene.script("slow", lambda: sleep(20, Plan()))
+        break_routes(scene, [0])
+        await sleep(1)
+        assert times(scene) == [0]
+
+
+@simulated
 async def test_a_lone_removal_needs_no_second_plan():
     async with rig() as scene:
         break_routes(scene, [0])
@@ -373,6 +418,24 @@ async def test_a_write_that_rests_on(absent, objects, state, waits):
         if waits:
             assert waits in (await explained(scene, "a")).writes[0].held
             assert scene.reconciler.planned["a"][-2] == 70
+
+
+@simulated
+async def test_an_unconfirmed_absence_lifts_no_other_writes_wait():
+    async with rig() as scene:
+        scene.store.state = State.NOT_SERVED
+        scene.want("a", write("Remove", rests_on=(GONE,)), write("Revoke", waits_for="draining"))
+        await sleep(1)
+        assert scene.sent == []
+
+
+@simulated
+async def test_an_unconfirmed_absence_does_not_put_off_an_earlier_recheck():
+    async with rig() as scene:
+        scene.store.state = State.NOT_SERVED
+        scene.want("a", write("Remove", rests_on=(GONE,)), recheck_after=2)
+        await sleep(5)
+        assert scene.reconciler.planned["a"] == [0, 2, 4]
 
 
 @simulated

@@ -3,6 +3,7 @@
 import pytest
 from structlog.testing import capture_logs
 
+from netsteady.base import metrics
 from netsteady.model.errors import AwsError, Halted, KubeError
 from netsteady.model.priority import Priority
 from netsteady.model.resources import SERVICES
@@ -34,6 +35,20 @@ async def test_each_verb_goes_to_the_served_version_and_the_cache_shows_its_resu
         scene.store.feed(key("a"), stored("a"))
         await send(scene.runtime, key("a"), kube_write(verb), lambda: None)
         assert (scene.servers.requests, key("a") in scene.store) == ([sent], verb != "delete")
+
+
+@simulated
+async def test_a_write_is_counted_once_and_for_its_own_system():
+    def counts():
+        return [
+            metrics.WRITES.labels(system, "Do", "applied")._value.get() for system in ("aws", "kubernetes")
+        ]
+
+    async with rig() as scene:
+        aws, kubernetes = counts()
+        for each in write("Do"), write("Do"), kube_write("merge"):
+            await send(scene.runtime, key("a"), each, lambda: None)
+        assert counts() == [aws + 2, kubernetes + 1]
 
 
 @simulated
@@ -80,4 +95,4 @@ async def test_each_write_is_one_log_line_and_has_its_own_priority_or_the_reconc
             ("warning", "refused", str(DENIED), []),
         ]
         assert [each.error async for each in scene.runtime.journal.attempts(0, False)] == ["", str(DENIED)]
-        assert scene.servers.requests == [Priority.URGENT, None]
+        assert scene.servers.requests == [Priority.URGENT, "the reconcile's"]
