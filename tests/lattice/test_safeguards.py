@@ -85,6 +85,19 @@ def test_the_brake_holds_one_cause_under_six_routes_and_mending_it_is_free(world
     assert STILL_SERVING not in world.cluster.get("HTTPRoute", "shop0")["metadata"]["annotations"]
 
 
+@pytest.mark.parametrize("grpc", [1, 3, 5])
+def test_the_brake_counts_routes_of_every_kind_before_the_first_is_taken_out(world, grpc):
+    world.gateway(HTTP, HTTPS)
+    world.backend("cart")
+    for number, name in enumerate(NAMES):
+        kind = "GRPCRoute" if number < grpc else "HTTPRoute"
+        world.route(name, {"backendRefs": [ref("cart")]}, kind=kind)
+    world.start(route_workers=1)
+    cart_on(world, 81)
+    assert world.run(60) == []
+    assert {(name, "BrakeEngaged") for name in NAMES} <= world.problems()
+
+
 def test_a_rollout_goes_on_behind_the_brake_and_the_removals_go_when_it_ends(world):
     open_shops(world)
     world.start()

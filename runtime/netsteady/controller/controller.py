@@ -41,6 +41,7 @@ class Controller:
         self._panics = metrics.RECONCILE_PANICS.labels(reconciler.name)
         self._timeouts = metrics.RECONCILE_TIMEOUTS.labels(reconciler.name)
         metrics.RECONCILE_TERMINAL_ERRORS.labels(reconciler.name)
+        runtime.queues.append(self.queue)
         runtime.on_reconsider.append(self._enqueue_pending)
 
     @property

@@ -11,6 +11,7 @@ from netsteady.model.errors import Halted, RemoteError
 from netsteady.model.keys import Key
 from netsteady.plan import Event, Outcome, Plan, Result, Write
 from netsteady.writes.applier import Applier
+from netsteady.writes.brake import Backlog
 from netsteady.writes.events import Recorder
 from netsteady.writes.holds import find_holds, paused_by
 from netsteady.writes.journal import Pending
@@ -52,12 +53,17 @@ class Steps:
         """Show a plan to the safeguards and list its problems. Returns what holds each write."""
         runtime, reconciler, safeguards = self._runtime, self._reconciler, self._runtime.safeguards
         live = runtime.writing and not runtime.is_paused(key)
-        safeguards.observe(reconciler.name, key, plan.writes, reconciler.queue.backlog, live=live)
+        safeguards.observe(reconciler.name, key, plan.writes, self._backlog, live=live)
         self.finish_counts(besides=key)
         runtime.problems.report(
             reconciler.name, key, (*plan.problems, *safeguards.problems(key, plan.writes))
         )
         return find_holds(runtime, key, plan.writes)
+
+    def _backlog(self) -> Backlog:
+        """Of every controller, since one cause can hit several kinds, each with a queue of its own."""
+        backlogs = [queue.backlog() for queue in self._runtime.queues]
+        return lambda besides: any(remains(besides) for remains in backlogs)
 
     def finish_counts(self, besides: Key | None = None) -> None:
         safeguards = self._runtime.safeguards

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from netsteady.base.settings import ServiceSettings
 from netsteady.controller.problems import Problems
+from netsteady.controller.workqueue import WorkQueue
 from netsteady.feed.follower import Follower
 from netsteady.feed.interest import Scope
 from netsteady.feed.store import Store
@@ -44,6 +45,7 @@ class Runtime:
         self.holds: dict[str, str] = {}  # why all writes are held, by source
         self.hold = ""  # those reasons together
         self.on_reconsider: list[Callable[[Callable[[Key], bool]], None]] = []
+        self.queues: list[WorkQueue] = []  # of all its controllers
         self.stopping = False
         self.on_term: Callable[[], None] = lambda: None
         self._changed = asyncio.Event()
