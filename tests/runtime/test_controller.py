@@ -4,8 +4,10 @@ from asyncio import sleep
 
 import pytest
 from prometheus_client import REGISTRY
+from structlog.contextvars import get_contextvars
 
 from netsteady.aws.access import AccessFailure
+from netsteady.base.priority import current_priority
 from netsteady.feed.interest import State
 from netsteady.model.errors import AwsError, KubeError, Unavailable
 from netsteady.model.objects import PAUSED, Meta
@@ -475,3 +477,54 @@ async def test_a_key_that_has_waited_gets_a_turn_under_steady_urgent_work():
         await sleep(5)
         polls = sum(name.startswith("poll") for name in scene.reconciler.planned)
         assert scene.reconciler.planned["poll0"] == [2] and 20 < polls < 40
+
+
+@simulated
+async def test_a_reconciles_log_lines_and_aws_calls_carry_its_key_and_priority():
+    seen = []
+
+    async def plan():
+        seen.append((get_contextvars()["name"], current_priority().priority))
+        return Plan()
+
+    async with rig() as scene:
+        scene.script("a", plan)
+        scene.reconciler.enqueue(key("a"), Priority.URGENT)
+        await sleep(1)
+        assert seen == [("a", Priority.URGENT)]
+
+
+@simulated
+async def test_a_plan_is_made_again_if_another_began_to_write_while_it_waited_for_the_feed():
+    async with rig() as scene:
+        pauses = [1]
+        scene.runtime.feed.catch_up = lambda: sleep(pauses.pop() if pauses else 0)
+        scene.want("a", write("A"))
+        await sleep(0.1)
+        scene.want("b", write("B"))
+        await sleep(5)
+        assert (actions(scene), scene.reconciler.planned["a"][:2]) == (["B", "A"], [0, 1])
+
+
+@simulated
+async def test_conflicts_are_no_error_while_other_writes_get_through():
+    async with rig() as scene:
+        scene.servers.objects[key("a")] = stored("a")
+        scene.servers.errors["status"] = KubeError(409, "Conflict", "changed")
+
+        async def plan():
+            return Plan((STATUS, write("Tag", subject=f"group{len(scene.sent)}")))
+
+        scene.script("a", plan)
+        await sleep(20)
+        assert (len(scene.sent) > 20, scene.problems()) == (True, [])
+
+
+@simulated
+async def test_a_reconcile_that_asks_for_a_recheck_is_counted_apart():
+    async with rig() as scene:
+        later = counter("controller_runtime_reconcile_total", controller="scripted", result="requeue_after")
+        scene.want("a", recheck_after=60)
+        scene.want("b")
+        await sleep(1)
+        assert later() == 1
