@@ -1,6 +1,7 @@
 """One AWS API hangs, crawls or denies, and the work that does not need it must keep its pace."""
 
 import contextlib
+import itertools
 import statistics
 import time
 
@@ -14,6 +15,7 @@ ROUNDS = 3
 # A round may take this many times as long as one just before the fault, and always this many seconds: the
 # machine's load varies. What is looked for is a wait for the dependency, which takes a minute or more.
 SLOWER, LEEWAY = 4, 12
+_STRANGERS = itertools.count()
 
 
 def _round(stage, limit):
@@ -35,17 +37,25 @@ def _round(stage, limit):
 def _strangers_group(stage):
     """netsteady knows the tags of what it has made. Someone else's group makes it ask the tagging API."""
     api, config = stage.aws.client("vpc-lattice"), {"vpcIdentifier": VPC, "protocol": "HTTP"}
-    id = api.create_target_group(name=f"stranger-{stage.world.steps}", type="IP", config=config)["id"]
+    id = api.create_target_group(name=f"stranger-{next(_STRANGERS)}", type="IP", config=config)["id"]
     yield
     eventually(lambda: stage.aws.lattice.one("targetgroup", id=id)["status"] == "ACTIVE")
     api.delete_target_group(targetGroupIdentifier=id)
 
 
-def _nudge(stage):
-    """ACM is asked only about a route that needs a certificate, and the churn seldom edits that one."""
-    if "lattice" in stage.services:
-        stage.world.change(lambda world: world.mesh.provoke())
-    time.sleep(1)
+def _await_a_call(stage, api, fault):
+    """The churn seldom needs ACM or the tagging API. The latter is also left alone for a minute after it has
+    failed, and a group that is met in that minute never makes a call, so there is a new one each time."""
+
+    def nudge():
+        if api == "acm":
+            stage.world.change(lambda world: world.mesh.provoke())
+        elif api == "tagging":
+            strangers.enter_context(_strangers_group(stage))
+        time.sleep(1)
+
+    with contextlib.ExitStack() as strangers:
+        eventually(lambda: fault.struck or nudge(), PATIENCE, f"a call to {api}")
 
 
 def _keeps_pace(stage, name, begin, problem="", apis=tuple(SIDE_APIS)):
@@ -53,8 +63,8 @@ def _keeps_pace(stage, name, begin, problem="", apis=tuple(SIDE_APIS)):
     for api in (api for api in apis if SIDE_APIS[api] in stage.services):
         usual = _round(stage, PATIENCE)
         limit = max(SLOWER * usual, LEEWAY)
-        with begin(api) as fault, _strangers_group(stage):
-            eventually(lambda fault=fault: fault.struck or _nudge(stage), PATIENCE, f"a call to {api}")
+        with begin(api) as fault:
+            _await_a_call(stage, api, fault)
             times = [_round(stage, limit) for _ in range(ROUNDS)]
             if problem and api == "ec2":
                 stage.await_problem(SIDE_APIS[api], problem)
