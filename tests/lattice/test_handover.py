@@ -2,6 +2,8 @@
 
 import pytest
 
+from netsteady_sandbox.aws import Refusal
+
 from .cases import HTTP, HTTPS, TLS, ref, rule
 
 BLUE, GREEN = "10.9.0.1:8080", "10.9.0.2:8080"
@@ -59,6 +61,37 @@ def test_requests_move_only_to_a_group_with_a_healthy_target(world, rules, path)
     assert GREEN in world.reached(path=path) == world.reached(path=path, port=443)
     assert all(isinstance(answer, set) for answers in seen for answer in answers)
     assert world.plan("shop").writes == ()
+
+
+@pytest.mark.parametrize(
+    ("operation", "code", "path"),
+    [
+        ("CreateRule", "ServiceQuotaExceeded", "/a/b"),
+        ("CreateRule", "AccessDenied", "/b"),
+        ("UpdateRule", "Validation", "/a"),
+    ],
+)
+def test_a_group_stays_at_weight_0_while_the_rule_that_should_take_it_is_refused(
+    world, operation, code, path
+):
+    def refuse(call):
+        groups = call.params.get("action", {}).get("forward", {}).get("targetGroups", ())
+        receiving = [each["targetGroupIdentifier"] for each in groups if each["weight"]]
+        if call.operation == operation and any(
+            g["id"] in receiving for g in world.groups(ServiceName="green")
+        ):
+            raise Refusal(code)
+
+    world.start(30)
+    world.lattice.before, seen = refuse, world.watch(path=path)
+    backends = {"/": "blue", "/a": "blue", path: "green"}
+    world.route("shop", *(rule(*each) for each in backends.items()))
+    world.run(60)
+    assert (world.run(100), world.problems()) == ([], {("shop", "AwsRefused")})
+    world.lattice.before = lambda call: None
+    world.run(70)
+    assert (seen[-1], 503 in seen, world.plan("shop").writes) == ({GREEN}, False, ())
+    assert [len(world.lattice.route("shop-default", path=each)) for each in ("/", path)] == [1, 1]
 
 
 def test_a_rule_that_answers_404_takes_its_backend_at_once(world):

@@ -6,7 +6,7 @@ healthy target.
 """
 
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from netsteady.plan import BoundedWait, Ref
 from netsteady.plan.handover import handover
@@ -87,6 +87,15 @@ class Handover:
 
     def _spell(self, groups: Iterable[GroupId]) -> str:
         return " and ".join(sorted(self.names.get(group, str(group)) for group in groups))
+
+
+def keep_standby(goal: Goal, live: Action | None, stranded: Set[GroupId]) -> Goal:
+    """The goal, with those of the `stranded` groups that its rule has at weight 0. The rule that should take
+    them is refused. Let go, they would no longer be checked, and would join and leave for ever."""
+    if live is None or not goal.action.weights:
+        return goal
+    kept = sorted((live.groups - live.receiving - goal.action.groups) & stranded, key=str)
+    return replace(goal, action=with_standby(goal.action, kept[: MAX_GROUPS - len(goal.action.groups)]))
 
 
 def with_standby(action: Action, groups: Iterable[GroupId]) -> Action:

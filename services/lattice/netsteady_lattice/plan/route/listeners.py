@@ -1,7 +1,7 @@
 """The difference between a service's desired and observed listeners, rules included."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from netsteady_lattice.plan.names import listener_name, rule_name
 from netsteady_lattice.plan.observed import ObservedListener, ObservedRule
 from netsteady_lattice.plan.route.binding import Binding
 from netsteady_lattice.plan.route.desired import Desired
-from netsteady_lattice.plan.route.handover import Handover, Staging, with_standby
+from netsteady_lattice.plan.route.handover import Handover, Staging, keep_standby, with_standby
 from netsteady_lattice.plan.route.harm import Harms, grounds_of
 from netsteady_lattice.plan.route.ordering import Arranger, Goal, Placed, Step
 from netsteady_lattice.plan.route.rules import DesiredRule
@@ -157,9 +157,7 @@ class Listeners:
         rules = live.rules if live else ()
         present = {rule.match: rule.action for rule in reversed(rules)}
         ordered = self._wanted.rules.ordered
-        goals = [
-            Goal(r.match, self._binding.action(r.backends, present.get(r.match)), r.number) for r in ordered
-        ]
+        goals = self._goals(port, present)
         missing = [goal.match for goal in goals if goal.match not in present]
         refusals = (self._script.refused("CreateRule", self._subject(port, match)) for match in missing)
         full = any(refusal and refusal.over_quota for refusal in refusals)
@@ -194,6 +192,21 @@ class Listeners:
                 f"To leave no gap, the listener on port {port} holds {len(rules) + len(missing)} rules for a "
                 "moment. If its quota is lower, old rules are rewritten instead, which may leave one."
             )
+
+    def _goals(self, port: int, present: Mapping[Match, Action]) -> list[Goal]:
+        goals = [
+            Goal(rule.match, self._binding.action(rule.backends, present.get(rule.match)), rule.number)
+            for rule in self._wanted.rules.ordered
+        ]
+        stranded = {
+            group
+            for goal in goals
+            if self._script.refused(
+                "UpdateRule" if goal.match in present else "CreateRule", self._subject(port, goal.match)
+            )
+            for group in goal.action.receiving
+        }
+        return [keep_standby(goal, present.get(goal.match), stranded) for goal in goals]
 
     def _stage(
         self, port: int, listener: str | Ref, rules: Sequence[ObservedRule], staging: Staging
