@@ -1,11 +1,14 @@
 """What enqueues the reconciler of targets, what it reads, and what it passes on to the route."""
 
+from dataclasses import replace
+
 import pytest
+from prometheus_client import REGISTRY
 
 from netsteady.model.keys import Key
 from netsteady_sandbox.aws import Refusal
 
-from .cases import ref, rule
+from .cases import HTTP, HTTPS, ref, rule
 from .scene import LATTICE_API
 
 
@@ -125,3 +128,115 @@ def test_a_pod_that_was_kept_and_has_been_deregistered_enqueues_nothing(world):
     assert world.run(40) == ["RegisterTargets", "DeregisterTargets"]
     world.cluster.delete("Pod", "old")
     assert len(world.service.targets.queue) == 0
+
+
+def reconciles(controller):
+    return sum(
+        sample.value
+        for metric in REGISTRY.collect()
+        for sample in metric.samples
+        if sample.name == "controller_runtime_reconcile_total" and sample.labels["controller"] == controller
+    )
+
+
+def test_a_change_of_endpoints_does_not_reconcile_the_route(world):
+    world.backend("till")
+    world.route("shop", rule("/", "cart"), rule("/pay", "till"))
+    world.run(70)
+    fail(world, "AccessDenied", lambda call: call.operation == "DeleteTargetGroup")
+    world.route("shop", rule("/", "cart"))
+    world.run(200)
+    before = reconciles("httproute")
+    calls_for(world, "10.9.0.1", seconds=0.2)
+    assert (world.reached(), reconciles("httproute")) == ({"10.9.0.1:8080"}, before)
+
+
+def test_a_group_that_no_rule_uses_yet_follows_its_endpoints_at_once(world):
+    fail(world, "AccessDenied", lambda call: call.operation == "CreateRule")
+    world.backend("till")
+    world.route("shop", rule("/", "cart"), rule("/pay", "till"))
+    world.run(200)
+    world.endpoints("till", "10.9.0.1")
+    world.run(0.5)
+    (group,) = world.groups(ServiceName="till")
+    assert world.lattice.targets(group["id"]) == ("10.9.0.1:8080",)
+
+
+def test_a_group_is_taken_over_from_its_route_when_it_comes_into_use(world):
+    groups, queue = world.service.inventory.groups, world.service.targets.queue
+    (group,) = groups.all()
+    for users, enqueued in ((group.users | {"another"}, 0), (frozenset(), 0), (group.users, 1)):
+        groups.learn(group.id, replace(group, users=users))
+        assert len(queue) == enqueued
+
+
+def test_an_edit_of_the_route_undoes_a_change_of_targets_made_by_hand(world):
+    world.run(40)
+    world.lattice.one("targetgroup")["targets"].clear()
+    world.route("shop", rule("/", "cart"), rule("/a", "cart"))
+    assert "RegisterTargets" in world.run(1)
+
+
+def test_a_route_that_is_being_deleted_or_is_not_ours_gets_no_targets(world):
+    world.apply("HTTPRoute", "other", spec={"parentRefs": [{"name": "city"}], "rules": [rule("/", "cart")]})
+    fail(world, "AccessDenied", lambda call: call.operation.startswith("Delete"))
+    world.cluster.delete("HTTPRoute", "shop")
+    world.run(5)
+    assert "RegisterTargets" not in calls_for(world, "10.9.0.1")
+    assert world.service.targets.keys() == []
+
+
+def test_an_exports_group_that_was_deleted_by_hand_is_made_again_at_the_next_change(world):
+    world.apply("ServiceExport", "cart", LATTICE_API, notes={"federation": "amazon-vpc-lattice"})
+    world.run(35)
+    (group,) = world.groups(SourceTypeKey="ServiceExport")
+    group["targets"].clear()
+    world.client.delete_target_group(targetGroupIdentifier=group["id"])
+    calls_for(world, "10.9.0.1", seconds=2)
+    (group,) = world.groups(SourceTypeKey="ServiceExport")
+    assert world.lattice.targets(group["id"]) == ("10.9.0.1:8080",)
+
+
+def test_a_lone_group_that_cannot_be_read_is_reported_as_denied(world):
+    world.run(35)
+    fail(world, "AccessDenied", lambda call: call.operation == "ListTargets")
+    calls_for(world, "10.9.0.1", seconds=35)
+    assert {reason for _, reason in world.problems()} == {"AwsAccessDenied"}
+
+
+def test_without_health_checks_a_pod_is_not_kept_when_none_is_on_its_way(world):
+    world.gateway(HTTP, HTTPS)
+    world.backend("feed")
+    world.endpoints("feed", world.pod("old", "10.9.0.1"))
+    world.route("news", rule([], "feed"), kind="GRPCRoute")
+    world.run(30)
+    world.endpoints("feed")
+    assert world.run(1) == ["DeregisterTargets"]
+
+
+def test_a_refusal_is_forgotten_when_its_target_goes(world):
+    world.lattice.rejects = lambda target: target["id"] == "10.9.0.2"
+    calls_for(world, "10.1.0.1", "10.9.0.2")
+    calls_for(world, "10.1.0.1")
+    assert calls_for(world, "10.9.0.1") == ["RegisterTargets", "DeregisterTargets"]
+
+
+def test_a_new_term_starts_without_the_last_ones_refusals(world):
+    world.lattice.rejects = lambda target: target["id"] == "10.9.0.2"
+    calls_for(world, "10.1.0.1", "10.9.0.2", seconds=20)
+    targets, shop = world.service.targets, Key("HTTPRoute", "default", "shop")
+    (key,) = targets.keys_of(shop)
+    assert (len(targets.complaints(shop)), targets.poll(key) > 1) == (1, True)
+    targets.forget_all()
+    assert (targets.complaints(shop), targets.poll(key)) == ([], 1)
+
+
+def test_a_gate_waits_for_the_accounts_groups_to_be_listed(world):
+    world.stop()
+    world.endpoints("cart", "10.1.0.1", world.pod("new", "10.9.0.1", gated=True))
+    world.account.hung = {"vpc-lattice"}
+    world.start(20)
+    assert world.gate("new") is None
+    world.account.hung = set()
+    world.run(20)
+    assert world.gate("new") == "Healthy"
