@@ -46,8 +46,12 @@ CASES = (
     Case("break_before_make", "lattice", churn_alone, "no healthy target|route went dark"),
     # The brake is a second line of defence, and would hide this loss.
     Case("trust_missing_kinds,no_brake", "lattice", wire.parents_not_served, "went dark|left open|misrouted"),
+    # A deleted binding may also miss a target that was just registered, and give up its rule.
     Case(
-        "trust_stale_reads", "readiness", mistakes.hasty_rollback, "no healthy target left|gate opened early"
+        "trust_stale_reads",
+        "readiness",
+        mistakes.hasty_rollback,
+        "no healthy target left|gate opened early|rule revoked early",
     ),
     Case("drop_marked_nodes", "readiness", churn_alone, "no healthy target left|fleet lost its rule"),
     Case("revoke_while_draining", "readiness", churn_alone, "rule revoked early"),
