@@ -1,13 +1,14 @@
-"""ipam's planning cost as a cluster grows, and its speed beside kube-controller-manager."""
+"""ipam's planning cost as a cluster grows, and its speed beside kube-controller-manager and the baseline."""
 
 import argparse
 import contextlib
+import functools
 import itertools
 import ssl
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPSConnection
 from pathlib import Path
@@ -17,6 +18,7 @@ from urllib.parse import urlsplit
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
+from bench.baseline import RELEASE, released
 from bench.measure import cpu_seconds, print_table
 from netsteady.plan import Result, payload
 from netsteady_ipam.model import FINALIZER, ClusterCidr, Node, NodeSpec
@@ -111,7 +113,7 @@ def planning_cost(nodes: int, pools: int, samples: int = 3000) -> float:
 
 
 @contextlib.contextmanager
-def _netsteady(cluster: Cluster) -> Iterator[Sequence[Process]]:
+def _netsteady(cluster: Cluster, env: Mapping[str, str] | None = None) -> Iterator[Sequence[Process]]:
     def tls(name: str) -> str:
         return f"--tls-dir={cluster.authority.issue(f'netsteady-{name}', cluster.home / f'tls-{name}')}"
 
@@ -119,7 +121,7 @@ def _netsteady(cluster: Cluster) -> Iterator[Sequence[Process]]:
         aws = Aws()
         stack.callback(aws.stop)
         product = stack.enter_context(Product(cluster, aws))
-        product.start(ipam=[tls("ipam")], gateway=[tls("gateway")], wait=False)
+        product.start(ipam=[tls("ipam")], gateway=[tls("gateway")], env=env, wait=False)
         yield list(product.components.values())
 
 
@@ -232,22 +234,26 @@ def _run(controller: Controller, nodes: int, joins: int, bare: bool) -> Run:
 
 
 def rows(nodes: int = 5000, joins: int = 100, rounds: int = 3) -> list[Row]:
-    """Each figure is the median of `rounds`, in which the two sides take turns on new API servers."""
+    """Each figure is the median of `rounds`, in which the sides take turns on new API servers."""
     costs = [(planning_cost(5000, 200), planning_cost(50, 2)) for _ in range(rounds)]
     large, small = map(statistics.median, zip(*costs, strict=True))
     planning = "ipam, planning one more node at 5,000 nodes and 200 pools"
     table = [Row(planning, "µs", large, small, "itself at 50 nodes and 2 pools", "about 1")]
     for bare in False, True:
-        sides = _netsteady, _controller_manager
+        sides: list[Controller] = [
+            _netsteady,
+            _controller_manager,
+            functools.partial(_netsteady, env=released()),
+        ]
         runs = [[_run(each, nodes, joins, bare) for each in sides] for _ in range(rounds)]
-        ours, theirs = (
+        ours, theirs, release = (
             Run(*map(statistics.median, zip(*side, strict=True))) for side in zip(*runs, strict=True)
         )
-        table += _comparison(ours, theirs, nodes, bare)
+        table += _comparison(ours, theirs, release, nodes, bare)
     return table
 
 
-def _comparison(ours: Run, theirs: Run, nodes: int, bare: bool) -> list[Row]:
+def _comparison(ours: Run, theirs: Run, release: Run, nodes: int, bare: bool) -> list[Row]:
     kind = "bare" if bare else "labelled"
     peer, burst = "kube-controller-manager", f"ipam, {nodes:,} {kind} nodes waiting"
     rate = f"at least {0.9 if bare else 1}"
@@ -257,6 +263,8 @@ def _comparison(ours: Run, theirs: Run, nodes: int, bare: bool) -> list[Row]:
         Row(burst, "own CPU ms a node", ours.own_cpu_ms, theirs.own_cpu_ms, peer, "at most 1.8"),
         Row(burst, "API server and etcd CPU ms a node", ours.server_cpu_ms, theirs.server_cpu_ms, peer, ""),
         Row(f"ipam, one {kind} node joining", "ms", ours.join_ms, theirs.join_ms, peer, "at most 1.3"),
+        Row(burst, "nodes a second", ours.nodes_a_second, release.nodes_a_second, RELEASE, "at least 1"),
+        Row(burst, "own CPU ms a node", ours.own_cpu_ms, release.own_cpu_ms, RELEASE, "at most 1"),
     ]
 
 
