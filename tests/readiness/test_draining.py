@@ -34,7 +34,8 @@ class Gone:
         cache = SimpleNamespace(by_group=nothing, pods=nothing)
         self.api, self.group = world.api, app.group
         self.binding = msgspec.convert(world.api.objects[app.key], Binding)
-        self.draining = Draining(cache, Backends(cache, world.api, ""), Elbv2(SimpleNamespace(aws=world.elb)))
+        self.elbv2 = Elbv2(SimpleNamespace(aws=world.elb))
+        self.draining = Draining(cache, Backends(cache, world.api, ""), self.elbv2)
 
     async def rule_stays_after(self, seconds):
         await sleep(seconds)
@@ -60,6 +61,40 @@ async def test_a_new_leader_believes_no_read_that_may_predate_the_last_leaders_d
     gone.draining.inherit(gone.binding, RULES)
     assert await gone.rule_stays_after(READ_LAG - 1)
     assert not await gone.rule_stays_after(2)
+
+
+@simulated
+async def test_a_registration_that_no_read_lists_keeps_the_rule_for_as_long_as_reads_may_lag():
+    gone = Gone()
+    gone.elbv2.unlisted.expect(gone.group.arn, ["10.0.0.2:8080"], READ_LAG)
+    gone.draining.add(gone.binding, RULES)
+    assert await gone.rule_stays_after(READ_LAG - 1)
+    assert not await gone.rule_stays_after(2)
+
+
+@simulated
+async def test_a_registration_that_a_read_has_listed_keeps_the_rule_only_until_it_has_drained():
+    gone = Gone()
+    gone.elbv2.unlisted.expect(gone.group.arn, ["10.0.0.1:8080"], READ_LAG)
+    await gone.elbv2.targets(gone.binding.spec)
+    gone.group.deregister([OURS])
+    gone.draining.add(gone.binding, RULES)
+    assert await gone.rule_stays_after(4)
+    assert not await gone.rule_stays_after(2)
+
+
+@simulated
+async def test_a_registration_is_expected_while_its_call_is_still_under_way():
+    world = World()
+    app = world.app()
+    async with world.running():
+        await sleep(1)
+        world.elb.on_register = lambda group, _: expected.append(unlisted.of(group.arn))
+        unlisted, expected = world.manager.service._account.elbv2.unlisted, []
+        app.add(1)
+        await sleep(5)
+        assert expected == [app.targets(1)]
+        assert unlisted.of(app.group.arn) == set()
 
 
 @pytest.mark.parametrize(("status", "stays"), [(503, True), (403, False)])

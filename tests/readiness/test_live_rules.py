@@ -123,6 +123,21 @@ def test_with_one_namespace_in_view_no_rule_is_revoked_and_a_lost_race_is_no_fai
     assert [each for each in aws.writes() if each.startswith("ec2")] == [f"ec2 {AUTHORIZE}"]
 
 
+def test_a_rule_outlives_its_binding_while_reads_have_yet_to_show_the_targets_at_all(scene, cluster, aws):
+    ec2 = aws.ec2
+    nodes = ec2.add_security_group(tags=OWNED)
+    scene.node("ec2", ec2.add_instance("10.0.1.1", groups=[nodes]))
+    scene.add_pods(1, gates=(), node="ec2")
+    group = scene.bind(networking=ingress(OFFICE, 8080))
+    aws.elb.read_lag = 60
+    scene.start()
+    rule = {tcp(8080, 8080, OFFICE): OURS}
+    settles(lambda: (set(group.states()), ec2.rules(nodes)), (set(targets(1)), rule))
+    cluster.delete(BINDING, "web")
+    settles(group.states, dict.fromkeys(targets(1), "draining"))
+    stays(partial(ec2.rules, nodes), rule, 1.5)
+
+
 def test_a_new_leader_keeps_a_shared_groups_rule_while_reads_do_not_show_the_targets_draining(
     scene, cluster, aws, product
 ):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from netsteady.aws.cache import CachedRead
 from netsteady.model.errors import AwsError
+from netsteady_readiness.aws.unlisted import Unlisted
 from netsteady_readiness.model import BindingSpec
 from netsteady_readiness.plan.admission import GroupFacts
 from netsteady_readiness.plan.group import Health, Listed, Target
@@ -21,6 +22,7 @@ class Elbv2:
     def __init__(self, account: "Account") -> None:
         self._account = account
         self._facts: dict[str, CachedRead[GroupFacts | None]] = {}  # by ARN
+        self.unlisted = Unlisted()
 
     async def targets(
         self, spec: BindingSpec, only: Sequence[Target] = (), sent: Callable[[], None] | None = None
@@ -34,7 +36,9 @@ class Elbv2:
         )
         listed = (each for each in map(_listed, reply.get("TargetHealthDescriptions", ())) if each.known)
         # An address that is draining in one zone may be live in another, and then it counts as present.
-        return {each.target.name: each for each in sorted(listed, key=lambda each: each.present)}
+        found = {each.target.name: each for each in sorted(listed, key=lambda each: each.present)}
+        self.unlisted.saw(spec.arn, found)
+        return found
 
     def known_facts(self, spec: BindingSpec) -> GroupFacts | None:
         return read.last if (read := self._facts.get(spec.arn)) else None

@@ -168,8 +168,10 @@ class BindingReconciler(Reconciler):
     def begin(self, key: Key, plan: Plan) -> None:
         this: _Reconcile = plan.note
         this.last_step = time.monotonic()
-        if any(write.action == REGISTER for write in plan.writes):
-            self._turns.begin(key)
+        for write in plan.writes:
+            if write.action == REGISTER:
+                self._turns.begin(key)
+                self._expect_listing(this, write)  # already, since the binding may go while the call waits
         self._publish(this)  # now, so that no gate waits for this reconcile's AWS tokens
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
@@ -178,6 +180,8 @@ class BindingReconciler(Reconciler):
         if outcome.result is not Result.SKIPPED and write.action in _STAGES:
             metrics.time_stage(_STAGES[write.action], now - this.last_step)
         this.last_step = now
+        if write.action == REGISTER and outcome.result in (Result.APPLIED, Result.UNKNOWN):
+            self._expect_listing(this, write)
         dealt_with = write.action in (REGISTER, DEREGISTER) and self._learn(this, write, outcome)
         if outcome.result is Result.APPLIED and write.action in (ledger.ENTER, ledger.STRIKE):
             this.memory.ledger = msgspec.convert({"data": payload(write)["data"]}, Ledger).names
@@ -279,12 +283,15 @@ class BindingReconciler(Reconciler):
             snapshot, this.decision, times, self._pacing, writing=writing, gates_wait=gates_wait
         )
 
+    def _expect_listing(self, this: _Reconcile, write: Write) -> None:
+        self._account.elbv2.unlisted.expect(this.snapshot.binding.spec.arn, _target_names(write), READ_LAG)
+
     def _learn(self, this: _Reconcile, write: Write, outcome: Outcome) -> bool:
         """Returns whether it was a refusal that the next plan goes around."""
         assert isinstance(write.call, AwsCall)
         memory, spec, error = this.memory, this.snapshot.binding.spec, outcome.error
         described, setbacks, now = write.call.params["Targets"], memory.setbacks, time.monotonic()
-        names, adding = [Target.from_description(each).name for each in described], write.action == REGISTER
+        names, adding = _target_names(write), write.action == REGISTER
         if outcome.result is Result.APPLIED:
             memory.wrote(described, adding=adding)
             if adding:
@@ -322,6 +329,11 @@ class BindingReconciler(Reconciler):
         self._watch(key, set())
         self._turns.end(key)
         self._conditions.publish(key, {}, releasing=False)
+
+
+def _target_names(write: Write) -> list[str]:
+    assert isinstance(write.call, AwsCall)
+    return [Target.from_description(each).name for each in write.call.params["Targets"]]
 
 
 def _waited(snapshot: Snapshot, decision: Decision) -> float:

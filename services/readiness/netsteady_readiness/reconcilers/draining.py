@@ -72,6 +72,7 @@ class Draining:
 
     async def _read(self, wait: _Wait) -> None:
         spec, wait.read_at = wait.binding.spec, time.monotonic()
+        unlisted = self._elbv2.unlisted.of(spec.arn)  # first, since a later read may overtake this one
         try:
             async with asyncio.timeout(_PATIENCE):
                 if spec.shared:
@@ -82,10 +83,10 @@ class Draining:
         except AwsError as error:
             if not group_is_gone(error):
                 return
-            listed = {}
+            listed, unlisted = {}, set()
         bound = (each for each in self._cache.by_group.objects(spec.arn) if not each.deleting)
         desired = {name for each in bound for name in self._backends.known(each).names}
-        found = still_draining(listed, desired, wait.left if spec.shared else None)
+        found = still_draining(listed, desired, wait.left if spec.shared else None) | (unlisted - desired)
         if wait.read_at >= wait.unsure_until:
             wait.targets = found if wait.targets is None else wait.targets & found
 
