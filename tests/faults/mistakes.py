@@ -103,6 +103,6 @@ def second_writer(stage):
         return reply
 
     # The churn stops, since each change of range would make it another write.
-    with stage.world.lock, stage.traffic.disturbed(undo):
+    with stage.holding_patches, stage.world.lock, stage.traffic.disturbed(undo):
         stage.cluster.patch("SpiderCoordinator", "default", theirs, subresource="status")
         stage.await_problem("coordinator", "SecondWriter")

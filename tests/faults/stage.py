@@ -4,6 +4,7 @@ import contextlib
 import math
 import signal
 import sys
+import threading
 import time
 from collections import Counter
 from pathlib import Path
@@ -49,6 +50,8 @@ class Stage:
         self._began = time.monotonic()
         self.random = Random(f"faults {seed}")
         self.injected = Counter()
+        # Held patches wait for the churn, so a fault that stops it and needs a patch must not overlap them.
+        self.holding_patches = threading.Lock()
         self.crash_points = set()
         self.webhooks = {}
         self.lags = []

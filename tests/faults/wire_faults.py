@@ -63,7 +63,7 @@ def held_patches(stage):
             path, _ = held.setdefault(call.service, (call.raw.path, proceed))
         return refusal(504) if call.raw.path == path else proceed()
 
-    with stage.traffic.disturbed(layer):
+    with stage.holding_patches, stage.traffic.disturbed(layer):
         eventually(lambda: len(held) == len(stage.services), PATIENCE, "a patch from each service")
         yield
         for _, land in held.values():
