@@ -147,6 +147,7 @@ class Api:
         self.errors: dict[str, KubeError] = {}  # by kind
         self.events: list[str] = []
         self.on_change: list[Callable[[Key], None]] = []
+        self.late: set[str] = set()  # kinds whose changes do not reach the cache
         self._versions = itertools.count(1)
 
     def put(self, key: Key, **fields: Any) -> None:
@@ -205,7 +206,7 @@ class Api:
         return [decode(self.encoded(key)) for key in self.objects if key.kind == resource.kind]
 
     def _announce(self, key: Key) -> None:
-        for listener in self.on_change:
+        for listener in self.on_change if key.kind not in self.late else ():
             listener(key)
 
 
@@ -216,6 +217,7 @@ class App:
         self._api, self.group, self.name = api, group, group.name
         self.key, self.service = BINDINGS.key(self.name, NAMESPACE), Key("Service", NAMESPACE, self.name)
         self.port, self._endpoints, self._slices = 8080, dict[int, Json](), set[int]()
+        self.listed_ready = False  # if not, only its pod can say that an endpoint is wanted
         api.put(self.service, spec={"type": "NodePort", "ports": [{"port": 80, "nodePort": 30080}]})
         reference = {"serviceRef": {"name": self.name, "port": 80}, "targetType": group.target_type}
         api.put(self.key, spec=reference | {"targetGroupARN": group.arn} | spec)
@@ -274,9 +276,9 @@ class App:
         return self.gate(number).get("status") == "True"
 
     def _endpoint(self, number: int) -> Json:
-        meta = self._api.objects[self.pod(number)]["metadata"]
+        meta, conditions = self._api.objects[self.pod(number)]["metadata"], {"ready": self.listed_ready}
         reference = {"kind": "Pod", "name": meta["name"], "uid": meta["uid"]}
-        return {"addresses": [_address(number)], "targetRef": reference, "conditions": {"ready": False}}
+        return {"addresses": [_address(number)], "targetRef": reference, "conditions": conditions}
 
 
 class World:

@@ -130,6 +130,33 @@ def test_a_pod_that_was_kept_and_has_been_deregistered_enqueues_nothing(world):
     assert len(world.service.targets.queue) == 0
 
 
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_pod_that_the_cache_lacks_is_looked_up_before_the_last_healthy_target_goes(world, deleted):
+    world.cluster.late, world.lattice.first_check = {"Pod"}, 10
+    world.endpoints("cart", world.pod("old", "10.9.0.1"))
+    world.run(40)
+    if deleted:
+        world.cluster.delete("Pod", "old")
+    world.endpoints("cart", world.pod("new", "10.9.0.2"))
+    assert world.run(1) == ["RegisterTargets", *["DeregisterTargets"] * deleted]
+    world.run(40)
+    assert world.reached() == {"10.9.0.2:8080"}
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_pod_that_the_cache_lacks_is_looked_up_before_it_leaves_a_group_just_out_of_use(world, deleted):
+    world.cluster.late = {"Pod"}
+    world.endpoints("cart", world.pod("old", "10.9.0.1"))
+    world.backend("next")
+    world.run(40)
+    world.route("shop", rule("/", "next"))
+    world.run(5)
+    if deleted:
+        world.cluster.delete("Pod", "old")
+    world.endpoints("cart")
+    assert ("DeregisterTargets" in world.run(2)) == deleted
+
+
 def reconciles(controller):
     return sum(
         sample.value

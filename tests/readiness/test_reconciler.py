@@ -224,6 +224,25 @@ async def test_a_shadow_beside_a_settled_controller_has_nothing_pending_and_sees
         assert len(calls(world, READ)) == 10
 
 
+@pytest.mark.parametrize("deleted", [False, True])
+@simulated
+async def test_a_pod_that_the_cache_lacks_is_looked_up_before_the_last_healthy_target_goes(deleted):
+    world = World()
+    app = world.app(healthy_after=30)
+    async with world.running():
+        world.api.late, app.listed_ready = {"Pod"}, True
+        app.add(1, gated=False)
+        await sleep(60)
+        app.add(2, gated=False)
+        app.select(2)
+        if deleted:
+            app.remove(1)
+        await sleep(2)
+        assert set(app.group.live()) == (app.targets(2) if deleted else app.targets(1, 2))
+        await sleep(40)
+        assert set(app.group.live()) == app.targets(2)
+
+
 @simulated
 async def test_an_outage_reaches_the_status_after_a_minute_and_work_resumes_within_the_retry_interval():
     world = World()

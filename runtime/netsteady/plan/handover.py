@@ -1,6 +1,11 @@
 """Make before break: what serves stays until its replacement is healthy, within a bound."""
 
+from collections.abc import Iterable
+
+from netsteady.model.keys import Key
 from netsteady.plan import BoundedWait
+
+_PODS_CONFIRMED = 10
 
 
 def handover(
@@ -13,3 +18,11 @@ def handover(
     """
     waits = limit > 0 and serving and replacement_wanted and not replacement_healthy
     return BoundedWait(name, what, limit) if waits else None
+
+
+def pods_to_confirm(pods: Iterable[Key | None]) -> tuple[Key, ...]:
+    """Of pods that left a Service without terminating and that the cache lacks, as when its watch is late.
+
+    A few show whether it is, and reading them all would delay the deregistration of those that have gone.
+    """
+    return tuple(sorted(set(filter(None, pods)))[:_PODS_CONFIRMED])

@@ -25,7 +25,7 @@ class Endpoints:
         )
         self._by_namespace = self.pods.index(lambda pod: [pod.metadata.namespace])
         # Whose each address was when it left a Service. That tells a pod that lives on from its successor.
-        self._departed: OrderedDict[tuple[tuple[str, str], str], TargetRef | None] = OrderedDict()
+        self._departed: OrderedDict[tuple[tuple[str, str], str], Endpoint] = OrderedDict()
         self.slices.on_change(self._note_departures)
 
     def of(self, service: Key) -> list[EndpointSlice]:
@@ -55,9 +55,7 @@ class Endpoints:
                 found[address] = self._occupant(service, endpoint)
         for address in wanted - found.keys():
             if (where := ((service.namespace, service.name), address)) in self._departed:
-                key, pod = self._pod(service, self._departed[where])
-                running = pod is not None and pod.running
-                found[address] = Occupant(key, running, running)
+                found[address] = self._former_occupant(service, self._departed[where])
         # What left before this process began can only be found by its address.
         for pod in self._by_namespace.objects(service.namespace) if wanted - found.keys() else ():
             for each in pod.status.ips if pod.running else ():
@@ -70,6 +68,12 @@ class Endpoints:
         running = not endpoint.conditions.terminating and (pod is None or pod.running)
         ready = endpoint.conditions.ready is not False or (pod is not None and pod.ready_but_for_us)
         return Occupant(key, running, ready)
+
+    def _former_occupant(self, service: Key, endpoint: Endpoint) -> Occupant:
+        key, pod = self._pod(service, endpoint.target_ref)
+        running = pod is not None and pod.running
+        presumed = key is not None and key not in self.pods and not endpoint.conditions.terminating
+        return Occupant(key, running, running, presumed)
 
     def _pod(self, service: Key, ref: TargetRef | None) -> tuple[Key | None, Pod | None]:
         if ref is None or ref.kind != "Pod":
@@ -85,7 +89,7 @@ class Endpoints:
         )
         for address, endpoint in _listed([change.old]):
             if address not in staying:
-                self._departed[change.old.service, address] = endpoint.target_ref
+                self._departed[change.old.service, address] = endpoint
                 self._departed.move_to_end((change.old.service, address))
         while len(self._departed) > _DEPARTURES_KEPT:
             self._departed.popitem(last=False)

@@ -6,6 +6,7 @@ from typing import Any
 
 from netsteady.model.keys import Key
 from netsteady.plan import Ref
+from netsteady.plan.handover import pods_to_confirm
 from netsteady_lattice.plan import tags
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.matches import GroupId
@@ -112,7 +113,8 @@ def remove_group(
     unwanted = "the group is no longer wanted"
     with script.behind(after, starting):
         if quiet:
-            deregister(script, group.id, group.name, running, targets, unwanted, pods, rests_on=rests_on)
+            absent = *rests_on, *pods_to_confirm(each.pod for each in pods.values() if each.presumed_gone)
+            deregister(script, group.id, group.name, running, targets, unwanted, pods, rests_on=absent)
         with script.behind(waits_for=quiet):
             rest = {each: targets[each] for each in running} if quiet else targets
             deregister(script, group.id, group.name, set(), rest, unwanted, pods, rests_on=rests_on)

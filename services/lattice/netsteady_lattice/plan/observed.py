@@ -39,6 +39,7 @@ class Occupant(NamedTuple):
     pod: Key | None = None  # the pod that has it, or had it last
     running: bool = False  # if not, the address may soon be somebody else's
     ready: bool = False  # or waiting only for our gate
+    presumed_gone: bool = False  # only because the cache lacks its pod
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

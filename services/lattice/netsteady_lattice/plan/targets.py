@@ -8,7 +8,7 @@ from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.plan import Harm
-from netsteady.plan.handover import handover
+from netsteady.plan.handover import handover, pods_to_confirm
 from netsteady_lattice.model import Service
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.matches import GroupId
@@ -86,22 +86,27 @@ def plan_targets(script: PlanBuilder, snapshot: TargetsSnapshot) -> None:
 
 def _remove(script: PlanBuilder, snapshot: TargetsSnapshot, each: GroupTargets) -> None:
     group, name, states = each.group, each.group.name, each.states
-    gone, idle, serving = [], [], []
+    replaced = any(states.get(target) in SERVING for target in each.desired)
+    gone, doubted, idle, serving = [], [], [], []
     for target in unwanted(each.desired, states):
         occupant = each.occupants.get(target.address, Occupant())
-        if not occupant.running and (occupant.pod or not snapshot.undecodable):
+        if occupant.presumed_gone and states[target] in SERVING and not replaced:
+            doubted.append(target)
+        elif not occupant.running and (occupant.pod or not snapshot.undecodable):
             gone.append(target)
         elif states[target] in SERVING and (occupant.ready or each.spec.checked):
             serving.append(target)
         else:
             idle.append(target)
-    emptied = not each.desired and any(states[target] in SERVING for target in (*gone, *idle, *serving))
+    emptied = not each.desired and any(states[one] in SERVING for one in (*gone, *doubted, *idle, *serving))
     harm = Harm(f"{each.spec} would have no target in {name}") if emptied and group.users else None
 
     def remove(targets: Sequence[Target], why: str, **more: Any) -> None:
         _calls(script, "DeregisterTargets", group.id, name, targets, why, each.occupants, **more)
 
     remove(gone, "the pods have gone or are terminating", priority=Priority.URGENT, harm=harm)
+    pods = pods_to_confirm(each.occupants[target.address].pod for target in doubted)
+    remove(doubted, "the pods have gone", priority=Priority.URGENT, rests_on=pods, harm=harm)
     if each.spec.retained and not each.desired:
         return  # the rest serve until the rules have left the group
     wait = handover(
@@ -110,7 +115,7 @@ def _remove(script: PlanBuilder, snapshot: TargetsSnapshot, each: GroupTargets) 
         snapshot.handover_timeout,
         serving=bool(serving and group.users),
         replacement_wanted=bool(each.desired) or each.awaited,
-        replacement_healthy=any(states.get(target) in SERVING for target in each.desired),
+        replacement_healthy=replaced,
     )
     with script.behind(waits_for="an EndpointSlice that cannot be decoded" if snapshot.undecodable else ""):
         remove(idle, "they are not ready, or no longer endpoints", rests_on=snapshot.absent, harm=harm)

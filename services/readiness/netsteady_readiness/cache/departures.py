@@ -84,7 +84,7 @@ class Departures:
             return Leaver(Fate.UNKNOWN)
         pod = self._cache.pods.get(owner.pod)
         if pod is None or owner.terminating or owner.uid not in ("", pod.metadata.uid):
-            return Leaver(Fate.GONE, owner.pod)
+            return Leaver(Fate.GONE, owner.pod, presumed=pod is None and not owner.terminating)
         return pod_leaver(pod, address, self._cache.node(pod.spec.node_name), desired)
 
     def _node(self, instance: str) -> Leaver:

@@ -20,6 +20,7 @@ class Fate(Enum):
 class Leaver(NamedTuple):
     fate: Fate = Fate.UNKNOWN
     key: Key | None = None  # of its pod or node
+    presumed: bool = False  # it is gone only in that the cache lacks its pod
 
     @property
     def lives(self) -> bool:

@@ -10,6 +10,7 @@ from netsteady.model.priority import Priority
 from netsteady.model.resources import NODES
 from netsteady.plan import AwsCall, Write
 from netsteady.plan.formatting import some_of
+from netsteady.plan.handover import pods_to_confirm
 from netsteady_readiness.model import Binding, Ledger
 from netsteady_readiness.plan.binding.failures import BATCH
 from netsteady_readiness.plan.binding.holds import Holds, holds
@@ -53,7 +54,7 @@ def removals(snapshot: Snapshot, reading: Observed) -> Changes:
     names = surplus(binding, wanted, reading, snapshot.ledger, snapshot.recalled)
     if wanted.doubt:
         names = {name for name in names if snapshot.leaver(name).fate is Fate.GONE}
-    kept = holds(snapshot, reading, names)
+    kept, doubted = holds(snapshot, reading, names), _doubted(snapshot, reading, names)
     if binding.deleting:
         why = "the binding is being deleted"
     else:
@@ -64,11 +65,13 @@ def removals(snapshot: Snapshot, reading: Observed) -> Changes:
         described = [each.target.description(each.zone) for each in listed]
         urgent = any(each.fate is not Fate.DESELECTED for each in leavers)
         held = batch[0] in kept.names
+        absences = dict.fromkeys(key for name in batch for key in _absences(snapshot, name))
+        pods = pods_to_confirm(snapshot.leaver(name).pod for name in batch if name in doubted)
         return replace(
             _write(
                 binding, DEREGISTER, batch, described, why, Priority.URGENT if urgent else Priority.CHANGE
             ),
-            rests_on=tuple(dict.fromkeys(key for name in batch for key in _absences(snapshot, name))),
+            rests_on=(*absences, *pods),
             pods=tuple(dict.fromkeys(each.pod for each in leavers if each.pod)),
             harm=kept.harm(held=held),
             wait=kept.wait if held else None,
@@ -76,7 +79,7 @@ def removals(snapshot: Snapshot, reading: Observed) -> Changes:
 
     def batches(some: Set[str]) -> list[list[str]]:
         """Those that nothing can delay go in calls of their own."""
-        unsure = {name for name in some if _absences(snapshot, name)}
+        unsure = {name for name in some if name in doubted or _absences(snapshot, name)}
         return [*refusals.batches(sorted(some - unsure)), *refusals.batches(sorted(unsure))]
 
     blocked = {name: error for name, error in refusals.refused.items() if name in names - kept.names}
@@ -127,6 +130,13 @@ def additions(snapshot: Snapshot, reading: Observed) -> Changes:
         blocked=blocked,
         postponed=sum(map(len, batches)) + len(blocked) < len(names),
     )
+
+
+def _doubted(snapshot: Snapshot, reading: Observed, names: Set[str]) -> set[str]:
+    """The targets that would have to stay if their pods turned out to be there after all."""
+    presumed = {name for name in names if snapshot.leaver(name).presumed and name in reading.healthy}
+    needed = presumed and not snapshot.cleaning_up and reading.healthy.isdisjoint(snapshot.wanted.names)
+    return presumed if needed else set()
 
 
 def _absences(snapshot: Snapshot, name: str) -> tuple[Key, ...]:
