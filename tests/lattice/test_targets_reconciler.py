@@ -179,7 +179,7 @@ def test_a_change_of_endpoints_does_not_reconcile_the_route(world):
 
 
 def test_a_group_that_no_rule_uses_yet_follows_its_endpoints_at_once(world):
-    fail(world, "AccessDenied", lambda call: call.operation == "CreateRule")
+    fail(world, "AccessDenied", lambda call: call.operation in ("CreateRule", "UpdateRule"))
     world.backend("till")
     world.route("shop", rule("/", "cart"), rule("/pay", "till"))
     world.run(200)
