@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Most of a test's time is spent waiting for other processes, so three workers suit two cores.
 WORKERS ?= 3
-UNITS := runtime gateway readiness lattice coordinator ipam released
+UNITS := runtime gateway readiness lattice coordinator ipam
 # Long property searches and real waits, which `make test` runs.
 SLOW_UNITS := ipam/test_safety.py lattice/test_ordering.py lattice/test_inventory.py
 

@@ -1,3 +1,1 @@
 """The `netsteady` command."""
-
-import netsteady_compat  # noqa: F401

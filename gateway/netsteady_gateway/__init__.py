@@ -1,3 +1,1 @@
 """Watches the API server on the services' behalf. Knows no domain and never writes."""
-
-import netsteady_compat  # noqa: F401

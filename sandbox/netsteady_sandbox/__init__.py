@@ -1,3 +1,1 @@
 """A local control plane and AWS stand-ins, for the demo, the tests and the benchmarks."""
-
-import netsteady_compat  # noqa: F401

@@ -1,1 +1,0 @@
-"""Released functions and classes that the product no longer uses, on top of what replaced them."""
