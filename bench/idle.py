@@ -48,7 +48,10 @@ def measure(cluster: Cluster, env: Mapping[str, str], in_pod: bool) -> dict[str,
             as_pod(cluster, component)
         product.resume()
         time.sleep(SETTLING)
-        return {name: (megabytes(each), cpu_seconds(each)) for name, each in product.components.items()}
+        return {
+            name: (megabytes(component), cpu_seconds(component))
+            for name, component in product.components.items()
+        }
 
 
 def main(argv: Sequence[str] | None = None) -> None:

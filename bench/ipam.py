@@ -245,7 +245,7 @@ def rows(nodes: int = 5000, joins: int = 100, rounds: int = 3) -> list[Row]:
             _controller_manager,
             functools.partial(_netsteady, env=released()),
         ]
-        runs = [[_run(each, nodes, joins, bare) for each in sides] for _ in range(rounds)]
+        runs = [[_run(side, nodes, joins, bare) for side in sides] for _ in range(rounds)]
         ours, theirs, release = (
             Run(*map(statistics.median, zip(*side, strict=True))) for side in zip(*runs, strict=True)
         )

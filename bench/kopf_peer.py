@@ -17,7 +17,7 @@ def log_in(**kwargs: Any) -> Any:
 
 @kopf.index("pods")
 async def pods(namespace: str | None, name: str, spec: Any, status: Any, **_: Any) -> Any:
-    conditions = tuple((each["type"], each["status"]) for each in status.get("conditions", ()))
+    conditions = tuple((condition["type"], condition["status"]) for condition in status.get("conditions", ()))
     return {(namespace, name): (spec.get("nodeName"), conditions)}
 
 

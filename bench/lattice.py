@@ -119,12 +119,12 @@ def many_routes(scene: Account, routes: int) -> Sequence[object]:
         scene.add_route(f"route-{number}", rules=2)
     creating, passing = scene.count(lambda: scene.serve(routes)), scene.count(scene.product.restart)
     change = scene.count(lambda: scene.cluster.apply(endpoints("route-0-0", "10.1.0.2")), 1)
-    each = (
+    per_route = (
         f"{calls[kind] / routes:.2f}"
         for calls in (creating, passing)
         for kind in ("reads", "writes", "lists")
     )
-    return routes, *each, change["reads"] + change["writes"]
+    return routes, *per_route, change["reads"] + change["writes"]
 
 
 def changes_and_deletion(scene: Account, env: dict[str, str]) -> list[object]:
@@ -163,11 +163,11 @@ def ordering(rules: int, env: dict[str, str]) -> str:
     return subprocess.check_output(argv, env=os.environ | env, text=True).strip()
 
 
-def compare(reversals: Sequence[int], live: bool) -> None:
+def compare(reversals: Sequence[int], observed: bool) -> None:
     columns = versions()
     rows: list[Sequence[object]] = [(n, *(ordering(n, env) for env in columns.values())) for n in reversals]
     print_table("lattice: CPU to plan a reversal of overlapping rules", ["Rules", *columns], rows)
-    if not live:
+    if not observed:
         return
     with tempfile.TemporaryDirectory() as home, Cluster(Path(home)) as cluster:
         baseline, rows = Baseline(cluster), []
@@ -191,7 +191,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as home, Cluster(Path(home)) as cluster:
         baseline, single, many = Baseline(cluster), [], []
         for rules, backends in [
-            *((each, 1) for each in options.rules),
+            *((rule, 1) for rule in options.rules),
             *([(10, 2), (10, 10)] if 10 in options.rules else ()),
         ]:
             with account(cluster, baseline) as scene:

@@ -30,20 +30,20 @@ def snapshot(count: int) -> Any:
     stored = decoded(model.RouteObject, "shop", {"parentRefs": [{"name": "town"}], "rules": rules})
     route = model.Route.of("HTTPRoute", stored)
     gateway = decoded(model.Gateway, "town", {"listeners": [{"protocol": "HTTP", "port": 80}]})
-    wanted = old("plan.wanted:wanted_for")(
+    desired = old("plan.wanted:wanted_for")(
         route, old("plan.backends:Surroundings")(gateways={gateway.key: gateway})
     )
     action = old("plan.matches:Action")(status=404)
-    live = tuple(
+    observed = tuple(
         old("plan.live:LiveRule")(id=f"rule-{number}", priority=number, match=rule.match, action=action)
-        for number, rule in enumerate(reversed(wanted.rules.ordered), 1)
+        for number, rule in enumerate(reversed(desired.rules.ordered), 1)
     )
     listener = old("plan.live:LiveListener")(
-        id="listener", port=80, protocol="HTTP", default=action, rules=live
+        id="listener", port=80, protocol="HTTP", default=action, rules=observed
     )
     return old("plan.snapshot:RouteSnapshot")(
         route=route,
-        wanted=wanted,
+        desired=desired,
         claim=old("plan.claim:Claim")(old("plan.live:LiveService")(id="svc", arn="arn", name="shop-default")),
         parts=old("plan.live:Parts")((listener,)),
         identity=old("plan.tags:Identity")("123456789012", "east", "vpc"),

@@ -10,14 +10,16 @@ from netsteady_sandbox.process import Process
 
 def cpu_seconds(*processes: Process) -> float:
     """User and system time so far, of all threads."""
-    fields = (_proc(each, "stat").rpartition(")")[2].split() for each in processes)
-    return sum(int(each[11]) + int(each[12]) for each in fields) / os.sysconf("SC_CLK_TCK")
+    fields = (_proc(process, "stat").rpartition(")")[2].split() for process in processes)
+    return sum(int(field[11]) + int(field[12]) for field in fields) / os.sysconf("SC_CLK_TCK")
 
 
 def megabytes(*processes: Process, peak: bool = False) -> float:
     """Resident memory. The peak of several is the sum of each one's own."""
     pattern = rf"^{'VmHWM' if peak else 'VmRSS'}:\s+(\d+) kB"
-    return sum(int(re.findall(pattern, _proc(each, "status"), re.M)[0]) for each in processes) * 1024 / 1e6
+    return (
+        sum(int(re.findall(pattern, _proc(process, "status"), re.M)[0]) for process in processes) * 1024 / 1e6
+    )
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -97,7 +97,9 @@ def _flapping_app(on: Bench, pods: int) -> Callable[[], None]:
     references = (
         {"kind": "Pod", "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"]} for pod in made
     )
-    endpoints = [{"addresses": [_address(n)], "targetRef": each} for n, each in enumerate(references)]
+    endpoints = [
+        {"addresses": [_address(n)], "targetRef": reference} for n, reference in enumerate(references)
+    ]
     on.cluster.apply(manifest("v1", "Service", name, spec={"clusterIP": "None", "ports": [{"port": 80}]}))
     for start in range(0, pods, _SLICE_SIZE):
         body: Object = {

@@ -55,10 +55,10 @@ class Rollouts:
             await asyncio.sleep(settle)
             self.world.elb.calls.clear()
             yield
-            self.outcome.reads = sum(each.operation.startswith("Describe") for each in self.world.elb.calls)
+            self.outcome.reads = sum(call.operation.startswith("Describe") for call in self.world.elb.calls)
             for at, operation, params in self.world.elb.calls:
-                for each in params["Targets"] if operation == "DeregisterTargets" else ():
-                    removed = self._removed_at[params["TargetGroupArn"], f"{each['Id']}:{each['Port']}"]
+                for target in params["Targets"] if operation == "DeregisterTargets" else ():
+                    removed = self._removed_at[params["TargetGroupArn"], f"{target['Id']}:{target['Port']}"]
                     self.outcome.removals.append(at - removed)
 
     async def replace(self, app: App, old: int, new: int) -> None:
@@ -88,7 +88,9 @@ class Rollouts:
         address, _, port = min(app.targets(number)).partition(":")
         params = {"TargetGroupArn": app.group.arn, "Targets": [{"Id": address, "Port": int(port)}]}
         reply = await self.world.elb.call("elbv2", operation, params)
-        return "".join(each["TargetHealth"]["State"] for each in reply.get("TargetHealthDescriptions", ()))
+        return "".join(
+            description["TargetHealth"]["State"] for description in reply.get("TargetHealthDescriptions", ())
+        )
 
     def _start_checks(self, group: Group, names: list[str]) -> None:
         for name in names:
@@ -99,7 +101,7 @@ class Rollouts:
 
 def rollouts(poll: float | None, interval: float, delay: Delay, pods: int = 20) -> Outcome:
     found = [simulate(_rollout(poll, interval, delay, lag, pods)) for lag in LAGS]
-    return Outcome([wait for each in found for wait in each.waits], reads=sum(each.reads for each in found))
+    return Outcome([wait for run in found for wait in run.waits], reads=sum(run.reads for run in found))
 
 
 async def _rollout(poll: float | None, interval: float, delay: Delay, lag: float, pods: int) -> Outcome:

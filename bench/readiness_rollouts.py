@@ -138,7 +138,10 @@ def watch_gates(cluster: Cluster, moments: Moments) -> None:
         for line in reply.iter_lines(chunk_size=None):
             pod = json.loads(line)["object"]
             conditions = pod.get("status", {}).get("conditions", ())
-            if any(each["type"].startswith(GATE) and each["status"] == "True" for each in conditions):
+            if any(
+                condition["type"].startswith(GATE) and condition["status"] == "True"
+                for condition in conditions
+            ):
                 moments.note("open gate", pod["metadata"]["name"], time.monotonic())
     except OSError:
         return
@@ -207,10 +210,10 @@ def measure(cluster: Cluster, aws: Aws, product: Product, args: argparse.Namespa
     swept = time.monotonic() - restarted
     phases.append(roll(apps[ROLLING], aws, moments, args.seconds))
 
-    writes = [each for each in cluster.audit.read() if each.verb not in ("get", "list", "watch")]
+    writes = [request for request in cluster.audit.read() if request.verb not in ("get", "list", "watch")]
     to_aws = groups([call for call in aws.calls[first_call:] if call.mutates])
-    needless = sum(each.namespace == SETTLED for each in writes) + sum(arn in settled for arn in to_aws)
-    patches = Counter(each.name for each in writes if each.resource == "pods/status")
+    needless = sum(write.namespace == SETTLED for write in writes) + sum(arn in settled for arn in to_aws)
+    patches = Counter(write.name for write in writes if write.resource == "pods/status")
     report(phases, patches, needless, swept, args)
 
 

@@ -40,7 +40,7 @@ NAMESPACE = "shop"
 _START = 1_800_000_000
 _LATENCY = 0.03
 _SLICE_SIZE = 100
-_KINDS = {each.plural: each.kind for each in (BINDINGS, PODS, CONFIG_MAPS)}
+_KINDS = {resource.plural: resource.kind for resource in (BINDINGS, PODS, CONFIG_MAPS)}
 
 
 def simulate(main: Coroutine[Any, Any, T]) -> T:
@@ -77,7 +77,7 @@ class Elb:
         self.lost_replies: set[str] = set()  # operations that take effect and then fail
         self.hung: set[str] = set()  # services
         self.on_register: Callable[[Group, list[str]], None] = lambda group, names: None
-        self._buckets = [Bucket(each) for each in budget if each.service_id != "EC2"]
+        self._buckets = [Bucket(limit) for limit in budget if limit.service_id != "EC2"]
 
     def create_group(self, name: str, target_type: str = "ip", **options: Any) -> Group:
         arn = f"arn:aws:elasticloadbalancing:us-west-2:123456789012:targetgroup/{name}/0"
@@ -90,7 +90,7 @@ class Elb:
     async def call(self, service: str, operation: str, params: Json | None = None, **options: Any) -> Json:
         for bucket in self._buckets if service == "elbv2" else ():
             if bucket.covers(bucket.limit.service_id, operation):
-                await bucket.take(options.get("urgency") or current_priority())
+                await bucket.take(options.get("priority") or current_priority())
         if check := options.get("check"):
             check()
         await asyncio.sleep(_LATENCY / 2)
@@ -135,7 +135,7 @@ class Elb:
             group.deregister(params["Targets"])
         else:
             group.register(params["Targets"])
-            self.on_register(group, [f"{each['Id']}:{each['Port']}" for each in params["Targets"]])
+            self.on_register(group, [f"{target['Id']}:{target['Port']}" for target in params["Targets"]])
         return {}
 
 
@@ -188,7 +188,7 @@ class Api:
             raise KubeError(404, "NotFound", f"{key} not found")
         elif key.kind == PODS.kind:
             (new,), old = body["status"]["conditions"], self.objects[key]["status"]["conditions"]
-            by_type = {each["type"]: each for each in old}
+            by_type = {condition["type"]: condition for condition in old}
             by_type[new["type"]] = _merged(by_type.get(new["type"], {}), new)
             self.put(key, status={"conditions": list(by_type.values())})
         else:
@@ -235,7 +235,7 @@ class App:
         true = ["ContainersReady", *(gates if serving else ())]
         conditions = [{"type": kind, "status": "True", "lastTransitionTime": now} for kind in true]
         for number in numbers:
-            spec = {"nodeName": "node", "readinessGates": [{"conditionType": each} for each in gates]}
+            spec = {"nodeName": "node", "readinessGates": [{"conditionType": gate} for gate in gates]}
             status = {"podIPs": [{"ip": _address(number)}], "conditions": conditions}
             self._api.put(self.pod(number), spec=spec, status=status)
         self.select(*self._endpoints, *numbers)
@@ -258,7 +258,9 @@ class App:
         self._slices |= {number // _SLICE_SIZE for number in self._endpoints} or {0}
         for index in self._slices:
             listed = [
-                each for number, each in sorted(self._endpoints.items()) if number // _SLICE_SIZE == index
+                endpoint
+                for number, endpoint in sorted(self._endpoints.items())
+                if number // _SLICE_SIZE == index
             ]
             self._api.put(
                 Key("EndpointSlice", NAMESPACE, f"{self.name}-{index}"),
@@ -270,7 +272,9 @@ class App:
 
     def gate(self, number: int) -> Json:
         conditions = self._api.objects[self.pod(number)]["status"]["conditions"]
-        return next((each for each in conditions if each["type"] == GATE_PREFIX + self.name), {})
+        return next(
+            (condition for condition in conditions if condition["type"] == GATE_PREFIX + self.name), {}
+        )
 
     def is_open(self, number: int) -> bool:
         return self.gate(number).get("status") == "True"
@@ -345,7 +349,7 @@ class World:
                 task.cancel()
                 with contextlib.suppress(asyncio.CancelledError):
                     await task
-        raised = [each for each in self.logs if each["log_level"] == "error"]
+        raised = [log for log in self.logs if log["log_level"] == "error"]
         assert not raised, raised[0]
 
 

@@ -101,13 +101,13 @@ def update_unread_fields(cluster: Cluster, product: Product, everyone: Sequence[
     sent = gateway.metric("netsteady_gateway_keys_sent_total")
     for label, update in ("pod update", touch_pod), ("node heartbeat", heartbeat):
         seen = gateway.metric("netsteady_gateway_events_total")
-        before = [cpu_seconds(*each.processes) for each in everyone]
+        before = [cpu_seconds(*contender.processes) for contender in everyone]
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(update, range(UPDATES)))
         time.sleep(1)
-        for each, earlier in zip(everyone, before, strict=True):
-            spent = cpu_seconds(*each.processes) - earlier
-            each.figures[f"CPU for an unread {label}, µs"] = spent / UPDATES * 1e6
+        for contender, earlier in zip(everyone, before, strict=True):
+            spent = cpu_seconds(*contender.processes) - earlier
+            contender.figures[f"CPU for an unread {label}, µs"] = spent / UPDATES * 1e6
         assert gateway.metric("netsteady_gateway_events_total") >= seen + UPDATES
     return int(gateway.metric("netsteady_gateway_keys_sent_total") - sent)
 
@@ -154,7 +154,9 @@ def all_four(product: Product) -> dict[str, float]:
         as_pod(product.cluster, product.add(name, "--dry-run"))
     as_pod(product.cluster, product.add("gateway", *product.routes()))
     product.resume(wait=False)
-    eventually(lambda: all(each.fetch("/readyz").ok for each in product.components.values()), PATIENCE)
+    eventually(
+        lambda: all(component.fetch("/readyz").ok for component in product.components.values()), PATIENCE
+    )
     time.sleep(10)  # for their first reconciles
     return {name: megabytes(process, peak=True) for name, process in product.components.items()}
 
@@ -193,7 +195,7 @@ def run(pods: int) -> None:
         (
             [
                 label,
-                *(_figure(each.figures[label]) for each in everyone.values()),
+                *(_figure(contender.figures[label]) for contender in everyone.values()),
                 f"{figure / theirs:.2f}" if (theirs := everyone[GO].figures[label]) else "",
             ]
             for label, figure in everyone[OURS].figures.items()

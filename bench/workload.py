@@ -43,7 +43,7 @@ def fill(cluster: Cluster, pods: int) -> int:
     cluster.apply(
         *(manifest("v1", "Namespace", name) for name in (_TEAM, *map(namespace_of, range(NAMESPACES))))
     )
-    created = [cluster.apply(each) for each in (_pod(), _node(), _service(), _slice())]
+    created = [cluster.apply(obj) for obj in (_pod(), _node(), _service(), _slice())]
     size = len(cluster.http.get(cluster.path("Pod", created[0]["metadata"]["name"], _TEAM)).content)
     cluster.apiserver.stop()
     etcd = _Etcd(cluster)
@@ -54,7 +54,7 @@ def fill(cluster: Cluster, pods: int) -> int:
         f"/registry/endpointslices/{_TEAM}/{_APP}",
     )
     templates = [
-        (key, etcd.take(key), each["metadata"]["uid"]) for key, each in zip(keys, created, strict=True)
+        (key, etcd.take(key), obj["metadata"]["uid"]) for key, obj in zip(keys, created, strict=True)
     ]
     etcd.put_all(_copies(templates, pods))
     # It reads every object before it is ready, which outlasts the sandbox's usual patience.

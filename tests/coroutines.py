@@ -35,7 +35,7 @@ async def turns(count=10):
 async def running(*coroutines):
     """Run these beside the block. An exception in one fails the test."""
     async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(each) for each in coroutines]
+        tasks = [group.create_task(coroutine) for coroutine in coroutines]
         yield tasks
         for task in tasks:
             task.cancel()

@@ -73,12 +73,14 @@ class World:
         await asyncio.sleep(MOMENT)
 
     def problems(self):
-        return sorted((each.key.name, each.problem.reason) for each in self.manager.problems())
+        return sorted((problem.key.name, problem.problem.reason) for problem in self.manager.problems())
 
     def metric(self, name, **labels):
         samples = (sample for family in self.manager.service.collect() for sample in family.samples)
         return sum(
-            each.value for each in samples if each.name == name and labels.items() <= each.labels.items()
+            sample.value
+            for sample in samples
+            if sample.name == name and labels.items() <= sample.labels.items()
         )
 
     async def request(self, method, path, *, body, check, **_):
@@ -91,9 +93,7 @@ class World:
         self.patches.append((name, body))
         if error := self.errors.get(body["metadata"]["uid"]):
             raise error
-        (obj,) = (
-            each for each in self.objects.values() if each["metadata"]["uid"] == body["metadata"]["uid"]
-        )
+        (obj,) = (obj for obj in self.objects.values() if obj["metadata"]["uid"] == body["metadata"]["uid"])
         if obj["metadata"]["resourceVersion"] != body["metadata"]["resourceVersion"]:
             raise KubeError(409, "Conflict", "the object has been modified")
         obj = self.store(merged(obj, body))
@@ -107,8 +107,8 @@ class World:
 
     async def read_all(self, resource, decode, namespace="", selectors=None):
         self.reads.append(resource.plural)
-        found = (each for each in self.objects.values() if _is(each, resource))
-        return None if resource in self.unserved else [decode(json.dumps(each)) for each in found]
+        found = (obj for obj in self.objects.values() if _is(obj, resource))
+        return None if resource in self.unserved else [decode(json.dumps(obj)) for obj in found]
 
     def _feed(self, obj, whole):
         key = key_of(obj)

@@ -47,7 +47,7 @@ def test_all_five_answer_grpcurl_and_prometheus_log_json_and_exit_cleanly(cluste
     assert {line.split()[0] for line in cluster.writes()} == {"ipam"}
 
     controller = controller_pb2_grpc.ControllerServiceStub(product["ipam"].channel)
-    written = [each.write.target for each in controller.WatchWrites(controller_pb2.WatchWritesRequest())]
+    written = [write.write.target for write in controller.WatchWrites(controller_pb2.WatchWritesRequest())]
     assert "Node/a" in written
     assert controller.GetStatus(controller_pb2.GetStatusRequest()).leading
     refusals = {
@@ -84,7 +84,9 @@ def test_a_heartbeat_wakes_nobody_and_a_second_gateway_takes_over_from_a_frozen_
     product.start(ipam=[], gateways=2)
     settles(join(cluster, "old"), "10.9.0.0/24")
     product.settle(0.5)
-    (followed,) = (each for each in (product["gateway"], product["gateway-2"]) if feeds(each)[0].followed)
+    (followed,) = (
+        gateway for gateway in (product["gateway"], product["gateway-2"]) if feeds(gateway)[0].followed
+    )
     seen, sent = (followed.metric(f"netsteady_gateway_{name}_total") for name in ("events", "keys_sent"))
     for second in range(5):
         beat = {"type": "Ready", "status": "True", "lastHeartbeatTime": f"2026-01-01T00:00:0{second}Z"}

@@ -121,7 +121,7 @@ def main() -> int:
             tried += 1
             if passes(arguments, limit, (path.resolve(), tree, node, fault)):
                 missed += 1
-                was, now = (ast.unparse(each).partition("\n")[0][:100] for each in (node, fault))
+                was, now = (ast.unparse(tree).partition("\n")[0][:100] for tree in (node, fault))
                 print(f"{path}:{node.lineno}: `{was}` -> `{now}`", flush=True)
     print(f"{tried - missed} of {tried} faults were noticed")
     return bool(missed)

@@ -24,8 +24,8 @@ class Pure(Contract):
         faults = []
         for module in sorted(pure):
             foreign = graph.find_modules_directly_imported_by(module) - pure - set(self.allowed)
-            faults += [f"{module} imports {each}" for each in sorted(foreign)]
-            faults += [f"{module} calls {each}()" for each in impure_calls(_source(module))]
+            faults += [f"{module} imports {imported}" for imported in sorted(foreign)]
+            faults += [f"{module} calls {call}()" for call in impure_calls(_source(module))]
         return ContractCheck(kept=not faults, metadata={"faults": faults})
 
     def render_broken_contract(self, check: ContractCheck) -> None:
@@ -36,10 +36,10 @@ class Pure(Contract):
 def impure_calls(source: str) -> list[str]:
     called = [node.func for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
     return [
-        ast.unparse(each)
-        for each in called
-        if (isinstance(each, ast.Attribute) and each.attr in _CLOCKS)
-        or (isinstance(each, ast.Name) and each.id in _IO_BUILTINS)
+        ast.unparse(callee)
+        for callee in called
+        if (isinstance(callee, ast.Attribute) and callee.attr in _CLOCKS)
+        or (isinstance(callee, ast.Name) and callee.id in _IO_BUILTINS)
     ]
 
 

@@ -36,20 +36,20 @@ def _bound(objects: Lister) -> Iterator[Backend]:
 def _routed(objects: Lister) -> Iterator[Backend]:
     gate = GATES["lattice"].type
     classes = {
-        each.metadata.name
-        for each in objects(lattice.GATEWAY_CLASSES)
-        if each.spec.get("controllerName") == lattice.CONTROLLER_NAME
+        gateway_class.metadata.name
+        for gateway_class in objects(lattice.GATEWAY_CLASSES)
+        if gateway_class.spec.get("controllerName") == lattice.CONTROLLER_NAME
     }
     gateways = {
         key
-        for key, each in _living(objects, lattice.GATEWAYS)
-        if each.spec.get("gatewayClassName") in classes
+        for key, gateway in _living(objects, lattice.GATEWAYS)
+        if gateway.spec.get("gatewayClassName") in classes
     }
-    for key, route in (each for resource in lattice.ROUTES.values() for each in _living(objects, resource)):
+    for key, route in (entry for resource in lattice.ROUTES.values() for entry in _living(objects, resource)):
         if any(_referent(ref, "Gateway", key) in gateways for ref in route.spec.get("parentRefs") or ()):
             yield from _forwarded(key, route, gate)
-    for key, each in _living(objects, lattice.SERVICE_EXPORTS):
-        meta = lattice.AnnotatedMeta(key.name, key.namespace, annotations=each.metadata.annotations)
+    for key, obj in _living(objects, lattice.SERVICE_EXPORTS):
+        meta = lattice.AnnotatedMeta(key.name, key.namespace, annotations=obj.metadata.annotations)
         if (export := lattice.ServiceExport(meta)).federated:
             yield Backend(key, export.service_key, None, gate)
 
@@ -63,9 +63,9 @@ def _forwarded(key: Key, route: Item, gate: str) -> Iterator[Backend]:
 
 
 def _living(objects: Lister, resource: Resource) -> Iterator[tuple[Key, Item]]:
-    for each in objects(resource):
-        if not each.metadata.deletion_timestamp:
-            yield resource.key(each.metadata.name, each.metadata.namespace), each
+    for obj in objects(resource):
+        if not obj.metadata.deletion_timestamp:
+            yield resource.key(obj.metadata.name, obj.metadata.namespace), obj
 
 
 def _referent(ref: Json, usual_kind: str, holder: Key) -> Key:

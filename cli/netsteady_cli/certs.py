@@ -136,7 +136,7 @@ def _draft(subject: x509.Name, key: ec.EllipticCurvePrivateKey, expiry: datetime
 def _manifest(holder: str, secret: Secret) -> dict[str, Any]:
     pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
     files = {
-        "ca.crt": b"".join(each.public_bytes(pem) for each in secret.trusted),
+        "ca.crt": b"".join(authority.public_bytes(pem) for authority in secret.trusted),
         "tls.crt": secret.certificate.public_bytes(pem),
         "tls.key": secret.key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, plain),
     }
@@ -167,7 +167,7 @@ def _read(source: str) -> Secrets:
 
 def _secret(name: str, obj: Any) -> Secret:
     try:
-        files = (base64.b64decode(obj["data"][each]) for each in ("tls.crt", "tls.key", "ca.crt"))
+        files = (base64.b64decode(obj["data"][entry]) for entry in ("tls.crt", "tls.key", "ca.crt"))
         certificate = x509.load_pem_x509_certificate(next(files))
         key = serialization.load_pem_private_key(next(files), None)
         trusted = tuple(x509.load_pem_x509_certificates(next(files)))
@@ -219,5 +219,5 @@ def main(argv: list[str]) -> int:
             result = drop_old_ca(_read(options.filename))
         case _:
             result = new(_namespace(options.namespace or "netsteady-system"), lifetime)
-    yaml.safe_dump_all((_manifest(*each) for each in result.items()), sys.stdout, sort_keys=False)
+    yaml.safe_dump_all((_manifest(*item) for item in result.items()), sys.stdout, sort_keys=False)
     return 0

@@ -25,11 +25,11 @@ def statements(
     """`roles` are those that it may assume, and `options` the flags that ask for further statements."""
     table = importlib.import_module(f"netsteady_{service}.iam")
     unneeded, found = table.unneeded(settings), []
-    for each in table.STATEMENTS:
-        if each.option == "--assume-role":
-            found += [replace(each, resources=tuple(roles))] if roles else []
-        elif each.option in ("", *options) and not (each.writes and settings.dry_run):
-            found.append(replace(each, actions=tuple(a for a in each.actions if a not in unneeded)))
+    for statement in table.STATEMENTS:
+        if statement.option == "--assume-role":
+            found += [replace(statement, resources=tuple(roles))] if roles else []
+        elif statement.option in ("", *options) and not (statement.writes and settings.dry_run):
+            found.append(replace(statement, actions=tuple(a for a in statement.actions if a not in unneeded)))
     return found
 
 
@@ -65,8 +65,9 @@ def _add_flags(parser: Parser, service: str) -> None:
         parser.add_argument(
             "--deny-upstream", action="store_true", help=f"print another policy. {deny.purpose}"
         )
-    for option in dict.fromkeys(filter(None, (each.option for each in table.STATEMENTS))):
-        adds = f"add {' and '.join(each.sid for each in table.STATEMENTS if each.option == option)}"
+    for option in dict.fromkeys(filter(None, (statement.option for statement in table.STATEMENTS))):
+        sids = (statement.sid for statement in table.STATEMENTS if statement.option == option)
+        adds = f"add {' and '.join(sids)}"
         if option == "--assume-role":
             parser.add_argument(
                 option, action="append", type=role_arn, metavar="ARN", help=f"{adds}; may be repeated"

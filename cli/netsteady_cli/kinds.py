@@ -24,10 +24,10 @@ _SHORT_NAMES = {
     "Namespace": ("ns",),
     "ConfigMap": ("cm",),
 } | {
-    each.resource.kind: each.short_names
+    kind.resource.kind: kind.short_names
     for name in SERVICES
-    for each in descriptor(name).kinds
-    if each.short_names
+    for kind in descriptor(name).kinds
+    if kind.short_names
 }
 
 
@@ -45,11 +45,14 @@ class Kind(NamedTuple):
 
 
 def kinds_of(resources: Iterable[Resource], service: str = "") -> list[Kind]:
-    return [Kind(each, service, _SHORT_NAMES.get(each.kind, ())) for each in sorted(resources, key=str)]
+    return [
+        Kind(resource, service, _SHORT_NAMES.get(resource.kind, ()))
+        for resource in sorted(resources, key=str)
+    ]
 
 
 def _explained_by(service: str) -> list[Kind]:
-    return kinds_of((each.resource for each in descriptor(service).kinds if each.explained), service)
+    return kinds_of((kind.resource for kind in descriptor(service).kinds if kind.explained), service)
 
 
 KINDS = (*kinds_of((PODS, *WORKLOADS)), *(kind for name in SERVICES for kind in _explained_by(name)))
@@ -57,7 +60,7 @@ KINDS = (*kinds_of((PODS, *WORKLOADS)), *(kind for name in SERVICES for kind in 
 
 def gate_service(gate: str) -> str:
     """The service that sets a readiness gate of this type, if one does."""
-    return next((name for name, each in GATES.items() if each.matches(gate)), "")
+    return next((name for name, pattern in GATES.items() if pattern.matches(gate)), "")
 
 
 def parse_target(
@@ -65,9 +68,9 @@ def parse_target(
 ) -> tuple[Kind, Key]:
     """From `KIND/NAME`, `KIND NAME` or a key as the services print it, `Kind/namespace/name`."""
     word, *rest = "/".join(words).split("/")
-    kind = next((each for each in kinds if each.is_called(word)), None)
+    kind = next((kind for kind in kinds if kind.is_called(word)), None)
     if kind is None:
-        known = ", ".join(each.resource.kind.lower() for each in kinds)
+        known = ", ".join(kind.resource.kind.lower() for kind in kinds)
         raise StartupError(f"cannot {verb} a {word[:100]!r}; the kinds are {known}")
     resource = kind.resource
     if not 1 <= len(rest) <= 1 + resource.namespaced or not all(rest):

@@ -19,7 +19,7 @@ from netsteady.model.errors import AwsError, StartupError
 from netsteady_cli.terminal import Progress
 from netsteady_gateway.local import feed_locally
 
-_FAILING_WATCH_PATIENCE = 10
+_FAILING_WATCH_TIMEOUT = 10
 _TICK = 0.02
 
 
@@ -38,16 +38,16 @@ async def synced_manager(
     await manager.start()
     async with asyncio.TaskGroup() as tasks:
         feeding = tasks.create_task(feed_locally(manager.runtime))
-        tasks.create_task(manager.run(stop, passes=False))
+        tasks.create_task(manager.run(stop, reconcile=False))
         await _synced(manager.runtime, progress)
         yield manager
         stop.set()
         feeding.cancel()
 
 
-async def assumptions(engine: Manager) -> dict[str, str]:
+async def assumptions(manager: Manager) -> dict[str, str]:
     """What the answer rests on, so that a person can see that it was the right cluster and account."""
-    runtime = engine.runtime
+    runtime = manager.runtime
     found = {"API server": runtime.kube.server}
     if runtime.aws:
         try:
@@ -57,7 +57,7 @@ async def assumptions(engine: Manager) -> dict[str, str]:
             if not error.transient:  # this call needs no permission, so no other would fare better
                 raise StartupError(f"AWS does not accept these credentials: {error}") from None
             found["AWS identity"] = f"unknown ({error})"
-    return found | dict(engine.service.assumptions())
+    return found | dict(manager.service.assumptions())
 
 
 def blind_spots(runtime: Runtime) -> list[str]:
@@ -78,7 +78,7 @@ async def _synced(runtime: Runtime, progress: Progress) -> None:
             )
         if not any(store.state is State.STALE for store in waiting):
             healthy_at = time.monotonic()
-        elif time.monotonic() - healthy_at > _FAILING_WATCH_PATIENCE:
+        elif time.monotonic() - healthy_at > _FAILING_WATCH_TIMEOUT:
             raise StartupError(runtime.problem())
         progress(f"Reading {', '.join(dict.fromkeys(store.resource.plural for store in waiting))}")
         await asyncio.sleep(_TICK)

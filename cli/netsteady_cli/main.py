@@ -58,8 +58,8 @@ def _run(argv: list[str]) -> int:
     name, *rest = argv or ["--help"]
     if name in ("-h", "--help", "help"):
         print("usage: netsteady COMMAND [FLAGS]\n")
-        print(*(f"  {each:<13}{command.summary}" for each, command in COMMANDS.items()), sep="\n")
-        print(*(f"  {each:<13}{components.descriptor(each).summary}" for each in SERVICES), sep="\n")
+        print(*(f"  {name:<13}{command.summary}" for name, command in COMMANDS.items()), sep="\n")
+        print(*(f"  {service:<13}{components.descriptor(service).summary}" for service in SERVICES), sep="\n")
         print("\n`netsteady COMMAND --help` lists a command's flags.")
         return 0
     if name in ("--version", "version"):

@@ -95,15 +95,15 @@ class Pod(Model, frozen=True):
 
     @property
     def addresses(self) -> list[str]:
-        return [each.ip for each in self.status.pod_ips]
+        return [address.ip for address in self.status.pod_ips]
 
     @property
     def ports(self) -> list[Port]:
         """A sidecar's too, which is an init container."""
         return [
             port
-            for each in (*self.spec.containers, *(self.spec.init_containers or ()))
-            for port in each.ports
+            for container in (*self.spec.containers, *(self.spec.init_containers or ()))
+            for port in container.ports
         ]
 
     @property
@@ -114,7 +114,7 @@ class Pod(Model, frozen=True):
     def workload(self) -> Key:
         """What a person would edit to change this pod."""
         meta = self.metadata
-        owner = next((each for each in meta.owner_references if each.controller), None)
+        owner = next((reference for reference in meta.owner_references if reference.controller), None)
         if owner is None or owner.kind == "Node":
             return self.key
         suffix = f"-{meta.labels.get('pod-template-hash')}"

@@ -71,7 +71,7 @@ def context_namespace(settings: ProcessSettings) -> str:
         contexts, current = config.list_kube_config_contexts(settings.kubeconfig or None)
     except (config.ConfigException, yaml.YAMLError, OSError):
         return "default"  # as in a pod, which has no kubeconfig; a broken one is reported on connecting
-    chosen = next((each for each in contexts if each["name"] == settings.context), current)
+    chosen = next((context for context in contexts if context["name"] == settings.context), current)
     return str(chosen["context"].get("namespace") or "default")
 
 

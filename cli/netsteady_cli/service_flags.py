@@ -34,10 +34,10 @@ def settings_of(service: type[Service], pod: Pod | None, flags: Sequence[str]) -
     add_flags(parser, service.settings_type)
     container = pod.spec.containers[0] if pod and pod.spec.containers else None
     parser.parse_known_args(container.args if container else (), parsed)
-    variables = {each.name: each.value for each in container.env} if container else {}
+    variables = {variable.name: variable.value for variable in container.env} if container else {}
     for name, flag in declared(service.settings_type).items():
         if name in _CLUSTER_FLAGS or "endpoint" in name:
             setattr(parsed, name, None)
         else:
-            environ |= {each: variables[each] for each in flag.env if variables.get(each)}
+            environ |= {variable: variables[variable] for variable in flag.env if variables.get(variable)}
     return unchecked_settings(service, parser.parse_args(flags, parsed), environ)

@@ -22,7 +22,7 @@ def line(*parts: Part) -> Text:
 
 def section(title: str, lines: Iterable[Text], style: str = "bold") -> list[Text]:
     """Nothing if there are no lines."""
-    body = [Text("  ") + each for each in lines]
+    body = [Text("  ") + line for line in lines]
     return [Text(), line((title, style)), *body] if body else []
 
 

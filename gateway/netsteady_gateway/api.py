@@ -26,7 +26,7 @@ class GatewayApi(gateway_pb2_grpc.GatewayServiceServicer):
             )
             for watch in self._gateway.watches
         )
-        watches, token = page(everything, lambda each: each.scope, request.page_size, request.page_token)
+        watches, token = page(everything, lambda watch: watch.scope, request.page_size, request.page_token)
         return pb.ListWatchesResponse(watches=watches, next_page_token=token)
 
     async def ListFeeds(self, request: pb.ListFeedsRequest, context: Any) -> pb.ListFeedsResponse:

@@ -50,7 +50,9 @@ class ServicePod(Object, frozen=True):
 
     def replica(self) -> Replica | None:
         """Readiness plays no part: a replica is not ready until it has been fed."""
-        ports = [port for each in self.spec.containers for port in each.ports if port.name == PORT_NAME]
+        ports = [
+            port for container in self.spec.containers for port in container.ports if port.name == PORT_NAME
+        ]
         # A finished pod's address may already be another's.
         if not ports or not self.status.pod_ip or self.status.phase in ("Succeeded", "Failed"):
             return None

@@ -43,7 +43,9 @@ class Gateway:
                 return
             async with contextlib.aclosing(discover(self.watches, self._settings.namespace)) as discovered:
                 async for replicas in discovered:
-                    self._dial({each for each in replicas if self._certificates or each.address.is_loopback})
+                    self._dial(
+                        {replica for replica in replicas if self._certificates or replica.address.is_loopback}
+                    )
 
     def gauges(self) -> Iterator[Metric]:
         states = Counter({(state,): 0 for state in State})

@@ -22,7 +22,7 @@ class Settings(ProcessSettings):
     )
 
     def __post_init__(self) -> None:
-        if self.plaintext and not all(each.address.is_loopback for each in self.services):
+        if self.plaintext and not all(service.address.is_loopback for service in self.services):
             raise StartupError(
                 "--plaintext feeds only loopback addresses; use --tls-dir for any other --service"
             )

@@ -44,7 +44,7 @@ class Watch:
         self._events = _EVENTS.labels(str(scope.resource))
 
     def subscriptions(self) -> Iterator[Subscription]:
-        return (each for view in self.views.values() for each in view.subscriptions)
+        return (subscription for view in self.views.values() for subscription in view.subscriptions)
 
     def subscribe(self, paths: frozenset[Path], wake: Callable[[], None]) -> Subscription:
         """Starts with every object changed, which is the replay."""
@@ -105,7 +105,7 @@ class Watch:
         """Serves the views and refreshes that exist as it begins. Later ones set `_must_list` again."""
         self._must_list = False
         views = list(self.views.values())
-        refreshes = [(each, each.refresh_asked) for each in self.subscriptions()]
+        refreshes = [(subscription, subscription.refresh_asked) for subscription in self.subscriptions()]
         try:
             listed = await self._list_best_version(views)
         except KubeError as error:

@@ -170,7 +170,9 @@ class Api:
 
     def _served_by_version(self, root: str, index: Object) -> Iterator[Resource]:
         """Before Kubernetes 1.30, discovery takes a request for each API version."""
-        grouped = (each["groupVersion"] for group in index.get("groups", ()) for each in group["versions"])
+        grouped = (
+            version["groupVersion"] for group in index.get("groups", ()) for version in group["versions"]
+        )
         for api_version in (*index.get("versions", ()), *grouped):
             reply = self.http.get(f"{self.url}/{root}/{api_version}")
             # A CRD's group stays in the index for a moment after the CRD has gone.

@@ -147,7 +147,11 @@ class Product:
     def routes(self) -> tuple[str, ...]:
         """The flags that point a gateway at every service replica."""
         components = self.components.values()
-        return tuple(f"--service={each.name}={each.address}" for each in components if each.name in SERVICES)
+        return tuple(
+            f"--service={component.name}={component.address}"
+            for component in components
+            if component.name in SERVICES
+        )
 
     def start(
         self,

@@ -60,7 +60,7 @@ async def _log(logs, request):
 
 async def _forward(request):
     # The kubelet's route declares no media type, so only a wildcard matches it.
-    accepted = (each.partition(";")[0].strip() for each in request.headers.get("Accept", "*/*").split(","))
+    accepted = (entry.partition(";")[0].strip() for entry in request.headers.get("Accept", "*/*").split(","))
     if "*/*" not in accepted:
         raise web.HTTPNotAcceptable
     port = int(request.query["port"])

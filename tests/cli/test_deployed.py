@@ -36,7 +36,7 @@ def deploy(cluster, product, folder, *labels):
         flags = (
             product.routes()
             if name == "gateway"
-            else [f"--{each}-namespace={HOME}" for each in ("leader-election", "control")]
+            else [f"--{flag}-namespace={HOME}" for flag in ("leader-election", "control")]
         )
         component = product.add(
             label, f"--tls-dir={authority.issue(f'netsteady-{name}', folder / label)}", *flags
@@ -79,13 +79,13 @@ def test_every_service_plans_a_paused_object_says_so_and_writes_once_it_is_relea
             eventually(lambda: product[service].metric("netsteady_pending_writes"))  # noqa: B023
         product.settle(1)
 
-        replicas = {each["component"]: each for each in laptop.json("status", code=None)["replicas"]}
+        replicas = {replica["component"]: replica for replica in laptop.json("status", code=None)["replicas"]}
         assert replicas.pop("gateway")["feed"] == "feeds 4 of 4"
         for service, scene in SCENES.items():
             replica = replicas[service]
             assert replica["role"] == "leader"
             assert scene.key in replica["paused"]
-            assert scene.key in [each["key"] for each in replica["pending"]]
+            assert scene.key in [pending["key"] for pending in replica["pending"]]
 
             [answer] = laptop.json("explain", scene.typed)["answers"]
             assert answer["source"] == f"{HOME}/{service}, the leader of {service}"
@@ -106,17 +106,23 @@ def test_every_service_plans_a_paused_object_says_so_and_writes_once_it_is_relea
 
         follower = follow(laptop, tmp_path / "writes.log")
         try:
-            eventually(lambda: "Node/gpu-2" in [each["target"] for each in printed(follower)], what="history")
+            eventually(
+                lambda: "Node/gpu-2" in [record["target"] for record in printed(follower)], what="history"
+            )
             for scene in SCENES.values():
                 annotate(cluster, scene.key, None)
             released = {(service, scene.key) for service, scene in SCENES.items()}
-            eventually(lambda: released <= {(each["service"], each["key"]) for each in printed(follower)})
+            eventually(
+                lambda: released <= {(record["service"], record["key"]) for record in printed(follower)}
+            )
         finally:
             code = follower.stop(signal.SIGINT)
     assert code == 130
     assert "Traceback" not in follower.output()
-    assert all(each["reason"] for each in printed(follower))
-    assert len({(each["replica"], each["sequence"]) for each in printed(follower)}) == len(printed(follower))
+    assert all(record["reason"] for record in printed(follower))
+    assert len({(record["replica"], record["sequence"]) for record in printed(follower)}) == len(
+        printed(follower)
+    )
     laptop.assert_only_read()
 
 
@@ -142,13 +148,15 @@ def test_the_commands_find_the_leader_and_follow_it_through_a_failover(
             eventually(lambda: printed(follower))
             product[leader].stop(signal.SIGTERM)
             cluster.apply(scenes.node("gpu-3", "gpu"))
-            last = eventually(lambda: [each for each in printed(follower) if each["target"] == "Node/gpu-3"])
+            last = eventually(
+                lambda: [record for record in printed(follower) if record["target"] == "Node/gpu-3"]
+            )
             assert last[0]["replica"] == f"{HOME}/{standby}"
         finally:
             follower.stop()
 
         status = laptop.json("status", code=2)
-        [gone] = [each for each in status["replicas"] if each["role"] == "unreachable"]
+        [gone] = [replica for replica in status["replicas"] if replica["role"] == "unreachable"]
         assert gone["name"] == f"{HOME}/{leader}"
         assert "connection refused" in gone["problems"][0]
 

@@ -26,37 +26,37 @@ async def test_it_names_what_the_service_watches_and_explains(name):
     needed = {store.resource for store in manager.runtime.stores if not store.optional}
     watched = {store.resource for store in manager.runtime.stores}
     planned = {kind for reconciler in manager.service.reconcilers for kind in reconciler.kinds}
-    kinds = {each.resource for each in described.kinds}
-    assert {each for each in needed if each.plural not in UNDESCRIBED} <= kinds <= watched
-    explained = {each.resource.kind for each in described.kinds if each.explained}
-    assert explained == planned & {each.kind for each in watched} - {"Pod"}
+    kinds = {kind.resource for kind in described.kinds}
+    assert {resource for resource in needed if resource.plural not in UNDESCRIBED} <= kinds <= watched
+    explained = {kind.resource.kind for kind in described.kinds if kind.explained}
+    assert explained == planned & {resource.kind for resource in watched} - {"Pod"}
     assert (described.name, described.lease) == (service_type(name).name, settings.lease_name)
     assert bool(described.gate) == bool(manager.service.webhooks())
 
 
 def test_the_chart_grants_the_described_watches_and_writes_and_no_other_write():
-    grants, wanted = granted(chart.render(chart.enable())), set()
+    grants, desired = granted(chart.render(chart.enable())), set()
     for name in SERVICES:
-        for each in descriptor(name).kinds:
-            group, plural = each.resource.group, each.resource.plural
+        for kind in descriptor(name).kinds:
+            group, plural = kind.resource.group, kind.resource.plural
             assert {Permission("gateway", verb, group, plural) for verb in ("list", "watch")} <= grants
-            if each.patched or each.finalizer:
-                wanted.add(Permission(name, "patch", group, plural))
-            if each.status:
-                wanted.add(Permission(name, "patch", group, f"{plural}/status"))
-    writes = {each for each in grants if each.verb not in ("get", "list", "watch")}
-    assert {each for each in writes if each.resource not in UNDESCRIBED} == wanted
+            if kind.patched or kind.finalizer:
+                desired.add(Permission(name, "patch", group, plural))
+            if kind.status:
+                desired.add(Permission(name, "patch", group, f"{plural}/status"))
+    writes = {grant for grant in grants if grant.verb not in ("get", "list", "watch")}
+    assert {write for write in writes if write.resource not in UNDESCRIBED} == desired
 
 
 def test_the_sandbox_serves_each_described_crd_under_the_same_names():
-    stand_ins = {(each.group, each.name): each for each in crds.KINDS}
-    for each in (kind for name in SERVICES for kind in descriptor(name).kinds):
-        resource = each.resource
+    stand_ins = {(kind.group, kind.name): kind for kind in crds.KINDS}
+    for kind in (kind for name in SERVICES for kind in descriptor(name).kinds):
+        resource = kind.resource
         if resource.group not in ("", "discovery.k8s.io", "networking.k8s.io"):
             served = stand_ins[resource.group, resource.kind]
             assert (served.plural, served.namespaced) == (resource.plural, resource.namespaced)
             assert set(served.versions) & set(resource.versions)
-            assert served.status or not each.status
+            assert served.status or not kind.status
 
 
 def test_reading_every_descriptor_imports_no_client():

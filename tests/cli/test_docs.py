@@ -62,8 +62,8 @@ def test_the_example_controller_runs_and_the_commands_know_it(cluster, laptop, t
         )
         assert "Node/b  NoZone" in laptop.run("status", f"--address={address}", "--plaintext", code=2).stdout
     finally:
-        for each in running:
-            each.stop()
+        for process in running:
+            process.stop()
 
 
 def test_the_pipeline_step_passes_a_safe_edit_and_fails_on_harm_and_on_a_failed_plan(

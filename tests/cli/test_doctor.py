@@ -22,7 +22,7 @@ from tests.cli.scenes import WEB_GATE
 from tests.deploy import chart
 
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
-RESOURCES = {each.kind: each for each in resources(SERVICES)}
+RESOURCES = {resource.kind: resource for resource in resources(SERVICES)}
 FINALIZER = "elbv2.k8s.aws/resources"
 SLEEP = {"preStop": {"sleep": {"seconds": 20}}}
 
@@ -286,8 +286,10 @@ ROWS = {f"{check}: {rule}": (check, *row) for check, rows in CASES.items() for r
 
 @pytest.mark.parametrize(("check", "service", "objects", "expected"), ROWS.values(), ids=list(ROWS))
 def test_check(check, service, objects, expected):
-    found = [each for each in diagnose(snapshot(*objects), [service]).findings if each.check == check]
-    assert [each.severity for each in found] == [severity for severity, _ in expected]
+    found = [
+        finding for finding in diagnose(snapshot(*objects), [service]).findings if finding.check == check
+    ]
+    assert [finding.severity for finding in found] == [severity for severity, _ in expected]
     for finding, (_, words) in zip(found, expected, strict=True):
         assert words in f"{finding.problem} {finding.fix}"
 
@@ -298,7 +300,9 @@ def test_a_deployment_is_reported_once_and_only_in_the_namespace_asked_for():
         "ownerReferences": [{"kind": "ReplicaSet", "name": "web-5d", "controller": True}],
     }
     objects = [*BEHIND, *(web(gates=()) | {"metadata": owned | {"name": name}} for name in "ab")]
-    assert [each.subject for each in diagnose(snapshot(*objects), []).findings] == ["Deployment/default/web"]
+    assert [finding.subject for finding in diagnose(snapshot(*objects), []).findings] == [
+        "Deployment/default/web"
+    ]
     assert diagnose(snapshot(*objects, namespace="other"), []).findings == []
 
 
@@ -309,13 +313,13 @@ def test_a_missing_crd_matters_only_to_a_service_that_is_named_or_deployed():
         diagnose(snapshot(**absent), ["ipam"]),
         diagnose(snapshot(ours("ipam", "--dry-run"), **absent), []),
     ):
-        assert [each.check for each in found.findings] == ["crds"]
+        assert [finding.check for finding in found.findings] == ["crds"]
 
 
 def test_what_could_not_be_read_is_said_and_not_taken_for_missing():
     found = diagnose(snapshot(ours("ipam"), unreadable={ROLES: "refused"}), [])
     assert found.findings == []
-    assert [(each.check, each.cause) for each in found.skipped] == [("permissions", "refused")]
+    assert [(skip.check, skip.cause) for skip in found.skipped] == [("permissions", "refused")]
 
 
 @pytest.mark.parametrize(
@@ -336,13 +340,13 @@ def test_rules_are_read_as_rbac_reads_them(rule, allowed):
 def test_the_chart_grants_all_that_doctor_asks_for(dry_run):
     installed = chart.render(chart.enable(dryRun=dry_run))
     pods = [
-        manifest("v1", "Pod", name, chart.NAMESPACE, **each["spec"]["template"])
-        for name, each in chart.by_component(installed, "Deployment").items()
+        manifest("v1", "Pod", name, chart.NAMESPACE, **deployment["spec"]["template"])
+        for name, deployment in chart.by_component(installed, "Deployment").items()
     ]
     rbac = chart.of_kind(installed, "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
 
     assert diagnose(snapshot(*pods, *rbac), SERVICES).findings == []
-    assert {each.service for each in diagnose(snapshot(*pods), SERVICES).findings} == set(SERVICES)
+    assert {finding.service for finding in diagnose(snapshot(*pods), SERVICES).findings} == set(SERVICES)
 
 
 def test_doctor_only_reads_and_the_fixes_that_it_prints_work(cluster, laptop):
@@ -363,7 +367,9 @@ def test_doctor_only_reads_and_the_fixes_that_it_prints_work(cluster, laptop):
     findings = laptop.json("doctor", code=2)["findings"]
 
     assert {
-        (each["service"], each["check"]) for each in findings if each["check"] not in ("switch", "rollback")
+        (finding["service"], finding["check"])
+        for finding in findings
+        if finding["check"] not in ("switch", "rollback")
     } == {
         ("readiness", "finalizers"),
         ("readiness", "checkpoints"),
@@ -371,7 +377,7 @@ def test_doctor_only_reads_and_the_fixes_that_it_prints_work(cluster, laptop):
         ("coordinator", "old-controller"),
         ("ipam", "old-controller"),
     }
-    for command in re.findall("`kubectl ([^`]+)`", " ".join(each["fix"] for each in findings)):
+    for command in re.findall("`kubectl ([^`]+)`", " ".join(finding["fix"] for finding in findings)):
         done = cluster.kubectl(*shlex.split(command))
         assert done.returncode == 0, done.stderr
     cluster.delete("Pod", "spider")

@@ -95,7 +95,7 @@ CASES = {
 def test_what_the_pods_show(pods, old, new, workload, harm, doubt):
     owner = {"kind": "Deployment", "name": "web", "controller": True}
     owned = {"namespace": "shop", "labels": {"app": "web"}, "ownerReferences": [owner]}
-    pods = [msgspec.convert(msgspec.to_builtins(each) | {"metadata": owned}, Pod) for each in pods]
+    pods = [msgspec.convert(msgspec.to_builtins(pod) | {"metadata": owned}, Pod) for pod in pods]
     later = (
         pods
         if workload == SAME
@@ -104,7 +104,7 @@ def test_what_the_pods_show(pods, old, new, workload, harm, doubt):
 
     found = pod_harm(BACKEND, Moments(View(old, pods), View(new, pods), View(new, later)), is_new=False)
 
-    assert [bool(each) for each in found] == [bool(harm), bool(doubt)]
+    assert [bool(change) for change in found] == [bool(harm), bool(doubt)]
     assert harm in found[0] and doubt in found[1]
 
 
@@ -127,7 +127,7 @@ def test_an_export_is_followed_to_the_service_that_lattice_would_export(notes, s
     annotations = {f"application-networking.k8s.aws/{name}": value for name, value in notes.items()}
     export = Item(FullMeta("cart", "shop", annotations=annotations))
     found = backends("lattice", lambda resource: [export] if resource.kind == "ServiceExport" else [])
-    assert [each.service.name for each in found] == services
+    assert [use.service.name for use in found] == services
 
 
 def test_only_harm_and_problems_that_were_not_there_before_count():
@@ -138,7 +138,7 @@ def test_only_harm_and_problems_that_were_not_there_before_count():
 
     old = Plan((removal("old"),), problems=(Problem("Old", "for 1 s"),))
     new = Plan((removal("old"), removal("new")), problems=(Problem("Old", "for 2 s"), Problem("New", "404")))
-    assert [each.what for each in planned_harm({("r", ROUTE): old}, {("r", ROUTE): new})] == ["new", "404"]
+    assert [harm.what for harm in planned_harm({("r", ROUTE): old}, {("r", ROUTE): new})] == ["new", "404"]
 
 
 def test_a_problem_that_has_time_to_pass_is_no_harm_while_it_is_being_mended():
@@ -149,14 +149,14 @@ def test_a_problem_that_has_time_to_pass_is_no_harm_while_it_is_being_mended():
         ("r", pod): Plan(problems=(waiting,)),
         ("r", WEB): Plan(problems=(waiting,)),
     }
-    assert [each.key for each in planned_harm({}, plans)] == [str(WEB)]
+    assert [harm.key for harm in planned_harm({}, plans)] == [str(WEB)]
 
 
 def test_a_node_port_stays_with_its_name_and_a_new_one_gets_a_free_number():
     live = {"spec": {"ports": [{"name": "a", "port": 80, "nodePort": 32767}]}}
     edited = {"spec": {"type": "NodePort", "ports": [{"name": "a", "port": 81}, {"name": "b", "port": 82}]}}
     assert len(list(allocate_node_ports(edited, live))) == 1
-    assert [each["nodePort"] for each in edited["spec"]["ports"]] == [32767, 32766]
+    assert [port["nodePort"] for port in edited["spec"]["ports"]] == [32767, 32766]
 
 
 def outcome(errors=(), **fields):
@@ -166,14 +166,14 @@ def outcome(errors=(), **fields):
 def test_an_error_outranks_harm_and_harm_a_doubt():
     harm, error = [report.Finding("a", "b")], [report.Failure("a", "b")]
     outcomes = outcome(), outcome(doubts=["a"]), outcome(harm=harm, doubts=["a"]), outcome(error, harm=harm)
-    assert [each.exit_code("harm") for each in outcomes] == [0, 1, 2, 1]
+    assert [outcome.exit_code("harm") for outcome in outcomes] == [0, 1, 2, 1]
     assert outcome(harm=harm, doubts=["a"]).exit_code("any") == 0
 
 
 def test_a_difference_is_shown_once_for_all_the_objects_that_it_applies_to():
     plan = Plan(differences=(Difference("Order changes.", "Reorder.", "rollback"),))
     found = report.differences({("r", ROUTE._replace(name=str(number))): plan for number in range(7)})
-    shown = "\n".join(each.plain for each in report.render(outcome(differences=found)))
+    shown = "\n".join(text.plain for text in report.render(outcome(differences=found)))
     assert len(found["rollback"]) == 7
     assert "after a rollback to it\n" in shown and "/4 and 2 more: Order changes.\n    fix: Reorder." in shown
 
@@ -254,4 +254,4 @@ def test_doctor_finds_before_a_rollback_a_block_that_upstream_would_give_again(c
 
     findings = laptop.json("doctor", "ipam", code=2)["findings"]
 
-    assert ("rollback", "Node/only-a") in [(each["check"], each["subject"]) for each in findings]
+    assert ("rollback", "Node/only-a") in [(finding["check"], finding["subject"]) for finding in findings]

@@ -55,8 +55,8 @@ def saw(when, state, key):
 def steps(subject, pods, records):
     found = timeline.timelines(subject, pods, records)
     return [
-        (each.gone, {step: (when - START).total_seconds() for step, when in each.steps.items()})
-        for each in found
+        (pod.gone, {step: (when - START).total_seconds() for step, when in pod.steps.items()})
+        for pod in found
     ]
 
 
@@ -71,7 +71,7 @@ def test_a_rollout_shows_where_its_time_went_for_the_new_pod_and_the_one_that_ha
     ]
     found = timeline.timelines(WEB, [pod(NEW, 0, ready=5, opened=47)], records)
 
-    *_, old, new, slowest = (each.plain for each in timeline.render(found, []))
+    *_, old, new, slowest = (text.plain for text in timeline.render(found, []))
 
     assert old.split() == ["web-5d8-bbbbb", "(gone)", "-", "-", "-", "-", "-", "-", "12:00:48", "+1m"]
     assert new.split() == ["web-7c9-ccccc", "12:00:00", "+5s", "+1s", "+40s", "+1s", "-", "-", "-"]
@@ -128,7 +128,7 @@ GAPS = {
 @pytest.mark.parametrize(("logging", "restarts", "began", "words"), GAPS.values(), ids=list(GAPS))
 def test_a_history_says_what_it_lacks(logging, restarts, began, words):
     found = gaps(logging, restarts, timestamp(at(-99)), began, START)
-    assert len(found) == len(words) and all(each in gap for each, gap in zip(words, found, strict=True))
+    assert len(found) == len(words) and all(word in gap for word, gap in zip(words, found, strict=True))
 
 
 def status(*listed, **fields):
@@ -144,7 +144,7 @@ def problem(name, reason="InvalidBackend", message="It answers 404"):
 
 def test_many_problems_of_one_reason_hide_none_of_another_and_each_is_listed_once():
     report = status(*(problem(str(number)) for number in range(50)), problem("z", "BrakeEngaged"))
-    shown = "\n".join(each.plain for each in render(report))
+    shown = "\n".join(text.plain for text in render(report))
     assert "and 30 more with InvalidBackend" in shown and "HTTPRoute/shop/z  BrakeEngaged" in shown
     assert len(report.troubles) == 51
 
@@ -154,7 +154,7 @@ def test_a_hold_is_shown_with_its_end_and_is_no_problem():
         pending=[PendingKey("HTTPRoute/shop/a", 1, "", ["waits for a healthy target, until noon"])]
     )
     assert "  HTTPRoute/shop/a: waits for a healthy target, until noon" in [
-        each.plain for each in render(report)
+        text.plain for text in render(report)
     ]
     assert report.troubles == []
 
@@ -162,9 +162,9 @@ def test_a_hold_is_shown_with_its_end_and_is_no_problem():
 def test_a_watch_prints_what_came_and_went_and_takes_no_silence_for_a_cure():
     old = status(problem("a"), problem("b"))
     new = status(problem("b", message="in other words"), problem("c"))
-    assert [each.plain.split()[1:3] for each in changes(old, new, START)] == [
+    assert [change.plain.split()[1:3] for change in changes(old, new, START)] == [
         ["-", "HTTPRoute/shop/a:"],
         ["+", "HTTPRoute/shop/c:"],
     ]
     silent = msgspec.structs.replace(old, unknown="cannot ask")
-    assert [each.plain for each in changes(old, silent, START)] == ["2030-01-01T12:00:00Z + cannot ask"]
+    assert [change.plain for change in changes(old, silent, START)] == ["2030-01-01T12:00:00Z + cannot ask"]

@@ -35,25 +35,27 @@ GROUP = f"arn:aws:elasticloadbalancing:{REGION}:{ACCOUNT}:targetgroup/web/012345
 @pytest.mark.parametrize("service", TABLES)
 def test_a_table_has_exactly_the_operations_that_the_source_names(service):
     files = Path(TABLES[service].__file__).parent.rglob("*.py")
-    quoted = set(re.findall(r'"(\w+)"', "".join(each.read_text() for each in files if each.name != "iam.py")))
+    quoted = set(re.findall(r'"(\w+)"', "".join(file.read_text() for file in files if file.name != "iam.py")))
     if service == "lattice":
         quoted.add("UpdateServiceNetwork")  # an auth policy puts it together from the type of its target
     named = {}
     for api, prefix in reversed(APIS[service].items()):  # where two APIs have a name, the first is meant
         operations = botocore.session.get_session().get_service_model(api).operation_names
-        named |= {each: f"{prefix}:{each}" for each in quoted.intersection(operations)}
+        named |= {operation: f"{prefix}:{operation}" for operation in quoted.intersection(operations)}
 
-    called = [each for each in TABLES[service].STATEMENTS if each.sid not in NOT_IN_THE_SOURCE]
+    called = [statement for statement in TABLES[service].STATEMENTS if statement.sid not in NOT_IN_THE_SOURCE]
 
-    assert {action for each in called for action in each.actions} == set(named.values())
-    for each in called:
-        assert {not re.search(":(Describe|List|Get)", action) for action in each.actions} == {each.writes}
+    assert {action for call in called for action in call.actions} == set(named.values())
+    for call in called:
+        assert {not re.search(":(Describe|List|Get)", action) for action in call.actions} == {call.writes}
 
 
 def rows(statements):
-    for each in statements:
-        needed = f"With `{each.option}`" if each.option else "To write" if each.writes else "Always"
-        yield f"| {each.sid} | {needed} | {each.purpose} | `{'`, `'.join(each.actions)}` |"
+    for statement in statements:
+        needed = (
+            f"With `{statement.option}`" if statement.option else "To write" if statement.writes else "Always"
+        )
+        yield f"| {statement.sid} | {needed} | {statement.purpose} | `{'`, `'.join(statement.actions)}` |"
 
 
 @pytest.mark.parametrize("service", TABLES)
@@ -111,7 +113,8 @@ def account(name, role):
 
 def said(results):
     return [
-        each.cause if isinstance(each, Skipped) else f"{each.severity}: {each.problem}" for each in results
+        result.cause if isinstance(result, Skipped) else f"{result.severity}: {result.problem}"
+        for result in results
     ]
 
 
@@ -120,7 +123,7 @@ async def test_doctor_passes_the_printed_policy_and_names_what_a_shadows_lacks(s
     cluster = snapshot(ours(service), account(service, role), scenes.binding("web", GROUP))
     settings = settings_of(service_type(service), None, [])
     statements = TABLES[service].STATEMENTS
-    aws.iam.attach(role, policy(each for each in statements if not each.writes))
+    aws.iam.attach(role, policy(statement for statement in statements if not statement.writes))
 
     lacking = said(await roles.own_role(cluster, service, settings, ""))
     assert re.match("error: It may not .*:RegisterTargets", lacking[0])
@@ -135,7 +138,9 @@ async def test_doctor_takes_a_role_for_the_clusters_own_groups_and_says_when_aws
         settings_of(service_type("readiness"), None, []),
     )
     document = policy(TABLES["readiness"].STATEMENTS)
-    next(each for each in document["Statement"] if each["Sid"] == "WriteTargets")["Resource"] = GROUP
+    next(statement for statement in document["Statement"] if statement["Sid"] == "WriteTargets")[
+        "Resource"
+    ] = GROUP
     aws.iam.attach(role, document)
     assert await roles.own_role(cluster, "readiness", settings, role) == []
 
@@ -173,7 +178,7 @@ def test_a_pod_gives_its_flags_and_variables_but_no_address_to_send_credentials_
 def test_doctor_finds_upstreams_role_and_sees_the_printed_deny_come_and_go(cluster, aws, laptop):
     def findings():
         found = laptop.json("doctor", "readiness", code=2)["findings"]
-        return [each["problem"] for each in found if each["check"] == "upstream"]
+        return [finding["problem"] for finding in found if finding["check"] == "upstream"]
 
     deny = json.loads(laptop.run("iam-policy", "readiness", "--deny-upstream").stdout)
     with LoadBalancerController(cluster, aws) as upstream:

@@ -41,7 +41,7 @@ def test_on_call_watches_a_problem_freezes_and_reads_the_history_after_a_crash(
         return cluster.read("Node", name)["spec"].get("podCIDR")
 
     def logs(pod, previous):
-        whole = "".join(f"{json.dumps(each)}\n" for each in product[pod].logs())
+        whole = "".join(f"{json.dumps(log)}\n" for log in product[pod].logs())
         return crashed if previous else whole.removeprefix(crashed)
 
     crashed = ""
@@ -83,7 +83,7 @@ def test_on_call_watches_a_problem_freezes_and_reads_the_history_after_a_crash(
         stays(lambda: cidr("gpu-3"), None, 0.5)
         status = laptop.json("status", code=2)
         assert f"Deployment/{HOME}/lattice: it has no pod" in status["problems"]
-        assert "Frozen" in [each["reason"] for each in status["replicas"][1]["listed"]]
+        assert "Frozen" in [problem["reason"] for problem in status["replicas"][1]["listed"]]
 
         assert laptop.json("unfreeze", "ipam", "-n", HOME)["confirmed"] == [f"{HOME}/ipam"]
         settles(lambda: cidr("gpu-3"), "10.128.2.0/24")
@@ -92,9 +92,9 @@ def test_on_call_watches_a_problem_freezes_and_reads_the_history_after_a_crash(
         assert history.stdout.index("Node/gpu-1") < history.stdout.index("AssignPodCIDRs Node/gpu-3")
         assert "any pod that it replaced took its log with it" in history.stderr
         [one] = (
-            json.loads(each)
-            for each in laptop.run("writes", "no/gpu-1", "-o", "json").stdout.splitlines()
-            if "AssignPodCIDRs" in each
+            json.loads(line)
+            for line in laptop.run("writes", "no/gpu-1", "-o", "json").stdout.splitlines()
+            if "AssignPodCIDRs" in line
         )
         assert (one["target"], one["result"], one["traffic"]) == ("Node/gpu-1", "applied", True)
 
@@ -133,7 +133,7 @@ def test_a_freeze_that_no_replica_obeys_is_an_error_and_a_missing_configmap_is_m
 async def test_approve_shows_what_it_releases_where_the_leader_can_say(
     reasons, leading, written, words, monkeypatch, capsys
 ):
-    listed = [ObjectProblem("HTTPRoute/shop/a", each, "held", "", datetime.now(UTC)) for each in reasons]
+    listed = [ObjectProblem("HTTPRoute/shop/a", reason, "held", "", datetime.now(UTC)) for reason in reasons]
     monkeypatch.setattr(control, "problems_of", AsyncMock(return_value=listed))
     replica = Replica("lattice", "a", status=GetStatusResponse(leading=leading))
     target = SimpleNamespace(

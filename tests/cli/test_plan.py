@@ -87,7 +87,12 @@ class Witness:
         for write in plan["writes"]:
             name = write["action"] if write["system"] == "aws" else write["target"].rpartition("/")[2]
             match = next(
-                (each for each in sent if each[0] == name and agrees(write["body"], each[1], uids)), None
+                (
+                    request
+                    for request in sent
+                    if request[0] == name and agrees(write["body"], request[1], uids)
+                ),
+                None,
             )
             if match:
                 sent.remove(match)
@@ -124,7 +129,7 @@ def test_what_plan_prints_is_exactly_what_the_service_then_writes(service, clust
     text = yaml.safe_dump_all(manifests)
     edited = laptop.plan(service, "-f", "-", stdin=text, code=2)
 
-    assert effect in " ".join(sentence for each in edited["effects"] for sentence in each["after"])
+    assert effect in " ".join(sentence for effect in edited["effects"] for sentence in effect["after"])
     assert all(write["fromManifests"] for write in edited["writes"])
 
     applied = cluster.kubectl("apply", "-f", "-", stdin=text)
@@ -180,8 +185,8 @@ async def test_a_pass_that_fails_is_reported_and_costs_no_other_key_its_plan():
 
     picky = Picky("picky", needs=())
     controller = SimpleNamespace(reconciler=picky, preview=picky.plan)
-    engine = SimpleNamespace(drivers=[controller], runtime=SimpleNamespace(aws=None))
-    rounds = Rounds(engine, lambda _: None)
+    manager = SimpleNamespace(controllers=[controller], runtime=SimpleNamespace(aws=None))
+    rounds = Rounds(manager, lambda _: None)
     await rounds.settle()
 
     assert rounds.failures == {("picky", bad): "no data"}

@@ -37,7 +37,7 @@ def parse(data):
 
 @pytest.mark.parametrize("data", SAME.values(), ids=list(SAME))
 def test_a_file_as_people_save_it_gives_the_same_objects(data):
-    assert [each.body for each in parse(data)] == [A, B]
+    assert [manifest.body for manifest in parse(data)] == [A, B]
 
 
 def test_scalars_are_read_as_kubectl_reads_them():
@@ -47,7 +47,7 @@ def test_scalars_are_read_as_kubectl_reads_them():
 
 def test_each_object_knows_its_line():
     text = f"# first\n{HEAD}---\napiVersion: v1\nkind: List\nitems:\n- kind: Pod\n\n- kind: Node\n"
-    assert [each.place for each in parse(text)] == ["in.yaml:2", "in.yaml:8", "in.yaml:10"]
+    assert [manifest.place for manifest in parse(text)] == ["in.yaml:2", "in.yaml:8", "in.yaml:10"]
 
 
 BOMB = HEAD + "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
@@ -93,7 +93,7 @@ def test_a_folder_gives_its_manifests_in_order_and_its_subfolders_only_when_aske
         (tmp_path / name).write_text(json.dumps(B | {"from": name}))
 
     def names(**options):
-        return [each.body["from"] for each in read_manifests([str(tmp_path)], **options)]
+        return [manifest.body["from"] for manifest in read_manifests([str(tmp_path)], **options)]
 
     assert names() == ["a.YAML", "b.yml"]
     assert names(recursive=True) == ["a.YAML", "b.yml", "more/c.json"]

@@ -100,7 +100,9 @@ def build(service, number, cluster, aws, plane):
     for host, colour in enumerate(COLOURS, 1):
         label, ip = f"{name}-{colour}", f"10.0.{number + 1}.{host}"
         container = {"name": "web", "image": "web", "ports": [{"name": "web", "containerPort": 8080}]}
-        conditions = [{"type": each, "status": "True"} for each in ("ContainersReady", "Ready")]
+        conditions = [
+            {"type": condition_type, "status": "True"} for condition_type in ("ContainersReady", "Ready")
+        ]
         spec = {"nodeName": "worker", "containers": [container]}
         status = {"phase": "Running", "podIP": ip, "conditions": conditions}
         cluster.apply(
@@ -129,7 +131,7 @@ def serves(app):
 
 
 def kubectl_apply(cluster, apps):
-    text = yaml.safe_dump_all(each for app in apps for each in app.objects.values())
+    text = yaml.safe_dump_all(obj for app in apps for obj in app.objects.values())
     done = cluster.kubectl("apply", "-f", "-", stdin=text)
     assert done.returncode == 0, done.stderr
 
@@ -179,17 +181,17 @@ def test_the_verdict_is_harm_exactly_if_requests_then_fail(
         for app, first in zip(apps, firsts, strict=True):
             before = copy.deepcopy(app.objects)
             app.edits = list(dict.fromkeys([first, *chance.sample(sorted(edits), chance.randrange(2))]))
-            for each in app.edits:
-                edits[each](app)
-            deleted += [each for role, each in before.items() if role not in app.objects]
+            for edit in app.edits:
+                edits[edit](app)
+            deleted += [obj for role, obj in before.items() if role not in app.objects]
             safe[app.name, *app.edits] = verdict(app, before)
         kubectl_apply(cluster, apps)
-        for each in deleted:
-            cluster.delete(each["kind"], each["metadata"]["name"])
+        for obj in deleted:
+            cluster.delete(obj["kind"], obj["metadata"]["name"])
         # No garbage collector runs, which would take a Service's slices with it.
-        for each in cluster.list("EndpointSlice"):
-            if not cluster.get("Service", each["metadata"]["labels"]["kubernetes.io/service-name"]):
-                cluster.delete("EndpointSlice", each["metadata"]["name"])
+        for endpoint_slice in cluster.list("EndpointSlice"):
+            if not cluster.get("Service", endpoint_slice["metadata"]["labels"]["kubernetes.io/service-name"]):
+                cluster.delete("EndpointSlice", endpoint_slice["metadata"]["name"])
 
         def served():
             product.settle(3)  # longer than a handover

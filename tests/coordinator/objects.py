@@ -56,8 +56,8 @@ def service_cidr(name, *cidrs, metadata=()):
 
 def pod(name, *containers, namespace="kube-system", **metadata):
     """Each container is its `args`, or a dict of fields."""
-    fields = [each if isinstance(each, dict) else {"args": each} for each in containers]
-    spec = {"containers": [{"name": f"c{n}", "image": "none"} | each for n, each in enumerate(fields)]}
+    fields = [container if isinstance(container, dict) else {"args": container} for container in containers]
+    spec = {"containers": [{"name": f"c{n}", "image": "none"} | field for n, field in enumerate(fields)]}
     return manifest("v1", "Pod", name, namespace, metadata=metadata, spec=spec)
 
 
@@ -83,7 +83,7 @@ def not_ready(reason, services=SERVICES):
 
 
 def decoded(kind, *manifests):
-    return [msgspec.json.decode(json.dumps(each), type=kind) for each in manifests]
+    return [msgspec.json.decode(json.dumps(manifest), type=kind) for manifest in manifests]
 
 
 ABSENT, NOT_SERVED = Reading(), Reading(served=False)

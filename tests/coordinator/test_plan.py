@@ -147,7 +147,7 @@ CASES = {
 def test_the_first_status_is_written_once(pod_cidr_type, sources, expected):
     first = plan(snapshot(pod_cidr_type, None, sources))
     assert after(first) == expected
-    no_pool = any(each.reason == "NoPodRange" for each in first.problems)
+    no_pool = any(problem.reason == "NoPodRange" for problem in first.problems)
     assert bool(first.remedies) == (expected["phase"] == "NotReady" or no_pool)
     assert plan(snapshot(pod_cidr_type, expected, sources)).writes == ()
 
@@ -175,8 +175,8 @@ def test_when_a_source_has_nothing_the_next_takes_over(pod_cidr_type, field, ord
         name: replace(present(), **{field: (f"10.{n}.0.0/16",)}) for n, name in enumerate(order.split())
     }
     for name in order.split():
-        wanted = plan(snapshot(pod_cidr_type, None, sources)).note.wanted
-        assert getattr(wanted, field) == getattr(sources[name], field)
+        desired = plan(snapshot(pod_cidr_type, None, sources)).note.desired
+        assert getattr(desired, field) == getattr(sources[name], field)
         sources[name] = present()
 
 

@@ -101,7 +101,7 @@ PROBLEMS = {
 
 @pytest.mark.parametrize(("given", "expected"), PROBLEMS.values(), ids=list(PROBLEMS))
 def test_problems(given, expected):
-    assert [(each.reason, each.grace) for each in plan(given).problems] == expected
+    assert [(problem.reason, problem.grace) for problem in plan(given).problems] == expected
 
 
 def test_a_missing_object_is_not_synced():
@@ -111,7 +111,7 @@ def test_a_missing_object_is_not_synced():
 
 def test_a_source_that_is_only_slow_holds_even_a_first_status_and_only_if_it_matters():
     waiting = plan(snapshot("cluster", None, {"kubeadm": PENDING}))
-    assert (waiting.writes, [each.reason for each in waiting.problems]) == ((), [NOT_SYNCED])
+    assert (waiting.writes, [problem.reason for problem in waiting.problems]) == ((), [NOT_SYNCED])
     assert make.after(plan(snapshot("none", None, {"kubeadm": PENDING}))) == synced()
 
 
@@ -177,4 +177,6 @@ DIFFERENCES = {
 def test_differences_from_spiderpool(pod_cidr_type, sources, expected):
     found = plan(snapshot(pod_cidr_type, None, sources)).differences
     when, _, words = (expected or "").partition(": ")
-    assert [(each.when, words in each.what) for each in found] == ([(when, True)] if expected else [])
+    assert [(difference.when, words in difference.what) for difference in found] == (
+        [(when, True)] if expected else []
+    )

@@ -60,7 +60,7 @@ def test_of_two_names_for_one_network_the_first_is_kept_and_nothing_is_sorted_or
 def test_problems_are_few_short_and_free_of_control_characters():
     problems = Ranges.of([f"\x1b[2J{number}" + "x" * 999 for number in range(500)], "here").problems
     assert problems[-1] == "here: 490 more entries are not CIDRs"
-    assert len(problems) == 11 and all(each.isprintable() and len(each) < 100 for each in problems)
+    assert len(problems) == 11 and all(problem.isprintable() and len(problem) < 100 for problem in problems)
 
 
 CLEAN = f"networking:\n  podSubnet: {V6},{A}\n  serviceSubnet: {B}\n"
@@ -295,4 +295,4 @@ def test_no_text_raises_or_gives_an_invalid_range(text):
     ]
     for reading in readings:
         assert all(map(network, reading.pods + reading.services))
-        assert all(each.isprintable() for each in (*reading.problems, reading.mode))
+        assert all(text.isprintable() for text in (*reading.problems, reading.mode))

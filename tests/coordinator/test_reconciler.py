@@ -174,9 +174,11 @@ async def test_each_trouble_is_logged_when_it_begins_and_a_slow_source_is_none()
             await world.put(make.kubeadm(podSubnet="nonsense"), make.coordinator("none", "other"))
             await world.put(make.config_map("kube-proxy", {}))
             await world.remove(make.coordinator("cluster"))
-    warnings = (each for each in logs if each["log_level"] == "warning")
+    warnings = (log for log in logs if log["log_level"] == "warning")
     assert [
-        (each["event"], each.get("source")) for each in warnings if each.get("source") in (None, "kubeadm")
+        (warning["event"], warning.get("source"))
+        for warning in warnings
+        if warning.get("source") in (None, "kubeadm")
     ] == [
         ("source cannot be read", "kubeadm"),
         ("stored status is kept", None),

@@ -29,19 +29,21 @@ def becomes(cluster, expected, timeout=30):
 
 def phases_written(cluster):
     """One for each accepted write to a SpiderCoordinator, all of which must be to a status."""
-    writes = [each for each in cluster.audit.read() if each.resource.startswith("spidercoordinators")]
-    writes = [each for each in writes if each.verb not in ("get", "list", "watch")]
-    assert all(each.verb == "patch" and "/status" in each.uri for each in writes)
-    return [each.body["status"]["phase"] for each in writes if each.code == 200]
+    writes = [
+        request for request in cluster.audit.read() if request.resource.startswith("spidercoordinators")
+    ]
+    writes = [write for write in writes if write.verb not in ("get", "list", "watch")]
+    assert all(write.verb == "patch" and "/status" in write.uri for write in writes)
+    return [write.body["status"]["phase"] for write in writes if write.code == 200]
 
 
 def event_count(cluster, reason):
-    return sum(each["count"] for each in cluster.events(KIND, "default") if each["reason"] == reason)
+    return sum(event["count"] for event in cluster.events(KIND, "default") if event["reason"] == reason)
 
 
 def sources(service):
     found = CoordinatorServiceStub(service.channel).ListSources(pb.ListSourcesRequest(), timeout=30)
-    return {each.name: each for each in found.sources}
+    return {source.name: source for source in found.sources}
 
 
 def ranges(service):
@@ -111,7 +113,7 @@ def test_auto_follows_its_sources_and_the_api_says_which_won(cluster, product):
     ]:
         cluster.apply(obj)
         becomes(cluster, synced(pods))
-        assert [name for name, each in sources(service).items() if each.won_pods] == [winner]
+        assert [name for name, source in sources(service).items() if source.won_pods] == [winner]
 
     cluster.apply(make.kubeadm("networking: ["))
     becomes(cluster, synced(B))
@@ -246,7 +248,7 @@ def test_a_dry_run_shows_the_write_that_a_leader_then_makes_and_a_standby_takes_
     product.start(replicas=2, coordinator=[])
     becomes(cluster, synced(A))
     replicas = product["coordinator"], product["coordinator-2"]
-    (leader,) = (each for each in replicas if each.metric("leader_election_master_status"))
+    (leader,) = (replica for replica in replicas if replica.metric("leader_election_master_status"))
     leader.stop(signal.SIGTERM)
     cluster.apply(make.kubeadm(podSubnet=B))
     becomes(cluster, synced(B))

@@ -28,7 +28,7 @@ def test_the_verdict_on_each_edit(cluster, aws):
     cluster.patch("SpiderCoordinator", "default", {"status": make.synced(A, B)}, subresource="status")
     laptop = Laptop(cluster, aws)
     for name, (applied, deleted, words) in EDITS.items():
-        flags = [*(["-f", "-"] if applied else []), *(f"--delete={each}" for each in deleted)]
+        flags = [*(["-f", "-"] if applied else []), *(f"--delete={key}" for key in deleted)]
         text = yaml.safe_dump_all(applied)
         done = laptop.run("plan", "coordinator", "--fail-on=harm", *flags, stdin=text, code=None)
         said = " ".join(done.stdout.split())

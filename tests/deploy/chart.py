@@ -29,8 +29,8 @@ def helm(*words, values=(), cluster=None):
     """Later `values` are laid over earlier ones. Without `cluster`, helm has none to reach."""
     with tempfile.TemporaryDirectory() as home:
         files = [Path(home, f"values-{number}.json") for number in range(len(values))]
-        for file, each in zip(files, values, strict=True):
-            file.write_text(json.dumps(each))
+        for file, content in zip(files, values, strict=True):
+            file.write_text(json.dumps(content))
         own = {"HOME": home, "KUBECONFIG": str(cluster.kubeconfig() if cluster else Path(home, "none"))}
         inherited = {name: text for name, text in loopback_environment().items() if "HELM_" not in name}
         argv = [program("helm"), f"--namespace={NAMESPACE}", *words, *(f"--values={file}" for file in files)]

@@ -43,11 +43,11 @@ class Kubelet(Product):
 
     def _create_pod(self, label, template):
         (container,) = template["spec"]["containers"]
-        ports = {str(each["containerPort"]): free_port() for each in container["ports"]}
-        for each in container["ports"]:
-            each["containerPort"] = ports[str(each["containerPort"])]
-            each.pop("hostPort", None)  # Before Kubernetes 1.28, a template on the host network gets one.
-        self.ports[label] = {each["name"]: each["containerPort"] for each in container["ports"]}
+        ports = {str(port["containerPort"]): free_port() for port in container["ports"]}
+        for port in container["ports"]:
+            port["containerPort"] = ports[str(port["containerPort"])]
+            port.pop("hostPort", None)  # Before Kubernetes 1.28, a template on the host network gets one.
+        self.ports[label] = {port["name"]: port["containerPort"] for port in container["ports"]}
         notes = template["metadata"]["annotations"]
         notes["prometheus.io/port"] = str(ports[notes["prometheus.io/port"]])
         status = {"phase": "Running", "podIP": "127.0.0.1"}
@@ -100,7 +100,7 @@ class Kubelet(Product):
     def _redirect(self, client):
         reference = client.pop("service")
         service = self.cluster.read("Service", reference["name"], reference["namespace"])["spec"]
-        (target,) = (each["targetPort"] for each in service["ports"] if each["port"] == reference["port"])
+        (target,) = (port["targetPort"] for port in service["ports"] if port["port"] == reference["port"])
         pods = (pod["metadata"] for pod in self.cluster.list("Pod", NAMESPACE))
         chosen = next(pod for pod in pods if service["selector"].items() <= pod["labels"].items())
         port = self.ports[chosen["name"].removeprefix("netsteady-")][target]
@@ -109,7 +109,11 @@ class Kubelet(Product):
 
     def forbidden(self):
         requests = self.cluster.audit.read()
-        return [str(each) for each in requests if each.code == 403 and each.user.startswith("system:service")]
+        return [
+            str(request)
+            for request in requests
+            if request.code == 403 and request.user.startswith("system:service")
+        ]
 
 
 def _value(variable, pod):

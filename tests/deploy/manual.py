@@ -25,7 +25,7 @@ def shell(script, folder, kubeconfig):
     if not (folder / "k8s").exists():
         (folder / "k8s").symlink_to(ROOT / "k8s")
     tools = [Path(sys.executable), *map(program, ("kubectl", "helm", "grpcurl"))]
-    path = os.pathsep.join([*(str(each.parent) for each in tools), os.environ["PATH"]])
+    path = os.pathsep.join([*(str(tool.parent) for tool in tools), os.environ["PATH"]])
     env = loopback_environment() | {"PATH": path, "HOME": str(folder), "KUBECONFIG": str(kubeconfig)}
     argv = ["bash", "-e", "-o", "pipefail", "-c", script]
     result = subprocess.run(argv, cwd=folder, env=env, capture_output=True, text=True, timeout=180)

@@ -59,14 +59,14 @@ def implied(permission):
 
 
 def differences(grants, uses):
-    needed = uses | {each for use in uses for each in implied(use)}
-    missing = [f"needed and not granted: {each}" for each in sorted(needed - grants)]
-    return missing + [f"granted and never used: {each}" for each in sorted(grants - needed)]
+    needed = uses | {permission for use in uses for permission in implied(use)}
+    missing = [f"needed and not granted: {permission}" for permission in sorted(needed - grants)]
+    return missing + [f"granted and never used: {permission}" for permission in sorted(grants - needed)]
 
 
 def is_whole_suite(config):
     narrowing = "keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "stepwise", "collectonly"
-    paths = {(config.invocation_params.dir / each).resolve() for each in config.args}
+    paths = {(config.invocation_params.dir / path).resolve() for path in config.args}
     return bool(paths & {ROOT, ROOT / "tests"}) and not any(config.getoption(n, None) for n in narrowing)
 
 
@@ -80,13 +80,13 @@ class PermissionCheck:
         if call.when == "call" and (cluster := getattr(item, "funcargs", {}).get("cluster")):
             # A reader of our own, since tests make the cluster's forget.
             log = self._logs.setdefault(cluster.audit.path, AuditLog(cluster.audit.path))
-            report.permissions = [list(each) for each in set(used(log.read()))]
+            report.permissions = [list(permission) for permission in set(used(log.read()))]
             log.forget()
         return report
 
     def pytest_runtest_logreport(self, report):
         if not report.nodeid.startswith(_NOT_THE_PRODUCT):
-            self._uses.update(Permission(*each) for each in getattr(report, "permissions", ()))
+            self._uses.update(Permission(*fields) for fields in getattr(report, "permissions", ()))
 
     def pytest_sessionfinish(self, session):
         if hasattr(session.config, "workerinput") or session.exitstatus or not is_whole_suite(session.config):

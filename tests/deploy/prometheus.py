@@ -40,7 +40,7 @@ class Prometheus(Process):
 
     def query(self, expression):
         """The labels of each series in the answer."""
-        return [each["metric"] for each in self.get("query", query=expression)["result"]]
+        return [series["metric"] for series in self.get("query", query=expression)["result"]]
 
 
 def selectors(expression):

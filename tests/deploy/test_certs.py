@@ -30,7 +30,11 @@ def certs(capsys, tmp_path):
         code = main(["certs", *words])
         printed = capsys.readouterr()
         assert bool(code) == (not printed.out)
-        return printed.err if code else {each["metadata"]["name"]: each for each in documents(printed.out)}
+        return (
+            printed.err
+            if code
+            else {document["metadata"]["name"]: document for document in documents(printed.out)}
+        )
 
     return run
 
@@ -66,7 +70,7 @@ def trust_each_other(tmp_path):
 
 def test_a_certificate_is_good_for_its_own_names_alone(certs, trust_each_other):
     secrets = certs("-n", "edge")
-    assert {each["metadata"]["namespace"] for each in secrets.values()} == {"edge"}
+    assert {secret["metadata"]["namespace"] for secret in secrets.values()} == {"edge"}
     client, server = secrets["netsteady-oncall"], secrets["netsteady-lattice"]
     for name in ("netsteady-lattice", "netsteady-lattice.edge.svc", "127.0.0.1"):
         assert trust_each_other(client, server, name)

@@ -56,15 +56,15 @@ def test_any_subset_brings_only_its_own(services):
     for kind in ("Deployment", "ServiceAccount", "PodDisruptionBudget", "ClusterRoleBinding"):
         assert by_component(objects, kind).keys() == {"gateway", *services}
     assert set(map(component_of, objects)) == {"gateway", "oncall", "ca", *services}
-    watched = {each.resource for each in granted(objects) if each.component == "gateway"}
+    watched = {grant.resource for grant in granted(objects) if grant.component == "gateway"}
     mainstays = zip(SERVICES, ("targetgroupbindings", "httproutes", "ippools", "clustercidrs"), strict=True)
     assert tuple(service for service, resource in mainstays if resource in watched) == services
 
 
 def test_the_gateway_only_watches_and_nobody_reads_secrets():
     objects = render(enable())
-    assert {each.verb for each in granted(objects) if each.component == "gateway"} == {"list", "watch"}
-    assert not [each for each in granted(objects) if each.resource == "secrets" or "*" in each]
+    assert {grant.verb for grant in granted(objects) if grant.component == "gateway"} == {"list", "watch"}
+    assert not [grant for grant in granted(objects) if grant.resource == "secrets" or "*" in grant]
     rules = [rule for role in of_kind(objects, "Role", "ClusterRole") for rule in role["rules"]]
     assert all(rule["resourceNames"] for rule in rules if "configmaps" in rule["resources"])
 
@@ -73,7 +73,7 @@ def test_the_gateway_only_watches_and_nobody_reads_secrets():
 def test_a_dry_run_can_write_nothing_and_has_no_webhook(service):
     dry = {service: {"dryRun": True}}
     objects = render(enable(), dry)
-    writers = {each.component for each in granted(objects) if each.verb not in ("get", "list", "watch")}
+    writers = {grant.component for grant in granted(objects) if grant.verb not in ("get", "list", "watch")}
     assert writers == set(SERVICES) - {service}
     assert set(map(component_of, of_kind(objects, "Service", *WEBHOOKS))) == {"readiness", "lattice"} - {
         service
@@ -146,7 +146,7 @@ def test_a_lease_is_granted_only_where_it_is_kept():
 
 def test_readiness_may_touch_config_maps_only_where_it_is_told():
     roles = of_kind(render(enable("readiness", multiClusterNamespaces=["shop"])), "Role", "ClusterRole")
-    allowed = [role for role in roles if any(each.resource == "configmaps" for each in granted([role]))]
+    allowed = [role for role in roles if any(grant.resource == "configmaps" for grant in granted([role]))]
     assert [role["metadata"].get("namespace") for role in allowed if component_of(role) == "readiness"] == [
         "shop"
     ]
@@ -154,15 +154,17 @@ def test_readiness_may_touch_config_maps_only_where_it_is_told():
 
 def test_a_watched_namespace_narrows_the_roles_and_the_webhooks():
     objects = render(enable("readiness", watchNamespace="shop"))
-    assert {each.resource for each in granted(of_kind(objects, "ClusterRole"))} == {"nodes", "namespaces"}
-    hooks = [hook for each in of_kind(objects, *WEBHOOKS) for hook in each["webhooks"]]
+    assert {grant.resource for grant in granted(of_kind(objects, "ClusterRole"))} == {"nodes", "namespaces"}
+    hooks = [hook for configuration in of_kind(objects, *WEBHOOKS) for hook in configuration["webhooks"]]
     selected = [hook["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"] for hook in hooks]
     assert selected == ["shop"] * 3
 
 
 def test_beside_upstream_only_the_pod_webhook_is_installed():
     objects = render(enable("readiness", besideUpstream=True))
-    hooks = [hook["name"] for each in of_kind(objects, *WEBHOOKS) for hook in each["webhooks"]]
+    hooks = [
+        hook["name"] for configuration in of_kind(objects, *WEBHOOKS) for hook in configuration["webhooks"]
+    ]
     assert hooks == ["mpod.elbv2.k8s.aws"]
     assert "kube-system" not in {role["metadata"]["namespace"] for role in of_kind(objects, "Role")}
 
@@ -170,7 +172,7 @@ def test_beside_upstream_only_the_pod_webhook_is_installed():
 def test_ipam_takes_the_gateway_to_where_there_is_no_pod_network():
     for name, deployment in by_component(render(enable()), "Deployment").items():
         pod, early = deployment["spec"]["template"]["spec"], name in ("gateway", "ipam")
-        tolerated = {each["key"] for each in pod.get("tolerations", ())}
+        tolerated = {toleration["key"] for toleration in pod.get("tolerations", ())}
         assert pod.get("hostNetwork", False) == early
         assert (pod.get("dnsPolicy") == "Default") == early
         assert ("node.kubernetes.io/not-ready" in tolerated) == early
@@ -235,10 +237,13 @@ def test_without_its_own_certificates_the_chart_gives_the_same_bytes_twice(tls):
 
 def test_cert_manager_is_asked_for_every_certificate_that_is_mounted_or_trusted():
     objects = render(enable(), {"tls": {"source": "certManager"}})
-    certificates = {each["metadata"]["name"]: each["spec"] for each in of_kind(objects, "Certificate")}
-    issuers = {each["metadata"]["name"] for each in of_kind(objects, "Issuer")}
-    assert {each["issuerRef"]["name"] for each in certificates.values()} == issuers
-    assert {each["secretName"] for each in certificates.values()} == {
+    certificates = {
+        certificate["metadata"]["name"]: certificate["spec"]
+        for certificate in of_kind(objects, "Certificate")
+    }
+    issuers = {issuer["metadata"]["name"] for issuer in of_kind(objects, "Issuer")}
+    assert {certificate["issuerRef"]["name"] for certificate in certificates.values()} == issuers
+    assert {certificate["secretName"] for certificate in certificates.values()} == {
         f"netsteady-{name}" for name in (*COMPONENTS, "oncall", "ca")
     }
     for configuration in of_kind(objects, *WEBHOOKS):
@@ -252,7 +257,7 @@ def test_cert_manager_is_asked_for_every_certificate_that_is_mounted_or_trusted(
 def test_an_issuer_of_the_users_replaces_the_charts():
     issuer = {"name": "vault", "kind": "ClusterIssuer"}
     objects = render(enable("ipam"), {"tls": {"source": "certManager", "issuerRef": issuer}})
-    assert [each["spec"]["issuerRef"] for each in of_kind(objects, "Certificate", "Issuer")] == [issuer] * 3
+    assert [obj["spec"]["issuerRef"] for obj in of_kind(objects, "Certificate", "Issuer")] == [issuer] * 3
 
 
 def test_two_releases_share_no_name_outside_their_namespaces():
@@ -275,7 +280,7 @@ def test_monitoring_objects_carry_the_files_unchanged():
     assert json.loads(dashboard["data"]["netsteady.json"]) == json.loads(
         (CHART / "files/dashboard.json").read_text()
     )
-    assert {each["metadata"]["labels"]["release"] for each in (monitor, rule, dashboard)} == {"prometheus"}
+    assert {obj["metadata"]["labels"]["release"] for obj in (monitor, rule, dashboard)} == {"prometheus"}
     for deployment in of_kind(objects, "Deployment"):
         pod = deployment["spec"]["template"]
         ports = {port["name"]: port["containerPort"] for port in pod["spec"]["containers"][0]["ports"]}

@@ -23,7 +23,7 @@ POD = "netsteady_problems kind=Pod name=web reason=R"
 
 
 def scene(title, changes, *samples):
-    (panel,) = (each for each in PANELS if each["title"] == title and each["type"] != "row")
+    (panel,) = (panel for panel in PANELS if panel["title"] == title and panel["type"] != "row")
     query = panel["targets"][0]["expr"].replace("$component", ".+")
     expected = [{"labels": labels, "value": value} for labels, value in samples]
     return {
@@ -52,7 +52,7 @@ def test_the_table_has_the_objects_namespace_with_honor_labels_and_without(tmp_p
     pod = '{component="ipam",kind="Pod",exported_namespace="shop",name="web",reason="R"}', 1
     labels = "exported_namespace", "namespace"
     run_promtool(
-        [scene("What is wrong now", {NODE: 1, f"{POD} {each}=shop": 1}, node, pod) for each in labels],
+        [scene("What is wrong now", {NODE: 1, f"{POD} {label}=shop": 1}, node, pod) for label in labels],
         tmp_path,
     )
 

@@ -54,7 +54,7 @@ def test_the_install_steps_give_every_component_and_no_sandbox(tmp_path):
 
 
 def test_the_image_and_the_chart_agree():
-    ((_, venv),) = {tuple(each.split("=")) for each in instructions("".join(BUILD), "ARG")}
+    ((_, venv),) = {tuple(instruction.split("=")) for instruction in instructions("".join(BUILD), "ARG")}
     assert instructions(FINAL, "COPY") == ["--from=build /src/staged /"]
     assert f'PATH="{venv}/bin:' in FINAL
     identity = pod_specs(render(enable("ipam")))["ipam"]["securityContext"]

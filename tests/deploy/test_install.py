@@ -49,12 +49,20 @@ def kubelet(cluster, aws):
 
 def secrets(cluster):
     stored = cluster.list("Secret", NAMESPACE)
-    return {each["metadata"]["name"]: each["data"] for each in stored if each["type"] == "kubernetes.io/tls"}
+    return {
+        secret["metadata"]["name"]: secret["data"]
+        for secret in stored
+        if secret["type"] == "kubernetes.io/tls"
+    }
 
 
 def ca_bundles(cluster):
-    configurations = (each for kind in WEBHOOKS for each in cluster.list(kind))
-    return {hook["clientConfig"]["caBundle"] for each in configurations for hook in each["webhooks"]}
+    configurations = (configuration for kind in WEBHOOKS for configuration in cluster.list(kind))
+    return {
+        hook["clientConfig"]["caBundle"]
+        for configuration in configurations
+        for hook in configuration["webhooks"]
+    }
 
 
 def test_only_the_host_network_keeps_a_pod_from_the_restricted_profile(cluster):
@@ -93,14 +101,14 @@ def test_install_upgrade_and_uninstall_as_the_docs_say(cluster, follow, tmp_path
     second = secrets(cluster)
     assert first.items() < second.items()
     assert (
-        {each["ca.crt"] for each in second.values()}
+        {data["ca.crt"] for data in second.values()}
         == ca_bundles(cluster)
         == {first["netsteady-ca"]["ca.crt"]}
     )
 
     follow(blocks("operate.md", "Uninstall")[0])
     for kind in ("Deployment", "Secret", "Role", "ClusterRole", "ClusterRoleBinding", *WEBHOOKS):
-        assert not [each for each in cluster.list(kind) if "netsteady" in each["metadata"]["name"]]
+        assert not [obj for obj in cluster.list(kind) if "netsteady" in obj["metadata"]["name"]]
 
 
 def test_an_upgrade_keeps_a_freeze_and_outlives_a_namespace_that_it_granted_in(cluster):
@@ -183,7 +191,7 @@ def test_replacing_the_ca_under_running_processes_loses_no_work(cluster, follow,
 
     now = secrets(cluster)
     assert (
-        {each["ca.crt"] for each in now.values()} == ca_bundles(cluster) == {now["netsteady-ca"]["tls.crt"]}
+        {data["ca.crt"] for data in now.values()} == ca_bundles(cluster) == {now["netsteady-ca"]["tls.crt"]}
     )
     assert base64.b64decode(old_ca) not in base64.b64decode(now["netsteady-ca"]["ca.crt"])
     assert [len(kubelet[name].logs(msg="started")) for name in ("ipam", "readiness")] == [1, 1]

@@ -87,9 +87,9 @@ def test_an_existing_service_account_is_bound_and_not_created():
     assert {name: pod["serviceAccountName"] for name, pod in pod_specs(objects).items()} == expected
     for kind in ("RoleBinding", "ClusterRoleBinding"):
         assert {
-            name: each["subjects"][0]["name"] for name, each in by_component(objects, kind).items()
+            name: binding["subjects"][0]["name"] for name, binding in by_component(objects, kind).items()
         } == expected
-    created = {each["metadata"]["name"] for each in of_kind(objects, "ServiceAccount")}
+    created = {account["metadata"]["name"] for account in of_kind(objects, "ServiceAccount")}
     assert created == {"netsteady-gateway", "renamed"}
 
 
@@ -116,9 +116,9 @@ def test_alerts_get_the_teams_labels_and_links():
     options = {"enabled": True, "alertLabels": {"team": "net"}, "runbookURL": "https://wiki.test/operate"}
     (rule,) = of_kind(render(enable("ipam"), {"monitoring": {"prometheusRule": options}}), "PrometheusRule")
     alerts = rule["spec"]["groups"][0]["rules"]
-    assert {tuple(sorted(each["labels"])) for each in alerts} == {("severity", "team")}
-    for each in alerts:
-        assert each["annotations"]["runbook_url"] == f"https://wiki.test/operate#{each['alert'].lower()}"
+    assert {tuple(sorted(alert["labels"])) for alert in alerts} == {("severity", "team")}
+    for alert in alerts:
+        assert alert["annotations"]["runbook_url"] == f"https://wiki.test/operate#{alert['alert'].lower()}"
 
 
 def test_on_cilium_the_api_server_and_the_host_network_are_let_in_by_identity():

@@ -110,7 +110,7 @@ def test_webhooks_are_called_for_what_they_select(cluster, deployed):
             spec={"containers": [{"name": "a", "image": "a"}]},
         )
         reply = cluster.http.post(cluster.path("Pod", "", "default"), json=pod, params={"dryRun": "All"})
-        return [each["conditionType"] for each in reply.json()["spec"].get("readinessGates", ())]
+        return [gate["conditionType"] for gate in reply.json()["spec"].get("readinessGates", ())]
 
     assert gates(app="web") == gates(app="menu") == []
     shell(
@@ -194,7 +194,7 @@ def test_on_call_can_do_nothing_more(cluster, deployed):
 def scraped(cluster, deployed, prometheus):
     """Once every pod is scraped, and AWS has throttled a call, which has no series until then."""
     settles(
-        lambda: sorted(each["component"] for each in prometheus.query("netsteady_build_info")),
+        lambda: sorted(series["component"] for series in prometheus.query("netsteady_build_info")),
         sorted(COMPONENTS),
         60,
     )
@@ -254,8 +254,8 @@ def test_every_alert_names_real_series_and_only_what_is_wrong_is_raised(scraped,
 
     def raised():
         alerts = {
-            each["labels"]["alertname"]: each["annotations"]["summary"]
-            for each in scraped.get("alerts")["alerts"]
+            alert["labels"]["alertname"]: alert["annotations"]["summary"]
+            for alert in scraped.get("alerts")["alerts"]
         }
         # The throttled call is a large share of the few that were made, and its target never turns healthy.
         for incidental in (
@@ -278,10 +278,12 @@ def test_every_alert_names_real_series_and_only_what_is_wrong_is_raised(scraped,
 def assert_names_real_series(prometheus, query):
     named = selectors(query)
     assert named, query
-    for each in named:
-        eventually(lambda each=each: prometheus.query(each), what=each)
+    for metric in named:
+        eventually(lambda metric=metric: prometheus.query(metric), what=metric)
     eventually(
-        lambda: grouping_labels(query) <= set().union(*(s for each in named for s in prometheus.query(each))),
+        lambda: (
+            grouping_labels(query) <= set().union(*(s for metric in named for s in prometheus.query(metric)))
+        ),
         what=f"labels of {query}",
     )
 

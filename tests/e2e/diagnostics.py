@@ -20,7 +20,9 @@ def describe(stage, run, since):
         f" --since={time.monotonic() - since:.0f}s"
         f" | tee {log} | grep -iE '\"(warning|error)\"' | tail -n {LINES}",
     ]
-    sections = [f"$ {each}\n{stage.shell(f'({each}) 2>&1', codes=range(256)).stdout}" for each in commands]
+    sections = [
+        f"$ {command}\n{stage.shell(f'({command}) 2>&1', codes=range(256)).stdout}" for command in commands
+    ]
     offset = time.time() - time.monotonic()
     writes = [
         f"{time.strftime('%T', time.gmtime(call.time + offset))} {call.operation} {call.error} {call.params}"[

@@ -43,7 +43,7 @@ def commands(page):
             yield Command(page.name, section, line, " ".join(inline.split()), definitions)
         elif language in ("sh", "console"):
             for offset, statement in _statements(
-                [each.removeprefix(indent) for each in block.splitlines()], language
+                [line.removeprefix(indent) for line in block.splitlines()], language
             ):
                 if _DEFINITION.match(statement):
                     definitions += statement + "\n"

@@ -45,4 +45,4 @@ def build_images(released_source):
         if released_source:
             builds.append(pool.submit(images.netsteady, RELEASED_IMAGE, dockerfile, released_source))
         fetching.result()
-        return [each.result() for each in builds]
+        return [build.result() for build in builds]

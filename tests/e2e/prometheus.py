@@ -19,7 +19,7 @@ class Prometheus(Process):
         home, self.address = stage.home / name, free_address()
         home.mkdir()
         snippets = map(yaml.safe_load, blocks("operate.md", "Prometheus and Grafana", "yaml"))
-        (job,) = next(each["scrape_configs"] for each in snippets if "scrape_configs" in each)
+        (job,) = next(snippet["scrape_configs"] for snippet in snippets if "scrape_configs" in snippet)
         job["kubernetes_sd_configs"][0]["kubeconfig_file"] = str(stage.kubeconfig)
         rules = yaml.safe_load((ROOT / "k8s/chart/files/alerts.yaml").read_text())
         for group in rules["groups"]:
@@ -45,10 +45,10 @@ class Prometheus(Process):
 
     def query(self, expression):
         """The labels of each series in the answer."""
-        return [each["metric"] for each in self._get("query", query=expression)["result"]]
+        return [series["metric"] for series in self._get("query", query=expression)["result"]]
 
     def firing(self):
-        return [each for each in self._get("alerts")["alerts"] if each["state"] == "firing"]
+        return [alert for alert in self._get("alerts")["alerts"] if alert["state"] == "firing"]
 
     def _get(self, path, **params):
         with requests.Session() as http:

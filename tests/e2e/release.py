@@ -20,7 +20,7 @@ LEASES = {"readiness": "netsteady-readiness", "lattice": "amazon-vpc-lattice.io"
 
 
 def is_ready(pod):
-    conditions = {each["type"]: each["status"] for each in pod["status"].get("conditions", ())}
+    conditions = {condition["type"]: condition["status"] for condition in pod["status"].get("conditions", ())}
     return conditions.get("Ready") == "True" and "deletionTimestamp" not in pod["metadata"]
 
 
@@ -101,9 +101,9 @@ class Release:
 
         def unfinished():
             deployments = self.stage.api.list("Deployment", NAMESPACE)
-            return [each["metadata"]["name"] for each in deployments if not rolled_out(each)] + [
-                name for name in components if list(map(is_ready, self.pods(name))) != [True] * REPLICAS
-            ]
+            return [
+                deployment["metadata"]["name"] for deployment in deployments if not rolled_out(deployment)
+            ] + [name for name in components if list(map(is_ready, self.pods(name))) != [True] * REPLICAS]
 
         equal(unfinished, [], "netsteady rolled out", timeout=400, pause=1)
 
@@ -137,7 +137,9 @@ class Release:
         def well():
             code, report = self.status()
             assert code == 0, report["problems"]
-            leaders = sorted(each["component"] for each in report["replicas"] if each["role"] == "leader")
+            leaders = sorted(
+                replica["component"] for replica in report["replicas"] if replica["role"] == "leader"
+            )
             return leaders == sorted(SERVICES)
 
         until(well, "netsteady status exits 0", pause=2)

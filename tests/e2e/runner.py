@@ -80,8 +80,8 @@ class Run:
         for front, client in zip(fronts, clients, strict=True):
             assert client.answers, f"{front.name} answered no request"
             assert may_fail or not client.failures, f"{front.name}: " + "\n".join(
-                f"{time.strftime('%T', time.gmtime(each.time))} {each.what}"
-                for each in (*client.failures[:3], client.failures[-1])
+                f"{time.strftime('%T', time.gmtime(failure.time))} {failure.what}"
+                for failure in (*client.failures[:3], client.failures[-1])
             )
 
     def row(self):
@@ -105,5 +105,9 @@ def play_all(stage, waves):
     outcomes = [run.outcome for run in runs]
     if "FAILED" in outcomes:
         print("", heading, *(run.row() for run in runs), sep="\n")
-    print(", ".join(f"{outcomes.count(each)} {each.lower()}" for each in ("passed", "FAILED", "skipped")))
+    print(
+        ", ".join(
+            f"{outcomes.count(outcome)} {outcome.lower()}" for outcome in ("passed", "FAILED", "skipped")
+        )
+    )
     return "FAILED" not in outcomes

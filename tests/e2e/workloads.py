@@ -103,7 +103,9 @@ class App:
 
 
 def has_gate(pod, gate):
-    return any(each["conditionType"].startswith(gate) for each in pod["spec"].get("readinessGates", ()))
+    return any(
+        declared["conditionType"].startswith(gate) for declared in pod["spec"].get("readinessGates", ())
+    )
 
 
 class Front:
@@ -235,6 +237,6 @@ def await_clean_up(stage):
 
     def left():
         objects = (obj["metadata"] for kind in _FINALIZED for obj in stage.api.list(kind))
-        return [f"{each['namespace']}/{each['name']}" for each in objects if "deletionTimestamp" in each]
+        return [f"{meta['namespace']}/{meta['name']}" for meta in objects if "deletionTimestamp" in meta]
 
     equal(left, [], "the earlier scenarios' bindings and routes gone")

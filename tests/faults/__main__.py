@@ -105,8 +105,8 @@ def time_recoveries(cluster, seed, trials):
     rows = []
     with Stage(cluster, seed, lease=()) as stage:
         for event, target in recovery.TARGETS.items():
-            times = [each for _ in range(trials) for each in event(stage).values()]
-            figures = (f"{each:.1f} s" for each in (statistics.median(times), max(times)))
+            times = [seconds for _ in range(trials) for seconds in event(stage).values()]
+            figures = (f"{seconds:.1f} s" for seconds in (statistics.median(times), max(times)))
             verdict = "met" if max(times) <= target else "missed"
             rows.append((event.__name__.replace("_", " "), *figures, f"{target} s, {verdict}"))
         stage.await_calm()

@@ -90,7 +90,7 @@ def drop_marked_nodes():
     module = "netsteady_readiness.plan.selection"
     _wrap(
         f"{module}.is_eligible",
-        lambda usual, node, binding: usual(node, binding) and not sys.modules[module].is_doomed(node),
+        lambda usual, node, binding: usual(node, binding) and not sys.modules[module].is_tainted(node),
     )
     _pass("--brake-hold=0")
 

@@ -39,7 +39,7 @@ def hasty_rollback(stage):
     world, app = stage.world, stage.world.apps.quiet
 
     def is_ready():
-        return all(each.ready for each in app.web.endpoints.values())
+        return all(endpoint.ready for endpoint in app.web.endpoints.values())
 
     def has_lost_its_old_pods():
         return any(not old & set(front.registered(app)) for front in world.apps.fronts)

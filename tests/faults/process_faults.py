@@ -65,7 +65,7 @@ def crash_at_every_kind_of_write(stage):
         nonlocal news_at
         with choosing:
             points = ((call.service, call.what, side) for side in _SIDES if call.is_write)
-            if point := next((each for each in points if each not in stage.crash_points), None):
+            if point := next((point for point in points if point not in stage.crash_points), None):
                 stage.crash_points.add(point)
                 news_at = stage.world.steps
         return _crash(stage, call, point[-1], proceed) if point else proceed()
@@ -87,7 +87,7 @@ def _crash_at_a_write(stage, side):
 
     def all_dead():
         victims = [stage.product[call.process] for call in crashed.copy().values()]
-        return len(victims) == len(stage.services) and not any(each.running for each in victims)
+        return len(victims) == len(stage.services) and not any(victim.running for victim in victims)
 
     with stage.traffic.disturbed(layer):
         eventually(all_dead, PATIENCE, "a write from each service")
@@ -113,7 +113,7 @@ def crash_with_a_write_in_flight(stage):
 
 def rewound_cache(stage):
     """A leader's gateway dies, and the other, which feeds the standby, is seconds behind."""
-    service = next(each for each in ("readiness", *stage.services) if each in stage.services)
+    service = next(service for service in ("readiness", *stage.services) if service in stage.services)
     first, second = stage.replicas(service)
     standby = second if stage.leader(service) == first else first
     if (ahead := stage.gateway_of(stage.leader(service))) == stage.gateway_of(standby):
@@ -145,7 +145,7 @@ def both_gateways_down(stage):
             cluster.path("Pod", namespace="default"), json=pod, params={"dryRun": "All"}
         )
         assert reply.ok, reply.text
-        return [each["conditionType"] for each in reply.json()["spec"].get("readinessGates", ())]
+        return [gate["conditionType"] for gate in reply.json()["spec"].get("readinessGates", ())]
 
     def all_gate(app):
         due = dict(zip(POD_WEBHOOKS, app.web.gates, strict=True))

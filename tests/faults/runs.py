@@ -121,9 +121,9 @@ def calm(stage):
 def check_a_new_leader_writes_nothing(stage):
     """A new leader goes over every object, and must find nothing to write."""
     stage.say("a new leader")
-    leaders, successors = stage.leaders(), [stage.product[each] for each in stage.standbys()]
+    leaders, successors = stage.leaders(), [stage.product[standby] for standby in stage.standbys()]
     before = len(stage.sound_writes())
-    reconciles = [each.metric("controller_runtime_reconcile_total") for each in successors]
+    reconciles = [successor.metric("controller_runtime_reconcile_total") for successor in successors]
     process.stop_cleanly(stage, *leaders)
 
     def has_been_round(replica, earlier):
@@ -144,7 +144,9 @@ def check_broken_objects_show(stage):
     def lingering():
         pairs = itertools.product(stage.leaders(), MENDED)
         return [
-            (each, why) for each, why in pairs if stage.product[each].metric("netsteady_problems", reason=why)
+            (service, why)
+            for service, why in pairs
+            if stage.product[service].metric("netsteady_problems", reason=why)
         ]
 
     settles(lingering, [], PATIENCE)

@@ -113,7 +113,12 @@ class Stage:
         return [self.leader(service) for service in self.services]
 
     def standbys(self):
-        return [each for name in self.services for each in self.replicas(name) if each != self.leader(name)]
+        return [
+            replica
+            for name in self.services
+            for replica in self.replicas(name)
+            if replica != self.leader(name)
+        ]
 
     def gateway_of(self, label):
         def followed(gateway):
@@ -124,7 +129,7 @@ class Stage:
         return eventually(lambda: next(filter(followed, self.gateways), None), PATIENCE, f"{label} being fed")
 
     def busiest_gateway(self):
-        return max(self.gateways, key=lambda each: len(self.proxy.watches(each)))
+        return max(self.gateways, key=lambda gateway: len(self.proxy.watches(gateway)))
 
     @contextlib.contextmanager
     def paused(self, *labels):
@@ -162,7 +167,7 @@ class Stage:
         since = time.monotonic()
 
         def recovered():
-            if any(not each.running for each in self.product.components.values()):
+            if any(not component.running for component in self.product.components.values()):
                 return True  # for `check` to report
             for label, component in self.product.components.items():
                 reply = component.fetch("/readyz")
@@ -192,7 +197,9 @@ class Stage:
         def quiet():
             before = len(self.sound_writes())
             time.sleep(1)
-            pending = sum(self.product[each].metric("netsteady_pending_writes") for each in self.leaders())
+            pending = sum(
+                self.product[leader].metric("netsteady_pending_writes") for leader in self.leaders()
+            )
             return len(self.sound_writes()) == before and not pending
 
         self.await_recovery()

@@ -57,7 +57,7 @@ def test_each_client_can_be_refused_lose_its_reply_or_have_its_write_land_late(c
         return http.post(proxy.url(client) + CONFIG_MAPS, json=manifest("v1", "ConfigMap", client))
 
     def names():
-        return [each["metadata"]["name"] for each in cluster.list("ConfigMap", "default")]
+        return [obj["metadata"]["name"] for obj in cluster.list("ConfigMap", "default")]
 
     proxy.intercept = intercept
     assert create("spared").status_code == 201

@@ -50,8 +50,13 @@ def check_watches(stage):
     def surplus():
         requests = [watch.request for watch in stage.proxy.watches()]
         scopes = Counter(
-            (each.client, each.path, each.query.get("labelSelector"), each.query.get("fieldSelector"))
-            for each in requests
+            (
+                request.client,
+                request.path,
+                request.query.get("labelSelector"),
+                request.query.get("fieldSelector"),
+            )
+            for request in requests
         )
         return [scope for scope, count in scopes.items() if count > 1 or scope[0] not in stage.gateways]
 

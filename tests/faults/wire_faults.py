@@ -217,7 +217,7 @@ def _not_served(stage, *kinds):
         lambda call, proceed: refusal(404),
         seconds=2,
         times=2,
-        first=lambda: _cut(each for each in stage.proxy.watches() if each.request.resource in kinds),
+        first=lambda: _cut(watch for watch in stage.proxy.watches() if watch.request.resource in kinds),
     )
 
 

@@ -86,7 +86,7 @@ class World:
 
     def unmet(self):
         """Each way in which the cluster and AWS differ from the specs, leaks included."""
-        return differences(self._gather("wanted"), self._gather("actual"))
+        return differences(self._gather("desired"), self._gather("actual"))
 
     def state(self):
         return self._gather("actual") | self._gather("details")

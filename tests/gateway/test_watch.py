@@ -140,12 +140,16 @@ async def test_the_next_page_is_asked_for_while_one_is_still_arriving():
         await second_asked.wait()
         yield json.dumps(thing("a", x=1)).encode() + b"]}"
 
-    async with watching(web.Response(body=slowly()), listing("10", thing("b", x=2))) as (script, watch, each):
+    async with watching(web.Response(body=slowly()), listing("10", thing("b", x=2))) as (
+        script,
+        watch,
+        follower,
+    ):
         await until(lambda: len(script.requests) == 2)
         assert (script.requests[1]["continue"], watch.state) == ("next", State.SYNCING)
         second_asked.set()
         await until(lambda: watch.state is State.SYNCED)
-    assert (news(each), watch.resource_version) == ({"a": 1, "b": 2}, "10")
+    assert (news(follower), watch.resource_version) == ({"a": 1, "b": 2}, "10")
 
 
 async def test_credentials_are_read_again_after_a_401():

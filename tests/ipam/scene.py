@@ -11,7 +11,7 @@ from netsteady_ipam.plan.allocator import Allocator
 
 
 def pool(name, bits, *ranges, terms=None, finalizers=(FINALIZER,), **metadata):
-    spec = {"perNodeHostBits": bits} | {"ipv6" if ":" in each else "ipv4": each for each in ranges}
+    spec = {"perNodeHostBits": bits} | {"ipv6" if ":" in cidr else "ipv4": cidr for cidr in ranges}
     if terms is not None:
         spec["nodeSelector"] = {"nodeSelectorTerms": terms}
     metadata |= {"name": name, "finalizers": list(finalizers)}
@@ -88,7 +88,7 @@ class Scene:
         return self.allocator.plan_node(self.nodes[name].metadata, self.now, self.hold, self.dry_run)
 
     def problems(self, name):
-        return [each.reason for each in self.plan(name).problems]
+        return [problem.reason for problem in self.plan(name).problems]
 
     def actions(self, name):
         return [write.action for write in self.plan(name).writes if not write.waits_for]

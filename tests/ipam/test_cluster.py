@@ -38,7 +38,9 @@ def join(cluster, name, labels=None):
 
 
 def patches(cluster, resource):
-    return [each for each in cluster.audit.read() if (each.verb, each.resource) == ("patch", resource)]
+    return [
+        request for request in cluster.audit.read() if (request.verb, request.resource) == ("patch", resource)
+    ]
 
 
 def pool_metric(product, suffix, name):
@@ -110,14 +112,14 @@ def test_the_life_of_a_pool_takes_one_write_for_each_change(cluster, product):
 
     first = api.ListClusterCidrs(pb.ListClusterCidrsRequest(page_size=2))
     (gpu,) = api.ListClusterCidrs(pb.ListClusterCidrsRequest(page_token=first.next_page_token)).cluster_cidrs
-    assert [(each.state, each.holders) for each in first.cluster_cidrs] == [("invalid", 0), ("serving", 3)]
-    assert [each.free_blocks for each in gpu.ranges] == ["0", str(2**72 - 1)]
+    assert [(cidr.state, cidr.holders) for cidr in first.cluster_cidrs] == [("invalid", 0), ("serving", 3)]
+    assert [pool_range.free_blocks for pool_range in gpu.ranges] == ["0", str(2**72 - 1)]
     holders = api.ListCidrHolders(pb.ListCidrHoldersRequest(cluster_cidr="default")).holders
-    assert [(each.node, *each.cidrs) for each in holders][-1] == ("plain", "10.0.1.0/24")
+    assert [(holder.node, *holder.cidrs) for holder in holders][-1] == ("plain", "10.0.1.0/24")
     (waiting,) = api.ListWaitingNodes(pb.ListWaitingNodesRequest()).nodes
     assert (waiting.node, waiting.reason) == ("late", "full")
     verdicts = api.ExplainNode(pb.ExplainNodeRequest(node="trainer")).verdicts
-    assert [(each.cluster_cidr, each.standing, each.tie_break) for each in verdicts] == [
+    assert [(verdict.cluster_cidr, verdict.standing, verdict.tie_break) for verdict in verdicts] == [
         ("gpu", "chosen", ""),
         ("default", "outranked", "selector"),
         ("broken", "invalid", ""),
@@ -150,8 +152,8 @@ def test_the_life_of_a_pool_takes_one_write_for_each_change(cluster, product):
     product.restart()
     settles(lambda: product["ipam"].metric("controller_runtime_reconcile_total") >= 7, True)
     assert pool_metric(product, "cidrs_allocations_total", "default") == 3
-    assert Counter(each.name for each in patches(cluster, "clustercidrs")) == {"default": 1, "gpu": 1}
-    assert sorted(each.name for each in patches(cluster, "nodes")) == ["a", "b", "late", "plain", "trainer"]
+    assert Counter(patch.name for patch in patches(cluster, "clustercidrs")) == {"default": 1, "gpu": 1}
+    assert sorted(patch.name for patch in patches(cluster, "nodes")) == ["a", "b", "late", "plain", "trainer"]
 
 
 def test_a_dry_run_plans_together_the_very_writes_that_a_live_run_makes(cluster, product):
@@ -170,7 +172,7 @@ def test_a_dry_run_plans_together_the_very_writes_that_a_live_run_makes(cluster,
     assert product.writes() == ()
 
     product.start(ipam=[])
-    settles(lambda: {each.name: each.body for each in patches(cluster, "nodes")}, foreseen)
+    settles(lambda: {patch.name: patch.body for patch in patches(cluster, "nodes")}, foreseen)
     settles(lambda: product["ipam"].metric("netsteady_ipam_waiting_nodes"), 1)
 
     cluster.patch("ClusterCIDR", "large", {"metadata": {"finalizers": None, "annotations": PAUSED}})
@@ -181,7 +183,7 @@ def test_a_dry_run_plans_together_the_very_writes_that_a_live_run_makes(cluster,
     cluster.patch("Node", "held", {"spec": {"unschedulable": True}})
     cluster.patch("ClusterCIDR", "large", {"metadata": {"annotations": None}})
     settles(lambda: cidrs(cluster, "held"), ["10.0.20.0/24"])
-    settles(lambda: [each.code for each in patches(cluster, "nodes") if each.name == "held"], [409, 200])
+    settles(lambda: [patch.code for patch in patches(cluster, "nodes") if patch.name == "held"], [409, 200])
 
 
 def test_patches_that_hang_fail_or_conflict_hold_up_nobody_and_end_well(cluster, product, doorman):
@@ -200,7 +202,7 @@ def test_patches_that_hang_fail_or_conflict_hold_up_nobody_and_end_well(cluster,
     doorman.barred.clear()
     doorman.release.set()
     settles(lambda: [cidrs(cluster, "slow"), cidrs(cluster, "lost")], [["10.0.0.0/24"], ["10.0.1.0/24"]])
-    assert {each.body["spec"]["podCIDR"] for each in patches(cluster, "nodes") if each.name == "lost"} == {
+    assert {patch.body["spec"]["podCIDR"] for patch in patches(cluster, "nodes") if patch.name == "lost"} == {
         "10.0.1.0/24"
     }
     eventually(lambda: cidrs(cluster, "refused"))
@@ -211,7 +213,7 @@ def test_patches_that_hang_fail_or_conflict_hold_up_nobody_and_end_well(cluster,
     eventually(lambda: "being deleted" in product["ipam"].plan("ClusterCIDR/spare").explanation[0])
     cluster.patch("ClusterCIDR", "spare", {"metadata": {"labels": {"unseen": "yes"}}})
     cluster.delete("Node", "user")
-    settles(lambda: [each.code for each in patches(cluster, "clustercidrs")], [409, 200])
+    settles(lambda: [patch.code for patch in patches(cluster, "clustercidrs")], [409, 200])
 
 
 def test_a_frozen_leaders_patch_cannot_land_after_the_takeover(cluster, product, doorman):
@@ -235,7 +237,7 @@ def test_a_frozen_leaders_patch_cannot_land_after_the_takeover(cluster, product,
     assert fenced("slow")
     doorman.release.set()
     eventually(
-        lambda: [each for each in patches(cluster, "nodes") if each.code == 409 and "spec" in each.body]
+        lambda: [patch for patch in patches(cluster, "nodes") if patch.code == 409 and "spec" in patch.body]
     )
     leader.send(signal.SIGCONT)
     stays(lambda: cidrs(cluster, "slow"), [], 0.5)
@@ -258,7 +260,7 @@ def test_a_frozen_leaders_patch_cannot_land_after_the_takeover(cluster, product,
 
 def problems(service):
     listed = ControllerServiceStub(service.channel).ListProblems(ListProblemsRequest()).problems
-    return sorted((each.key, each.reason) for each in listed)
+    return sorted((problem.key, problem.reason) for problem in listed)
 
 
 def test_each_trouble_is_listed_by_name_until_it_is_mended(cluster, product, doorman):

@@ -96,9 +96,12 @@ def test_a_node_counts_against_the_pool_with(owner, other):
 def samples(scene, metrics=None):
     families = (metrics or Metrics(scene.ledger)).collect(scene.allocator.fence, leading=True)
     return {
-        (each.name.removeprefix("node_ipam_controller_multicidrset_"), *each.labels.values()): each.value
+        (
+            sample.name.removeprefix("node_ipam_controller_multicidrset_"),
+            *sample.labels.values(),
+        ): sample.value
         for family in families
-        for each in family.samples
+        for sample in family.samples
     }
 
 

@@ -123,7 +123,7 @@ def test_each_tie_break_outweighs_the_later_ones_and_is_named(tie_break, winner,
     scene = Scene(*(pool(name, bits, *ranges, terms=terms) for name, (bits, ranges, terms) in specs))
     scene.put(node("n", labels=LABELS))
     found = matches(scene.ledger, scene.ledger.nodes["n"])
-    assert [(each.pool.name, each.standing, each.tie_break) for each in found] == [
+    assert [(match.pool.name, match.standing, match.tie_break) for match in found] == [
         (names[0], "chosen", ""),
         (names[1], "outranked", tie_break),
     ]
@@ -182,5 +182,5 @@ def test_the_catalogue_finds_what_trying_every_selector_finds(all_terms, labels)
     scene = Scene(*(pool(f"p{n}", 8, V4, terms=terms) for n, terms in enumerate(all_terms)))
     scene.put(node("n", labels=labels))
     member, pools = scene.ledger.nodes["n"], scene.ledger.pools.values()
-    matching = [each for each in pools if each.score(member) is not None]
+    matching = [pool for pool in pools if pool.score(member) is not None]
     assert PoolIndex(pools).candidates(member) == sorted(matching, key=lambda p: p.rank(p.score(member)))

@@ -36,8 +36,8 @@ CASES = {
 @pytest.mark.parametrize(("objects", "name", "expected"), CASES.values(), ids=list(CASES))
 def test_problems(objects, name, expected):
     problems = Scene(*objects).plan(name).problems
-    assert [each.reason for each in problems] == expected
-    assert all(each.remedy for each in problems)
+    assert [problem.reason for problem in problems] == expected
+    assert all(problem.remedy for problem in problems)
 
 
 def test_a_successor_counts_only_while_it_selects_the_node():

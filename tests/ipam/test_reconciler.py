@@ -66,7 +66,7 @@ async def test_a_served_node_is_planned_once_and_goes_last_after_a_restart():
         await world.put(node("b"))
         assert planned == ["p", "b"]
         keys = NODES.key("p"), NODES.key("b"), NODES.key("gone"), CLUSTER_CIDRS.key("p")
-        assert list(map(reconciler.urgency, keys)) == [Priority.BACKGROUND] + 3 * [Priority.CHANGE]
+        assert list(map(reconciler.priority, keys)) == [Priority.BACKGROUND] + 3 * [Priority.CHANGE]
         assert not reconciler.conclusive(CLUSTER_CIDRS.key("p"))
 
 
@@ -146,7 +146,7 @@ async def test_after_a_crash_no_node_is_served_until_a_list_that_follows_the_fen
         await world.lead(Term(2, clean=False))
         with capture_logs() as logs:
             await world.set_state(State.SYNCED)
-        assert {each["log_level"] for each in logs} == {"info"}
+        assert {log["log_level"] for log in logs} == {"info"}
         await world.put(node("b"))
         assert (patched(world), cidr(world, "b")) == (["a"], None)
         await world.set_state(State.SYNCED)
@@ -256,9 +256,9 @@ async def test_an_oddity_is_logged_once_for_each_object():
             await world.put(outside, node("inside", "192.168.1.0/24"))
             await world.put(pool("odd", 3, "10.1.0.0/16"))
             await world.remove(odd)
-    assert "error" not in {each["log_level"] for each in logs}
+    assert "error" not in {log["log_level"] for log in logs}
     assert "perNodeHostBits is 3" in logs[-1]["cause"]
-    said = [each.get("node") or each.get("cluster_cidr") for each in logs]
+    said = [log.get("node") or log.get("cluster_cidr") for log in logs]
     assert sorted(filter(None, said)) == ["inside", "odd", "odd", "outside", "outside", "unreadable"]
 
 

@@ -50,8 +50,8 @@ class Cluster(RuleBasedStateMachine):
 
     @initialize(first=st.lists(zones, min_size=2, max_size=4))
     def populate(self, first):
-        for each in POOLS:
-            self.create_pool(each)
+        for initial in POOLS:
+            self.create_pool(initial)
         for name, labels in zip("zyxw", first, strict=False):
             self.create_node(name, labels)
 
@@ -69,10 +69,10 @@ class Cluster(RuleBasedStateMachine):
         """An empty edit is a heartbeat."""
         self.server.edit(key_of(node(name)), **edit)
 
-    @rule(wanted=pools)
-    def create_pool(self, wanted):
-        if key_of(wanted) not in self.server.objects:
-            self.server.store(key_of(wanted), wanted)
+    @rule(desired=pools)
+    def create_pool(self, desired):
+        if key_of(desired) not in self.server.objects:
+            self.server.store(key_of(desired), desired)
 
     @rule(doomed=pools, by_force=st.booleans())
     def delete_pool(self, doomed, by_force):
@@ -136,7 +136,7 @@ class Cluster(RuleBasedStateMachine):
 
     @invariant()
     def no_two_nodes_can_share_an_address(self):
-        clashes = self.server.clashes([each.write for each in self.network if each.result is None])
+        clashes = self.server.clashes([request.write for request in self.network if request.result is None])
         self.in_trouble |= bool(clashes)
         assert not clashes, CLASH
 

@@ -48,7 +48,9 @@ def test_cidrs_are_ours_only_if_a_patch_of_ours_can_have_set_them(earlier, block
     assert (noticed(scene), scene.ledger.second_allocator.assignments) == (foreign, foreign)
     if foreign:
         assert "a" in scene.due()
-        assert [(each.type, each.reason) for each in scene.plan("a").events] == [("Warning", "SecondWriter")]
+        assert [(event.type, event.reason) for event in scene.plan("a").events] == [
+            ("Warning", "SecondWriter")
+        ]
 
 
 @pytest.mark.parametrize(("block", "foreign"), [(THEIRS, True), (ELSEWHERE, False)])
@@ -127,15 +129,15 @@ def test_two_installs_that_have_noticed_each_other_give_no_block_twice():
     second.ledger.second_allocator.pause = 2 * PAUSE
     second.join("gone")
     second.remove("gone")
-    for each in installs:
-        beaten(each)
-        each.put(node("x"), node("y"))
+    for rival in installs:
+        beaten(rival)
+        rival.put(node("x"), node("y"))
     assert first.offered("y") == second.offered("x")
 
     sent = []
     for now in range(3 * PAUSE):
         first.now = second.now = now
-        due = [(each, name) for each in installs for name in "xy" if each.actions(name)]
+        due = [(install, name) for install in installs for name in "xy" if install.actions(name)]
         for install, name in due:
             sent.append((install, *install.serve(name)))
             (second if install is first else first).put(node(name, sent[-1][1]))

@@ -38,7 +38,7 @@ ROLLBACKS = {
 def test_a_rollback_could_give_out_again_the_block_of(objects, unsafe):
     scene = Scene(*objects)
     found = rollback_check(scene.nodes.values(), scene.pools.values())
-    assert [(name, each.when) for name, each in found.items()] == [("a", "rollback")] * unsafe
+    assert [(name, difference.when) for name, difference in found.items()] == [("a", "rollback")] * unsafe
     assert scene.plan("a").differences == tuple(found.values())
 
 
@@ -64,4 +64,4 @@ POOLS = {
 @pytest.mark.parametrize(("objects", "words"), POOLS.values(), ids=list(POOLS))
 def test_the_differences_of(objects, words):
     differences = Scene(*objects).plan("p").differences
-    assert [words in each.what for each in differences] == ([True] if words else [])
+    assert [words in difference.what for difference in differences] == ([True] if words else [])

@@ -25,7 +25,7 @@ def test_the_verdict_on_each_edit_leaves_out_the_problem_that_was_there(cluster,
     cluster.apply(node("served", "10.0.0.0/24", labels=EAST), node("stranded"))
     laptop = Laptop(cluster, aws)
     for name, (applied, deleted, words) in EDITS.items():
-        flags = [*(["-f", "-"] if applied else []), *(f"--delete={each}" for each in deleted)]
+        flags = [*(["-f", "-"] if applied else []), *(f"--delete={key}" for key in deleted)]
         text = yaml.safe_dump_all(applied)
         done = laptop.run("plan", "ipam", "--fail-on=harm", *flags, stdin=text, code=None)
         said = " ".join(done.stdout.split())

@@ -78,7 +78,7 @@ def rule(matches, *backends, **more):
     """`matches` is a path prefix or a list of matches; a backend is a Service's name or a `ref`."""
     return {
         "matches": [prefix(matches)] if isinstance(matches, str) else matches,
-        "backendRefs": [ref(each) if isinstance(each, str) else each for each in backends],
+        "backendRefs": [ref(backend) if isinstance(backend, str) else backend for backend in backends],
     } | more
 
 
@@ -102,7 +102,9 @@ def endpoint_slice(*endpoints, ports=(("", 8080),), family="IPv4"):
         "slice",
         addressType=family,
         ports=[{"name": name, "port": port} for name, port in ports],
-        endpoints=[{"addresses": [each]} if isinstance(each, str) else each for each in endpoints],
+        endpoints=[
+            {"addresses": [endpoint]} if isinstance(endpoint, str) else endpoint for endpoint in endpoints
+        ],
     )
 
 
@@ -110,14 +112,14 @@ def around(*objects, **more):
     """Unless others are given: the Gateway town, and the Services cart and menu."""
 
     def keyed(kind, cls, defaults=()):
-        found = [each for each in objects if isinstance(each, cls)] or defaults
-        return {Key(kind, each.metadata.namespace, each.metadata.name): each for each in found}
+        found = [obj for obj in objects if isinstance(obj, cls)] or defaults
+        return {Key(kind, obj.metadata.namespace, obj.metadata.name): obj for obj in found}
 
     return Surroundings(
         gateways=keyed("Gateway", model.Gateway, [gateway()]),
         services=keyed("Service", model.Service, [service("cart"), service("menu")]),
         imports=keyed("ServiceImport", model.ServiceImport),
-        grants=[each for each in objects if isinstance(each, model.ReferenceGrant)],
+        grants=[obj for obj in objects if isinstance(obj, model.ReferenceGrant)],
         **more,
     )
 
@@ -156,7 +158,7 @@ def exported(name, id=None, tags=(), **fields):
     return group(name, id, source | dict(tags), **{"users": frozenset()} | fields)
 
 
-def live_service(tags=(), **fields):
+def observed_service(tags=(), **fields):
     usual = {
         "ManagedBy": US.managed_by,
         "RouteName": "shop",
@@ -183,12 +185,12 @@ def forward(*groups, **weights):
 
 def listener(*rules, port=80, protocol="HTTP", default=NOT_FOUND):
     """Each rule is a path prefix and an action, numbered from 1."""
-    live = (
+    observed = (
         ObservedRule(id=f"rule-{n}", arn=f"arn:rule-{n}", priority=n, match=path(where), action=action)
         for n, (where, action) in enumerate(rules, 1)
     )
     identity = {"id": f"listener-{port}", "arn": f"arn:listener-{port}"}
-    return ObservedListener(**identity, port=port, protocol=protocol, default=default, rules=tuple(live))
+    return ObservedListener(**identity, port=port, protocol=protocol, default=default, rules=tuple(observed))
 
 
 def link(network=TOWN, status="ACTIVE"):
@@ -213,24 +215,24 @@ def snapshot(
     **more,
 ):
     """With nothing in AWS but the network town, unless more is given."""
-    wanted = desired_for(subject, around(*objects, policies=dict(policies)))
-    sources = [backend.source for backend in wanted.rules.backends]
+    desired = desired_for(subject, around(*objects, policies=dict(policies)))
+    sources = [backend.source for backend in desired.rules.backends]
     state = GroupState(
-        groups=tuple(groups), registered=dict(registered), endpoints=dict.fromkeys(wanted.groups, endpoints)
+        groups=tuple(groups), registered=dict(registered), endpoints=dict.fromkeys(desired.groups, endpoints)
     )
     usual = {
-        "claim": claim(wanted, services, US, elder),
+        "claim": claim(desired, services, US, elder),
         "parts": Parts(tuple(listeners), tuple(links), dict(part_tags)),
-        "imported": {each: exports for each in sources if isinstance(each, ImportSpec)},
-        "networks": {name: [TOWN] if name == "town" else [] for name in wanted.gateways},
+        "imported": {source: exports for source in sources if isinstance(source, ImportSpec)},
+        "networks": {name: [TOWN] if name == "town" else [] for name in desired.gateways},
     }
-    return RouteSnapshot(route=subject, wanted=wanted, groups=state, identity=US, now=NOW, **usual | more)
+    return RouteSnapshot(route=subject, desired=desired, groups=state, identity=US, now=NOW, **usual | more)
 
 
 def serving(subject=None, *objects, **changes):
     """The route shop, which sends everything to cart, with all that it needs in AWS."""
     usual = {
-        "services": [live_service()],
+        "services": [observed_service()],
         "listeners": [listener(("/", forward("cart")))],
         "links": [link()],
         "groups": [group("cart")],
@@ -239,9 +241,9 @@ def serving(subject=None, *objects, **changes):
 
 
 def aws_write(operation, **params):
-    script = PlanBuilder(SHOP.key, {})
-    script.aws(operation, params, "subject", "reason")
-    return script.writes[0]
+    builder = PlanBuilder(SHOP.key, {})
+    builder.aws(operation, params, "subject", "reason")
+    return builder.writes[0]
 
 
 def aws_writes(plan):
@@ -260,7 +262,7 @@ def actions(plan):
 
 
 def only(plan, action):
-    (write,) = [each for each in plan.writes if each.action == action]
+    (write,) = [write for write in plan.writes if write.action == action]
     return write
 
 
@@ -270,8 +272,8 @@ def action_of(plan, operation):
 
 def needs(plan, write):
     """The actions of all the writes that must land before this one."""
-    direct = [each for each in plan.writes if each.id in prerequisites(write)]
-    return {each.action for each in direct}.union(*(needs(plan, each) for each in direct))
+    direct = [other for other in plan.writes if other.id in prerequisites(write)]
+    return {other.action for other in direct}.union(*(needs(plan, other) for other in direct))
 
 
 def parent_statuses(plan):

@@ -45,10 +45,10 @@ def true(kind):
     return {"type": kind, "status": "True", "reason": kind} | rest
 
 
-def run(planner, policy, *live, refusals=None, **scene):
-    script = PlanBuilder(policy.key, refusals or {})
-    planner(script, PolicySnapshot(policy, **{"now": NOW, "place": HOTEL} | scene), *live)
-    return script.plan(10)
+def run(planner, policy, *observed, refusals=None, **scene):
+    builder = PlanBuilder(policy.key, refusals or {})
+    planner(builder, PolicySnapshot(policy, **{"now": NOW, "target": HOTEL} | scene), *observed)
+    return builder.plan(10)
 
 
 def steps(plan):
@@ -67,7 +67,7 @@ def follows(plan, later, earlier):
 
 def reported(plan, kind="Accepted"):
     conditions = only(plan, "UpdateStatus").call.body["status"]["conditions"]
-    return next(each for each in conditions if each["type"] == kind)
+    return next(condition for condition in conditions if condition["type"] == kind)
 
 
 def notes(plan):

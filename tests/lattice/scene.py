@@ -60,7 +60,9 @@ class Scene:
             metadata={"labels": {"kubernetes.io/service-name": service}},
             addressType="IPv4",
             ports=[{"name": "", "port": 8080}],
-            endpoints=[{"addresses": [each]} if isinstance(each, str) else each for each in addresses],
+            endpoints=[
+                {"addresses": [address]} if isinstance(address, str) else address for address in addresses
+            ],
         )
 
     def backend(self, name, namespace="default", **rest):
@@ -82,7 +84,7 @@ class Scene:
     def reports(self, name, kind="HTTPRoute", **reasons):
         """A reason of None means that the condition is absent."""
         becomes(
-            lambda: {each: self.conditions(name, kind).get(each, {}).get("reason") for each in reasons},
+            lambda: {reason: self.conditions(name, kind).get(reason, {}).get("reason") for reason in reasons},
             reasons,
         )
 
@@ -99,8 +101,12 @@ class Scene:
     def says(self, kind, name, reason, namespace="default", condition="Accepted"):
         def current():
             obj = self.cluster.read(kind, name, namespace)
-            wanted = {"type": condition, "observedGeneration": obj["metadata"]["generation"]}
-            return [each["reason"] for each in obj["status"]["conditions"] if wanted.items() <= each.items()]
+            desired = {"type": condition, "observedGeneration": obj["metadata"]["generation"]}
+            return [
+                condition["reason"]
+                for condition in obj["status"]["conditions"]
+                if desired.items() <= condition.items()
+            ]
 
         becomes(current, [reason])
 
@@ -109,7 +115,9 @@ class Scene:
         self.cluster.patch(kind, name, {"metadata": {"labels": {"touched": "yes"}}})
 
     def groups(self, **tags):
-        return [each for each in self.lattice.all("targetgroup") if at(tags).items() <= each["tags"].items()]
+        return [
+            group for group in self.lattice.all("targetgroup") if at(tags).items() <= group["tags"].items()
+        ]
 
     def plant_group(self, service, route, *targets, **tags):
         """As the controller that we replace makes one."""

@@ -121,8 +121,8 @@ GRPC_CASES = {
         {"POST /a/b version=two": "v2", "POST /a/b version=two color=orange": "v1", "POST /a/b": 404},
     ),
 }
-CASES = {f"HTTPRoute{name}": ("HTTPRoute", 80, *case) for name, case in HTTP_CASES.items()}
-CASES |= {f"GRPCRoute{name}": ("GRPCRoute", 443, *case) for name, case in GRPC_CASES.items()}
+CASES = {f"HTTPRoute{name}": ("HTTPRoute", 80, *snapshot) for name, snapshot in HTTP_CASES.items()}
+CASES |= {f"GRPCRoute{name}": ("GRPCRoute", 443, *snapshot) for name, snapshot in GRPC_CASES.items()}
 CASES["TLSRouteSimpleSameNamespace"] = ("TLSRoute", 8443, [{"backendRefs": [ref("v1")]}], {"GET /": "v1"})
 
 
@@ -152,7 +152,7 @@ def test_requests_get_the_answers_that_the_gateway_api_specifies(aws):
 
         def answer(host, port, request="GET /"):
             method, path, *headers = request.split()
-            headers = dict(each.split("=") for each in headers) | {"Host": host}
+            headers = dict(header.split("=") for header in headers) | {"Host": host}
             reply = session.request(method, plane.lattice_url(port) + path, headers=headers, timeout=30)
             return reply.json()["pod"] if reply.ok else reply.status_code
 
@@ -162,8 +162,8 @@ def test_requests_get_the_answers_that_the_gateway_api_specifies(aws):
                 for name, (_, port, _, expected) in CASES.items()
             }
 
-        groups = [each["id"] for each in aws.lattice.all("targetgroup")]
-        settles(lambda: any("INITIAL" in aws.lattice.states(each).values() for each in groups), False, 60)
+        groups = [group["id"] for group in aws.lattice.all("targetgroup")]
+        settles(lambda: any("INITIAL" in aws.lattice.states(group).values() for group in groups), False, 60)
         plane.longest_interval = 30
         settles(answers, {name: expected for name, (*_, expected) in CASES.items()}, 60)
         assert Counter(answer("weight.test", 80) for _ in range(20)) == {"v1": 14, "v2": 6}
@@ -215,10 +215,12 @@ def test_each_route_is_judged_by_its_parent_and_counted_on_its_listener(world):
     for name, (kind, namespace, spec, _) in ROUTES.items():
         world.apply(kind, name.lower(), namespace=namespace, spec=spec)
     world.start(gateway_api_conformance=True)
-    found = {name: world.conditions(name.lower(), *case[:2])["Accepted"] for name, case in ROUTES.items()}
-    assert found == {name: case[3] for name, case in ROUTES.items()}
+    found = {
+        name: world.conditions(name.lower(), *snapshot[:2])["Accepted"] for name, snapshot in ROUTES.items()
+    }
+    assert found == {name: snapshot[3] for name, snapshot in ROUTES.items()}
     assert [
-        each["attachedRoutes"] for each in world.cluster.get("Gateway", "town")["status"]["listeners"]
+        listener["attachedRoutes"] for listener in world.cluster.get("Gateway", "town")["status"]["listeners"]
     ] == [0, 1]
 
 
@@ -264,7 +266,7 @@ def test_a_gateway_reports_on_its_latest_generation(world, spec, reasons):
     world.run(1)
     status = world.cluster.get("Gateway", "town")["status"]
     found = [status["conditions"][0], *status["listeners"][0]["conditions"][:2]]
-    assert [(each["reason"], each["observedGeneration"]) for each in found] == [
+    assert [(condition["reason"], condition["observedGeneration"]) for condition in found] == [
         (r, 2) for r in reasons.split()
     ]
 

@@ -32,7 +32,7 @@ from .cases import (
 )
 
 
-def wanted(subject, *objects, **more):
+def desired(subject, *objects, **more):
     return desired_for(subject, around(*objects, **more))
 
 
@@ -98,7 +98,7 @@ PARENTS = {
 
 @table(("options", "listener", "reason"), PARENTS)
 def test_a_parent_is_judged_by_section_hostname_kind_and_namespace(options, listener, reason):
-    (parent,) = wanted(route(**options), gateway(listener), namespace_labels={"team": "blue"}).parents
+    (parent,) = desired(route(**options), gateway(listener), namespace_labels={"team": "blue"}).parents
     assert (parent.problem and parent.problem.reason) == reason
 
 
@@ -109,7 +109,7 @@ def test_the_first_accepting_gateway_gives_the_listeners_and_every_one_a_network
         gateway(HTTP, HTTP | {"name": "again"}, HTTPS),
         gateway(HTTP | {"port": 8080}, name="village"),
     )
-    found = wanted(route(parents=parents, hostnames=["a.x", "b.x"]), *gateways)
+    found = desired(route(parents=parents, hostnames=["a.x", "b.x"]), *gateways)
     assert (found.listeners, found.gateways) == ({80: "HTTP", 443: "HTTPS"}, ("town", "village"))
     assert (len(found.parents), found.hostname) == (3, "a.x")
 
@@ -118,13 +118,13 @@ def test_the_first_accepting_gateway_gives_the_listeners_and_every_one_a_network
     ("own", "parents", "joins"), [(" TRUE ", None, False), (None, "true", False), ("no", "true", True)]
 )
 def test_a_standalone_route_joins_no_network_and_its_own_word_beats_its_gateways(own, parents, joins):
-    found = wanted(route(notes={"standalone": own}), gateway(notes={"standalone": parents}))
+    found = desired(route(notes={"standalone": own}), gateway(notes={"standalone": parents}))
     assert (found.accepted, bool(found.gateways)) == (True, joins)
 
 
 @pytest.mark.parametrize(("count", "hostnames"), [(1, []), (0, ["a.x"]), (2, ["a.x"])])
 def test_a_tls_route_needs_a_hostname_and_exactly_one_rule(count, hostnames):
-    found = wanted(route(*[rule([], "cart")] * count, kind="TLSRoute", hostnames=hostnames), gateway(TLS))
+    found = desired(route(*[rule([], "cart")] * count, kind="TLSRoute", hostnames=hostnames), gateway(TLS))
     assert (found.accepted, found.rejection.reason) == (False, "UnsupportedValue")
 
 
@@ -137,7 +137,7 @@ def grpc(*called, **more):
 
 
 def order(*rules, kind="HTTPRoute", notes=()):
-    return wanted(route(*rules, kind=kind, notes=notes), gateway(HTTPS)).rules.ordered
+    return desired(route(*rules, kind=kind, notes=notes), gateway(HTTPS)).rules.ordered
 
 
 def test_a_match_becomes_a_lattice_match():
@@ -157,13 +157,13 @@ def test_http_rules_are_ordered_by_exactness_length_method_headers_and_position(
         rule([prefix("/a", method="GET"), prefix("/abc"), {"path": {"type": "Exact", "value": "/"}}]),
     )
     expected = ["/", "/abc*", "GET /a*", "/a* [b=1]", "/a* [a=1]", "/a*", "/*"]
-    assert [str(each.match) for each in order(*rules)] == expected
+    assert [str(entry.match) for entry in order(*rules)] == expected
 
 
 def test_grpc_rules_are_posts_ordered_by_service_method_and_headers():
     rules = rule([]), rule([grpc("s"), grpc("s", headers=[header("a")]), grpc("s", "M"), grpc("long")])
     expected = ["POST /long/*", "POST /s/M", "POST /s/* [a=1]", "POST /s/*", "POST /*"]
-    assert [str(each.match) for each in order(*rules, kind="GRPCRoute")] == expected
+    assert [str(entry.match) for entry in order(*rules, kind="GRPCRoute")] == expected
 
 
 def test_of_equal_matches_the_first_is_kept_and_only_its_backend_gets_a_group():
@@ -171,8 +171,11 @@ def test_of_equal_matches_the_first_is_kept_and_only_its_backend_gets_a_group():
         [{"headers": [header("A", "x"), header("b")]}],
         [{"headers": [header("b"), header("a", "X")]}],
     )
-    found = wanted(route(rule(first, "cart"), rule(same, "menu")))
-    assert ([each.index for each in found.rules.ordered], [g.service for g in found.groups]) == ([0], [CART])
+    found = desired(route(rule(first, "cart"), rule(same, "menu")))
+    assert ([entry.index for entry in found.rules.ordered], [g.service for g in found.groups]) == (
+        [0],
+        [CART],
+    )
 
 
 UNSUPPORTED = {
@@ -190,21 +193,24 @@ UNSUPPORTED = {
 
 @table(("bad", "cause"), UNSUPPORTED)
 def test_an_unsupported_rule_is_dropped_with_its_cause_and_the_rest_are_kept(bad, cause):
-    found = wanted(route(rule("/", "cart"), bad))
-    assert [each.index for each in found.rules.ordered] == [0]
+    found = desired(route(rule("/", "cart"), bad))
+    assert [entry.index for entry in found.rules.ordered] == [0]
     assert found.rules.dropped[0].startswith("Dropped Rule 1: ")
     assert cause in found.rules.dropped[0]
 
 
 def test_a_route_with_only_unsupported_rules_is_rejected():
-    found = wanted(route(rule([{"method": {"method": "M"}}]), kind="GRPCRoute"), gateway(HTTPS))
+    found = desired(route(rule([{"method": {"method": "M"}}]), kind="GRPCRoute"), gateway(HTTPS))
     assert not found.accepted
     assert "without its service" in found.rejection.message
 
 
 def test_filters_and_timeouts_are_ignored_with_a_warning():
-    found = wanted(route(rule("/a", filters=[{}]), rule("/b", timeouts={"request": "1s"}), rule("/c")))
-    assert (len(found.rules.ordered), [each[:6] for each in found.warnings]) == (3, ["Rule 0", "Rule 1"])
+    found = desired(route(rule("/a", filters=[{}]), rule("/b", timeouts={"request": "1s"}), rule("/c")))
+    assert (len(found.rules.ordered), [warning[:6] for warning in found.warnings]) == (
+        3,
+        ["Rule 0", "Rule 1"],
+    )
 
 
 PRIORITIES = {
@@ -219,8 +225,8 @@ PRIORITIES = {
 @table(("given", "expected", "warnings"), PRIORITIES)
 def test_annotations_fix_priorities(given, expected, warnings):
     notes = {f"rule-{index}-priority": text for index, text in enumerate(given)}
-    found = wanted(route(*(rule("/" + "a" * index) for index in range(len(given))), notes=notes))
-    assert [each.number for each in sorted(found.rules.ordered, key=lambda each: each.index)] == expected
+    found = desired(route(*(rule("/" + "a" * index) for index in range(len(given))), notes=notes))
+    assert [entry.number for entry in sorted(found.rules.ordered, key=lambda entry: entry.index)] == expected
     assert len(found.warnings) == warnings
 
 
@@ -268,7 +274,7 @@ BACKENDS = {
 
 @table(("backend", "objects", "reason"), BACKENDS)
 def test_a_backend_is_valid_or_has_a_reason_and_never_blocks_its_route(backend, objects, reason):
-    found = wanted(route(rule("/", backend)), *objects)
+    found = desired(route(rule("/", backend)), *objects)
     source = found.rules.backends[0].source
     assert (source.reason if isinstance(source, Problem) else None) == reason
     assert found.accepted
@@ -276,14 +282,14 @@ def test_a_backend_is_valid_or_has_a_reason_and_never_blocks_its_route(backend, 
 
 
 def test_a_service_that_an_inherited_group_serves_needs_no_grant_but_gets_a_warning():
-    found = wanted(route(rule("/", TILL)), THERE, inherited={Key("Service", "pay", "till")})
+    found = desired(route(rule("/", TILL)), THERE, inherited={Key("Service", "pay", "till")})
     assert len(found.groups) == 1
     assert "ReferenceGrant" in found.warnings[0]
 
 
 def test_there_is_one_group_for_each_service_and_port():
     services = service("cart", [{"port": 80}, {"port": 90}]), service("menu")
-    found = wanted(route(rule("/a", "cart", ref("cart", port=90)), rule("/b", "cart", "menu")), *services)
+    found = desired(route(rule("/a", "cart", ref("cart", port=90)), rule("/b", "cart", "menu")), *services)
     assert list(map(str, found.groups)) == ["default/cart:80", "default/cart:90", "default/menu:80"]
 
 
@@ -304,7 +310,7 @@ PROTOCOLS = {
 @table(("kind", "policy", "expected"), PROTOCOLS)
 def test_a_groups_protocol_and_health_check(kind, policy, expected):
     subject = route(rule([], "cart"), kind=kind, hostnames=["a.x"])
-    (spec,) = wanted(subject, gateway(HTTPS, TLS), policies={CART: policy}).groups
+    (spec,) = desired(subject, gateway(HTTPS, TLS), policies={CART: policy}).groups
     check = spec.health()
     assert (spec.protocol, spec.version, check["enabled"], check.get("protocolVersion")) == expected
 
@@ -344,7 +350,7 @@ CERTIFICATES = {
 
 @table(("listeners", "hostnames", "expected"), CERTIFICATES)
 def test_the_certificate(listeners, hostnames, expected):
-    assert wanted(route(hostnames=hostnames), gateway(*listeners)).certificate == expected
+    assert desired(route(hostnames=hostnames), gateway(*listeners)).certificate == expected
 
 
 def test_an_exact_certificate_beats_a_wildcard_of_one_label_and_then_the_newest_wins():
@@ -369,7 +375,7 @@ def test_tags_are_trimmed_and_split_at_the_first_equals_sign_and_bad_ones_are_na
 
 
 def test_other_tools_tags_are_removed_only_while_the_annotation_is_there():
-    live = {"cost": "1", "aws:kept": "1", AT + "ManagedBy": "us"}
-    assert user_tags(None).difference(live) == ({}, [])
-    assert user_tags("").difference(live) == ({}, ["cost"])
-    assert user_tags("cost=2").difference(live) == ({"cost": "2"}, [])
+    observed = {"cost": "1", "aws:kept": "1", AT + "ManagedBy": "us"}
+    assert user_tags(None).difference(observed) == ({}, [])
+    assert user_tags("").difference(observed) == ({}, ["cost"])
+    assert user_tags("cost=2").difference(observed) == ({"cost": "2"}, [])

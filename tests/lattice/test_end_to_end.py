@@ -42,10 +42,10 @@ def test_a_route_follows_its_service_with_the_fewest_writes_and_explains_itself(
         "Nothing listens on port 81."
     ]
     models = scene.api.GetRoute(pb.GetRouteRequest(key=trace.route))
-    for each in (models.wanted, models.live):
-        assert [rule.match for rule in each.listeners[0].rules] == ["/cart*", "/*", ""]
-        assert (each.networks, list(each.groups[0].targets)) == (["town"], [menu])
-    assert [each.state for each in scene.api.ListRoutes(pb.ListRoutesRequest()).routes] == ["degraded"]
+    for model in (models.wanted, models.live):
+        assert [rule.match for rule in model.listeners[0].rules] == ["/cart*", "/*", ""]
+        assert (model.networks, list(model.groups[0].targets)) == (["town"], [menu])
+    assert [route.state for route in scene.api.ListRoutes(pb.ListRoutesRequest()).routes] == ["degraded"]
     assert product["lattice"].metric("netsteady_lattice_routes", state="degraded") == 1
     assert "Create Service/default/cart" in product["lattice"].plan(trace.route).remedies[0]
     for request, code in (
@@ -86,7 +86,7 @@ def test_a_route_follows_its_service_with_the_fewest_writes_and_explains_itself(
     lattice.delay = 0.5
     scene.cluster.delete("Gateway", "town")
     scene.delete("HTTPRoute", "shop")
-    becomes(lambda: [each["kind"] for each in lattice.all()], ["servicenetwork"])
+    becomes(lambda: [resource["kind"] for resource in lattice.all()], ["servicenetwork"])
     becomes(lambda: scene.cluster.get("Gateway", "town"), None)
 
 
@@ -104,7 +104,7 @@ def test_what_the_old_controller_made_is_kept_its_litter_is_swept_and_nothing_fo
     scene.plant_service("stripped", {"/": scene.plant_group("cart", "stripped", cart)})
     scene.plant_service("moving", {"/": scene.plant_group("cart", "moving", ManagedBy=west)}, west)
     scene.plant_group("cart", "gone", cart, ClusterName="north", ManagedBy=None)
-    kept = {each["id"] for each in lattice.all()}
+    kept = {resource["id"] for resource in lattice.all()}
     for kind in ("HTTPRoute", "GRPCRoute", "TLSRoute"):
         scene.plant_group("cart", "gone", cart, SourceTypeKey=kind)
     scene.plant_group("cart", None, cart, SourceTypeKey="ServiceExport")
@@ -117,7 +117,7 @@ def test_what_the_old_controller_made_is_kept_its_litter_is_swept_and_nothing_fo
 
     mark = len(lattice.log)
     product.start(lattice=[], env={"DISABLE_TAGGING_SERVICE_API": "True"})
-    becomes(lambda: {each["id"] for each in lattice.all()}, kept)
+    becomes(lambda: {resource["id"] for resource in lattice.all()}, kept)
     scene.reports("shop", Accepted="Accepted", ResolvedRefs="ResolvedRefs")
     product.settle()
     assert Counter(lattice.writes()) == {"DeregisterTargets": 4, "DeleteTargetGroup": 4}
@@ -131,9 +131,12 @@ def test_what_the_old_controller_made_is_kept_its_litter_is_swept_and_nothing_fo
     litter = scene.plant_group("cart", "shop", cart, ServicePort="81")
     scene.route("moving", rule("/", "cart"), notes={"allow-takeover-from": west, "tags": "team=blue"})
     scene.serves("moving", [to(cart)])
-    theirs = lambda: [each["kind"] for each in lattice.all() if each["tags"].get(AT + "ManagedBy") == west]  # noqa: E731
+
+    def theirs():
+        return [item["kind"] for item in lattice.all() if item["tags"].get(AT + "ManagedBy") == west]
+
     becomes(theirs, ["targetgroup"])
-    becomes(lambda: sum(each["tags"].get("team") == "blue" for each in lattice.all()), 5)
+    becomes(lambda: sum(resource["tags"].get("team") == "blue" for resource in lattice.all()), 5)
     becomes(lambda: lattice.all(id=litter), [])  # no change announces it, so only a later sweep can find it
 
 
@@ -193,7 +196,7 @@ def test_bad_input_and_refusals_show_in_conditions_while_everything_else_keeps_s
     scene.reports("shop", Programmed=None)
     scene.delete("HTTPRoute", "twin")
     scene.delete("HTTPRoute", "shop")
-    becomes(lambda: [each["kind"] for each in lattice.all()], ["servicenetwork"])
+    becomes(lambda: [resource["kind"] for resource in lattice.all()], ["servicenetwork"])
 
 
 def test_grpc_tls_certificates_dns_grants_and_a_gateway_that_stops_accepting(product):
@@ -218,7 +221,7 @@ def test_grpc_tls_certificates_dns_grants_and_a_gateway_that_stops_accepting(pro
     scene.reports("pay", "GRPCRoute", ResolvedRefs="RefNotPermitted")
     scene.joined(2)
     assert {
-        each["serviceNetworkName"] for kind in (SERVICE_LINK, VPC_LINK) for each in lattice.all(kind)
+        link["serviceNetworkName"] for kind in (SERVICE_LINK, VPC_LINK) for link in lattice.all(kind)
     } == {"shared"}
     assert lattice.one("service", name="pay-default")["certificateArn"] == arn
 
@@ -309,7 +312,7 @@ def test_nothing_is_made_twice_while_lists_lag_replies_are_lost_and_the_process_
         return reply
 
     product.aws.intercept = lose_each_first_reply
-    seen = lattice.record(lambda: {each["id"]: each["kind"] for each in lattice.all()})
+    seen = lattice.record(lambda: {resource["id"]: resource["kind"] for resource in lattice.all()})
     product.start(lattice=[])
     scene.route("shop", rule("/", "cart"))
     eventually(lambda: lattice.all("service"))
@@ -328,7 +331,7 @@ def test_nothing_is_made_twice_while_lists_lag_replies_are_lost_and_the_process_
         SERVICE_LINK,
         "targetgroup",
     ]
-    becomes(lambda: [each["kind"] for each in lattice.all()], ["servicenetwork"])
+    becomes(lambda: [resource["kind"] for resource in lattice.all()], ["servicenetwork"])
 
 
 def test_random_edits_misroute_no_request_after_any_write(product):
@@ -343,7 +346,7 @@ def test_random_edits_misroute_no_request_after_any_write(product):
             lattice.route("shop-default", path=path, headers=dict.fromkeys(sent, "1"))
             for path, sent in requests
         )
-        return [[s for s in each if s.weight] if isinstance(each, list) else each for each in found]
+        return [[s for s in answer if s.weight] if isinstance(answer, list) else answer for answer in found]
 
     def rule_writes():
         return [
@@ -361,7 +364,7 @@ def test_random_edits_misroute_no_request_after_any_write(product):
         scene.route(
             "shop", *rules, metadata={"annotations": {AT + "rule-0-priority": "1" if pinned else None}}
         )
-        tried = listed if pinned else sorted(listed, key=lambda each: (-len(each[0]), not each[1]))
+        tried = listed if pinned else sorted(listed, key=lambda entry: (-len(entry[0]), not entry[1]))
         firsts = (
             next((b for p, h, b in tried if path.startswith(p) and h in sent), None)
             for path, sent in requests

@@ -58,7 +58,7 @@ GROUPS = {
 @pytest.mark.parametrize(("subject", "policies", "expected"), GROUPS.values(), ids=list(GROUPS))
 def test_an_exports_groups(subject, policies, expected):
     specs = export_groups(subject, CART, policies)
-    assert [(each.port, each.service_ports, each.protocol, each.version) for each in specs] == expected
+    assert [(spec.port, spec.service_ports, spec.protocol, spec.version) for spec in specs] == expected
 
 
 def test_the_health_check_of_the_services_policy_comes_before_the_exports():
@@ -89,7 +89,7 @@ def test_a_missing_service_keeps_the_groups_that_exist_and_gets_no_new_one():
 
 def test_an_export_whose_federation_annotation_is_misspelt_is_a_problem_unless_it_is_being_deleted():
     typo = {"federation": "amazon-vpc-latice"}
-    assert [each.reason for each in plan(export(notes=typo)).problems] == ["InvalidExport"]
+    assert [problem.reason for problem in plan(export(notes=typo)).problems] == ["InvalidExport"]
     assert plan(export(notes=typo, meta=DELETED)).problems == plan(export()).problems == ()
 
 
@@ -108,6 +108,6 @@ def test_a_replaced_group_keeps_following_endpoints_while_an_importer_uses_it():
 
 
 def test_only_the_unused_groups_of_a_vanished_owner_are_deleted():
-    script = PlanBuilder(KEY, {})
-    plan_orphans(script, GroupState(groups=(group("used"), group("idle", users=frozenset()))))
-    assert [(write.action, write.target) for write in script.writes] == [("DeleteTargetGroup", "tg-idle")]
+    builder = PlanBuilder(KEY, {})
+    plan_orphans(builder, GroupState(groups=(group("used"), group("idle", users=frozenset()))))
+    assert [(write.action, write.target) for write in builder.writes] == [("DeleteTargetGroup", "tg-idle")]

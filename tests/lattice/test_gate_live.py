@@ -46,7 +46,7 @@ def test_backends_pods_are_gated_and_pass_together_once_their_targets_are_health
 
     def conditions(name):
         found = cluster.read("Pod", name)["status"].get("conditions", ())
-        return {each["type"]: each.get("reason") for each in found}
+        return {condition["type"]: condition.get("reason") for condition in found}
 
     addresses, endpoints = {f"web-{n}": f"10.9.0.{n}" for n in (1, 2, 3)}, []
     for name, address in addresses.items():

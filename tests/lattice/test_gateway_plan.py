@@ -57,8 +57,10 @@ def status_of(plan):
     return {name: value for write in sent for name, value in write.call.body["status"].items()}
 
 
-def verdicts(holder):
-    return {each["type"]: (each["status"], each["reason"]) for each in holder["conditions"]}
+def conditions(holder):
+    return {
+        condition["type"]: (condition["status"], condition["reason"]) for condition in holder["conditions"]
+    }
 
 
 @pytest.mark.parametrize(
@@ -89,20 +91,20 @@ def test_each_listener_reports_its_kinds_its_routes_and_its_faults():
     conflicted = reported(snapshot(route(), elder=twice.key)).route
     plan = gateway_plan(gateway(HTTPS, TLS, picky, udp), twice, route(kind="GRPCRoute"), going, conflicted)
     https, tls, picky, udp = listeners = status_of(plan)["listeners"]
-    assert [each["attachedRoutes"] for each in listeners] == [2, 0, 1, 0]
-    assert [[kind["kind"] for kind in each["supportedKinds"]] for each in (https, tls, udp)] == [
+    assert [listener["attachedRoutes"] for listener in listeners] == [2, 0, 1, 0]
+    assert [[kind["kind"] for kind in listener["supportedKinds"]] for listener in (https, tls, udp)] == [
         ["HTTPRoute", "GRPCRoute"],
         ["TLSRoute"],
         [],
     ]
-    assert verdicts(https) == {kind: ("True", kind) for kind in ("Accepted", "ResolvedRefs", "Programmed")}
-    assert verdicts(picky)["ResolvedRefs"] == ("False", "InvalidRouteKinds")
-    assert verdicts(udp)["Accepted"] == ("False", "UnsupportedProtocol")
+    assert conditions(https) == {kind: ("True", kind) for kind in ("Accepted", "ResolvedRefs", "Programmed")}
+    assert conditions(picky)["ResolvedRefs"] == ("False", "InvalidRouteKinds")
+    assert conditions(udp)["Accepted"] == ("False", "UnsupportedProtocol")
 
 
 def test_a_gateway_without_a_valid_listener_is_not_accepted():
     status = status_of(gateway_plan(gateway({"name": "tcp", "protocol": "TCP", "port": 1})))
-    assert verdicts(status)["Accepted"] == ("False", "Invalid")
+    assert conditions(status)["Accepted"] == ("False", "Invalid")
 
 
 def test_a_gateway_keeps_its_address_while_that_route_stays_and_order_is_no_difference():
@@ -134,6 +136,6 @@ def test_a_gateway_keeps_its_finalizer_while_any_route_refers_to_it():
     ],
 )
 def test_the_default_network_and_its_vpc_association_are_made_if_missing(found, associated, expected):
-    script = PlanBuilder(gateway().key, {})
-    plan_default_network(script, "town", found, associated, US)
-    assert actions(script.plan(10)) == expected
+    builder = PlanBuilder(gateway().key, {})
+    plan_default_network(builder, "town", found, associated, US)
+    assert actions(builder.plan(10)) == expected

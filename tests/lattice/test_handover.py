@@ -76,7 +76,7 @@ def test_a_group_stays_at_weight_0_while_the_rule_that_should_take_it_is_refused
 ):
     def refuse(call):
         groups = call.params.get("action", {}).get("forward", {}).get("targetGroups", ())
-        receiving = [each["targetGroupIdentifier"] for each in groups if each["weight"]]
+        receiving = [group["targetGroupIdentifier"] for group in groups if group["weight"]]
         if call.operation == operation and any(
             g["id"] in receiving for g in world.groups(ServiceName="green")
         ):
@@ -85,13 +85,13 @@ def test_a_group_stays_at_weight_0_while_the_rule_that_should_take_it_is_refused
     world.start(30)
     world.lattice.before, seen = refuse, world.watch(path=path)
     backends = {"/": "blue", "/a": "blue", path: "green"}
-    world.route("shop", *(rule(*each) for each in backends.items()))
+    world.route("shop", *(rule(*pair) for pair in backends.items()))
     world.run(60)
     assert (world.run(100), world.problems()) == ([], {("shop", "AwsRefused")})
     world.lattice.before = lambda call: None
     world.run(70)
     assert (seen[-1], 503 in seen, world.plan("shop").writes) == ({GREEN}, False, ())
-    assert [len(world.lattice.route("shop-default", path=each)) for each in ("/", path)] == [1, 1]
+    assert [len(world.lattice.route("shop-default", path=requested)) for requested in ("/", path)] == [1, 1]
 
 
 def test_a_rule_that_answers_404_takes_its_backend_at_once(world):
@@ -117,7 +117,10 @@ def test_a_tls_listener_is_handed_over_too(world):
         for call in world.lattice.log[mark:]
         if call.operation == "UpdateListener"
     ]
-    assert [sorted(e["weight"] for e in each["forward"]["targetGroups"]) for each in updates] == [[0, 1], [1]]
+    assert [sorted(e["weight"] for e in update["forward"]["targetGroups"]) for update in updates] == [
+        [0, 1],
+        [1],
+    ]
     assert (seen[0], seen[-1], 503 in seen) == ({BLUE}, {GREEN}, False)
 
 

@@ -48,8 +48,8 @@ IMPORTS = {
 
 @table(("notes", "exports", "expected"), IMPORTS)
 def test_an_import_picks_an_exported_group_and_never_changes_it(notes, exports, expected):
-    imported, live = decoded(model.ServiceImport, "far", notes=notes), [listener(("/", forward(used=5)))]
-    plan = plan_route(serving(FAR, imported, exports=exports, groups=[], listeners=live))
+    imported, observed = decoded(model.ServiceImport, "far", notes=notes), [listener(("/", forward(used=5)))]
+    plan = plan_route(serving(FAR, imported, exports=exports, groups=[], listeners=observed))
     assert actions(plan) == ["UpdateRule"]
     if expected.startswith("tg-"):
         assert action_of(plan, "UpdateRule").groups == {expected}

@@ -10,7 +10,7 @@ from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.aws.lattice import Reader
 from netsteady_sandbox.aws import REGION, Refusal
 
-from .cases import US, aws_write, live_service
+from .cases import US, aws_write, observed_service
 
 SHOP = Key("HTTPRoute", "default", "shop")
 
@@ -36,7 +36,7 @@ def refuse(operation, aws, later_pages_only=False):
 async def test_a_new_service_is_remembered_while_lists_lag_and_forgotten_when_a_read_misses_it(
     aws, inventory
 ):
-    aws.lattice.lag, params = 100, {"name": "shop-default", "tags": live_service().tags}
+    aws.lattice.lag, params = 100, {"name": "shop-default", "tags": observed_service().tags}
     reply = aws.client("vpc-lattice").create_service(**params)
     inventory.learn(aws_write("CreateService", **params), Outcome(Result.APPLIED, reply))
     await inventory.refresh(0)
@@ -59,11 +59,11 @@ async def test_lists_are_shared_between_passes_and_tags_between_lists(aws, inven
 
 async def test_a_list_announces_what_has_changed_unless_it_is_the_first_of_a_term(aws, inventory):
     announced = []
-    inventory.services.on_surprise(lambda service: announced.append(service.name))
+    inventory.services.on_drift(lambda service: announced.append(service.name))
     for name in ("before", "during", "between"):
         aws.client("vpc-lattice").create_service(name=name)
         if name == "between":
-            inventory.void()
+            inventory.invalidate()
         await inventory.refresh(0)
     assert (announced, len(inventory.services.all())) == (["during"], 3)
 
@@ -99,7 +99,10 @@ async def test_only_certificates_that_lattice_takes_are_listed_by_the_names_that
         certificate("weak", KeyAlgorithm="RSA_1024"),
         certificate("curved", KeyAlgorithm="EC_prime256v1"),
     ]
-    assert [each.names for each in await inventory.certificates()] == [("plain",), ("alternative",)]
+    assert [certificate.names for certificate in await inventory.certificates()] == [
+        ("plain",),
+        ("alternative",),
+    ]
     calls = len(aws.calls)
     await inventory.certificates()
     assert len(aws.calls) == calls
@@ -112,6 +115,7 @@ async def test_a_network_is_found_by_name_by_id_or_through_our_vpcs_association(
     aws.lattice.one("servicenetwork", id=shared)["listed"] = float("inf")
     inventory.identity = type(US)(US.account, US.cluster, vpc)
     found = [
-        [each.id for each in await inventory.find_networks(name)] for name in ("town", town, "shared", "none")
+        [network.id for network in await inventory.find_networks(name)]
+        for name in ("town", town, "shared", "none")
     ]
     assert found == [[town], [town], [shared], []]

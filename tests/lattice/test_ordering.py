@@ -45,28 +45,28 @@ def edits(draw):
         return sorted(draw(st.permutations(range(lowest, lowest + 15)))[:count])
 
     old = draw(st.lists(st.sampled_from(pool), max_size=10))  # somebody may have repeated a match by hand
-    live = [
+    observed = [
         ObservedRule(id=f"rule-{number}", priority=number, match=match, action=draw(ACTIONS))
         for match, number in zip(old, numbers(len(old)), strict=True)
     ]
     new = draw(st.permutations(pool))[: draw(st.integers(0, 10))]
     fixed = numbers(len(new)) if draw(st.booleans()) else [None] * len(new)
-    return live, [Goal(match, draw(ACTIONS), number) for match, number in zip(new, fixed, strict=True)]
+    return observed, [Goal(match, draw(ACTIONS), number) for match, number in zip(new, fixed, strict=True)]
 
 
 def answers(rules):
     return [next((r.action for r in rules if FITTING[r.match][n]), NOT_FOUND) for n in range(len(REQUESTS))]
 
 
-def steps_for(live, goals, **options):
-    arranger = Arranger(live)
+def steps_for(observed, goals, **options):
+    arranger = Arranger(observed)
     arranger.reach(goals, **options)
     return arranger.steps
 
 
-def replay(live, steps, order=None):
+def replay(observed, steps, order=None):
     """The listener after each step, checked as AWS would check it."""
-    rules = {rule.id: rule for rule in live}
+    rules = {rule.id: rule for rule in observed}
     for position in range(len(steps)) if order is None else order:
         step = steps[position]
         if step.old:
@@ -80,8 +80,8 @@ def replay(live, steps, order=None):
         yield sorted(rules.values(), key=lambda rule: rule.priority)
 
 
-def has_gap(states, live, goals):
-    allowed = list(zip(answers(live), answers(goals), strict=True))
+def has_gap(states, observed, goals):
+    allowed = list(zip(answers(observed), answers(goals), strict=True))
     return any(
         now not in either for state in states for now, either in zip(answers(state), allowed, strict=True)
     )
@@ -90,9 +90,9 @@ def has_gap(states, live, goals):
 @settings(max_examples=500)
 @given(edits())
 def test_no_write_leaves_a_gap_and_the_last_one_leaves_the_goals(edit):
-    live, goals = edit
-    states = [live, *replay(live, steps_for(live, goals))]
-    assert not has_gap(states, live, goals)
+    observed, goals = edit
+    states = [observed, *replay(observed, steps_for(observed, goals))]
+    assert not has_gap(states, observed, goals)
     assert answers(states[-1]) == answers(goals)
     assert {(r.match, r.action) for r in states[-1]} == {(g.match, g.action) for g in goals}
     assert len(states[-1]) == len(goals)
@@ -104,43 +104,43 @@ def test_no_write_leaves_a_gap_and_the_last_one_leaves_the_goals(edit):
 @settings(max_examples=300)
 @given(edits(), st.randoms(use_true_random=False))
 def test_failed_writes_and_a_new_plan_leave_no_gap_either(edit, random):
-    live, goals = edit
-    steps, landed = steps_for(live, goals), []
+    observed, goals = edit
+    steps, landed = steps_for(observed, goals), []
     untried = list(range(len(steps)))
-    while ready := [each for each in untried if set(steps[each].after) <= set(landed)]:
+    while ready := [index for index in untried if set(steps[index].after) <= set(landed)]:
         untried.remove(position := random.choice(ready))
         landed += [position] if random.random() < 0.8 else []
-    states = [live, *replay(live, steps, landed)]
+    states = [observed, *replay(observed, steps, landed)]
     halfway = [replace(rule, id=f"kept-{rule.id}") for rule in states[-1]]
     states += replay(halfway, steps_for(halfway, goals))
-    assert not has_gap(states, live, goals)
+    assert not has_gap(states, observed, goals)
     assert answers(states[-1]) == answers(goals)
 
 
 @settings(max_examples=300)
 @given(edits())
 def test_at_the_quota_no_rule_is_added_and_any_gap_is_declared(edit):
-    live, goals = edit
-    goals = goals[: len(live)]
-    steps = steps_for(live, goals, full=True)
-    states = [live, *replay(live, steps)]
-    assert max(map(len, states)) == len(live)
+    observed, goals = edit
+    goals = goals[: len(observed)]
+    steps = steps_for(observed, goals, full=True)
+    states = [observed, *replay(observed, steps)]
+    assert max(map(len, states)) == len(observed)
     assert answers(states[-1]) == answers(goals)
-    assert any(step.gap for step in steps) or not has_gap(states, live, goals)
+    assert any(step.gap for step in steps) or not has_gap(states, observed, goals)
 
 
 @given(edits())
 def test_a_rule_whose_match_is_still_wanted_keeps_its_id(edit):
-    live, goals = edit
-    final = [live, *replay(live, steps_for(live, goals))][-1]
-    first_ids = {rule.match: rule.id for rule in reversed(live)}
+    observed, goals = edit
+    final = [observed, *replay(observed, steps_for(observed, goals))][-1]
+    first_ids = {rule.match: rule.id for rule in reversed(observed)}
     assert all(rule.id == first_ids[rule.match] for rule in final if rule.match in first_ids)
 
 
 @pytest.mark.parametrize(("one", "other"), [(MATCHES[n], MATCHES) for n in range(0, len(MATCHES), 7)])
 def test_two_matches_overlap_exactly_when_some_request_fits_both(one, other):
-    for each in other:
-        assert one.overlaps(each) == any(map(all, zip(FITTING[one], FITTING[each], strict=True)))
+    for match in other:
+        assert one.overlaps(match) == any(map(all, zip(FITTING[one], FITTING[match], strict=True)))
 
 
 A, B, C = map(forward, "abc")
@@ -164,8 +164,8 @@ def test_the_steps_as_priorities_before_and_after(old, new, expected):
 
 
 def test_reversing_ten_overlapping_rules_takes_two_writes_for_each_at_most():
-    live = listener(*(("/" + "a" * n, Action(status=n)) for n in range(10))).rules
-    assert len(steps_for(live, [Goal(rule.match, rule.action) for rule in reversed(live)])) <= 20
+    observed = listener(*(("/" + "a" * n, Action(status=n)) for n in range(10))).rules
+    assert len(steps_for(observed, [Goal(rule.match, rule.action) for rule in reversed(observed)])) <= 20
 
 
 def test_priorities_stay_within_100_however_many_edits_push_them_up():
@@ -180,16 +180,16 @@ def test_priorities_stay_within_100_however_many_edits_push_them_up():
 
 @pytest.mark.parametrize(("fallback", "gap"), [(C, False), (A, True)])
 def test_reusing_a_rule_leaves_a_gap_only_if_what_is_behind_it_must_change_too(fallback, gap):
-    live = listener(("/a", B), ("/", C)).rules
-    steps = steps_for(live, [Goal(path("/c"), B), Goal(path("/"), fallback)], full=True)
+    observed = listener(("/a", B), ("/", C)).rules
+    steps = steps_for(observed, [Goal(path("/c"), B), Goal(path("/"), fallback)], full=True)
     assert any(step.gap for step in steps) == gap
 
 
 @pytest.mark.parametrize("count", [30, 60, 95, 128])
 def test_steps_and_their_prerequisites_grow_no_faster_than_the_rules(count):
-    live = listener(*(("/" + "a" * n, Action(status=n)) for n in range(count))).rules
-    steps = steps_for(live, [Goal(rule.match, rule.action) for rule in reversed(live)])
-    *_, final = replay(live, steps)
-    assert [rule.match for rule in final] == [rule.match for rule in reversed(live)]
+    observed = listener(*(("/" + "a" * n, Action(status=n)) for n in range(count))).rules
+    steps = steps_for(observed, [Goal(rule.match, rule.action) for rule in reversed(observed)])
+    *_, final = replay(observed, steps)
+    assert [rule.match for rule in final] == [rule.match for rule in reversed(observed)]
     assert sum(1 + len(step.after) for step in steps) <= 8 * count
     assert final[-1].priority <= 100 or count > 100

@@ -13,8 +13,8 @@ from .cases import (
     aws_writes,
     conditions,
     group,
-    live_service,
     needs,
+    observed_service,
     ref,
     route,
     rule,
@@ -24,33 +24,33 @@ from .cases import (
 )
 
 CLAIMS = {
-    "ours, under an earlier name": (live_service(name="earlier"), {}, []),
-    "nobody's is adopted": (live_service(NOBODY), {}, ["TagResource"]),
+    "ours, under an earlier name": (observed_service(name="earlier"), {}, []),
+    "nobody's is adopted": (observed_service(NOBODY), {}, ["TagResource"]),
     "ours without route tags gets them": (
-        live_service(NOBODY | {"ManagedBy": US.managed_by}),
+        observed_service(NOBODY | {"ManagedBy": US.managed_by}),
         {},
         ["TagResource"],
     ),
-    "another cluster's": (live_service({"ManagedBy": WEST}), {}, WEST),
+    "another cluster's": (observed_service({"ManagedBy": WEST}), {}, WEST),
     "the same, with leave to take over": (
-        live_service({"ManagedBy": WEST}),
+        observed_service({"ManagedBy": WEST}),
         {"allow-takeover-from": WEST},
         ["TagResource"],
     ),
     "leave to take over from a third": (
-        live_service({"ManagedBy": WEST}),
+        observed_service({"ManagedBy": WEST}),
         {"allow-takeover-from": "x/y/z"},
         WEST,
     ),
-    "another route's": (live_service({"RouteName": "shop2"}), {}, "route default/shop2"),
-    "another kind's": (live_service({"RouteType": "grpc"}), {}, "grpc route"),
-    "one whose tags are hidden": (live_service(None), {}, "cannot be read"),
+    "another route's": (observed_service({"RouteName": "shop2"}), {}, "route default/shop2"),
+    "another kind's": (observed_service({"RouteType": "grpc"}), {}, "grpc route"),
+    "one whose tags are hidden": (observed_service(None), {}, "cannot be read"),
 }
 
 
-@table(("live", "notes", "expected"), CLAIMS)
-def test_a_service_is_claimed_by_its_tags_or_the_route_is_conflicted(live, notes, expected):
-    plan = plan_route(serving(route(rule("/", "cart"), notes=notes), services=[live]))
+@table(("observed", "notes", "expected"), CLAIMS)
+def test_a_service_is_claimed_by_its_tags_or_the_route_is_conflicted(observed, notes, expected):
+    plan = plan_route(serving(route(rule("/", "cart"), notes=notes), services=[observed]))
     if isinstance(expected, str):
         assert (actions(plan), conditions(plan)["Accepted"][:2]) == ([], ("False", "Conflicted"))
         assert expected in conditions(plan)["Accepted"][2]
@@ -73,7 +73,7 @@ def test_a_takeover_retags_the_service_first_and_moves_the_rules_to_groups_of_ou
     plan = plan_route(
         serving(
             route(rule("/", "cart"), notes={"allow-takeover-from": WEST}),
-            services=[live_service({"ManagedBy": WEST})],
+            services=[observed_service({"ManagedBy": WEST})],
             groups=[],
             part_tags=dict.fromkeys(("arn:listener-80", "arn:rule-1", "arn:snsa-town"), theirs),
         )
@@ -96,7 +96,7 @@ def test_user_tags_reach_everything_of_ours_and_no_foreign_association():
 
 def test_a_hand_made_service_is_not_adopted_by_name_override_while_an_import_is_missing():
     subject = route(rule("/", ref("far", kind="ServiceImport")), notes={"service-name-override": "legacy"})
-    plan = plan_route(serving(subject, services=[live_service(NOBODY, name="legacy")]))
+    plan = plan_route(serving(subject, services=[observed_service(NOBODY, name="legacy")]))
     assert (actions(plan), conditions(plan)["Accepted"][1]) == ([], "Conflicted")
 
 

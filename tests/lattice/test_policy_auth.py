@@ -17,8 +17,8 @@ OTHER = '{"Statement":[{"Effect":"Deny"}]}'
 OPEN, CLOSED = Auth(HOTEL), Auth(HOTEL, "AWS_IAM", DOCUMENT)
 
 
-def record(place):
-    values = {"id": place.id, "type": place.type, "name": place.name}
+def record(target):
+    values = {"id": target.id, "type": target.type, "name": target.name}
     return {f"iam-auth-policy-resource-{key}": value for key, value in values.items()}
 
 
@@ -42,7 +42,7 @@ def test_the_finalizer_comes_first_then_the_document_then_the_auth_type():
 
 
 def test_a_service_that_is_yet_to_be_created_is_planned_for_and_awaited():
-    found = plan(auth(on=None, new=True), None, place=replace(SHOP, id=""))
+    found = plan(auth(on=None, new=True), None, target=replace(SHOP, id=""))
     assert steps(found) == "AddFinalizer (PutAuthPolicy) (Annotate) (UpdateStatus)"
 
 
@@ -53,9 +53,9 @@ UPKEEP = {
 }
 
 
-@pytest.mark.parametrize(("live", "expected"), UPKEEP.values(), ids=list(UPKEEP))
-def test_upkeep(live, expected):
-    assert steps(plan(auth(), live, live)) == expected
+@pytest.mark.parametrize(("observed", "expected"), UPKEEP.values(), ids=list(UPKEEP))
+def test_upkeep(observed, expected):
+    assert steps(plan(auth(), observed, observed)) == expected
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_documents_are_compared_by_meaning(one, other, same):
 
 @pytest.mark.parametrize("broken", ["", "{", "[]", '{"a":' * 20_000 + "1}"], ids=range(4))
 def test_a_broken_document_is_invalid_and_changes_no_auth_even_when_retargeted(broken):
-    found = plan(auth(on=MOTEL, policy=broken), OPEN, replace(CLOSED, place=MOTEL))
+    found = plan(auth(on=MOTEL, policy=broken), OPEN, replace(CLOSED, target=MOTEL))
     assert steps(found) == "UpdateStatus"
     assert reported(found)["reason"] == "Invalid"
 
@@ -89,7 +89,7 @@ def test_a_refusal_shows_in_the_condition_without_waiting_for_the_write():
 
 
 def test_retargeting_closes_the_new_place_before_it_opens_the_old():
-    found = plan(auth(), Auth(SHOP), CLOSED, place=SHOP)
+    found = plan(auth(), Auth(SHOP), CLOSED, target=SHOP)
     assert steps(found) == "PutAuthPolicy UpdateService UpdateServiceNetwork DeleteAuthPolicy Annotate"
     assert follows(found, "UpdateServiceNetwork", "UpdateService")
     assert follows(found, "Annotate", "DeleteAuthPolicy")
@@ -97,13 +97,13 @@ def test_retargeting_closes_the_new_place_before_it_opens_the_old():
 
 
 def test_a_missing_target_opens_nothing():
-    assert steps(plan(auth(), None, CLOSED, place=None, missing="gone")) == "UpdateStatus"
+    assert steps(plan(auth(), None, CLOSED, target=None, missing="gone")) == "UpdateStatus"
 
 
 def test_a_loser_writes_no_auth_but_gives_up_the_place_that_it_left():
     rivals = [auth("a")]
     assert steps(plan(auth(on=None, new=True), OPEN, rivals=rivals)) == "UpdateStatus"
-    moved = plan(auth(), Auth(MOTEL), CLOSED, place=MOTEL, rivals=rivals)
+    moved = plan(auth(), Auth(MOTEL), CLOSED, target=MOTEL, rivals=rivals)
     assert steps(moved) == "UpdateServiceNetwork DeleteAuthPolicy Annotate UpdateStatus"
     assert set(notes(moved).values()) == {None}
 
@@ -128,13 +128,13 @@ DELETIONS = {
         "UpdateService RemoveFinalizer",
     ),
     "or left to an heir, once that has it": (
-        Auth(SHOP, "AWS_IAM", heir=auth("b")),
+        Auth(SHOP, "AWS_IAM", successor=auth("b")),
         None,
         "(RemoveFinalizer)",
     ),
-    "an heir is waited for": (None, replace(CLOSED, heir=auth("b", policy=OTHER)), "(RemoveFinalizer)"),
-    "until it has its finalizer": (None, replace(CLOSED, heir=auth("b", new=True)), "(RemoveFinalizer)"),
-    "and then keeps the place closed": (None, replace(CLOSED, heir=auth("b")), "RemoveFinalizer"),
+    "an heir is waited for": (None, replace(CLOSED, successor=auth("b", policy=OTHER)), "(RemoveFinalizer)"),
+    "until it has its finalizer": (None, replace(CLOSED, successor=auth("b", new=True)), "(RemoveFinalizer)"),
+    "and then keeps the place closed": (None, replace(CLOSED, successor=auth("b")), "RemoveFinalizer"),
 }
 
 
@@ -150,7 +150,7 @@ AWAITED = {
 }
 
 
-@pytest.mark.parametrize(("place", "now", "expected"), AWAITED.values(), ids=list(AWAITED))
-def test_deletion_waits_for(place, now, expected):
-    found = plan(auth(on=None, deleting=True), None, place=replace(place, id=""), now=now)
+@pytest.mark.parametrize(("target", "now", "expected"), AWAITED.values(), ids=list(AWAITED))
+def test_deletion_waits_for(target, now, expected):
+    found = plan(auth(on=None, deleting=True), None, target=replace(target, id=""), now=now)
     assert (steps(found), bool(found.recheck_after)) == (expected, expected.startswith("("))

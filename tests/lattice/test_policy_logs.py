@@ -13,8 +13,8 @@ from .policy_cases import THEIRS, US, follows, make, notes, reported, run, steps
 
 BUCKET, LOG_GROUP = "arn:aws:s3:::one", "arn:aws:logs:us-west-2:123456789012:log-group:one"
 MARKS = US.tags | {POLICY_TAG: "default/p"}
-LIVE = Subscription(arn="arn:als", resource_id="sn-1", destination=BUCKET, tags=MARKS)
-RECORD = {"accessLogSubscription": LIVE.arn, "accessLogSubscriptionResourceName": "hotel"}
+OBSERVED = Subscription(arn="arn:als", resource_id="sn-1", destination=BUCKET, tags=MARKS)
+RECORD = {"accessLogSubscription": OBSERVED.arn, "accessLogSubscriptionResourceName": "hotel"}
 CREATE, UPDATE, DELETE = (f"{verb}AccessLogSubscription" for verb in ("Create", "Update", "Delete"))
 
 
@@ -22,8 +22,8 @@ def logs(name="p", to=BUCKET, **rest):
     return make(LogPolicy, name, destinationArn=to, **{"notes": RECORD} | rest)
 
 
-def plan(policy, *live, **scene):
-    return run(plan_logs, policy, live, US, **scene)
+def plan(policy, *observed, **scene):
+    return run(plan_logs, policy, observed, US, **scene)
 
 
 def test_a_subscription_is_created_with_its_tags_and_recorded():
@@ -39,33 +39,33 @@ def test_a_subscription_is_created_with_its_tags_and_recorded():
 
 
 CASES = {
-    "a settled policy costs nothing": (logs(), LIVE, ""),
-    "however its log group is spelt": (logs(to=LOG_GROUP), replace(LIVE, destination=f"{LOG_GROUP}:*"), ""),
-    "one with our tag is adopted": (logs(notes={}), LIVE, "Annotate"),
-    "another bucket is an update": (logs(to="arn:aws:s3:::two"), LIVE, UPDATE),
-    "tags follow the annotation": (logs(notes=RECORD | {"tags": "a=b"}), LIVE, "TagResource"),
-    "deletion deletes it": (logs(deleting=True), LIVE, f"{DELETE} RemoveFinalizer"),
-    "but not a peer's": (logs(deleting=True), replace(LIVE, tags=MARKS | THEIRS), "RemoveFinalizer"),
-    "or another policy's": (logs("q", deleting=True), LIVE, "RemoveFinalizer"),
-    "another type's subscription is no obstacle": (logs("q", LOG_GROUP), LIVE, f"{CREATE} Annotate"),
+    "a settled policy costs nothing": (logs(), OBSERVED, ""),
+    "however its log group is spelt": (logs(to=LOG_GROUP), replace(OBSERVED, destination=f"{LOG_GROUP}:*"), ""),
+    "one with our tag is adopted": (logs(notes={}), OBSERVED, "Annotate"),
+    "another bucket is an update": (logs(to="arn:aws:s3:::two"), OBSERVED, UPDATE),
+    "tags follow the annotation": (logs(notes=RECORD | {"tags": "a=b"}), OBSERVED, "TagResource"),
+    "deletion deletes it": (logs(deleting=True), OBSERVED, f"{DELETE} RemoveFinalizer"),
+    "but not a peer's": (logs(deleting=True), replace(OBSERVED, tags=MARKS | THEIRS), "RemoveFinalizer"),
+    "or another policy's": (logs("q", deleting=True), OBSERVED, "RemoveFinalizer"),
+    "another type's subscription is no obstacle": (logs("q", LOG_GROUP), OBSERVED, f"{CREATE} Annotate"),
 }  # fmt: skip
 
 
-@pytest.mark.parametrize(("policy", "live", "expected"), CASES.values(), ids=list(CASES))
-def test_plan(policy, live, expected):
-    assert steps(plan(policy, live)) == expected
+@pytest.mark.parametrize(("policy", "observed", "expected"), CASES.values(), ids=list(CASES))
+def test_plan(policy, observed, expected):
+    assert steps(plan(policy, observed)) == expected
 
 
 @pytest.mark.parametrize("old", [{"resource_id": "sn-2"}, {"destination": LOG_GROUP}])
 def test_a_new_target_or_destination_type_is_created_before_the_old_is_deleted(old):
-    found = plan(logs(), replace(LIVE, **old))
+    found = plan(logs(), replace(OBSERVED, **old))
     assert steps(found) == f"{CREATE} {DELETE} Annotate"
     assert follows(found, DELETE, CREATE)
     assert follows(found, "Annotate", DELETE)
 
 
 def test_somebody_elses_subscription_of_the_same_type_is_a_conflict_that_is_watched():
-    found = plan(logs(), replace(LIVE, tags={}))
+    found = plan(logs(), replace(OBSERVED, tags={}))
     assert (steps(found), reported(found)["reason"], found.recheck_after) == (
         "UpdateStatus",
         "Conflicted",
@@ -74,8 +74,8 @@ def test_somebody_elses_subscription_of_the_same_type_is_a_conflict_that_is_watc
 
 
 def test_a_loser_makes_room_but_a_policy_without_a_target_keeps_logging():
-    assert steps(plan(logs(), LIVE, rivals=[logs("a")])) == f"{DELETE} Annotate UpdateStatus"
-    assert steps(plan(logs(), LIVE, place=None, missing="gone")) == "UpdateStatus"
+    assert steps(plan(logs(), OBSERVED, rivals=[logs("a")])) == f"{DELETE} Annotate UpdateStatus"
+    assert steps(plan(logs(), OBSERVED, target=None, missing="gone")) == "UpdateStatus"
 
 
 @pytest.mark.parametrize("code", ["AccessDeniedException", "ResourceNotFoundException"])

@@ -12,22 +12,23 @@ from netsteady_lattice.plan.service_network import NetworkSnapshot, plan_network
 from .cases import only
 from .policy_cases import NOW, THEIRS, US, follows, make, reported, steps, true
 
-LIVE = Network("sn-1", "arn:sn-1", "hotel")
+OBSERVED = Network("sn-1", "arn:sn-1", "hotel")
 STATUS = {
     "conditions": [true("Accepted"), true("Programmed")],
-    "serviceNetworkARN": LIVE.arn,
-    "serviceNetworkID": LIVE.id,
+    "serviceNetworkARN": OBSERVED.arn,
+    "serviceNetworkID": OBSERVED.id,
 }
 SETTLED = make(ServiceNetwork, "hotel", status=STATUS)
 GOING = make(ServiceNetwork, "hotel", status=STATUS, deleting=True)
 
 
 def plan(obj, refusals=None, **scene):
-    script = PlanBuilder(obj.key, refusals or {})
+    builder = PlanBuilder(obj.key, refusals or {})
     plan_network(
-        script, NetworkSnapshot(obj=obj, now=NOW, identity=US, **{"found": [LIVE], "tags": US.tags} | scene)
+        builder,
+        NetworkSnapshot(obj=obj, now=NOW, identity=US, **{"found": [OBSERVED], "tags": US.tags} | scene),
     )
-    return script.plan(10)
+    return builder.plan(10)
 
 
 def test_a_missing_network_is_created_and_its_id_reported_but_no_vpc_is_associated():
@@ -61,7 +62,7 @@ IN_USE = {("DeleteServiceNetwork", "hotel"): Refusal("ConflictException", "assoc
 FAILURES = {
     "another owner": (SETTLED, {"tags": THEIRS}, "ReconcileError", "managed by 123456789012/west"),
     "unreadable tags": (SETTLED, {"tags": None}, "ReconcileError", "cannot be read"),
-    "two of that name": (SETTLED, {"found": [LIVE, LIVE]}, "ReconcileError", "Several"),
+    "two of that name": (SETTLED, {"found": [OBSERVED, OBSERVED]}, "ReconcileError", "Several"),
     "an illegal name": (make(ServiceNetwork, "a.b"), {"found": []}, "ReconcileError", "single hyphens"),
     "a refused create": (SETTLED, {"found": [], "refusals": QUOTA}, "ReconcileError", "50 networks"),
     "a Gateway": (GOING, {"gateways": [Key("Gateway", "a", "hotel")]}, "DeleteBlocked", "Gateway/a/hotel"),

@@ -22,7 +22,7 @@ def logging(name="p", to=BUCKET, **rest):
     return make(LogPolicy, name, destinationArn=to, **rest)
 
 
-VERDICTS = {
+CONDITIONS = {
     "a lone policy is accepted": (tuning(), [], "Accepted"),
     "an export is a target too": (tuning(target="ServiceExport/cart"), [], "Accepted"),
     "the oldest wins": (tuning("a"), [tuning("z", born=1)], "Conflicted"),
@@ -43,7 +43,7 @@ VERDICTS = {
 }
 
 
-@pytest.mark.parametrize(("policy", "rivals", "reason"), VERDICTS.values(), ids=list(VERDICTS))
+@pytest.mark.parametrize(("policy", "rivals", "reason"), CONDITIONS.values(), ids=list(CONDITIONS))
 def test_verdict(policy, rivals, reason):
     assert judge(PolicySnapshot(policy, NOW, rivals=rivals)).reason == reason
 
@@ -51,8 +51,12 @@ def test_verdict(policy, rivals, reason):
 @given(st.lists(st.tuples(st.integers(1, 3), st.sampled_from(["HTTP", "UDP"])), max_size=6), st.randoms())
 def test_one_sound_policy_wins_in_whatever_order_each_sees_its_rivals(specs, random):
     policies = [tuning(f"p{n}", born=born, protocol=protocol) for n, (born, protocol) in enumerate(specs)]
-    cases = [PolicySnapshot(each, NOW, rivals=random.sample(policies, len(policies))) for each in policies]
-    assert sum(judge(case).accepted for case in cases) == any(protocol == "HTTP" for _, protocol in specs)
+    cases = [
+        PolicySnapshot(policy, NOW, rivals=random.sample(policies, len(policies))) for policy in policies
+    ]
+    assert sum(judge(snapshot).accepted for snapshot in cases) == any(
+        protocol == "HTTP" for _, protocol in specs
+    )
 
 
 def test_a_missing_target_is_reported_with_one_warning_that_goes_with_the_status():

@@ -54,8 +54,8 @@ CASES = {
     "and asks only once": (GOING, replace(LINK, status="DELETE_IN_PROGRESS"), "(RemoveFinalizer)"),
     "even without the annotation": (vpc(deleting=True, notes={}), LINK, f"{DELETE} (RemoveFinalizer)"),
     "deletion leaves another owner's": (GOING, replace(LINK, tags=THEIRS), "RemoveFinalizer"),
-    "deletion leaves the winner's": (GOING, replace(LINK, heir=vpc("b")), "RemoveFinalizer"),
-    "once that has recorded it": (GOING, replace(LINK, heir=vpc("b", notes={})), "(RemoveFinalizer)"),
+    "deletion leaves the winner's": (GOING, replace(LINK, successor=vpc("b")), "RemoveFinalizer"),
+    "once that has recorded it": (GOING, replace(LINK, successor=vpc("b", notes={})), "(RemoveFinalizer)"),
 }  # fmt: skip
 
 
@@ -90,9 +90,9 @@ def test_what_aws_cannot_do_is_reported_and_nothing_is_recreated(policy, link, r
 
 def test_neither_a_loser_nor_a_policy_without_a_target_touches_the_association():
     assert steps(plan(OFF, LINK, rivals=[vpc("a")])) == "UpdateStatus"
-    assert steps(plan(vpc(), LINK, place=None, missing="gone")) == "UpdateStatus"
+    assert steps(plan(vpc(), LINK, target=None, missing="gone")) == "UpdateStatus"
 
 
 def test_the_old_association_stays_while_the_new_network_is_yet_to_be_created():
-    found = plan(vpc(), LINK, place=replace(MOTEL, id=""))
+    found = plan(vpc(), LINK, target=replace(MOTEL, id=""))
     assert steps(found) == f"({DELETE}) ({CREATE}) (Annotate)"

@@ -18,18 +18,18 @@ from .cases import (
     gateway,
     group,
     link,
-    live_service,
     needs,
+    observed_service,
     only,
     route,
     serving,
 )
 
 
-def deleting(since="2027-01-15T07:00:00Z", **live):
+def deleting(since="2027-01-15T07:00:00Z", **observed):
     """Its spec is broken and its Gateway no longer accepts it."""
     meta = {"deletionTimestamp": since, "finalizers": ["other", model.FINALIZERS["HTTPRoute"]]}
-    return plan_route(serving(route({"matches": 7}, meta=meta), gateway(TLS), **live))
+    return plan_route(serving(route({"matches": 7}, meta=meta), gateway(TLS), **observed))
 
 
 def test_a_deleted_route_is_taken_down_in_order_whatever_its_spec():
@@ -37,7 +37,7 @@ def test_a_deleted_route_is_taken_down_in_order_whatever_its_spec():
     assert actions(plan) == [
         LEAVE,
         LEAVE,
-        *(f"later {each}" for each in ("DeleteService", "DeregisterTargets", "DeleteTargetGroup")),
+        *(f"later {action}" for action in ("DeleteService", "DeregisterTargets", "DeleteTargetGroup")),
     ]
     assert {(bool(write.harm), write.harm and write.harm.cause) for write in plan.writes[:3]} == {(True, "")}
     assert only(plan, "RemoveFinalizer").waits_for
@@ -62,4 +62,4 @@ def test_a_deleted_route_loses_only_our_finalizer_once_lists_can_be_believed():
 
 @pytest.mark.parametrize("tags", [NOBODY, {"ManagedBy": WEST}, {"RouteName": "other"}, None])
 def test_a_deleted_route_neither_adopts_nor_deletes_a_service_that_is_not_its_own(tags):
-    assert actions(deleting(services=[live_service(tags)], groups=[])) == []
+    assert actions(deleting(services=[observed_service(tags)], groups=[])) == []

@@ -35,8 +35,8 @@ from .cases import (
     group,
     link,
     listener,
-    live_service,
     needs,
+    observed_service,
     only,
     ref,
     reported,
@@ -58,7 +58,7 @@ def test_a_new_route_is_built_from_the_group_outwards_behind_its_finalizer():
     assert all("AddFinalizer" in needs(plan, write) for write in aws_writes(plan))
     creates = [write.call.params for write in aws_writes(plan) if write.action.startswith("Create")]
     assert [params["tags"][AT + "ManagedBy"] for params in creates] == ["123456789012/east/vpc-east"] * 5
-    assert [params["tags"] for params in creates[:2]] == [group("cart").tags, live_service().tags]
+    assert [params["tags"] for params in creates[:2]] == [group("cart").tags, observed_service().tags]
     assert creates[0]["config"] == {
         "port": 80,
         "protocol": "HTTP",
@@ -170,7 +170,7 @@ DIFFERENCES = {
         serving(SHOP, with_certificate("b"), listeners=SECURE),
         ["UpdateService"],
     ),
-    "a certificate is never removed": (serving(services=[live_service(certificate="a")]), []),
+    "a certificate is never removed": (serving(services=[observed_service(certificate="a")]), []),
     "our association elsewhere goes": (serving(links=[link(), link(VILLAGE)], part_tags=OURS), [LEAVE]),
     "somebody else's stays": (
         serving(links=[link(), link(VILLAGE)], part_tags={"arn:snsa-village": None}),
@@ -197,11 +197,11 @@ DIFFERENCES = {
         [LEAVE],
     ),
     "a failed service is deleted, to be made again": (
-        serving(services=[live_service(status="CREATE_FAILED")], listeners=[], links=[]),
+        serving(services=[observed_service(status="CREATE_FAILED")], listeners=[], links=[]),
         ["DeleteService"],
     ),
     "a service in progress is waited for": (
-        serving(services=[live_service(status="CREATE_IN_PROGRESS")], listeners=[]),
+        serving(services=[observed_service(status="CREATE_IN_PROGRESS")], listeners=[]),
         ["later CreateListener", "later CreateRule"],
     ),
     "a route that is no longer accepted keeps only its service": (
@@ -271,11 +271,11 @@ def test_an_inherited_group_stands_for_the_first_port_that_has_no_group_of_its_o
 
 def test_a_group_left_empty_by_a_crash_is_filled_before_it_gets_traffic_100_targets_at_a_time():
     pods = {Target(f"10.0.0.{n}", 8080) for n in range(150)}
-    live = {POD: "UNUSED", Target("10.0.0.2", 8080): "DRAINING", Target("10.9.9.9", 8080): "UNUSED"}
+    observed = {POD: "UNUSED", Target("10.0.0.2", 8080): "DRAINING", Target("10.9.9.9", 8080): "UNUSED"}
     plan = plan_route(
         serving(
             groups=[group("cart", **UNUSED)],
-            registered={"tg-cart": live},
+            registered={"tg-cart": observed},
             endpoints=pods,
             listeners=[listener()],
         )
@@ -286,15 +286,18 @@ def test_a_group_left_empty_by_a_crash_is_filled_before_it_gets_traffic_100_targ
 
 
 def test_a_tls_listener_forwards_by_default_and_exists_only_while_it_can():
-    def plan(backend, **live):
+    def plan(backend, **observed):
         subject = route(rule([], backend), kind="TLSRoute", hostnames=["a.x"])
         return plan_route(
-            serving(subject, gateway(TLS), services=[live_service({"RouteType": "tls"})], **live)
+            serving(subject, gateway(TLS), services=[observed_service({"RouteType": "tls"})], **observed)
         )
 
     groups = [group("cart", protocol="TCP", health={})]
-    live = [listener(port=443, protocol="TLS_PASSTHROUGH", default=forward("cart"))]
+    observed = [listener(port=443, protocol="TLS_PASSTHROUGH", default=forward("cart"))]
     assert actions(plan("cart", groups=groups, listeners=[])) == ["CreateListener"]
-    assert actions(plan("cart", groups=groups, listeners=live)) == []
-    assert actions(plan("menu", groups=groups, listeners=live))[1:] == ["UpdateListener", "DeleteTargetGroup"]
-    assert actions(plan("gone", groups=groups, listeners=live)) == ["DeleteListener", "DeleteTargetGroup"]
+    assert actions(plan("cart", groups=groups, listeners=observed)) == []
+    assert actions(plan("menu", groups=groups, listeners=observed))[1:] == [
+        "UpdateListener",
+        "DeleteTargetGroup",
+    ]
+    assert actions(plan("gone", groups=groups, listeners=observed)) == ["DeleteListener", "DeleteTargetGroup"]

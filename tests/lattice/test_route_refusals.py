@@ -58,8 +58,8 @@ def test_at_the_rule_quota_a_leftover_is_reused_and_the_plan_owns_up_to_a_gap():
 
 
 def test_the_plan_says_when_leaving_no_gap_takes_more_rules_than_the_default_quota():
-    live = [listener(*((f"/{n:02}", forward("cart")) for n in range(10)))]
-    plan = plan_route(serving(route(*(rule(f"/{n:02}", "cart") for n in range(1, 11))), listeners=live))
+    observed = [listener(*((f"/{n:02}", forward("cart")) for n in range(10)))]
+    plan = plan_route(serving(route(*(rule(f"/{n:02}", "cart") for n in range(1, 11))), listeners=observed))
     assert actions(plan) == ["CreateRule", "DeleteRule"]
     assert any("holds 11 rules for a moment" in sentence for sentence in plan.explanation)
 

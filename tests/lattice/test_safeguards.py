@@ -139,9 +139,9 @@ def test_nothing_is_removed_for_an_object_that_is_late_or_whose_kind_is_not_serv
     def receiving():
         shares = (share for path in ("/", "/pay") for share in world.lattice.route("shop-default", path=path))
         return [
-            (each.group, str(world.lattice.one("targetgroup", id=each.group)["config"]))
-            for each in shares
-            if each.weight
+            (share.group, str(world.lattice.one("targetgroup", id=share.group)["config"]))
+            for share in shares
+            if share.weight
         ]
 
     groups, world.cluster.late = receiving(), {kind}
@@ -216,7 +216,7 @@ def test_edits_go_on_while_acm_the_tagging_api_and_dns_endpoints_fail(world):
     world.start()
     world.account.hung = {"acm", "resourcegroupstaggingapi"}
     world.start(0)
-    world.service.mirror.dns.state = State.STALE
+    world.service.cache.dns.state = State.STALE
     world.route("shop", rule("/", "menu"), hostnames=["shop.example.com"])
     world.route("new", rule("/", "cart"), hostnames=["new.example.com"])
     world.run(10)
@@ -226,7 +226,7 @@ def test_edits_go_on_while_acm_the_tagging_api_and_dns_endpoints_fail(world):
     world.account.hung = set()
     world.run(3)
     assert (world.reached("new"), world.cluster.get("DNSEndpoint", "new-dns")) == ({cart}, None)
-    world.service.mirror.dns.state = State.SYNCED
+    world.service.cache.dns.state = State.SYNCED
     world.manager.runtime.notify()
     world.run(1)
     assert (bool(world.cluster.get("DNSEndpoint", "new-dns")), world.problems()) == (True, set())
@@ -264,7 +264,7 @@ def test_a_pod_that_names_its_route_is_gated_before_the_route_exists_and_reporte
     assert world.admit(POD).patch == []
     for where in ("labels", "annotations"):
         answer = world.admit(POD | {"metadata": {where: {"netsteady.io/routes": "shop"}}})
-        values = [each["value"] for each in answer.patch]
+        values = [step["value"] for step in answer.patch]
         assert values == [[{"conditionType": GATE}], {"preStop": {"sleep": {"seconds": 15}}}, 45]
     answer = world.admit(POD | {"metadata": {"annotations": {"netsteady.io/routes": "My Shop"}}})
     assert (answer.patch, "'My Shop'" in answer.warnings[0]) == ([], True)

@@ -67,7 +67,7 @@ async def test_the_lattice_endpoint_gets_lattices_calls_and_no_others(account):
         session, _ = await connect(Settings(**given, lattice_endpoint=private.url))
         await session.call("vpc-lattice", "ListServices")
         await session.call("acm", "ListCertificates")
-    assert [[call.service for call in each.calls] for each in (private, account)] == [
+    assert [[call.service for call in needs.calls] for needs in (private, account)] == [
         ["vpc-lattice"],
         ["acm"],
     ]

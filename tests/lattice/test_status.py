@@ -18,7 +18,7 @@ from .cases import (
     conditions,
     decoded,
     gateway,
-    live_service,
+    observed_service,
     only,
     parent_statuses,
     ref,
@@ -39,9 +39,9 @@ def test_each_parent_of_ours_gets_its_own_verdict_and_other_controllers_entries_
     subject = route(rule("/", "cart"), parents=parents, status={"parents": [stale, THEIRS]})
     theirs, good, bad = parent_statuses(plan_route(serving(subject)))
     assert theirs == THEIRS
-    assert [each["conditions"][0]["reason"] for each in (good, bad)] == ["Accepted", "NoMatchingParent"]
+    assert [parent["conditions"][0]["reason"] for parent in (good, bad)] == ["Accepted", "NoMatchingParent"]
     assert bad["parentRef"] == {"group": model.GATEWAY_API, "kind": "Gateway"} | parents[1]
-    assert {c["observedGeneration"] for each in (good, bad) for c in each["conditions"]} == {1}
+    assert {c["observedGeneration"] for parent in (good, bad) for c in parent["conditions"]} == {1}
 
 
 def test_a_route_that_left_our_gateways_loses_our_entries_and_nothing_else():
@@ -83,7 +83,7 @@ def test_a_refused_read_shows_once_and_leaves_the_last_verdicts_as_they_were():
     found = reported(snapshot(route(), elder=route(kind="GRPCRoute").key))
 
     def plan(subject):
-        return plan_refused_read(subject, found.wanted.parents, "no role", NOW, 10)
+        return plan_refused_read(subject, found.desired.parents, "no role", NOW, 10)
 
     first = plan(found.route)
     assert conditions(first)["Accepted"][:2] == ("False", "Conflicted")
@@ -145,6 +145,6 @@ RECORDS = {
 
 @pytest.mark.parametrize(("hostnames", "stored", "served", "expected"), RECORDS.values(), ids=list(RECORDS))
 def test_a_dns_record_is(hostnames, stored, served, expected):
-    subject, live = route(rule("/", "cart"), hostnames=hostnames), live_service(custom_domain="a.x")
-    plan = plan_route(serving(subject, services=[live], dns=stored, dns_served=served))
+    subject, observed = route(rule("/", "cart"), hostnames=hostnames), observed_service(custom_domain="a.x")
+    plan = plan_route(serving(subject, services=[observed], dns=stored, dns_served=served))
     assert [write.action for write in plan.writes if "DNS" in write.action] == expected

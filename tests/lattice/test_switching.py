@@ -14,7 +14,8 @@ IMPORT = {"name": "cart", "kind": "ServiceImport", "port": 80}
 
 def header_names(world):
     return [
-        each["name"] for each in world.lattice.rules("shop-default")[0]["match"]["httpMatch"]["headerMatches"]
+        match["name"]
+        for match in world.lattice.rules("shop-default")[0]["match"]["httpMatch"]["headerMatches"]
     ]
 
 
@@ -37,10 +38,13 @@ def test_headers_keep_the_routes_spelling_and_an_earlier_releases_are_left_until
     assert (header_names(world), world.plan("shop").differences) == (["X-Tier", "A-Team"], ())
     stored = world.lattice.rules("shop-default")[0]["match"]["httpMatch"]
     stored["headerMatches"] = [
-        each | {"name": each["name"].lower()} for each in reversed(stored["headerMatches"])
+        match | {"name": match["name"].lower()} for match in reversed(stored["headerMatches"])
     ]
     world.start(0)
-    assert (world.run(30), [each.when for each in world.plan("shop").differences]) == ([], ["rollback"])
+    assert (world.run(30), [difference.when for difference in world.plan("shop").differences]) == (
+        [],
+        ["rollback"],
+    )
     world.route("shop", rule([prefix("/", headers=HEADERS)], ref("cart", weight=2)))
     assert (world.run(5), header_names(world)) == (["UpdateRule"], ["X-Tier", "A-Team"])
 
@@ -180,7 +184,9 @@ def test_an_adopted_import_reaches_further_clusters_only_once_the_user_says_so(w
     world.start(90)
     world.start(90)
     assert world.lattice.writes() == []
-    assert any(other in each and UNUSED_EXPORTS in each for each in world.plan("shop").explanation)
+    assert any(
+        other in sentence and UNUSED_EXPORTS in sentence for sentence in world.plan("shop").explanation
+    )
     world.cluster.patch("HTTPRoute", "shop", {"metadata": {"annotations": {UNUSED_EXPORTS: ""}}})
     world.run(30)
     assert world.reached() == {"10.7.0.1:80", "10.8.0.1:80"}
@@ -215,4 +221,6 @@ DIFFERENCES = {
 
 @table(("snapshot", "words", "when"), DIFFERENCES)
 def test_the_plan_names_each_difference_that_this_route_meets(snapshot, words, when):
-    assert [each.when for each in plan_route(snapshot).differences if words in each.what] == when
+    assert [
+        difference.when for difference in plan_route(snapshot).differences if words in difference.what
+    ] == when

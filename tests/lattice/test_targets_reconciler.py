@@ -102,7 +102,7 @@ def test_a_change_of_the_service_alone_is_followed_by_an_export_too(world):
     (group,) = world.groups(ServiceName="basket")
     assert world.lattice.targets(group["id"]) == ("10.1.0.1:8080",)
     world.cluster.late = {"Service"}
-    world.service.mirror.services.feed(world.service.mirror.services.keys()[0], None)
+    world.service.cache.services.feed(world.service.cache.services.keys()[0], None)
     world.run(1)
     assert world.lattice.targets(group["id"]) == ("10.1.0.1:8080",), "the API server still has it"
     world.cluster.late = set()
@@ -253,9 +253,9 @@ def test_a_new_term_starts_without_the_last_ones_refusals(world):
     calls_for(world, "10.1.0.1", "10.9.0.2", seconds=20)
     targets, shop = world.service.targets, Key("HTTPRoute", "default", "shop")
     (key,) = targets.keys_of(shop)
-    assert (len(targets.complaints(shop)), targets.poll(key) > 1) == (1, True)
+    assert (len(targets.failures(shop)), targets.poll(key) > 1) == (1, True)
     targets.forget_all()
-    assert (targets.complaints(shop), targets.poll(key)) == ([], 1)
+    assert (targets.failures(shop), targets.poll(key)) == ([], 1)
 
 
 def test_a_gate_waits_for_the_accounts_groups_to_be_listed(world):

@@ -16,8 +16,8 @@ def settled():
     found = serving(SHOP, groups=[group("cart"), group("menu")])
     actions = forward("cart"), forward("menu"), NOT_FOUND
     rules = tuple(
-        ObservedRule(id=f"rule-{number}", priority=number, match=each.match, action=actions[each.index])
-        for number, each in enumerate(found.wanted.rules.ordered, 1)
+        ObservedRule(id=f"rule-{number}", priority=number, match=entry.match, action=actions[entry.index])
+        for number, entry in enumerate(found.desired.rules.ordered, 1)
     )
     return replace(found, parts=replace(found.parts, listeners=(replace(listener(), rules=rules),)))
 
@@ -38,14 +38,14 @@ TRACES = {
 
 @table(("port", "asked", "words"), TRACES)
 def test_a_trace_names_the_rule_and_its_backends_or_the_reason_for_a_404(port, asked, words):
-    live, wanted, said = Views(settled()).trace(port, asked)
+    observed, desired, said = Views(settled()).trace(port, asked)
     assert words in said[0]
-    assert (live and live.action) == (wanted and wanted.action)
+    assert (observed and observed.action) == (desired and desired.action)
 
 
 def test_a_trace_says_when_the_route_asks_for_something_else_or_no_client_can_reach_it():
-    live, wanted, said = Views(serving(SHOP, links=[])).trace(80, Request("/till"))
-    assert (live.action, wanted.action) == (forward("cart"), NOT_FOUND)
+    observed, desired, said = Views(serving(SHOP, links=[])).trace(80, Request("/till"))
+    assert (observed.action, desired.action) == (forward("cart"), NOT_FOUND)
     assert "(not in the route)" in said[0]
     assert said[1].startswith("The route asks for something else.")
     assert said[2:] == [

@@ -142,7 +142,7 @@ class Objects:
         if body["metadata"].get("resourceVersion") not in (None, stored["metadata"]["resourceVersion"]):
             raise KubeError(409, "Conflict", path)
         if kind == "Pod":
-            by_type = {each["type"]: each for each in stored["status"]["conditions"]}
+            by_type = {condition["type"]: condition for condition in stored["status"]["conditions"]}
             (gate,) = body["status"]["conditions"]
             body = {"status": {"conditions": [*(by_type | {GATE: merged(by_type.get(GATE), gate)}).values()]}}
         return json.dumps(self.patch(kind, name, body, namespace)).encode()
@@ -213,9 +213,9 @@ class World(Scene):
                 await self.manager.start()
             self._task = asyncio.create_task(self.manager.run(asyncio.Event()))
             await asyncio.sleep(0.001)
-            for key in [each for each in self.cluster.stored if each.kind not in self.cluster.late]:
+            for key in [obj for obj in self.cluster.stored if obj.kind not in self.cluster.late]:
                 self.cluster.feed(key)
-            for store in (each for each in runtime.stores if each.resource.kind not in syncing):
+            for store in (store for store in runtime.stores if store.resource.kind not in syncing):
                 store.state, store.fresh, store.ever_settled = State.SYNCED, True, True
             runtime.notify()
 
@@ -240,7 +240,7 @@ class World(Scene):
         return self._loop.run_until_complete(self.manager.explain(Key(kind, "default", name)))
 
     def problems(self):
-        return {(each.key.name, each.problem.reason) for each in self.manager.problems()}
+        return {(problem.key.name, problem.problem.reason) for problem in self.manager.problems()}
 
     def admit(self, pod):
         request = AdmissionRequest("uid", "CREATE", "default", pod)
@@ -257,18 +257,20 @@ class World(Scene):
 
     def gate(self, pod):
         conditions = self.cluster.get("Pod", pod)["status"]["conditions"]
-        return next((each["reason"] for each in conditions if each["type"] == GATE), None)
+        return next((condition["reason"] for condition in conditions if condition["type"] == GATE), None)
 
     def conditions(self, name, kind="HTTPRoute", namespace="default"):
         parents = self.cluster.get(kind, name, namespace)["status"]["parents"]
-        return {each["type"]: each["reason"] for parent in parents for each in parent["conditions"]}
+        return {
+            condition["type"]: condition["reason"] for parent in parents for condition in parent["conditions"]
+        }
 
     def reached(self, route="shop", path="/", port=80, method="GET"):
         """The targets that may get this request, or the status with which some such request fails."""
         table = snapshot((), self.aws.ec2, self.lattice)
         found = (
-            each
-            for (host, at), each in table.listeners.items()
+            listener
+            for (host, at), listener in table.listeners.items()
             if at == port and host.startswith(f"{route}-")
         )
         if (listener := next(found, None)) is None:
@@ -311,7 +313,7 @@ def simulation(aws, *listeners):
             yield world
         finally:
             world.stop()
-    assert [each for each in logs if each["log_level"] == "error"] == []
+    assert [log for log in logs if log["log_level"] == "error"] == []
 
 
 def _now():

@@ -9,7 +9,7 @@ from netsteady.model.errors import AwsError
 from netsteady_readiness.model import FINALIZER, GATE_PREFIX, Binding, Ledger, Node, Pod, Service
 from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.group import Health, Listed, Observed, Target
-from netsteady_readiness.plan.selection import Cluster, wanted_targets
+from netsteady_readiness.plan.selection import Cluster, desired_targets
 
 ARN = "arn:aws:elasticloadbalancing:us-west-2:123456789012:targetgroup/web/0123456789abcdef"
 GATE = GATE_PREFIX + "web"
@@ -56,7 +56,7 @@ def pod(number=1, *, gate=None, gates=(GATE,), containers="True", node="node", a
     spec = {
         "containers": [{"ports": ports}],
         "nodeName": node,
-        "readinessGates": [{"conditionType": each} for each in gates],
+        "readinessGates": [{"conditionType": gate} for gate in gates],
     }
     whole = {"metadata": metadata | {"annotations": annotations or {}}, "spec": spec}
     return msgspec.convert(whole | {"status": {"conditions": conditions}}, Pod)
@@ -85,8 +85,8 @@ def slice_of(*endpoints, ports=({"name": "http", "port": 8080},), family="IPv4")
 def cluster(*slices, pods=(), nodes=None, **rest):
     nodes = [node()] if nodes is None else nodes
     lookups = {
-        "pod": {each.key: each for each in pods}.get,
-        "node": {each.metadata.name: each for each in nodes}.get,
+        "pod": {pod.key: pod for pod in pods}.get,
+        "node": {node.metadata.name: node for node in nodes}.get,
         "nodes": lambda: nodes,
     }
     return Cluster(**{"service": service(), "slices": slices} | lookups | rest)
@@ -98,7 +98,7 @@ def names(*numbers):
 
 def listing(health_by_number, zone=""):
     listed = (Listed(Target(f"10.0.1.{n}", 8080), health, zone) for n, health in health_by_number.items())
-    return {each.target.name: each for each in listed}
+    return {entry.target.name: entry for entry in listed}
 
 
 def ledger(*numbers):
@@ -117,16 +117,16 @@ def snapshot(pods=(), group=None, *, of=None, world=None, **rest):
     `group` has the health of each listed target by number, read after all those pods had come.
     """
     of = of or binding()
-    pods = [pod(each, gates=()) if isinstance(each, int) else each for each in pods]
-    endpoints = (endpoint(int(each.metadata.name.removeprefix("web-"))) for each in pods)
+    pods = [pod(member, gates=()) if isinstance(member, int) else member for member in pods]
+    endpoints = (endpoint(int(pod.metadata.name.removeprefix("web-"))) for pod in pods)
     world = world or cluster(slice_of(*(() if of.deleting else endpoints)), pods=pods)
-    wanted = wanted_targets(of, world)
+    desired = desired_targets(of, world)
     usual = {
-        "reading": Observed(listing(group or {}), wanted.pod_targets),
+        "observed": Observed(listing(group or {}), desired.pod_targets),
         "subnets": [ip_network("10.0.0.0/16")],
-        "gated": [each for each in pods if each.gates],
+        "gated": [pod for pod in pods if pod.gates],
     }
-    return Snapshot(binding=of, wanted=wanted, now=NOW, **usual | rest)
+    return Snapshot(binding=of, desired=desired, now=NOW, **usual | rest)
 
 
 def sendable(plan):
@@ -145,7 +145,7 @@ def actions(plan):
 
 
 def targets_of(write):
-    return [Target.from_description(each).name for each in write.call.params["Targets"]]
+    return [Target.from_description(target).name for target in write.call.params["Targets"]]
 
 
 def calls(plan, action):

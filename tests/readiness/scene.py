@@ -117,7 +117,11 @@ class Scene:
 
     def publish(self):
         for family, is_ipv6 in (("IPv4", False), ("IPv6", True)):
-            listed = [each for each in self.endpoints.values() if (":" in each["addresses"][0]) == is_ipv6]
+            listed = [
+                endpoint
+                for endpoint in self.endpoints.values()
+                if (":" in endpoint["addresses"][0]) == is_ipv6
+            ]
             body = {"addressType": family, "ports": PORTS, "endpoints": listed}
             metadata = {"labels": {"kubernetes.io/service-name": "web"}}
             name = f"web-{family.lower()}"
@@ -134,7 +138,7 @@ class Scene:
 
     def gate(self, number, name="web"):
         conditions = self.cluster.read("Pod", f"web-{number}")["status"]["conditions"]
-        found = next((each for each in conditions if each["type"] == GATE + name), {})
+        found = next((condition for condition in conditions if condition["type"] == GATE + name), {})
         return {key: found[key] for key in ("status", "reason", "message") if key in found}
 
     def ready_condition(self, name="web"):
@@ -146,16 +150,16 @@ class Scene:
 
     def warnings(self, name="web"):
         """The reason of each Warning, as often as it was raised."""
-        events = (each for each in self.cluster.events(BINDING, name) if each["type"] == "Warning")
-        return sorted(each["reason"] for each in events for _ in range(each.get("count", 1)))
+        events = (event for event in self.cluster.events(BINDING, name) if event["type"] == "Warning")
+        return sorted(event["reason"] for event in events for _ in range(event.get("count", 1)))
 
     def ledger(self, name="web"):
         found = self.cluster.get("ConfigMap", f"aws-lbc-targets-{name}")
         return found and found["data"]["targets"]
 
     def requests(self, verb, resource):
-        made = (each for each in self.cluster.audit.read() if each.user == "readiness")
-        return [each for each in made if (each.verb, each.resource) == (verb, resource)]
+        made = (request for request in self.cluster.audit.read() if request.user == "readiness")
+        return [request for request in made if (request.verb, request.resource) == (verb, resource)]
 
     def calls(self, operation):
         return [call for call in self.aws.calls if call.operation == operation]

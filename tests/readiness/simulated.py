@@ -27,11 +27,11 @@ async def seconds_until(condition, limit=1000):
 
 
 def calls(world, operation):
-    return [each for each in world.elb.calls if each.operation == operation]
+    return [call for call in world.elb.calls if call.operation == operation]
 
 
 def problems(world):
-    return sorted((each.key.name, each.problem.reason) for each in world.manager.problems())
+    return sorted((problem.key.name, problem.problem.reason) for problem in world.manager.problems())
 
 
 def ready(world, app):

@@ -18,8 +18,8 @@ LEGACY = "target-health.alb.ingress.k8s.aws/old"
 
 def gates(present, *bindings):
     patch = admission.inject_gates(LABELS, present, bindings).patch
-    assert {each["path"] for each in patch} <= {"/spec/readinessGates"}
-    return [each["conditionType"] for each in patch[0]["value"]] if patch else None
+    assert {step["path"] for step in patch} <= {"/spec/readinessGates"}
+    return [gate["conditionType"] for gate in patch[0]["value"]] if patch else None
 
 
 UNMATCHED = {
@@ -44,15 +44,15 @@ def test_gates_are_appended_once_whatever_the_port_and_displace_legacy_ones():
 
 
 def test_a_binding_whose_name_is_too_long_for_a_gate_gives_a_warning_and_no_gate():
-    verdict = admission.inject_gates(LABELS, [], [(binding("x" * 64), SELECTING)])
-    assert (verdict.denial, verdict.patch) == ("", ())
-    assert "63 characters" in verdict.warnings[0]
+    answer = admission.inject_gates(LABELS, [], [(binding("x" * 64), SELECTING)])
+    assert (answer.denial, answer.patch) == ("", ())
+    assert "63 characters" in answer.warnings[0]
 
 
 def test_only_unset_fields_are_filled_in():
     spec = binding(targetGroupARN="", targetGroupName="web", targetType="", vpcID="vpc-given").spec
     assert not admission.is_complete(spec)
-    assert {each["path"]: each["value"] for each in admission.fill_in(spec, GROUP).patch} == {
+    assert {step["path"]: step["value"] for step in admission.fill_in(spec, GROUP).patch} == {
         "/spec/targetGroupARN": ARN,
         "/spec/targetType": "ip",
         "/spec/ipAddressType": "ipv4",
@@ -163,6 +163,6 @@ def test_a_pod_can_name_bindings_that_do_not_exist_yet_and_is_never_denied(
     labels, annotation, gates, warnings
 ):
     response = inject_gates(labels, [], [(binding("nodes", targetType="instance"), None)], annotation)
-    added = [each["conditionType"] for patch in response.patch for each in patch["value"]]
+    added = [gate["conditionType"] for patch in response.patch for gate in patch["value"]]
     assert (added, len(response.warnings)) == ([GATE_PREFIX + name for name in gates], warnings)
     assert not response.denial

@@ -73,10 +73,10 @@ async def test_interfaces_are_asked_for_199_addresses_at_a_time_and_kept_once_fo
     addresses = [f"10.0.1.{number}" for number in range(1, 251)]
     interface = aws.ec2.add_interface(*addresses)
     fargate = node(labels={"eks.amazonaws.com/compute-type": "fargate"})
-    places = [place_of(Member(Target(each, 80), pod()), fargate) for each in addresses]
+    places = [place_of(Member(Target(address, 80), pod()), fargate) for address in addresses]
     ec2 = Ec2(await connect())
     for _ in range(2):
-        assert [each.id for each in (await ec2.interfaces(places)).values()] == [interface] * 250
+        assert [interface.id for interface in (await ec2.interfaces(places)).values()] == [interface] * 250
     assert [len(call.params["Filters"][1]["Values"]) for call in aws.calls] == [199, 51]
 
 

@@ -48,7 +48,7 @@ def test_a_settled_binding_costs_nothing_and_is_next_read_for_drift():
 
 def test_a_binding_is_not_settled_until_aws_shows_our_writes():
     assumed = Observed({}).after([{"Id": "10.0.1.1", "Port": 8080}], REGISTERING)
-    decision = decide(snapshot([1], reading=assumed))
+    decision = decide(snapshot([1], observed=assumed))
     assert (decision.plan.writes, decision.next) == ((), Next.HEALTH)
 
 
@@ -84,7 +84,7 @@ def test_a_deleted_binding_without_our_finalizer_is_left_alone():
     decision = decide(
         snapshot([pod()], {1: HEALTHY}, of=binding(meta={"finalizers": ["keep"], "deletionTimestamp": NOW}))
     )
-    assert (decision.plan.writes, decision.rulings) == ((), {})
+    assert (decision.plan.writes, decision.conditions) == ((), {})
 
 
 def test_the_finalizer_goes_after_the_targets_the_gates_and_the_rules():
@@ -96,7 +96,7 @@ def test_the_finalizer_goes_after_the_targets_the_gates_and_the_rules():
 
 @pytest.mark.parametrize("code", ["TargetGroupNotFound", "ValidationError"])
 def test_a_group_that_is_gone_does_not_hold_up_deletion(code):
-    assert actions(plan(of=deleting(), reading=refusal(code))) == ["RemoveFinalizer"]
+    assert actions(plan(of=deleting(), observed=refusal(code))) == ["RemoveFinalizer"]
 
 
 def test_a_missing_service_empties_the_group_and_keeps_the_finalizer():
@@ -107,9 +107,9 @@ def test_a_missing_service_empties_the_group_and_keeps_the_finalizer():
 
 
 def stuck():
-    setbacks = Failures()
-    setbacks.removals.refuse(["10.0.1.1:8080"], refusal("InvalidTarget"), 15)
-    return setbacks
+    failures = Failures()
+    failures.removals.refuse(["10.0.1.1:8080"], refusal("InvalidTarget"), 15)
+    return failures
 
 
 FAILURES = {
@@ -120,7 +120,7 @@ FAILURES = {
         True,
     ),
     "a missing group": (
-        {"reading": refusal("TargetGroupNotFound")},
+        {"observed": refusal("TargetGroupNotFound")},
         "FailedReconcile",
         "Failed reconcile due to TargetGroupNotFound",
         False,
@@ -132,19 +132,19 @@ FAILURES = {
         False,
     ),
     "a rival": (
-        {"rival": "TargetGroupBinding/a/b", "reading": None},
+        {"rival": "TargetGroupBinding/a/b", "observed": None},
         "FailedReconcile",
         "Failed reconcile due to the target group is already",
         False,
     ),
     "a denied call": (
-        {"pods": [1], "setbacks": Failures(failures={"RegisterTargets": refusal("AccessDenied")})},
+        {"pods": [1], "failures": Failures(failures={"RegisterTargets": refusal("AccessDenied")})},
         "FailedReconcile",
         "Failed reconcile due to RegisterTargets: AccessDenied",
         False,
     ),
     "a stuck target": (
-        {"group": {1: HEALTHY}, "setbacks": stuck()},
+        {"group": {1: HEALTHY}, "failures": stuck()},
         "FailedReconcile",
         "Failed reconcile due to 10.0.1.1:8080 cannot be deregistered",
         True,
@@ -163,7 +163,9 @@ def test_a_failure_is_told_once_in_the_status_and_one_event(trouble, reason, mes
     first = snapshot(of=binding(status={}), **trouble)
     found = decide(first).plan
     status, (event,) = status_of(found), found.events
-    assert [(each["status"], each["reason"]) for each in status["conditions"]] == [("False", reason)]
+    assert [(condition["status"], condition["reason"]) for condition in status["conditions"]] == [
+        ("False", reason)
+    ]
     assert ("observedGeneration" in status) == observed
     assert (event.type, event.reason) == ("Warning", reason)
     assert event.message.startswith(message)
@@ -175,8 +177,8 @@ def test_a_failure_is_told_once_in_the_status_and_one_event(trouble, reason, mes
 @pytest.mark.parametrize(
     "trouble",
     [
-        {"reading": refusal("AssumeRoleFailed")},
-        {"group": {1: HEALTHY}, "setbacks": stuck()},
+        {"observed": refusal("AssumeRoleFailed")},
+        {"group": {1: HEALTHY}, "failures": stuck()},
         {"rules": RuleProgress(problems=("no",))},
     ],
 )
@@ -216,7 +218,7 @@ def test_a_skipped_node_is_a_warning_on_a_binding_that_stays_ready():
     ],
 )
 def test_a_write_to_the_binding_that_fails_is_an_event_and_is_tried_again(action, of, message):
-    found = plan(of=of, setbacks=Failures(failures={action: KubeError(403, "Forbidden", "no")}))
+    found = plan(of=of, failures=Failures(failures={action: KubeError(403, "Forbidden", "no")}))
     assert actions(found) == [action]
     assert [(event.reason, event.message) for event in found.events if not event.after] == [
         (f"Failed{action}", message)
@@ -227,7 +229,7 @@ def test_of_two_bindings_for_one_group_the_older_keeps_it_unless_both_share():
     def pair(older_shares, newer_shares):
         older = binding("b", meta={"creationTimestamp": EARLIER}, multiClusterTargetGroup=older_shares)
         newer = binding("a", meta={"creationTimestamp": NOW}, multiClusterTargetGroup=newer_shares)
-        return [rival_of(each, [older, newer]) for each in (older, newer)]
+        return [rival_of(candidate, [older, newer]) for candidate in (older, newer)]
 
     assert pair(False, False) == pair(True, False) == pair(False, True) == ["", "TargetGroupBinding/shop/b"]
     assert pair(True, True) == ["", ""]

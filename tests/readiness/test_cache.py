@@ -37,28 +37,28 @@ class Fed:
 
     def __init__(self):
         settings = parse_settings(Settings, ["--cluster-name=shop", "--leader-elect=false"], {})
-        self.mirror = Cache(Runtime("readiness", settings, kube=None), settings)
-        Handlers(self.mirror)
-        self.stores = {store.resource.kind: store for store in self.mirror.stores}
+        self.cache = Cache(Runtime("readiness", settings, kube=None), settings)
+        Handlers(self.cache)
+        self.stores = {store.resource.kind: store for store in self.cache.stores}
         nodes = binding(
             "nodes", targetType="instance", targetGroupARN="other", serviceRef={"name": "other", "port": 80}
         )
         self.feed({WEB: binding(), nodes.key: nodes, SERVICE: service(), NODE: node()})
         self.feed({SLICE: listed(READY, UNREADY), pod_key(1): pod(1), pod_key(2): pod(2, gates=())})
-        for store in self.mirror.stores:
+        for store in self.cache.stores:
             store.ever_settled = True
 
     def feed(self, objects):
         """Returns the bindings that were woken, by name."""
         woken = {}
-        self.mirror.on_input[:] = [lambda key, priority: woken.setdefault(key.name, priority)]
+        self.cache.on_input[:] = [lambda key, priority: woken.setdefault(key.name, priority)]
         for key, value in objects.items():
             sent = msgspec.json.encode(value) if isinstance(value, msgspec.Struct) else value
             self.stores[key.kind].feed(key, sent)
         return woken
 
-    def wanted(self):
-        return self.mirror.wanted(self.mirror.bindings[WEB], {})
+    def desired(self):
+        return self.cache.desired(self.cache.bindings[WEB], {})
 
 
 CHANGES = {
@@ -91,7 +91,7 @@ def test_a_change_wakes_the_bindings_that_it_concerns(change, woken):
 def test_a_pod_that_arrives_after_its_endpoint_wakes_the_binding():
     fed = Fed()
     fed.feed({SLICE: listed(endpoint(3, ready=True))})
-    assert fed.wanted().unknown_pods
+    assert fed.desired().unknown_pods
     assert fed.feed({pod_key(3): pod(3)}) == {"web": CHANGE}
 
 
@@ -116,17 +116,17 @@ AT_THE_START = {
 def test_after_a_restart_what_is_visibly_wrong_goes_first(state, priority):
     fed = Fed()
     fed.feed(SETTLED | state)
-    assert visible_priority(fed.mirror, fed.mirror.bindings[WEB]) == priority
+    assert visible_priority(fed.cache, fed.cache.bindings[WEB]) == priority
 
 
 @pytest.mark.parametrize("key", [SERVICE, SLICE, OTHER_SLICE], ids=str)
 def test_an_input_that_does_not_decode_holds_every_removal(key):
     fed = Fed()
-    assert not fed.wanted().doubt
+    assert not fed.desired().removals_blocked
     assert "web" in fed.feed({key: UNDECODABLE})
-    assert (fed.wanted().doubt, fed.wanted().names) == (f"{key} cannot be decoded", names(1, 2))
+    assert (fed.desired().removals_blocked, fed.desired().names) == (f"{key} cannot be decoded", names(1, 2))
 
 
 def test_containers_variables_stay_off_the_feed():
-    paths = Fed().mirror.pods.paths
+    paths = Fed().cache.pods.paths
     assert {path[2] for path in paths if path[:2] == ("spec", "containers")} == {"ports"}

@@ -27,28 +27,28 @@ class World:
     quota: int = 1000
     recorded: set | None = None
     status: dict = field(default_factory=dict)
-    setbacks: Failures = field(default_factory=Failures)
+    failures: Failures = field(default_factory=Failures)
     status_writes: int = 0
 
     @property
     def live(self):
         return {number for number, health in self.group.items() if health == HEALTHY}
 
-    def one_pass(self, wanted, crash_after=None):
+    def one_pass(self, desired, crash_after=None):
         """Returns whether it sent anything."""
         of = binding(multiClusterTargetGroup=self.shared, status=self.status)
         recorded = None if self.recorded is None else ledger(*self.recorded)
-        decision = decide(snapshot(wanted, self.group, of=of, ledger=recorded, setbacks=self.setbacks))
+        decision = decide(snapshot(desired, self.group, of=of, ledger=recorded, failures=self.failures))
         writes, failed = sendable(decision.plan), set()
         for write in writes[:crash_after]:
             if failed & set(write.after) or not self._apply(write):
                 failed.add(write.id)
             assert not self.shared or self.live - FOREIGN <= (self.recorded or set())
-        self.setbacks.keep_only(decision.absent, decision.surplus, [], now=1000)
+        self.failures.keep_only(decision.absent, decision.surplus, [], now=1000)
         return bool(writes)
 
-    def settle(self, wanted):
-        assert any(not self.one_pass(wanted) for _ in range(60))
+    def settle(self, desired):
+        assert any(not self.one_pass(desired) for _ in range(60))
 
     def _apply(self, write):
         if write.action == "UpdateStatus":
@@ -66,37 +66,37 @@ class World:
         numbers = set(map(number_of, names))
         over = len(self.group.keys() | numbers) > max(self.quota, len(self.group))
         if code := "InvalidTarget" if numbers & self.bad else "TooManyTargets" if over else "":
-            assert self.setbacks.registration_refused(names, refusal(code), 0, 15, may_use_zones=True)
+            assert self.failures.registration_refused(names, refusal(code), 0, 15, may_use_zones=True)
             return False
         self.group |= dict.fromkeys(numbers, HEALTHY)
-        self.setbacks.registered(names, 0)
+        self.failures.registered(names, 0)
         return True
 
 
-@given(wanted=NUMBERS, present=NUMBERS, bad=NUMBERS)
-def test_every_acceptable_target_gets_in_and_the_refused_ones_cost_one_status_write(wanted, present, bad):
+@given(desired=NUMBERS, present=NUMBERS, bad=NUMBERS)
+def test_every_acceptable_target_gets_in_and_the_refused_ones_cost_one_status_write(desired, present, bad):
     world = World(dict.fromkeys(present, HEALTHY), bad=bad)
-    world.settle(wanted)
-    assert world.live == wanted - (bad - present)
+    world.settle(desired)
+    assert world.live == desired - (bad - present)
     assert world.status_writes == 1
 
-    world.setbacks = Failures()
-    world.settle(wanted)
+    world.failures = Failures()
+    world.settle(desired)
     assert world.status_writes == 1
 
 
-@given(wanted=NUMBERS, quota=st.integers(0, 40), bad=NUMBERS)
-def test_a_group_is_filled_exactly_to_its_quota(wanted, quota, bad):
+@given(desired=NUMBERS, quota=st.integers(0, 40), bad=NUMBERS)
+def test_a_group_is_filled_exactly_to_its_quota(desired, quota, bad):
     world = World({}, quota=quota, bad=bad)
-    world.settle(wanted)
-    assert len(world.live) == min(quota, len(wanted - bad))
+    world.settle(desired)
+    assert len(world.live) == min(quota, len(desired - bad))
 
 
-@given(history=st.lists(st.tuples(NUMBERS, st.integers(0, 4)), max_size=6), wanted=NUMBERS)
-def test_whatever_crashes_came_before_a_shared_group_ends_with_the_wanted_and_the_foreign(history, wanted):
+@given(history=st.lists(st.tuples(NUMBERS, st.integers(0, 4)), max_size=6), desired=NUMBERS)
+def test_whatever_crashes_came_before_a_shared_group_ends_with_the_wanted_and_the_foreign(history, desired):
     world = World(dict.fromkeys(FOREIGN, HEALTHY), shared=True)
     for earlier, crash_after in history:
         world.one_pass(earlier, crash_after)
-        world.setbacks = Failures()
-    world.settle(wanted)
-    assert (world.live, world.recorded) == (wanted | FOREIGN, wanted)
+        world.failures = Failures()
+    world.settle(desired)
+    assert (world.live, world.recorded) == (desired | FOREIGN, desired)

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from netsteady_readiness.model import Endpoints, PodWithEnv
-from netsteady_readiness.plan.selection import server_ids, wanted_targets
+from netsteady_readiness.plan.selection import desired_targets, server_ids
 
 from .builders import binding, cluster, endpoint, names, node, pod, service, slice_of
 
@@ -14,43 +14,44 @@ QUIC = {"service.beta.kubernetes.io/aws-load-balancer-quic-enabled-containers": 
 @pytest.mark.parametrize(("reference", "port"), [(80, 9000), ("admin", 9001), ("80", 9002)])
 def test_a_number_matches_a_port_and_a_string_only_a_name(reference, port):
     world = cluster(slice_of(endpoint(), ports=SLICE_PORTS), service=service(PORTS))
-    wanted = wanted_targets(binding(serviceRef={"name": "web", "port": reference}), world)
-    assert wanted.names == {f"10.0.1.1:{port}"}
+    desired = desired_targets(binding(serviceRef={"name": "web", "port": reference}), world)
+    assert desired.names == {f"10.0.1.1:{port}"}
 
 
 @pytest.mark.parametrize("reference", [8080, 30080, "other"])
 def test_a_target_port_or_node_port_is_no_port_of_the_service(reference):
-    wanted = wanted_targets(
+    desired = desired_targets(
         binding(serviceRef={"name": "web", "port": reference}), cluster(slice_of(endpoint()))
     )
-    assert (wanted.names, wanted.missing_backend) == (set(), f"Service shop/web has no port {reference!r}")
+    assert (desired.names, desired.missing_backend) == (set(), f"Service shop/web has no port {reference!r}")
 
 
 def test_a_missing_service_or_endpoints_object_is_a_missing_backend_but_having_no_slices_is_not():
     assert (
-        wanted_targets(binding(), cluster(service=None)).missing_backend == "Service shop/web does not exist"
+        desired_targets(binding(), cluster(service=None)).missing_backend == "Service shop/web does not exist"
     )
     assert (
-        wanted_targets(binding(), cluster(slices=None)).missing_backend == "Endpoints shop/web does not exist"
+        desired_targets(binding(), cluster(slices=None)).missing_backend
+        == "Endpoints shop/web does not exist"
     )
-    assert wanted_targets(binding(), cluster()).missing_backend == ""
+    assert desired_targets(binding(), cluster()).missing_backend == ""
 
 
 def test_an_unnamed_service_port_takes_every_port_of_each_slice():
     world = cluster(slice_of(endpoint(), ports=SLICE_PORTS[:2]), service=service([{"port": 80}]))
-    assert wanted_targets(binding(), world).names == {"10.0.1.1:9001", "10.0.1.1:9002"}
+    assert desired_targets(binding(), world).names == {"10.0.1.1:9001", "10.0.1.1:9002"}
 
 
 def test_each_slice_gives_its_own_port_and_a_repeated_address_is_one_target():
     moved = slice_of(endpoint(2), ports=[{"name": "http", "port": 9090}])
     world = cluster(slice_of(endpoint(1)), slice_of(endpoint(1)), moved)
-    assert wanted_targets(binding(), world).names == {"10.0.1.1:8080", "10.0.1.2:9090"}
+    assert desired_targets(binding(), world).names == {"10.0.1.1:8080", "10.0.1.2:9090"}
 
 
 def test_only_slices_of_the_bindings_family_count_and_ipv6_gets_one_spelling_without_brackets():
     world = cluster(slice_of(endpoint(1)), slice_of(endpoint(2, address="2001:DB8:0::2"), family="IPv6"))
-    assert wanted_targets(binding(), world).names == names(1)
-    assert wanted_targets(binding(ipAddressType="ipv6"), world).names == {"2001:db8::2:8080"}
+    assert desired_targets(binding(), world).names == names(1)
+    assert desired_targets(binding(ipAddressType="ipv6"), world).names == {"2001:db8::2:8080"}
 
 
 def test_an_endpoint_needs_a_pod_and_an_address_and_only_its_first_address_counts():
@@ -64,7 +65,7 @@ def test_an_endpoint_needs_a_pod_and_an_address_and_only_its_first_address_count
             endpoint() | {"addresses": ["10.0.1.1", "10.0.1.2"]},
         )
     )
-    assert wanted_targets(binding(), world).names == names(1)
+    assert desired_targets(binding(), world).names == names(1)
 
 
 def test_an_endpoints_object_has_ready_and_unready_addresses_of_either_family():
@@ -78,7 +79,7 @@ def test_an_endpoints_object_has_ready_and_unready_addresses_of_either_family():
     }
     slices = msgspec.convert({"subsets": [subset]}, Endpoints).as_slices()
     world = cluster(*slices, pods=[pod(3), pod(4, containers="False")])
-    assert wanted_targets(binding(), world).names == names(1, 3) | {"2001:db8::2:8080"}
+    assert desired_targets(binding(), world).names == names(1, 3) | {"2001:db8::2:8080"}
 
 
 UNREADY, TERMINATING = {"ready": False}, {"ready": False, "terminating": True}
@@ -105,7 +106,7 @@ def test_the_standing_of_an_endpoint(conditions, containers, ready, standing):
         nodes = [] if ready is None else [node(ready=ready)]
         listed = slice_of(endpoint(1, **conditions), *others)
         world = cluster(listed, pods=[pod(containers=containers)], nodes=nodes, **options)
-        return names(1) <= wanted_targets(binding(), world).names
+        return names(1) <= desired_targets(binding(), world).names
 
     assert is_target() == (standing != "unwanted")
     assert is_target(endpoint(2)) == is_target(fail_open=False) == (standing == "wanted")
@@ -114,11 +115,11 @@ def test_the_standing_of_an_endpoint(conditions, containers, ready, standing):
 @pytest.mark.parametrize("pods", [[], [pod()]], ids=["unknown", "of another uid"])
 def test_without_its_pod_an_endpoint_is_followed_only_when_ready_or_terminating(pods):
     def judged(**conditions):
-        wanted = wanted_targets(binding(), cluster(slice_of(endpoint(uid="new", **conditions)), pods=pods))
+        desired = desired_targets(binding(), cluster(slice_of(endpoint(uid="new", **conditions)), pods=pods))
         return (
-            [(each.target.name, each.pod) for each in wanted.members],
-            wanted.undecided,
-            wanted.unknown_pods,
+            [(member.target.name, member.pod) for member in desired.members],
+            desired.undecided,
+            desired.unknown_pods,
         )
 
     assert judged(ready=True) == ([("10.0.1.1:8080", None)], set(), True)
@@ -159,18 +160,18 @@ NODES = {
 @pytest.mark.parametrize(("traits", "eligible"), NODES.values(), ids=list(NODES))
 def test_which_nodes_are_instance_targets(traits, eligible):
     others = [node("other", provider="aws:///z/i-2")] if "taints" in traits else []
-    wanted = wanted_targets(binding(targetType="instance"), cluster(nodes=[node(**traits), *others]))
-    assert wanted.names - {"i-2:30080"} == ({"i-1:30080"} if eligible else set())
+    desired = desired_targets(binding(targetType="instance"), cluster(nodes=[node(**traits), *others]))
+    assert desired.names - {"i-2:30080"} == ({"i-1:30080"} if eligible else set())
 
 
 def test_nodes_tainted_for_removal_stay_while_no_other_is_ready():
-    doomed = node(taints=[{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}])
+    tainted = node(taints=[{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}])
     broken = node(
         "broken", "False", provider="aws:///z/i-3", taints=[{"key": "ToBeDeletedByClusterAutoscaler"}]
     )
-    nodes = [doomed, broken, node("silent", "Unknown", provider="aws:///z/i-2")]
-    wanted = wanted_targets(binding(targetType="instance"), cluster(nodes=nodes))
-    assert (wanted.names, wanted.keeps_doomed, wanted.failing_open) == ({"i-1:30080"}, True, False)
+    nodes = [tainted, broken, node("silent", "Unknown", provider="aws:///z/i-2")]
+    desired = desired_targets(binding(targetType="instance"), cluster(nodes=nodes))
+    assert (desired.names, desired.keeps_tainted, desired.failing_open) == ({"i-1:30080"}, True, False)
 
 
 DNS = [{"name": "tcp", "port": 53}, {"name": "udp", "port": 53, "protocol": "UDP"}]
@@ -183,13 +184,15 @@ DNS = [{"name": "tcp", "port": 53}, {"name": "udp", "port": 53, "protocol": "UDP
 def test_the_groups_protocol_picks_between_two_ports_of_one_number(in_spec, from_aws, port):
     listed = slice_of(endpoint(), ports=[{"name": "tcp", "port": 5301}, {"name": "udp", "port": 5302}])
     of = binding(serviceRef={"name": "web", "port": 53}, targetGroupProtocol=in_spec)
-    wanted = wanted_targets(of, cluster(listed, service=service(DNS), protocol=from_aws))
-    assert wanted.names == {f"10.0.1.1:{port}"}
-    assert (wanted.needs_protocol, bool(wanted.passed_over)) == (not in_spec + from_aws, port == 5302)
+    desired = desired_targets(of, cluster(listed, service=service(DNS), protocol=from_aws))
+    assert desired.names == {f"10.0.1.1:{port}"}
+    assert (desired.needs_protocol, bool(desired.passed_over)) == (not in_spec + from_aws, port == 5302)
 
 
 def test_the_only_port_of_its_number_serves_a_group_of_any_protocol():
-    assert wanted_targets(binding(targetGroupProtocol="UDP"), cluster(slice_of(endpoint()))).names == names(1)
+    assert desired_targets(binding(targetGroupProtocol="UDP"), cluster(slice_of(endpoint()))).names == names(
+        1
+    )
 
 
 def test_nodes_must_match_the_selector_and_one_without_an_instance_is_skipped_and_named():
@@ -200,11 +203,11 @@ def test_nodes_must_match_the_selector_and_one_without_an_instance_is_skipped_an
         node("c", "Unknown", labels=edge, provider="aws:///z/i-3"),
         node("hybrid", labels=edge, provider="eks-hybrid:///us-west-2/shop/mi-4"),
     ]
-    wanted = wanted_targets(
+    desired = desired_targets(
         binding(targetType="instance", nodeSelector={"matchLabels": edge}), cluster(nodes=nodes)
     )
-    assert wanted.names == {"i-1:30080"}
-    assert wanted.notices == ["skipped nodes whose providerID names no EC2 instance: hybrid"]
+    assert desired.names == {"i-1:30080"}
+    assert desired.notices == ["skipped nodes whose providerID names no EC2 instance: hybrid"]
 
 
 BAD_SELECTOR = {"matchExpressions": [{"key": "pool", "operator": "In"}]}
@@ -223,7 +226,7 @@ INVALID = {
 @pytest.mark.parametrize("words", INVALID)
 def test_a_binding_that_cannot_be_served_says_why(words):
     spec, service_spec = INVALID[words]
-    assert words in wanted_targets(binding(**spec), cluster(service=service(**service_spec))).invalid
+    assert words in desired_targets(binding(**spec), cluster(service=service(**service_spec))).invalid
 
 
 def container(port, encoded, **rest):
@@ -247,13 +250,17 @@ SERVER_IDS = {
 def test_a_quic_target_has_its_pods_server_id(spec, last_byte):
     found = {"uid-1": server_ids(msgspec.convert({"spec": spec}, PodWithEnv), "ID")}
     world = cluster(slice_of(endpoint()), pods=[pod(annotations=QUIC)], server_ids=found)
-    wanted = wanted_targets(binding(targetGroupProtocol="TCP_QUIC"), world)
-    assert wanted.names == ({f"10.0.1.1:8080:0x00000000000000{last_byte}"} if last_byte else set())
+    desired = desired_targets(binding(targetGroupProtocol="TCP_QUIC"), world)
+    assert desired.names == ({f"10.0.1.1:8080:0x00000000000000{last_byte}"} if last_byte else set())
 
 
 def test_only_annotated_pods_are_read_for_a_server_id_and_until_then_their_targets_are_left_alone():
     annotated = pod(1, annotations=QUIC)
     world = cluster(slice_of(endpoint(1), endpoint(2)), pods=[annotated, pod(2)])
-    wanted = wanted_targets(binding(targetGroupProtocol="QUIC"), world)
-    assert (wanted.names, wanted.unread_pods, wanted.undecided) == (set(), [annotated], {("10.0.1.1", 8080)})
-    assert wanted.notices == ["skipped pods that have no QUIC server id: web-2"]
+    desired = desired_targets(binding(targetGroupProtocol="QUIC"), world)
+    assert (desired.names, desired.unread_pods, desired.undecided) == (
+        set(),
+        [annotated],
+        {("10.0.1.1", 8080)},
+    )
+    assert desired.notices == ["skipped pods that have no QUIC server id: web-2"]

@@ -9,7 +9,7 @@ from netsteady.base.settings import WebhookSettings
 from netsteady_readiness.settings import Settings
 
 PAGE = (Path(__file__).parents[2] / "docs" / "readiness-reference.md").read_text()
-SOURCE = "".join(each.read_text() for each in Path(netsteady_readiness.__file__).parent.rglob("*.py"))
+SOURCE = "".join(path.read_text() for path in Path(netsteady_readiness.__file__).parent.rglob("*.py"))
 
 
 def section(heading):
@@ -18,9 +18,9 @@ def section(heading):
 
 def test_every_flag_is_listed_with_its_default():
     listed = dict(re.findall(r"^\| `(--[\w-]+)` \|([^|]*)\|", section("Flags"), re.MULTILINE))
-    own = [each for name, each in declared(Settings).items() if name not in declared(WebhookSettings)]
-    assert listed.keys() == {each.names[0] for each in own}
-    defaults = {each.names[0]: f" `{each.default}` " for each in own if each.default}
+    own = [flag for name, flag in declared(Settings).items() if name not in declared(WebhookSettings)]
+    assert listed.keys() == {flag.names[0] for flag in own}
+    defaults = {flag.names[0]: f" `{flag.default}` " for flag in own if flag.default}
     assert {name: listed[name] for name in defaults} == defaults
 
 

@@ -4,7 +4,7 @@ from netsteady.model.gates import GateState
 from netsteady_readiness.plan.binding.failures import Failures
 from netsteady_readiness.plan.binding.planner import Next, decide
 from netsteady_readiness.plan.group import DRAINING, REGISTERING, Health, Observed
-from netsteady_readiness.plan.pod_gate import OPEN, RELEASED, gate_writes, orphan_ruling
+from netsteady_readiness.plan.pod_gate import OPEN, RELEASED, gate_writes, orphan_condition
 
 from .builders import (
     GATE,
@@ -25,12 +25,12 @@ from .builders import (
 CLOSED = ("False", "Elb.RegistrationInProgress", "Target registration is in progress")
 
 
-def ruling(subject, *args, **options):
-    return decide(snapshot([subject], *args, **options)).rulings.get(subject.key)
+def condition(subject, *args, **options):
+    return decide(snapshot([subject], *args, **options)).conditions.get(subject.key)
 
 
 def patches(subject, *args, **options):
-    return gate_writes(subject, {GATE: ruling(subject, *args, **options)}, NOW)
+    return gate_writes(subject, {GATE: condition(subject, *args, **options)}, NOW)
 
 
 STATES = {
@@ -55,7 +55,7 @@ STATES = {
 @pytest.mark.parametrize(("health", "state"), STATES.values(), ids=list(STATES))
 def test_the_condition_follows_health_both_ways_and_only_a_closed_gate_is_polled(stored, health, state):
     decision = decide(snapshot([pod(gate=stored)], {1: health}))
-    assert decision.rulings[pod().key].state == state
+    assert decision.conditions[pod().key].state == state
     assert (decision.next is Next.HEALTH) == (state != OPEN)
 
 
@@ -64,7 +64,7 @@ def test_an_absent_target_is_called_registering_only_once_it_has_been_registered
     (patch,) = patches(pod(), group)
     assert patch.waits_for == "the target's registration"
     registered = Observed({}).after([{"Id": "10.0.1.1", "Port": 8080}], REGISTERING)
-    (sent,) = patches(pod(), reading=registered)
+    (sent,) = patches(pod(), observed=registered)
     assert (sent.call, sent.waits_for) == (patch.call, "")
 
 
@@ -86,41 +86,41 @@ def test_a_matching_condition_gets_no_patch_and_a_new_reason_keeps_the_time():
 
 
 def test_a_pod_without_this_gate_or_that_is_no_target_gets_no_ruling():
-    assert ruling(pod(gates=[GATE + "-other"]), {1: HEALTHY}) is None
+    assert condition(pod(gates=[GATE + "-other"]), {1: HEALTHY}) is None
     starting = pod(containers="False", gate=CLOSED)
     assert (
-        ruling(starting, {1: HEALTHY}, world=cluster(slice_of(endpoint(ready=False)), pods=[starting]))
+        condition(starting, {1: HEALTHY}, world=cluster(slice_of(endpoint(ready=False)), pods=[starting]))
         is None
     )
 
 
 def test_a_pod_is_not_passed_on_a_reading_taken_before_it_came():
     earlier = Observed(listing({1: HEALTHY}), covers=frozenset({("predecessor", "10.0.1.1:8080")}))
-    assert patches(pod(), reading=earlier) == ()
-    assert decide(snapshot([pod()], reading=earlier)).next is Next.HEALTH
+    assert patches(pod(), observed=earlier) == ()
+    assert decide(snapshot([pod()], observed=earlier)).next is Next.HEALTH
 
 
 def test_a_ruling_does_not_apply_to_a_later_pod_of_the_same_name():
-    assert gate_writes(pod(2), {GATE: ruling(pod(1), {1: HEALTHY})}, NOW) == ()
+    assert gate_writes(pod(2), {GATE: condition(pod(1), {1: HEALTHY})}, NOW) == ()
 
 
 def test_every_target_of_a_pod_must_be_healthy():
     ports = [{"name": "a", "port": 8080}, {"name": "b", "port": 9090}]
     world = cluster(slice_of(endpoint(), ports=ports), pods=[pod()], service=service([{"port": 80}]))
-    assert ruling(pod(), {1: HEALTHY}, world=world).state == GateState(*CLOSED)
+    assert condition(pod(), {1: HEALTHY}, world=world).state == GateState(*CLOSED)
 
 
 def test_a_pod_that_cannot_be_registered_has_the_errors_code_as_its_reason():
-    setbacks = Failures()
-    setbacks.additions.refuse(["10.0.1.1:8080"], refusal("InvalidTarget", "no"), 15)
-    assert ruling(pod(), setbacks=setbacks).state == GateState("False", "InvalidTarget", "no")
+    failures = Failures()
+    failures.additions.refuse(["10.0.1.1:8080"], refusal("InvalidTarget", "no"), 15)
+    assert condition(pod(), failures=failures).state == GateState("False", "InvalidTarget", "no")
     denied = Failures(failures={"RegisterTargets": refusal("AccessDenied", "never")})
-    assert ruling(pod(), setbacks=denied).state == GateState("False", "AccessDenied", "never")
-    assert ruling(pod(), {9: DRAINING}, max_targets=1).state.reason == "TooManyTargets"
+    assert condition(pod(), failures=denied).state == GateState("False", "AccessDenied", "never")
+    assert condition(pod(), {9: DRAINING}, max_targets=1).state.reason == "TooManyTargets"
 
 
 def test_a_failed_read_changes_no_gate():
-    assert ruling(pod(gate=("True",)), reading=refusal("TargetGroupNotFound")) is None
+    assert condition(pod(gate=("True",)), observed=refusal("TargetGroupNotFound")) is None
 
 
 def test_no_gate_is_set_before_the_finalizer():
@@ -132,14 +132,14 @@ def test_no_gate_is_set_before_the_finalizer():
     "cause", [{"of": deleting()}, {"world": cluster(service=None)}], ids=["deletion", "no Service"]
 )
 def test_cleaning_up_releases_every_gated_pod_even_if_aws_fails(cause):
-    assert ruling(pod(containers="False"), reading=refusal("AccessDenied"), **cause).state == RELEASED
+    assert condition(pod(containers="False"), observed=refusal("AccessDenied"), **cause).state == RELEASED
 
 
 def test_a_gate_without_a_binding_is_released_after_the_grace_period_unless_it_is_open():
     def orphan_patches(subject, grace_left):
         return [
             bool(w.waits_for)
-            for w in gate_writes(subject, {GATE: orphan_ruling(subject, GATE, grace_left)}, NOW)
+            for w in gate_writes(subject, {GATE: orphan_condition(subject, GATE, grace_left)}, NOW)
         ]
 
     assert orphan_patches(pod(gate=CLOSED), 1) == [True]

@@ -34,7 +34,7 @@ async def test_after_a_selector_swap_the_old_pods_stay_until_requests_reach_the_
         assert 5 <= await seconds_until(lambda: app.group.live() == app.targets(3, 4)) < 8
         await sleep(1)
         assert problems(world) == []
-    written = {each["action"]: each["pods"] for each in world.logs if each["event"] == "write"}
+    written = {log["action"]: log["pods"] for log in world.logs if log["event"] == "write"}
     assert written[DEREGISTER] == [str(app.pod(1)), str(app.pod(2))]
     assert written[REGISTER] == [str(app.pod(3)), str(app.pod(4))]
 
@@ -94,7 +94,7 @@ async def test_a_change_of_port_keeps_the_old_targets_and_closes_no_gate():
         assert (app.group.live(), app.is_open(1)) == (old | app.targets(1, 2), True)
         app.group.set_health("healthy")
         await seconds_until(lambda: app.group.live() == app.targets(1, 2), 10)
-    assert not [each for each in world.logs if each.get("action") == "CloseGate"]
+    assert not [log for log in world.logs if log.get("action") == "CloseGate"]
 
 
 @simulated

@@ -9,7 +9,7 @@ from netsteady_sandbox.polling import settles
 
 from .scene import BINDING, OPEN, READY, targets
 
-DENIED = [f"elasticloadbalancing:{each}" for each in ("DescribeTargetHealth", "*RegisterTargets")]
+DENIED = [f"elasticloadbalancing:{action}" for action in ("DescribeTargetHealth", "*RegisterTargets")]
 DENY = {"Statement": {"Effect": "Deny", "Action": [*DENIED, "sts:AssumeRole"], "Resource": "*"}}
 
 

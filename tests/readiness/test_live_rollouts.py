@@ -51,7 +51,7 @@ def test_a_rollout_costs_two_patches_a_pod_explains_itself_and_then_costs_nothin
     scene.set_endpoint(1, ready=False, terminating=True)
     settles(group.live, targets(2))
     scene.remove_pods(1)
-    assert [each.name for each in scene.requests("patch", "pods/status")] == [
+    assert [request.name for request in scene.requests("patch", "pods/status")] == [
         "web-1",
         "web-1",
         "web-2",
@@ -75,10 +75,10 @@ def test_a_rollout_costs_two_patches_a_pod_explains_itself_and_then_costs_nothin
     rest = scene.api.ListBindingTargets(
         ListBindingTargetsRequest(name="web", page_token=first.next_page_token)
     )
-    listed = [(each.pod, each.wanted, each.state) for each in (*first.targets, *rest.targets)]
+    listed = [(target.pod, target.wanted, target.state) for target in (*first.targets, *rest.targets)]
     assert listed == [("", False, "draining"), ("web-2", True, "healthy")]
     assert [
-        (each.service, each.ready) for each in scene.api.ListBindings(ListBindingsRequest()).bindings
+        (binding.service, binding.ready) for binding in scene.api.ListBindings(ListBindingsRequest()).bindings
     ] == [("web:80", True)]
     for name, code in (("absent", grpc.StatusCode.NOT_FOUND), ("../x", grpc.StatusCode.INVALID_ARGUMENT)):
         with pytest.raises(grpc.RpcError) as refused:
@@ -112,7 +112,7 @@ def test_bad_bindings_say_so_once_and_hold_up_nothing_else(scene, cluster, aws, 
     scene.open_gates(group, 1, 3)
     settles(lambda: (scene.gate(2)["reason"], len(full.live())), ("InvalidTarget", 3))
     settles(lambda: [scene.gate(4, "stray"), scene.gate(4, "never-made")], [RELEASED, RELEASED])
-    assert [each.name for each in scene.requests("get", "targetgroupbindings")].count("never-made") == 1
+    assert [request.name for request in scene.requests("get", "targetgroupbindings")].count("never-made") == 1
     reasons = dict.fromkeys(["web", "lost", "full", "young"], "FailedReconcile") | {
         "stray": "BackendNotFound"
     }
@@ -251,7 +251,7 @@ def test_quic_ipv6_foreign_and_zonal_groups_get_the_targets_that_each_demands(sc
     settles(partial(zones, zonal), {"10.0.1.1:8080": ZONE, "192.168.0.2:8080": ZONE})
     settles(partial(zones, foreign), {"10.0.1.1:8080": "all", "192.168.0.2:8080": "all"})
     settles(six.live, {"2001:db8::3:8080"})
-    settles(lambda: [each.server_id for each in quic.targets.values()], ["0x00000000000000ab"])
+    settles(lambda: [target.server_id for target in quic.targets.values()], ["0x00000000000000ab"])
     settles(partial(scene.ready, "blind"), FAILED)
     assert "InvalidVpcID.NotFound" in scene.ready_condition("blind")["message"]
     assert [call.params["RoleSessionName"] for call in scene.calls("AssumeRole")] == [
@@ -260,7 +260,7 @@ def test_quic_ipv6_foreign_and_zonal_groups_get_the_targets_that_each_demands(sc
     assert "open-sesame" not in scene.readiness.output() + str(
         scene.readiness.plan(f"{BINDING}/default/foreign")
     )
-    assert {each.name for each in scene.requests("get", "pods")} == {"web-1"}
+    assert {request.name for request in scene.requests("get", "pods")} == {"web-1"}
 
     scene.remove_pods(1, 2, 3)
     settles(lambda: [group.live() for group in (quic, six, zonal, foreign)], [set()] * 4)
@@ -326,8 +326,8 @@ def test_nothing_is_written_while_the_old_controller_renews_its_lease(scene, clu
 
     def held():
         return [
-            product[each].metric("netsteady_readiness_held_by_upstream")
-            for each in ("readiness", "readiness-2")
+            product[replica].metric("netsteady_readiness_held_by_upstream")
+            for replica in ("readiness", "readiness-2")
         ]
 
     renew()

@@ -120,7 +120,7 @@ def test_with_one_namespace_in_view_no_rule_is_revoked_and_a_lost_race_is_no_fai
     assert "--watch-namespace" in " ".join(scene.readiness.plan("SecurityGroups/cluster").explanation)
     assert scene.warnings() == []
     scene.unbind()
-    assert [each for each in aws.writes() if each.startswith("ec2")] == [f"ec2 {AUTHORIZE}"]
+    assert [write for write in aws.writes() if write.startswith("ec2")] == [f"ec2 {AUTHORIZE}"]
 
 
 def test_a_rule_outlives_its_binding_while_reads_have_yet_to_show_the_targets_at_all(scene, cluster, aws):

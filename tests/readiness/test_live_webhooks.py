@@ -83,17 +83,17 @@ def test_bindings_are_completed_and_checked_and_new_pods_get_their_gates(scene, 
     assert cluster.apply(nameless)["spec"]["readinessGates"] == [{"conditionType": GATE + "web"}]
     assert len(scene.calls("DescribeTargetGroups")) == asked
 
-    def verdict():
+    def answer():
         return post(cluster, hooks, "/mutate-v1-pod", json=review(nameless)).json()["response"]
 
     product.add("readiness", "--leader-elect=false", *hooks.flags).start()
-    assert eventually(verdict)["status"]["message"].startswith(
+    assert eventually(answer)["status"]["message"].startswith(
         "unable to determine targetHealth readinessGates: "
     )
     product.add(
         "readiness", "--leader-elect=false", "--enable-pod-readiness-gate-inject=false", *hooks.flags
     ).start()
-    assert eventually(verdict) == {"uid": "1", "allowed": True, "warnings": []}
+    assert eventually(answer) == {"uid": "1", "allowed": True, "warnings": []}
 
 
 def test_bad_requests_get_a_4xx_and_a_rotated_certificate_is_served_at_once(scene, cluster):

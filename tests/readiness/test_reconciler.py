@@ -75,10 +75,10 @@ async def test_the_parts_that_are_kept_always_add_up_to_what_a_new_replica_would
             chance.choice(changes)(chance.choice(numbers))
             for key in (app.key, nodes.key):
                 binding = cache.bindings[key]
-                kept = cache.wanted(binding, {})
+                kept = cache.desired(binding, {})
                 cache.parts.release(key)
                 cache.parts.keep(key)
-                assert kept == cache.wanted(binding, {})
+                assert kept == cache.desired(binding, {})
             await sleep(0.1)
 
 
@@ -104,7 +104,7 @@ async def test_a_settled_group_is_read_once_a_drift_period_and_then_forgotten():
         await sleep(60)
         app.remove(1)
         await sleep(0.5)
-        assert [each.operation for each in world.elb.calls[before + 1 :]] == [READ, DEREGISTER]
+        assert [call.operation for call in world.elb.calls[before + 1 :]] == [READ, DEREGISTER]
 
 
 @simulated
@@ -120,8 +120,8 @@ async def test_a_rollout_writes_without_reading_first_and_logs_its_timeline():
         world.elb.calls.clear()
         app.remove(1)
         await sleep(10)
-        assert [each.operation for each in world.elb.calls] == [DEREGISTER, READ]
-    changes = [(each["state"], each["pods"]) for each in world.logs if each["event"] == "target changed"]
+        assert [call.operation for call in world.elb.calls] == [DEREGISTER, READ]
+    changes = [(log["state"], log["pods"]) for log in world.logs if log["event"] == "target changed"]
     assert changes == [("healthy", [str(app.pod(3))]), ("drained", [str(app.pod(1))])]
 
 
@@ -152,7 +152,7 @@ async def test_a_role_that_may_not_describe_subnets_or_groups_is_enough():
             await seconds_until(lambda n=number: app.is_open(n), 4)
             await sleep(700)
         assert problems(world) == []
-    assert sum("VPC's ranges" in each["event"] for each in world.logs) == 1
+    assert sum("VPC's ranges" in log["event"] for log in world.logs) == 1
 
 
 @simulated
@@ -164,7 +164,7 @@ async def test_a_binding_that_does_not_state_its_protocol_gets_the_port_of_its_g
     async with world.running():
         await sleep(1)
         assert app.group.states().keys() == {"i-0000000f:30002"}
-        assert [each.when for each in (await world.manager.explain(app.key)).differences] == [
+        assert [difference.when for difference in (await world.manager.explain(app.key)).differences] == [
             "switch",
             "rollback",
         ]
@@ -391,4 +391,4 @@ async def test_a_call_that_fails_for_an_hour_leaves_no_chain_of_errors_in_memory
         await sleep(3600)
         gc.collect()
         assert len(raised) > 10
-        assert sum(each() is not None for each in raised) <= 1
+        assert sum(reference() is not None for reference in raised) <= 1

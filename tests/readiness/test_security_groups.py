@@ -143,10 +143,10 @@ NEEDS = {
 def test_what_a_binding_needs(peers, ports, rules, problem):
     pods = [pod(n, ports=[{"name": "http", "containerPort": 8000 + n}]) for n in (1, 2)]
     needs = needs_of(
-        binding(networking={"ingress": [{"from": peers, "ports": ports}]}), [("sg-a", each) for each in pods]
+        binding(networking={"ingress": [{"from": peers, "ports": ports}]}), [("sg-a", pod) for pod in pods]
     )
-    assert needs.rules == {("sg-a", each) for each in rules}
-    assert [problem in each for each in needs.problems] == ([True] if problem else [])
+    assert needs.rules == {("sg-a", rule) for rule in rules}
+    assert [problem in text for text in needs.problems] == ([True] if problem else [])
 
 
 def test_a_named_port_is_an_error_for_instance_targets():
@@ -159,14 +159,17 @@ def test_a_named_port_is_an_error_for_instance_targets():
 
 
 def claim(name, *rules, peers=(LB,), complete=True, **rest):
-    needs = Needs({("sg-a", each) for each in rules}, complete=complete)
+    needs = Needs({("sg-a", rule) for rule in rules}, complete=complete)
     return Claim(
-        BINDINGS.key(name, "shop"), frozenset({*peers, *(each.peer for each in rules)}), needs, **rest
+        BINDINGS.key(name, "shop"), frozenset({*peers, *(rule.peer for rule in rules)}), needs, **rest
     )
 
 
 def decided(claims, present=None, refused=None, due=False, **options):
-    refusals = {("sg-a", each): Refusal(code, "refused", due=due) for each, code in (refused or {}).items()}
+    refusals = {
+        ("sg-a", permission): Refusal(code, "refused", due=due)
+        for permission, code in (refused or {}).items()
+    }
     groups = {"sg-a": SecurityGroup({}, present or {})}
     return decide_rules(RulesSnapshot(claims=claims, groups=groups, refusals=refusals, **options))
 
@@ -185,8 +188,11 @@ def test_rules_from_one_group_collapse_across_bindings_and_cidr_rules_never_do()
         claim("b", rule(443), rule(443, peer=OFFICE), rule(53, protocol="udp")),
     ]
     others = {rule(80, peer=OFFICE), rule(443, peer=OFFICE), rule(53, protocol="udp")}
-    assert {each for _, each in sent(decided(claims))} == others | {rule(80, 443)}
-    assert {each for _, each in sent(decided(claims, collapse=False))} == others | {rule(80), rule(443)}
+    assert {permission for _, permission in sent(decided(claims))} == others | {rule(80, 443)}
+    assert {permission for _, permission in sent(decided(claims, collapse=False))} == others | {
+        rule(80),
+        rule(443),
+    }
 
 
 def test_a_rule_is_sent_with_our_description_in_the_list_for_its_kind_of_peer():
@@ -235,7 +241,7 @@ def test_nothing_is_revoked_that_an_incomplete_union_might_need():
 
 def test_a_leaving_binding_waits_for_its_own_rules_only():
     decision = decided([claim("a", leaving=True), claim("b", peers=[OFFICE], leaving=True)], {rule(80): OURS})
-    assert [each.pending for each in decision.progress.values()] == [True, False]
+    assert [progress.pending for progress in decision.progress.values()] == [True, False]
 
 
 def test_a_rule_waits_until_a_binding_that_needs_it_has_its_finalizer():

@@ -42,9 +42,9 @@ def test_the_read_budget_is_what_aws_documents_a_tenth_of_it_in_shadow_or_what_t
 def test_writes_to_a_group_have_a_limit_of_their_own_and_count_against_that_of_all_calls():
     def covering(operation):
         found = (
-            each for each in limits(parse()) if Bucket(each).covers("Elastic Load Balancing v2", operation)
+            limit for limit in limits(parse()) if Bucket(limit).covers("Elastic Load Balancing v2", operation)
         )
-        return [(each.rate, each.burst) for each in found]
+        return [(limit.rate, limit.burst) for limit in found]
 
     assert covering("DescribeTargetHealth") == [(10, 40)]
     assert covering("RegisterTargets") == covering("DeregisterTargets") == [(4, 20), (10, 40)]

@@ -58,7 +58,7 @@ def test_a_new_binding_goes_finalizer_deregister_register_status_and_no_removal_
     finalizer, removal, addition, status = plan(
         [1], {2: HEALTHY}, of=binding(meta={"finalizers": []}, status={})
     ).writes
-    assert [each.action for each in (finalizer, removal, addition, status)] == [
+    assert [write.action for write in (finalizer, removal, addition, status)] == [
         "AddFinalizer",
         DEREGISTER,
         REGISTER,
@@ -71,7 +71,7 @@ def test_a_new_binding_goes_finalizer_deregister_register_status_and_no_removal_
 
 def test_a_target_is_deregistered_as_aws_described_it_and_with_the_bindings_role():
     of = binding(iamRoleArnToAssume="role", assumeRoleExternalId="secret")
-    (write,) = plan(of=of, reading=Observed(listing({1: HEALTHY}, zone="all"))).writes
+    (write,) = plan(of=of, observed=Observed(listing({1: HEALTHY}, zone="all"))).writes
     target = {"Id": "10.0.1.1", "Port": 8080, "AvailabilityZone": "all"}
     assert write.call.params == {"TargetGroupArn": ARN, "Targets": [target]}
     assert write.call.role == Role("role", "secret")
@@ -89,7 +89,7 @@ def test_only_an_address_outside_the_vpc_has_a_zone_which_is_all_unless_the_grou
     world = cluster(slice_of(endpoint(1), *outside), pods=[pod(1), pod(2), pod(3, node="unlabelled")])
 
     def zones(**options):
-        return [each.get("AvailabilityZone") for each in plan(**options).writes[0].call.params["Targets"]]
+        return [target.get("AvailabilityZone") for target in plan(**options).writes[0].call.params["Targets"]]
 
     assert zones(world=world) == [None, "all", "all"]
     assert zones(world=world, zones={"node": "us-west-2a"}) == [None, "us-west-2a", "all"]
@@ -99,13 +99,13 @@ def test_only_an_address_outside_the_vpc_has_a_zone_which_is_all_unless_the_grou
 
 @pytest.mark.parametrize("may_use_zones", [True, False])
 def test_a_demand_for_zones_is_met_once_and_for_an_hour_but_never_under_a_role(may_use_zones):
-    setbacks, demand = Failures(), refusal("ValidationError", "so you must specify an Availability Zone")
-    setbacks.registration_refused(["a:1"], demand, 100, 15, may_use_zones=may_use_zones)
-    assert (setbacks.zonal_until, bool(setbacks.additions.refused)) == (
+    failures, demand = Failures(), refusal("ValidationError", "so you must specify an Availability Zone")
+    failures.registration_refused(["a:1"], demand, 100, 15, may_use_zones=may_use_zones)
+    assert (failures.zonal_until, bool(failures.additions.refused)) == (
         (3700, False) if may_use_zones else (0, True)
     )
-    setbacks.registration_refused(["a:1"], demand, 101, 15, may_use_zones=may_use_zones)
-    assert setbacks.additions.refused == {"a:1": demand}
+    failures.registration_refused(["a:1"], demand, 101, 15, may_use_zones=may_use_zones)
+    assert failures.additions.refused == {"a:1": demand}
 
 
 @pytest.mark.parametrize("subnets", [None, AwsError(503, "Unavailable", "later")])
@@ -118,9 +118,9 @@ def test_nothing_is_removed_on_incomplete_data():
     undecided = cluster(slice_of(endpoint(1, ready=False)))
     assert calls(plan(group={1: HEALTHY, 2: HEALTHY}, world=undecided), DEREGISTER) == batches([2])
     doubtful = snapshot([1], {2: HEALTHY})
-    doubtful.wanted.doubt = "a slice cannot be decoded"
+    doubtful.desired.removals_blocked = "a slice cannot be decoded"
     assert actions(decide(doubtful).plan) == [REGISTER]
-    assert actions(plan([1], reading=refusal("AccessDenied"))) == ["UpdateStatus"]
+    assert actions(plan([1], observed=refusal("AccessDenied"))) == ["UpdateStatus"]
 
 
 CAPS = {
@@ -140,54 +140,54 @@ def test_the_cap(cap, group, added):
     assert decision.next is Next.RETRY
 
 
-def refused(setbacks, numbers, code="InvalidTarget", message="refused"):
-    assert setbacks.registration_refused(
+def refused(failures, numbers, code="InvalidTarget", message="refused"):
+    assert failures.registration_refused(
         sorted(names(*numbers)), refusal(code, message), 0, 15, may_use_zones=True
     )
-    return setbacks
+    return failures
 
 
 def test_a_refused_batch_is_halved_unless_the_error_names_the_culprit():
     blind = refused(Failures(), [1, 2, 3, 4])
-    assert calls(plan([1, 2, 3, 4, 5], setbacks=blind), REGISTER) == batches([5], [1, 2], [3, 4])
+    assert calls(plan([1, 2, 3, 4, 5], failures=blind), REGISTER) == batches([5], [1, 2], [3, 4])
     told = refused(Failures(), [1, 2, 20, 4], message="The address '10.0.1.2' is not valid.")
-    assert calls(plan([1, 2, 20, 4], setbacks=told), REGISTER) == batches([1, 20, 4], [2])
+    assert calls(plan([1, 2, 20, 4], failures=told), REGISTER) == batches([1, 20, 4], [2])
 
 
 def test_a_refused_target_rests_until_its_retry_and_still_counts_as_pending():
-    setbacks = refused(Failures(), [2])
-    resting = plan([1, 2], setbacks=setbacks, clock=14)
+    failures = refused(Failures(), [2])
+    resting = plan([1, 2], failures=failures, clock=14)
     assert calls(resting, REGISTER) == batches([1])
     assert [write.action for write in resting.writes if write.waits_for] == [REGISTER]
-    assert calls(plan([1, 2], setbacks=setbacks, clock=15), REGISTER) == batches([1], [2])
+    assert calls(plan([1, 2], failures=failures, clock=15), REGISTER) == batches([1], [2])
 
 
 def test_a_group_that_refuses_everything_costs_a_few_calls_an_interval_and_each_target_gets_its_turn():
-    setbacks = Failures()
+    failures = Failures()
     for number in range(20):
-        refused(setbacks, [number])
-    assert calls(plan(range(20), setbacks=setbacks, clock=15), REGISTER) == batches(*([n] for n in range(5)))
+        refused(failures, [number])
+    assert calls(plan(range(20), failures=failures, clock=15), REGISTER) == batches(*([n] for n in range(5)))
     for number in range(5):
-        refused(setbacks, [number])
-    assert calls(plan(range(20), setbacks=setbacks, clock=15), REGISTER) == batches(
+        refused(failures, [number])
+    assert calls(plan(range(20), failures=failures, clock=15), REGISTER) == batches(
         *([n] for n in range(5, 10))
     )
 
 
 def test_a_full_group_is_probed_with_one_target_an_interval_and_still_loses_its_surplus():
-    setbacks = refused(Failures(), [1, 2, 3, 4], "TooManyTargets")
-    assert calls(plan([1, 2, 3, 4], setbacks=setbacks), REGISTER) == batches([1, 2])
-    refused(setbacks, [1], "TooManyTargets")
-    assert actions(plan([1, 2, 3, 4], {9: HEALTHY}, setbacks=setbacks)) == [DEREGISTER, "UpdateStatus"]
-    assert calls(plan([1, 2, 3, 4], setbacks=setbacks, clock=15), REGISTER) == batches([1])
+    failures = refused(Failures(), [1, 2, 3, 4], "TooManyTargets")
+    assert calls(plan([1, 2, 3, 4], failures=failures), REGISTER) == batches([1, 2])
+    refused(failures, [1], "TooManyTargets")
+    assert actions(plan([1, 2, 3, 4], {9: HEALTHY}, failures=failures)) == [DEREGISTER, "UpdateStatus"]
+    assert calls(plan([1, 2, 3, 4], failures=failures, clock=15), REGISTER) == batches([1])
 
 
 def test_an_error_that_is_not_about_targets_splits_nothing():
-    setbacks = Failures()
-    assert not setbacks.registration_refused(
+    failures = Failures()
+    assert not failures.registration_refused(
         ["a:1", "b:1"], refusal("AccessDenied"), 0, 15, may_use_zones=True
     )
-    assert setbacks == Failures()
+    assert failures == Failures()
 
 
 def ledger_text(write):
@@ -216,9 +216,9 @@ def test_a_target_is_struck_off_only_after_its_deregistration_or_once_it_is_seen
 
 
 def test_a_registration_that_may_yet_land_keeps_its_place_in_the_ledger_and_the_finalizer():
-    setbacks = Failures()
-    setbacks.may_have_registered(["10.0.1.1:8080"], 0)
-    leaving = snapshot(of=deleting(multiClusterTargetGroup=True), ledger=ledger(1), setbacks=setbacks)
+    failures = Failures()
+    failures.may_have_registered(["10.0.1.1:8080"], 0)
+    leaving = snapshot(of=deleting(multiClusterTargetGroup=True), ledger=ledger(1), failures=failures)
     assert sendable(decide(leaving).plan) == []
     assert actions(decide(replace(leaving, clock=60)).plan) == ["DeleteLedger", "RemoveFinalizer"]
 

@@ -62,8 +62,8 @@ class Servers:
         if error := self.errors.get(what):
             raise error
 
-    async def call(self, service, operation, params, *, check, urgency, on_retry, **_):
-        self.requests.append(urgency.priority if urgency else "the reconcile's")
+    async def call(self, service, operation, params, *, check, priority, on_retry, **_):
+        self.requests.append(priority.priority if priority else "the reconcile's")
         for error in self.retried:
             on_retry(error)
         await self._answer(operation, check)
@@ -86,7 +86,7 @@ class Servers:
 
     async def read_all(self, resource, decode, namespace="", selectors=None):
         found = map(decode, self.objects.values())
-        return [each for each in found if namespace in ("", each.metadata.namespace)]
+        return [obj for obj in found if namespace in ("", obj.metadata.namespace)]
 
     async def check_credentials(self):
         self.checks += 1
@@ -112,12 +112,12 @@ class Scripted(Reconciler):
         return await plan() if callable(plan) else plan
 
     def begin(self, key, plan):
-        self.hooks.append(("begin", *(each.action for each in plan.writes)))
+        self.hooks.append(("begin", *(write.action for write in plan.writes)))
 
     def written(self, key, plan, write, outcome):
         self.hooks.append((write.action, outcome.result))
         if outcome.result is Result.APPLIED and not self.undone and not callable(self.plans[key]):
-            self.plans[key] = Plan(tuple(each for each in self.plans[key].writes if each != write))
+            self.plans[key] = Plan(tuple(other for other in self.plans[key].writes if other != write))
         return self.copes
 
     def finished(self, key, plan):
@@ -166,7 +166,7 @@ class Rig:
         self.synced()
 
     def problems(self):
-        return [(each.key.name, each.problem.reason) for each in self.manager.problems()]
+        return [(problem.key.name, problem.problem.reason) for problem in self.manager.problems()]
 
 
 @contextlib.asynccontextmanager

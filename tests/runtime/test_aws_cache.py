@@ -61,11 +61,11 @@ async def test_an_impatient_caller_goes_on_and_is_told_when_the_answer_comes():
     source, told = Source(open_=False), asyncio.Event()
     cached = CachedRead(source.read)
     with pytest.raises(AwsError) as caught:
-        await cached.get(60, patience=0, then=told.set)
+        await cached.get(60, timeout=0, then=told.set)
     assert (caught.value.code, caught.value.transient) == (NO_ANSWER_YET, True)
     source.gate.set()
     await told.wait()
-    assert await cached.get(60, patience=0) == 1
+    assert await cached.get(60, timeout=0) == 1
 
 
 async def test_an_urgent_caller_hurries_the_background_read_that_it_joins():
@@ -74,7 +74,7 @@ async def test_an_urgent_caller_hurries_the_background_read_that_it_joins():
     for priority in (Priority.BACKGROUND, Priority.URGENT):
         set_priority(CurrentPriority(priority))
         with pytest.raises(AwsError):
-            await cached.get(60, patience=0)
+            await cached.get(60, timeout=0)
     assert (source.calls, source.priority.priority) == (1, Priority.URGENT)
 
 

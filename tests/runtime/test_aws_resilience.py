@@ -39,7 +39,7 @@ async def failure(call):
 
 
 def failing(session):
-    return [(each.operation, each.role, each.error.denied) for each in session.access_failures()]
+    return [(failure.operation, failure.role, failure.error.denied) for failure in session.access_failures()]
 
 
 async def test_a_hung_api_delays_no_other_and_soon_holds_no_caller(aws, session, monkeypatch):
@@ -49,8 +49,8 @@ async def test_a_hung_api_delays_no_other_and_soon_holds_no_caller(aws, session,
         await until(lambda: len(hang.struck) == len(stuck))
         monkeypatch.setattr(bulkhead, "STALL", 0)
         errors = await asyncio.gather(*(failure(session.call(*NETWORKS)) for _ in range(20)))
-        assert sorted(each.code for each in errors) == ["CircuitOpen"] * 18 + ["Timeout"] * 2
-        assert all(each.transient and each.outcome_unknown == (each.code == "Timeout") for each in errors)
+        assert sorted(error.code for error in errors) == ["CircuitOpen"] * 18 + ["Timeout"] * 2
+        assert all(error.transient and error.outcome_unknown == (error.code == "Timeout") for error in errors)
         await session.call(*GROUPS)
         assert session.busy and not any(task.done() for task in stuck)
     await asyncio.gather(*stuck, return_exceptions=True)
@@ -64,10 +64,10 @@ async def test_a_request_whose_caller_has_given_up_is_never_sent(monkeypatch):
     monkeypatch.setattr(bulkhead, "TIME_LIMIT", 0.05)
     signed, outcome = threading.Event(), []
 
-    def send(still_wanted):
+    def send(still_desired):
         signed.wait()
         try:
-            still_wanted()
+            still_desired()
             outcome.append("sent")
         except Halted:
             outcome.append("halted")
@@ -124,7 +124,7 @@ async def test_denials_and_bad_credentials_are_listed_until_the_next_success(aws
 async def test_missing_credentials_are_listed_and_found_once_they_appear(session, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     await session.check_credentials()
-    assert [each.error.code for each in session.access_failures()] == ["NoCredentialsError"]
+    assert [failure.error.code for failure in session.access_failures()] == ["NoCredentialsError"]
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "late")
     await session.check_credentials()
     assert session.access_failures() == []
@@ -134,7 +134,7 @@ async def test_credentials_that_stay_missing_leave_no_chain_of_errors_in_memory(
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     raised = [weakref.ref(await failure(session.call(*GROUPS))) for _ in range(10)]
     gc.collect()
-    assert sum(each() is not None for each in raised) <= 2
+    assert sum(reference() is not None for reference in raised) <= 2
 
 
 def test_a_web_identity_is_exchanged_in_our_region_and_before_the_lease_check(session, monkeypatch, tmp_path):
@@ -191,7 +191,7 @@ async def test_a_throttled_role_slows_itself_and_nobody_else(aws, session):
     aws.intercept, role = throttle, Role(aws.sts.add_role("other"))
     await session.call(*GROUPS)
     assert (await failure(session.call(*GROUPS, role=role))).throttled
-    rates = [session._apis["elbv2", each].slowdown.rate(GROUPS[1]) for each in (None, role)]
+    rates = [session._apis["elbv2", assumed].slowdown.rate(GROUPS[1]) for assumed in (None, role)]
     assert rates[0] is None and rates[1] < 50
 
 

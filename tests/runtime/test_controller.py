@@ -28,8 +28,8 @@ def actions(scene):
 
 
 def series(scene, name):
-    (family,) = (each for each in service_gauges(scene.manager) if each.name == name)
-    return {tuple(each.labels.values()): each.value for each in family.samples if each.value}
+    (family,) = (gauge for gauge in service_gauges(scene.manager) if gauge.name == name)
+    return {tuple(sample.labels.values()): sample.value for sample in family.samples if sample.value}
 
 
 def counter(name, **labels):
@@ -52,9 +52,9 @@ async def test_a_write_is_sent_once_recorded_and_followed_by_a_reconcile_that_fi
         await sleep(100)
         assert scene.reconciler.hooks == [("begin", "A"), ("A", "applied"), ("finished",), ("finished",)]
         assert (applied(), settled(), timed()) == (1, 1, 2)
-        assert [(each.key, each.result) async for each in scene.runtime.journal.attempts(0, False)] == [
-            (key("a"), "applied")
-        ]
+        assert [
+            (attempt.key, attempt.result) async for attempt in scene.runtime.journal.attempts(0, False)
+        ] == [(key("a"), "applied")]
         assert series(scene, "netsteady_held_writes") == {("waiting",): 2}
         scene.want("a")
         await sleep(1)
@@ -174,7 +174,7 @@ async def test_a_plan_that_fails_keeps_its_last_problems_and_blocks_no_other_key
         scene.script("a", broken)
         scene.want("b", write("B"))
         await sleep(400)
-        assert [each.problem.message for each in scene.manager.problems()] == ["still", words]
+        assert [problem.problem.message for problem in scene.manager.problems()] == ["still", words]
         assert scene.sent == [(1, "B")] and count()
 
 
@@ -258,12 +258,12 @@ async def test_a_write_that_is_waiting_to_go_out_is_called_off_by(stop, planned)
         scene.servers.latency = 2
         scene.want("a", planned)
         await sleep(1)
-        assert scene.manager.drivers[0].applying == 1 and not scene.manager.drivers[0].idle
+        assert scene.manager.controllers[0].applying == 1 and not scene.manager.controllers[0].idle
         stop(scene)
         await sleep(100)
         assert (scene.sent, scene.reconciler.hooks[1][1]) == ([], "skipped")
         assert (
-            scene.manager.drivers[0].applying,
+            scene.manager.controllers[0].applying,
             [a async for a in scene.runtime.journal.attempts(0, False)],
         ) == (0, [])
 
@@ -289,11 +289,11 @@ async def test_no_reconcile_starts_while_a_cache_is_syncing(store):
         scene.runtime.stores[store].state = State.SYNCING
         scene.want("a", write("A"))
         await sleep(10)
-        assert not scene.manager.drivers[0].idle
+        assert not scene.manager.controllers[0].idle
         scene.synced()
         await sleep(1)
         assert (scene.reconciler.planned["a"][0], scene.sent) == (10, [(10, "A")])
-        assert scene.manager.drivers[0].idle
+        assert scene.manager.controllers[0].idle
 
 
 @simulated
@@ -326,7 +326,7 @@ async def test_a_standby_holds_no_work_and_a_new_term_remembers_nothing_of_the_l
             [],
             0,
         )
-        assert not scene.manager.drivers[0].idle and key("a") not in scene.reconciler.refusal_memory
+        assert not scene.manager.controllers[0].idle and key("a") not in scene.reconciler.refusal_memory
         scene.lead(2)
         await sleep(1)
         assert (scene.reconciler.planned, len(scene.servers.events)) == ({"a": [0, 11]}, 2)
@@ -350,7 +350,7 @@ async def test_every_key_is_reconciled_at_each_resync_and_when_its_api_changes_b
 async def test_a_preview_lists_problems_and_sends_nothing():
     async with rig() as scene:
         plan = scene.reconciler.plans[key("a")] = Plan((write("A"),), problems=(Problem("Wrong", ""),))
-        assert await scene.manager.drivers[0].preview(key("a")) == plan
+        assert await scene.manager.controllers[0].preview(key("a")) == plan
         assert (scene.problems(), scene.reconciler.hooks, scene.sent) == (
             [("a", "Wrong")],
             [("finished",)],

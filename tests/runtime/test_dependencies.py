@@ -11,7 +11,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
 def names(requirements):
-    return {re.match(r"[\w.-]+", each)[0].lower().replace("_", "-") for each in requirements}
+    return {re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-") for requirement in requirements}
 
 
 def imported(*folders):
@@ -22,7 +22,7 @@ def imported(*folders):
                 r"^ *(?:from (\w+)[\w.]* import |import (\w+)[\w.]*(?:$| as ))", file.read_text(), re.M
             )
         )
-    tops = {"".join(each) for each in modules} - sys.stdlib_module_names
+    tops = {"".join(module) for module in modules} - sys.stdlib_module_names
     providers = importlib.metadata.packages_distributions() | {"google": ["protobuf"]}
     return names(providers[top][0] for top in tops if not top.startswith("netsteady"))
 

@@ -18,13 +18,13 @@ def admit(hooks, flag=15, namespace=None, annotation=None, grace=30):
     pod = {"metadata": {"annotations": annotation and {ANNOTATION: annotation}}, "spec": spec}
     response = delay_shutdown(msgspec.convert(pod, DrainingPod), namespace, flag)
     for step in response.patch:
-        *parents, last = (int(each) if each.isdigit() else each for each in step["path"].split("/")[1:])
+        *parents, last = (int(part) if part.isdigit() else part for part in step["path"].split("/")[1:])
         holder = pod
-        for each in parents:
-            holder = holder[each]
+        for parent in parents:
+            holder = holder[parent]
         holder[last] = step["value"]
-    assert all(each["lifecycle"]["postStart"] == OWN for each in containers)
-    after = [each["lifecycle"].get("preStop") for each in containers]
+    assert all(container["lifecycle"]["postStart"] == OWN for container in containers)
+    after = [container["lifecycle"].get("preStop") for container in containers]
     return after, spec["terminationGracePeriodSeconds"], len(response.warnings)
 
 

@@ -53,8 +53,8 @@ def write(store, whole):
 
 
 async def test_a_changed_mapping_announces_both_sides_and_a_new_version_alone_nothing(store):
-    by_want, changes = store.index(lambda each: [each.data.want]), []
-    store.on_change(lambda change: changes.append([each.data.want for each in change.versions]))
+    by_want, changes = store.index(lambda obj: [obj.data.want]), []
+    store.on_change(lambda change: changes.append([version.data.want for version in change.versions]))
     for whole in note("a", want="x"), note("a", "2", want="x"), note("a", "3", want="y"):
         store.feed(A, cut(whole))
     assert (list(by_want), by_want.keys("y")) == (["y"], {A})
@@ -203,7 +203,7 @@ async def test_an_assumed_absence_is_what_reads_and_lists_show(store, server):
     store.assume(key("c"), note("c"))
     store.feed(A, cut(note("a", want="x")))
     assert (await store.read(A), server.reads, A in store) == (None, 0, False)
-    assert [each.metadata.name for each in await store.read_all("default")] == ["b", "c"]
+    assert [obj.metadata.name for obj in await store.read_all("default")] == ["b", "c"]
     store.state = State.NOT_SERVED
     assert not store.lost
 

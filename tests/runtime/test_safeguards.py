@@ -38,12 +38,12 @@ def times(scene):
 
 def new_leader(scene, holds):
     scene.runtime.safeguards.restore(holds)
-    for each in scene.reconciler.plans:
-        scene.reconciler.enqueue(each)
+    for plan in scene.reconciler.plans:
+        scene.reconciler.enqueue(plan)
 
 
 @pytest.mark.parametrize(
-    ("limit", "serving", "wanted", "healthy", "waits"),
+    ("limit", "serving", "desired", "healthy", "waits"),
     [
         (300, True, True, False, True),
         (300, True, True, True, False),
@@ -53,14 +53,14 @@ def new_leader(scene, holds):
     ],
 )
 def test_what_serves_waits_only_for_a_replacement_that_is_wanted_and_not_yet_healthy(
-    limit, serving, wanted, healthy, waits
+    limit, serving, desired, healthy, waits
 ):
     found = handover(
         "swap",
         "a healthy target",
         limit,
         serving=serving,
-        replacement_wanted=wanted,
+        replacement_desired=desired,
         replacement_healthy=healthy,
     )
     assert found == (WAIT if waits else None)
@@ -102,8 +102,8 @@ async def test_a_wait_that_has_run_out_is_not_reported_as_waiting():
 
 def test_keys_that_wait_for_nothing_take_no_memory():
     waits = Waits()
-    for wanted in [WAIT], []:
-        waits.observe("scripted", key("a"), wanted, now=0)
+    for desired in [WAIT], []:
+        waits.observe("scripted", key("a"), desired, now=0)
     assert vars(waits) == vars(Waits())
 
 
@@ -151,7 +151,7 @@ async def test_a_freeze_holds_everything_and_no_wait_or_brake_runs_down_meanwhil
         scene.want("a", write("Add"), write("Remove", wait=WAIT))
         await sleep(1)
         assert scene.problems() == [("netsteady-rig-control", "Frozen")]
-        assert [each.held for each in (await explained(scene, "a")).writes] == [
+        assert [write.held for write in (await explained(scene, "a")).writes] == [
             "rig is frozen: by the on-call",
             "waits for a healthy target, for up to 5m",
         ]

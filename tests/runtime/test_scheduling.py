@@ -62,11 +62,11 @@ async def test_background_work_leaves_workers_free_and_is_hurried_by_a_change():
     queue = new_queue(background_slots=1)
     queue.add(A, Priority.BACKGROUND)
     queue.add(B, Priority.BACKGROUND)
-    _, urgency = await queue.get()
+    _, priority = await queue.get()
     queue.add(C)
     assert await ready(queue) == [C]
     queue.add(A, Priority.URGENT)
-    assert urgency.priority is Priority.URGENT
+    assert priority.priority is Priority.URGENT
     assert await ready(queue) == [B]
 
 

@@ -46,8 +46,8 @@ async def test_a_write_is_counted_once_and_for_its_own_system():
 
     async with rig() as scene:
         aws, kubernetes = counts()
-        for each in write("Do"), write("Do"), kube_write("merge"):
-            await send(scene.runtime, key("a"), each, lambda: None)
+        for planned in write("Do"), write("Do"), kube_write("merge"):
+            await send(scene.runtime, key("a"), planned, lambda: None)
         assert counts() == [aws + 2, kubernetes + 1]
 
 
@@ -87,12 +87,15 @@ async def test_each_write_is_one_log_line_and_has_its_own_priority_or_the_reconc
     async with rig() as scene:
         scene.servers.errors["B"] = DENIED
         with capture_logs() as lines:
-            for each in write("A", pods=(key("pod"),), priority=Priority.URGENT), write("B"):
-                await send(scene.runtime, key("a"), each, lambda: None)
-        shown = [(each["log_level"], each["result"], each.get("cause"), each["pods"]) for each in lines]
+            for planned in write("A", pods=(key("pod"),), priority=Priority.URGENT), write("B"):
+                await send(scene.runtime, key("a"), planned, lambda: None)
+        shown = [(line["log_level"], line["result"], line.get("cause"), line["pods"]) for line in lines]
         assert shown == [
             ("info", "applied", None, [str(key("pod"))]),
             ("warning", "refused", str(DENIED), []),
         ]
-        assert [each.error async for each in scene.runtime.journal.attempts(0, False)] == ["", str(DENIED)]
+        assert [attempt.error async for attempt in scene.runtime.journal.attempts(0, False)] == [
+            "",
+            str(DENIED),
+        ]
         assert scene.servers.requests == [Priority.URGENT, "the reconcile's"]

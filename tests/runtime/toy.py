@@ -88,9 +88,9 @@ async def toy(cluster, feed=feed_locally, **options):
     options = {"leader_elect": False, "lease_name": "toy", "lease_namespace": "default"} | options
     settings = ServiceSettings(kubeconfig=str(cluster.kubeconfig("ipam")), **options)
     async with connect("toy", settings) as kube:
-        engine, stop = Manager(Toy, settings, kube), asyncio.Event()
-        await engine.start()
-        async with running(engine.run(stop), feed(engine.runtime)) as (work, _):
-            yield engine
+        manager, stop = Manager(Toy, settings, kube), asyncio.Event()
+        await manager.start()
+        async with running(manager.run(stop), feed(manager.runtime)) as (work, _):
+            yield manager
             stop.set()
             await work

@@ -32,7 +32,7 @@ def clock(monkeypatch):
 
 def states(elb, arn):
     described = elb.describe_target_health(TargetGroupArn=arn)["TargetHealthDescriptions"]
-    return [each["TargetHealth"]["State"] for each in described]
+    return [description["TargetHealth"]["State"] for description in described]
 
 
 def test_writes_to_a_group_come_to_show_in_order_and_only_the_product_is_misled(aws, clock):
@@ -68,11 +68,11 @@ def test_lattice_shows_what_has_gone_and_hides_what_is_new(aws, api, clock):
     aws.lattice.read_lag = HOUR
     api.delete_service(serviceIdentifier=old)
     new = api.create_service(name="new")["id"]
-    assert [each["name"] for each in api.list_services()["items"]] == ["old"]
+    assert [service["name"] for service in api.list_services()["items"]] == ["old"]
     assert refusal(api.get_service, serviceIdentifier=new) == "ResourceNotFoundException"
-    assert [each["name"] for each in aws.lattice.all("service")] == ["new"]
+    assert [service["name"] for service in aws.lattice.all("service")] == ["new"]
     clock[0] += HOUR
-    assert [each["name"] for each in api.list_services()["items"]] == ["new"]
+    assert [service["name"] for service in api.list_services()["items"]] == ["new"]
 
 
 def test_what_is_being_created_conflicts_and_may_fail(aws, api, clock):

@@ -110,11 +110,11 @@ def test_lattice_routes_by_host_path_method_header_and_weight(aws, plane):
         plane.add_pod(f"10.0.0.{number}:80", name)
     canary = {"method": "POST", "headerMatches": [{"name": "track", "match": {"exact": "canary"}}]}
     split = {"forward": {"targetGroups": [groups["blue"] | {"weight": 3}, groups["green"] | {"weight": 1}]}}
-    for each in (
+    for params in (
         rule(1, forward=groups["green"]) | {"match": {"httpMatch": canary}},
         rule(2) | {"action": split},
     ):
-        api.create_rule(**shop, listenerIdentifier=listener, **each)
+        api.create_rule(**shop, listenerIdentifier=listener, **params)
 
     def get(path="/cart?x=%2F", method="GET", host="shop.test", **headers):
         return ask(url + path, method, Host=host, **headers)

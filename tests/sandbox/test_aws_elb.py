@@ -16,7 +16,10 @@ def elb(aws):
 
 def health(elb, group, **params):
     found = elb.describe_target_health(TargetGroupArn=group.arn, **params)["TargetHealthDescriptions"]
-    return [(each["TargetHealth"]["State"], each["TargetHealth"].get("Reason")) for each in found]
+    return [
+        (description["TargetHealth"]["State"], description["TargetHealth"].get("Reason"))
+        for description in found
+    ]
 
 
 def test_a_target_goes_from_initial_to_gone(aws, elb):

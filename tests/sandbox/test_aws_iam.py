@@ -86,7 +86,7 @@ def test_the_simulator_judges_a_role_as_its_calls_are_judged(aws):
     actions = ["ec2:DescribeVpcs", "ec2:DescribeSubnets", "sts:AssumeRole"]
 
     results = simulate(PolicySourceArn=role, ActionNames=actions).build_full_result()["EvaluationResults"]
-    assert [each["EvalDecision"] for each in results] == ["allowed", "explicitDeny", "implicitDeny"]
+    assert [result["EvalDecision"] for result in results] == ["allowed", "explicitDeny", "implicitDeny"]
     assert refusal(aws.new_client("ec2").describe_subnets) == "UnauthorizedOperation"
     session = aws.new_client("sts").get_caller_identity()["Arn"]
     assert session == f"arn:aws:sts::{ACCOUNT}:assumed-role/readiness/product"

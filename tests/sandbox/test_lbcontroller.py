@@ -9,7 +9,7 @@ from netsteady_sandbox.lbcontroller import LoadBalancerController
 from netsteady_sandbox.polling import eventually, settles
 
 BINDING = "TargetGroupBinding"
-DENIED = [f"elasticloadbalancing:{each}" for each in ("DescribeTargetHealth", "*RegisterTargets")]
+DENIED = [f"elasticloadbalancing:{action}" for action in ("DescribeTargetHealth", "*RegisterTargets")]
 DENY = {"Statement": {"Effect": "Deny", "Action": [*DENIED, "sts:AssumeRole"], "Resource": "*"}}
 
 
@@ -60,7 +60,7 @@ def test_it_serves_an_ingress_until_it_is_denied_and_again_once_it_is_allowed(cl
 
         def gate(number):
             conditions = cluster.read("Pod", f"web-{number}", "shop")["status"]["conditions"]
-            return {each["type"]: each["status"] for each in conditions}.get(
+            return {condition["type"]: condition["status"] for condition in conditions}.get(
                 f"target-health.elbv2.k8s.aws/{name}"
             )
 

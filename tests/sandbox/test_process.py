@@ -28,7 +28,7 @@ def listening(port):
 
 
 @pytest.mark.parametrize(
-    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name
+    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda process: process.name
 )
 def test_a_child_does_not_outlive_a_parent_that_never_cleans_up(tmp_path, number):
     port = ports.free_port()

@@ -35,7 +35,7 @@ def test_commands_are_found_whole_and_with_their_lines(tmp_path):
     page = tmp_path / "operate.md"
     page.write_text(PAGE)
     found = list(manual.commands(page))
-    assert [(each.line, each.text) for each in found] == [
+    assert [(command.line, command.text) for command in found] == [
         (2, "netsteady status"),
         (11, "helm template . |\n  netsteady plan lattice \\\n  -f -"),
         (15, "call list"),

@@ -35,7 +35,7 @@ from netsteady_cli.deployed.status_report import ObjectProblem
 from netsteady_cli.objects import Pod
 from netsteady_cli.terminal import count, line, section
 
-_PATIENCE, _POLL = 10, 0.2  # seconds, while the replicas are asked whether they have obeyed
+_TIMEOUT, _POLL = 10, 0.2  # seconds, while the replicas are asked whether they have obeyed
 _LONGEST_REASON = 200
 _WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
@@ -174,7 +174,7 @@ async def _unfreeze(target: _Target, args: argparse.Namespace) -> int:
 
 async def _confirm(target: _Target, args: argparse.Namespace, note: str, sentences: list[str]) -> int:
     """Success is announced only if no replica says otherwise."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
 
     async def obeys(replica: Replica) -> bool:
         while replica.channel and await greet(replica) and time.monotonic() < deadline:
@@ -187,7 +187,7 @@ async def _confirm(target: _Target, args: argparse.Namespace, note: str, sentenc
     if deaf := [replica.name for replica, obeyed in answers if not obeyed and not replica.error]:
         raise StartupError(
             f"the ConfigMap in {target.namespace} is set, but {' and '.join(deaf)} did not obey it within "
-            f"{_PATIENCE} s; see `netsteady status`. Release 0.1.0 cannot be frozen: scale it to zero"
+            f"{_TIMEOUT} s; see `netsteady status`. Release 0.1.0 cannot be frozen: scale it to zero"
         )
     confirmed = [replica.name for replica, obeyed in answers if obeyed]
     if args.output == "json":
@@ -195,7 +195,7 @@ async def _confirm(target: _Target, args: argparse.Namespace, note: str, sentenc
     else:
         seen = [f"Confirmed by {', '.join(confirmed)}."] if confirmed else []
         terminal.show(map(line, [*sentences, *seen]))
-    for cause in [f"{each.name}: {each.error}" for each, obeyed in answers if not obeyed]:
+    for cause in [f"{replica.name}: {replica.error}" for replica, obeyed in answers if not obeyed]:
         terminal.warn(f"not confirmed by {cause}")
     if not answers:
         terminal.warn(f"no replica has confirmed it: {target.unasked}")
@@ -209,7 +209,9 @@ async def _approve(target: _Target, args: argparse.Namespace) -> int:
     if args.output == "json":
         terminal.show_json(Outcome(target.service, target.namespace, frozen, [], held or []))
     elif held:
-        released = section("Released", (line((each.key, "bold"), f": {each.message}") for each in held))
+        released = section(
+            "Released", (line((problem.key, "bold"), f": {problem.message}") for problem in held)
+        )
         terminal.show(
             [line(f"{target.service} may now take {count(len(held), 'object')} out of service."), *released]
         )
@@ -226,11 +228,11 @@ async def _approve(target: _Target, args: argparse.Namespace) -> int:
 
 async def _braked(target: _Target) -> list[ObjectProblem] | None:
     """None if only the leader could tell, and it cannot be asked."""
-    await asyncio.gather(*(greet(each) for each in target.replicas if each.channel))
+    await asyncio.gather(*(greet(replica) for replica in target.replicas if replica.channel))
     leader = best(target.replicas, target.service)
     with contextlib.suppress(grpc.aio.AioRpcError):
         if leader and leader.status and leader.status.leading:
-            return [each for each in await problems_of(leader) if each.reason == "BrakeEngaged"]
+            return [problem for problem in await problems_of(leader) if problem.reason == "BrakeEngaged"]
     return None
 
 

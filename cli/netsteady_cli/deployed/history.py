@@ -78,13 +78,13 @@ async def read_history(kube: Kube, pods: Sequence[Pod], since: float | None) -> 
     history = History()
     await asyncio.gather(*(_read_pod(kube, pod, since, history) for pod in pods))
     return History(
-        sorted(history.records, key=lambda each: each.ts), sorted(history.gaps), sorted(history.errors)
+        sorted(history.records, key=lambda line: line.ts), sorted(history.gaps), sorted(history.errors)
     )
 
 
 async def _read_pod(kube: Kube, pod: Pod, since: float | None, history: History) -> None:
     name, service = replica_name(pod), component_of(pod)
-    container = next((each for each in pod.status.container_statuses if each.name == service), None)
+    container = next((status for status in pod.status.container_statuses if status.name == service), None)
     restarts = container.restart_count if container else 0
     window = {"sinceSeconds": str(math.ceil(since))} if since else {}
     began: dict[bool, datetime] = {}

@@ -33,7 +33,7 @@ def replica_name(pod: Pod) -> str:
 
 def flag_value(pod: Pod, name: str) -> str | None:
     """A flag that is followed by no value reads as "true"."""
-    words = [word for each in pod.spec.containers for word in (*each.command, *each.args)]
+    words = [word for container in pod.spec.containers for word in (*container.command, *container.args)]
     value = None
     for word, following in zip(words, [*words[1:], "-"], strict=False):
         if word.startswith(f"{name}="):

@@ -118,7 +118,7 @@ class Finder:
     async def replicas(
         self,
         components: Collection[str],
-        wanted: Callable[[str], bool] = lambda _: True,
+        desired: Callable[[str], bool] = lambda _: True,
         *,
         greeted: bool = True,
     ) -> AsyncIterator[list[Replica]]:
@@ -128,17 +128,21 @@ class Finder:
         """
         async with contextlib.AsyncExitStack() as stack:
             if self._given:
-                found = [self._at_address(stack, each) for each in self._given if wanted(str(each.address))]
+                found = [
+                    self._at_address(stack, given) for given in self._given if desired(str(given.address))
+                ]
             else:
-                pods = [pod for pod in await self.pods(components) if wanted(replica_name(pod))]
+                pods = [pod for pod in await self.pods(components) if desired(replica_name(pod))]
                 homes = {pod.metadata.namespace for pod in pods}
                 credentials = {home: self._own or await self._on_call_credentials(home) for home in homes}
                 found = [
                     self._in_pod(stack, pod, credentials[pod.metadata.namespace], greeted) for pod in pods
                 ]
-            replicas = [each for each in await asyncio.gather(*found) if each.component in ("", *components)]
+            replicas = [
+                replica for replica in await asyncio.gather(*found) if replica.component in ("", *components)
+            ]
             order = (*COMPONENTS, "")
-            yield sorted(replicas, key=lambda each: (order.index(each.component), each.name))
+            yield sorted(replicas, key=lambda replica: (order.index(replica.component), replica.name))
 
     async def pods(self, components: Collection[str]) -> list[Pod]:
         return await find_pods(self.kube, self._settings, components, self._namespace)
@@ -159,7 +163,9 @@ class Finder:
         self, stack: contextlib.AsyncExitStack, pod: Pod, credentials: grpc.ChannelCredentials, greeted: bool
     ) -> Replica:
         replica = Replica(component_of(pod), replica_name(pod))
-        ports = [p.container_port for each in pod.spec.containers for p in each.ports if p.name == "grpc"]
+        ports = [
+            p.container_port for container in pod.spec.containers for p in container.ports if p.name == "grpc"
+        ]
         if pod.status.phase != "Running":
             replica.error = f"the pod is {pod.status.phase}"
         elif not ports:
@@ -187,7 +193,9 @@ class Finder:
 
 
 def _own_credentials(args: argparse.Namespace, given: Sequence[Given]) -> grpc.ChannelCredentials | None:
-    if args.plaintext and (args.tls_dir or not given or not all(each.address.is_loopback for each in given)):
+    if args.plaintext and (
+        args.tls_dir or not given or not all(target.address.is_loopback for target in given)
+    ):
         raise StartupError("--plaintext is only for a loopback --address, and excludes --tls-dir")
     if given and not args.plaintext and not args.tls_dir:
         raise StartupError("--address needs --tls-dir=DIR, or --plaintext if it is on loopback")

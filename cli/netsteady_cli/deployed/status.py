@@ -65,7 +65,7 @@ async def _status(args: argparse.Namespace) -> int:
             terminal.show(render(report))
         if args.watch:
             await _watch(finder, args, report)
-    if all(each.role == "unreachable" for each in report.replicas):
+    if all(replica.role == "unreachable" for replica in report.replicas):
         return options.FAILED
     return options.FOUND if report.troubles else options.CLEAN
 
@@ -99,15 +99,15 @@ async def _report(finder: Finder, args: argparse.Namespace) -> StatusReport:
 
 async def _without_pods(finder: Finder, replicas: Sequence[Replica]) -> list[str]:
     """The components that have a Deployment and no pod, which nothing else would show."""
-    running, found = {(each.name.partition("/")[0], each.component) for each in replicas}, []
+    running, found = {(replica.name.partition("/")[0], replica.component) for replica in replicas}, []
     for namespace in sorted({namespace for namespace, _ in running}):
         with contextlib.suppress(KubeError):  # the Role of an earlier release may not list them
-            for each in (
+            for deployment in (
                 await objects.read_list(finder.kube, _DEPLOYMENTS, objects.Item, namespace, OURS) or ()
             ):
-                component = each.metadata.labels.get(COMPONENT_LABEL)
+                component = deployment.metadata.labels.get(COMPONENT_LABEL)
                 if component in COMPONENTS and (namespace, component) not in running:
-                    found.append(str(_DEPLOYMENTS.key(each.metadata.name, namespace)))
+                    found.append(str(_DEPLOYMENTS.key(deployment.metadata.name, namespace)))
     return found
 
 
@@ -116,8 +116,10 @@ async def problems_of(replica: Replica) -> list[ObjectProblem]:
         return []
     method = ControllerServiceStub(replica.channel).ListProblems
     return [
-        ObjectProblem(each.key, each.reason, each.message, each.remedy, each.since.ToDatetime(UTC))
-        for each in await _all(method, controller_pb2.ListProblemsRequest, "problems")
+        ObjectProblem(
+            problem.key, problem.reason, problem.message, problem.remedy, problem.since.ToDatetime(UTC)
+        )
+        for problem in await _all(method, controller_pb2.ListProblemsRequest, "problems")
     ]
 
 
@@ -140,7 +142,7 @@ async def _service(replica: Replica, status: controller_pb2.GetStatusResponse) -
         problems += [
             f"{m.undecodable} of {m.scope} cannot be decoded" for m in status.mirrors if m.undecodable
         ]
-    if failing := sum(bool(each.error) for each in pending):
+    if failing := sum(bool(key.error) for key in pending):
         problems.append(f"the last reconcile failed for {terminal.count(failing, 'key')}")
     state = "not synced" if status.problem else "synced"
     return ReplicaStatus(
@@ -171,7 +173,7 @@ async def _gateway(replica: Replica) -> ReplicaStatus:
     problems += [
         f"the watch of {w.scope} fails: {w.detail}" for w in watches if w.state == feed_pb2.STATE_STALE
     ]
-    feed = f"feeds {sum(each.followed for each in feeds)} of {len(feeds)}"
+    feed = f"feeds {sum(feed.followed for feed in feeds)} of {len(feeds)}"
     return ReplicaStatus("gateway", replica.name, "gateway", feed=feed, problems=problems)
 
 
@@ -188,9 +190,13 @@ async def _pools(ipam: Replica | None) -> list[PoolRange]:
     for pool in pools:
         if pool.problem:
             found.append(PoolRange(pool.name, pool.state, problem=pool.problem))
-        for each in pool.ranges:
-            blocks = int(each.blocks)
-            found.append(PoolRange(pool.name, pool.state, each.cidr, blocks, blocks - int(each.free_blocks)))
+        for pool_range in pool.ranges:
+            blocks = int(pool_range.blocks)
+            found.append(
+                PoolRange(
+                    pool.name, pool.state, pool_range.cidr, blocks, blocks - int(pool_range.free_blocks)
+                )
+            )
     return found
 
 

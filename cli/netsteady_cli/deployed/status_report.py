@@ -66,8 +66,8 @@ class StatusReport(Report, frozen=True):
     @property
     def faults(self) -> list[str]:
         """What is wrong with netsteady's own processes."""
-        found = [f"{each.name}: {problem}" for each in self.replicas for problem in each.problems]
-        roles = {(each.component, each.role) for each in self.replicas}
+        found = [f"{replica.name}: {problem}" for replica in self.replicas for problem in replica.problems]
+        roles = {(replica.component, replica.role) for replica in self.replicas}
         waiting = sorted(name for name, role in roles if role == "standby" and (name, "leader") not in roles)
         found += [f"{name}: none of the replicas that answered is the leader" for name in waiting]
         return [
@@ -80,8 +80,10 @@ class StatusReport(Report, frozen=True):
     def listed(self) -> list[ObjectProblem]:
         """Oldest first, and once where several replicas list the same."""
         found: dict[str, ObjectProblem] = {}
-        for each in sorted((p for replica in self.replicas for p in replica.listed), key=lambda p: p.since):
-            found.setdefault(str(each), each)
+        for problem in sorted(
+            (p for replica in self.replicas for p in replica.listed), key=lambda p: p.since
+        ):
+            found.setdefault(str(problem), problem)
         return list(found.values())
 
     @property
@@ -92,25 +94,25 @@ class StatusReport(Report, frozen=True):
     def holds(self) -> list[str]:
         return [
             f"{key.key}: {hold}"
-            for each in self.replicas
-            for key in each.pending
+            for replica in self.replicas
+            for key in replica.pending
             for hold in key.holds
-            if hold != each.hold
+            if hold != replica.hold
         ]
 
 
 def render(report: StatusReport) -> list[Text]:
     replicas, now = report.replicas, datetime.now(UTC)
     header = "COMPONENT", "REPLICA", "ROLE", "FEED", "QUEUE", "PENDING", "VERSION"
-    held = dict.fromkeys(f"{each.component}: {each.hold}" for each in replicas if each.hold)
-    paused = sorted({key for each in replicas for key in each.paused})
-    pending = [_pending(key) for each in replicas for key in each.pending]
+    held = dict.fromkeys(f"{replica.component}: {replica.hold}" for replica in replicas if replica.hold)
+    paused = sorted({key for replica in replicas for key in replica.paused})
+    pending = [_pending(key) for replica in replicas for key in replica.pending]
     pools = table(("POOL", "RANGE", "USAGE", "BLOCKS", "STATE"), map(_pool, report.pools))
     return [
         *table(header, map(_row, replicas)),
         *([Text(), *pools] if report.pools else []),
         *section("All writes held", map(line, held), "bold yellow"),
-        *section("Held", _first([line(each) for each in report.holds]), "bold yellow"),
+        *section("Held", _first([line(hold) for hold in report.holds]), "bold yellow"),
         *section("Paused: planned, but not written", _first([line(key) for key in paused]), "bold yellow"),
         *section("Pending", _first(pending)),
         *section("Problems", [*map(line, report.faults), *_problems(report.listed, now)], "bold red"),
@@ -126,22 +128,24 @@ def changes(old: StatusReport, new: StatusReport, now: datetime) -> list[Text]:
 
 def _facts(report: StatusReport) -> dict[object, str]:
     """A problem is the same one for as long as its object and reason are."""
-    roles = (f"{each.name}: {each.role}" for each in report.replicas)
-    held = (f"{each.component}: all writes held: {each.hold}" for each in report.replicas if each.hold)
+    roles = (f"{replica.name}: {replica.role}" for replica in report.replicas)
+    held = (
+        f"{replica.component}: all writes held: {replica.hold}" for replica in report.replicas if replica.hold
+    )
     facts: dict[object, str] = {text: text for text in (*roles, *held, *report.holds, *report.faults)}
-    return facts | {(each.key, each.reason): str(each) for each in report.listed}
+    return facts | {(problem.key, problem.reason): str(problem) for problem in report.listed}
 
 
 def _problems(listed: list[ObjectProblem], now: datetime) -> Iterator[Text]:
     """By reason, so that a thousand of one kind hide none of another."""
-    for reason in dict.fromkeys(each.reason for each in listed):
-        same = [each for each in listed if each.reason == reason]
-        for each, following in zip(same[:_SHOWN], [*same[1:_SHOWN], None], strict=True):
-            age = spell_duration(max(0, (now - each.since).total_seconds()))
-            yield line((each.key, "bold"), (f"  {reason}", "red"), (f", for {age}", "dim"))
-            yield line(f"  {each.message}")
-            if each.remedy and not (following and following.remedy == each.remedy):
-                yield line(("  fix: ", "cyan"), each.remedy)
+    for reason in dict.fromkeys(problem.reason for problem in listed):
+        same = [problem for problem in listed if problem.reason == reason]
+        for problem, following in zip(same[:_SHOWN], [*same[1:_SHOWN], None], strict=True):
+            age = spell_duration(max(0, (now - problem.since).total_seconds()))
+            yield line((problem.key, "bold"), (f"  {reason}", "red"), (f", for {age}", "dim"))
+            yield line(f"  {problem.message}")
+            if problem.remedy and not (following and following.remedy == problem.remedy):
+                yield line(("  fix: ", "cyan"), problem.remedy)
         if len(same) > _SHOWN:
             yield line((f"and {len(same) - _SHOWN:,} more with {reason}, which -o json lists", "dim"))
 
@@ -161,20 +165,30 @@ def _row(replica: ReplicaStatus) -> list[Part]:
     ]
 
 
-def _pool(each: PoolRange) -> list[Part]:
-    if each.problem:
-        return [each.pool, "-", "-", "-", (f"{each.state}: {each.problem}", "red")]
-    share = each.used / each.blocks
+def _pool(pool_range: PoolRange) -> list[Part]:
+    if pool_range.problem:
+        return [pool_range.pool, "-", "-", "-", (f"{pool_range.state}: {pool_range.problem}", "red")]
+    share = pool_range.used / pool_range.blocks
     # Rounding must make neither a pool in use look empty, nor one with room look full.
-    filled = _BAR if each.used == each.blocks else min(_BAR - 1, max(round(share * _BAR), bool(each.used)))
-    bar = f"[{'#' * filled}{'.' * (_BAR - filled)}] {each.used * 100 // each.blocks:3}%"
+    filled = (
+        _BAR
+        if pool_range.used == pool_range.blocks
+        else min(_BAR - 1, max(round(share * _BAR), bool(pool_range.used)))
+    )
+    bar = f"[{'#' * filled}{'.' * (_BAR - filled)}] {pool_range.used * 100 // pool_range.blocks:3}%"
     style = "red" if share >= _NEARLY_FULL else "green"
-    return [each.pool, each.cidr, (bar, style), f"{each.used:,} of {each.blocks:,}", each.state]
+    return [
+        pool_range.pool,
+        pool_range.cidr,
+        (bar, style),
+        f"{pool_range.used:,} of {pool_range.blocks:,}",
+        pool_range.state,
+    ]
 
 
-def _pending(each: PendingKey) -> Text:
-    failure = (f"; its last reconcile failed: {each.error}", "red") if each.error else ""
-    return line(f"{each.key}: {count(each.writes, 'write')}", failure)
+def _pending(pending: PendingKey) -> Text:
+    failure = (f"; its last reconcile failed: {pending.error}", "red") if pending.error else ""
+    return line(f"{pending.key}: {count(pending.writes, 'write')}", failure)
 
 
 def _first(lines: list[Text]) -> Iterator[Text]:

@@ -79,7 +79,7 @@ def main(argv: list[str]) -> int:
 
 def render(attempt: Attempt) -> Text:
     result = attempt.result, {"applied": "green", "outdated": "dim"}.get(attempt.result, "red")
-    pods = [each.rpartition("/")[2] for each in attempt.pods if each != attempt.target]
+    pods = [pod.rpartition("/")[2] for pod in attempt.pods if pod != attempt.target]
     pods[_PODS_SHOWN:] = [f"and {len(pods) - _PODS_SHOWN:,} more"] if len(pods) > _PODS_SHOWN else []
     return terminal.line(
         (f"{attempt.time:%Y-%m-%dT%H:%M:%SZ} {attempt.service} ", "dim"),
@@ -124,23 +124,23 @@ class _Reader:
     async def logs(self) -> bool:
         """Whether every log could be read."""
         found = await read_history(self._finder.kube, await self._finder.pods(self._services), self._since)
-        for each in (record for record in found.records if record.msg == WRITE):
+        for write in (record for record in found.records if record.msg == WRITE):
             self._print(
                 Attempt(
-                    time=each.ts,
-                    service=each.service,
-                    replica=each.replica,
+                    time=write.ts,
+                    service=write.service,
+                    replica=write.replica,
                     sequence=0,
-                    key=each.key,
-                    system=each.system,
-                    target=each.target,
-                    action=each.action,
-                    reason=each.reason,
-                    traffic=each.traffic,
+                    key=write.key,
+                    system=write.system,
+                    target=write.target,
+                    action=write.action,
+                    reason=write.reason,
+                    traffic=write.traffic,
                     detail="",
-                    result=each.result,
-                    error=each.cause,
-                    pods=each.pods,
+                    result=write.result,
+                    error=write.cause,
+                    pods=write.pods,
                 )
             )
         for note in (*found.gaps, *found.errors):
@@ -150,12 +150,14 @@ class _Reader:
     async def history(self) -> bool:
         """Whether every replica answered."""
         async with self._finder.replicas(self._services) as replicas:
-            attempts = [each for replica in replicas async for each in self._attempts(replica, follow=False)]
+            attempts = [
+                attempt for replica in replicas async for attempt in self._attempts(replica, follow=False)
+            ]
         if not replicas:
             raise StartupError(f"no address leads to {' or '.join(self._services)}")
         if len(self._complaints) == len(replicas):
             raise StartupError("no replica answered")
-        for attempt in sorted(attempts, key=lambda each: each.time):
+        for attempt in sorted(attempts, key=lambda write: write.time):
             self._print(attempt)
         return not self._complaints
 
@@ -226,7 +228,7 @@ class _Reader:
             terminal.warn(f"{attempt.replica}: {terminal.count(missed, 'write')} left its record unread")
         self._latest[attempt.replica] = attempt
         named = attempt.key, attempt.target, *attempt.pods
-        if self._subject and not any(concerns(self._subject, each) for each in named):
+        if self._subject and not any(concerns(self._subject, key) for key in named):
             return
         self.printed += 1
         if self._as_json:

@@ -16,7 +16,7 @@ from netsteady_cli.plan import report
 from netsteady_cli.plan.rounds import Rounds
 from netsteady_cli.terminal import Progress
 
-_PATIENCE = 60  # seconds; a plan takes a tenth of the AWS budget, which makes a large cluster's a long one
+_TIMEOUT = 60  # seconds; a plan takes a tenth of the AWS budget, which makes a large cluster's a long one
 
 
 async def differences(
@@ -25,17 +25,17 @@ async def differences(
     """`settings` may be unchecked."""
     name, rounds, causes = service.name, None, []
     try:
-        values = {each.name: getattr(settings, each.name) for each in dataclasses.fields(settings)}
+        values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
         values.update(dry_run=True, control_namespace="")
         checked = service.settings_type(**values)
         async with (
-            asyncio.timeout(_PATIENCE),
+            asyncio.timeout(_TIMEOUT),
             local.synced_manager(service, checked, kube, progress) as manager,
         ):
             rounds = Rounds(manager, progress)
             await rounds.settle()
     except* TimeoutError:
-        causes.append(f"not every object was planned within {_PATIENCE} s")
+        causes.append(f"not every object was planned within {_TIMEOUT} s")
     except* (StartupError, RemoteError, Unavailable) as errors:
         causes.append(str(first_of(errors)))
     found: list[Finding | Skipped] = []
@@ -44,11 +44,13 @@ async def differences(
         plans = {work: plan for work, plan in rounds.plans.items() if _covered(snapshot, work[1])}
         for when, listed in report.differences(plans).items():
             # Once netsteady writes, the switch is past.
-            for each in report.grouped(listed) if when == "rollback" or not we_write(snapshot, name) else ():
-                fix = each.remedy or "None is needed, if that is what you want."
-                found.append(Finding(when, name, "warning", each.key, each.what, fix))
+            for difference in (
+                report.grouped(listed) if when == "rollback" or not we_write(snapshot, name) else ()
+            ):
+                fix = difference.remedy or "None is needed, if that is what you want."
+                found.append(Finding(when, name, "warning", difference.key, difference.what, fix))
     return found + [
-        Skipped("differences", name, f"{each}; see `netsteady plan {name}`") for each in causes[:1]
+        Skipped("differences", name, f"{cause}; see `netsteady plan {name}`") for cause in causes[:1]
     ]
 
 

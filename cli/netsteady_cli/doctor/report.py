@@ -21,28 +21,30 @@ class Diagnosis(Report, frozen=True):
     skipped: list[Skipped]
 
     def plus(self, results: Sequence[Finding | Skipped]) -> "Diagnosis":
-        findings = [*self.findings, *(each for each in results if isinstance(each, Finding))]
-        skipped = [*self.skipped, *(each for each in results if isinstance(each, Skipped))]
-        return Diagnosis(self.services, sorted(findings, key=lambda each: each.severity), skipped)
+        findings = [*self.findings, *(result for result in results if isinstance(result, Finding))]
+        skipped = [*self.skipped, *(result for result in results if isinstance(result, Skipped))]
+        return Diagnosis(self.services, sorted(findings, key=lambda finding: finding.severity), skipped)
 
     def exit_code(self, fail_on: str) -> int:
-        return FOUND if any(fail_on in ("any", each.severity) for each in self.findings) else CLEAN
+        return FOUND if any(fail_on in ("any", finding.severity) for finding in self.findings) else CLEAN
 
 
 def render(diagnosis: Diagnosis) -> list[Text]:
     if not diagnosis.services:
         return [line("This cluster uses none of the services. Name one to check it all the same.")]
     lines = [line((f"Checked for {', '.join(diagnosis.services)}", "bold"))]
-    for each in diagnosis.findings:
-        severity = each.severity, "bold red" if each.severity == "error" else "bold yellow"
+    for finding in diagnosis.findings:
+        severity = finding.severity, "bold red" if finding.severity == "error" else "bold yellow"
         lines += [
             Text(),
-            line(severity, (f" {each.subject}", "bold"), (f"  ({each.service}, {each.check})", "dim")),
-            line(f"  {each.problem}"),
-            line(("  fix: ", "cyan"), each.fix),
+            line(
+                severity, (f" {finding.subject}", "bold"), (f"  ({finding.service}, {finding.check})", "dim")
+            ),
+            line(f"  {finding.problem}"),
+            line(("  fix: ", "cyan"), finding.fix),
         ]
-    skipped = (line(f"{each.service}, {each.check}: {each.cause}") for each in diagnosis.skipped)
-    errors = sum(each.severity == "error" for each in diagnosis.findings)
+    skipped = (line(f"{skip.service}, {skip.check}: {skip.cause}") for skip in diagnosis.skipped)
+    errors = sum(finding.severity == "error" for finding in diagnosis.findings)
     found = f"{count(errors, 'error')}, {count(len(diagnosis.findings) - errors, 'warning')}."
     summary = found if diagnosis.findings else "Found nothing wrong."
     if diagnosis.skipped:

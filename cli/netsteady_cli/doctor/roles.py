@@ -27,7 +27,7 @@ _GROUPS_CHECKED = 50
 
 def role_of(snapshot: Snapshot, pods: Iterable[Pod], usual_account: str = "") -> str:
     accounts = {(pod.metadata.namespace, pod.spec.service_account_name or "default") for pod in pods}
-    for meta in (each.metadata for each in snapshot.lists.get(SERVICE_ACCOUNTS, ())):
+    for meta in (account.metadata for account in snapshot.lists.get(SERVICE_ACCOUNTS, ())):
         used = (meta.namespace, meta.name) in accounts or (not accounts and meta.name == usual_account)
         if used and iam.ROLE_ARN.fullmatch(role := meta.annotations.get(_ROLE, "")):
             return str(role)
@@ -38,13 +38,13 @@ async def own_role(snapshot: Snapshot, service: str, settings: Any, given: str) 
     """`given` is a role that the service is to have, in place of the one that it has."""
     if not (role := given or role_of(snapshot, our_pods(snapshot, service))):
         return [Skipped("iam", service, f"the role is not known, since {_UNKNOWN}; pass --role")]
-    specs = [each.spec for each in snapshot.lists.get(BINDINGS, ()) if service == "readiness"]
-    assumed = sorted({each["iamRoleArnToAssume"] for each in specs if each.get("iamRoleArnToAssume")})
-    own = (each.get("targetGroupARN") for each in specs if not each.get("iamRoleArnToAssume"))
+    specs = [binding.spec for binding in snapshot.lists.get(BINDINGS, ()) if service == "readiness"]
+    assumed = sorted({spec["iamRoleArnToAssume"] for spec in specs if spec.get("iamRoleArnToAssume")})
+    own = (spec.get("targetGroupARN") for spec in specs if not spec.get("iamRoleArnToAssume"))
     groups = sorted(set(filter(None, own)))
     aws, results = _client(role), Results()
     for statement in iam.statements(service, settings, assumed):
-        if statement.sid.endswith("Rules") and not any(each.get("networking") for each in specs):
+        if statement.sid.endswith("Rules") and not any(spec.get("networking") for spec in specs):
             continue
         # A role may rightly be limited to the cluster's own groups, which a wildcard would not match.
         exact = groups[:_GROUPS_CHECKED] if statement.sid == "WriteTargets" else []
@@ -53,12 +53,14 @@ async def own_role(snapshot: Snapshot, service: str, settings: Any, given: str) 
             answers = await _simulate(aws, role, statement, exact or document["Resource"])
         except AwsError as error:
             return [*results, Skipped("iam", service, f"{role} cannot be checked: {error}")]
-        if unsure := [each["EvalActionName"] for each in answers if _depends(each)]:
+        if unsure := [answer["EvalActionName"] for answer in answers if _depends(answer)]:
             results.append(
                 Skipped("iam", service, f"conditions decide whether {role} may {', '.join(unsure)}")
             )
-        if denied := list(dict.fromkeys(each["EvalActionName"] for each in answers if _is_denied(each))):
-            scoped = not exact and any("*" in each[1:] for each in document["Resource"])
+        if denied := list(
+            dict.fromkeys(answer["EvalActionName"] for answer in answers if _is_denied(answer))
+        ):
+            scoped = not exact and any("*" in arn[1:] for arn in document["Resource"])
             harms = not (given or scoped or statement.optional) and bool(our_pods(snapshot, service))
             results.append(_denial(service, role, statement, denied, "error" if harms else "warning", scoped))
     if len(groups) > _GROUPS_CHECKED and not settings.dry_run:
@@ -100,9 +102,9 @@ async def upstream_role(snapshot: Snapshot, given: str) -> Results:
         )
         return [Skipped("upstream", service, unproven)] if beside or given else []
     # Only an explicit Deny proves anything: upstream's policy allows these on some resources, not on "*".
-    left = [each["EvalActionName"] for each in answers if each["EvalDecision"] != "explicitDeny"]
-    if not any(each.spec.get("iamRoleArnToAssume") for each in snapshot.lists.get(BINDINGS, ())):
-        left = [each for each in left if each != "sts:AssumeRole"]
+    left = [answer["EvalActionName"] for answer in answers if answer["EvalDecision"] != "explicitDeny"]
+    if not any(binding.spec.get("iamRoleArnToAssume") for binding in snapshot.lists.get(BINDINGS, ())):
+        left = [action for action in left if action != "sts:AssumeRole"]
     if beside and writing and left:
         problem = f"{name} is not denied {', '.join(left)}, so it and readiness both write targets and gates."
         fix = f"Attach `netsteady iam-policy readiness --deny-upstream` to this role, and restart {name}."
@@ -133,5 +135,7 @@ def _depends(answer: Json) -> bool:
 
 
 def _is_denied(answer: Json) -> bool:
-    decisions = [each["EvalResourceDecision"] for each in answer.get("ResourceSpecificResults", ())]
-    return not _depends(answer) and any(each != "allowed" for each in (answer["EvalDecision"], *decisions))
+    decisions = [result["EvalResourceDecision"] for result in answer.get("ResourceSpecificResults", ())]
+    return not _depends(answer) and any(
+        decision != "allowed" for decision in (answer["EvalDecision"], *decisions)
+    )

@@ -49,7 +49,7 @@ class Snapshot:
         return self.lists.get(resource, ())
 
     def examined(self, resource: Resource) -> list[Item]:
-        return [each for each in self.all(resource) if self.covers(each.metadata.namespace)]
+        return [obj for obj in self.all(resource) if self.covers(obj.metadata.namespace)]
 
     def covers(self, namespace: str) -> bool:
         return not self.namespace or namespace == self.namespace

@@ -82,8 +82,8 @@ async def _explain(args: argparse.Namespace, service_flags: list[str], kind: Kin
         timeline, gaps = (
             await _timeline(args, key, found) if kind.resource != PODS and not kind.service else ([], [])
         )
-    answers = [each for each in answers if each.service or each.explanation]
-    if not any(each.explanation or each.writes for each in answers) and (failed := _errors(answers)):
+    answers = [answer for answer in answers if answer.service or answer.explanation]
+    if not any(answer.explanation or answer.writes for answer in answers) and (failed := _errors(answers)):
         raise StartupError(failed[0])
     explanation = Explanation(str(key), answers, timeline, gaps)
     if args.output == "json":
@@ -109,7 +109,7 @@ async def _timeline(
 
 
 def _errors(answers: Sequence[Answer]) -> list[str]:
-    return [each.error for each in answers if each.error]
+    return [answer.error for answer in answers if answer.error]
 
 
 def _parse_service_flags(
@@ -186,7 +186,7 @@ async def _from_deployed(args: argparse.Namespace, questions: Questions, *, all_
     if answers and not all_needed:
         questions.clear()
     if questions:
-        silent = next((f"{each.name}: {each.error}" for each in replicas if each.error), "")
+        silent = next((f"{replica.name}: {replica.error}" for replica in replicas if replica.error), "")
         cause = cause or silent or f"found no replica of {' or '.join(questions)}"
         if args.source == "deployed" or args.address or not all_needed:
             raise StartupError(cause)

@@ -47,7 +47,7 @@ def about_pod(pod: Pod) -> tuple[list[str], list[str]]:
             f"It is on no node{f': {scheduled.message}' if scheduled and scheduled.message else '.'}"
         )
     elif not pod.has("ContainersReady"):
-        waiting = [_container(each) for each in pod.status.container_statuses if not each.ready]
+        waiting = [_container(status) for status in pod.status.container_statuses if not status.ready]
         causes += waiting or ["Its containers are not ready."]
     foreign = (gate for gate in pod.gates if not gate_service(gate) and not pod.has(gate))
     causes += [f"Its gate {gate} is not open, and netsteady does not set that one." for gate in foreign]

@@ -67,16 +67,21 @@ def answer(key: str, service: str, source: str, plan: PlanResponse, assumptions:
         list(plan.remedies),
         writes,
         assumptions,
-        differences=[f"at a {each.when}: {each.what} {each.remedy}".strip() for each in plan.differences],
+        differences=[
+            f"at a {difference.when}: {difference.what} {difference.remedy}".strip()
+            for difference in plan.differences
+        ],
     )
 
 
 def render(explanation: Explanation) -> list[Text]:
     lines: list[Text] = []
-    for key in dict.fromkeys(each.key for each in explanation.answers):
-        answers = [each for each in explanation.answers if each.key == key]
+    for key in dict.fromkeys(answer.key for answer in explanation.answers):
+        answers = [answer for answer in explanation.answers if answer.key == key]
         lines += [line((key, "bold")), *(Text("  ") + text for text in _about(answers)), Text()]
-    sources = dict.fromkeys(_source(each) for each in explanation.answers if each.service and not each.error)
+    sources = dict.fromkeys(
+        _source(answer) for answer in explanation.answers if answer.service and not answer.error
+    )
     lines += [line((source, "dim")) for source in sources]
     return (lines if sources else lines[:-1]) + timeline.render(
         explanation.timeline, explanation.timeline_gaps
@@ -84,19 +89,23 @@ def render(explanation: Explanation) -> list[Text]:
 
 
 def _about(answers: list[Answer]) -> Iterator[Text]:
-    yield from (line(sentence) for each in answers for sentence in each.explanation)
-    yield from (line((f"{each.service} cannot say: {each.error}", "red")) for each in answers if each.error)
-    yield from (line(("differs ", "yellow"), text) for each in answers for text in each.differences)
-    writes = [write for each in answers for write in each.writes]
+    yield from (line(sentence) for answer in answers for sentence in answer.explanation)
+    yield from (
+        line((f"{answer.service} cannot say: {answer.error}", "red")) for answer in answers if answer.error
+    )
+    yield from (line(("differs ", "yellow"), text) for answer in answers for text in answer.differences)
+    writes = [write for answer in answers for write in answer.writes]
     for write in writes[:_WRITES_SHOWN]:
         held = f" (held: {write.held})" if write.held else ""
         yield line(("next: ", "cyan"), f"{write.action} {write.target}: {write.reason}", (held, "yellow"))
     if len(writes) > _WRITES_SHOWN:
         yield line((f"and {len(writes) - _WRITES_SHOWN:,} more writes, which -o json lists", "dim"))
-    yield from (line(("fix: ", "cyan"), remedy) for each in answers for remedy in each.remedies)
+    yield from (line(("fix: ", "cyan"), remedy) for answer in answers for remedy in answer.remedies)
 
 
-def _source(each: Answer) -> str:
-    where = f"Planned here with {each.service}" if each.source == "local" else f"Answered by {each.source}"
-    assumed = "; ".join(f"{name}: {value}" for name, value in each.assumptions.items())
+def _source(answer: Answer) -> str:
+    where = (
+        f"Planned here with {answer.service}" if answer.source == "local" else f"Answered by {answer.source}"
+    )
+    assumed = "; ".join(f"{name}: {value}" for name, value in answer.assumptions.items())
     return f"{where} ({assumed})." if assumed else f"{where}."

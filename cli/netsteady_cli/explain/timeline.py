@@ -45,7 +45,7 @@ def timelines(subject: Key, pods: Sequence[Pod], records: Sequence[Record]) -> l
         for name in record.pods or [record.target]:
             if step and (name in live or concerns(subject, name)):
                 gone = name not in live or record.ts < live[name]["created"]
-                gone = gone or not _is_own(step, {*live[name], *(each for each, _ in seen[name, False])})
+                gone = gone or not _is_own(step, {*live[name], *(at for at, _ in seen[name, False])})
                 seen[name, gone].setdefault((step, record.target), record.ts)
     found = []
     for name, gone in {*seen, *((name, False) for name in live)}:
@@ -55,7 +55,7 @@ def timelines(subject: Key, pods: Sequence[Pod], records: Sequence[Record]) -> l
         found.append(
             PodTimeline(name, {step: known[step] for step in WAY_IN + WAY_OUT if step in known}, gone)
         )
-    return sorted(found, key=lambda each: (not each.gone, min(each.steps.values()), each.pod))
+    return sorted(found, key=lambda timeline: (not timeline.gone, min(timeline.steps.values()), timeline.pod))
 
 
 def _is_own(step: str, made: set[str]) -> bool:
@@ -70,9 +70,10 @@ def _own_steps(pod: Pod) -> dict[str, datetime]:
     steps = {"created": datetime.fromisoformat(meta.creation_timestamp)}
     gates = [gate for gate in pod.gates if gate_service(gate)]
     for step, types in (("containers ready", ["ContainersReady"]), ("gate open", gates)):
-        conditions = (find_condition(pod.status.conditions, each) for each in types)
+        conditions = (find_condition(pod.status.conditions, condition_type) for condition_type in types)
         times = [
-            each.last_transition_time or "" if each and each.status == "True" else "" for each in conditions
+            condition.last_transition_time or "" if condition and condition.status == "True" else ""
+            for condition in conditions
         ]
         if times and all(times):
             steps[step] = datetime.fromisoformat(max(times))
@@ -85,11 +86,15 @@ def _own_steps(pod: Pod) -> dict[str, datetime]:
 def render(found: Sequence[PodTimeline], notes: Sequence[str]) -> list[Text]:
     if not found:
         return []
-    shown = sorted(found, key=lambda each: max(each.steps.values()))[-_SHOWN:]
+    shown = sorted(found, key=lambda timeline: max(timeline.steps.values()))[-_SHOWN:]
     rows = [
-        [each.pod.rpartition("/")[2] + " (gone)" * each.gone, *_cells(each, WAY_IN), *_cells(each, WAY_OUT)]
-        for each in found
-        if each in shown
+        [
+            timeline.pod.rpartition("/")[2] + " (gone)" * timeline.gone,
+            *_cells(timeline, WAY_IN),
+            *_cells(timeline, WAY_OUT),
+        ]
+        for timeline in found
+        if timeline in shown
     ]
     more = [f"And {count(len(found) - _SHOWN, 'earlier pod')}, which -o json lists."] * (len(found) > _SHOWN)
     return section(
@@ -116,7 +121,7 @@ def _cells(timeline: PodTimeline, way: Sequence[str]) -> list[str]:
 
 def _slowest(found: Sequence[PodTimeline]) -> Iterator[str]:
     legs = defaultdict(list)
-    for leg, seconds in (item for each in found for item in _legs(each, WAY_IN).items()):
+    for leg, seconds in (item for timeline in found for item in _legs(timeline, WAY_IN).items()):
         legs[leg].append(seconds)
     if legs:
         (start, end), times = max(legs.items(), key=lambda item: statistics.median(item[1]))

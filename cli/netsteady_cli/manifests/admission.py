@@ -27,7 +27,7 @@ async def admit(webhooks: Mapping[str, Webhook], key: Key, obj: Json, live: Json
                 return obj, response.denial
             for step in response.patch:  # ours only ever set a field
                 *parents, name = (
-                    each.replace("~1", "/").replace("~0", "~") for each in step["path"].split("/")[1:]
+                    part.replace("~1", "/").replace("~0", "~") for part in step["path"].split("/")[1:]
                 )
                 functools.reduce(operator.getitem, parents, obj)[name] = step["value"]
     return obj, ""
@@ -43,11 +43,11 @@ def allocate_node_ports(service: Json, live: Json | None) -> Iterator[str]:
         return
     # A port keeps its node port for as long as it keeps its name.
     held = {
-        each.get("name", ""): each.get("nodePort") for each in (live or {}).get("spec", {}).get("ports") or ()
+        port.get("name", ""): port.get("nodePort") for port in (live or {}).get("spec", {}).get("ports") or ()
     }
-    taken = {*held.values(), *(each.get("nodePort") for each in ports)}
+    taken = {*held.values(), *(port.get("nodePort") for port in ports)}
     free = (number for number in _NODE_PORTS if number not in taken)
-    for port in (each for each in ports if not each.get("nodePort")):
+    for port in (port for port in ports if not port.get("nodePort")):
         if kept := held.get(port.get("name", "")):
             port["nodePort"] = kept
         elif spec["type"] == "NodePort" or spec.get("allocateLoadBalancerNodePorts", True):

@@ -58,9 +58,9 @@ def _from_template(pod: Pod, template: _Template) -> Pod:
     kept = {name: value for name, value in pod.metadata.labels.items() if name in _OWN_LABELS}
     containers = template.spec.containers
     injected = [
-        each
-        for each in pod.spec.containers[len(containers) :]
-        if each.name not in {c.name for c in containers}
+        container
+        for container in pod.spec.containers[len(containers) :]
+        if container.name not in {c.name for c in containers}
     ]
     return Pod(
         replace(pod.metadata, labels=template.metadata.labels | kept),
@@ -93,13 +93,17 @@ class View(NamedTuple):
     def targets(self, port: int | str | None) -> list[tuple[Pod, int]]:
         """The pods that could answer a request to this port of the Service, each with its own port."""
         ports = self.spec.get("ports") or ()
-        names = {each.get("name", "") for each in ports if port in (None, each.get("port"), each.get("name"))}
+        names = {
+            service_port.get("name", "")
+            for service_port in ports
+            if port in (None, service_port.get("port"), service_port.get("name"))
+        }
         return [
-            (pod, each["port"])
+            (pod, pod_port["port"])
             for pod, own in self.members()
             if (pod.has("Ready") or pod.has("ContainersReady")) and not pod.metadata.deletion_timestamp
-            for each in own
-            if each["name"] in names
+            for pod_port in own
+            if pod_port["name"] in names
         ]
 
     def slices(self, key: Key) -> list[Json]:
@@ -138,19 +142,21 @@ def as_endpoints(key: Key, slices: Sequence[Json]) -> Json:
     """The Endpoints object that says what these slices say."""
 
     def addresses(of: Json, *, ready: bool) -> list[Json]:
-        states = ((each, each["conditions"]) for each in of["endpoints"])
+        states = ((endpoint, endpoint["conditions"]) for endpoint in of["endpoints"])
         listed = (
-            each for each, state in states if state["ready"] == ready and (ready or not state["terminating"])
+            endpoint
+            for endpoint, state in states
+            if state["ready"] == ready and (ready or not state["terminating"])
         )
-        return [{"ip": each["addresses"][0], "targetRef": each["targetRef"]} for each in listed]
+        return [{"ip": endpoint["addresses"][0], "targetRef": endpoint["targetRef"]} for endpoint in listed]
 
     subsets = [
         {
-            "ports": each["ports"],
-            "addresses": addresses(each, ready=True),
-            "notReadyAddresses": addresses(each, ready=False),
+            "ports": endpoint_slice["ports"],
+            "addresses": addresses(endpoint_slice, ready=True),
+            "notReadyAddresses": addresses(endpoint_slice, ready=False),
         }
-        for each in slices
+        for endpoint_slice in slices
     ]
     return {"metadata": {"name": key.name, "namespace": key.namespace}, "subsets": subsets}
 
@@ -164,6 +170,8 @@ def _slice_ports(ports: Sequence[Json], pod: Pod) -> Iterator[Json]:
 def _number(port: Json, pod: Pod) -> int | None:
     target = port.get("targetPort") or port.get("port")
     named = (
-        each for each in pod.ports if (each.name, each.protocol) == (target, port.get("protocol", "TCP"))
+        declared
+        for declared in pod.ports
+        if (declared.name, declared.protocol) == (target, port.get("protocol", "TCP"))
     )
-    return target if isinstance(target, int) else next((each.container_port for each in named), None)
+    return target if isinstance(target, int) else next((declared.container_port for declared in named), None)

@@ -37,11 +37,11 @@ def applied(manifest: Json, live: Json | None, rules: Rules, now: str, last: Jso
 
     `last` is what was applied before, if that is known better than from kubectl's annotation.
     """
-    wanted = _settable(manifest, rules)
+    desired = _settable(manifest, rules)
     # Alone among these kinds, a Node is created with the status that it is given.
     if live is None and manifest["kind"] == "Node" and "status" in manifest:
-        wanted["status"] = manifest["status"]
-    result: Json = _merged(live, _settable(last or last_applied(live) or {}, rules), wanted, rules.schema)
+        desired["status"] = manifest["status"]
+    result: Json = _merged(live, _settable(last or last_applied(live) or {}, rules), desired, rules.schema)
     metadata = result["metadata"]
     if live is None:
         identity = "/".join((manifest["kind"], metadata.get("namespace", ""), metadata["name"]))
@@ -81,32 +81,32 @@ def _intent(obj: Json, rules: Rules) -> Json:
     return {name: value for name, value in obj.items() if name not in ignored}
 
 
-def _merged(live: Any, last: Any, wanted: Any, schema: Schema) -> Any:
+def _merged(live: Any, last: Any, desired: Any, schema: Schema) -> Any:
     """Three ways: what is wanted wins, what was applied and is no longer wanted goes, the rest stays."""
-    if isinstance(wanted, dict):
-        live, last = (each if isinstance(each, dict) else {} for each in (live, last))
-        result = {name: value for name, value in live.items() if name in wanted or name not in last}
-        for name, value in wanted.items():
+    if isinstance(desired, dict):
+        live, last = (value if isinstance(value, dict) else {} for value in (live, last))
+        result = {name: value for name, value in live.items() if name in desired or name not in last}
+        for name, value in desired.items():
             if value is None:
                 result.pop(name, None)
             else:
                 result[name] = _merged(live.get(name), last.get(name), value, schema.field(name))
         return result
-    if not isinstance(wanted, list):
-        return wanted
+    if not isinstance(desired, list):
+        return desired
     if schema.merge_key:
-        return _merged_by_key(live, last, wanted, schema)
-    return [_merged(None, None, item, schema.items) for item in wanted]
+        return _merged_by_key(live, last, desired, schema)
+    return [_merged(None, None, item, schema.items) for item in desired]
 
 
-def _merged_by_key(live: Any, last: Any, wanted: list[Any], schema: Schema) -> list[Any]:
+def _merged_by_key(live: Any, last: Any, desired: list[Any], schema: Schema) -> list[Any]:
     def name(item: Any) -> str:
         return str(item.get(schema.merge_key) if isinstance(item, dict) else item)
 
-    stored, before = ({name(item): item for item in each or ()} for each in (live, last))
-    merged = [_merged(stored.get(name(item)), before.get(name(item)), item, schema.items) for item in wanted]
-    managed = {*map(name, wanted), *before}
-    places = {each: place for place, each in enumerate(stored)}
+    stored, before = ({name(item): item for item in items or ()} for items in (live, last))
+    merged = [_merged(stored.get(name(item)), before.get(name(item)), item, schema.items) for item in desired]
+    managed = {*map(name, desired), *before}
+    places = {item_name: place for place, item_name in enumerate(stored)}
     others = [item for item in live or () if name(item) not in managed]
     result = []
     for item in merged:

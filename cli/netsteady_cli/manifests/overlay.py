@@ -64,14 +64,14 @@ async def prepare(
 ) -> Overlay:
     """`base` is what was applied last time: what it has and the manifests lack is removed."""
     builder = _Builder(runtime, namespace, webhooks or {})
-    earlier = {found: each for each in base if (found := builder.identify(each))}
+    earlier = {found: manifest for manifest in base if (found := builder.identify(manifest))}
     for manifest in manifests:
         if found := builder.identify(manifest):
             await builder.apply(*found, manifest, earlier.get(found))
         else:
             await builder.leave_out(manifest)
     kept = set(map(builder.identify, manifests))
-    for found in (each for each in earlier if each not in kept):
+    for found in (item for item in earlier if item not in kept):
         await builder.delete(*found, earlier[found].place)
     for text in deletions:
         kind, key = parse_target([text], namespace, kinds_of(builder.resources), "delete")
@@ -85,9 +85,11 @@ async def prepare(
 
 def _crds(manifests: Sequence[Manifest]) -> set[str]:
     found = (
-        each.body.get("metadata") for each in manifests if each.body["kind"] == "CustomResourceDefinition"
+        manifest.body.get("metadata")
+        for manifest in manifests
+        if manifest.body["kind"] == "CustomResourceDefinition"
     )
-    return {str(each.get("name")) for each in found if isinstance(each, dict)}
+    return {str(item.get("name")) for item in found if isinstance(item, dict)}
 
 
 class _Builder:
@@ -108,7 +110,7 @@ class _Builder:
         api_version, kind = manifest.body["apiVersion"], manifest.body["kind"]
         group = api_version.rpartition("/")[0]
         # Half right is most often a typo, and would leave unplanned an object that the service does read.
-        similar = any(kind == each.kind or group == each.group for each in self.resources)
+        similar = any(kind == resource.kind or group == resource.group for resource in self.resources)
         if similar and not await self._server.serves(api_version, kind):
             raise StartupError(
                 f"{manifest.place}: the cluster serves no {kind} in {api_version}; "
@@ -173,8 +175,8 @@ class _Builder:
                 listed = await self._runtime.kube.read_all(
                     inner, lambda raw: json.loads(bytes(raw)), key.name
                 )
-                for each in listed or ():
-                    await self.delete(inner, inner.key(each["metadata"]["name"], key.name), place, each)
+                for item in listed or ():
+                    await self.delete(inner, inner.key(item["metadata"]["name"], key.name), place, item)
         return True
 
     def finished(self) -> Overlay:
@@ -204,4 +206,4 @@ def _without_nulls(value: Any) -> Any:
     """Charts leave `env:` and the like empty, and kubectl writes `creationTimestamp: null`."""
     if isinstance(value, dict):
         return {name: _without_nulls(inner) for name, inner in value.items() if inner is not None}
-    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

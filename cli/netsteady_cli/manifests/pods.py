@@ -49,7 +49,10 @@ class PodChanges:
         ):
             return False  # Kubernetes leaves the slices of a Service with no selector as they are
         replaced = self._assumed[service] if service in self._assumed else await self._real_slices(service)
-        planned = {ENDPOINT_SLICES.key(each["metadata"]["name"], service.namespace): each for each in slices}
+        planned = {
+            ENDPOINT_SLICES.key(endpoint_slice["metadata"]["name"], service.namespace): endpoint_slice
+            for endpoint_slice in slices
+        }
         self._assumed[service] = list(planned)
         for store in self._runtime.stores:
             if store.resource == ENDPOINT_SLICES:
@@ -69,9 +72,9 @@ class PodChanges:
             self._runtime.kube, ENDPOINT_SLICES, Item, service.namespace, selector
         )
         own = (
-            each.metadata
-            for each in listed or ()
-            if each.metadata.labels.get(_MANAGED_BY) in (None, _CONTROLLER)
+            obj.metadata
+            for obj in listed or ()
+            if obj.metadata.labels.get(_MANAGED_BY) in (None, _CONTROLLER)
         )
         keys = (ENDPOINT_SLICES.key(meta.name, meta.namespace) for meta in own)
         return [key for key in keys if (ENDPOINT_SLICES.group, key) not in self._overlay.edits]

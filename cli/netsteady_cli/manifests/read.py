@@ -91,9 +91,11 @@ class Reader:
             # As for kubectl, an opening brace means JSON, which YAML does not wholly include.
             documents = _json_documents(text) if text.lstrip().startswith("{") else self._yaml_documents(text)
             return [
-                each
+                manifest
                 for line, value, item_lines in documents
-                for each in _objects(f"{name}:{line}", value, [f"{name}:{number}" for number in item_lines])
+                for manifest in _objects(
+                    f"{name}:{line}", value, [f"{name}:{number}" for number in item_lines]
+                )
             ]
         except UnicodeDecodeError as error:
             line = data.count(b"\n", 0, error.start) + 1

@@ -28,7 +28,7 @@ class Schema:
     def of_kind(cls, document: Json, kind: str) -> "Schema | None":
         definitions = document.get("components", {}).get("schemas", {})
         for node in definitions.values():
-            if any(each["kind"] == kind for each in node.get("x-kubernetes-group-version-kind", ())):
+            if any(declared["kind"] == kind for declared in node.get("x-kubernetes-group-version-kind", ())):
                 return cls(node, definitions)
         return None
 
@@ -61,11 +61,11 @@ class Schema:
 
     def mistakes(self, value: Any, path: str = "") -> Iterator[str]:
         """What would make the server refuse it, short of patterns, bounds and CEL rules."""
-        node, wanted = self.node, self.node.get("type", "")
+        node, desired = self.node, self.node.get("type", "")
         if value is None:  # Go writes an empty list or an unset time so
             return
-        if wanted in _TYPES and type(value) not in _TYPES[wanted]:
-            yield f"{path} must be of type {wanted}, and is {str(value)[:60]!r}"
+        if desired in _TYPES and type(value) not in _TYPES[desired]:
+            yield f"{path} must be of type {desired}, and is {str(value)[:60]!r}"
         elif "enum" in node and value not in node["enum"]:
             yield f"{path} cannot be {str(value)[:60]!r}; use {', '.join(map(str, node['enum']))}"
         elif isinstance(value, list):

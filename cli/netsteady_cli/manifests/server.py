@@ -76,7 +76,7 @@ class Server:
     async def serves(self, api_version: str, kind: str) -> bool:
         group, _, version = api_version.rpartition("/")
         listing = await self._document(Resource(kind, group, (version,), "").path())
-        return any(each["kind"] == kind for each in listing.get("resources", ()))
+        return any(resource["kind"] == kind for resource in listing.get("resources", ()))
 
     async def _document(self, path: str) -> Json:
         if path not in self._documents:

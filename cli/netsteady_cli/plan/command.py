@@ -59,7 +59,8 @@ def main(argv: list[str]) -> int:
     if [*args.filename, *args.base].count("-") > 1:
         parser.error("standard input can be read only once")
     manifests, base = (
-        read_manifests(each, recursive=args.recursive) if each else [] for each in (args.filename, args.base)
+        read_manifests(paths, recursive=args.recursive) if paths else []
+        for paths in (args.filename, args.base)
     )
     edit = _Edit(manifests, base, unread(args.filename, recursive=args.recursive))
     return options.run(
@@ -128,8 +129,8 @@ async def _plan(
                 problems = {work: Plan(problems=plan.problems) for work, plan in live.items()}
                 damage = Damage(list(dict.fromkeys(planned_harm(problems, live))))
             runtime.require_synced()
-            unseen = [f"Could not read {each.scope}." for each in runtime.stores if not each.known]
-            unseen += [f"{each} was not read; pass -R." for each in edit.unread]
+            unseen = [f"Could not read {store.scope}." for store in runtime.stores if not store.known]
+            unseen += [f"{folder} was not read; pass -R." for folder in edit.unread]
             outcome = report.PlanReport(
                 service=service.name,
                 assumptions=assumptions,
@@ -200,7 +201,7 @@ def _stored(runtime: Runtime, write: Write) -> dict[str, Any] | None:
     if not isinstance(write.call, KubeCall):
         return None
     found = (store.get(write.call.key) for store in runtime.stores_for(write.call.resource, write.call.key))
-    return next((msgspec.to_builtins(each) for each in found if each), None)
+    return next((msgspec.to_builtins(obj) for obj in found if obj), None)
 
 
 def _failures(runtime: Runtime, rounds: Rounds, overlay: Overlay) -> list[report.Failure]:

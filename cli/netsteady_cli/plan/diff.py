@@ -58,7 +58,7 @@ def _patched(path: str, old: Any, patch: Any, *, keeps: bool) -> Iterator[Change
 
 
 def _replaced(path: str, old: Any, new: Any) -> Iterator[Change]:
-    old, new = (None if each in _EMPTY else each for each in (old, new))
+    old, new = (None if value in _EMPTY else value for value in (old, new))
     if old == new:
         return
     if isinstance(old, dict) and isinstance(new, dict):
@@ -94,7 +94,10 @@ def _by_type(items: Any) -> dict[str, dict[str, Any]]:
     if not isinstance(items, list):
         return {}
     conditions = (item for item in items if isinstance(item, dict) and {"type", "status"} <= item.keys())
-    return {str(each["type"]): {k: v for k, v in each.items() if k != "type"} for each in conditions}
+    return {
+        str(condition["type"]): {k: v for k, v in condition.items() if k != "type"}
+        for condition in conditions
+    }
 
 
 def _holds_conditions(record: Mapping[str, Any]) -> bool:

@@ -26,21 +26,21 @@ async def try_edit(runtime: Runtime, rounds: Rounds, overlay: Overlay) -> Damage
     """Plans twice if need be: with the old pods still there, and once the workloads have rolled out."""
     live, used, pods = dict(rounds.plans), set(_backends(runtime)), PodChanges(runtime, overlay)
     overlay.lay()
-    users = {each.user for each in used}
+    users = {use.user for use in used}
     # Each with whether a binding or route that already exists is turned to it.
-    followed = {each: each not in used and each.user in users for each in _backends(runtime)}
-    followed = {each: is_new for each, is_new in followed.items() if is_new or pods.touches(each.service)}
-    moments = {key: await pods.moments(key) for key in dict.fromkeys(each.service for each in followed)}
+    followed = {backend: backend not in used and backend.user in users for backend in _backends(runtime)}
+    followed = {use: is_new for use, is_new in followed.items() if is_new or pods.touches(use.service)}
+    moments = {key: await pods.moments(key) for key in dict.fromkeys(use.service for use in followed)}
 
-    for key, each in moments.items():
-        await pods.follow(key, each.before, each.applied)
+    for key, moment in moments.items():
+        await pods.follow(key, moment.before, moment.applied)
     await rounds.settle()
     harm = list(planned_harm(live, rounds.plans))
-    if any([await pods.follow(key, each.applied, each.rolled_out) for key, each in moments.items()]):
+    if any([await pods.follow(key, moment.applied, moment.rolled_out) for key, moment in moments.items()]):
         await rounds.settle()
         harm += planned_harm(live, rounds.plans)
 
-    damage, harmed = Damage(list(dict.fromkeys(harm))), {each.key for each in harm}
+    damage, harmed = Damage(list(dict.fromkeys(harm))), {harmed.key for harmed in harm}
     for backend, is_new in followed.items():
         what, doubt = pod_harm(backend, moments[backend.service], is_new=is_new)
         if what and str(backend.user) not in harmed:
@@ -53,6 +53,6 @@ def _backends(runtime: Runtime) -> list[Backend]:
     def objects(resource: Resource) -> Iterator[Item]:
         for store in runtime.stores:
             if store.resource == resource:
-                yield from (msgspec.convert(msgspec.to_builtins(each), Item) for each in store.values())
+                yield from (msgspec.convert(msgspec.to_builtins(obj), Item) for obj in store.values())
 
     return backends(runtime.name, objects)

@@ -22,15 +22,21 @@ def caused(before: Plan, after: Plan) -> list[bool]:
 
 def planned_harm(before: Mapping[Work, Plan], after: Mapping[Work, Plan]) -> Iterator[Finding]:
     """The harmful writes, held or not, and the problems, that only the later plans have."""
-    known = {(each.about or key, each.reason) for (_, key), plan in before.items() for each in plan.problems}
+    known = {
+        (problem.about or key, problem.reason)
+        for (_, key), plan in before.items()
+        for problem in plan.problems
+    }
     for work, plan in sorted(after.items(), key=lambda item: item[0][1]):
         key, earlier = work[1], before.get(work, Plan())
         for write, is_new in zip(plan.writes, caused(earlier, plan), strict=True):
-            if write.harm and (is_new or write.harm not in [each.harm for each in earlier.writes]):
+            if write.harm and (is_new or write.harm not in [write.harm for write in earlier.writes]):
                 yield Finding(str(key), write.harm.what)
-        for each in plan.problems:
-            if (each.about or key, each.reason) not in known and not (each.grace and _in_progress(key, plan)):
-                yield Finding(str(each.about or key), str(each), each.remedy)
+        for problem in plan.problems:
+            if (problem.about or key, problem.reason) not in known and not (
+                problem.grace and _in_progress(key, plan)
+            ):
+                yield Finding(str(problem.about or key), str(problem), problem.remedy)
 
 
 def pod_harm(backend: Backend, moments: Moments, *, is_new: bool) -> tuple[str, str]:
@@ -62,11 +68,11 @@ def pod_harm(backend: Backend, moments: Moments, *, is_new: bool) -> tuple[str, 
 
 def _in_progress(key: Key, plan: Plan) -> bool:
     """Whether the plan is about to mend its object. A gate waits for health, which no plan foresees."""
-    return key.kind == "Pod" or any(each.traffic and not each.waits_for for each in plan.writes)
+    return key.kind == "Pod" or any(write.traffic and not write.waits_for for write in plan.writes)
 
 
 def _declared(targets: list[tuple[Pod, int]]) -> bool:
-    return any(each.container_port == number for pod, number in targets for each in pod.ports)
+    return any(port.container_port == number for pod, number in targets for port in pod.ports)
 
 
 def _essence(write: Write) -> object:

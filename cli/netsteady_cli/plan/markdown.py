@@ -16,12 +16,12 @@ _LONG_RUN = re.compile("`{20,}")
 
 
 def markdown(report: PlanReport) -> str:
-    items = [f"{each.key}: {each.error}" for each in report.errors]
-    items += [f"{each.key}: {each.what} {each.remedy}".strip() for each in report.harm]
+    items = [f"{error.key}: {error.error}" for error in report.errors]
+    items += [f"{harm.key}: {harm.what} {harm.remedy}".strip() for harm in report.harm]
     items += report.doubts
-    listed = [f"- {_span(each)}" for each in items[:_ITEMS]]
+    listed = [f"- {_span(item)}" for item in items[:_ITEMS]]
     listed += [f"- and {len(items) - _ITEMS:,} more"] if len(items) > _ITEMS else []
-    *body, summary = (_shortened(each.plain) for each in render(report))
+    *body, summary = (_shortened(text.plain) for text in render(report))
     text = "\n".join(body).rstrip()
     if len(text) > _PLAN_LENGTH:
         text = f"{text[:_PLAN_LENGTH]}\n(cut short; -o json has it all)"

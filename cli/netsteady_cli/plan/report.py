@@ -100,8 +100,8 @@ def effects(before: Mapping[Work, Plan], after: Mapping[Work, Plan]) -> list[Eff
     found = []
     for work, new in sorted(after.items(), key=lambda item: item[0][1]):
         old = before.get(work, Plan())
-        gone = [each for each in old.explanation if each not in new.explanation]
-        come = [each for each in new.explanation if each not in old.explanation]
+        gone = [sentence for sentence in old.explanation if sentence not in new.explanation]
+        come = [sentence for sentence in new.explanation if sentence not in old.explanation]
         if gone or come:
             found.append(Effect(str(work[1]), gone, come, [r for r in new.remedies if r not in old.remedies]))
     return found
@@ -114,7 +114,7 @@ def problems(plans: Mapping[Work, Plan]) -> list[Remark]:
         if plan.remedies:
             found.append(Remark(str(key), list(plan.explanation), list(plan.remedies)))
         else:  # a problem with a grace is one only once it has lasted, which a single plan cannot know
-            certain = (each for each in plan.problems if not each.grace)
+            certain = (problem for problem in plan.problems if not problem.grace)
             found += [Remark(str(p.about or key), [str(p)], [p.remedy] * bool(p.remedy)) for p in certain]
     return found
 
@@ -122,16 +122,18 @@ def problems(plans: Mapping[Work, Plan]) -> list[Remark]:
 def differences(plans: Mapping[Work, Plan]) -> dict[str, list[Finding]]:
     found: dict[str, dict[Finding, None]] = {}
     for (_, key), plan in sorted(plans.items(), key=lambda item: item[0][1]):
-        for each in plan.differences:
-            found.setdefault(each.when, {})[Finding(str(key), each.what, each.remedy)] = None
-    return {when: list(each) for when, each in found.items()}
+        for difference in plan.differences:
+            found.setdefault(difference.when, {})[Finding(str(key), difference.what, difference.remedy)] = (
+                None
+            )
+    return {when: list(findings) for when, findings in found.items()}
 
 
 def grouped(findings: Iterable[Finding]) -> list[Finding]:
     """One for each thing that is said, naming the first few objects that it is said of."""
     keys: dict[tuple[str, str], list[str]] = {}
-    for each in findings:
-        keys.setdefault((each.what, each.remedy), []).append(each.key)
+    for finding in findings:
+        keys.setdefault((finding.what, finding.remedy), []).append(finding.key)
     return [Finding(_some(named), *said) for said, named in keys.items()]
 
 
@@ -141,7 +143,7 @@ def verdict_line(report: PlanReport) -> str:
     if report.verdict == "harm":
         first, more = report.harm[0], len(report.harm) - 1
         return f"Harm: {first.key}: {first.what.removesuffix('.')}{f' (and {more:,} more)' if more else ''}."
-    causes = [f"{each.key}: {each.error}" for each in report.errors] + report.doubts
+    causes = [f"{error.key}: {error.error}" for error in report.errors] + report.doubts
     return f"Cannot tell: {causes[0]}"
 
 
@@ -153,17 +155,21 @@ def _some(keys: list[str]) -> str:
 def render(report: PlanReport) -> list[Text]:
     told = {effect.key for effect in report.effects if effect.remedies}
     untold = [remark for remark in report.problems if remark.key not in told]
-    errors = (line((f"{each.key}: ", "bold"), each.error) for each in report.errors)
+    errors = (line((f"{error.key}: ", "bold"), error.error) for error in report.errors)
     return [
         line((f"Plan for {report.service}", "bold")),
         *(line((f"  {name}: ", "dim"), value) for name, value in report.assumptions.items()),
         *(line((f"  {note}", "dim")) for note in report.notes),
         *section("Assumed from the manifests", map(line, report.manifests)),
-        *section("What the manifests change", (text for each in report.effects for text in _effect(each))),
+        *section(
+            "What the manifests change", (text for effect in report.effects for text in _effect(effect))
+        ),
         *section("Writes that can move traffic", _writes(report.traffic), "bold yellow"),
         *section("Bookkeeping", _writes(report.bookkeeping)),
         *section("Paused: planned, but not to be written", _writes(report.paused)),
-        *section("Problems that no write will mend", (text for each in untold for text in _remark(each))),
+        *section(
+            "Problems that no write will mend", (text for finding in untold for text in _remark(finding))
+        ),
         *section(
             "Different after a switch from the old controller",
             _findings(report.differences.get("switch", ())),
@@ -230,7 +236,7 @@ def _remark(remark: Remark) -> Iterator[Text]:
 
 
 def _findings(findings: Iterable[Finding]) -> Iterator[Text]:
-    for each in grouped(findings):
-        yield line((f"{each.key}: ", "bold"), each.what)
-        if each.remedy:
-            yield line(("  fix: ", "cyan"), each.remedy)
+    for finding in grouped(findings):
+        yield line((f"{finding.key}: ", "bold"), finding.what)
+        if finding.remedy:
+            yield line(("  fix: ", "cyan"), finding.remedy)

@@ -25,26 +25,26 @@ Work = tuple[str, Key]  # a reconciler's name, and one of its keys
 
 
 class Rounds:
-    def __init__(self, engine: Manager, progress: Progress) -> None:
+    def __init__(self, manager: Manager, progress: Progress) -> None:
         self.plans: dict[Work, Plan] = {}
         self.failures: dict[Work, str] = {}
-        self._controllers, self._progress = engine.drivers, progress
+        self._controllers, self._progress = manager.controllers, progress
         self._done = self._total = 0
         # A service turns a refused read into a status or a fallback. Here it means that the plan is blind.
         self.unanswered: dict[str, str] = {}  # by AWS operation
-        self._aws = engine.runtime.aws
+        self._aws = manager.runtime.aws
         if self._aws:
             self._aws.on_failure = self._note_failure
-        for each in self._controllers:
-            each.reconciler.queue.accepting = True
-        for each in self._controllers:
-            for key in list(each.reconciler.keys()):
-                each.reconciler.enqueue(key)
+        for controller in self._controllers:
+            controller.reconciler.queue.accepting = True
+        for controller in self._controllers:
+            for key in list(controller.reconciler.keys()):
+                controller.reconciler.enqueue(key)
 
     async def settle(self) -> None:
         for _ in range(_ROUNDS):
             await self._quiet()
-            due = [(each, await _drain(each.reconciler)) for each in self._controllers]
+            due = [(controller, await _drain(controller.reconciler)) for controller in self._controllers]
             if not any(keys for _, keys in due):
                 return
             self._total += sum(len(keys) for _, keys in due)
@@ -63,7 +63,7 @@ class Rounds:
 
     def _note_failure(self, operation: str, error: AwsError) -> None:
         # A denial that the service expects, and does without, is not among its access failures.
-        refused = self._aws and any(each.operation == operation for each in self._aws.access_failures())
+        refused = self._aws and any(failure.operation == operation for failure in self._aws.access_failures())
         if error.transient or refused:
             self.unanswered.setdefault(operation, str(error))
 

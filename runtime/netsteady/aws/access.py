@@ -27,7 +27,7 @@ class AccessLog:
 
     def current(self) -> list[AccessFailure]:
         oldest = time.monotonic() - _FORGOTTEN_AFTER
-        self._failures = {key: each for key, each in self._failures.items() if each[1] > oldest}
+        self._failures = {key: failure for key, failure in self._failures.items() if failure[1] > oldest}
         return [failure for failure, _ in self._failures.values()]
 
     def note(self, service: str, operation: str, role: Role | None, error: AwsError | None) -> None:

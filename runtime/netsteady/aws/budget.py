@@ -49,9 +49,11 @@ def effective_limits(defaults: Iterable[Limit], given: Iterable[Limit], share: f
     given = list(given)
     named = {limit.service_id for limit in given}
     return given + [
-        Limit(each.service_id, each.operations, each.rate * share, max(1, round(each.burst * share)))
-        for each in defaults
-        if each.service_id not in named
+        Limit(
+            default.service_id, default.operations, default.rate * share, max(1, round(default.burst * share))
+        )
+        for default in defaults
+        if default.service_id not in named
     ]
 
 
@@ -86,9 +88,9 @@ class Bucket:
     def covers(self, service_id: str, operation: str) -> bool:
         return service_id == self.limit.service_id and bool(re.search(self.limit.operations, operation))
 
-    async def take(self, urgency: CurrentPriority) -> None:
+    async def take(self, priority: CurrentPriority) -> None:
         granted = asyncio.get_running_loop().create_future()
-        self._waiters.append(_Waiter(urgency, time.monotonic(), granted))
+        self._waiters.append(_Waiter(priority, time.monotonic(), granted))
         self._hand_out()
         await granted
 
@@ -106,12 +108,12 @@ class Bucket:
         if self._timer:
             self._timer.cancel()
         self._refill()
-        self._waiters = [each for each in self._waiters if not each.granted.done()]
+        self._waiters = [waiter for waiter in self._waiters if not waiter.granted.done()]
         while self._waiters:
             first = self._waiters[0]
             aged = self._passed_over >= _PASSES and time.monotonic() - first.since > _AGED
             # Chosen afresh each time, since a waiter's priority can rise.
-            chosen = first if aged else min(self._waiters, key=lambda each: each.current.priority)
+            chosen = first if aged else min(self._waiters, key=lambda waiter: waiter.current.priority)
             background = chosen.current.priority is Priority.BACKGROUND and not aged
             needed = 1 + ((self.limit.burst - 1) * _RESERVE if background else 0)
             if self._tokens < needed:
@@ -161,6 +163,6 @@ class Slowdown:
 
     def throttled(self, operation: str, shared: Iterable[Bucket]) -> None:
         if operation not in self._slowed:
-            usual = min((each.rate for each in shared), default=_UNLIMITED)
+            usual = min((bucket.rate for bucket in shared), default=_UNLIMITED)
             self._slowed[operation] = _Slowed(Limit("", operation, usual, burst=1))
         self._slowed[operation].cut()

@@ -47,7 +47,7 @@ class CachedRead(Generic[V]):
         self._invalid_before = time.monotonic()
 
     async def get(
-        self, max_age: float, *, patience: float | None = None, then: Callable[[], None] | None = None
+        self, max_age: float, *, timeout: float | None = None, then: Callable[[], None] | None = None
     ) -> V:
         """Raises what the read raises; a failure is not kept.
 
@@ -59,7 +59,7 @@ class CachedRead(Generic[V]):
             attempt = self._running = self._running or self._start()
             # An urgent caller must not wait behind the tokens of a background read.
             attempt.priority.priority = min(attempt.priority.priority, current_priority().priority)
-            left = None if patience is None else max(0, asked + patience - time.monotonic())
+            left = None if timeout is None else max(0, asked + timeout - time.monotonic())
             if not (await asyncio.wait([attempt.task], timeout=left))[0]:
                 attempt.late.update([then] if then else [])
                 raise AwsError(0, NO_ANSWER_YET, "AWS has not answered yet")
@@ -102,9 +102,9 @@ class CachedReads(Generic[K, V]):
 
     async def get(self, keys: Iterable[K], *, fresh: bool = False) -> dict[K, V]:
         """Each batch is kept as it comes, so a failure does not cost those before it."""
-        wanted = list(dict.fromkeys(keys))
-        found = {key: self._entries[key][1] for key in wanted if not fresh and key in self}
-        missing = [key for key in wanted if key not in found]
+        desired = list(dict.fromkeys(keys))
+        found = {key: self._entries[key][1] for key in desired if not fresh and key in self}
+        missing = [key for key in desired if key not in found]
         for start in range(0, len(missing), self._batch):
             batch, began = missing[start : start + self._batch], time.monotonic()
             reply = await self._read(batch)
@@ -131,7 +131,7 @@ class CachedReads(Generic[K, V]):
 
     def _keep(self, key: K, value: V, began: float) -> None:
         if began - self._pruned > self._max_age:
-            self._entries = {each: entry for each, entry in self._entries.items() if each in self}
+            self._entries = {cached: entry for cached, entry in self._entries.items() if cached in self}
             self._pruned = began
         if began >= self._cleared:
             self._entries[key] = began, value

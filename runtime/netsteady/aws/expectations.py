@@ -46,12 +46,12 @@ class Expectations(Generic[K, V]):
     def __bool__(self) -> bool:
         """Whether it still holds anything that could outweigh a read. If not, it can be dropped."""
         now = self._clock()
-        return any(not self._expired(each, now) for each in self._expected.values())
+        return any(not self._expired(expected, now) for expected in self._expected.values())
 
     @property
     def pending(self) -> frozenset[K]:
         """The items whose writes the latest read did not show, or that have not been read since."""
-        return frozenset(key for key, each in self._expected.items() if not each.confirmed)
+        return frozenset(key for key, expected in self._expected.items() if not expected.confirmed)
 
     def expect(
         self,

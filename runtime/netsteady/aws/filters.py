@@ -5,4 +5,4 @@ from typing import Any
 
 
 def filters(values: Mapping[str, Iterable[str]]) -> dict[str, Any]:
-    return {"Filters": [{"Name": name, "Values": list(each)} for name, each in values.items()]}
+    return {"Filters": [{"Name": name, "Values": list(allowed)} for name, allowed in values.items()]}

@@ -37,7 +37,8 @@ class _Lazy(Mapping[str, Any]):
 def _decode(raw: bytes | msgspec.Raw, lazy: str) -> dict[str, Any]:
     members = msgspec.json.decode(raw, type=_Members)
     return {
-        name: _Lazy(each) if name == lazy else msgspec.json.decode(each) for name, each in members.items()
+        name: _Lazy(member) if name == lazy else msgspec.json.decode(member)
+        for name, member in members.items()
     }
 
 
@@ -52,7 +53,7 @@ class _Files(JSONFileLoader):  # type: ignore[misc]
             partitions = msgspec.json.decode(members["partitions"], type=list[msgspec.Raw])
             return {
                 "version": msgspec.json.decode(members["version"]),
-                "partitions": [_decode(each, "services") for each in partitions],
+                "partitions": [_decode(partition, "services") for partition in partitions],
             }
         return super().load_file(file_path)
 

@@ -71,8 +71,8 @@ class _Call:
         """One attempt. Gives the HTTP status and the reply."""
         client, sent = self.api.client, time.monotonic()
 
-        def in_thread(still_wanted: Callable[[], None]) -> Json:
-            return attempt(client, self.operation, self.params, [still_wanted, self.check or (lambda: None)])
+        def in_thread(still_desired: Callable[[], None]) -> Json:
+            return attempt(client, self.operation, self.params, [still_desired, self.check or (lambda: None)])
 
         try:
             reply = await self.api.bulkhead.request(in_thread)
@@ -130,7 +130,7 @@ class Aws:
         *,
         role: Role | None = None,
         max_attempts: int | None = None,
-        urgency: CurrentPriority | None = None,
+        priority: CurrentPriority | None = None,
         check: Callable[[], None] | None = None,
         on_retry: Callable[[AwsError], None] | None = None,
         may_be_denied: bool = False,
@@ -139,7 +139,7 @@ class Aws:
 
         `may_be_denied` keeps a denial that the caller can do without out of `access_failures`.
         """
-        priority = urgency or current_priority()
+        priority = priority or current_priority()
         try:
             with self._using(service, role) as api:
                 await self._connect(api)

@@ -19,7 +19,7 @@ def expiries(pem: bytes) -> list[datetime]:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata="\n".join(found))
     except ssl.SSLError as error:
         raise ValueError(str(error)) from None
-    return [_not_after(ssl.PEM_cert_to_DER_cert(each)) for each in found]
+    return [_not_after(ssl.PEM_cert_to_DER_cert(pem)) for pem in found]
 
 
 def _not_after(der: bytes) -> datetime:

@@ -113,7 +113,7 @@ def inherited(
 
 
 def declared(settings: Any) -> dict[str, Flag]:
-    return {each.name: each.metadata["flag"] for each in dataclasses.fields(settings)}
+    return {field.name: field.metadata["flag"] for field in dataclasses.fields(settings)}
 
 
 class Parser(argparse.ArgumentParser):
@@ -125,24 +125,24 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_flags(parser: argparse.ArgumentParser, settings: type[Any]) -> None:
-    for name, each in declared(settings).items():
-        notes = [f"default {each.default}"] if each.default else []
-        notes += [f"${variable}" for variable in each.env]
-        text = f"{each.help} ({', '.join(notes)})" if notes else each.help
+    for name, spec in declared(settings).items():
+        notes = [f"default {spec.default}"] if spec.default else []
+        notes += [f"${variable}" for variable in spec.env]
+        text = f"{spec.help} ({', '.join(notes)})" if notes else spec.help
         options: dict[str, Any] = {"metavar": "VALUE", "action": "append"}
-        if each.parse is boolean:
+        if spec.parse is boolean:
             options |= {"metavar": "BOOL", "nargs": "?", "const": "true"}
-        parser.add_argument(*each.names, dest=name, help=text.replace("%", "%%"), **options)
+        parser.add_argument(*spec.names, dest=name, help=text.replace("%", "%%"), **options)
 
 
 def read_flags(parsed: argparse.Namespace, settings: type[S], environ: Mapping[str, str]) -> S:
     values = {}
-    for name, each in declared(settings).items():
-        given = [(each.names[0], text) for text in getattr(parsed, name) or ()]
-        given = given or [(f"${v}", environ[v]) for v in each.env if environ.get(v)][:1]
+    for name, spec in declared(settings).items():
+        given = [(spec.names[0], text) for text in getattr(parsed, name) or ()]
+        given = given or [(f"${v}", environ[v]) for v in spec.env if environ.get(v)][:1]
         if given:
-            results = tuple(_parse(each, source, text) for source, text in given)
-            values[name] = results if each.repeated else results[-1]
+            results = tuple(_parse(spec, source, text) for source, text in given)
+            values[name] = results if spec.repeated else results[-1]
     return settings(**values)
 
 
@@ -154,8 +154,8 @@ def parse_settings(
     return read_flags(parser.parse_args(argv), settings, environ)
 
 
-def _parse(each: Flag, source: str, text: str) -> Any:
+def _parse(spec: Flag, source: str, text: str) -> Any:
     try:
-        return each.parse(text)
+        return spec.parse(text)
     except ValueError as error:
         raise StartupError(f"{source} cannot be {text[:200]!r}: {error}") from None

@@ -21,5 +21,5 @@ def current_priority() -> CurrentPriority:
     return _current.get(None) or CurrentPriority(Priority.CHANGE)
 
 
-def set_priority(urgency: CurrentPriority) -> None:
-    _current.set(urgency)
+def set_priority(priority: CurrentPriority) -> None:
+    _current.set(priority)

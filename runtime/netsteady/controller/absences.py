@@ -31,8 +31,8 @@ async def confirmed_plan(runtime: Runtime, key: Key, make: Callable[[Key], Await
     doubts: dict[Key, str] = {}  # what each absence waits for; empty once it is confirmed
     for _ in range(_ROUNDS):
         plan = await make(key)
-        claimed = (each for write in plan.writes if not write.waits_for for each in write.rests_on)
-        unread = [each for each in dict.fromkeys(claimed) if each not in doubts]
+        claimed = (key for write in plan.writes if not write.waits_for for key in write.rests_on)
+        unread = [key for key in dict.fromkeys(claimed) if key not in doubts]
         for absent in unread:
             doubts[absent] = await _doubt(runtime, absent)
         if not any(absent in store for absent in unread for store in _stores(runtime, absent)):

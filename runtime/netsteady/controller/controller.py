@@ -98,7 +98,7 @@ class Controller:
     def _enqueue_all(self) -> None:
         for key in list(self.reconciler.keys()):
             try:
-                priority = self.reconciler.urgency(key)
+                priority = self.reconciler.priority(key)
             except Exception:  # its reconcile will meet the same fault, and report it
                 priority = Priority.BACKGROUND
             self.queue.add(key, priority)

@@ -30,13 +30,15 @@ class Manager:
         self.runtime.needed_by_all += [self._control.store] if self._control else []
         self.runtime.on_term = self.service.term_began
         self._recorder = Recorder(self.runtime, service_type.event_source)
-        self.drivers: list[Controller] = []
+        self.controllers: list[Controller] = []
 
     async def start(self) -> None:
         await self.service.start()
-        self.drivers = [Controller(self.runtime, each, self._recorder) for each in self.service.reconcilers]
+        self.controllers = [
+            Controller(self.runtime, reconciler, self._recorder) for reconciler in self.service.reconcilers
+        ]
 
-    async def run(self, stop: asyncio.Event, *, passes: bool = True) -> None:
+    async def run(self, stop: asyncio.Event, *, reconcile: bool = True) -> None:
         """Work until `stop`, then let the writes in flight end and hand the Lease over.
 
         Without `passes` it reconciles nothing and only fills the caches, which is enough for `explain`.
@@ -44,8 +46,8 @@ class Manager:
         runtime = self.runtime
         jobs = [runtime.feed.run(), self.service.run(), self._recorder.run()]
         jobs += [store.check_overlays() for store in runtime.stores]
-        jobs += [driver.run() for driver in self.drivers if passes]
-        jobs += [self._check_credentials()] if passes else []
+        jobs += [controller.run() for controller in self.controllers if reconcile]
+        jobs += [self._check_credentials()] if reconcile else []
         if runtime.elector:
             jobs.append(runtime.elector.run())
         else:
@@ -64,9 +66,11 @@ class Manager:
 
     async def explain(self, key: Key) -> Plan:
         """Raises InvalidRequest for a kind that this service does not plan, NotFound or Unavailable."""
-        reconciler = next((each for each in self.service.reconcilers if key.kind in each.kinds), None)
+        reconciler = next(
+            (reconciler for reconciler in self.service.reconcilers if key.kind in reconciler.kinds), None
+        )
         if reconciler is None:
-            kinds = sorted(kind for each in self.service.reconcilers for kind in each.kinds)
+            kinds = sorted(kind for reconciler in self.service.reconcilers for kind in reconciler.kinds)
             raise InvalidRequest(f"{self.runtime.name} plans {', '.join(kinds)}, and not {key.kind}")
         stores = [store for store in self.runtime.stores if store.resource.kind == key.kind]
         if stores and stores[0].resource.namespaced != bool(key.namespace):
@@ -105,13 +109,13 @@ class Manager:
         """On every replica, so that missing credentials show before there is any work to fail."""
         while aws := self.runtime.aws:
             await aws.check_credentials()
-            failing = any(each.error.unauthenticated for each in aws.access_failures())
+            failing = any(failure.error.unauthenticated for failure in aws.access_failures())
             await asyncio.sleep(_CREDENTIALS_RECHECK if failing else _CREDENTIALS_CHECK)
 
     async def _writes_ended(self) -> bool:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_WRITES_GRACE):
-                while any(driver.applying for driver in self.drivers):
+                while any(controller.applying for controller in self.controllers):
                     await asyncio.sleep(0.01)
                 return True
         return False

@@ -28,7 +28,8 @@ class Problems:
     def report(self, source: str, key: Key, problems: Iterable[Problem]) -> None:
         """Replace what one source says about a key. A problem keeps its age while its reason stays."""
         before = {
-            (each.key, each.problem.reason): each.since for each in self._by_source.pop((source, key), ())
+            (listed.key, listed.problem.reason): listed.since
+            for listed in self._by_source.pop((source, key), ())
         }
         listed = []
         for problem in problems:
@@ -38,7 +39,7 @@ class Problems:
             self._by_source[source, key] = listed
 
     def of(self, source: str, key: Key) -> list[Problem]:
-        return [each.problem for each in self._by_source.get((source, key), ())]
+        return [listed.problem for listed in self._by_source.get((source, key), ())]
 
     def clear(self) -> None:
         self._by_source.clear()
@@ -47,10 +48,10 @@ class Problems:
         """Those past their grace, each once, oldest first."""
         now = time.time()
         found: dict[tuple[Key, str, str], Listed] = {}
-        everything = (each for listed in self._by_source.values() for each in listed)
-        for each in sorted(everything, key=lambda each: (each.since, each.key)):
-            if now - each.since >= each.problem.grace:
-                found.setdefault((each.key, each.problem.reason, str(each.problem)), each)
+        everything = (entry for listed in self._by_source.values() for entry in listed)
+        for entry in sorted(everything, key=lambda entry: (entry.since, entry.key)):
+            if now - entry.since >= entry.problem.grace:
+                found.setdefault((entry.key, entry.problem.reason, str(entry.problem)), entry)
         return list(found.values())
 
 

@@ -130,7 +130,7 @@ class Steps:
     def _safeguard_events(self, key: Key, plan: Plan) -> list[Event]:
         safeguards = self._runtime.safeguards
         problems = [*safeguards.problems(key, plan.writes), *safeguards.second_writers(key)]
-        store = next((each for each in self._runtime.stores if key in each), None) if problems else None
+        store = next((store for store in self._runtime.stores if key in store), None) if problems else None
         if store is None:
             return []
         about = store.resource, store[key].metadata

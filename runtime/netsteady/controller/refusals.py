@@ -69,7 +69,7 @@ class RefusalMemory:
                 self._records[key][item].retry_at = 0
 
     def keep_only(self, key: Key, items: Container[Any]) -> None:
-        for item in [each for each in self._records.get(key, ()) if each not in items]:
+        for item in [refusal for refusal in self._records.get(key, ()) if refusal not in items]:
             self.accepted(key, item)
 
     def forget(self, key: Key) -> None:

@@ -55,7 +55,7 @@ class Reconciler(ABC):
     def keys(self) -> Iterable[Key]:
         """All the work there is. Asked when work starts, at each resync, and when an API comes or goes."""
 
-    def urgency(self, key: Key) -> Priority:
+    def priority(self, key: Key) -> Priority:
         """For each of `keys`, so that what is visibly wrong goes first after a restart."""
         return Priority.BACKGROUND
 

@@ -33,7 +33,7 @@ class WorkQueue:
         self._background_slots, self._max_backoff = background_slots, max_backoff
         # A key in `_wanted` is owed a reconcile that starts later. It is in exactly one lane, that of its
         # priority, unless it is running: then `done` puts it there.
-        self._wanted: dict[Key, Priority] = {}
+        self._desired: dict[Key, Priority] = {}
         self._lanes: list[OrderedDict[Key, float]] = [OrderedDict() for _ in Priority]
         self._running: dict[Key, _Running] = {}
         self._timers: dict[Key, tuple[float, Priority, asyncio.TimerHandle]] = {}
@@ -48,14 +48,14 @@ class WorkQueue:
         self._worked = metrics.QUEUE_WORK.labels(name, name)
 
     def __len__(self) -> int:
-        return len(self._wanted)
+        return len(self._desired)
 
     def depths(self) -> dict[Priority, int]:
         return {priority: len(self._lanes[priority]) for priority in Priority}
 
     def running_for(self) -> list[float]:
         """The age of each reconcile that is under way, in seconds."""
-        return [time.monotonic() - each.began for each in self._running.values()]
+        return [time.monotonic() - work.began for work in self._running.values()]
 
     def add(self, key: Key, priority: Priority = Priority.CHANGE, after: float = 0) -> None:
         if not self.accepting:
@@ -63,10 +63,10 @@ class WorkQueue:
         if after > 0:
             self._add_later(key, priority, after)
             return
-        earlier = self._wanted.get(key)
+        earlier = self._desired.get(key)
         if earlier is not None and earlier <= priority:
             return
-        self._wanted[key] = priority
+        self._desired[key] = priority
         if earlier is None:
             self._adds.inc()
             self._added[key] = time.monotonic()
@@ -83,7 +83,7 @@ class WorkQueue:
         now = time.monotonic()
 
         def remains(besides: Collection[Key]) -> bool:
-            running = ((key, each.added) for key, each in self._running.items())
+            running = ((key, work.added) for key, work in self._running.items())
             return any(
                 since <= now and key not in besides for key, since in chain(running, self._added.items())
             )
@@ -119,7 +119,7 @@ class WorkQueue:
             self._sleepers.append(asyncio.get_running_loop().create_future())
             await self._sleepers[-1]
         key, since = self._lanes[priority].popitem(last=False)
-        del self._wanted[key]
+        del self._desired[key]
         # The reconcile about to start sets the next timer itself.
         if timer := self._timers.pop(key, None):
             timer[2].cancel()
@@ -131,8 +131,8 @@ class WorkQueue:
     def done(self, key: Key) -> None:
         now = time.monotonic()
         self._worked.observe(now - self._running.pop(key).began)
-        if key in self._wanted:
-            self._lanes[self._wanted[key]][key] = now
+        if key in self._desired:
+            self._lanes[self._desired[key]][key] = now
         self._wake_one()
 
     def close(self) -> None:
@@ -140,20 +140,20 @@ class WorkQueue:
         self.accepting = False
         for _, _, handle in self._timers.values():
             handle.cancel()
-        self._wanted, self._added, self._timers, self._failures, self._follow_ups = {}, {}, {}, {}, {}
+        self._desired, self._added, self._timers, self._failures, self._follow_ups = {}, {}, {}, {}, {}
         self._lanes = [OrderedDict() for _ in Priority]
 
     def _next_lane(self) -> Priority | None:
-        lanes = [each for each in Priority if self._lanes[each]]
+        lanes = [priority for priority in Priority if self._lanes[priority]]
         if Priority.BACKGROUND in lanes:
             # Background reconciles wait long for AWS tokens, and must not hold every worker meanwhile.
-            busy = sum(each.current.priority is Priority.BACKGROUND for each in self._running.values())
+            busy = sum(work.current.priority is Priority.BACKGROUND for work in self._running.values())
             lanes = lanes if busy < self._background_slots else lanes[:-1]
         if not lanes:
             return None
         self._turns += 1
         if self._turns >= _AGED_TURN and len(lanes) > 1:
-            since, oldest = min((next(iter(self._lanes[each].values())), each) for each in lanes[1:])
+            since, oldest = min((next(iter(self._lanes[lane].values())), lane) for lane in lanes[1:])
             if time.monotonic() - since > _AGED_AFTER:
                 self._turns = 0
                 return oldest

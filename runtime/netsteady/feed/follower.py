@@ -69,7 +69,7 @@ class Follower:
 
     def refresh(self) -> None:
         self._refresh += 1
-        self._distrust()
+        self._invalidate()
         if self._followed:
             self._followed.outbox.put_nowait(FeedResponse(refresh=self._refresh))
 
@@ -98,7 +98,7 @@ class Follower:
 
     async def run(self) -> None:
         """Leave a gateway that has gone silent, or whose watches are failing while another stands by."""
-        patience, give_up_at = Backoff(1.5, 15), None
+        timeout, give_up_at = Backoff(1.5, 15), None
         now = busy_at = time.monotonic()
         remind_at = now + SILENCE
         while True:
@@ -108,7 +108,7 @@ class Follower:
                 busy_at = now
             # Just after our own loop was busy or paused, the heartbeats are merely unread.
             if now - busy_at > _CATCH_UP:
-                for link in [each for each in self._links if not each.alive]:
+                for link in [link for link in self._links if not link.alive]:
                     self._leave(link, "its heartbeats stopped")
             self._choose()
             if not self._followed:
@@ -118,15 +118,17 @@ class Follower:
             elif not (stale := self._note_stale(self._followed, now)):
                 give_up_at = None
             elif give_up_at is None:
-                give_up_at = now + patience.next()
+                give_up_at = now + timeout.next()
             elif now > give_up_at and self._another_may_do_better(stale):
                 give_up_at = None
                 self._leave(self._followed, "its watches are failing")
 
     def _note_stale(self, link: _Link, now: float) -> list[int]:
-        stale = [n for n, each in enumerate(self._stores) if each.state is State.STALE and not each.optional]
+        stale = [
+            n for n, store in enumerate(self._stores) if store.state is State.STALE and not store.optional
+        ]
         failing = {number for (_, number), at in self._failed_at.items() if now - at < _EPISODE}
-        self._failed_at = {each: at for each, at in self._failed_at.items() if each[1] in failing}
+        self._failed_at = {failure: at for failure, at in self._failed_at.items() if failure[1] in failing}
         self._failed_at |= {(link.gateway, number): now for number in stale}
         return stale
 
@@ -148,7 +150,7 @@ class Follower:
                     self._on_change()
 
     def _choose(self) -> None:
-        if self._followed or not (link := next((each for each in self._links if each.alive), None)):
+        if self._followed or not (link := next((link for link in self._links if link.alive), None)):
             return
         self._followed = link
         for number, store in enumerate(self._stores):
@@ -159,9 +161,9 @@ class Follower:
         interests = [interest_to_wire(store.scope, store.paths) for store in self._stores]
         link.outbox.put_nowait(FeedResponse(interests=interests, refresh=self._refresh))
         log.info("following a gateway", gateway=link.gateway)
-        self._distrust()
+        self._invalidate()
 
-    def _distrust(self) -> None:
+    def _invalidate(self) -> None:
         self.epoch += 1
         for store in self._stores:
             store.refresh_asked()

@@ -30,7 +30,7 @@ class Scope:
     def selectors(self) -> dict[str, str]:
         """As query parameters."""
         labels = ",".join(key if value is None else f"{key}={value}" for key, value in self.labels)
-        name = "".join(f"\\{each}" if each in "\\,=" else each for each in self.name)
+        name = "".join(f"\\{character}" if character in "\\,=" else character for character in self.name)
         found = {"labelSelector": labels, "fieldSelector": name and f"metadata.name={name}"}
         return {parameter: text for parameter, text in found.items() if text}
 

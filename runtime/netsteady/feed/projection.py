@@ -52,11 +52,11 @@ class Projection:
     def __init__(self, paths: Iterable[Path]) -> None:
         """Raises ValueError for paths that make no sense."""
         tree = _tree(set(paths))
-        wanted = tree.pop("metadata", {})
-        if wanted is None:
+        desired = tree.pop("metadata", {})
+        if desired is None:
             raise ValueError("metadata cannot be asked for whole: name its fields")
         identity = [(name, str, "") for name in ("resource_version", "uid", "namespace", "name")]
-        others = {key: value for key, value in wanted.items() if key not in _IDENTITY}
+        others = {key: value for key, value in desired.items() if key not in _IDENTITY}
         metadata = _struct(others, identity)
         self.type = _struct(tree, [("metadata", metadata)])
         self._decoder = msgspec.json.Decoder(self.type)
@@ -81,8 +81,8 @@ class Projection:
 def _leaves(kind: inspect.Type, prefix: Path) -> Iterator[Path]:
     match kind:
         case inspect.StructType(fields=fields) if fields:
-            for each in fields:
-                yield from _leaves(each.type, (*prefix, each.encode_name))
+            for field in fields:
+                yield from _leaves(field.type, (*prefix, field.encode_name))
         case inspect.CollectionType(item_type=inner) | inspect.Metadata(type=inner):
             yield from _leaves(inner, prefix)
         case inspect.UnionType(types=types):

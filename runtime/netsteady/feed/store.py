@@ -34,7 +34,7 @@ class Change(Generic[T]):
 
     @property
     def versions(self) -> list[T]:
-        return [each for each in (self.old, self.new) if each is not None]
+        return [version for version in (self.old, self.new) if version is not None]
 
 
 class Index(Generic[T, V]):
@@ -182,9 +182,9 @@ class Store(Generic[T]):
             raise Unavailable(f"one of {scope} cannot be decoded: {error}") from None
         if listed is None:
             return None
-        by_key = {self.resource.key(each.metadata.name, each.metadata.namespace): each for each in listed}
+        by_key = {self.resource.key(obj.metadata.name, obj.metadata.namespace): obj for obj in listed}
         assumed = {key: self.get(key) for key in self._assumed if namespace in ("", key.namespace)}
-        return [each for each in (by_key | assumed).values() if each is not None]
+        return [obj for obj in (by_key | assumed).values() if obj is not None]
 
     def assume(self, key: Key, whole: bytes | None) -> None:
         """Show this object, or none, in place of the real one, to plan an edit before it is made."""

@@ -43,7 +43,7 @@ def interest_from_wire(interest: feed_pb2.Interest) -> tuple[Scope, frozenset[Pa
     segments = (interest.plural, *interest.versions, *filter(None, (interest.group, interest.namespace)))
     if not interest.versions or not all(segment.strip(".") for segment in segments):
         raise ValueError("it needs a plural and at least one version")
-    labels = tuple((each.key, each.value if each.HasField("value") else None) for each in interest.labels)
+    labels = tuple((label.key, label.value if label.HasField("value") else None) for label in interest.labels)
     if not all(is_qualified_name(key) and is_label_value(value or "") for key, value in labels):
         raise ValueError("it selects by a label that is not legal")
     resource = Resource("", interest.group, tuple(interest.versions), interest.plural)

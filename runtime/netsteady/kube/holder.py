@@ -58,13 +58,13 @@ async def holder_is_dead(kube: Kube, lease: Json) -> bool:
     try:
         found = await kube.request("GET", PODS.path(namespace, name), timeout=_TIMEOUT)
         containers = msgspec.json.decode(found, type=_Pod).status.container_statuses
-        acquired, renewed = (datetime.fromisoformat(spec[each]) for each in ("acquireTime", "renewTime"))
+        acquired, renewed = (datetime.fromisoformat(spec[field]) for field in ("acquireTime", "renewTime"))
     except (KubeError, KeyError, ValueError):
         return False
     # Every container, since a sidecar's end says nothing of the holder.
     return bool(containers) and all(
-        any(_held_it(run.terminated, acquired, renewed) for run in (each.state, each.last_state))
-        for each in containers
+        any(_held_it(run.terminated, acquired, renewed) for run in (container.state, container.last_state))
+        for container in containers
     )
 
 

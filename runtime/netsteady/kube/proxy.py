@@ -11,16 +11,16 @@ def proxy_for(server: str) -> str:
     """Empty for none. $ALL_PROXY plays no part."""
     url = urlsplit(server)
     proxy, host = _variable(f"{url.scheme}_proxy"), url.hostname or ""
-    exempt = [each.strip() for each in _variable("no_proxy").split(",")]
+    exempt = [entry.strip() for entry in _variable("no_proxy").split(",")]
     port = url.port or (443 if url.scheme == "https" else 80)
     # Python's own matching knows names and ports, but no `*.`, and no ranges such as the Service CIDR.
-    names = {"no": ",".join(["localhost", *(each.removeprefix("*.") for each in exempt)])}
+    names = {"no": ",".join(["localhost", *(entry.removeprefix("*.") for entry in exempt)])}
     by_name = proxy_bypass_environment(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", names)
     if (
         not proxy
         or by_name
         or "*" in exempt
-        or any(_holds(each, host) for each in ("127.0.0.0/8", "::1", *exempt))
+        or any(_holds(entry, host) for entry in ("127.0.0.0/8", "::1", *exempt))
     ):
         return ""
     return proxy if "://" in proxy else f"http://{proxy}"

@@ -62,8 +62,8 @@ class Descriptor:
 
     @property
     def required_crds(self) -> list[Resource]:
-        return [each.resource for each in self.kinds if each.required]
+        return [kind.resource for kind in self.kinds if kind.required]
 
     @property
     def finalizers(self) -> dict[Resource, str]:
-        return {each.resource: each.finalizer for each in self.kinds if each.finalizer}
+        return {kind.resource: kind.finalizer for kind in self.kinds if kind.finalizer}

@@ -50,5 +50,5 @@ class EndpointSlice(Object, frozen=True):
 
     def ports_for(self, service_port_name: str) -> list[int]:
         """The pods' ports behind one Service port. An unnamed Service port takes them all."""
-        fitting = (each for each in self.ports or () if service_port_name in ("", each.name))
-        return [each.port for each in fitting if each.port is not None]
+        fitting = (port for port in self.ports or () if service_port_name in ("", port.name))
+        return [endpoint_port.port for endpoint_port in fitting if endpoint_port.port is not None]

@@ -26,4 +26,4 @@ class GateState:
 
 
 def find_condition(conditions: Iterable[PodCondition], kind: str) -> PodCondition | None:
-    return next((each for each in conditions if each.type == kind), None)
+    return next((condition for condition in conditions if condition.type == kind), None)

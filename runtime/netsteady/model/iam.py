@@ -20,7 +20,7 @@ class Statement:
 
 
 def actions(prefix: str, operations: str) -> tuple[str, ...]:
-    return tuple(f"{prefix}:{each}" for each in operations.split())
+    return tuple(f"{prefix}:{operation}" for operation in operations.split())
 
 
 def partition_of(region: str) -> str:
@@ -30,7 +30,7 @@ def partition_of(region: str) -> str:
 def policy(statements: Iterable[Statement], region: str = "", account: str = "") -> Json:
     """The document that IAM takes. Without a region or an account, it holds for any."""
     place = {"partition": partition_of(region), "region": region or "*", "account": account or "*"}
-    return {"Version": "2012-10-17", "Statement": [_document(each, place) for each in statements]}
+    return {"Version": "2012-10-17", "Statement": [_document(statement, place) for statement in statements]}
 
 
 def _document(statement: Statement, place: dict[str, str]) -> Json:
@@ -39,5 +39,5 @@ def _document(statement: Statement, place: dict[str, str]) -> Json:
         "Sid": statement.sid,
         "Effect": statement.effect,
         "Action": list(statement.actions),
-        "Resource": [each.format_map(place) for each in statement.resources],
+        "Resource": [resource.format_map(place) for resource in statement.resources],
     } | ({"Condition": linked} if statement.linked_service else {})

@@ -77,9 +77,9 @@ class LabelSelector(Model, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
 
     def problem(self) -> str:
-        return next(filter(None, (each.problem() for each in self.match_expressions)), "")
+        return next(filter(None, (expression.problem() for expression in self.match_expressions)), "")
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(
-            each.matches(labels) for each in self.match_expressions
+            expression.matches(labels) for expression in self.match_expressions
         )

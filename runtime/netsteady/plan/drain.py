@@ -53,7 +53,7 @@ def delay_shutdown(pod: DrainingPod, of_namespace: str | None, default: float) -
 def _sleep(spec: _Spec, seconds: int) -> list[Json]:
     """Native sidecars need no hook: the kubelet stops them only after the other containers."""
     hook = {"sleep": {"seconds": seconds}}
-    lifecycles: list[Mapping[str, Any]] = [each.lifecycle or {} for each in spec.containers or ()]
+    lifecycles: list[Mapping[str, Any]] = [container.lifecycle or {} for container in spec.containers or ()]
     patch: list[Json] = [
         {"op": "add", "path": f"/spec/containers/{number}/lifecycle", "value": {**lifecycle, "preStop": hook}}
         for number, lifecycle in enumerate(lifecycles)

@@ -27,7 +27,7 @@ def add_finalizer(resource: Resource, meta: LifecycleMeta, finalizer: str, reaso
 def remove_finalizer(
     resource: Resource, meta: LifecycleMeta, finalizer: str, reason: str, after: tuple[str, ...] = ()
 ) -> Write:
-    others = [each for each in meta.finalizers if each != finalizer]
+    others = [other for other in meta.finalizers if other != finalizer]
     call = guarded_patch(resource, meta, {"metadata": {"finalizers": others}})
     return Write(call=call, action="RemoveFinalizer", reason=reason, after=after)
 
@@ -37,11 +37,11 @@ def condition(kind: str, holds: bool, reason: str, message: str, generation: int
     return {"type": kind, "status": str(holds), **fields}
 
 
-def merge_conditions(stored: Sequence[Json], wanted: Sequence[Json], now: str) -> list[Json]:
+def merge_conditions(stored: Sequence[Json], desired: Sequence[Json], now: str) -> list[Json]:
     """Lay `wanted` over `stored` by type. The result equals `stored` when there is nothing to write:
     order is kept, and a transition time moves only with its status."""
-    merged = {each.get("type"): each for each in stored}
-    for new in wanted:
+    merged = {condition.get("type"): condition for condition in stored}
+    for new in desired:
         old = merged.get(new["type"], {})
         since = old.get("lastTransitionTime", now) if old.get("status") == new["status"] else now
         merged[new["type"]] = new | {"lastTransitionTime": since}

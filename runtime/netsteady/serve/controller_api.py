@@ -65,10 +65,10 @@ def describe_plan(runtime: Runtime, key: Key, plan: Plan) -> pb.PlanResponse:
     held_back += runtime.safeguards.second_writers(key)
     return pb.PlanResponse(
         writes=writes,
-        explanation=[*explanation, *(f"{each}." for each in held_back)],
-        remedies=[*remedies, *(each.remedy for each in held_back)],
-        problems=[describe_problem(key, each) for each in (*plan.problems, *held_back)],
-        differences=[pb.Difference(**dataclasses.asdict(each)) for each in plan.differences],
+        explanation=[*explanation, *(f"{problem}." for problem in held_back)],
+        remedies=[*remedies, *(problem.remedy for problem in held_back)],
+        problems=[describe_problem(key, problem) for problem in (*plan.problems, *held_back)],
+        differences=[pb.Difference(**dataclasses.asdict(difference)) for difference in plan.differences],
     )
 
 
@@ -87,12 +87,12 @@ class FeedApi(feed_pb2_grpc.FeedServiceServicer):
 
 
 class ControllerApi(controller_pb2_grpc.ControllerServiceServicer):
-    def __init__(self, engine: Manager) -> None:
-        self._engine, self._runtime = engine, engine.runtime
+    def __init__(self, manager: Manager) -> None:
+        self._manager, self._runtime = manager, manager.runtime
 
     async def Plan(self, request: pb.PlanRequest, context: Any) -> pb.PlanResponse:
         key = Key.parse(request.key)
-        return describe_plan(self._runtime, key, await self._engine.explain(key))
+        return describe_plan(self._runtime, key, await self._manager.explain(key))
 
     async def GetStatus(self, request: pb.GetStatusRequest, context: Any) -> pb.GetStatusResponse:
         runtime, elector = self._runtime, self._runtime.elector
@@ -107,8 +107,12 @@ class ControllerApi(controller_pb2_grpc.ControllerServiceServicer):
             for store in runtime.stores
         ]
         queues = [
-            pb.QueueStatus(controller=each.name, depth=len(each.queue), running=len(each.queue.running_for()))
-            for each in self._engine.service.reconcilers
+            pb.QueueStatus(
+                controller=reconciler.name,
+                depth=len(reconciler.queue),
+                running=len(reconciler.queue.running_for()),
+            )
+            for reconciler in self._manager.service.reconcilers
         ]
         paused = sorted({key for store in runtime.stores for key in store.paused})
         return pb.GetStatusResponse(
@@ -125,19 +129,19 @@ class ControllerApi(controller_pb2_grpc.ControllerServiceServicer):
             queues=queues,
             pending_writes=runtime.journal.pending_writes(),
             paused=map(str, itertools.islice(paused, _MAX_PAUSED)),
-            assumptions=self._engine.service.assumptions(),
+            assumptions=self._manager.service.assumptions(),
             frozen=runtime.holds.get(FREEZE, ""),
-            problems=len(self._engine.problems()),
+            problems=len(self._manager.problems()),
         )
 
     async def ListProblems(self, request: pb.ListProblemsRequest, context: Any) -> pb.ListProblemsResponse:
         found, token = page(
-            self._engine.problems(),
-            lambda each: f"{each.key} {each.problem.reason} {each.problem}",
+            self._manager.problems(),
+            lambda listed: f"{listed.key} {listed.problem.reason} {listed.problem}",
             request.page_size,
             request.page_token,
         )
-        problems = [describe_problem(each.key, each.problem, each.since) for each in found]
+        problems = [describe_problem(listed.key, listed.problem, listed.since) for listed in found]
         return pb.ListProblemsResponse(problems=problems, next_page_token=token)
 
     async def ListPending(self, request: pb.ListPendingRequest, context: Any) -> pb.ListPendingResponse:

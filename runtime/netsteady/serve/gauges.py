@@ -14,8 +14,8 @@ from netsteady.writes.safeguards import HoldKind
 MAX_PROBLEM_SERIES = 200
 
 
-def service_gauges(engine: Manager) -> Iterator[Metric]:
-    runtime = engine.runtime
+def service_gauges(manager: Manager) -> Iterator[Metric]:
+    runtime = manager.runtime
     for name, text, number in (
         ("pending_writes", "Writes planned and not yet applied", runtime.journal.pending_writes()),
         ("feed_connected", "Whether a gateway is being followed", runtime.feed.following),
@@ -32,19 +32,21 @@ def service_gauges(engine: Manager) -> Iterator[Metric]:
     held = Counter(hold.kind for entry in entries for hold in entry.held)
     rows = [((kind,), held[kind]) for kind in HoldKind]
     yield gauge("netsteady_held_writes", "Pending writes, by what holds them", ("reason",), rows)
-    yield from _problem_gauges(engine)
-    yield from _cache_gauges(engine)
-    yield from _queue_gauges(engine)
-    yield from engine.service.collect()
+    yield from _problem_gauges(manager)
+    yield from _cache_gauges(manager)
+    yield from _queue_gauges(manager)
+    yield from manager.service.collect()
 
 
-def _problem_gauges(engine: Manager) -> Iterator[Metric]:
+def _problem_gauges(manager: Manager) -> Iterator[Metric]:
     # A standby stays silent, so that each alert fires once.
-    listed = engine.problems() if engine.runtime.term else []
-    series = list(dict.fromkeys((*each.key, each.problem.reason) for each in listed))
+    listed = manager.problems() if manager.runtime.term else []
+    series = list(dict.fromkeys((*entry.key, entry.problem.reason) for entry in listed))
     shown = _fair_share(series, MAX_PROBLEM_SERIES)
     labels = "kind", "namespace", "name", "reason"
-    yield gauge("netsteady_problems", "1 for each thing that is wrong", labels, [(each, 1) for each in shown])
+    yield gauge(
+        "netsteady_problems", "1 for each thing that is wrong", labels, [(labels, 1) for labels in shown]
+    )
     omitted = [((), len(series) - len(shown))]
     yield gauge("netsteady_problems_omitted", "Problems beyond the cap on netsteady_problems", (), omitted)
 
@@ -53,17 +55,17 @@ def _fair_share(series: Sequence[tuple[str, ...]], cap: int) -> list[tuple[str, 
     """The oldest of each reason in turn, so that a flood of one kind hides no other."""
     seen: Counter[str] = Counter()
     ranks = {}
-    for each in series:
-        ranks[each] = seen[each[-1]]
-        seen[each[-1]] += 1
+    for labels in series:
+        ranks[labels] = seen[labels[-1]]
+        seen[labels[-1]] += 1
     return sorted(series, key=ranks.__getitem__)[:cap]
 
 
-def _cache_gauges(engine: Manager) -> Iterator[Metric]:
+def _cache_gauges(manager: Manager) -> Iterator[Metric]:
     states: Counter[tuple[str, ...]] = Counter()
     objects: Counter[tuple[str, ...]] = Counter()
     undecodable: Counter[tuple[str, ...]] = Counter()
-    for store in engine.runtime.stores:
+    for store in manager.runtime.stores:
         resource = str(store.resource)
         states.update({(resource, state): store.state is state for state in State})
         objects[resource,] += len(store)
@@ -73,13 +75,13 @@ def _cache_gauges(engine: Manager) -> Iterator[Metric]:
     yield gauge("netsteady_undecodable_objects", "Objects not understood", ("resource",), undecodable.items())
 
 
-def _queue_gauges(engine: Manager) -> Iterator[Metric]:
-    everyone = engine.service.reconcilers
-    running = {each.name: each.queue.running_for() for each in everyone}
+def _queue_gauges(manager: Manager) -> Iterator[Metric]:
+    everyone = manager.service.reconcilers
+    running = {controller.name: controller.queue.running_for() for controller in everyone}
     depths = [
-        ((each.name, each.name, priority.name.lower()), depth)
-        for each in everyone
-        for priority, depth in each.queue.depths().items()
+        ((controller.name, controller.name, priority.name.lower()), depth)
+        for controller in everyone
+        for priority, depth in controller.queue.depths().items()
     ]
     yield gauge("workqueue_depth", "Keys waiting for a worker", ("name", "controller", "priority"), depths)
     yield gauge(
@@ -96,5 +98,5 @@ def _queue_gauges(engine: Manager) -> Iterator[Metric]:
     )
     active = [((name,), len(ages)) for name, ages in running.items()]
     yield gauge("controller_runtime_active_workers", "Reconciles under way", ("controller",), active)
-    workers = [((each.name,), each.workers) for each in everyone]
+    workers = [((controller.name,), controller.workers) for controller in everyone]
     yield gauge("controller_runtime_max_concurrent_reconciles", "Workers", ("controller",), workers)

@@ -26,30 +26,30 @@ def run_service(service_type: type[Service], settings: ServiceSettings) -> None:
     async def main(stop: asyncio.Event) -> None:
         async with contextlib.AsyncExitStack() as stack:
             kube = await stack.enter_async_context(connect(service_type.name, settings))
-            engine = Manager(service_type, settings, kube)
-            await engine.start()
+            manager = Manager(service_type, settings, kube)
+            await manager.start()
 
             def add_services(server: grpc.aio.Server) -> list[str]:
-                add_FeedServiceServicer_to_server(FeedApi(engine.runtime), server)
-                add_ControllerServiceServicer_to_server(ControllerApi(engine), server)
+                add_FeedServiceServicer_to_server(FeedApi(manager.runtime), server)
+                add_ControllerServiceServicer_to_server(ControllerApi(manager), server)
                 return [
                     "netsteady.v1.FeedService",
                     "netsteady.v1.ControllerService",
-                    engine.service.add_api(server),
+                    manager.service.add_api(server),
                 ]
 
             if isinstance(settings, WebhookSettings) and settings.webhook_cert_dir:
-                await stack.enter_async_context(_serve_webhooks(engine.service, settings))
-            probes = Probes(engine.runtime.problem)
+                await stack.enter_async_context(_serve_webhooks(manager.service, settings))
+            probes = Probes(manager.runtime.problem)
             async with listening(
                 service_type.name,
                 settings,
                 certificates,
                 probes,
                 add_services,
-                lambda: service_gauges(engine),
+                lambda: service_gauges(manager),
             ):
-                await engine.run(stop)
+                await manager.run(stop)
 
     run_until_signalled(settings, main)
 

@@ -121,7 +121,7 @@ class _Outcomes(grpc.aio.ServerInterceptor):
         handler = await continuation(handler_call_details)
         if handler is None:
             return None
-        shape = next(each for each in _SHAPES if getattr(handler, each))
+        shape = next(shape for shape in _SHAPES if getattr(handler, shape))
         method = getattr(handler, shape)
         labels = _SHAPES[shape], *handler_call_details.method.split("/")[1:]
 

@@ -47,17 +47,17 @@ async def _answer(webhook: Webhook, request: web.Request) -> web.Response:
         raise web.HTTPRequestEntityTooLarge(MAX_REVIEW, request.content_length or 0)
     try:
         asked = msgspec.json.decode(await request.read(), type=_Review).request
-        verdict = await webhook(asked)
+        answer = await webhook(asked)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise web.HTTPBadRequest(text=f"not a valid AdmissionReview: {error}\n") from None
     except (RemoteError, Unavailable) as error:
-        verdict = AdmissionResponse(denial=str(error))
-    response: dict[str, Any] = {"uid": asked.uid, "allowed": not verdict.denial, "warnings": verdict.warnings}
-    if verdict.denial:
-        log.info("admission denied", path=request.path, namespace=asked.namespace, cause=verdict.denial)
-        response["status"] = {"code": 403, "message": verdict.denial}
-    elif verdict.patch:
-        patch = base64.b64encode(msgspec.json.encode(verdict.patch)).decode()
+        answer = AdmissionResponse(denial=str(error))
+    response: dict[str, Any] = {"uid": asked.uid, "allowed": not answer.denial, "warnings": answer.warnings}
+    if answer.denial:
+        log.info("admission denied", path=request.path, namespace=asked.namespace, cause=answer.denial)
+        response["status"] = {"code": 403, "message": answer.denial}
+    elif answer.patch:
+        patch = base64.b64encode(msgspec.json.encode(answer.patch)).decode()
         response |= {"patchType": "JSONPatch", "patch": patch}
     review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
     return web.Response(body=msgspec.json.encode(review), content_type="application/json")

@@ -35,7 +35,9 @@ class Applier:
         async with asyncio.TaskGroup() as tasks:
             for position, write in enumerate(writes):
                 ids = prerequisites(write)
-                needed = [task for each in ids for task in by_id[each]] if ids <= by_id.keys() else None
+                needed = (
+                    [task for write_id in ids for task in by_id[write_id]] if ids <= by_id.keys() else None
+                )
                 target = write.call.key if isinstance(write.call, KubeCall) else None
                 task = tasks.create_task(self._one(position, write, needed, by_object.get(target)))
                 by_id.setdefault(write.id, []).append(task)

@@ -36,8 +36,8 @@ class Cause:
 
 
 class Brake:
-    def __init__(self, hold: float) -> None:
-        self.hold = hold  # seconds; 0 is off
+    def __init__(self, duration: float) -> None:
+        self.duration = duration  # seconds; 0 is off
         self.approval = ""
         self.causes: dict[str, Cause] = {}
         self._inherited: dict[str, Engagement] = {}
@@ -47,12 +47,14 @@ class Brake:
     ) -> None:
         """Note the causes for which a key's latest plan would take it out of service."""
         for name, cause in list(self.causes.items()):
-            cause.let_through = {each: at for each, at in cause.let_through.items() if at > now - self.hold}
+            cause.let_through = {
+                other: at for other, at in cause.let_through.items() if at > now - self.duration
+            }
             if name not in causes:
                 cause.wanting.discard((controller, key))
                 if not cause.wanting and (cause.engaged or not cause.let_through):
                     del self.causes[name]
-        for name in causes if self.hold else ():
+        for name in causes if self.duration else ():
             cause = self.causes.setdefault(name, Cause(None, now, engaged=self._inherited.pop(name, None)))
             if not cause.wanting:
                 cause.backlog, cause.count_until = backlog(), now + LONGEST_COUNT
@@ -78,7 +80,7 @@ class Brake:
         engaged = self.causes[name].engaged if name in self.causes else None
         if engaged is None or self.approval not in ("", engaged.approval):
             return None
-        return until if (until := engaged.since + self.hold) > now else None
+        return until if (until := engaged.since + self.duration) > now else None
 
     def restart(self, now: float) -> None:
         """Give people the whole hold again, after a time in which nothing could be written."""
@@ -91,7 +93,8 @@ class Brake:
     def restore(self, engagements: dict[str, Engagement], now: float) -> None:
         self.causes = {}
         self._inherited = {
-            name: each._replace(since=min(each.since, now)) for name, each in engagements.items()
+            name: engagement._replace(since=min(engagement.since, now))
+            for name, engagement in engagements.items()
         }
 
     def drop_inherited(self) -> None:

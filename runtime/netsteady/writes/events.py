@@ -48,7 +48,9 @@ class History:
         if self.tokens < 1:
             return None
         self.tokens -= 1
-        self.series = {key: each for key, each in self.series.items() if now - each.seen < _SIMILAR_WINDOW}
+        self.series = {
+            key: series for key, series in self.series.items() if now - series.seen < _SIMILAR_WINDOW
+        }
         message = event.message[:_MAX_MESSAGE]
         key: tuple[str, str | None] = event.reason, message
         if key not in self.series and sum(reason == event.reason for reason, _ in self.series) >= _SIMILAR:

@@ -50,7 +50,7 @@ class Journal:
     async def attempts(self, after: int, follow: bool) -> AsyncIterator[Attempt]:
         """A slow reader misses what has left the record; it never holds up a write."""
         while True:
-            for attempt in [each for each in self._recent if each.sequence > after]:
+            for attempt in [record for record in self._recent if record.sequence > after]:
                 after = attempt.sequence
                 yield attempt
             if not follow:

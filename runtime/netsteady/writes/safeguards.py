@@ -64,13 +64,13 @@ class Safeguards:
         """Take in a key's latest plan. Unless it is `live`, nothing is sent, so no wait runs down: the
         replacement that it is for has not even been asked for."""
         now = self.now()
-        self.waits.observe(controller, key, [each.wait for each in writes if each.wait and live], now)
-        causes = {each.harm.cause for each in writes if each.harm and each.harm.cause}
+        self.waits.observe(controller, key, [write.wait for write in writes if write.wait and live], now)
+        causes = {write.harm.cause for write in writes if write.harm and write.harm.cause}
         self.brake.observe(controller, key, causes, backlog, now)
 
     def applied(self, key: Key, writes: Sequence[Write], *, took_effect: bool) -> None:
         now = self.now()
-        for harm in filter(None, (each.harm for each in writes)):
+        for harm in filter(None, (write.harm for write in writes)):
             self.brake.taken_out(key, harm.cause, now)
         if took_effect:
             self.repeats.applied(key, writes, now)
@@ -89,14 +89,14 @@ class Safeguards:
 
     def problems(self, key: Key, writes: Sequence[Write]) -> Iterator[Problem]:
         """For each cause that the brake holds, and each wait that has begun."""
-        if not any(each.harm or each.wait for each in writes):
+        if not any(write.harm or write.wait for write in writes):
             return
         now = self.now()
-        for cause in dict.fromkeys(each.harm.cause for each in writes if each.harm):
+        for cause in dict.fromkeys(write.harm.cause for write in writes if write.harm):
             if self.brake.holds_until(cause, now) and (hold := self._braked(cause, now)):
                 remedy = f"Undo that change. If it is meant, run `{self._approve}`."
                 yield Problem("BrakeEngaged", f"It stays in service for now: {hold.reason}", remedy)
-        for wait in dict.fromkeys(each.wait for each in writes if each.wait):
+        for wait in dict.fromkeys(write.wait for write in writes if write.wait):
             if (deadline := self.waits.deadline(key, wait)) and deadline > now:
                 until = timestamp_at(deadline)
                 message = f"The old backends keep serving while it waits for {wait.what}, until {until}"

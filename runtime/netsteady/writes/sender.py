@@ -75,7 +75,7 @@ async def _send_to_kubernetes(runtime: WriteContext, call: KubeCall, check: Chec
         if _planned_from_the_past(call, error):
             with contextlib.suppress(KubeError, Unavailable):
                 found = [await store.read(call.key) for store in stores]
-                if not (error.status == 404 and any(_is_addressed(call, each) for each in found)):
+                if not (error.status == 404 and any(_is_addressed(call, obj) for obj in found)):
                     return Outcome(Result.OUTDATED, error=error)
         return _failure(error)
 
@@ -105,7 +105,7 @@ async def _send_to_aws(runtime: WriteContext, write: Write, call: AwsCall, check
             call.operation,
             call.params,
             role=call.role,
-            urgency=None if write.priority is None else CurrentPriority(write.priority),
+            priority=None if write.priority is None else CurrentPriority(write.priority),
             check=check,
             on_retry=count_failure,
         )

@@ -27,11 +27,11 @@ class Waits:
 
     def deadline(self, key: Key, wait: BoundedWait) -> float | None:
         """None if it has not begun."""
-        starts = (each[wait.name] for each in self._starts.get(key, {}).values() if wait.name in each)
+        starts = (starts[wait.name] for starts in self._starts.get(key, {}).values() if wait.name in starts)
         return next((start + wait.limit for start in starts), None)
 
     def dump(self) -> Starts:
-        own = {f"{name} {key}": each for key, found in self._starts.items() for name, each in found.items()}
+        own = {f"{name} {key}": start for key, found in self._starts.items() for name, start in found.items()}
         return own | self._inherited
 
     def restore(self, starts: Starts) -> None:

@@ -79,5 +79,5 @@ class Faults:
             fault.end()
 
     def _add(self, fault: Fault) -> Fault:
-        self._faults = [*(each for each in self._faults if not each.ended.is_set()), fault]
+        self._faults = [*(fault for fault in self._faults if not fault.ended.is_set()), fault]
         return fault

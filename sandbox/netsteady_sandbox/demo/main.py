@@ -66,8 +66,8 @@ def main(argv: list[str]) -> int:
 def _stoppable() -> Iterator[None]:
     def stop(number: int, frame: object) -> None:
         # A second Ctrl-C must not cut the clean-up short.
-        for each in _STOP_SIGNALS:
-            signal.signal(each, signal.SIG_IGN)
+        for stop_signal in _STOP_SIGNALS:
+            signal.signal(stop_signal, signal.SIG_IGN)
         raise _Stopped(number)
 
     previous = {number: signal.signal(number, stop) for number in _STOP_SIGNALS}
@@ -122,7 +122,7 @@ def _run(crd_folder: Path | None, keep: bool) -> int:
 def _keep_running(product: Product, terminal: Terminal) -> None:
     kubeconfig = shlex.quote(f"--kubeconfig={product.cluster.kubeconfig()}")
     netsteady, kubectl = shlex.join(NETSTEADY), f"{shlex.quote(str(program('kubectl')))} {kubeconfig}"
-    addresses = " ".join(f"--address={each.address}" for each in product.components.values())
+    addresses = " ".join(f"--address={component.address}" for component in product.components.values())
     grpcurl = shlex.join([str(program("grpcurl")), "-plaintext"])
     gateway, lattice, ipam = product["gateway"], product["lattice"], product["ipam"]
     controller = "netsteady.v1.ControllerService"

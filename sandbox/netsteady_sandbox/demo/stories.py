@@ -25,18 +25,23 @@ def a_gate_opens(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -> None:
 
     def targets() -> dict[str, str]:
         found = elbv2.describe_target_health(TargetGroupArn=group.arn)["TargetHealthDescriptions"]
-        return {"{Id}:{Port}".format(**each["Target"]): each["TargetHealth"]["State"] for each in found}
+        return {"{Id}:{Port}".format(**listed["Target"]): listed["TargetHealth"]["State"] for listed in found}
 
     def gate(*fields: str) -> Object:
         conditions = cluster.read("Pod", "web-0")["status"]["conditions"]
-        return _pick(next((each for each in conditions if each["type"] == GATE), {}), *fields)
+        return _pick(next((condition for condition in conditions if condition["type"] == GATE), {}), *fields)
 
     def pod_patches() -> int:
         return len(_writes(cluster, "pods/status", "web-0"))
 
     def last_patch() -> Object:
         conditions = _writes(cluster, "pods/status", "web-0")[-1].body["status"]["conditions"]
-        return _pick(next(each for each in conditions if each["type"] == GATE), "status", "reason", "message")
+        return _pick(
+            next(condition for condition in conditions if condition["type"] == GATE),
+            "status",
+            "reason",
+            "message",
+        )
 
     tell.act("Start pod web-0 with a readiness gate, and bind its Service to a target group")
     # The node has its range already, so that ipam has no part in this story.

@@ -91,7 +91,7 @@ class Terminal(Narrator):
 def _plain(value: object) -> str:
     """A value much as YAML's flow style would show it."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_plain(each)}" for key, each in value.items()) + "}"
+        return "{" + ", ".join(f"{key}: {_plain(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_plain, value)) + "]"
     return "null" if value is None else str(value)

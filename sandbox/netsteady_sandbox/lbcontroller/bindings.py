@@ -20,7 +20,7 @@ _RELEASED = {"State": "healthy", "Description": "Target Group Binding is deleted
 
 def checkpoint(binding: Object, view: View) -> str:
     endpoints = resolve(binding, view)
-    state = endpoints is None, [(each.id, each.port) for each in endpoints or ()], binding["spec"]
+    state = endpoints is None, [(endpoint.id, endpoint.port) for endpoint in endpoints or ()], binding["spec"]
     return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()
 
 
@@ -82,14 +82,16 @@ class Bindings:
         except AWS_ERRORS as error:
             self._context.event(BINDING, binding, "FailedNetworkReconcile", str(error))
             done = False
-        wanted = {(each.id, each.port) for each in endpoints}
+        wanted = {(endpoint.id, endpoint.port) for endpoint in endpoints}
         if wanted != live.keys() or not done:
             self._mark(binding, "")
         self._targets.change(spec, "deregister_targets", live.keys() - wanted)
         self._targets.change(spec, "register_targets", wanted - live.keys())
-        for each in endpoints:
-            if each.pod:
-                done &= self._set_gate(binding, each.pod, live.get((each.id, each.port), _REGISTERING))
+        for endpoint in endpoints:
+            if endpoint.pod:
+                done &= self._set_gate(
+                    binding, endpoint.pod, live.get((endpoint.id, endpoint.port), _REGISTERING)
+                )
         return done
 
     def _clean_up(self, binding: Object, view: View) -> None:

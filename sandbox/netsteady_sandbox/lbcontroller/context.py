@@ -22,7 +22,10 @@ def name_of(obj: Object) -> Name:
 
 
 def condition(obj: Object, type: str) -> Object:
-    return next((each for each in obj.get("status", {}).get("conditions", ()) if each["type"] == type), {})
+    return next(
+        (condition for condition in obj.get("status", {}).get("conditions", ()) if condition["type"] == type),
+        {},
+    )
 
 
 def now(format: str = "%Y-%m-%dT%H:%M:%SZ") -> str:
@@ -41,7 +44,7 @@ class View:
     @classmethod
     def read(cls, api: Api, namespace: str) -> "View":
         kinds = BINDING, "Ingress", "Service", "EndpointSlice", "Pod", "Node"
-        return cls(*({name_of(each): each for each in api.list(kind, namespace)} for kind in kinds))
+        return cls(*({name_of(obj): obj for obj in api.list(kind, namespace)} for kind in kinds))
 
 
 class Context:
@@ -72,7 +75,7 @@ class Context:
     def hold(self, kind: str, obj: Object, finalizer: str, held: bool) -> None:
         present = obj["metadata"].get("finalizers", [])
         if (finalizer in present) != held:
-            wanted = [*present, finalizer] if held else [each for each in present if each != finalizer]
+            wanted = [*present, finalizer] if held else [other for other in present if other != finalizer]
             version = obj["metadata"]["resourceVersion"]
             self.patch(kind, obj, {"metadata": {"finalizers": wanted, "resourceVersion": version}})
 

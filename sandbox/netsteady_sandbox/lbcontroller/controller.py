@@ -118,7 +118,7 @@ class LoadBalancerController:
         def bindings() -> list[Object]:
             stack = "ingress.k8s.aws/stack-name"
             found = self._api.list(BINDING, namespace)
-            return [each for each in found if each["metadata"].get("labels", {}).get(stack) == ingress]
+            return [obj for obj in found if obj["metadata"].get("labels", {}).get(stack) == ingress]
 
         (binding,) = eventually(bindings, what=f"a binding for Ingress {ingress}")
         return binding

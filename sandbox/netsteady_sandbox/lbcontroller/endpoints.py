@@ -25,7 +25,7 @@ def resolve(binding: Object, view: View) -> list[Endpoint] | None:
     namespace, reference = name_of(binding)[0], binding["spec"]["serviceRef"]
     service = view.services.get((namespace, reference["name"]), {"spec": {}})
     ports = service["spec"].get("ports", ())
-    port = next((each for each in ports if reference["port"] in (each["port"], each.get("name"))), None)
+    port = next((port for port in ports if reference["port"] in (port["port"], port.get("name"))), None)
     if port is None:
         return None
     if binding["spec"].get("targetType") == "instance":
@@ -40,7 +40,7 @@ def _pods(service: Object, port_name: str, view: View) -> list[Endpoint]:
     found = []
     for (its_namespace, _), part in view.slices.items():
         owner = part["metadata"].get("labels", {}).get("kubernetes.io/service-name")
-        ports = [each["port"] for each in part.get("ports") or () if port_name in ("", each.get("name"))]
+        ports = [port["port"] for port in part.get("ports") or () if port_name in ("", port.get("name"))]
         for endpoint in part.get("endpoints") or () if (its_namespace, owner) == (namespace, name) else ():
             pod = view.pods.get((namespace, endpoint.get("targetRef", {}).get("name", "")))
             node = view.nodes.get(("", pod["spec"].get("nodeName", "")), {}) if pod else {}

@@ -43,13 +43,13 @@ class Ingresses:
         if served:
             context.hold("Ingress", ingress, FINALIZER, True)
         done = True
-        for each, spec in wanted.items():
-            done &= self._keep(ingress, each, spec, present.get(each))
-        for each in present.keys() - wanted.keys():
-            self._leaving[namespace, each] = present[each]["spec"]["targetGroupARN"]
-            if "deletionTimestamp" not in present[each]["metadata"]:
-                context.api.delete(BINDING, each, namespace)
-                context.writes.append(f"delete {BINDING}/{namespace}/{each}")
+        for binding_name, spec in wanted.items():
+            done &= self._keep(ingress, binding_name, spec, present.get(binding_name))
+        for binding_name in present.keys() - wanted.keys():
+            self._leaving[namespace, binding_name] = present[binding_name]["spec"]["targetGroupARN"]
+            if "deletionTimestamp" not in present[binding_name]["metadata"]:
+                context.api.delete(BINDING, binding_name, namespace)
+                context.writes.append(f"delete {BINDING}/{namespace}/{binding_name}")
             done = False
         for gone in self._leaving.keys() - view.bindings.keys():
             context.elb({}).delete_target_group(TargetGroupArn=self._leaving[gone])
@@ -98,9 +98,11 @@ class Ingresses:
             name = f"k8s-{namespace.replace('-', '')[:8]}-{service.replace('-', '')[:8]}-{digest[:10]}"
             binding = {"serviceRef": {"name": service, "port": port}, "targetType": target_type}
             binding |= {"ipAddressType": "ipv4", "vpcID": VPC}
-            for each in view.services.get((namespace, service), {"spec": {}})["spec"].get("ports", ()):
-                if self._security_group and port in (each["port"], each.get("name")):
-                    reached = each["targetPort" if target_type == "ip" else "nodePort"]
+            for service_port in view.services.get((namespace, service), {"spec": {}})["spec"].get(
+                "ports", ()
+            ):
+                if self._security_group and port in (service_port["port"], service_port.get("name")):
+                    reached = service_port["targetPort" if target_type == "ip" else "nodePort"]
                     source = {"securityGroup": {"groupID": self._security_group}}
                     entry = {"from": [source], "ports": [{"protocol": "TCP", "port": reached}]}
                     binding["networking"] = {"ingress": [entry]}

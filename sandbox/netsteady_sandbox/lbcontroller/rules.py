@@ -23,13 +23,13 @@ class Rules:
 
     def reconcile(self, binding: Object, endpoints: Iterable[Endpoint], view: View) -> None:
         asked = set(_asked(binding))
-        groups = self._groups_of({each.instance for each in endpoints} - {""}) if asked else set()
+        groups = self._groups_of({endpoint.instance for endpoint in endpoints} - {""}) if asked else set()
         self._needs[name_of(binding)] = dict.fromkeys(groups, asked)
         if self._tracked is None:
             tagged = self._ec2.describe_security_groups(Filters=[self._tag])["SecurityGroups"]
-            self._tracked = {each["GroupId"] for each in tagged}
+            self._tracked = {group["GroupId"] for group in tagged}
         self._tracked |= groups
-        needy = [name for name, each in view.bindings.items() if each["spec"].get("networking")]
+        needy = [name for name, binding in view.bindings.items() if binding["spec"].get("networking")]
         for group in sorted(self._tracked):
             wanted = _merged(rule for name in needy for rule in self._needs.get(name, {}).get(group, ()))
             self._apply(group, wanted, revoke=all(name in self._needs for name in needy))
@@ -38,7 +38,11 @@ class Rules:
         reservations = (
             self._ec2.describe_instances(InstanceIds=[*instances])["Reservations"] if instances else ()
         )
-        return {one["SecurityGroups"][0]["GroupId"] for each in reservations for one in each["Instances"]}
+        return {
+            one["SecurityGroups"][0]["GroupId"]
+            for reservation in reservations
+            for one in reservation["Instances"]
+        }
 
     def _apply(self, group: str, wanted: set[Rule], revoke: bool) -> None:
         permissions = self._ec2.describe_security_groups(GroupIds=[group])["SecurityGroups"][0][
@@ -76,4 +80,4 @@ def _merged(rules: Iterable[Rule]) -> set[Rule]:
             ports[rule.protocol, rule.peer] += [rule.from_port or 0, rule.to_port or 0]
         else:
             merged.add(rule)
-    return merged | {Rule(protocol, min(each), max(each), peer) for (protocol, peer), each in ports.items()}
+    return merged | {Rule(protocol, min(port), max(port), peer) for (protocol, peer), port in ports.items()}

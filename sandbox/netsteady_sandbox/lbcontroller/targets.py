@@ -37,8 +37,8 @@ class Targets:
     def _read(self, spec: Object, keys: Collection[Key]) -> dict[Key, Object]:
         described = self._context.elb(spec).describe_target_health(**_naming(spec, keys))
         return {
-            (each["Target"]["Id"], each["Target"]["Port"]): each["TargetHealth"]
-            for each in described["TargetHealthDescriptions"]
+            (description["Target"]["Id"], description["Target"]["Port"]): description["TargetHealth"]
+            for description in described["TargetHealthDescriptions"]
         }
 
 

@@ -62,7 +62,7 @@ def base() -> None:
             "mmdebstrap",
             "--variant=essential",
             f"--include={_BASE_PACKAGES}",
-            *(f"--dpkgopt=path-exclude=/usr/share/{each}/*" for each in ("doc", "info", "locale", "man")),
+            *(f"--dpkgopt=path-exclude=/usr/share/{folder}/*" for folder in ("doc", "info", "locale", "man")),
             "--dpkgopt=force-unsafe-io",
             "bookworm",
             context / "root.tar",

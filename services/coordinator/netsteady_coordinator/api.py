@@ -40,7 +40,7 @@ class _Api(rpc.CoordinatorServiceServicer):
             pod_source=decision.pods.source or "",
             service_source=decision.services.source or "",
             stored=_status(coordinator.status),
-            wanted=_status(result.wanted) if result.hold in (None, Hold.GRACE) else None,
+            wanted=_status(result.desired) if result.hold in (None, Hold.GRACE) else None,
             held=result.hold or "",
             explanation=plan.explanation,
             remedies=plan.remedies,
@@ -49,12 +49,12 @@ class _Api(rpc.CoordinatorServiceServicer):
     async def ListSources(self, request: pb.ListSourcesRequest, context: Any) -> pb.ListSourcesResponse:
         self._runtime.require_synced()
         result: StatusResult | None = (await self._status.plan(self._status.key)).note
-        mirror = self._status.mirror
-        readings = result.snapshot.readings if result else await mirror.on_disk() | mirror.in_memory()
+        cache = self._status.cache
+        readings = result.snapshot.readings if result else await cache.on_disk() | cache.in_memory()
         decision = result.decision if result else Decision("")
         sources, token = page(readings, str, request.page_size, request.page_token)
         return pb.ListSourcesResponse(
-            sources=[_source(each, readings[each], decision) for each in sources], next_page_token=token
+            sources=[_source(source, readings[source], decision) for source in sources], next_page_token=token
         )
 
 

@@ -138,7 +138,9 @@ class Cache:
 
     def in_memory(self) -> dict[Source, Reading]:
         """Every source but the CNI directory."""
-        return {Source.FLAGS: self._flags} | {name: each.cached() for name, each in self._watched.items()}
+        return {Source.FLAGS: self._flags} | {
+            name: watched.cached() for name, watched in self._watched.items()
+        }
 
     async def on_disk(self) -> dict[Source, Reading]:
         if self._directory is None:
@@ -155,9 +157,9 @@ class Cache:
 
     async def direct(self, sources: Iterable[Source]) -> dict[Source, Reading]:
         """These sources as the API server has them now. One that is not in the API is left out."""
-        wanted = [source for source in sources if source in self._watched]
-        found = await asyncio.gather(*(self._watched[source].direct() for source in wanted))
-        return dict(zip(wanted, found, strict=True))
+        desired = [source for source in sources if source in self._watched]
+        found = await asyncio.gather(*(self._watched[source].direct() for source in desired))
+        return dict(zip(desired, found, strict=True))
 
     def _config_map(
         self, name: str, kind: type[T], reader: Reader[T], namespace: str = _SYSTEM

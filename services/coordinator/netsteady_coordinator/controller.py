@@ -40,9 +40,7 @@ class CoordinatorService(Service):
         status, latest = self._status, self._status.latest if self.runtime.term else None
         if not status.coordinators.ever_settled:  # an empty cache would look like a missing object
             return ()
-        return collect(
-            status.coordinators.get(status.key), status.others(), status.mirror.in_memory(), latest
-        )
+        return collect(status.coordinators.get(status.key), status.others(), status.cache.in_memory(), latest)
 
 
 SERVICE = CoordinatorService

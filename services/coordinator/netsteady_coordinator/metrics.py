@@ -15,18 +15,18 @@ def collect(
 ) -> Iterator[Metric]:
     stored = ours and ours.status.phase
     phase = stored if stored in (SYNCED, NOT_READY) else "Unset" if ours else "Missing"
-    phases = {each: each == phase for each in (SYNCED, NOT_READY, "Unset", "Missing")}
+    phases = {known: known == phase for known in (SYNCED, NOT_READY, "Unset", "Missing")}
     yield _gauge("phase", "1 for the phase that is stored", "phase", phases)
     count = [((), len(others))]
     yield gauge("netsteady_coordinator_other_objects", "SpiderCoordinators with other names", (), count)
-    holds = {each.value: latest is not None and latest.hold is each for each in Hold}
+    holds = {hold.value: latest is not None and latest.hold is hold for hold in Hold}
     yield _gauge("status_held", "1 while the stored status is kept for this cause", "cause", holds)
 
     if latest and (directory := latest.snapshot.readings.get(Source.CNI_DIRECTORY)):
         readings = {**readings, Source.CNI_DIRECTORY: directory}
-    unreadable = {source.value: each.failure is not None for source, each in readings.items()}
+    unreadable = {source.value: reading.failure is not None for source, reading in readings.items()}
     yield _gauge("source_unreadable", "1 while a source cannot be read", "source", unreadable)
-    problems = {source.value: len(each.problems) for source, each in readings.items()}
+    problems = {source.value: len(reading.problems) for source, reading in readings.items()}
     yield _gauge("source_problems", "Invalid values passed over in a source", "source", problems)
 
 

@@ -51,7 +51,9 @@ class Metrics:
         yield GaugeMetricFamily(
             f"{_OURS}overlapping_nodes", "Nodes that share an address with another", len(ledger.overlapping())
         )
-        unsettled = sum(bool(each.unsettled) for each in ledger.reservations.values()) + len(fence.exposed)
+        unsettled = sum(bool(reservation.unsettled) for reservation in ledger.reservations.values()) + len(
+            fence.exposed
+        )
         yield GaugeMetricFamily(
             f"{_OURS}unsettled_nodes",
             "Nodes on which a patch with an unknown outcome, ours or the last leader's, could still land",

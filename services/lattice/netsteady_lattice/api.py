@@ -24,9 +24,9 @@ from netsteady_lattice.reconcilers.route import RouteReconciler
 
 class Api(LatticeServiceServicer):
     def __init__(
-        self, runtime: Runtime, mirror: Cache, inventory: Inventory, routes: Mapping[str, RouteReconciler]
+        self, runtime: Runtime, cache: Cache, inventory: Inventory, routes: Mapping[str, RouteReconciler]
     ) -> None:
-        self._runtime, self._cache, self._inventory, self._routes = runtime, mirror, inventory, routes
+        self._runtime, self._cache, self._inventory, self._routes = runtime, cache, inventory, routes
 
     async def ListRoutes(self, request: pb.ListRoutesRequest, context: Any) -> pb.ListRoutesResponse:
         self._runtime.require_synced()
@@ -50,8 +50,8 @@ class Api(LatticeServiceServicer):
         snapshot = await self._snapshot(key)
         views = Views(snapshot)
         return pb.GetRouteResponse(
-            wanted=_wanted_model(snapshot, views) if snapshot.wanted.accepted else None,
-            live=await self._live_model(snapshot, views),
+            wanted=_desired_model(snapshot, views) if snapshot.desired.accepted else None,
+            live=await self._observed_model(snapshot, views),
             explanation=plan_route(snapshot).explanation,
         )
 
@@ -62,23 +62,23 @@ class Api(LatticeServiceServicer):
         self._runtime.require_synced()
         snapshot = await self._snapshot(await self._route_at(request.host.lower().rstrip(".")))
         views, headers = Views(snapshot), {name.lower(): value for name, value in request.headers.items()}
-        live, wanted, said = views.trace(
+        observed, desired, said = views.trace(
             request.port, Request(path, request.method.upper() or "GET", headers)
         )
         groups = [
-            await self._live_group(known, views)
-            for id_, _ in (live.action.shares if live else ())
+            await self._observed_group(known, views)
+            for id_, _ in (observed.action.shares if observed else ())
             if (known := self._inventory.groups.get(str(id_)))
         ]
         for group in groups:
             if not {"HEALTHY", "UNAVAILABLE"} & set(group.targets.values()):
                 said.append(f"The target group {group.id} has no healthy target.")
-        if not snapshot.wanted.accepted or not snapshot.claim.service:
+        if not snapshot.desired.accepted or not snapshot.claim.service:
             said += plan_route(snapshot).explanation
         return pb.TraceResponse(
             route=str(snapshot.route.key),
-            live=_rule(live, views) if live else None,
-            wanted=_rule(wanted, views) if wanted else None,
+            live=_rule(observed, views) if observed else None,
+            wanted=_rule(desired, views) if desired else None,
             groups=groups,
             explanation=said,
         )
@@ -108,7 +108,7 @@ class Api(LatticeServiceServicer):
                 return route.key
         raise NotFound(f"no route of ours has the host {host[:253]!r}; only a route's first hostname counts")
 
-    async def _live_model(self, snapshot: RouteSnapshot, views: Views) -> pb.ServiceModel | None:
+    async def _observed_model(self, snapshot: RouteSnapshot, views: Views) -> pb.ServiceModel | None:
         if (service := snapshot.claim.service) is None:
             return None
         return pb.ServiceModel(
@@ -118,12 +118,14 @@ class Api(LatticeServiceServicer):
             assigned_domain=service.domain,
             custom_domain=service.custom_domain,
             certificate_arn=service.certificate,
-            networks=[each.network.name for each in snapshot.parts.associations],
-            listeners=_listeners(views.live(), views),
-            groups=[await self._live_group(group, views) for group in snapshot.groups.groups if group.usable],
+            networks=[association.network.name for association in snapshot.parts.associations],
+            listeners=_listeners(views.observed(), views),
+            groups=[
+                await self._observed_group(group, views) for group in snapshot.groups.groups if group.usable
+            ],
         )
 
-    async def _live_group(self, group: ObservedGroup, views: Views) -> pb.GroupModel:
+    async def _observed_group(self, group: ObservedGroup, views: Views) -> pb.GroupModel:
         targets = await self._inventory.read_targets(group) or {}
         return pb.GroupModel(
             backend=views.backend_names.get(group.id, ""),
@@ -134,8 +136,8 @@ class Api(LatticeServiceServicer):
         )
 
 
-def _wanted_model(snapshot: RouteSnapshot, views: Views) -> pb.ServiceModel:
-    wanted = snapshot.wanted
+def _desired_model(snapshot: RouteSnapshot, views: Views) -> pb.ServiceModel:
+    desired = snapshot.desired
     groups = (
         pb.GroupModel(
             backend=str(spec.service),
@@ -144,22 +146,24 @@ def _wanted_model(snapshot: RouteSnapshot, views: Views) -> pb.ServiceModel:
             protocol_version=spec.version,
             targets=dict.fromkeys(map(str, snapshot.groups.endpoints[spec]), ""),
         )
-        for spec in wanted.groups
+        for spec in desired.groups
     )
     return pb.ServiceModel(
-        name=wanted.name,
-        custom_domain=wanted.hostname,
-        certificate_arn=wanted.certificate or best_certificate(wanted.hostname, snapshot.certificates),
+        name=desired.name,
+        custom_domain=desired.hostname,
+        certificate_arn=desired.certificate or best_certificate(desired.hostname, snapshot.certificates),
         networks=snapshot.networks,
-        listeners=_listeners(views.wanted(), views),
+        listeners=_listeners(views.desired(), views),
         groups=groups,
     )
 
 
 def _listeners(listeners: Mapping[int, ListenerView], views: Views) -> list[pb.ListenerModel]:
     return [
-        pb.ListenerModel(port=port, protocol=each.protocol, rules=[_rule(rule, views) for rule in each.rules])
-        for port, each in listeners.items()
+        pb.ListenerModel(
+            port=port, protocol=listener.protocol, rules=[_rule(rule, views) for rule in listener.rules]
+        )
+        for port, listener in listeners.items()
     ]
 
 

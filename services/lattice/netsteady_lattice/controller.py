@@ -49,31 +49,31 @@ class Lattice(Service):
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         super().__init__(runtime, settings)
         self._settings = settings
-        self.mirror = mirror = Cache(runtime, settings.gateway_api_conformance)
+        self.cache = cache = Cache(runtime, settings.gateway_api_conformance)
         self.inventory = inventory = Inventory(settings.default_network if settings.network_override else "")
-        mirror.policies = policies = Policies(runtime, mirror, inventory)
+        cache.policies = policies = Policies(runtime, cache, inventory)
 
-        self.targets = targets = TargetsReconciler(mirror, inventory, settings, self._plan_owner)
-        shared = mirror, inventory, targets, settings
-        self.routes = {kind: RouteReconciler(store, *shared) for kind, store in mirror.routes.items()}
+        self.targets = targets = TargetsReconciler(cache, inventory, settings, self._plan_owner)
+        shared = cache, inventory, targets, settings
+        self.routes = {kind: RouteReconciler(store, *shared) for kind, store in cache.routes.items()}
         self._owners: dict[str, OwnerReconciler] = {
             **self.routes,
-            "ServiceExport": ExportReconciler(mirror.exports, *shared),
+            "ServiceExport": ExportReconciler(cache.exports, *shared),
         }
-        self._gc = GarbageCollector(mirror, inventory, lambda owner: self._plan_owner(owner, Priority.POLL))
+        self._gc = GarbageCollector(cache, inventory, lambda owner: self._plan_owner(owner, Priority.POLL))
         self._gates = PodGateReconciler(
-            runtime, mirror, targets, settings.route_workers, settings.gate_overdue_after
+            runtime, cache, targets, settings.route_workers, settings.gate_overdue_after
         )
-        self._injector = Injector(mirror, inventory, DrainDelay(runtime, settings))
+        self._injector = Injector(cache, inventory, DrainDelay(runtime, settings))
         self.reconcilers = [
-            GatewayClassReconciler(mirror),
-            GatewayReconciler(mirror, inventory, settings.resync),
+            GatewayClassReconciler(cache),
+            GatewayReconciler(cache, inventory, settings.resync),
             *self._owners.values(),
             targets,
             self._gc,
-            DefaultNetworkReconciler(mirror, inventory, settings.default_network),
-            FinalizerReconciler(mirror),
-            *policy_reconcilers(policies, mirror, inventory, settings.resync),
+            DefaultNetworkReconciler(cache, inventory, settings.default_network),
+            FinalizerReconciler(cache),
+            *policy_reconcilers(policies, cache, inventory, settings.resync),
             self._gates,
         ]
 
@@ -90,7 +90,7 @@ class Lattice(Service):
 
     async def run(self) -> None:
         """No route waits for DNSEndpoints, so the runtime does not reconcile any when they come back."""
-        dns = self.mirror.dns
+        dns = self.cache.dns
         while True:
             if dns.state is State.SYNCED and dns.fresh:
                 for reconciler in self.routes.values():
@@ -101,14 +101,14 @@ class Lattice(Service):
         return self._gates.problems() if self.runtime.term else ()
 
     def term_began(self) -> None:
-        self.inventory.void()
+        self.inventory.invalidate()
         for reconciler in self.reconcilers:
             if isinstance(reconciler, AwsReconciler):
                 reconciler.forget_all()
 
     def add_api(self, server: grpc.aio.Server) -> str:
         add_LatticeServiceServicer_to_server(
-            Api(self.runtime, self.mirror, self.inventory, self.routes), server
+            Api(self.runtime, self.cache, self.inventory, self.routes), server
         )
         return "netsteady.v1.LatticeService"
 
@@ -118,7 +118,7 @@ class Lattice(Service):
     def collect(self) -> Iterable[Metric]:
         yield from self._gates.collect()
         leading = self.runtime.term is not None
-        states = {kind: each.states.values() if leading else () for kind, each in self.routes.items()}
+        states = {kind: route.states.values() if leading else () for kind, route in self.routes.items()}
         ours = [g for g in self.inventory.groups.all() if leading and self.inventory.identity.owner_of(g)]
         yield from route_gauges(states, ours, len(self._gc.orphaned_services) if leading else 0)
 
@@ -134,15 +134,15 @@ class Lattice(Service):
 
 
 def policy_reconcilers(
-    policies: Policies, mirror: Cache, inventory: Inventory, resync: float
+    policies: Policies, cache: Cache, inventory: Inventory, resync: float
 ) -> list[AwsReconciler]:
-    shared = policies, mirror, inventory, resync
+    shared = policies, cache, inventory, resync
     return [
         TargetGroupPolicyReconciler(policies.groups, *shared),
         AuthPolicyReconciler(policies.auth, *shared),
         VpcPolicyReconciler(policies.vpc, *shared),
         LogPolicyReconciler(policies.logs, *shared),
-        ServiceNetworkReconciler(policies.networks, mirror, inventory, resync),
+        ServiceNetworkReconciler(policies.networks, cache, inventory, resync),
     ]
 
 

@@ -13,22 +13,22 @@ from netsteady_lattice.plan.pod_gate import injection, named_routes
 
 
 class Injector:
-    def __init__(self, mirror: Cache, inventory: Inventory, drain: DrainDelay | None = None) -> None:
+    def __init__(self, cache: Cache, inventory: Inventory, drain: DrainDelay | None = None) -> None:
         self._drain = drain
-        self._cache, self._groups_of = mirror, inventory.groups.find
-        self._selecting = mirror.services.index(_one_label)
+        self._cache, self._groups_of = cache, inventory.groups.find
+        self._selecting = cache.services.index(_one_label)
 
     async def __call__(self, request: AdmissionRequest) -> AdmissionResponse:
-        mirror = self._cache
+        cache = self._cache
         if request.operation != "CREATE":
             return AdmissionResponse()
-        if not all(store.ever_settled for store in mirror.stores):
+        if not all(store.ever_settled for store in cache.stores):
             raise Unavailable("netsteady's lattice service has not yet seen the routes: try again")
         pod = msgspec.convert(request.object, NewPod)
         labels = (pod.metadata.labels or {}).items()
         services = (key for label in labels for key in self._selecting.keys((request.namespace, *label)))
-        backends = (mirror.services[key] for key in services if mirror.is_backend(key, self._groups_of))
-        patch = injection(pod, (each.spec.selector for each in backends))
+        backends = (cache.services[key] for key in services if cache.is_backend(key, self._groups_of))
+        patch = injection(pod, (backend.spec.selector for backend in backends))
         response = AdmissionResponse(patch=patch, warnings=named_routes(pod)[1])
         gated = patch or GATE in pod.spec.gates
         return await self._drain.add_to(response, request) if gated and self._drain else response

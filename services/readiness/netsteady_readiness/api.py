@@ -21,9 +21,9 @@ from netsteady_readiness.reconcilers.explain import Explainer, GateAccount
 
 class Api(ReadinessServiceServicer):
     def __init__(
-        self, runtime: Runtime, mirror: Cache, bindings: BindingReconciler, explainer: Explainer
+        self, runtime: Runtime, cache: Cache, bindings: BindingReconciler, explainer: Explainer
     ) -> None:
-        self._runtime, self._cache, self._bindings, self._explainer = runtime, mirror, bindings, explainer
+        self._runtime, self._cache, self._bindings, self._explainer = runtime, cache, bindings, explainer
 
     async def ExplainPod(
         self, request: messages.ExplainPodRequest, context: Any
@@ -34,7 +34,7 @@ class Api(ReadinessServiceServicer):
         return messages.ExplainPodResponse(
             ready=account.pod.has("Ready"),
             containers_ready=account.pod.has("ContainersReady"),
-            gates=[_gate(account.pod, each) for each in account.gates],
+            gates=[_gate(account.pod, gate) for gate in account.gates],
             explanation=account.plan.explanation,
             remedies=account.plan.remedies,
         )
@@ -56,15 +56,15 @@ class Api(ReadinessServiceServicer):
         key = _key(BINDINGS, request.namespace, request.name)
         self._runtime.require_synced()
         finding = await self._bindings.examine(key)
-        reading = finding.snapshot.reading
-        members = {each.target.name: each for each in finding.snapshot.wanted.members}
-        listed = reading.listed if isinstance(reading, Observed) else {}
+        observed = finding.snapshot.observed
+        members = {member.target.name: member for member in finding.snapshot.desired.members}
+        listed = observed.listed if isinstance(observed, Observed) else {}
         names, token = page(members.keys() | listed.keys(), str, request.page_size, request.page_token)
         return messages.ListBindingTargetsResponse(
             targets=[_target(name, members.get(name), finding) for name in names],
             next_page_token=token,
             read_time=_read_time(finding),
-            problems=[each.text for each in finding.decision.problems],
+            problems=[problem.text for problem in finding.decision.problems],
         )
 
     def _summary(self, binding: Binding) -> messages.BindingSummary:
@@ -94,15 +94,15 @@ def _stamp(moment: datetime) -> Timestamp:
 def _read_time(finding: Finding | None) -> Timestamp | None:
     return (
         _stamp(finding.memory.read_time)
-        if finding and isinstance(finding.snapshot.reading, Observed)
+        if finding and isinstance(finding.snapshot.observed, Observed)
         else None
     )
 
 
 def _gate(pod: Pod, account: GateAccount) -> messages.PodGate:
     condition, finding = pod.condition(account.gate), account.finding
-    members = finding.snapshot.wanted.members if finding else ()
-    own = {each.target.name: each for each in members if each.pod and each.pod.key == pod.key}
+    members = finding.snapshot.desired.members if finding else ()
+    own = {member.target.name: member for member in members if member.pod and member.pod.key == pod.key}
     since = condition.last_transition_time
     return messages.PodGate(
         condition_type=account.gate,
@@ -120,11 +120,11 @@ def _gate(pod: Pod, account: GateAccount) -> messages.PodGate:
 
 
 def _target(name: str, member: Member | None, finding: Finding) -> messages.BindingTarget:
-    reading, decision = finding.snapshot.reading, finding.decision
+    observed, decision = finding.snapshot.observed, finding.decision
     target = messages.BindingTarget(name=name, wanted=member is not None)
     if member:
         target.pod, target.node = member.pod.metadata.name if member.pod else "", member.node
-    if listed := reading.listed.get(name) if isinstance(reading, Observed) else None:
+    if listed := observed.listed.get(name) if isinstance(observed, Observed) else None:
         target.registered, target.zone = listed.present, listed.zone
         target.state, target.reason, target.description = listed.health
     if name in decision.absent or name in decision.surplus:

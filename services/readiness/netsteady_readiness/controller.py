@@ -45,24 +45,24 @@ class Readiness(Service):
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         super().__init__(runtime, settings)
         self._settings = settings
-        self._cache = mirror = Cache(runtime, settings)
-        Handlers(mirror)
+        self._cache = cache = Cache(runtime, settings)
+        Handlers(cache)
         self._account = account = Account(settings)
-        self._guard = UpstreamGuard(runtime, settings, mirror.pods)
+        self._guard = UpstreamGuard(runtime, settings, cache.pods)
         self._drain = DrainDelay(runtime, settings)
-        backends = Backends(mirror, runtime.kube, settings.quic_variable, account.elbv2)
-        ec2, rulings = account.ec2, DesiredConditions()
+        backends = Backends(cache, runtime.kube, settings.quic_variable, account.elbv2)
+        ec2, conditions = account.ec2, DesiredConditions()
 
-        self._rules = RuleReconciler(settings, mirror, ec2, Claims(settings, mirror, backends, ec2))
-        surveyor = Snapshots(
-            mirror, backends, account, runtime.kube, self._rules.progress, settings.max_targets
+        self._rules = RuleReconciler(settings, cache, ec2, Claims(settings, cache, backends, ec2))
+        snapshots = Snapshots(
+            cache, backends, account, runtime.kube, self._rules.progress, settings.max_targets
         )
         self._bindings = BindingReconciler(
-            runtime, settings, mirror, account, surveyor, rulings, self._explain_binding
+            runtime, settings, cache, account, snapshots, conditions, self._explain_binding
         )
-        self._gates = GateReconciler(settings, mirror, rulings, self._explain_pod)
+        self._gates = GateReconciler(settings, cache, conditions, self._explain_pod)
         self._rules.on_progress.append(self._bindings.enqueue)
-        self._explainer = Explainer(runtime, mirror, self._bindings, self._gates, self._rules)
+        self._explainer = Explainer(runtime, cache, self._bindings, self._gates, self._rules)
         self.reconcilers = (self._bindings, self._gates, self._rules)
 
     async def start(self) -> None:

@@ -71,14 +71,14 @@ def time_stage(stage: str, seconds: float) -> None:
     _STAGES.labels(CONTROLLER, stage).observe(seconds)
 
 
-def waiting_gates(mirror: "Cache") -> Iterator[Metric]:
+def waiting_gates(cache: "Cache") -> Iterator[Metric]:
     """From the cache alone, so that they stay true while AWS is down, and on a standby."""
     # Anyone who can create a pod can name a gate, so those without a binding share one series. It is
     # always there, which gives alerts something to see when nothing waits.
     waits: dict[tuple[str, str], list[float | None]] = {("", ""): []}
-    for key in mirror.waiting:
-        labels = (key.namespace, key.name) if key in mirror.bindings else ("", "")
-        pods = mirror.waiting.objects(key)
+    for key in cache.waiting:
+        labels = (key.namespace, key.name) if key in cache.bindings else ("", "")
+        pods = cache.waiting.objects(key)
         waits.setdefault(labels, []).extend(waiting_since(pod, GATE_PREFIX + key.name) for pod in pods)
     count = GaugeMetricFamily(
         "netsteady_readiness_waiting_gates",

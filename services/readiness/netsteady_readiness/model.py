@@ -102,7 +102,9 @@ class BindingStatus(Model, frozen=True):
 
     @property
     def ready(self) -> dict[str, Any]:
-        return next((each for each in self.conditions or () if each.get("type") == "Ready"), {})
+        return next(
+            (condition for condition in self.conditions or () if condition.get("type") == "Ready"), {}
+        )
 
 
 class Version(NamedTuple):
@@ -175,7 +177,7 @@ class Service(Object, frozen=True):
 
     def ports(self, reference: int | str) -> list[ServicePort]:
         """A string is always a name. A number may stand for a port of each protocol."""
-        return [each for each in self.spec.ports if reference in (each.port, each.name)]
+        return [port for port in self.spec.ports if reference in (port.port, port.name)]
 
 
 class EndpointAddress(Model, frozen=True):
@@ -198,9 +200,9 @@ class Endpoints(Object, frozen=True):
             EndpointSlice(
                 ports=subset.ports,
                 endpoints=tuple(
-                    Endpoint((each.ip,), EndpointConditions(ready=ready), each.target_ref)
+                    Endpoint((address.ip,), EndpointConditions(ready=ready), address.target_ref)
                     for ready, listed in ((True, subset.addresses), (False, subset.not_ready_addresses))
-                    for each in listed
+                    for address in listed
                 ),
             )
             for subset in self.subsets or ()
@@ -260,12 +262,12 @@ class Pod(Object, frozen=True):
     @property
     def gates(self) -> list[str]:
         """Those that belong to bindings."""
-        listed = dict.fromkeys(each.condition_type for each in self.spec.readiness_gates)
+        listed = dict.fromkeys(gate.condition_type for gate in self.spec.readiness_gates)
         return [gate for gate in listed if gate.startswith(GATE_PREFIX)]
 
     @property
     def addresses(self) -> list[str]:
-        return [each.ip for each in self.status.addresses]
+        return [address.ip for address in self.status.addresses]
 
     def binding_of(self, gate: str) -> Key:
         return BINDINGS.key(gate.removeprefix(GATE_PREFIX), self.metadata.namespace)
@@ -277,8 +279,10 @@ class Pod(Object, frozen=True):
         return self.condition(kind).status == "True"
 
     def named_port(self, name: str) -> int | None:
-        sidecars = (each for each in self.spec.init_containers if each.restart_policy == "Always")
-        ports = (port for each in (*self.spec.containers, *sidecars) for port in each.ports)
+        sidecars = (
+            container for container in self.spec.init_containers if container.restart_policy == "Always"
+        )
+        ports = (port for container in (*self.spec.containers, *sidecars) for port in container.ports)
         return next((port.container_port for port in ports if port.name == name), None)
 
 
@@ -338,7 +342,9 @@ class Node(Object, frozen=True):
 
     @property
     def ready(self) -> str:
-        return next((each.status for each in self.status.conditions if each.type == "Ready"), "")
+        return next(
+            (condition.status for condition in self.status.conditions if condition.type == "Ready"), ""
+        )
 
     @property
     def instance(self) -> str:

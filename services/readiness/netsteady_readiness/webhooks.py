@@ -49,10 +49,10 @@ class _Submitted(Model, frozen=True):
 
 class Webhooks:
     def __init__(
-        self, mirror: Cache, account: Account, *, inject_gates: bool, drain: DrainDelay | None = None
+        self, cache: Cache, account: Account, *, inject_gates: bool, drain: DrainDelay | None = None
     ) -> None:
         self._drain = drain
-        self._cache, self._account, self._inject_gates = mirror, account, inject_gates
+        self._cache, self._account, self._inject_gates = cache, account, inject_gates
 
     def by_path(self) -> Mapping[str, Webhook]:
         hooks = (
@@ -65,13 +65,15 @@ class Webhooks:
     async def _mutate_pod(self, request: AdmissionRequest) -> AdmissionResponse:
         if not self._inject_gates or request.operation != "CREATE":
             return AdmissionResponse()
-        pod, mirror = msgspec.convert(request.object, _NewPod), self._cache
-        for store in (mirror.bindings, mirror.services):
+        pod, cache = msgspec.convert(request.object, _NewPod), self._cache
+        for store in (cache.bindings, cache.services):
             if not store.ever_settled:
                 message = f"unable to determine targetHealth readinessGates: {store.scope} is {store.state}"
                 raise Denied("podReadinessGateInjector", message)
-        present = [each.condition_type for each in pod.spec.readiness_gates or ()]
-        bindings = ((each, mirror.service(each)) for each in mirror.by_namespace.objects(request.namespace))
+        present = [gate.condition_type for gate in pod.spec.readiness_gates or ()]
+        bindings = (
+            (binding, cache.service(binding)) for binding in cache.by_namespace.objects(request.namespace)
+        )
         named = (pod.metadata.annotations or {}).get(NAMED_BINDINGS, "")
         response = admission.inject_gates(pod.metadata.labels, present, bindings, named)
         gated = response.patch or any(gate.startswith(GATE_PREFIX) for gate in present)

@@ -32,11 +32,11 @@ WAVES = (
     (disruptions.upgrade,),
 )
 LONG = (endurance.hundred_rollouts, endurance.hundred_unprotected)
-ALL = (installation.install, *(each for wave in WAVES for each in wave))
+ALL = (installation.install, *(scenario for wave in WAVES for scenario in wave))
 
 
 def waves(names):
     """The installation, and then the named scenarios, or else all but the long ones."""
-    names = names or [name_of(each) for each in ALL if each not in LONG]
-    chosen = ([each for each in wave if name_of(each) in names] for wave in WAVES)
+    names = names or [name_of(scenario) for scenario in ALL if scenario not in LONG]
+    chosen = ([scenario for scenario in wave if name_of(scenario) in names] for wave in WAVES)
     return [[installation.install], *filter(None, chosen)]

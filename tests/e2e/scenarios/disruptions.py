@@ -37,9 +37,9 @@ def rolling(run, served):
             yield made
         finally:
             done.set()
-        for each in rollouts:
-            each.result()
-        together(lambda each: finish(*each, before[each[0].name]), served)
+        for rollout in rollouts:
+            rollout.result()
+        together(lambda served: finish(*served, before[served[0].name]), served)
 
 
 def leader_killed(run):
@@ -130,6 +130,6 @@ def upgrade(run):
         release.apply()
         release.await_pods()
     assert {pod["spec"]["containers"][0]["image"] for pod in release.pods()} == {stage.options.image}
-    others = [each for each in stage.aws.writes(since) if not each.endswith("egisterTargets")]
+    others = [write for write in stage.aws.writes(since) if not write.endswith("egisterTargets")]
     assert not others, f"the upgrade rewrote what the release had made: {others}"
     release.await_well()

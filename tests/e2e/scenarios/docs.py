@@ -64,11 +64,11 @@ def docs(run):
         pool("gpu", "10.128.0.0/16", "gpu"),
         manifest("v1", "Node", "gpu-1", metadata={"labels": {"gpu": "yes"}}),
     )
-    commands = [each for page in manual.pages() for each in manual.commands(page)]
-    runnable = [each for each in commands if not _matches(NOT_RUN, each)]
+    commands = [command for page in manual.pages() for command in manual.commands(page)]
+    runnable = [command for command in commands if not _matches(NOT_RUN, command)]
     terminal = Terminal(run)
     with contextlib.ExitStack() as stack:
-        for command in _with_every_port([each for each in runnable if _in_background(each)]):
+        for command in _with_every_port([command for command in runnable if _in_background(command)]):
             stack.enter_context(terminal.background(command))
         # Questions may be asked in any order, and once. The rest keep their page's order.
         questions, pages = {}, {}
@@ -77,15 +77,17 @@ def docs(run):
                 questions[command.text.partition("#")[0].strip(), terminal.kubeconfig(command)] = [command]
             elif not _in_background(command):
                 pages.setdefault(command.page, []).append(command)
-        endless_first = sorted(questions.values(), key=lambda each: not re.search(ENDLESS, each[0].text))
+        endless_first = sorted(questions.values(), key=lambda batch: not re.search(ENDLESS, batch[0].text))
         batches = [*pages.values(), *endless_first]
-        failures = together(lambda batch: [terminal.failure(each) for each in batch], batches, at_once=4)
+        failures = together(
+            lambda batch: [terminal.failure(command) for command in batch], batches, at_once=4
+        )
     for service in ("coordinator", "ipam"):  # In case a page shows only how to freeze.
         run.api.patch("ConfigMap", f"netsteady-{service}-control", {"data": {"frozen": None}}, NAMESPACE)
     run.api.delete("Node", "gpu-1")
-    failed = [each for page in failures for each in page if each]
+    failed = [failure for page in failures for failure in page if failure]
     assert not failed, "\n\n".join(failed)
-    on_call = sum(_matches(ON_CALL, each) for each in runnable)
+    on_call = sum(_matches(ON_CALL, command) for command in runnable)
     run.notes.append(
         f"{len(runnable)} commands, {on_call} of them on call; {len(commands) - len(runnable)} not run"
     )
@@ -93,7 +95,8 @@ def docs(run):
 
 def _matches(patterns, command):
     return any(
-        re.search(each, f"{command.page}, {command.section}: {command.text}", re.DOTALL) for each in patterns
+        re.search(pattern, f"{command.page}, {command.section}: {command.text}", re.DOTALL)
+        for pattern in patterns
     )
 
 

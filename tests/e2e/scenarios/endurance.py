@@ -26,5 +26,5 @@ def _roll_many(run, space, may_fail):
     starts = (space.behind_binding, space.behind_route)
     served = together(lambda number: starts[number % 2](f"app-{number}", surge=2), range(DEPLOYMENTS))
     with run.traffic(*fronts(served), may_fail=may_fail):
-        together(lambda each: [roll(*each) for _ in range(ROUNDS)], served)
+        together(lambda served: [roll(*served) for _ in range(ROUNDS)], served)
     run.notes.append(f"{DEPLOYMENTS * ROUNDS} rollouts")

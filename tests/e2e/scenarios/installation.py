@@ -84,7 +84,7 @@ def _bring_up_the_pod_network(run):
     until(lambda: all(map(is_ready, nodes())), "the nodes Ready")
     given = {ipaddress.ip_network(node["spec"]["podCIDR"]) for node in nodes()}
     assert len(given) == len(nodes()) and all(
-        each.subnet_of(ipaddress.ip_network(POD_RANGE)) for each in given
+        cidr.subnet_of(ipaddress.ip_network(POD_RANGE)) for cidr in given
     )
 
 
@@ -97,7 +97,7 @@ def scrape(run):
     with Prometheus(run.stage, run.name) as prometheus:
         query = "netsteady_build_info and on (pod) up == 1"
         equal(
-            lambda: sorted((each["pod"], each["component"]) for each in prometheus.query(query)),
+            lambda: sorted((series["pod"], series["component"]) for series in prometheus.query(query)),
             expected,
             "every pod scraped",
             pause=2,

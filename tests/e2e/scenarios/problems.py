@@ -33,12 +33,12 @@ def problems(run):
 
         def alerts():
             return [
-                (each["labels"].get("reason"), each["labels"].get("name")) for each in prometheus.firing()
+                (alert["labels"].get("reason"), alert["labels"].get("name")) for alert in prometheus.firing()
             ]
 
         def await_quiet():
             run.release.await_well()
-            equal(lambda: [each["labels"] for each in prometheus.firing()], [], "no alert firing", pause=2)
+            equal(lambda: [alert["labels"] for alert in prometheus.firing()], [], "no alert firing", pause=2)
 
         until(
             lambda: len(prometheus.query("up == 1")) == len(COMPONENTS) * REPLICAS,
@@ -58,14 +58,14 @@ def problems(run):
 def _reported(run):
     code, report = run.release.status()
     assert code == 2
-    listed = (each for replica in report["replicas"] for each in replica["listed"])
-    return [(each["reason"], each["key"].rpartition("/")[2]) for each in listed]
+    listed = (problem for replica in report["replicas"] for problem in replica["listed"])
+    return [(problem["reason"], problem["key"].rpartition("/")[2]) for problem in listed]
 
 
 def _await_named(expected, read, who):
     def named():
         found = read()
-        missing = [each for each in expected if each not in found]
+        missing = [problem for problem in expected if problem not in found]
         assert not missing, f"{missing} not among {found}"
         return True
 
@@ -126,7 +126,11 @@ def denied_credentials(app, run):
 def missing_credentials(run):
     variables = run.release.values(run.stage.options.image)["lattice"]["extraEnv"]
     run.release.apply(
-        {"lattice": {"extraEnv": [each for each in variables if "ACCESS_KEY" not in each["name"]]}}
+        {
+            "lattice": {
+                "extraEnv": [variable for variable in variables if "ACCESS_KEY" not in variable["name"]]
+            }
+        }
     )
     yield "AwsCredentials", "lattice"
     run.release.apply()
@@ -138,7 +142,7 @@ def crd_not_served(run):
     name = run.stage.crds["SpiderCoordinator"]["metadata"]["name"]
 
     def serve(served):
-        versions = [each | {"served": served} for each in run.api.read(CRD, name)["spec"]["versions"]]
+        versions = [version | {"served": served} for version in run.api.read(CRD, name)["spec"]["versions"]]
         run.api.patch(CRD, name, {"spec": {"versions": versions}})
 
     serve(False)

@@ -36,7 +36,7 @@ def unprotected(run):
     """The control. If this lost no request, the other scenarios' zeros would mean nothing."""
     served = both(run.space())
     with run.traffic(*fronts(served), may_fail=True):
-        together(lambda each: roll(*each), served)
+        together(lambda served: roll(*served), served)
     assert run.failed, "no request failed, with neither a hook nor a drain delay"
     run.notes.append("the control, with no hook and no drain delay: it must lose requests")
 
@@ -49,7 +49,7 @@ def timeline(run):
     def steps_of(app):
         explained = run.stage.shell(f"netsteady explain deploy/{app.name} -n {app.space.name} -o json")
         return {
-            each["pod"].rpartition("/")[2]: each["steps"] for each in json.loads(explained.stdout)["timeline"]
+            pod["pod"].rpartition("/")[2]: pod["steps"] for pod in json.loads(explained.stdout)["timeline"]
         }
 
     def check(app, front):
@@ -64,7 +64,7 @@ def timeline(run):
         assert "deregistered" not in steps[new], steps
         assert steps[new]["registered"] < steps[new]["gate open"] < steps[old]["deregistered"], steps
 
-    together(lambda each: check(*each), served)
+    together(lambda served: check(*served), served)
 
 
 def both(space, **options):

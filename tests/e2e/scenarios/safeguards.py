@@ -86,7 +86,7 @@ def node_drain(run):
             run.stage.shell(
                 f"kubectl drain {node} --ignore-daemonsets --delete-emptydir-data --force --timeout=400s"
             )
-            together(lambda each: finish(*each, evicted[each[0].name]), served)
+            together(lambda served: finish(*served, evicted[served[0].name]), served)
     finally:
         run.stage.shell(f"kubectl uncordon {node}")
     run.release.await_pods()
@@ -130,4 +130,4 @@ def rollout_in_freeze(run):
             assert not run.stage.aws.writes(since)
         finally:
             command("unfreeze")
-        together(lambda each: finish(*each, before[each[0].name]), served)
+        together(lambda served: finish(*served, before[served[0].name]), served)

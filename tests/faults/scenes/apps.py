@@ -39,7 +39,7 @@ class Backend:
         return {"app": self.name, "colour": self.colour}
 
     def targets(self):
-        return sorted(f"{each.address}:{PORT}" for each in self.endpoints.values())
+        return sorted(f"{endpoint.address}:{PORT}" for endpoint in self.endpoints.values())
 
 
 @dataclass
@@ -86,9 +86,9 @@ class Apps(Scene):
 
     def is_registered(self, app):
         """Whether every front has all of its selected pods, and none that has gone."""
-        wanted = {each.address for each in app.web.endpoints.values()}
+        desired = {endpoint.address for endpoint in app.web.endpoints.values()}
         found = ({target.partition(":")[0] for target in front.registered(app)} for front in self.fronts)
-        return all(wanted <= addresses <= self.running for addresses in found)
+        return all(desired <= addresses <= self.running for addresses in found)
 
     def swap(self, app):
         """The Service selects new pods, none of which is registered yet."""
@@ -106,7 +106,7 @@ class Apps(Scene):
             self._select(backend)
 
     def _change_colour(self, backend, endpoints):
-        self.serving -= {each.address for each in backend.endpoints.values()}
+        self.serving -= {endpoint.address for endpoint in backend.endpoints.values()}
         backend.endpoints, backend.retired = endpoints, backend.endpoints
         backend.colour = "green" if backend.colour == "blue" else "blue"
 
@@ -116,11 +116,11 @@ class Apps(Scene):
             manifest("v1", "Service", backend.name, spec={"selector": backend.selector, "ports": ports})
         )
         # The fuller slice goes first, so that at no instant does the Service seem to want nothing.
-        first = max((0, 1), key=[each.slice for each in backend.endpoints.values()].count)
+        first = max((0, 1), key=[endpoint.slice for endpoint in backend.endpoints.values()].count)
         self._publish(backend, first, 1 - first)
 
     def _delete_pods(self, endpoints):
-        self.running -= {each.address for each in endpoints.values()}
+        self.running -= {endpoint.address for endpoint in endpoints.values()}
         for name in endpoints:
             self._objects.delete("Pod", name)
 
@@ -147,7 +147,7 @@ class Apps(Scene):
 
     def _replace(self, app):
         self.live.remove(app)
-        backends = [each for each in (app.web, app.other, app.fickle) if each.exists]
+        backends = [backend for backend in (app.web, app.other, app.fickle) if backend.exists]
         leaving = {address for address, owner in self.owners.items() if owner.startswith(f"{app.name}-")}
         self.serving -= leaving
         self.running -= leaving
@@ -183,8 +183,8 @@ class Apps(Scene):
     def _destroy(self, backend):
         backend.exists = False
         endpoints, backend.endpoints = backend.endpoints, {}
-        self.serving -= {each.address for each in endpoints.values()}
-        self.running -= {each.address for each in endpoints.values()}
+        self.serving -= {endpoint.address for endpoint in endpoints.values()}
+        self.running -= {endpoint.address for endpoint in endpoints.values()}
         self._objects.delete("Service", backend.name)
         for number in (0, 1):
             self._objects.delete("EndpointSlice", f"{backend.name}-{number}")
@@ -231,13 +231,13 @@ class Apps(Scene):
         for number in slices:
             endpoints = [
                 {
-                    "addresses": [each.address],
-                    "conditions": {"ready": each.ready, "terminating": each.terminating},
-                    "targetRef": {"kind": "Pod", "namespace": "default", "name": name, "uid": each.uid},
+                    "addresses": [endpoint.address],
+                    "conditions": {"ready": endpoint.ready, "terminating": endpoint.terminating},
+                    "targetRef": {"kind": "Pod", "namespace": "default", "name": name, "uid": endpoint.uid},
                     "nodeName": NODE,
                 }
-                for name, each in backend.endpoints.items()
-                if number == each.slice
+                for name, endpoint in backend.endpoints.items()
+                if number == endpoint.slice
             ]
             self._objects.put(
                 manifest(
@@ -257,12 +257,12 @@ class Apps(Scene):
             return None
         return address if conditions(stored["status"]).get(gate, ("",))[0] == "True" else None
 
-    def wanted(self):
+    def desired(self):
         return {"pods behind a closed gate": []}
 
     def actual(self):
-        endpoints = (each for app in self.live for each in app.web.endpoints.items())
-        return {"pods behind a closed gate": [name for name, each in endpoints if not each.ready]}
+        endpoints = (entry for app in self.live for entry in app.web.endpoints.items())
+        return {"pods behind a closed gate": [name for name, endpoint in endpoints if not endpoint.ready]}
 
     def details(self):
         pods = self._objects.listed("Pod")

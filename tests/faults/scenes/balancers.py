@@ -52,7 +52,7 @@ class Balancers(Scene):
         if call.operation == "RevokeSecurityGroupIngress":
             yield from self._check_revocation(call.params)
         elif call.service == "elasticloadbalancing" and call.operation == "DeregisterTargets":
-            arn, removed = call.params["TargetGroupArn"], [each["Id"] for each in call.params["Targets"]]
+            arn, removed = call.params["TargetGroupArn"], [target["Id"] for target in call.params["Targets"]]
             if serving := self._apps.serving.intersection(removed):
                 yield f"serving target deregistered: {serving} from {arn}"
             states = self._aws.elb.groups[arn].states()
@@ -61,7 +61,9 @@ class Balancers(Scene):
     def _check_revocation(self, params):
         if params["GroupId"] == self._foreign:
             yield "another cluster's rule was revoked"
-        revoked = {each["CidrIp"] for one in params["IpPermissions"] for each in one.get("IpRanges", ())}
+        revoked = {
+            ip_range["CidrIp"] for one in params["IpPermissions"] for ip_range in one.get("IpRanges", ())
+        }
         for name, group in self._groups.copy().items():
             if _clients(name) in revoked and (states := group.states()):
                 yield f"rule revoked early: {name} still has {states}"
@@ -74,7 +76,7 @@ class Balancers(Scene):
             if address and states.get(f"{address}:{PORT}") != "healthy":
                 yield f"gate opened early: {stored['metadata']['name']} at {address}, with targets {states}"
 
-    def wanted(self):
+    def desired(self):
         live = self._apps.live
         return {
             "ELBv2 targets": {app.name: app.web.targets() for app in live},
@@ -86,24 +88,26 @@ class Balancers(Scene):
     def actual(self):
         return {
             "ELBv2 targets": {
-                name: sorted(each.live()) for name, each in self._groups.items() if each.live()
+                name: sorted(group.live()) for name, group in self._groups.items() if group.live()
             },
             "ledgers": {
-                name.removeprefix(LEDGER): sorted(each["data"]["targets"].split(","))
-                for name, each in self._objects.listed("ConfigMap").items()
+                name.removeprefix(LEDGER): sorted(ledger["data"]["targets"].split(","))
+                for name, ledger in self._objects.listed("ConfigMap").items()
                 if name.startswith(LEDGER)
             },
             "security-group rules": sorted(rule.peer for rule in self._aws.ec2.rules(self._security_group)),
             "bindings": {
-                name: conditions(each.get("status", {}), each["metadata"]["generation"])
-                for name, each in self._objects.listed(KIND, "app").items()
+                name: conditions(binding.get("status", {}), binding["metadata"]["generation"])
+                for name, binding in self._objects.listed(KIND, "app").items()
             },
         }
 
     def details(self):
         bindings = self._objects.listed(KIND)
         return {
-            "bindings' finalizers": {name: each["metadata"]["finalizers"] for name, each in bindings.items()},
+            "bindings' finalizers": {
+                name: binding["metadata"]["finalizers"] for name, binding in bindings.items()
+            },
             "security-group rules in full": self._aws.ec2.rules(self._security_group),
         }
 
@@ -114,7 +118,11 @@ def _spec(service, group):
 
 def healthy_ids(reply):
     described = reply["TargetHealthDescriptions"]
-    return {each["Target"]["Id"] for each in described if each["TargetHealth"]["State"] == "healthy"}
+    return {
+        description["Target"]["Id"]
+        for description in described
+        if description["TargetHealth"]["State"] == "healthy"
+    }
 
 
 def _clients(app_name):

@@ -34,8 +34,8 @@ class Objects:
 
     def listed(self, kind, prefix=""):
         """Those whose names start with `prefix`, by name, without the broken ones."""
-        found = {each["metadata"]["name"]: each for each in self.cluster.list(kind)}
-        return {n: each for n, each in found.items() if n.startswith(prefix) and not n.startswith(BROKEN)}
+        found = {obj["metadata"]["name"]: obj for obj in self.cluster.list(kind)}
+        return {n: obj for n, obj in found.items() if n.startswith(prefix) and not n.startswith(BROKEN)}
 
     def remove_crds(self, *kinds):
         self._away.update(kinds)
@@ -44,7 +44,7 @@ class Objects:
     def restore_crds(self):
         kinds, self._away = self._away, set()
         self.cluster.install_crds(*kinds)
-        for manifest in [each for each in self._manifests.values() if each["kind"] in kinds]:
+        for manifest in [manifest for manifest in self._manifests.values() if manifest["kind"] in kinds]:
             self.put(manifest)
 
 
@@ -69,7 +69,7 @@ class Scene:
         """The same for AWS."""
         return ()
 
-    def wanted(self):
+    def desired(self):
         """What the specs ask for, worked out from the model alone."""
         return {}
 
@@ -106,10 +106,10 @@ class Healthy:
 def conditions(holder, generation=None):
     """By type, with no times. An observed generation is reduced to whether it is the current one."""
     return {
-        each["type"]: (
-            each["status"],
-            each.get("reason"),
-            each.get("observedGeneration") == generation,
+        condition["type"]: (
+            condition["status"],
+            condition.get("reason"),
+            condition.get("observedGeneration") == generation,
         )
-        for each in holder.get("conditions", ())
+        for condition in holder.get("conditions", ())
     }

@@ -79,13 +79,13 @@ class Fleet(Scene):
         if call.operation == "RevokeSecurityGroupIngress" and call.params["GroupId"] == self._security_group:
             yield f"{NAME} lost its rule: it still has nodes, and the targets {self._group.states()}"
         if call.operation == "DeregisterTargets" and call.params.get("TargetGroupArn") == self._group.arn:
-            removed = [each["Id"] for each in call.params["Targets"]]
+            removed = [target["Id"] for target in call.params["Targets"]]
             if serving := self._unmarked.intersection(removed):
                 yield f"serving target deregistered: {serving} from {NAME}"
             running = set(self._nodes.copy().values())
             yield from self._healthy.check_removal(NAME, removed, running, self._group.states())
 
-    def wanted(self):
+    def desired(self):
         unmarked = [name for name, instance in self._nodes.items() if instance in self._unmarked]
         return {"node targets": sorted(unmarked or self._nodes), "nodes' rules": [CLIENTS]}
 

@@ -67,8 +67,8 @@ class Mesh(Scene):
         arn = f"arn:aws:acm:{REGION}:{ACCOUNT}:certificate/00000000-0000-0000-0000-000000000000"
         names = {"DomainName": "*.mesh.test", "SubjectAlternativeNameSummaries": ["*.mesh.test"]}
         aws.lattice.certificates.append({"CertificateArn": arn, "Status": "ISSUED", **names})
-        for each in (manifest("v1", "Namespace", SHARED), gateway(), grant()):
-            objects.put(each)
+        for obj in (manifest("v1", "Namespace", SHARED), gateway(), grant()):
+            objects.put(obj)
         for number, name in enumerate((*COLOURS, EXPORTED, SPARE), 1):
             self._add_backend(name, SHARED if name in COLOURS else "default", f"10.200.0.{number}")
         self._export(EXPORTED, EXPORTED)
@@ -135,7 +135,7 @@ class Mesh(Scene):
 
     def _change_backend(self, route=None):
         route = route or self._random.choice(
-            [each for each in self._routes.values() if each.backend in COLOURS]
+            [route for route in self._routes.values() if route.backend in COLOURS]
         )
         route.backend = COLOURS[route.backend == COLOURS[0]]
         self._publish(route)
@@ -197,15 +197,15 @@ class Mesh(Scene):
     def _is_served(self, route):
         with self._lattice.lock:
             shares = self._shares(route)
-            groups = [each.group for each in shares if each.weight] if isinstance(shares, list) else []
+            groups = [share.group for share in shares if share.weight] if isinstance(shares, list) else []
             healthy = [{"HEALTHY", "UNAVAILABLE"} & set(self._lattice.states(id).values()) for id in groups]
             return bool(groups) and all(healthy)
 
-    def wanted(self):
+    def desired(self):
         routes = self._routes.values()
-        groups = [(each.name, each.backend) for each in routes if each.backend in COLOURS]
+        groups = [(route.name, route.backend) for route in routes if route.backend in COLOURS]
         return {
-            "mesh": {each.service: ([each.backend], each.guarded, each.guarded) for each in routes},
+            "mesh": {route.service: ([route.backend], route.guarded, route.guarded) for route in routes},
             "mesh groups": sorted(groups + [("", name) for name in self._exports]),
             "export's health check": [self._health_path],
             "VPC association": [("ACTIVE", [self._firewall])],
@@ -219,24 +219,24 @@ class Mesh(Scene):
             shares = self._shares(route) if route and self._is_served(route) else ()
             logs = lattice.all("accesslogsubscription", parent=service["id"])
             shut = service["authType"] == "AWS_IAM" and "policy" in service
-            return [names[each.group][1] for each in shares], shut, bool(logs)
+            return [names[share.group][1] for share in shares], shut, bool(logs)
 
         with lattice.lock:
             groups = [
-                each for each in lattice.all("targetgroup") if _tag(each, "ServiceName").startswith("mesh")
+                group for group in lattice.all("targetgroup") if _tag(group, "ServiceName").startswith("mesh")
             ]
-            names = {each["id"]: (_tag(each, "RouteName"), _tag(each, "ServiceName")) for each in groups}
-            exported = [each for each in groups if names[each["id"]][1] == EXPORTED]
+            names = {group["id"]: (_tag(group, "RouteName"), _tag(group, "ServiceName")) for group in groups}
+            exported = [group for group in groups if names[group["id"]][1] == EXPORTED]
             return {
                 "mesh": {
-                    each["name"]: described(each)
-                    for each in lattice.all("service")
-                    if each["name"].startswith("mesh")
+                    service["name"]: described(service)
+                    for service in lattice.all("service")
+                    if service["name"].startswith("mesh")
                 },
                 "mesh groups": sorted(names.values()),
-                "export's health check": [each["config"]["healthCheck"]["path"] for each in exported],
+                "export's health check": [group["config"]["healthCheck"]["path"] for group in exported],
                 "VPC association": [
-                    (each["status"], each["securityGroupIds"]) for each in lattice.all(VPC_LINK)
+                    (link["status"], link["securityGroupIds"]) for link in lattice.all(VPC_LINK)
                 ],
             }
 

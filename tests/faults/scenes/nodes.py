@@ -77,7 +77,7 @@ class Nodes(Scene):
         nodes = self._objects.listed("Node")
         return {name: nodes[name]["spec"].get("podCIDR") for name in NAMES if name in nodes}
 
-    def wanted(self):
+    def desired(self):
         return {
             "nodes": {name: self._pools[pool] for name, pool in self._nodes.items()},
             "distinct blocks": len(self._nodes),

@@ -35,7 +35,7 @@ class Ranges(Scene):
         self._objects.put(manifest("v1", "ConfigMap", name, "kube-system", data=data[self._type]))
 
     def _move(self):
-        old, self._type = self._type, next(each for each in CONFIG_MAPS if each != self._type)
+        old, self._type = self._type, next(other for other in CONFIG_MAPS if other != self._type)
         self.provoke()
         self._name(self._type)
         self._objects.delete("ConfigMap", CONFIG_MAPS[old])
@@ -62,7 +62,7 @@ class Ranges(Scene):
     def _status(self):
         return self._objects.cluster.read("SpiderCoordinator", "default").get("status", {})
 
-    def wanted(self):
+    def desired(self):
         return {"coordinator": ("Synced", [self._range])}
 
     def actual(self):

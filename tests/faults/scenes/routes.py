@@ -113,7 +113,7 @@ class Routes(Scene):
         if call.operation != "ListTargets":
             return
         group = call.params["targetGroupIdentifier"].rpartition("/")[2]
-        if healthy := {each["id"] for each in reply["items"] if each["status"] == "HEALTHY"}:
+        if healthy := {target["id"] for target in reply["items"] if target["status"] == "HEALTHY"}:
             self._healthy.told(group, healthy & self._apps.serving)
             is_news = group not in self._proven
             self._proven |= {group, *healthy}
@@ -133,11 +133,11 @@ class Routes(Scene):
 
     def _check_targets(self, call):
         group = self._lattice.one("targetgroup", id=call.params["targetGroupIdentifier"].rpartition("/")[2])
-        backend, addresses = _backend(group), [each["id"] for each in call.params["targets"]]
+        backend, addresses = _backend(group), [target["id"] for target in call.params["targets"]]
         if not backend.startswith("app"):
             return
         if call.operation == "RegisterTargets":
-            if strangers := [each for each in addresses if self._apps.owners[each] != backend]:
+            if strangers := [address for address in addresses if self._apps.owners[address] != backend]:
                 yield f"misrouted: {strangers} registered for {backend}"
             return
         states = self._lattice.states(group["id"])
@@ -145,8 +145,8 @@ class Routes(Scene):
         if serving := self._apps.serving.intersection(addresses):
             problems.append(f"serving target deregistered: {serving} of {backend} from {group['id']}")
         forwards = (rule["action"].get("forward", {}) for rule in self._lattice.all("rule"))
-        entries = (each for one in forwards for each in one.get("targetGroups", ()))
-        if any(each["weight"] and each["targetGroupIdentifier"] == group["id"] for each in entries):
+        entries = (group for one in forwards for group in one.get("targetGroups", ()))
+        if any(entry["weight"] and entry["targetGroupIdentifier"] == group["id"] for entry in entries):
             yield from problems
 
     def _check_handover(self, route):
@@ -166,7 +166,7 @@ class Routes(Scene):
             for path in PROBES:
                 if isinstance(shares := self._shares(app, path), int):
                     continue
-                groups = {name: each.group for name, each in shares.items() if name != app.fickle.name}
+                groups = {name: share.group for name, share in shares.items() if name != app.fickle.name}
                 for id in set(groups.values()) - self._proven:
                     if "HEALTHY" in self._lattice.states(id).values():
                         self._proven.add(id)
@@ -176,12 +176,14 @@ class Routes(Scene):
 
     def _check_route(self, route):
         app = route.app
-        route.services |= {each["id"] for each in self._lattice.all("service", name=_service(app))}
+        route.services |= {service["id"] for service in self._lattice.all("service", name=_service(app))}
         if len(route.services) > 1:
             yield f"created twice: the service of {app.name}"
         # Kinds keep no order between them, so the fickle Service may count or not with any version.
         # So may a backend whose group AWS failed to create, since a new rule is then made without it.
-        self._failed |= {_backend(each) for each in self._lattice.all("targetgroup") if "failureCode" in each}
+        self._failed |= {
+            _backend(group) for group in self._lattice.all("targetgroup") if "failureCode" in group
+        }
         backends = {app.web.name, app.other.name, app.fickle.name}
         unsure = backends & {app.fickle.name, *self._failed}
         views = [backends - {*left} for n in range(len(unsure) + 1) for left in combinations(unsure, n)]
@@ -198,7 +200,9 @@ class Routes(Scene):
     def _answers(self, app):
         def given(path):
             shares = self._shares(app, path)
-            return shares if isinstance(shares, int) else {name: each.weight for name, each in shares.items()}
+            return (
+                shares if isinstance(shares, int) else {name: share.weight for name, share in shares.items()}
+            )
 
         with self._lattice.lock:
             return {path: given(path) for path in PROBES}
@@ -209,7 +213,9 @@ class Routes(Scene):
         if isinstance(shares, int):
             return shares
         return {
-            _backend(self._lattice.one("targetgroup", id=each.group)): each for each in shares if each.weight
+            _backend(self._lattice.one("targetgroup", id=share.group)): share
+            for share in shares
+            if share.weight
         }
 
     def check_kubernetes_write(self, resource, stored):
@@ -217,11 +223,13 @@ class Routes(Scene):
         if address and address not in self._proven:
             yield f"gate opened early: {stored['metadata']['name']} at {address} was never healthy in Lattice"
 
-    def wanted(self):
+    def desired(self):
         answers, groups = {}, []
         for name, route in self._routes.items():
             app, rules = route.app, route.versions[-1]
-            present = {each.name: each for each in (app.web, app.other, app.fickle) if each.exists}
+            present = {
+                backend.name: backend for backend in (app.web, app.other, app.fickle) if backend.exists
+            }
             answers[name] = {path: answer(rules, path, present) for path in PROBES}
             named = {backend for backends in rules.values() for backend in backends}
             groups += [(backend, present[backend].targets()) for backend in named & present.keys()]
@@ -237,23 +245,25 @@ class Routes(Scene):
 
     def actual(self):
         lattice = self._lattice
-        routes = {name: _parents(each) for name, each in self._objects.listed("HTTPRoute", "app").items()}
+        routes = {name: _parents(route) for name, route in self._objects.listed("HTTPRoute", "app").items()}
         with lattice.lock:
-            groups = [each for each in lattice.all("targetgroup") if _backend(each).startswith("app")]
+            groups = [group for group in lattice.all("targetgroup") if _backend(group).startswith("app")]
             services = {
-                each["arn"]: each["name"] for each in lattice.all("service") if each["name"].startswith("app")
+                service["arn"]: service["name"]
+                for service in lattice.all("service")
+                if service["name"].startswith("app")
             }
-            links = [each["serviceName"] for each in lattice.all(SERVICE_LINK, serviceNetworkName=NETWORK)]
+            links = [link["serviceName"] for link in lattice.all(SERVICE_LINK, serviceNetworkName=NETWORK)]
             return {
                 "answers": {name: self._answers(route.app) for name, route in self._routes.items()},
                 "Lattice groups": sorted(
-                    (_backend(each), list(lattice.targets(each["id"]))) for each in groups
+                    (_backend(group), list(lattice.targets(group["id"]))) for group in groups
                 ),
                 "Lattice services": sorted(services.values()),
                 "Lattice associations": sorted(links),
-                "Lattice rules": sum(each["arn"].startswith(tuple(services)) for each in lattice.all("rule")),
+                "Lattice rules": sum(rule["arn"].startswith(tuple(services)) for rule in lattice.all("rule")),
                 "routes": {
-                    name: [each.get("Accepted") for each in parents] for name, parents in routes.items()
+                    name: [parent.get("Accepted") for parent in parents] for name, parents in routes.items()
                 },
             }
 
@@ -263,11 +273,11 @@ class Routes(Scene):
         return {
             "routes in full": {
                 name: (
-                    _parents(each),
-                    each["metadata"]["finalizers"],
-                    sorted(each["metadata"]["annotations"]),
+                    _parents(route),
+                    route["metadata"]["finalizers"],
+                    sorted(route["metadata"]["annotations"]),
                 )
-                for name, each in self._objects.listed("HTTPRoute").items()
+                for name, route in self._objects.listed("HTTPRoute").items()
             },
             "Gateway": (
                 conditions(gateway["status"], gateway["metadata"]["generation"]),
@@ -275,7 +285,7 @@ class Routes(Scene):
                 len(gateway["status"].get("addresses", ())),
             ),
             "Lattice in full": sorted(
-                str([each.get(member) for member in kept]) for each in self._lattice.all()
+                str([resource.get(member) for member in kept]) for resource in self._lattice.all()
             ),
         }
 
@@ -290,6 +300,6 @@ def _backend(group):
 
 def _parents(route):
     return [
-        conditions(each, route["metadata"]["generation"])
-        for each in route.get("status", {}).get("parents", ())
+        conditions(parent, route["metadata"]["generation"])
+        for parent in route.get("status", {}).get("parents", ())
     ]

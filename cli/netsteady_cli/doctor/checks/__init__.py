@@ -34,9 +34,9 @@ def diagnose(snapshot: Snapshot, named: Sequence[str]) -> Diagnosis:
                 missed.append(Skipped(name, service, str(error)))
         expected = bool(named) or controllers.in_use(snapshot, service)
         # A cluster that does not use a service is right to lack its CRDs, and to let others do its work.
-        found = [each for each in found if expected or each.check not in ("crds", "old-controller")]
+        found = [finding for finding in found if expected or finding.check not in ("crds", "old-controller")]
         if expected or found or descriptor(service).kinds[0].resource in snapshot.unreadable:
             services.append(service)
             findings += found
             skipped += missed
-    return Diagnosis(services, sorted(findings, key=lambda each: each.severity), skipped)
+    return Diagnosis(services, sorted(findings, key=lambda finding: finding.severity), skipped)

@@ -35,7 +35,10 @@ def old_pods(snapshot: Snapshot, service: str) -> list[Pod]:
     return [
         pod
         for pod in snapshot.pods
-        if any(_image_name(each) in images and _is_active(snapshot, each) for each in pod.spec.containers)
+        if any(
+            _image_name(container) in images and _is_active(snapshot, container)
+            for container in pod.spec.containers
+        )
     ]
 
 
@@ -58,7 +61,11 @@ def in_use(snapshot: Snapshot, service: str) -> bool:
     """Whether this cluster has anything to do with the service."""
     objects = snapshot.lists.get(descriptor(service).kinds[0].resource, ())
     if service == "lattice":  # other controllers use the Gateway API too
-        objects = [each for each in objects if each.spec.get("controllerName") == CONTROLLER_NAME]
+        objects = [
+            gateway_class
+            for gateway_class in objects
+            if gateway_class.spec.get("controllerName") == CONTROLLER_NAME
+        ]
     return bool(objects or our_pods(snapshot, service)) or old_one_runs(snapshot, service)
 
 
@@ -122,9 +129,9 @@ def _is_active(snapshot: Snapshot, container: Container) -> bool:
     """spiderpool's controller has other work, and stays. It is a rival only while it keeps a coordinator."""
     if _image_name(container) != "spiderpool-controller":
         return True
-    env = {each.name: each.value for each in container.env}
+    env = {variable.name: variable.value for variable in container.env}
     kept = env.get("SPIDERPOOL_COORDINATOR_DEAFULT_NAME") or "default"
-    existing = {each.metadata.name for each in snapshot.lists.get(COORDINATORS, ())}
+    existing = {coordinator.metadata.name for coordinator in snapshot.lists.get(COORDINATORS, ())}
     return env.get("SPIDERPOOL_COORDINATOR_ENABLED", "").lower() == "true" and kept in existing
 
 

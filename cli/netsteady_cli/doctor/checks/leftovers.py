@@ -26,9 +26,12 @@ def dead_webhooks(snapshot: Snapshot, service: str) -> Iterator[Finding]:
     if not (old := descriptor(service).predecessor) or not old.webhooks:
         return
     answering = {
-        (each.metadata.namespace, each.metadata.labels.get("kubernetes.io/service-name"))
-        for each in snapshot.all(ENDPOINT_SLICES)
-        if any(endpoint.get("conditions", {}).get("ready") is not False for endpoint in each.endpoints or ())
+        (endpoint_slice.metadata.namespace, endpoint_slice.metadata.labels.get("kubernetes.io/service-name"))
+        for endpoint_slice in snapshot.all(ENDPOINT_SLICES)
+        if any(
+            endpoint.get("conditions", {}).get("ready") is not False
+            for endpoint in endpoint_slice.endpoints or ()
+        )
     }
     for resource in WEBHOOK_CONFIGURATIONS:
         for configuration in snapshot.all(resource):
@@ -63,7 +66,7 @@ def finalizers(snapshot: Snapshot, service: str) -> Iterator[Finding]:
     attended = _attended(snapshot, service)
     for resource, finalizer in descriptor(service).finalizers.items():
         holders = [
-            each.metadata for each in snapshot.examined(resource) if finalizer in each.metadata.finalizers
+            obj.metadata for obj in snapshot.examined(resource) if finalizer in obj.metadata.finalizers
         ]
         for meta in holders:
             if not meta.deletion_timestamp:
@@ -106,13 +109,13 @@ def gates(snapshot: Snapshot, service: str) -> Iterator[Finding]:
         return
     attended = _attended(snapshot, service)
     bindings = snapshot.all(BINDINGS) if service == "readiness" else ()
-    existing = {(each.metadata.namespace, GATE_PREFIX + each.metadata.name) for each in bindings}
+    existing = {(binding.metadata.namespace, GATE_PREFIX + binding.metadata.name) for binding in bindings}
     stuck: dict[tuple[Key, str, str], int] = defaultdict(int)
     for pod in snapshot.pods:
         meta = pod.metadata
         if meta.deletion_timestamp or not snapshot.covers(meta.namespace):
             continue
-        for gate in (each for each in pod.gates if not pod.has(each)):
+        for gate in (gate for gate in pod.gates if not pod.has(gate)):
             ours = kinds.gate_service(gate) == service
             if service == "readiness" and gate.startswith(_LEGACY_GATE):
                 stuck[pod.workload, gate, "no current controller sets a gate with that prefix"] += 1
@@ -161,7 +164,7 @@ def upstream_writes(snapshot: Snapshot, service: str) -> Iterator[Finding]:
     if not beside or not we_write(snapshot, service):
         return
     began = min(datetime.fromisoformat(pod.metadata.creation_timestamp) for pod in beside)
-    for meta in (each.metadata for each in snapshot.examined(BINDINGS)):
+    for meta in (binding.metadata for binding in snapshot.examined(BINDINGS)):
         stamp = int64(meta.annotations.get(f"{_CHECKPOINT}-timestamp", ""))
         if meta.annotations.get(_CHECKPOINT) and stamp and stamp > began.timestamp():
             yield Finding(

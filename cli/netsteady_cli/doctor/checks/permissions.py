@@ -31,7 +31,7 @@ class Request(NamedTuple):
 
 
 def permissions(snapshot: Snapshot, service: str) -> Iterator[Finding]:
-    for pod in {each.workload: each for each in our_pods(snapshot, service)}.values():
+    for pod in {pod.workload: pod for pod in our_pods(snapshot, service)}.values():
         home = pod.metadata.namespace
         gateways = {g.workload: g for g in our_pods(snapshot, "gateway") if g.metadata.namespace == home}
         yield from _lacking(snapshot, service, pod, list(_own_requests(service, pod)))
@@ -57,19 +57,19 @@ def _request(verb: str, resource: Resource, pod: Pod, subresource: str = "") -> 
 
 
 def _watches(service: str, pod: Pod) -> Iterator[Request]:
-    for each in descriptor(service).kinds:
-        if each.resource != ENDPOINT_SLICES or flag_value(pod, "--enable-endpoint-slices") != "false":
-            yield from (_request(verb, each.resource, pod) for verb in ("list", "watch"))
+    for kind in descriptor(service).kinds:
+        if kind.resource != ENDPOINT_SLICES or flag_value(pod, "--enable-endpoint-slices") != "false":
+            yield from (_request(verb, kind.resource, pod) for verb in ("list", "watch"))
 
 
 def _own_requests(service: str, pod: Pod) -> Iterator[Request]:
     if is_set(pod, "--dry-run"):
         return
-    for each in descriptor(service).kinds:
-        if each.patched or each.finalizer:
-            yield from (_request(verb, each.resource, pod) for verb in ("get", "patch"))
-        if each.status:
-            yield _request("patch", each.resource, pod, "/status")
+    for kind in descriptor(service).kinds:
+        if kind.patched or kind.finalizer:
+            yield from (_request(verb, kind.resource, pod) for verb in ("get", "patch"))
+        if kind.status:
+            yield _request("patch", kind.resource, pod, "/status")
     if flag_value(pod, "--leader-elect") != "false":
         namespace = flag_value(pod, "--leader-election-namespace") or pod.metadata.namespace
         name = flag_value(pod, "--leader-election-id") or descriptor(service).lease
@@ -113,11 +113,11 @@ def _rules(snapshot: Snapshot, namespace: str, account: str) -> Iterator[tuple[s
         where, kind = binding.metadata.namespace, binding.role_ref["kind"]
         subjects = {
             (
-                each["kind"],
-                each.get("namespace", where) if each["kind"] == "ServiceAccount" else "",
-                each["name"],
+                subject["kind"],
+                subject.get("namespace", where) if subject["kind"] == "ServiceAccount" else "",
+                subject["name"],
             )
-            for each in binding.subjects or ()
+            for subject in binding.subjects or ()
         }
         if subjects & identities:
             role = kind, where if kind == "Role" else "", binding.role_ref["name"]

@@ -18,10 +18,10 @@ _SLEEP = re.compile(r"\bsleep +([0-9]{1,9})(?:\.[0-9]+)?([sm]?)\b")
 def rollouts(snapshot: Snapshot, service: str) -> Iterator[Finding]:
     if service not in GATES:
         return
-    gated = {(each.service, each.gate) for each in backends(service, snapshot.all) if each.gate}
+    gated = {(backend.service, backend.gate) for backend in backends(service, snapshot.all) if backend.gate}
     services = {
-        SERVICES.key(each.metadata.name, each.metadata.namespace): each
-        for each in snapshot.examined(SERVICES)
+        SERVICES.key(service.metadata.name, service.metadata.namespace): service
+        for service in snapshot.examined(SERVICES)
     }
     by_namespace: dict[str, list[Pod]] = defaultdict(list)
     for pod in snapshot.pods:
@@ -57,15 +57,15 @@ def _weaknesses(pod: Pod, service: Item, gate: str, label: str) -> Iterator[tupl
             f"`kubectl label namespace {pod.metadata.namespace} {label}=enabled`, and then replace the pods.",
         )
     grace = pod.spec.termination_grace_period_seconds
-    sleeps = [pre_stop_seconds(each) for each in _serving(pod, service)]
-    if all(each == 0 for each in sleeps):
+    sleeps = [pre_stop_seconds(container) for container in _serving(pod, service)]
+    if all(sleep == 0 for sleep in sleeps):
         yield (
             "Its pods have no preStop sleep, so they stop while the load balancer still sends them requests.",
             f"Give the container `lifecycle: {{preStop: {{sleep: {{seconds: {_SUGGESTED_SLEEP}}}}}}}`, "
             f"and the pod a terminationGracePeriodSeconds of at least {2 * _SUGGESTED_SLEEP}. Or annotate "
             f"its namespace `netsteady.io/drain-delay={_SUGGESTED_SLEEP}s`, and replace the pods.",
         )
-    elif (sleep := max(each or 0 for each in sleeps)) + _TIME_TO_FINISH > grace:
+    elif (sleep := max(sleep or 0 for sleep in sleeps)) + _TIME_TO_FINISH > grace:
         yield (
             f"Its grace period of {grace} s leaves no time to finish requests after its preStop hook"
             f"{f', which sleeps {sleep} s' if sleep else ''}.",
@@ -75,7 +75,11 @@ def _weaknesses(pod: Pod, service: Item, gate: str, label: str) -> Iterator[tupl
 
 def _serving(pod: Pod, service: Item) -> Sequence[Container]:
     """A sidecar's sleep keeps no server alive. If no port is declared, any container may be the one."""
-    wanted = {port.get("targetPort", port.get("port")) for port in service.spec.get("ports", ())}
+    desired = {port.get("targetPort", port.get("port")) for port in service.spec.get("ports", ())}
     containers = pod.spec.containers
-    serving = [each for each in containers if any({p.name, p.container_port} & wanted for p in each.ports)]
+    serving = [
+        container
+        for container in containers
+        if any({p.name, p.container_port} & desired for p in container.ports)
+    ]
     return serving or containers

@@ -30,7 +30,7 @@ class Ec2(Inventory):
         if unsupported := sorted(name for name in _UNSUPPORTED if call.params.get(name)):
             raise Refusal("InvalidParameterValue", f"the sandbox does not implement {unsupported[0]}")
         if call.mutates:
-            self._history.record(self.read_lag, lambda: {id: dict(each) for id, each in self._rules.items()})
+            self._history.record(self.read_lag, lambda: {id: dict(rule) for id, rule in self._rules.items()})
         return super().perform(call)
 
     def _describe_vpcs(self, p: Json) -> Json:

@@ -64,19 +64,21 @@ class Iam(Backend):
             *map(json.loads, p.get("PolicyInputList", ())),
         ]
         context = {
-            each["ContextKeyName"]: each["ContextKeyValues"][0] for each in p.get("ContextEntries", ())
+            entry["ContextKeyName"]: entry["ContextKeyValues"][0] for entry in p.get("ContextEntries", ())
         }
 
         def result(action: str) -> Json:
             decisions: dict[str, Decision] = {
                 arn: decide(policies, Access(action, arn, context)) for arn in p.get("ResourceArns") or ["*"]
             }
-            each = [{"EvalResourceName": arn, "EvalResourceDecision": it} for arn, it in decisions.items()]
+            by_resource = [
+                {"EvalResourceName": arn, "EvalResourceDecision": it} for arn, it in decisions.items()
+            ]
             return {
                 "EvalActionName": action,
                 "EvalResourceName": "*",
                 "EvalDecision": min(decisions.values(), key=_STRICTEST_FIRST.index),
-                "ResourceSpecificResults": each if p.get("ResourceArns") else None,
+                "ResourceSpecificResults": by_resource if p.get("ResourceArns") else None,
             }
 
         start = int(p.get("Marker", 0))

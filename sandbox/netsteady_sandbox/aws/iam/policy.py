@@ -84,4 +84,4 @@ def _holds(name: str, value: str | None, wanted: list[Any]) -> bool:
     compare, negated = _OPERATORS[name.removesuffix("IfExists")]
     if value is None:
         return negated or name.endswith("IfExists")
-    return any(compare(value, each) for each in wanted) != negated
+    return any(compare(value, expected) for expected in wanted) != negated

@@ -130,8 +130,8 @@ class Listeners(Store):
         ]
         groups = {
             entry["targetGroupIdentifier"]
-            for each in (action, *others)
-            for entry in each.get("forward", {}).get("targetGroups", ())
+            for listed in (action, *others)
+            for entry in listed.get("forward", {}).get("targetGroups", ())
         }
         quota = self.quotas.get("targetgroup per service", math.inf)
         require(len(groups) <= quota, f"a service has at most {quota} target groups", "ServiceQuotaExceeded")

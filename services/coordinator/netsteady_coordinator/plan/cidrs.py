@@ -24,15 +24,19 @@ def network(entry: str) -> Network | None:
 
 def uncovered(entries: Iterable[str], cover: Iterable[object]) -> list[str]:
     """The valid entries that have an address outside all of `cover`."""
-    networks = [found for each in cover if (found := network(str(each)))]
+    networks = [found for block in cover if (found := network(str(block)))]
     merged: list[Network] = [
-        *ipaddress.collapse_addresses(each for each in networks if isinstance(each, ipaddress.IPv4Network)),
-        *ipaddress.collapse_addresses(each for each in networks if isinstance(each, ipaddress.IPv6Network)),
+        *ipaddress.collapse_addresses(
+            network for network in networks if isinstance(network, ipaddress.IPv4Network)
+        ),
+        *ipaddress.collapse_addresses(
+            network for network in networks if isinstance(network, ipaddress.IPv6Network)
+        ),
     ]
     return [
         entry
         for entry in entries
-        if (found := network(entry)) and not any(found[0] in each and found[-1] in each for each in merged)
+        if (found := network(entry)) and not any(found[0] in block and found[-1] in block for block in merged)
     ]
 
 
@@ -53,9 +57,9 @@ class Ranges:
     def of(cls, entries: Iterable[object], where: str) -> "Ranges":
         valid: list[str] = []
         invalid: list[str] = []
-        for entry in dict.fromkeys(str(each).strip() for each in entries):
+        for entry in dict.fromkeys(str(entry).strip() for entry in entries):
             (valid if network(entry) else invalid).append(entry)
-        problems = [f'{where}: "{excerpt(each)}" is not a CIDR' for each in invalid[:_MOST_PROBLEMS]]
+        problems = [f'{where}: "{excerpt(text)}" is not a CIDR' for text in invalid[:_MOST_PROBLEMS]]
         if len(invalid) > _MOST_PROBLEMS:
             problems.append(f"{where}: {len(invalid) - _MOST_PROBLEMS} more entries are not CIDRs")
         return cls(_distinct(valid), tuple(problems))

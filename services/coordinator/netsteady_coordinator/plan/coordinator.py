@@ -48,7 +48,7 @@ class StatusResult:
 
     snapshot: Snapshot
     decision: Decision
-    wanted: Status
+    desired: Status
     hold: Hold | None
     cautions: tuple[str, ...]
 
@@ -56,7 +56,7 @@ class StatusResult:
 def plan(snapshot: Snapshot) -> Plan:
     stored, readings = snapshot.coordinator.status, snapshot.readings
     decision = decide(snapshot.coordinator.pod_cidr_type, readings, snapshot.cilium_config_map)
-    wanted, hold = _desired(decision), _hold(decision, stored, readings)
+    desired, hold = _desired(decision), _hold(decision, stored, readings)
     held_for = snapshot.held_for.get(hold, 0) if hold else 0
     grace_left = max(snapshot.grace - held_for, 0) if hold is Hold.GRACE else 0
 
@@ -67,9 +67,9 @@ def plan(snapshot: Snapshot) -> Plan:
             f"The stored status ({stored.phase or 'none'}) is kept, because no new one can be worked out."
         )
     else:
-        if msgspec.structs.replace(stored, reason=stored.reason or None) != wanted:
-            writes = (_write(snapshot, decision, wanted, waiting=grace_left > 0),)
-        summary = _summary(wanted, differs=bool(writes), grace=snapshot.grace if grace_left else 0)
+        if msgspec.structs.replace(stored, reason=stored.reason or None) != desired:
+            writes = (_write(snapshot, decision, desired, waiting=grace_left > 0),)
+        summary = _summary(desired, differs=bool(writes), grace=snapshot.grace if grace_left else 0)
         recheck_after = grace_left or None
     if decision.faults and decision.faults[0].cause is Cause.UNREADABLE:
         recheck_after = max(held_for, _FIRST_RETRY)  # waiting as long again doubles each delay
@@ -81,7 +81,7 @@ def plan(snapshot: Snapshot) -> Plan:
         remedies=(*explain.remedies(decision, readings), *cautions),
         events=tuple(_events(snapshot, decision, writing=bool(writes))),
         recheck_after=recheck_after,
-        note=StatusResult(snapshot, decision, wanted, hold, cautions),
+        note=StatusResult(snapshot, decision, desired, hold, cautions),
         problems=tuple(
             _problems(snapshot, decision, None if hold is Hold.GRACE and not grace_left else hold)
         ),
@@ -107,7 +107,7 @@ def to_confirm(plan: Plan) -> list[Source]:
     """The sources to read directly before this plan is sent: watches of different kinds keep no order."""
     result: StatusResult = plan.note
     if not any(
-        (each.harm or result.wanted.phase == NOT_READY) and not each.waits_for for each in plan.writes
+        (write.harm or result.desired.phase == NOT_READY) and not write.waits_for for write in plan.writes
     ):
         return []
     return [source for source in result.decision.consulted if not result.snapshot.readings[source].failure]
@@ -140,38 +140,38 @@ def _hold(decision: Decision, stored: Status, readings: Readings) -> Hold | None
     return Hold.GRACE if stored.phase == SYNCED and causes <= MISSING_RANGE else None
 
 
-def _write(snapshot: Snapshot, decision: Decision, wanted: Status, *, waiting: bool) -> Write:
+def _write(snapshot: Snapshot, decision: Decision, desired: Status, *, waiting: bool) -> Write:
     coordinator, stored = snapshot.coordinator, snapshot.coordinator.status
     # A merge patch keeps what it leaves out, so no reason has to be sent as null.
     status = {
-        "phase": wanted.phase,
-        "reason": wanted.reason,
-        "overlayPodCIDR": list(wanted.pods or ()),
-        "serviceCIDR": list(wanted.services or ()),
+        "phase": desired.phase,
+        "reason": desired.reason,
+        "overlayPodCIDR": list(desired.pods or ()),
+        "serviceCIDR": list(desired.services or ()),
     }
     pods, services = explain.listed(decision.pods.cidrs), explain.listed(decision.services.cidrs)
-    why = wanted.reason or f"the pod ranges are {pods} and the service ranges are {services}"
-    change = "the status is not up to date" if stored.phase == wanted.phase else f"it is now {wanted.phase}"
+    why = desired.reason or f"the pod ranges are {pods} and the service ranges are {services}"
+    change = "the status is not up to date" if stored.phase == desired.phase else f"it is now {desired.phase}"
     return Write(
         call=guarded_patch(COORDINATORS, coordinator.metadata, {"status": status}, "status"),
         action="UpdateStatus",
         reason=f"{change}: {why}",
-        traffic=msgspec.structs.replace(stored, reason=wanted.reason) != wanted,
+        traffic=msgspec.structs.replace(stored, reason=desired.reason) != desired,
         id=_WRITE,
         waits_for=f"the range to stay missing for {snapshot.grace:g}s" if waiting else "",
-        harm=_harm(coordinator, wanted),
+        harm=_harm(coordinator, desired),
     )
 
 
-def _harm(coordinator: Coordinator, wanted: Status) -> Harm | None:
+def _harm(coordinator: Coordinator, desired: Status) -> Harm | None:
     """It names no cause, since the brake counts objects and there is only one."""
     stored = coordinator.status
     if stored.phase != SYNCED:
         return None
-    if wanted.phase == NOT_READY:
-        return Harm(f"Synced becomes NotReady ({wanted.reason}), so {explain.OUTAGE}.")
+    if desired.phase == NOT_READY:
+        return Harm(f"Synced becomes NotReady ({desired.reason}), so {explain.OUTAGE}.")
     # The plugin routes all three lists alike.
-    routed = (*(wanted.pods or ()), *(wanted.services or ()), *(coordinator.spec.hijacked or ()))
+    routed = (*(desired.pods or ()), *(desired.services or ()), *(coordinator.spec.hijacked or ()))
     lost = uncovered((*(stored.pods or ()), *(stored.services or ())), routed)
     return (
         Harm(f"New pods that use the coordinator plugin get no route to {explain.listed(lost)}.")
@@ -203,13 +203,13 @@ def _problems(snapshot: Snapshot, decision: Decision, hold: Hold | None) -> Iter
     yield from explain.cluster_problems(decision, readings, snapshot.others)
 
 
-def _summary(wanted: Status, *, differs: bool, grace: float) -> str:
+def _summary(desired: Status, *, differs: bool, grace: float) -> str:
     if grace:
         return f"A cluster range is missing. Synced becomes NotReady once that has lasted {grace:g}s."
     verb = "should be" if differs else "is"
-    if wanted.phase == SYNCED:
+    if desired.phase == SYNCED:
         return f"The status {verb} Synced{', with the ranges below' if differs else ' and up to date'}."
-    return f"The status {verb} NotReady ({wanted.reason}). While it is, {explain.OUTAGE}."
+    return f"The status {verb} NotReady ({desired.reason}). While it is, {explain.OUTAGE}."
 
 
 def _events(snapshot: Snapshot, decision: Decision, *, writing: bool) -> Iterator[Event]:

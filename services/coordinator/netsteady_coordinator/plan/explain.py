@@ -55,7 +55,7 @@ def sentences(decision: Decision, readings: Readings) -> Iterator[str]:
 
 def remedies(decision: Decision, readings: Readings) -> Iterator[str]:
     yield from (_remedy(fault, readings) for fault in decision.faults)
-    yield from (each.remedy for each in invalid_sources(decision, readings))
+    yield from (source.remedy for source in invalid_sources(decision, readings))
 
 
 def fault_problem(reason: str, opening: str, fault: Fault, readings: Readings, grace: float) -> Problem:
@@ -71,7 +71,9 @@ def invalid_sources(decision: Decision, readings: Readings) -> Iterator[Problem]
 
 
 def cautions(decision: Decision, readings: Readings, others: Sequence[str]) -> Iterator[str]:
-    return (f"{each.message}. {each.remedy}" for each in cluster_problems(decision, readings, others))
+    return (
+        f"{problem.message}. {problem.remedy}" for problem in cluster_problems(decision, readings, others)
+    )
 
 
 def cluster_problems(decision: Decision, readings: Readings, others: Sequence[str]) -> Iterator[Problem]:
@@ -108,7 +110,7 @@ def _other_cni(decision: Decision, readings: Readings) -> Reading | None:
     if readings.get(Source.DAEMON_SETS, Reading()).cnis == ("cilium",):
         return None
     traces = (readings[source] for source in (*FLANNELS, Source.CALICO_POOLS, Source.CALICO_V3_POOLS))
-    return next((each for each in traces if each.objects), None)
+    return next((trace for trace in traces if trace.objects), None)
 
 
 def _remedy(fault: Fault, readings: Readings) -> str:

@@ -37,16 +37,16 @@ def presence(objects: Sequence[Object]) -> Reading:
 def service_cidrs(objects: Sequence[model.ServiceCidr]) -> Reading:
     # A terminating one still counts: Kubernetes keeps it for as long as a Service has an address in it.
     found = _oldest_first(objects)
-    ranges = (Ranges.of(each.spec.cidrs or (), each.metadata.name) for each in found)
+    ranges = (Ranges.of(obj.spec.cidrs or (), obj.metadata.name) for obj in found)
     return _reading(found, services=Ranges.joined(ranges))
 
 
 def calico_pools(objects: Sequence[model.CalicoPool]) -> Reading:
     # A disabled pool gives out no more addresses, but its pods still run.
-    pools = [each for each in _oldest_first(objects) if not _terminating(each)]
-    ranges = Ranges.joined(Ranges.of([each.spec.cidr], each.metadata.name) for each in pools)
+    pools = [obj for obj in _oldest_first(objects) if not _terminating(obj)]
+    ranges = Ranges.joined(Ranges.of([pool.spec.cidr], pool.metadata.name) for pool in pools)
     quirks = tuple(
-        f"leaves out the disabled IPPool {each.metadata.name}" for each in pools if each.spec.disabled
+        f"leaves out the disabled IPPool {pool.metadata.name}" for pool in pools if pool.spec.disabled
     )
     return replace(_reading(pools, ranges), quirks=quirks)
 
@@ -66,7 +66,7 @@ def running_cni(daemon_set: model.DaemonSet) -> str:
 
 
 def cilium_pools(objects: Sequence[model.CiliumPool]) -> Reading:
-    pools = [each for each in _oldest_first(objects) if not _terminating(each)]
+    pools = [obj for obj in _oldest_first(objects) if not _terminating(obj)]
     ranges = (
         Ranges.of(family.cidrs or (), pool.metadata.name)
         for pool in pools
@@ -77,7 +77,7 @@ def cilium_pools(objects: Sequence[model.CiliumPool]) -> Reading:
 
 
 def kubeadm(objects: Sequence[model.KubeadmConfig]) -> Reading:
-    text = "".join(each.data.cluster_configuration for each in objects)
+    text = "".join(config_map.data.cluster_configuration for config_map in objects)
 
     def subnet(key: str) -> Ranges:
         return _listed("ClusterConfiguration", lambda: yaml_text(text, "networking", key))
@@ -93,13 +93,13 @@ def kubeadm(objects: Sequence[model.KubeadmConfig]) -> Reading:
 
 
 def kube_proxy(objects: Sequence[model.KubeProxyConfig]) -> Reading:
-    text = "".join(each.data.config for each in objects)
+    text = "".join(config_map.data.config for config_map in objects)
     return _reading(objects, _listed("config.conf", lambda: yaml_text(text, "clusterCIDR")))
 
 
 def flannel(objects: Sequence[model.FlannelConfig]) -> Reading:
     def networks() -> str:
-        config = json_object("".join(each.data.net_conf for each in objects) or "{}")
+        config = json_object("".join(config_map.data.net_conf for config_map in objects) or "{}")
         ipv4 = text_at(config, "network") if config.get("enableipv4") is not False else ""
         ipv6 = text_at(config, "ipv6network") if config.get("enableipv6") is True else ""
         return f"{ipv4}\n{ipv6}"
@@ -124,7 +124,10 @@ def controller_manager(objects: Sequence[model.Pod]) -> Reading:
     pods, lines = _command_lines(objects)
     flags = {flag: _flag(lines, flag) for flag in ("--cluster-cidr", "--service-cluster-ip-range")}
     first = [
-        item for pod in pods[:1] for each in pod.spec.containers[:1] for item in each.command + each.args
+        item
+        for pod in pods[:1]
+        for container in pod.spec.containers[:1]
+        for item in container.command + container.args
     ]
     odd = (
         flag
@@ -146,7 +149,7 @@ def apiserver(objects: Sequence[model.Pod]) -> Reading:
 
 def k3s(objects: Sequence[model.Node]) -> Reading:
     servers, lines, problems = [], [], []
-    for node in sorted(objects, key=lambda each: each.metadata.name):
+    for node in sorted(objects, key=lambda obj: obj.metadata.name):
         arguments = _k3s_arguments(node)
         if arguments is None:
             problems.append(f"{node.metadata.name}: k3s.io/node-args is not a JSON list of strings")
@@ -197,8 +200,8 @@ def _k3s_arguments(node: model.Node) -> list[str] | None:
 
 def _command_lines(objects: Sequence[model.Pod]) -> tuple[list[model.Pod], list[tuple[str, list[str]]]]:
     """The Pods in the order of trust, and their containers' command lines under their names."""
-    distinct = {each.metadata.name: each for each in objects}  # a Pod may carry both labels
-    pods = sorted(distinct.values(), key=lambda each: (_terminating(each), each.metadata.name))
+    distinct = {obj.metadata.name: obj for obj in objects}  # a Pod may carry both labels
+    pods = sorted(distinct.values(), key=lambda obj: (_terminating(obj), obj.metadata.name))
     lines = [(pod.metadata.name, words(c.command + c.args)) for pod in pods for c in pod.spec.containers]
     return pods, lines
 
@@ -219,7 +222,7 @@ def _listed(where: str, text: Callable[[], str]) -> Ranges:
 
 
 def _oldest_first(objects: Iterable[A]) -> list[A]:
-    return sorted(objects, key=lambda each: (each.metadata.creation_timestamp, each.metadata.name))
+    return sorted(objects, key=lambda obj: (obj.metadata.creation_timestamp, obj.metadata.name))
 
 
 def _terminating(obj: model.Aged) -> bool:
@@ -230,7 +233,7 @@ def _reading(
     objects: Sequence[Object], pods: Ranges = _NOTHING, services: Ranges = _NOTHING, mode: str = ""
 ) -> Reading:
     return Reading(
-        objects=tuple(each.metadata.name for each in objects),
+        objects=tuple(obj.metadata.name for obj in objects),
         pods=pods.cidrs,
         services=services.cidrs,
         mode=mode,

@@ -25,8 +25,8 @@ class StatusReconciler(Reconciler):
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         self.key = COORDINATORS.key(settings.name)
         self.coordinators = runtime.watch(COORDINATORS, Coordinator, required=True)
-        self.coordinators.on_change(lambda _: self.wake())
-        self.mirror = Cache(runtime, settings, self.wake)
+        self.coordinators.on_change(lambda _: self.enqueue_coordinator())
+        self.cache = Cache(runtime, settings, self.enqueue_coordinator)
         self._settings = settings
         self.latest: StatusResult | None = None  # of the last reconcile in this term, if it found the object
         self._held_since = 0.0
@@ -40,21 +40,21 @@ class StatusReconciler(Reconciler):
             max_backoff=settings.resync_period,
         )
 
-    def wake(self) -> None:
+    def enqueue_coordinator(self) -> None:
         self.enqueue(self.key)
 
     async def follow_sources(self, runtime: Runtime) -> None:
         """Enqueue when a source's watch starts or stops working, which changes no object."""
         seen = None
         while True:
-            if seen != (seen := [(each.state, each.version, each.fresh) for each in self.mirror.stores]):
-                self.wake()
+            if seen != (seen := [(store.state, store.version, store.fresh) for store in self.cache.stores]):
+                self.enqueue_coordinator()
             await runtime.changed()
 
     def keys(self) -> Iterable[Key]:
         return [self.key]
 
-    def urgency(self, key: Key) -> Priority:
+    def priority(self, key: Key) -> Priority:
         return Priority.CHANGE
 
     def others(self) -> tuple[str, ...]:
@@ -62,13 +62,13 @@ class StatusReconciler(Reconciler):
         return tuple(sorted(key.name for key in keys))
 
     async def plan(self, key: Key) -> Plan:
-        on_disk = await self.mirror.on_disk()
+        on_disk = await self.cache.on_disk()
         if key in self.coordinators.unknown or (coordinator := self.coordinators.get(key)) is None:
             return planner.plan_unavailable(key, self.coordinators.unknown.get(key, ""))
         cilium, last = self._settings.cilium_config_map, self._last_result_for(coordinator)
         snapshot = Snapshot(
             coordinator,
-            self.mirror.in_memory() | on_disk,
+            self.cache.in_memory() | on_disk,
             f"{cilium.namespace}/{cilium.name}",
             grace=self._settings.not_ready_grace,
             held_for={last.hold: time.monotonic() - self._held_since} if last and last.hold else {},
@@ -98,10 +98,10 @@ class StatusReconciler(Reconciler):
         confirmed: set[Source] = set()
         while unconfirmed := [source for source in planner.to_confirm(result) if source not in confirmed]:
             confirmed.update(unconfirmed)
-            readings = {**snapshot.readings, **await self.mirror.direct(unconfirmed)}
+            readings = {**snapshot.readings, **await self.cache.direct(unconfirmed)}
             snapshot = replace(snapshot, readings=readings)
             result = planner.plan(snapshot)
-        if result.note.wanted != first.note.wanted and result.recheck_after is None:
+        if result.note.desired != first.note.desired and result.recheck_after is None:
             return replace(result, recheck_after=_RECHECK_AFTER_DISAGREEMENT)
         return result
 

@@ -37,7 +37,9 @@ class Allocator:
     @property
     def settled(self) -> bool:
         """Whether no patch, ours or a predecessor's, can still land."""
-        return self.fence.complete and not any(each.may_land for each in self.ledger.reservations.values())
+        return self.fence.complete and not any(
+            reservation.may_land for reservation in self.ledger.reservations.values()
+        )
 
     def begin_term(self, *, clean: bool) -> None:
         self.fence = Fence(self.ledger.nodes, needed=not clean)

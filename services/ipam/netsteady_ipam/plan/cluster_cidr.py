@@ -43,7 +43,10 @@ def _invalid(pool: Pool, meta: LifecycleMeta) -> Plan:
 def _in_service(ledger: Ledger, pool: Pool, meta: LifecycleMeta) -> Plan:
     free = {within: ledger.free_blocks(pool, within) for within in pool.ranges}
     room = " and ".join(f"{count} of {pool.blocks_in(r)} blocks free in {r}" for r, count in free.items())
-    explanation = [f"ClusterCIDR {pool.name} has {room}.", *(f"Note: {each}." for each in pool.warnings())]
+    explanation = [
+        f"ClusterCIDR {pool.name} has {room}.",
+        *(f"Note: {warning}." for warning in pool.warnings()),
+    ]
     remedies = () if all(free.values()) else ("It is full. For more nodes, create another ClusterCIDR.",)
     if pool.finalized:
         return Plan(explanation=tuple(explanation), remedies=remedies)

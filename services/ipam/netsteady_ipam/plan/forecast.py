@@ -22,7 +22,7 @@ class Turn(NamedTuple):
     """A place in the line. Nodes that we may not or cannot patch stand behind those that we can."""
 
     paused: bool
-    setbacks: int
+    failures: int
     created: str
     name: str
 
@@ -64,7 +64,7 @@ class Forecast:
         for within, block in zip(offer.pool.ranges, offer.blocks, strict=True):
             key = offer.pool.uid, within
             del self._unaccepted[key][block]
-            cursors[key] = next((each.start for each in self._unaccepted[key]), self._cursors[key])
+            cursors[key] = next((block.start for block in self._unaccepted[key]), self._cursors[key])
         return cursors
 
     def _take(self, pool: Pool) -> tuple[Cidr, ...]:

@@ -136,7 +136,7 @@ class Ledger:
         return sorted(
             source
             for source, ranges in self.services.items()
-            if any(each.overlaps(cidr) for each in ranges for cidr in cidrs)
+            if any(block.overlaps(cidr) for block in ranges for cidr in cidrs)
         )
 
     def holders_of(self, *cidrs: Cidr) -> set[str]:
@@ -151,7 +151,7 @@ class Ledger:
         held = [(cidr, node.name) for node in self.nodes.values() for cidr in node.cidrs]
         found: set[str] = set()
         end, outermost = 0, ""
-        for cidr, name in sorted(held, key=lambda each: (each[0].start, -each[0].host_bits)):
+        for cidr, name in sorted(held, key=lambda claim: (claim[0].start, -claim[0].host_bits)):
             if cidr.start >= end:
                 end, outermost = cidr.end, name
             elif name != outermost:
@@ -159,7 +159,7 @@ class Ledger:
         return found
 
     def reserved_from(self, pool: Pool) -> set[str]:
-        return {name for name, each in self.reservations.items() if each.pool.uid == pool.uid}
+        return {name for name, reservation in self.reservations.items() if reservation.pool.uid == pool.uid}
 
     def reservation_of(self, node: NodeInfo) -> Reservation | None:
         found = self.reservations.get(node.name)
@@ -266,8 +266,8 @@ class Ledger:
         if node and node.waiting and not self.reservation_of(node):
             # Each move back takes twice the failures of the last, so that two failing nodes which want
             # the same block take turns ever more slowly.
-            setbacks = (self.failures[name] // FAILURES_REPORTED).bit_length()
-            turn = self._turns[name] = Turn(node.paused, setbacks, node.created, name)
+            failures = (self.failures[name] // FAILURES_REPORTED).bit_length()
+            turn = self._turns[name] = Turn(node.paused, failures, node.created, name)
             insort(self._line, turn)
             turns.append(turn)
         reached = self._forecast and self._forecast.reached

@@ -70,7 +70,9 @@ def _match(ledger: Ledger, node: NodeInfo, pool: Pool, chosen: Pool | None) -> M
         opening = f"{it} does not select it now, but" if score is None else f"{selects}, and"
         return Match(pool, Standing.CHOSEN, f"{opening} is the source of its addresses.", score)
     if score is None:
-        needs = [spell_requirement(each) for term in pool.terms or () if (each := unmet(term, node))]
+        needs = [
+            spell_requirement(requirement) for term in pool.terms or () if (requirement := unmet(term, node))
+        ]
         why = f"it needs {' or '.join(needs)}" if needs else "an empty term matches no node"
         return Match(pool, Standing.NO_MATCH, f"{it} does not select it: {why}.")
     if pool.deleting:
@@ -78,7 +80,7 @@ def _match(ledger: Ledger, node: NodeInfo, pool: Pool, chosen: Pool | None) -> M
     best = chosen.score(node) if chosen else None
     if chosen and best is not None and chosen.rank(best) < pool.rank(score):
         fields = zip(_TIE_BREAKS, chosen.rank(best), pool.rank(score), strict=True)
-        tie_break, merit = next(each for each, winner, loser in fields if winner != loser)
+        tie_break, merit = next(tie_break for tie_break, winner, loser in fields if winner != loser)
         sentence = f"{selects}, but {chosen.name} comes first: it has {merit}."
         return Match(pool, Standing.OUTRANKED, sentence, score, tie_break)
     if not all(ledger.free_blocks(pool, within) for within in pool.ranges):

@@ -77,9 +77,9 @@ def plan_node(ledger: Ledger, fence: Fence, meta: Meta, now: float = 0, hold: st
     if not node.waiting:
         return _holding(ledger, node, meta, now)
     if fence.exposed.get(node.name) == node.uid:
-        plan = _void(meta, "an earlier leader did not exit cleanly, and may have sent this node a patch")
+        plan = _invalid(meta, "an earlier leader did not exit cleanly, and may have sent this node a patch")
     elif (reservation := ledger.reservation_of(node)) and ledger.contested(reservation):
-        plan = _void(
+        plan = _invalid(
             meta, f"addresses in {spell(reservation.offer.blocks)} have been taken since it was sent them"
         )
     elif node.deleting:
@@ -128,14 +128,14 @@ def _holding(ledger: Ledger, node: NodeInfo, meta: Meta, now: float) -> Plan:
     difference = node_difference(node, ledger.ownership.containing(node))
     return Plan(
         explanation=tuple(explanation),
-        remedies=tuple(each.remedy for each in warnings),
-        events=tuple(Event(NODES, meta, "Warning", each.reason, each.message) for each in warnings),
+        remedies=tuple(warning.remedy for warning in warnings),
+        events=tuple(Event(NODES, meta, "Warning", warning.reason, warning.message) for warning in warnings),
         problems=tuple(problems),
         differences=(difference,) if difference else (),
     )
 
 
-def _void(meta: Meta, because: str) -> Plan:
+def _invalid(meta: Meta, because: str) -> Plan:
     # A patch that changes nothing keeps the version. No node can already carry its own current
     # version in an annotation, so this one always changes something.
     mark = {"metadata": {"annotations": {FENCE_ANNOTATION: meta.resource_version}}}
@@ -191,7 +191,7 @@ def _assign(ledger: Ledger, fence: Fence, meta: Meta, offer: Offer, pool: Pool, 
     return Plan(
         writes=(write,),
         explanation=tuple(explanation),
-        remedies=tuple(each.remedy for each in problems),
+        remedies=tuple(problem.remedy for problem in problems),
         events=tuple(events),
         recheck_after=until and until - now,
         note=offer,

@@ -52,10 +52,10 @@ class PoolIndex:
 def _needs(term: SelectorTerm) -> list[list[_Trait]]:
     """For each requirement that a node cannot meet by lacking something, the traits that can meet it."""
     needs: list[list[_Trait]] = []
-    for each in term.match_expressions:
-        if each.operator == "In":
-            needs.append([(each.key, value) for value in each.values or ()])
-        elif each.operator in ("Exists", "Gt", "Lt"):
-            needs.append([(each.key, None)])
-    by_name = (each for each in term.match_fields if each.operator == "In")
-    return needs + [[(_NAME, value) for value in each.values or ()] for each in by_name]
+    for expression in term.match_expressions:
+        if expression.operator == "In":
+            needs.append([(expression.key, value) for value in expression.values or ()])
+        elif expression.operator in ("Exists", "Gt", "Lt"):
+            needs.append([(expression.key, None)])
+    by_name = (field for field in term.match_fields if field.operator == "In")
+    return needs + [[(_NAME, value) for value in requirement.values or ()] for requirement in by_name]

@@ -95,12 +95,14 @@ def read_pool(source: ClusterCidr, paused: bool) -> Pool:
             _check(term)
     except ValueError as error:
         return Pool(*identity, problem=str(error))
-    text = ",".join(map(spell_requirement, sorted(requirements(terms), key=lambda each: each.key)))
+    text = ",".join(map(spell_requirement, sorted(requirements(terms), key=lambda pool: pool.key)))
     return Pool(*identity, "", ranges, host_bits, terms, text, str(ranges[0]), edited=meta.generation > 1)
 
 
 def requirements(terms: tuple[SelectorTerm, ...] | None) -> list[Requirement]:
-    return [each for term in terms or () for each in (*term.match_expressions, *term.match_fields)]
+    return [
+        requirement for term in terms or () for requirement in (*term.match_expressions, *term.match_fields)
+    ]
 
 
 def spell_requirement(requirement: Requirement) -> str:
@@ -117,10 +119,10 @@ def spell_requirement(requirement: Requirement) -> str:
 
 def unmet(term: SelectorTerm, node: NodeInfo) -> Requirement | None:
     """The first requirement of the term that does not hold."""
-    for each in term.match_expressions:
-        if not each.matches(node.labels):
-            return each
-    return next((each for each in term.match_fields if not each.matches({_NAME_FIELD: node.name})), None)
+    for expression in term.match_expressions:
+        if not expression.matches(node.labels):
+            return expression
+    return next((field for field in term.match_fields if not field.matches({_NAME_FIELD: node.name})), None)
 
 
 def _ranges(spec: ClusterCidrSpec) -> tuple[Cidr, ...]:
@@ -136,7 +138,7 @@ def _ranges(spec: ClusterCidrSpec) -> tuple[Cidr, ...]:
 
 
 def _host_bits(spec: ClusterCidrSpec, ranges: tuple[Cidr, ...]) -> int:
-    bits, smallest = spec.per_node_host_bits, min(ranges, key=lambda each: each.host_bits)
+    bits, smallest = spec.per_node_host_bits, min(ranges, key=lambda block: block.host_bits)
     if bits is None:
         raise ValueError("it has no perNodeHostBits")
     if not 0 <= bits <= smallest.host_bits:
@@ -145,9 +147,9 @@ def _host_bits(spec: ClusterCidrSpec, ranges: tuple[Cidr, ...]) -> int:
 
 
 def _check(term: SelectorTerm) -> None:
-    for each in term.match_expressions:
-        if problem := each.problem(ordering=True):
+    for expression in term.match_expressions:
+        if problem := expression.problem(ordering=True):
             raise ValueError(f"in its nodeSelector, {problem[:400]}")
-    for each in term.match_fields:
-        if each.key != _NAME_FIELD or each.operator not in ("In", "NotIn") or len(each.values or ()) != 1:
+    for field in term.match_fields:
+        if field.key != _NAME_FIELD or field.operator not in ("In", "NotIn") or len(field.values or ()) != 1:
             raise ValueError(BAD_MATCH_FIELDS)

@@ -86,7 +86,12 @@ class Claims(Generic[T]):
             self.spans.add(other)
 
     def overlapping(self, *cidrs: Cidr) -> set[T]:
-        return {each for cidr in cidrs for other in self._touching(cidr) for each in self._claimants[other]}
+        return {
+            claimant
+            for cidr in cidrs
+            for other in self._touching(cidr)
+            for claimant in self._claimants[other]
+        }
 
     def _touching(self, cidr: Cidr) -> Iterator[Cidr]:
         for host_bits in self._sizes:

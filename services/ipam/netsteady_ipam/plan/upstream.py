@@ -19,8 +19,8 @@ _REPLACE = "Replace it with a ClusterCIDR that"
 
 def rollback_check(nodes: Iterable[Node], cluster_cidrs: Iterable[ClusterCidr]) -> dict[str, Difference]:
     """By name, each node whose addresses node-ipam-controller could give to a second node."""
-    pools = [read_pool(each, paused=False) for each in cluster_cidrs]
-    found = {each.metadata.name: node_difference(read_node(each, paused=False), pools) for each in nodes}
+    pools = [read_pool(cidr, paused=False) for cidr in cluster_cidrs]
+    found = {node.metadata.name: node_difference(read_node(node, paused=False), pools) for node in nodes}
     return {name: difference for name, difference in found.items() if difference}
 
 
@@ -62,7 +62,7 @@ def pool_differences(pool: Pool, pools: Collection[Pool], services: Sequence[str
     if services:
         what = f"{_UPSTREAM} gives nodes the blocks that are in the Service range of {services[0]}."
         yield Difference(what, f"{_REPLACE} has no Service addresses.", "rollback")
-    if others := sorted(each.name for each in pools if each.offering and _ordered_otherwise(pool, each)):
+    if others := sorted(other.name for other in pools if other.offering and _ordered_otherwise(pool, other)):
         what = f"For a node that both select, {_UPSTREAM} may choose otherwise between it and {others[0]}."
         yield Difference(what, "If that matters, give one a more specific selector.")
 
@@ -96,11 +96,11 @@ def _supplies(pool: Pool) -> bool:
 
 
 def _too_large(pool: Pool) -> bool:
-    return any(each.is_ipv6 and pool.blocks_in(each) > _MOST_IPV6_BLOCKS for each in pool.ranges)
+    return any(block.is_ipv6 and pool.blocks_in(block) > _MOST_IPV6_BLOCKS for block in pool.ranges)
 
 
 def _selects(pool: Pool, node: NodeInfo) -> bool:
-    return all(each.matches(node.labels) for each in requirements(pool.terms))
+    return all(requirement.matches(node.labels) for requirement in requirements(pool.terms))
 
 
 def _covered(node: NodeInfo, pool: Pool) -> Iterator[bool]:

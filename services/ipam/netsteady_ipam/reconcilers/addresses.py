@@ -57,7 +57,7 @@ class AddressReconciler(Reconciler):
     def keys(self) -> Iterable[Key]:
         return self.allocator.keys()
 
-    def urgency(self, key: Key) -> Priority:
+    def priority(self, key: Key) -> Priority:
         node = self._ledger.nodes.get(key.name) if key.kind == NODES.kind else None
         return Priority.BACKGROUND if node and not node.waiting else Priority.CHANGE
 
@@ -159,4 +159,4 @@ class AddressReconciler(Reconciler):
     def _enqueue_due(self) -> None:
         self._enqueueing = False
         for key in self.allocator.due():
-            self.enqueue(key, self.urgency(key))
+            self.enqueue(key, self.priority(key))

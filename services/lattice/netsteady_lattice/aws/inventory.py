@@ -79,7 +79,7 @@ class Inventory:
         """Those with a group for this Service, whether or not they still refer to it."""
         return list(filter(None, map(self.identity.owner_of, self.groups.find(("backed by", service)))))
 
-    def void(self) -> None:
+    def invalidate(self) -> None:
         """Another leader may have written since the last lists."""
         self._term_began = time.monotonic()
         for known in (self._tags, self._verified_tags, self.targets):
@@ -106,7 +106,7 @@ class Inventory:
     def standing_for(self, networks: Iterable[Network | None], gateways: Iterable[Key]) -> list[Key]:
         """Those of the Gateways that stand for one of the networks."""
         names = {name for network in networks if network for name in (network.id, network.name)}
-        return [each for each in gateways if self.network_name(each.name) in names]
+        return [gateway for gateway in gateways if self.network_name(gateway.name) in names]
 
     async def find_networks(self, name: str) -> list[Network]:
         """Those with this name or id. More than one is a mistake, which the caller reports."""
@@ -119,10 +119,10 @@ class Inventory:
         return self._shared(name)
 
     async def certificates(
-        self, patience: float | None = None, then: Callable[[], None] | None = None
+        self, timeout: float | None = None, then: Callable[[], None] | None = None
     ) -> tuple[Certificate, ...]:
         """See `CachedRead.get`."""
-        return await self._certificate_list.get(USUAL_AGE, patience=patience, then=then)
+        return await self._certificate_list.get(USUAL_AGE, timeout=timeout, then=then)
 
     async def tags(self, arns: Sequence[str]) -> dict[str, Tags | None]:
         """Up to ten minutes old. Use `read_tags` before relying on them to delete or take over."""
@@ -217,7 +217,7 @@ class Inventory:
         began = time.monotonic()
         services = await self.reader.items("ListServices")
         groups = await self.reader.items("ListTargetGroups")
-        tags = await self.tags([each["arn"] for each in (*services, *groups)])
+        tags = await self.tags([item["arn"] for item in (*services, *groups)])
         # Every reconcile of a term waits for its first list, so announcing that one would only repeat them.
         first = self._resource_list.age == math.inf
         self.services.take_list((service_of(s, tags[s["arn"]]) for s in services), began, first=first)
@@ -225,12 +225,12 @@ class Inventory:
 
     async def _list_networks(self) -> None:
         began, found = time.monotonic(), await self.reader.items("ListServiceNetworks")
-        self.networks.take_list((Network(each["id"], each["arn"], each["name"]) for each in found), began)
+        self.networks.take_list((Network(item["id"], item["arn"], item["name"]) for item in found), began)
 
     async def _list_shared(self) -> list[Network]:
         """A network that another account shares may show only in our VPC's association with it."""
         found = await self.reader.items("ListServiceNetworkVpcAssociations", vpcIdentifier=self.identity.vpc)
-        return [network_of(each) for each in found if each["status"] == "ACTIVE"]
+        return [network_of(association) for association in found if association["status"] == "ACTIVE"]
 
     def _shared(self, name: str) -> list[Network]:
         return [network for network in self._shared_list.last or () if name in (network.id, network.name)]

@@ -42,7 +42,7 @@ class Reader:
 
     async def get(self, operation: str, **params: Any) -> Json | None:
         """None if it does not exist."""
-        named = (each for each in params.values() if each.startswith("arn:"))
+        named = (value for value in params.values() if value.startswith("arn:"))
         foreign = any(f":{self._account}:" not in arn for arn in named)
 
         async def read() -> Json | None:
@@ -86,7 +86,7 @@ class Reader:
 
     async def listeners(self, service: str) -> tuple[ObservedListener, ...]:
         summaries = await self.items("ListListeners", serviceIdentifier=service)
-        found = [await self._listener(service, each["id"]) for each in summaries]
+        found = [await self._listener(service, summary["id"]) for summary in summaries]
         return tuple(sorted(filter(None, found), key=lambda listener: listener.port))
 
     async def _listener(self, service: str, listener_id: str) -> ObservedListener | None:
@@ -96,8 +96,10 @@ class Reader:
         summaries = (
             () if listener["protocol"] == "TLS_PASSTHROUGH" else await self.items("ListRules", **where)
         )
-        ids = [each["id"] for each in summaries if not each.get("isDefault")]
-        replies = await asyncio.gather(*(self.get("GetRule", ruleIdentifier=each, **where) for each in ids))
+        ids = [summary["id"] for summary in summaries if not summary.get("isDefault")]
+        replies = await asyncio.gather(
+            *(self.get("GetRule", ruleIdentifier=rule_id, **where) for rule_id in ids)
+        )
         return ObservedListener(
             id=listener["id"],
             arn=listener["arn"],
@@ -111,14 +113,14 @@ class Reader:
         found = await self.items("ListServiceNetworkServiceAssociations", serviceIdentifier=service)
         return tuple(
             ObservedAssociation(
-                id=each["id"], arn=each["arn"], status=each["status"], network=network_of(each)
+                id=item["id"], arn=item["arn"], status=item["status"], network=network_of(item)
             )
-            for each in found
+            for item in found
         )
 
     async def targets(self, group: str) -> TargetStates:
         found = await self.items("ListTargets", targetGroupIdentifier=group)
-        return {Target(_address(each["id"]), each.get("port", 0)): each["status"] for each in found}
+        return {Target(_address(item["id"]), item.get("port", 0)): item["status"] for item in found}
 
     async def certificates(self) -> tuple[Certificate, ...]:
         return await list_certificates(self.aws)

@@ -7,21 +7,21 @@ from netsteady_lattice.aws.lattice import Json, Reader, network_of
 from netsteady_lattice.plan.names import is_arn
 from netsteady_lattice.plan.policy.auth import Auth
 from netsteady_lattice.plan.policy.logs import Subscription
-from netsteady_lattice.plan.policy.precedence import ResolvedTarget, network_place
+from netsteady_lattice.plan.policy.precedence import ResolvedTarget, network_target
 from netsteady_lattice.plan.policy.vpc import VpcLink
 
 
-async def read_auth(reader: Reader, place: ResolvedTarget) -> Auth | None:
-    found = await reader.get(f"Get{place.type}", **{place.member: place.id})
+async def read_auth(reader: Reader, target: ResolvedTarget) -> Auth | None:
+    found = await reader.get(f"Get{target.type}", **{target.member: target.id})
     if found is None or found.get("status", "").startswith("DELETE"):
         return None
-    document = await reader.get("GetAuthPolicy", resourceIdentifier=place.id) or {}
-    return Auth(place, found.get("authType", "NONE"), document.get("policy", ""))
+    document = await reader.get("GetAuthPolicy", resourceIdentifier=target.id) or {}
+    return Auth(target, found.get("authType", "NONE"), document.get("policy", ""))
 
 
 async def read_links(reader: Reader, vpc: str, recorded: str) -> list[VpcLink]:
     listed = await reader.items("ListServiceNetworkVpcAssociations", vpcIdentifier=vpc)
-    arns, links = [each["arn"] for each in listed], []
+    arns, links = [item["arn"] for item in listed], []
     if recorded not in arns and is_arn(recorded, "servicenetworkvpcassociation/snva"):
         arns.append(recorded)
     for arn in arns:
@@ -32,7 +32,7 @@ async def read_links(reader: Reader, vpc: str, recorded: str) -> list[VpcLink]:
             links.append(
                 VpcLink(
                     arn=arn,
-                    network=network_place(network_of(found)),
+                    network=network_target(network_of(found)),
                     status=found["status"],
                     groups=frozenset(found.get("securityGroupIds", ())),
                     tags=await reader.tags(arn),
@@ -42,12 +42,12 @@ async def read_links(reader: Reader, vpc: str, recorded: str) -> list[VpcLink]:
 
 
 async def read_subscriptions(
-    reader: Reader, place: ResolvedTarget | None, recorded: str
+    reader: Reader, target: ResolvedTarget | None, recorded: str
 ) -> list[Subscription]:
     found: dict[str, Json | None] = {}
-    if place and place.id:
-        listed = await reader.items("ListAccessLogSubscriptions", resourceIdentifier=place.id)
-        found = {each["arn"]: each for each in listed}
+    if target and target.id:
+        listed = await reader.items("ListAccessLogSubscriptions", resourceIdentifier=target.id)
+        found = {item["arn"]: item for item in listed}
     if recorded not in found and is_arn(recorded, "accesslogsubscription/als"):
         found[recorded] = await reader.get(
             "GetAccessLogSubscription", accessLogSubscriptionIdentifier=recorded
@@ -55,11 +55,11 @@ async def read_subscriptions(
     return [
         Subscription(
             arn=arn,
-            resource_id=each["resourceId"],
-            destination=each["destinationArn"],
+            resource_id=item["resourceId"],
+            destination=item["destinationArn"],
             tags=await reader.tags(arn) or {},
         )
-        for arn, each in found.items()
+        for arn, item in found.items()
         # A network's logs of resource traffic are apart from those of its services.
-        if each and each.get("serviceNetworkLogType") != "RESOURCE"
+        if item and item.get("serviceNetworkLogType") != "RESOURCE"
     ]

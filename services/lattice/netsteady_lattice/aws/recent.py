@@ -79,8 +79,8 @@ class RecentWrites:
             return True
         listing = f"{noun}s", _id(params.get(_SCOPES[noun], ""))
         whole = reply if noun in _LISTED_WHOLE else ()
-        return self._agrees(listing, {each["id"] for each in reply}, began) and all(
-            self._agrees((noun, each["id"]), each, began) for each in whole
+        return self._agrees(listing, {item["id"] for item in reply}, began) and all(
+            self._agrees((noun, item["id"]), item, began) for item in whole
         )
 
     def _agrees(self, key: tuple[str, str], found: Any, began: float) -> bool:
@@ -89,8 +89,10 @@ class RecentWrites:
     def _expect(self, key: tuple[str, str], shown: Callable[[Any], bool]) -> None:
         """A read that shows the latest write shows the earlier ones too, so only the latest is kept."""
         if (now := time.monotonic()) > self._pruned + _BOUND:
-            self._expected = {each: expected for each, expected in self._expected.items() if expected}
-            self._listed_in = {id_: each for id_, each in self._listed_in.items() if each in self._expected}
+            self._expected = {kind: expected for kind, expected in self._expected.items() if expected}
+            self._listed_in = {
+                id_: listing for id_, listing in self._listed_in.items() if listing in self._expected
+            }
             self._pruned = now
         self._expected[key] = Expectations(_BOUND)
         self._expected[key].expect(None, _UNSEEN, shown)

@@ -47,7 +47,7 @@ class IndexedStore(Generic[T]):
         """Called with the old and the new value, whether a list, a read or our own write told us."""
         self._listeners.append(listener)
 
-    def on_surprise(self, listener: Callable[[T], None]) -> None:
+    def on_drift(self, listener: Callable[[T], None]) -> None:
         """Called for each item that a list shows to have come, changed or gone since the one before."""
         self._drift_listeners.append(listener)
 

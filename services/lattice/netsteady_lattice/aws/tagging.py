@@ -9,7 +9,7 @@ from netsteady.base.logs import log
 from netsteady.model.errors import AwsError
 from netsteady_lattice.plan.observed import Tags
 
-_PATIENCE, _REST = 4.0, 60.0  # seconds to wait for an answer, and to leave it alone after a failure
+_TIMEOUT, _REST = 4.0, 60.0  # seconds to wait for an answer, and to leave it alone after a failure
 
 
 class TagSearch:
@@ -23,7 +23,7 @@ class TagSearch:
             return {}
         params = {"ResourceARNList": list(arns)}
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_TIMEOUT):
                 found = await self._aws.list_all(
                     "resourcegroupstaggingapi", "GetResources", params, may_be_denied=True
                 )
@@ -33,5 +33,8 @@ class TagSearch:
                 "the tagging API failed, so tags are read one at a time", cause=str(error) or "no answer"
             )
             return {}
-        tagged = (each for each in found if each.get("Tags"))
-        return {each["ResourceARN"]: {tag["Key"]: tag["Value"] for tag in each["Tags"]} for each in tagged}
+        tagged = (resource for resource in found if resource.get("Tags"))
+        return {
+            resource["ResourceARN"]: {tag["Key"]: tag["Value"] for tag in resource["Tags"]}
+            for resource in tagged
+        }

@@ -48,9 +48,11 @@ class KnownTargets:
             known.doubted_until = time.monotonic() + _BOUND
         if outcome.result is not Result.APPLIED:
             return
-        refused = {(each.get("id"), each.get("port")) for each in outcome.reply.get("unsuccessful", ())}
+        refused = {
+            (failure.get("id"), failure.get("port")) for failure in outcome.reply.get("unsuccessful", ())
+        }
         before = known.expected.overlay(known.read, known.began)
-        for target in {Target(each["id"], each["port"]) for each in call.params["targets"]} - refused:
+        for target in {Target(target["id"], target["port"]) for target in call.params["targets"]} - refused:
             if call.operation == "RegisterTargets":
                 known.expected.expect(target, "INITIAL", _is_registered, before=before.get(target))
             else:

@@ -55,7 +55,7 @@ class Cache:
         self.classes = runtime.watch(model.GATEWAY_CLASSES, model.GatewayClass, required=True)
         self.gateways = runtime.watch(model.GATEWAYS, Gateway, required=True)
         self.routes = {
-            kind: runtime.watch(each, RouteObject, required=True) for kind, each in model.ROUTES.items()
+            kind: runtime.watch(route, RouteObject, required=True) for kind, route in model.ROUTES.items()
         }
         self.grants = runtime.watch(model.REFERENCE_GRANTS, model.ReferenceGrant)
         self.namespaces = runtime.watch(NAMESPACES, model.Namespace)
@@ -77,7 +77,7 @@ class Cache:
     @property
     def needs(self) -> list[Store[Any]]:
         """The stores without which no route can be planned."""
-        others = (each for each in self.stores if each is not self.exports)
+        others = (store for store in self.stores if store is not self.exports)
         return [*others, self.slices, self.pods, self.policies.groups.store, self.policies.auth.store]
 
     def policy_changed(self, target: Key) -> None:
@@ -109,7 +109,7 @@ class Cache:
         namespace = self.namespaces.get(NAMESPACES.key(name))
         return namespace.metadata.labels if namespace else {}
 
-    def wanted(
+    def desired(
         self, route: Route, groups: Iterable[ObservedGroup] = (), parts: Parts | None = None
     ) -> Desired:
         """`groups` are the route's live ones, since an inherited one stands in for a grant."""
@@ -122,7 +122,11 @@ class Cache:
             namespace_labels=self.namespace_labels(route.metadata.namespace),
             services={key: self.services[key] for key in backends if key in self.services},
             imports={key: self.imports[key] for key in backends if key in self.imports},
-            grants=[grant for each in sorted(elsewhere) for grant in self._grants_by_namespace.objects(each)],
+            grants=[
+                grant
+                for namespace in sorted(elsewhere)
+                for grant in self._grants_by_namespace.objects(namespace)
+            ],
             policies=self._group_policies(backends),
             inherited=set(inherited.values()),
             inherited_rules={
@@ -139,7 +143,7 @@ class Cache:
     def _hostname_served(self, route: Route) -> bool:
         keys = (key for name in route.spec.hostnames[:1] for key in self.routes_with(hosting(name)))
         return any(
-            each.backend_keys() and self.is_our_duty(each) for each in filter(None, map(self.route, keys))
+            route.backend_keys() and self.is_our_duty(route) for route in filter(None, map(self.route, keys))
         )
 
     def group_specs(self, owner: Key, groups: Iterable[ObservedGroup] = ()) -> tuple[GroupSpec, ...]:
@@ -148,7 +152,7 @@ class Cache:
             policies = self._group_policies((owner, owner._replace(kind="Service")))
             return export_groups(export, self.services.get(export.service_key), policies)
         route = self.route(owner)
-        return self.wanted(route, groups).groups if route and not route.metadata.deletion_timestamp else ()
+        return self.desired(route, groups).groups if route and not route.metadata.deletion_timestamp else ()
 
     def is_backend(
         self, service: Key, groups_of: Callable[[Key], Iterable[ObservedGroup]] = lambda _: ()
@@ -158,7 +162,7 @@ class Cache:
             route = self.route(owner)
             if route and str(service) in route.metadata.annotations.get(model.STILL_SERVING, "").split(","):
                 return True
-            specs = () if route and route.found_wanting else self.group_specs(owner, groups_of(owner))
+            specs = () if route and route.rejected else self.group_specs(owner, groups_of(owner))
             if any(spec.service == service and spec.address_type for spec in specs):
                 return True
         return False
@@ -186,7 +190,7 @@ class Cache:
                 absent.append(key)
         return tuple(absent)
 
-    async def confirm_absences(self, route: Route, wanted: Desired) -> None:
+    async def confirm_absences(self, route: Route, desired: Desired) -> None:
         """Read what the route refers to and the stores lack. Reconciles leave that to `Write.rests_on`."""
         for store in (self.gateways, self.classes, self.services, self.imports):
             for key in (*self.absent_parents(route), *route.backend_keys()):

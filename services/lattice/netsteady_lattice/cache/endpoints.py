@@ -19,9 +19,9 @@ class Endpoints:
     def __init__(self, runtime: Runtime) -> None:
         self.slices = runtime.watch(ENDPOINT_SLICES, EndpointSlice)
         self.pods = runtime.watch(PODS, Pod)
-        self._by_service = self.slices.index(lambda each: [each.service])
+        self._by_service = self.slices.index(lambda endpoint_slice: [endpoint_slice.service])
         self._by_unready_pod = self.slices.index(
-            lambda each: [found.pod for found in unready_endpoints(each)]
+            lambda endpoint_slice: [found.pod for found in unready_endpoints(endpoint_slice)]
         )
         self._by_namespace = self.pods.index(lambda pod: [pod.metadata.namespace])
         # Whose each address was when it left a Service. That tells a pod that lives on from its successor.
@@ -33,7 +33,14 @@ class Endpoints:
 
     def unready_of(self, pod: Key) -> list[PodEndpoint]:
         slices = self._by_unready_pod.objects(pod)
-        return sorted({found for each in slices for found in unready_endpoints(each) if found.pod == pod})
+        return sorted(
+            {
+                found
+                for endpoint_slice in slices
+                for found in unready_endpoints(endpoint_slice)
+                if found.pod == pod
+            }
+        )
 
     def unready_addresses(self, service: Key, slices: Sequence[EndpointSlice]) -> set[str]:
         """Those that are not ready for some reason other than our gate."""
@@ -48,19 +55,19 @@ class Endpoints:
     def occupants(
         self, service: Key, addresses: Iterable[str], slices: Sequence[EndpointSlice]
     ) -> dict[str, Occupant]:
-        wanted, found = set(addresses), dict[str, Occupant]()
-        for address, endpoint in _listed(slices if wanted else ()):
+        desired, found = set(addresses), dict[str, Occupant]()
+        for address, endpoint in _listed(slices if desired else ()):
             # An address that passes from one pod to the next is listed twice for a while.
-            if address in wanted and not found.get(address, Occupant()).running:
+            if address in desired and not found.get(address, Occupant()).running:
                 found[address] = self._occupant(service, endpoint)
-        for address in wanted - found.keys():
+        for address in desired - found.keys():
             if (where := ((service.namespace, service.name), address)) in self._departed:
                 found[address] = self._former_occupant(service, self._departed[where])
         # What left before this process began can only be found by its address.
-        for pod in self._by_namespace.objects(service.namespace) if wanted - found.keys() else ():
-            for each in pod.status.ips if pod.running else ():
-                if each.ip in wanted:
-                    found.setdefault(each.ip, Occupant(pod.key, running=True, ready=True))
+        for pod in self._by_namespace.objects(service.namespace) if desired - found.keys() else ():
+            for pod_ip in pod.status.ips if pod.running else ():
+                if pod_ip.ip in desired:
+                    found.setdefault(pod_ip.ip, Occupant(pod.key, running=True, ready=True))
         return found
 
     def _occupant(self, service: Key, endpoint: Endpoint) -> Occupant:
@@ -96,5 +103,5 @@ class Endpoints:
 
 
 def _listed(slices: Sequence[EndpointSlice]) -> Iterator[tuple[str, Endpoint]]:
-    endpoints = (endpoint for each in slices for endpoint in each.endpoints or ())
+    endpoints = (endpoint for endpoint_slice in slices for endpoint in endpoint_slice.endpoints or ())
     return ((address, endpoint) for endpoint in endpoints for address in endpoint.addresses)

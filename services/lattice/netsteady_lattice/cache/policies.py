@@ -49,44 +49,46 @@ class PolicyIndex(Generic[P]):
     def keys(self, slots: Iterable[Key]) -> set[Key]:
         return {key for slot in slots for key in self._by_slot.keys(slot)}
 
-    def entrants(self, slots: Iterable[Key]) -> list[P]:
+    def candidates(self, slots: Iterable[Key]) -> list[P]:
         return [self.store[key] for key in sorted(self.keys(slots))]
 
 
 class Policies:
-    def __init__(self, runtime: Runtime, mirror: Cache, inventory: NetworkNames) -> None:
+    def __init__(self, runtime: Runtime, cache: Cache, inventory: NetworkNames) -> None:
         self.groups = PolicyIndex(runtime, TargetGroupPolicy, inventory)
         self.auth = PolicyIndex(runtime, AuthPolicy, inventory)
         self.vpc = PolicyIndex(runtime, VpcPolicy, inventory)
         self.logs = PolicyIndex(runtime, LogPolicy, inventory)
         self.networks = runtime.watch(ServiceNetwork.resource, ServiceNetwork)
         self.stores: list[Store[Any]] = [self.groups.store, self.auth.store, self.vpc.store]
-        self._cache = mirror
-        self.groups.store.on_change(self._tell_targets)
-        self.auth.store.on_change(self._tell_targets)
+        self._cache = cache
+        self.groups.store.on_change(self._enqueue_targets)
+        self.auth.store.on_change(self._enqueue_targets)
 
     def group_policy(self, target: Key) -> GroupPolicy | None:
         """The winner's settings for exactly this Service or ServiceExport."""
-        first = winner(self.groups.entrants([target]))
+        first = winner(self.groups.candidates([target]))
         return settings_of(first) if first else None
 
     def auth_policy(self, route: Key) -> LifecycleMeta | None:
         """The winner, for whose sake a new service for this route must be closed from the start."""
-        first = winner(self.auth.entrants([route]))
+        first = winner(self.auth.candidates([route]))
         return first.metadata if first else None
 
     def governs_vpc_association(self, network_name: str) -> bool:
-        entrants = self.vpc.entrants([network_slot(network_name)])
-        return winner(e for e in entrants if e.target and self._cache.our_gateway(e.target)) is not None
+        candidates = self.vpc.candidates([network_slot(network_name)])
+        return winner(e for e in candidates if e.target and self._cache.our_gateway(e.target)) is not None
 
-    def _tell_targets(self, change: Change[Any]) -> None:
+    def _enqueue_targets(self, change: Change[Any]) -> None:
         # A route's service may be waiting for the finalizer of its auth policy.
-        if is_edit(change) or len({each.finalized for each in change.versions}) > 1:
-            for target in {each.target for each in change.versions} - {None}:
+        if is_edit(change) or len({version.finalized for version in change.versions}) > 1:
+            for target in {version.target for version in change.versions} - {None}:
                 self._cache.policy_changed(target)
 
 
 def is_edit(change: Change[P]) -> bool:
     """As opposed to a change of status, annotations or finalizers, which is usually our own."""
-    old, new = (each and (each.metadata.uid, each.spec, each.deleting) for each in (change.old, change.new))
+    old, new = (
+        policy and (policy.metadata.uid, policy.spec, policy.deleting) for policy in (change.old, change.new)
+    )
     return old != new

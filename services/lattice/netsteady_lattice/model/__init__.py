@@ -24,7 +24,7 @@ REFERENCE_GRANTS = Resource("ReferenceGrant", GATEWAY_API, ("v1", "v1beta1"), "r
 SERVICE_EXPORTS = Resource("ServiceExport", GROUP, ("v1alpha1",), "serviceexports")
 SERVICE_IMPORTS = Resource("ServiceImport", GROUP, ("v1alpha1",), "serviceimports")
 DNS_ENDPOINTS = Resource("DNSEndpoint", "externaldns.k8s.io", ("v1alpha1",), "dnsendpoints")
-ROUTES = {each.kind: each for each in (HTTP_ROUTES, GRPC_ROUTES, TLS_ROUTES)}
+ROUTES = {resource.kind: resource for resource in (HTTP_ROUTES, GRPC_ROUTES, TLS_ROUTES)}
 
 STANDBY = "netsteady.io/standby"  # on an export: its pods' gates open though nothing imports it yet
 STILL_SERVING = "netsteady.io/still-serving"  # on a route: Services that get requests while a removal waits
@@ -219,18 +219,18 @@ class Route(Model, frozen=True):
         return ROUTES[self.kind]
 
     @property
-    def verdicts(self) -> list[Json]:
+    def conditions(self) -> list[Json]:
         """The Accepted conditions that we have given it, one for each parent."""
-        ours = (each for each in self.parent_statuses if each.get("controllerName") == CONTROLLER_NAME)
-        return [c for each in ours for c in each.get("conditions") or () if c.get("type") == "Accepted"]
+        ours = (status for status in self.parent_statuses if status.get("controllerName") == CONTROLLER_NAME)
+        return [c for parent in ours for c in parent.get("conditions") or () if c.get("type") == "Accepted"]
 
     @property
-    def found_wanting(self) -> bool:
+    def rejected(self) -> bool:
         """Whether we have rejected it for something that no Gateway decides, such as its name."""
         return any(
-            each.get("observedGeneration") == self.metadata.generation
-            and each.get("reason") in ("Conflicted", "UnsupportedValue", "CertificateNotFound")
-            for each in self.verdicts
+            condition.get("observedGeneration") == self.metadata.generation
+            and condition.get("reason") in ("Conflicted", "UnsupportedValue", "CertificateNotFound")
+            for condition in self.conditions
         )
 
     def gateway_key(self, parent: ParentRef) -> Key | None:
@@ -319,7 +319,7 @@ class Service(Object, frozen=True):
     @property
     def tcp_ports(self) -> list[ServicePort]:
         """Lattice carries nothing else, and one number may stand for a UDP port too."""
-        return [each for each in self.spec.ports if each.protocol == "TCP"]
+        return [port for port in self.spec.ports if port.protocol == "TCP"]
 
     @property
     def address_type(self) -> str:

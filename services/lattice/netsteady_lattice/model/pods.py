@@ -23,7 +23,7 @@ class PodSpec(Model, frozen=True):
 
     @property
     def gates(self) -> list[str]:
-        return [each.condition_type for each in self.readiness_gates or ()]
+        return [gate.condition_type for gate in self.readiness_gates or ()]
 
 
 class PodIp(Model, frozen=True):
@@ -56,7 +56,11 @@ class Pod(Object, frozen=True):
 
     @property
     def ready_but_for_us(self) -> bool:
-        others = (each for each in ("ContainersReady", *self.spec.gates) if each != GATE)
+        others = (
+            condition_type
+            for condition_type in ("ContainersReady", *self.spec.gates)
+            if condition_type != GATE
+        )
         return GATE in self.spec.gates and all(map(self._holds, others))
 
     def _holds(self, condition: str) -> bool:

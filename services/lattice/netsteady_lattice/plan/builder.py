@@ -21,7 +21,7 @@ Refusals = Mapping[tuple[str, str], Refusal]  # by a write's action and target
 
 
 @dataclass(frozen=True, slots=True)
-class Grounds:
+class RemovalCause:
     """Why something is removed, as far as that lies outside the planned object."""
 
     cause: str = ""  # for the brake: a clause that is the same for every object that it hits
@@ -46,14 +46,14 @@ class PlanBuilder:
         self.events: list[Event] = []
         self.problems: list[Problem] = []
         self.differences: list[Difference] = []
-        self.grounds = Grounds()  # on which the planned object as a whole loses what it has in AWS
+        self.removal = RemovalCause()  # on which the planned object as a whole loses what it has in AWS
         self.creating = False  # something that may yet end in CREATE_FAILED
         self._failures: list[str] = []
         self.waiting = False  # for something in AWS, which sends no event
         self._first: tuple[str, ...] = ()  # ids that every further AWS write comes after
         self._waits_for = ""
 
-    def hold(self, resource: Resource, meta: LifecycleMeta, finalizer: str) -> None:
+    def add_finalizer(self, resource: Resource, meta: LifecycleMeta, finalizer: str) -> None:
         """Add the finalizer if it is missing, ahead of every later AWS write."""
         if finalizer in meta.finalizers:
             return
@@ -108,11 +108,17 @@ class PlanBuilder:
         return f"{name} ({status})"
 
     def retag(
-        self, arn: str, live: Tags, user: UserTags, ours: Tags, reason: str = "", after: Iterable[str] = ()
+        self,
+        arn: str,
+        observed: Tags,
+        user: UserTags,
+        ours: Tags,
+        reason: str = "",
+        after: Iterable[str] = (),
     ) -> list[str]:
         """Bring one resource's tags in line. `reason` says why, if some of `ours` are missing."""
-        changed, stray = user.difference(live)
-        claimed = {key: value for key, value in ours.items() if live.get(key) != value}
+        changed, stray = user.difference(observed)
+        claimed = {key: value for key, value in ours.items() if observed.get(key) != value}
         asked = f"the tags annotation of {self.owner} says so"
         ids = []
         if changed or claimed:
@@ -151,7 +157,7 @@ class PlanBuilder:
     def aws_writes(self) -> list[Write]:
         return [write for write in self.writes if isinstance(write.call, AwsCall)]
 
-    def complaints(self) -> list[str]:
+    def failures(self) -> list[str]:
         """A sentence for each refusal or failure that still stands in the way."""
         return [*self._failures, *(problem.message for problem in self._refusal_problems())]
 
@@ -194,13 +200,13 @@ class PlanBuilder:
         """`poll` is the seconds until the next look, should anything in AWS be awaited."""
         retried = "It is deleted and made again, less and less often. If this lasts, ask AWS Support."
         troubles = [
-            *(Problem("AwsFailed", each, retried) for each in self._failures),
+            *(Problem("AwsFailed", failure, retried) for failure in self._failures),
             *self._refusal_problems(),
         ]
         return Plan(
             writes=tuple(self.writes),
-            explanation=tuple(dict.fromkeys((*self.explanation, *(each.message for each in troubles)))),
-            remedies=tuple(dict.fromkeys((*self.remedies, *(each.remedy for each in troubles)))),
+            explanation=tuple(dict.fromkeys((*self.explanation, *(failure.message for failure in troubles)))),
+            remedies=tuple(dict.fromkeys((*self.remedies, *(failure.remedy for failure in troubles)))),
             events=tuple(self.events),
             recheck_after=poll if self.waiting else None,
             problems=tuple(dict.fromkeys((*self.problems, *troubles))),

@@ -25,7 +25,7 @@ class ExportSnapshot:
     groups: GroupState = field(default_factory=GroupState)
     identity: Identity
     refusals: Refusals = field(default_factory=dict)
-    target_complaints: Sequence[str] = ()
+    target_failures: Sequence[str] = ()
     poll: float = 10
 
 
@@ -52,7 +52,7 @@ def export_groups(
             health_overrides=health,
         )
 
-    listed = (spec(each.port, (each.port,), each.route_type) for each in export.spec.exported_ports)
+    listed = (spec(port.port, (port.port,), port.route_type) for port in export.spec.exported_ports)
     # An entry that is no port selects none, so that a typing mistake does not export every port.
     annotated = tuple(int64(entry) or 0 for entry in _port_entries(export))
     return tuple(dict.fromkeys(listed)) or (spec(80, annotated, "HTTP"),)
@@ -60,46 +60,46 @@ def export_groups(
 
 def plan_export(snapshot: ExportSnapshot) -> Plan:
     export, meta, state = snapshot.export, snapshot.export.metadata, snapshot.groups
-    script, user_tags = PlanBuilder(export.key, snapshot.refusals), UserTags.of(meta)
+    builder, user_tags = PlanBuilder(export.key, snapshot.refusals), UserTags.of(meta)
     if snapshot.specs:
-        script.hold(SERVICE_EXPORTS, meta, _FINALIZER)
+        builder.add_finalizer(SERVICE_EXPORTS, meta, _FINALIZER)
         for warning in (*_warnings(snapshot), *user_tags.skipped):
-            script.explanation.append(warning)
-            script.warn(SERVICE_EXPORTS, meta, "FailedBuildModel", warning)
+            builder.explanation.append(warning)
+            builder.warn(SERVICE_EXPORTS, meta, "FailedBuildModel", warning)
         for warning in _warnings(snapshot):
-            script.problem("InvalidExport", warning, "Correct the export or its Service.")
+            builder.problem("InvalidExport", warning, "Correct the export or its Service.")
     elif not meta.deletion_timestamp:
         sentence = "Nothing is exported without the federation annotation."
         remedy = f"Annotate the export with {PREFIX}federation=amazon-vpc-lattice."
-        script.explanation.append(sentence)
-        script.remedies.append(remedy)
-        script.problem("InvalidExport", sentence, remedy)
-    made = make_groups(script, snapshot.specs, state, snapshot.identity, user_tags, meta.uid)
-    script.explanation += [
+        builder.explanation.append(sentence)
+        builder.remedies.append(remedy)
+        builder.problem("InvalidExport", sentence, remedy)
+    made = make_groups(builder, snapshot.specs, state, snapshot.identity, user_tags, meta.uid)
+    builder.explanation += [
         f"The target group {made.names[id_]} exports {spec}." for spec, id_ in made.ids.items()
     ]
     for group in state.groups:
         if group.id not in made.names:
-            remove_group(script, group, state, f"{export.key} no longer wants it")
+            remove_group(builder, group, state, f"{export.key} no longer wants it")
             if group.users:
                 message = f"The target group {group.name} cannot be deleted while a service forwards to it."
-                script.warn(SERVICE_EXPORTS, meta, "FailedDeployModel", message)
-                script.problem("DeletionBlocked", message, "Remove the routes that import it.", grace=60)
-    for complaint in (*script.complaints(), *snapshot.target_complaints):
-        script.warn(SERVICE_EXPORTS, meta, "FailedDeployModel", complaint)
-    script.announce(SERVICE_EXPORTS, meta, "VPC Lattice has been updated for this export")
+                builder.warn(SERVICE_EXPORTS, meta, "FailedDeployModel", message)
+                builder.problem("DeletionBlocked", message, "Remove the routes that import it.", grace=60)
+    for failure in (*builder.failures(), *snapshot.target_failures):
+        builder.warn(SERVICE_EXPORTS, meta, "FailedDeployModel", failure)
+    builder.announce(SERVICE_EXPORTS, meta, "VPC Lattice has been updated for this export")
     if not snapshot.specs and _FINALIZER in meta.finalizers:
         write = remove_finalizer(SERVICE_EXPORTS, meta, _FINALIZER, "it has nothing left in AWS")
-        script.add(write, waits_for="its target groups to go" if state.groups else "")
-    return script.plan(snapshot.poll)
+        builder.add(write, waits_for="its target groups to go" if state.groups else "")
+    return builder.plan(snapshot.poll)
 
 
-def plan_orphans(script: PlanBuilder, state: GroupState, absent: tuple[Key, ...] = ()) -> None:
+def plan_orphans(builder: PlanBuilder, state: GroupState, absent: tuple[Key, ...] = ()) -> None:
     """The owner is gone, or not ours. Groups in use stay, like the service that uses them."""
     for group in state.groups:
         if not group.users:
-            why = f"nothing uses it, and {script.owner} no longer wants it"
-            remove_group(script, group, state, why, rests_on=absent)
+            why = f"nothing uses it, and {builder.owner} no longer wants it"
+            remove_group(builder, group, state, why, rests_on=absent)
 
 
 def _port_entries(export: ServiceExport) -> list[str]:

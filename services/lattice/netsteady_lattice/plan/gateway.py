@@ -25,7 +25,7 @@ from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import Network
 from netsteady_lattice.plan.parents import attachments, possible_kinds, supported_kinds
 from netsteady_lattice.plan.route.publishing import ASSIGNED_DOMAIN
-from netsteady_lattice.plan.status import verdict
+from netsteady_lattice.plan.status import condition_for
 from netsteady_lattice.plan.tags import Identity
 
 _FINALIZER = FINALIZERS["Gateway"]
@@ -50,63 +50,63 @@ def plan_class(gateway_class: GatewayClass, now: float) -> Plan:
         return Plan(explanation=(f"This class is for the controller {gateway_class.spec.controller_name}.",))
     meta, stored = gateway_class.metadata, gateway_class.status.conditions
     conditions = merge_conditions(
-        stored, [verdict("Accepted", None, meta.generation, "Accepted")], timestamp_at(now)
+        stored, [condition_for("Accepted", None, meta.generation, "Accepted")], timestamp_at(now)
     )
     call = guarded_patch(GATEWAY_CLASSES, meta, {"status": {"conditions": conditions}}, "status")
     write = Write(call=call, action="UpdateStatus", reason="the class names this controller")
     return Plan(() if conditions == list(stored) else (write,), ("This class is ours, and accepted.",))
 
 
-def plan_gateway(script: PlanBuilder, snapshot: GatewaySnapshot) -> Plan:
+def plan_gateway(builder: PlanBuilder, snapshot: GatewaySnapshot) -> Plan:
     meta = snapshot.gateway.metadata
     leaving = bool(meta.deletion_timestamp) or not snapshot.ours
     if not snapshot.ours:
-        script.explanation.append(f"The class {snapshot.gateway.spec.gateway_class_name} is not ours.")
+        builder.explanation.append(f"The class {snapshot.gateway.spec.gateway_class_name} is not ours.")
     if not leaving:
-        script.hold(GATEWAYS, meta, _FINALIZER)
+        builder.add_finalizer(GATEWAYS, meta, _FINALIZER)
     elif _FINALIZER in meta.finalizers and snapshot.routes:
         names = ", ".join(sorted(str(route.key) for route in snapshot.routes)[:5])
-        script.explanation.append(f"The Gateway keeps its finalizer while routes refer to it: {names}.")
-        script.remedies.append("Delete those routes, or give them another parent.")
+        builder.explanation.append(f"The Gateway keeps its finalizer while routes refer to it: {names}.")
+        builder.remedies.append("Delete those routes, or give them another parent.")
     elif _FINALIZER in meta.finalizers:
-        script.writes.append(remove_finalizer(GATEWAYS, meta, _FINALIZER, "no route refers to it"))
+        builder.writes.append(remove_finalizer(GATEWAYS, meta, _FINALIZER, "no route refers to it"))
     if snapshot.ours and (snapshot.routes or not leaving):
-        _report(script, snapshot)
-    return script.plan(snapshot.poll)
+        _report(builder, snapshot)
+    return builder.plan(snapshot.poll)
 
 
-def _report(script: PlanBuilder, snapshot: GatewaySnapshot) -> None:
+def _report(builder: PlanBuilder, snapshot: GatewaySnapshot) -> None:
     gateway, now = snapshot.gateway, timestamp_at(snapshot.now)
     generation, stored = gateway.metadata.generation, gateway.status
     attached = [(route, names) for route in snapshot.routes if (names := _attached_to(route, snapshot))]
-    before = {each.get("name"): each.get("conditions") or [] for each in stored.listeners}
+    before = {listener.get("name"): listener.get("conditions") or [] for listener in stored.listeners}
     listeners = [
         {
             "name": listener.name,
             "supportedKinds": [{"group": GATEWAY_API, "kind": kind} for kind in supported_kinds(listener)],
             "attachedRoutes": sum(listener.name in names for _, names in attached),
             "conditions": merge_conditions(
-                before.get(listener.name, []), _listener_conditions(script, listener, snapshot), now
+                before.get(listener.name, []), _listener_conditions(builder, listener, snapshot), now
             ),
         }
         for listener in gateway.spec.listeners
     ]
     invalid = _invalid(snapshot)
-    unprogrammed = network_problem(script, snapshot.network_name, snapshot.networks) or (
+    unprogrammed = network_problem(builder, snapshot.network_name, snapshot.networks) or (
         invalid and Problem("Invalid", invalid.message)
     )
     if len(snapshot.networks) == 1:
-        script.explanation.append(f"The Gateway stands for the service network {snapshot.networks[0].arn}.")
+        builder.explanation.append(f"The Gateway stands for the service network {snapshot.networks[0].arn}.")
     found = "" if unprogrammed else f"aws-service-network-arn: {snapshot.networks[0].arn}"
-    accepted = verdict("Accepted", invalid, generation, CONTROLLER_NAME)
+    accepted = condition_for("Accepted", invalid, generation, CONTROLLER_NAME)
     if snapshot.conformant and not invalid and not all(map(possible_kinds, gateway.spec.listeners)):
         accepted["reason"] = "ListenersNotValid"
-    conditions = [accepted, verdict("Programmed", unprogrammed, generation, found)]
+    conditions = [accepted, condition_for("Programmed", unprogrammed, generation, found)]
     status = {"conditions": merge_conditions(stored.conditions, conditions, now), "listeners": listeners}
     if any(_meaning(value) != _meaning(list(getattr(stored, name))) for name, value in status.items()):
-        _write_status(script, gateway, status, "its network, listeners or routes have changed")
-    _report_address(script, gateway, [route for route, _ in attached])
-    script.explanation.append(
+        _write_status(builder, gateway, status, "its network, listeners or routes have changed")
+    _report_address(builder, gateway, [route for route, _ in attached])
+    builder.explanation.append(
         f"Routes attached: {len(attached)} of the {len(snapshot.routes)} that refer to it."
     )
 
@@ -133,24 +133,26 @@ def _certificate_problem(listener: GatewayListener, snapshot: GatewaySnapshot) -
     return None
 
 
-def _report_address(script: PlanBuilder, gateway: Gateway, routes: Sequence[Route]) -> None:
+def _report_address(builder: PlanBuilder, gateway: Gateway, routes: Sequence[Route]) -> None:
     """Always a write of its own, so that a dry run can tell how many writes there will be."""
     stored = list(gateway.status.addresses)
     domains = {route.metadata.annotations.get(ASSIGNED_DOMAIN, "") for route in routes} - {""}
-    domain = min(domains & {each.get("value") for each in stored} or domains, default="")
+    domain = min(domains & {address.get("value") for address in stored} or domains, default="")
     reason = "its address is the domain name of one of its routes"
     if stored != (addresses := [{"type": "Hostname", "value": domain}] if domain else []):
-        _write_status(script, gateway, {"addresses": addresses}, reason)
+        _write_status(builder, gateway, {"addresses": addresses}, reason)
     if routes and not domain:
         addresses = [{"type": "Hostname", "value": "<the domain name of a route's service>"}]
-        _write_status(script, gateway, {"addresses": addresses}, reason, "one of its routes to get a service")
+        _write_status(
+            builder, gateway, {"addresses": addresses}, reason, "one of its routes to get a service"
+        )
 
 
 def _write_status(
-    script: PlanBuilder, gateway: Gateway, status: Json, reason: str, waits_for: str = ""
+    builder: PlanBuilder, gateway: Gateway, status: Json, reason: str, waits_for: str = ""
 ) -> None:
     call = guarded_patch(GATEWAYS, gateway.metadata, {"status": status}, "status")
-    script.writes.append(Write(call=call, action="UpdateStatus", reason=reason, waits_for=waits_for))
+    builder.writes.append(Write(call=call, action="UpdateStatus", reason=reason, waits_for=waits_for))
 
 
 def _meaning(value: Any) -> Any:
@@ -162,7 +164,7 @@ def _meaning(value: Any) -> Any:
 
 def _attached_to(route: Route, snapshot: GatewaySnapshot) -> set[str]:
     """The names of the listeners that count this route."""
-    if route.metadata.deletion_timestamp or route.found_wanting:
+    if route.metadata.deletion_timestamp or route.rejected:
         return set()
     labels = snapshot.namespace_labels.get(route.metadata.namespace, {})
     found = attachments(route, {snapshot.gateway.key: snapshot.gateway}, labels)
@@ -170,7 +172,7 @@ def _attached_to(route: Route, snapshot: GatewaySnapshot) -> set[str]:
 
 
 def _listener_conditions(
-    script: PlanBuilder, listener: GatewayListener, snapshot: GatewaySnapshot
+    builder: PlanBuilder, listener: GatewayListener, snapshot: GatewaySnapshot
 ) -> list[Json]:
     generation, unresolved = snapshot.gateway.metadata.generation, _certificate_problem(listener, snapshot)
     unsupported = unprogrammed = None
@@ -188,28 +190,28 @@ def _listener_conditions(
         )
     if not supported_kinds(listener):
         unprogrammed = Problem("Invalid", "it can take no kind of route")
-    for each in filter(None, (unsupported, unresolved)):
-        script.explanation.append(sentence := f"Listener {listener.name}: {each}.")
-        script.problem("InvalidListener", sentence, "Correct the listener, or remove it.")
-    verdicts = {"Accepted": unsupported, "ResolvedRefs": unresolved, "Programmed": unprogrammed}
-    return [verdict(kind, problem, generation) for kind, problem in verdicts.items()]
+    for cause in filter(None, (unsupported, unresolved)):
+        builder.explanation.append(sentence := f"Listener {listener.name}: {cause}.")
+        builder.problem("InvalidListener", sentence, "Correct the listener, or remove it.")
+    conditions = {"Accepted": unsupported, "ResolvedRefs": unresolved, "Programmed": unprogrammed}
+    return [condition_for(kind, problem, generation) for kind, problem in conditions.items()]
 
 
 def plan_default_network(
-    script: PlanBuilder, name: str, found: Sequence[Network], associated: Set[str] | None, identity: Identity
+    builder: PlanBuilder, name: str, found: Sequence[Network], associated: Set[str] | None, identity: Identity
 ) -> None:
     """`associated` has the ids of the networks that our VPC is in; None if a policy decides that."""
     why = f"{name} is the default service network"
     network: str | Ref
-    if found and network_problem(script, name, found):
+    if found and network_problem(builder, name, found):
         return
     if found:
         network = found[0].arn
     else:
-        created = script.aws("CreateServiceNetwork", {"name": name, "tags": identity.tags}, name, why)
+        created = builder.aws("CreateServiceNetwork", {"name": name, "tags": identity.tags}, name, why)
         network = Ref(created, ("arn",))
     if associated is not None and not (found and found[0].id in associated):
         params = {"serviceNetworkIdentifier": network, "vpcIdentifier": identity.vpc, "tags": identity.tags}
-        script.aws(
+        builder.aws(
             "CreateServiceNetworkVpcAssociation", params, f"{identity.vpc} in {name}", why, traffic=True
         )

@@ -16,5 +16,9 @@ def has_garbage(specs: Sequence[GroupSpec], groups: Sequence[ObservedGroup]) -> 
 
 def orphans(services: Iterable[ObservedService], routes: Set[Key], identity: Identity) -> dict[str, Key]:
     """Our services whose route is gone, by id. Removing a route's finalizer is how a user keeps one."""
-    staying = (each for each in services if each.status != "DELETE_IN_PROGRESS")
-    return {each.id: route for each in staying if (route := identity.route_of(each)) and route not in routes}
+    staying = (service for service in services if service.status != "DELETE_IN_PROGRESS")
+    return {
+        service.id: route
+        for service in staying
+        if (route := identity.route_of(service)) and route not in routes
+    }

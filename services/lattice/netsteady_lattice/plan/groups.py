@@ -43,7 +43,7 @@ class Made:
 
 
 def make_groups(
-    script: PlanBuilder,
+    builder: PlanBuilder,
     specs: Sequence[GroupSpec],
     state: GroupState,
     identity: tags.Identity,
@@ -55,40 +55,40 @@ def make_groups(
     for spec in specs:
         if group := assigned.get(spec):
             id_: GroupId = group.id
-            name, live = group.name, state.registered.get(group.id)
+            name, observed = group.name, state.registered.get(group.id)
         elif spec.address_type:
             settings = f"{spec.port} {spec.protocol} {spec.version} {spec.address_type}"
             seed = f"{identity.managed_by} {uid} {spec} {settings}"
             # A failed group goes before its replacement comes, which spaces the attempts out.
-            failed = [g for g in state.groups if _has_failed(script, g) and spec.holds_same_targets(g)]
-            taken = {each.name for each in state.groups if each not in failed} | state.foreign_names
-            name, live = group_name(spec.named_after, seed, taken), {}
-            with script.behind(waits_for=f"the failed group {failed[0].name} to go" if failed else ""):
-                id_ = _create(script, spec, name, identity, user_tags)
-            if failed or script.refused("CreateTargetGroup", name):
+            failed = [g for g in state.groups if _has_failed(builder, g) and spec.holds_same_targets(g)]
+            taken = {group.name for group in state.groups if group not in failed} | state.foreign_names
+            name, observed = group_name(spec.named_after, seed, taken), {}
+            with builder.behind(waits_for=f"the failed group {failed[0].name} to go" if failed else ""):
+                id_ = _create(builder, spec, name, identity, user_tags)
+            if failed or builder.refused("CreateTargetGroup", name):
                 made.refused.add(id_)
         else:
             continue
         made.ids[spec], made.names[id_] = id_, name
         if starting := group is not None and group.status == "CREATE_IN_PROGRESS":
             made.starting.add(id_)
-            script.creating = True
-            script.wait(f"The target group {name} is still being created.")
-        with script.behind(waits_for=f"{name} to become active" if starting else ""):
-            if live is not None:
+            builder.creating = True
+            builder.wait(f"The target group {name} is still being created.")
+        with builder.behind(waits_for=f"{name} to become active" if starting else ""):
+            if observed is not None:
                 pods = state.occupants.get(spec.service)
-                filling = register(script, id_, name, state.endpoints[spec], live, pods)
+                filling = register(builder, id_, name, state.endpoints[spec], observed, pods)
                 # Targets that AWS will not take must not hold up the rule for good.
-                made.filling[id_] = [] if script.refused("RegisterTargets", name) else filling
-                deregister(script, id_, name, state.endpoints[spec], live, occupants=pods)
+                made.filling[id_] = [] if builder.refused("RegisterTargets", name) else filling
+                deregister(builder, id_, name, state.endpoints[spec], observed, occupants=pods)
             if group:
-                _update_health(script, spec, group)
-                script.retag(group.arn, group.tags, user_tags, {})
+                _update_health(builder, spec, group)
+                builder.retag(group.arn, group.tags, user_tags, {})
     return made
 
 
 def remove_group(
-    script: PlanBuilder,
+    builder: PlanBuilder,
     group: ObservedGroup,
     state: GroupState,
     why: str,
@@ -100,41 +100,41 @@ def remove_group(
     after = tuple(after)
     if users := group.users - ({service_arn} if after else set()):
         remedy = "" if users == {service_arn} else f"Stop forwarding to the target group {group.name}."
-        script.wait(f"The target group {group.name} stays while {min(users)} forwards to it.", remedy)
+        builder.wait(f"The target group {group.name} stays while {min(users)} forwards to it.", remedy)
         return
     if group.status == "DELETE_IN_PROGRESS":
-        script.wait(f"The target group {group.name} is being deleted.")
+        builder.wait(f"The target group {group.name} is being deleted.")
         return
     targets, pods = state.registered.get(group.id, {}), state.occupants.get(tags.backend_of(group), {})
-    running = {each for each in targets if pods.get(each.address, Occupant()).running}
+    running = {target for target in targets if pods.get(target.address, Occupant()).running}
     starting = f"{group.name} to become active" if group.status == "CREATE_IN_PROGRESS" else ""
     # A changed rule takes a moment to reach every client, so the old targets must outlive the change.
     quiet = "requests to stop reaching the group" if group.users or group.id in state.recently_used else ""
-    unwanted = "the group is no longer wanted"
-    with script.behind(after, starting):
+    surplus = "the group is no longer wanted"
+    with builder.behind(after, starting):
         if quiet:
-            absent = *rests_on, *pods_to_confirm(each.pod for each in pods.values() if each.presumed_gone)
-            deregister(script, group.id, group.name, running, targets, unwanted, pods, rests_on=absent)
-        with script.behind(waits_for=quiet):
-            rest = {each: targets[each] for each in running} if quiet else targets
-            deregister(script, group.id, group.name, set(), rest, unwanted, pods, rests_on=rests_on)
-        script.aws(
+            absent = *rests_on, *pods_to_confirm(pod.pod for pod in pods.values() if pod.presumed_gone)
+            deregister(builder, group.id, group.name, running, targets, surplus, pods, rests_on=absent)
+        with builder.behind(waits_for=quiet):
+            rest = {target: targets[target] for target in running} if quiet else targets
+            deregister(builder, group.id, group.name, set(), rest, surplus, pods, rests_on=rests_on)
+        builder.aws(
             "DeleteTargetGroup",
             {"targetGroupIdentifier": group.id},
-            script.deleting("target group", group.name, group.status, group.failure),
+            builder.deleting("target group", group.name, group.status, group.failure),
             why,
             waits_for="its targets to drain" if targets else "",
             rests_on=rests_on,
         )
 
 
-def _has_failed(script: PlanBuilder, group: ObservedGroup) -> bool:
-    retried = ("DeleteTargetGroup", f"{group.name} (CREATE_FAILED)") in script.refusals
+def _has_failed(builder: PlanBuilder, group: ObservedGroup) -> bool:
+    retried = ("DeleteTargetGroup", f"{group.name} (CREATE_FAILED)") in builder.refusals
     return group.status == "CREATE_FAILED" or (group.status == "DELETE_IN_PROGRESS" and retried)
 
 
 def _create(
-    script: PlanBuilder, spec: GroupSpec, name: str, identity: tags.Identity, user_tags: tags.UserTags
+    builder: PlanBuilder, spec: GroupSpec, name: str, identity: tags.Identity, user_tags: tags.UserTags
 ) -> Ref:
     config = {
         "port": spec.port,
@@ -145,21 +145,21 @@ def _create(
     } | ({"protocolVersion": spec.version} if spec.version else {})
     params = {"name": name, "type": "IP", "config": config, "tags": user_tags.plus(spec.tags(identity))}
     reason = f"the Service {spec} has no {spec.version or spec.protocol} group for {spec.owner}"
-    return Ref(script.aws("CreateTargetGroup", params, name, reason), ("id",))
+    return Ref(builder.aws("CreateTargetGroup", params, name, reason), ("id",))
 
 
-def _update_health(script: PlanBuilder, spec: GroupSpec, group: ObservedGroup) -> None:
-    wanted, live = _meaning(spec.health()), _meaning(group.health)
-    if wanted != live:
-        changed = ", ".join(name for name in wanted if wanted[name] != live.get(name))
-        params = {"targetGroupIdentifier": group.id, "healthCheck": wanted}
-        script.aws(
+def _update_health(builder: PlanBuilder, spec: GroupSpec, group: ObservedGroup) -> None:
+    desired, observed = _meaning(spec.health()), _meaning(group.health)
+    if desired != observed:
+        changed = ", ".join(name for name in desired if desired[name] != observed.get(name))
+        params = {"targetGroupIdentifier": group.id, "healthCheck": desired}
+        builder.aws(
             "UpdateTargetGroup",
             params,
             group.name,
             f"the health check differs in {changed}",
             traffic=True,
-            before={"healthCheck": live},
+            before={"healthCheck": observed},
             rests_on=() if spec.health_overrides else (no_group_policy(spec.service),),
         )
 

@@ -73,13 +73,15 @@ class Match:
     @classmethod
     def from_api(cls, match: Json) -> "Match":
         http = match.get("httpMatch", {})
-        headers = ((each["name"].lower(), Text.from_api(each)) for each in http.get("headerMatches", ()))
+        headers = (
+            (header["name"].lower(), Text.from_api(header)) for header in http.get("headerMatches", ())
+        )
         path = Text.from_api(http["pathMatch"]) if "pathMatch" in http else ANY_PATH
         return cls(
             path,
             http.get("method", ""),
             tuple(sorted(headers)),
-            tuple(each["name"] for each in http.get("headerMatches", ())),
+            tuple(header["name"] for header in http.get("headerMatches", ())),
         )
 
     def to_api(self) -> Json:
@@ -116,11 +118,11 @@ class Match:
 def plainest_request(matches: Iterable[Match]) -> Request:
     """Of the requests that fit all of some overlapping matches, one that fits as few others as can be."""
     matches = list(matches)
-    path = max((each.path for each in matches), key=lambda text: (text.style == "exact", len(text.value)))
+    path = max((match.path for match in matches), key=lambda text: (text.style == "exact", len(text.value)))
     return Request(
         path.value if path.style == "exact" else f"{path.value}\0",
-        max(each.method for each in matches),
-        {name: test.value for each in matches for name, test in each.headers},
+        max(match.method for match in matches),
+        {name: test.value for match in matches for name, test in match.headers},
     )
 
 

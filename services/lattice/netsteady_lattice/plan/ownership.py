@@ -20,6 +20,6 @@ def is_our_route(route: Route, our_parents: Iterable[Gateway | None]) -> bool:
 
 def elder_rival(route: Route, rivals: Iterable[Route]) -> Key | None:
     """`rivals` are accepted, want the same name, and have no service. The oldest of all gets the name."""
-    staying = (each for each in rivals if not each.metadata.deletion_timestamp)
-    oldest = min((route, *staying), key=lambda each: (each.metadata.creation_timestamp, each.key))
+    staying = (rival for rival in rivals if not rival.metadata.deletion_timestamp)
+    oldest = min((route, *staying), key=lambda obj: (obj.metadata.creation_timestamp, obj.key))
     return None if oldest.key == route.key else oldest.key

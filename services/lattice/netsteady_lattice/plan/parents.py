@@ -26,7 +26,7 @@ def possible_kinds(listener: GatewayListener) -> tuple[str, ...]:
 
 
 def supported_kinds(listener: GatewayListener) -> tuple[str, ...]:
-    listed = {(each.group, each.kind) for each in listener.allowed_routes.kinds}
+    listed = {(kind.group, kind.kind) for kind in listener.allowed_routes.kinds}
     return tuple(kind for kind in possible_kinds(listener) if not listed or (GATEWAY_API, kind) in listed)
 
 
@@ -46,21 +46,22 @@ def _judge(route: Route, ref: ParentRef, gateway: Gateway, labels: Mapping[str, 
         return Attachment(ref, gateway, problem=Problem(reason, message, remedy))
 
     named = [
-        each
-        for each in gateway.spec.listeners
-        if ref.section_name in (None, each.name) and ref.port in (None, each.port)
+        listener
+        for listener in gateway.spec.listeners
+        if ref.section_name in (None, listener.name) and ref.port in (None, listener.port)
     ]
     if not named:
         message = f"{gateway.key} has no listener with this sectionName and port"
         return rejected("NoMatchingParent", message, "Name one of the Gateway's listeners in the parentRef.")
-    hosting = [each for each in named if hostnames_meet(each.hostname, route.spec.hostnames)]
+    hosting = [listener for listener in named if hostnames_meet(listener.hostname, route.spec.hostnames)]
     if not hosting:
         message = f"no listener of {gateway.key} has a hostname that meets one of the route's"
         return rejected("NoMatchingListenerHostname", message, "Give the route a hostname that one covers.")
     allowing = [
-        each
-        for each in hosting
-        if route.kind in supported_kinds(each) and _admits(each, gateway, route.metadata.namespace, labels)
+        listener
+        for listener in hosting
+        if route.kind in supported_kinds(listener)
+        and _admits(listener, gateway, route.metadata.namespace, labels)
     ]
     if not allowing:
         message = f"no listener of {gateway.key} allows {route.kind}s from {route.metadata.namespace}"
@@ -68,11 +69,11 @@ def _judge(route: Route, ref: ParentRef, gateway: Gateway, labels: Mapping[str, 
     return Attachment(ref, gateway, tuple(allowing))
 
 
-def hostnames_meet(listening: str, wanted: tuple[str, ...]) -> bool:
+def hostnames_meet(listening: str, desired: tuple[str, ...]) -> bool:
     def covers(pattern: str, name: str) -> bool:
         return pattern == name or (pattern.startswith("*.") and name.endswith(pattern[1:]))
 
-    return not listening or not wanted or any(covers(listening, w) or covers(w, listening) for w in wanted)
+    return not listening or not desired or any(covers(listening, w) or covers(w, listening) for w in desired)
 
 
 def _admits(listener: GatewayListener, gateway: Gateway, namespace: str, labels: Mapping[str, str]) -> bool:

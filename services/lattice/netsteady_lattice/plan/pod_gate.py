@@ -57,7 +57,7 @@ class PodEndpoint(NamedTuple):
 class Group:
     name: str
     in_use: bool  # as of the last list, so a target's own state overrules it
-    wanted: Set[Target]
+    desired: Set[Target]
     states: TargetStates
     standby: bool = False  # its owner lets gates open while nothing uses it
 
@@ -91,13 +91,15 @@ def injection(pod: NewPod, backend_selectors: Iterable[Mapping[str, str]]) -> li
     """The patch for a new pod, given the selectors of the backends in its namespace."""
     labels, gates = (pod.metadata.labels or {}).items(), pod.spec.gates
     selected = any(selector and selector.items() <= labels for selector in backend_selectors)
-    wanted = selected or bool(named_routes(pod)[0])
-    return gates_patch(gates, [*gates, GATE]) if wanted and GATE not in gates else []
+    desired = selected or bool(named_routes(pod)[0])
+    return gates_patch(gates, [*gates, GATE]) if desired and GATE not in gates else []
 
 
 def named_routes(pod: NewPod) -> tuple[list[str], list[str]]:
     """The routes that a pod names, which need not exist yet, and a warning for each malformed name."""
-    notes = ((each or {}).get(ROUTES_NOTE, "") for each in (pod.metadata.labels, pod.metadata.annotations))
+    notes = (
+        (entries or {}).get(ROUTES_NOTE, "") for entries in (pod.metadata.labels, pod.metadata.annotations)
+    )
     names = list(filter(None, map(str.strip, ",".join(notes).split(","))))
     legal = [name for name in names if len(name) <= _LONGEST_NAME and _NAME.fullmatch(name)]
     wrong = (name for name in names if name not in legal)
@@ -168,7 +170,7 @@ def _plan_pod(pod: Pod, endpoints: Sequence[PodEndpoint], snapshot: Snapshot) ->
 
 
 def _findings(endpoint: PodEndpoint, group: Group) -> Iterator[_Finding]:
-    for target in sorted(each for each in group.wanted if each.address == endpoint.address):
+    for target in sorted(target for target in group.desired if target.address == endpoint.address):
         status = group.states.get(target, "")
         state = _STATES.get(status) or GateState(
             "False", "Unhealthy", f"Target health check status: {status}"

@@ -10,7 +10,7 @@ from netsteady.plan.patches import condition
 from netsteady_lattice.model.policies import ServiceNetwork
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import Network, Tags
-from netsteady_lattice.plan.policy.report import hold, let_go, set_status, user_tags
+from netsteady_lattice.plan.policy.report import add_finalizer, remove_finalizer, set_status, user_tags
 from netsteady_lattice.plan.tags import MANAGED_BY, Identity
 
 
@@ -24,87 +24,92 @@ class NetworkSnapshot:
     gateways: Sequence[Key] = ()  # the live Gateways of ours that point at it
 
 
-def plan_network(script: PlanBuilder, case: NetworkSnapshot) -> None:
-    obj, name = case.obj, case.obj.metadata.name
+def plan_network(builder: PlanBuilder, snapshot: NetworkSnapshot) -> None:
+    obj, name = snapshot.obj, snapshot.obj.metadata.name
     if obj.deleting:
-        _delete(script, case)
+        _delete(builder, snapshot)
         return
-    if problem := _obstacle(case):
-        script.wait(
+    if problem := _obstacle(snapshot):
+        builder.wait(
             problem, "Rename the ServiceNetwork, or delete it: a Gateway can use a network without one."
         )
-        script.problem("NetworkNotProgrammed", problem, script.remedies[-1])
-        _report(script, case, "ReconcileError", problem)
+        builder.problem("NetworkNotProgrammed", problem, builder.remedies[-1])
+        _report(builder, snapshot, "ReconcileError", problem)
         return
 
-    hold(script, obj)
-    tags = user_tags(script, obj)
+    add_finalizer(builder, obj)
+    tags = user_tags(builder, obj)
     fields: dict[str, str | Ref] = {}
-    if case.found:
-        network = case.found[0]
-        script.retag(network.arn, case.tags or {}, tags, case.identity.tags, "it has no owner")
-        script.explanation.append(f"The service network {name} exists, as {network.arn}.")
+    if snapshot.found:
+        network = snapshot.found[0]
+        builder.retag(network.arn, snapshot.tags or {}, tags, snapshot.identity.tags, "it has no owner")
+        builder.explanation.append(f"The service network {name} exists, as {network.arn}.")
         if (obj.status.arn, obj.status.id) != (network.arn, network.id):
             fields = {"serviceNetworkARN": network.arn, "serviceNetworkID": network.id}
     else:
-        params = {"name": name, "tags": tags.plus(case.identity.tags)}
-        made = script.aws("CreateServiceNetwork", params, name, f"{obj.key} asks for it")
-        script.explanation.append(f"The service network {name} does not exist yet.")
+        params = {"name": name, "tags": tags.plus(snapshot.identity.tags)}
+        made = builder.aws("CreateServiceNetwork", params, name, f"{obj.key} asks for it")
+        builder.explanation.append(f"The service network {name} does not exist yet.")
         fields = {"serviceNetworkARN": Ref(made, ("arn",)), "serviceNetworkID": Ref(made, ("id",))}
-    if complaints := script.complaints():
-        _report(script, case, "ReconcileError", " ".join(complaints))
+    if failures := builder.failures():
+        _report(builder, snapshot, "ReconcileError", " ".join(failures))
     else:
-        _report(script, case, "Programmed", "The service network exists.", fields)
-    script.announce(obj.resource, obj.metadata, f"The service network {name} was brought up to date.")
+        _report(builder, snapshot, "Programmed", "The service network exists.", fields)
+    builder.announce(obj.resource, obj.metadata, f"The service network {name} was brought up to date.")
 
 
-def _obstacle(case: NetworkSnapshot) -> str:
-    name = case.obj.metadata.name
-    if not case.found:
+def _obstacle(snapshot: NetworkSnapshot) -> str:
+    name = snapshot.obj.metadata.name
+    if not snapshot.found:
         legal = 3 <= len(name) <= 63 and re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name)
         return "" if legal else "A network's name has 3 to 63 of a-z, 0-9 and single hyphens."
-    if len(case.found) > 1:
-        return f"Several service networks are named {name}: {', '.join(each.arn for each in case.found)}."
-    if case.tags is None:
-        return f"The tags of {case.found[0].arn} cannot be read, so it is taken to have another owner."
-    owner = case.tags.get(MANAGED_BY, "")
-    return "" if owner in ("", case.identity.managed_by) else f"{case.found[0].arn} is managed by {owner}."
+    if len(snapshot.found) > 1:
+        arns = ", ".join(network.arn for network in snapshot.found)
+        return f"Several service networks are named {name}: {arns}."
+    if snapshot.tags is None:
+        return f"The tags of {snapshot.found[0].arn} cannot be read, so it is taken to have another owner."
+    owner = snapshot.tags.get(MANAGED_BY, "")
+    return (
+        ""
+        if owner in ("", snapshot.identity.managed_by)
+        else f"{snapshot.found[0].arn} is managed by {owner}."
+    )
 
 
-def _delete(script: PlanBuilder, case: NetworkSnapshot) -> None:
-    obj, name = case.obj, case.obj.metadata.name
-    if case.gateways:
-        message = f"The service network is in use by {', '.join(map(str, case.gateways))}."
-        script.explanation.append(message)
-        script.remedies.append("Delete those Gateways, or remove the finalizer to keep the network.")
-        script.problem("DeletionBlocked", message, script.remedies[-1], grace=60)
-        _report(script, case, "DeleteBlocked", message)
+def _delete(builder: PlanBuilder, snapshot: NetworkSnapshot) -> None:
+    obj, name = snapshot.obj, snapshot.obj.metadata.name
+    if snapshot.gateways:
+        message = f"The service network is in use by {', '.join(map(str, snapshot.gateways))}."
+        builder.explanation.append(message)
+        builder.remedies.append("Delete those Gateways, or remove the finalizer to keep the network.")
+        builder.problem("DeletionBlocked", message, builder.remedies[-1], grace=60)
+        _report(builder, snapshot, "DeleteBlocked", message)
         return
-    if len(case.found) == 1 and case.identity.manages(case.tags):
-        params = {"serviceNetworkIdentifier": case.found[0].id}
-        script.aws(
+    if len(snapshot.found) == 1 and snapshot.identity.manages(snapshot.tags):
+        params = {"serviceNetworkIdentifier": snapshot.found[0].id}
+        builder.aws(
             "DeleteServiceNetwork",
             params,
             name,
             f"{obj.key} is being deleted",
             rests_on=(Key("Gateway", "", ""),),
         )
-        if refusal := script.refusals.get(("DeleteServiceNetwork", name)):
-            script.remedies.append("Remove the network's associations with services and VPCs.")
-            _report(script, case, "DeleteError", f"{refusal.code}: {refusal.message}")
-    elif case.found:
-        script.explanation.append(f"The service network {name} is not ours, so it stays.")
-    let_go(script, obj)
+        if refusal := builder.refusals.get(("DeleteServiceNetwork", name)):
+            builder.remedies.append("Remove the network's associations with services and VPCs.")
+            _report(builder, snapshot, "DeleteError", f"{refusal.code}: {refusal.message}")
+    elif snapshot.found:
+        builder.explanation.append(f"The service network {name} is not ours, so it stays.")
+    remove_finalizer(builder, obj)
 
 
 def _report(
-    script: PlanBuilder,
-    case: NetworkSnapshot,
+    builder: PlanBuilder,
+    snapshot: NetworkSnapshot,
     reason: str,
     message: str,
     fields: Mapping[str, str | Ref] | None = None,
 ) -> None:
-    generation = case.obj.metadata.generation
+    generation = snapshot.obj.metadata.generation
     accepted = condition("Accepted", True, "Accepted", "The ServiceNetwork is accepted.", generation)
     programmed = condition("Programmed", reason == "Programmed", reason, message, generation)
-    set_status(script, case.obj, [accepted, programmed], case.now, fields)
+    set_status(builder, snapshot.obj, [accepted, programmed], snapshot.now, fields)

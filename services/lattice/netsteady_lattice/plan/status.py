@@ -24,93 +24,95 @@ class Findings:
     invalid_backend: Problem | None = None
     dropped: Sequence[str] = ()
     warnings: Sequence[str] = ()
-    complaints: Sequence[str] = ()  # of AWS
+    failures: Sequence[str] = ()  # of AWS
 
 
-def verdict(kind: str, problem: Problem | None, generation: int, message: str = "") -> Json:
+def condition_for(kind: str, problem: Problem | None, generation: int, message: str = "") -> Json:
     """A condition whose reason, when all is well, is its type."""
     reason, message = (problem.reason, problem.message) if problem else (kind, message)
     return condition(kind, problem is None, reason, message[:_LONGEST_MESSAGE], generation)
 
 
 def report(
-    script: PlanBuilder, route: Route, parents: Sequence[Attachment], findings: Findings, now: float
+    builder: PlanBuilder, route: Route, parents: Sequence[Attachment], findings: Findings, now: float
 ) -> None:
     """Call this once the AWS writes are in the plan."""
     stored = {
-        _ref(each): each for each in route.parent_statuses if each.get("controllerName") == CONTROLLER_NAME
+        _ref(status): status
+        for status in route.parent_statuses
+        if status.get("controllerName") == CONTROLLER_NAME
     }
     entries: dict[ParentRef | None, Json] = {}
     news: list[Json] = []
     changes: list[str] = []
     for parent in parents:
         before = stored.get(parent.ref, {}).get("conditions") or []
-        wanted = _conditions(script, route, parent, findings, before)
-        lasting = [c for c in before if c.get("type") not in _PASSING or _find(wanted, c["type"])]
+        desired = _conditions(builder, route, parent, findings, before)
+        lasting = [c for c in before if c.get("type") not in _PASSING or _find(desired, c["type"])]
         ref = {name: value for name, value in msgspec.to_builtins(parent.ref).items() if value is not None}
         entries[parent.ref] = {"parentRef": ref, **stored.get(parent.ref, {})} | {
             "controllerName": CONTROLLER_NAME,
-            "conditions": merge_conditions(lasting, wanted, timestamp_at(now)),
+            "conditions": merge_conditions(lasting, desired, timestamp_at(now)),
         }
         news += [
-            c for c in wanted if c["message"] and c["message"] != _find(before, c["type"]).get("message")
+            c for c in desired if c["message"] and c["message"] != _find(before, c["type"]).get("message")
         ]
-        changes += _changes(before, wanted)
+        changes += _changes(before, desired)
     # Entries keep their places, or two controllers would reorder each other's for ever.
     kept = (
-        entries.pop(_ref(each), None) if each.get("controllerName") == CONTROLLER_NAME else each
-        for each in route.parent_statuses
+        entries.pop(_ref(status), None) if status.get("controllerName") == CONTROLLER_NAME else status
+        for status in route.parent_statuses
     )
     updated = [*filter(None, kept), *entries.values()]
     if updated == list(route.parent_statuses):
         return
     call = guarded_patch(route.resource, route.metadata, {"status": {"parents": updated}}, "status")
     reason = ", ".join(dict.fromkeys(changes)) or "its generation or its parents have changed"
-    script.writes.append(
-        Write(call=call, action="UpdateStatus", reason=reason, id=_ID, rests_on=script.grounds.absent)
+    builder.writes.append(
+        Write(call=call, action="UpdateStatus", reason=reason, id=_ID, rests_on=builder.removal.absent)
     )
     for kind, message in dict.fromkeys(
-        (each["type"], f"{each['reason']}: {each['message']}") for each in news
+        (changed["type"], f"{changed['reason']}: {changed['message']}") for changed in news
     ):
         event = "FailedDeployModel" if kind == "Programmed" else "FailedBuildModel"
-        script.warn(route.resource, route.metadata, event, message.removeprefix("Accepted: "), _ID)
+        builder.warn(route.resource, route.metadata, event, message.removeprefix("Accepted: "), _ID)
 
 
 def _conditions(
-    script: PlanBuilder, route: Route, parent: Attachment, findings: Findings, before: Sequence[Json]
+    builder: PlanBuilder, route: Route, parent: Attachment, findings: Findings, before: Sequence[Json]
 ) -> list[Json]:
     generation, problem = route.metadata.generation, parent.problem or findings.rejection
     found = [
-        verdict("Accepted", problem, generation, " ".join(findings.warnings)),
-        verdict("ResolvedRefs", findings.invalid_backend, generation),
+        condition_for("Accepted", problem, generation, " ".join(findings.warnings)),
+        condition_for("ResolvedRefs", findings.invalid_backend, generation),
     ]
     if findings.dropped and not problem:
         message = " ".join(findings.dropped)[:_LONGEST_MESSAGE]
         found.append(condition("PartiallyInvalid", True, "UnsupportedValue", message, generation))
     if not findings.judged:
-        found = [each for each in before if each.get("type") != "Programmed"]
+        found = [condition for condition in before if condition.get("type") != "Programmed"]
     # A new process has not met the refusal yet, so what the last one reported stands until the writes land.
     reported = (
-        _find(before, "Programmed").get("message", "") if script.aws_writes() or script.creating else ""
+        _find(before, "Programmed").get("message", "") if builder.aws_writes() or builder.creating else ""
     )
-    if message := " ".join(findings.complaints) or reported:
-        found.append(verdict("Programmed", Problem("AwsRefused", message), generation))
+    if message := " ".join(findings.failures) or reported:
+        found.append(condition_for("Programmed", Problem("AwsRefused", message), generation))
     return found
 
 
-def _changes(before: Sequence[Json], wanted: Sequence[Json]) -> Iterator[str]:
-    for new in wanted:
+def _changes(before: Sequence[Json], desired: Sequence[Json]) -> Iterator[str]:
+    for new in desired:
         old = _find(before, new["type"])
         if any(old.get(name) != new[name] for name in ("status", "reason", "message")):
             cause = f" ({new['reason']}: {new['message'][:80]})" if new["message"] else ""
             yield f"{new['type']} is {new['status']}{cause}"
     yield from (
-        f"{kind} no longer applies" for kind in _PASSING if _find(before, kind) and not _find(wanted, kind)
+        f"{kind} no longer applies" for kind in _PASSING if _find(before, kind) and not _find(desired, kind)
     )
 
 
 def _find(conditions: Sequence[Json], kind: str) -> Json:
-    return next((each for each in conditions if each.get("type") == kind), {})
+    return next((condition for condition in conditions if condition.get("type") == kind), {})
 
 
 def _ref(entry: Json) -> ParentRef | None:

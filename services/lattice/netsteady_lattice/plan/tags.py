@@ -105,11 +105,13 @@ class UserTags:
         """All the tags for a create call."""
         return {**dict(self.pairs), **ours}
 
-    def difference(self, live: Tags) -> tuple[dict[str, str], list[str]]:
+    def difference(self, observed: Tags) -> tuple[dict[str, str], list[str]]:
         """The tags to set, and the keys to remove."""
-        wanted = dict(self.pairs)
-        stray = [key for key in live if self.given and key not in wanted and not key.startswith(_RESERVED)]
-        return {key: value for key, value in self.pairs if live.get(key) != value}, sorted(stray)
+        desired = dict(self.pairs)
+        stray = [
+            key for key in observed if self.given and key not in desired and not key.startswith(_RESERVED)
+        ]
+        return {key: value for key, value in self.pairs if observed.get(key) != value}, sorted(stray)
 
 
 def _problem(key: str, value: str, earlier: Tags) -> str:

@@ -52,18 +52,18 @@ def desired_targets(
     every pod. One without them would send requests to any, so it does not get the `unready` addresses."""
     if service is None or service.metadata.deletion_timestamp:
         return frozenset()
-    ports = [each for each in service.tcp_ports if each.port in spec.service_ports or not spec.service_ports]
+    ports = [port for port in service.tcp_ports if port.port in spec.service_ports or not spec.service_ports]
     # Where a retained group's tags do not single out a port, it stays on those that it has.
     guessing = spec.retained and len(ports) != 1
-    known, skipped = {each.port for each in registered if guessing}, () if spec.checked else unready
+    known, skipped = {target.port for target in registered if guessing}, () if spec.checked else unready
     return frozenset(
         Target(address, port)
-        for each in slices
-        if each.address_type.upper() == address_type
+        for endpoint_slice in slices
+        if endpoint_slice.address_type.upper() == address_type
         for service_port in (service.tcp_ports if guessing else ports)
-        for port in each.ports_for(service_port.name)
+        for port in endpoint_slice.ports_for(service_port.name)
         if not guessing or port in known
-        for endpoint in each.endpoints or ()
+        for endpoint in endpoint_slice.endpoints or ()
         if not endpoint.conditions.terminating
         for address in endpoint.addresses
         if address not in skipped
@@ -74,84 +74,84 @@ def missing(desired: Set[Target], states: TargetStates) -> list[Target]:
     return [target for target in desired if states.get(target, "DRAINING") == "DRAINING"]
 
 
-def unwanted(desired: Set[Target], states: TargetStates) -> list[Target]:
+def surplus(desired: Set[Target], states: TargetStates) -> list[Target]:
     return [target for target, state in states.items() if target not in desired and state != "DRAINING"]
 
 
-def plan_targets(script: PlanBuilder, snapshot: TargetsSnapshot) -> None:
-    for each in snapshot.groups:
-        register(script, each.group.id, each.group.name, each.desired, each.states, each.occupants)
-        _remove(script, snapshot, each)
+def plan_targets(builder: PlanBuilder, snapshot: TargetsSnapshot) -> None:
+    for group in snapshot.groups:
+        register(builder, group.group.id, group.group.name, group.desired, group.states, group.occupants)
+        _remove(builder, snapshot, group)
 
 
-def _remove(script: PlanBuilder, snapshot: TargetsSnapshot, each: GroupTargets) -> None:
-    group, name, states = each.group, each.group.name, each.states
-    replaced = any(states.get(target) in SERVING for target in each.desired)
+def _remove(builder: PlanBuilder, snapshot: TargetsSnapshot, sync: GroupTargets) -> None:
+    group, name, states = sync.group, sync.group.name, sync.states
+    replaced = any(states.get(target) in SERVING for target in sync.desired)
     gone, doubted, idle, serving = [], [], [], []
-    for target in unwanted(each.desired, states):
-        occupant = each.occupants.get(target.address, Occupant())
+    for target in surplus(sync.desired, states):
+        occupant = sync.occupants.get(target.address, Occupant())
         if occupant.presumed_gone and states[target] in SERVING and not replaced:
             doubted.append(target)
         elif not occupant.running and (occupant.pod or not snapshot.undecodable):
             gone.append(target)
-        elif states[target] in SERVING and (occupant.ready or each.spec.checked):
+        elif states[target] in SERVING and (occupant.ready or sync.spec.checked):
             serving.append(target)
         else:
             idle.append(target)
-    emptied = not each.desired and any(states[one] in SERVING for one in (*gone, *doubted, *idle, *serving))
-    harm = Harm(f"{each.spec} would have no target in {name}") if emptied and group.users else None
+    emptied = not sync.desired and any(states[one] in SERVING for one in (*gone, *doubted, *idle, *serving))
+    harm = Harm(f"{sync.spec} would have no target in {name}") if emptied and group.users else None
 
     def remove(targets: Sequence[Target], why: str, **more: Any) -> None:
-        _calls(script, "DeregisterTargets", group.id, name, targets, why, each.occupants, **more)
+        _calls(builder, "DeregisterTargets", group.id, name, targets, why, sync.occupants, **more)
 
     remove(gone, "the pods have gone or are terminating", priority=Priority.URGENT, harm=harm)
-    pods = pods_to_confirm(each.occupants[target.address].pod for target in doubted)
+    pods = pods_to_confirm(sync.occupants[target.address].pod for target in doubted)
     remove(doubted, "the pods have gone", priority=Priority.URGENT, rests_on=pods, harm=harm)
-    if each.spec.retained and not each.desired:
+    if sync.spec.retained and not sync.desired:
         return  # the rest serve until the rules have left the group
     wait = handover(
         f"targets of {name}",
         f"a new target in {name} to become healthy",
         snapshot.handover_timeout,
         serving=bool(serving and group.users),
-        replacement_wanted=bool(each.desired) or each.awaited,
+        replacement_desired=bool(sync.desired) or sync.awaited,
         replacement_healthy=replaced,
     )
-    with script.behind(waits_for="an EndpointSlice that cannot be decoded" if snapshot.undecodable else ""):
+    with builder.behind(waits_for="an EndpointSlice that cannot be decoded" if snapshot.undecodable else ""):
         remove(idle, "they are not ready, or no longer endpoints", rests_on=snapshot.absent, harm=harm)
         remove(serving, "they are no longer endpoints", rests_on=snapshot.absent, harm=harm, wait=wait)
 
 
 def register(
-    script: PlanBuilder,
+    builder: PlanBuilder,
     group: GroupId,
     name: str,
-    wanted: Set[Target],
-    live: TargetStates,
+    desired: Set[Target],
+    observed: TargetStates,
     occupants: Occupants | None = None,
 ) -> list[str]:
     why = "the Service has new endpoints"
-    return _calls(script, "RegisterTargets", group, name, missing(wanted, live), why, occupants or {})
+    return _calls(builder, "RegisterTargets", group, name, missing(desired, observed), why, occupants or {})
 
 
 def deregister(
-    script: PlanBuilder,
+    builder: PlanBuilder,
     group: GroupId,
     name: str,
-    wanted: Set[Target],
-    live: TargetStates,
+    desired: Set[Target],
+    observed: TargetStates,
     why: str = "the endpoints have gone or are terminating",
     occupants: Occupants | None = None,
     **more: Any,
 ) -> list[str]:
     """For a group that gets no requests, so that nothing need be handed over."""
     return _calls(
-        script, "DeregisterTargets", group, name, unwanted(wanted, live), why, occupants or {}, **more
+        builder, "DeregisterTargets", group, name, surplus(desired, observed), why, occupants or {}, **more
     )
 
 
 def _calls(
-    script: PlanBuilder,
+    builder: PlanBuilder,
     operation: str,
     group: GroupId,
     name: str,
@@ -165,9 +165,11 @@ def _calls(
         batch = ordered[start : start + _PER_CALL]
         entries = [{"id": target.address, "port": target.port} for target in batch]
         shown = ", ".join(map(str, batch[:3])) + (f" and {len(batch) - 3} more" if batch[3:] else "")
-        pods = dict.fromkeys(filter(None, (occupants.get(each.address, Occupant()).pod for each in batch)))
+        pods = dict.fromkeys(
+            filter(None, (occupants.get(target.address, Occupant()).pod for target in batch))
+        )
         params = {"targetGroupIdentifier": group, "targets": entries}
         ids.append(
-            script.aws(operation, params, name, f"{why}: {shown}", traffic=True, pods=(*pods,), **more)
+            builder.aws(operation, params, name, f"{why}: {shown}", traffic=True, pods=(*pods,), **more)
         )
     return ids

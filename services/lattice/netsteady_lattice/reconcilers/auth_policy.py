@@ -11,44 +11,46 @@ from netsteady_lattice.plan.policy.auth import RESOURCE_ID, Auth, plan_auth
 from netsteady_lattice.plan.policy.precedence import (
     PolicySnapshot,
     ResolvedTarget,
-    network_place,
-    service_place,
+    network_target,
+    service_target,
 )
 from netsteady_lattice.reconcilers.policy import PolicyReconciler
 
 
 class AuthPolicyReconciler(PolicyReconciler[AuthPolicy]):
-    async def write(self, script: PlanBuilder, case: PolicySnapshot[AuthPolicy]) -> None:
-        policy, place = case.policy, case.place
-        current = await self._read(policy, place, policy.deleting) if place and place.id else None
-        if place and place.id and current is None:
-            case = replace(case, place=None, missing=f"The {place} is gone, or has another owner.")
-            script.waiting = True
+    async def write(self, builder: PlanBuilder, snapshot: PolicySnapshot[AuthPolicy]) -> None:
+        policy, target = snapshot.policy, snapshot.target
+        current = await self._read(policy, target, policy.deleting) if target and target.id else None
+        if target and target.id and current is None:
+            snapshot = replace(snapshot, target=None, missing=f"The {target} is gone, or has another owner.")
+            builder.waiting = True
         recorded_id = policy.metadata.note(RESOURCE_ID) or ""
-        if place and place.id == recorded_id:
+        if target and target.id == recorded_id:
             recorded = current
         else:
-            former = await self._recorded_place(policy, recorded_id) if recorded_id else None
+            former = await self._recorded_target(policy, recorded_id) if recorded_id else None
             recorded = await self._read(policy, former, leaving=True) if former else None
-        plan_auth(script, case, current, recorded)
+        plan_auth(builder, snapshot, current, recorded)
 
-    async def _read(self, policy: AuthPolicy, place: ResolvedTarget, leaving: bool) -> Auth | None:
-        service = self.inventory.services.get(place.id)
+    async def _read(self, policy: AuthPolicy, target: ResolvedTarget, leaving: bool) -> Auth | None:
+        service = self.inventory.services.get(target.id)
         # Another cluster may have taken the service over since its tags were listed.
         if service and not self.inventory.identity.manages(await self.inventory.read_tags(service.arn)):
             return None
-        live = await read_auth(self.inventory.reader, place)
-        return live and replace(
-            live,
-            closing=await self.places.closing(place) if leaving else (),
-            heir=await self.places.heir(self.contest, policy, place),
-            absent=self.places.absent(self.contest, policy, place),
+        observed = await read_auth(self.inventory.reader, target)
+        return observed and replace(
+            observed,
+            closing=await self.resolver.closing(target) if leaving else (),
+            successor=await self.resolver.successor(self.index, policy, target),
+            absent=self.resolver.absent(self.index, policy, target),
         )
 
-    async def _recorded_place(self, policy: AuthPolicy, id_: str) -> ResolvedTarget | None:
+    async def _recorded_target(self, policy: AuthPolicy, id_: str) -> ResolvedTarget | None:
         """A policy's author can edit its annotation, and must not open another team's service that way."""
         if id_.startswith("sn-"):
-            return next((network_place(each) for each in await self.inventory.find_networks(id_)), None)
+            return next(
+                (network_target(network) for network in await self.inventory.find_networks(id_)), None
+            )
         if not re.fullmatch(r"svc-[0-9a-z]{17}", id_):
             return None
         # Lists lag, and a service that we lost sight of would stay closed for ever.
@@ -56,5 +58,5 @@ class AuthPolicyReconciler(PolicyReconciler[AuthPolicy]):
         service = await self.inventory.read_service(service_of(reply, None)) if reply else None
         route = service and self.inventory.identity.route_of(service)
         return (
-            service_place(service) if service and route and route.namespace == policy.key.namespace else None
+            service_target(service) if service and route and route.namespace == policy.key.namespace else None
         )

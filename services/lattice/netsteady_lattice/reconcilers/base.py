@@ -33,7 +33,7 @@ class AwsReconciler(Reconciler):
         self._polling: set[Key] = set()
         self._replies: dict[Key, dict[str, Any]] = {}  # of the writes of the reconcile that is under way
 
-    def wake(self, key: Key, priority: Priority = Priority.CHANGE) -> None:
+    def enqueue_change(self, key: Key, priority: Priority = Priority.CHANGE) -> None:
         """Enqueue a key whose input has changed, so that what AWS refused is tried again at once."""
         if key in self._progressed:
             self._progressed[key] = time.monotonic()
@@ -57,7 +57,7 @@ class AwsReconciler(Reconciler):
         self._progressed.clear()
         self._polling.clear()
 
-    def script(self, key: Key) -> PlanBuilder:
+    def builder(self, key: Key) -> PlanBuilder:
         return PlanBuilder(key, self.refusals(key))
 
     def refusals(self, key: Key) -> Refusals:

@@ -13,24 +13,24 @@ from netsteady_lattice.reconcilers.base import AwsReconciler
 class DefaultNetworkReconciler(AwsReconciler):
     """Its work is done once. After that, the network is the user's to change or delete."""
 
-    def __init__(self, mirror: Cache, inventory: Inventory, name: str) -> None:
-        needs = [mirror.classes, mirror.gateways, mirror.policies.vpc.store]
+    def __init__(self, cache: Cache, inventory: Inventory, name: str) -> None:
+        needs = [cache.classes, cache.gateways, cache.policies.vpc.store]
         super().__init__("defaultnetwork", inventory, needs=needs)
-        self._cache, self._outstanding = mirror, [Key("DefaultNetwork", "", name)] if name else []
+        self._cache, self._outstanding = cache, [Key("DefaultNetwork", "", name)] if name else []
 
     def keys(self) -> Iterable[Key]:
         return self._outstanding
 
     async def plan(self, key: Key) -> Plan:
-        inventory, script = self.inventory, self.script(key)
+        inventory, builder = self.inventory, self.builder(key)
         found = await inventory.find_networks(key.name)
         links = await inventory.reader.items(
             "ListServiceNetworkVpcAssociations", vpcIdentifier=inventory.identity.vpc
         )
         governed = self._cache.policies.governs_vpc_association(key.name)
-        associated = None if governed else {each["serviceNetworkId"] for each in links}
-        plan_default_network(script, key.name, found, associated, inventory.identity)
-        return script.plan(self.poll(key))
+        associated = None if governed else {link["serviceNetworkId"] for link in links}
+        plan_default_network(builder, key.name, found, associated, inventory.identity)
+        return builder.plan(self.poll(key))
 
     def finished(self, key: Key, plan: Plan) -> None:
         super().finished(key, plan)

@@ -18,13 +18,13 @@ class ExportReconciler(OwnerReconciler):
     def __init__(
         self,
         store: Store[Any],
-        mirror: Cache,
+        cache: Cache,
         inventory: Inventory,
         targets: TargetsReconciler,
         settings: Settings,
     ) -> None:
-        super().__init__(store, mirror, inventory, targets, settings)
-        store.on_change(lambda change: self.wake(change.key))
+        super().__init__(store, cache, inventory, targets, settings)
+        store.on_change(lambda change: self.enqueue_change(change.key))
 
     def stores_needed(self, cache: Cache) -> list[Store[Any]]:
         return [cache.exports, cache.services, cache.slices, cache.pods, cache.policies.groups.store]
@@ -37,7 +37,7 @@ class ExportReconciler(OwnerReconciler):
         if meta.deletion_timestamp and FINALIZERS[self.kind] not in meta.finalizers:
             return None
         await self.inventory.refresh(self.list_age(key))
-        service, specs = self.mirror.services.get(export.service_key), self.mirror.group_specs(key)
+        service, specs = self.cache.services.get(export.service_key), self.cache.group_specs(key)
         snapshot = ExportSnapshot(
             export=export,
             service=service,
@@ -45,7 +45,7 @@ class ExportReconciler(OwnerReconciler):
             groups=await self.group_state(key, await self.read_groups(key), specs),
             identity=self.inventory.identity,
             refusals=self.refusals(key),
-            target_complaints=self.targets.complaints(key),
+            target_failures=self.targets.failures(key),
             poll=self.poll(key),
         )
         return plan_export(snapshot)

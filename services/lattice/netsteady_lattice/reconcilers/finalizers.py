@@ -11,14 +11,14 @@ from netsteady_lattice.plan.finalizers import plan_finalizer
 
 
 class FinalizerReconciler(Reconciler):
-    def __init__(self, mirror: Cache) -> None:
-        super().__init__("finalizer", needs=[mirror.imports, mirror.services], kinds=["ServiceImport"])
-        self._imports, self._services = mirror.imports, mirror.services
-        self._finalized = mirror.services.index(
+    def __init__(self, cache: Cache) -> None:
+        super().__init__("finalizer", needs=[cache.imports, cache.services], kinds=["ServiceImport"])
+        self._imports, self._services = cache.imports, cache.services
+        self._finalized = cache.services.index(
             lambda service: {FINALIZERS["Service"]} & {*service.metadata.finalizers}
         )
-        mirror.imports.on_change(lambda change: self.enqueue(change.key))
-        mirror.services.on_change(lambda change: self._service_changed(change.key))
+        cache.imports.on_change(lambda change: self.enqueue(change.key))
+        cache.services.on_change(lambda change: self._service_changed(change.key))
 
     def _service_changed(self, key: Key) -> None:
         if key in self._finalized.keys(FINALIZERS["Service"]):

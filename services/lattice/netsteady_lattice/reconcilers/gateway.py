@@ -17,27 +17,27 @@ _BATCH_DELAY = 0.5
 
 
 class GatewayReconciler(AwsReconciler):
-    def __init__(self, mirror: Cache, inventory: Inventory, resync: float) -> None:
-        needs = [mirror.classes, mirror.gateways, mirror.namespaces, *mirror.routes.values()]
-        if mirror.conformant:
-            needs.append(mirror.grants)
-            mirror.grants.on_change(lambda _: self._enqueue_all(self.keys()))
+    def __init__(self, cache: Cache, inventory: Inventory, resync: float) -> None:
+        needs = [cache.classes, cache.gateways, cache.namespaces, *cache.routes.values()]
+        if cache.conformant:
+            needs.append(cache.grants)
+            cache.grants.on_change(lambda _: self._enqueue_all(self.keys()))
         super().__init__("gateway", inventory, needs=needs, kinds=["Gateway"], resync=resync)
-        self._cache = mirror
-        mirror.classes.on_change(
-            lambda change: self._enqueue_all(mirror.gateways_by_class.keys(change.key.name))
+        self._cache = cache
+        cache.classes.on_change(
+            lambda change: self._enqueue_all(cache.gateways_by_class.keys(change.key.name))
         )
-        mirror.gateways.on_change(lambda change: self.enqueue(change.key))
-        for store in mirror.routes.values():
+        cache.gateways.on_change(lambda change: self.enqueue(change.key))
+        for store in cache.routes.values():
             store.on_change(self._route_changed)
-        mirror.namespaces.on_change(lambda change: self._namespace_changed(change.key))
+        cache.namespaces.on_change(lambda change: self._namespace_changed(change.key))
         inventory.networks.on_change(
             lambda *versions: self._enqueue_all(inventory.standing_for(versions, self.keys()))
         )
 
     def _route_changed(self, change: Change[RouteObject]) -> None:
-        for each in change.versions:
-            self._enqueue_all(Route.of(change.key.kind, each).gateway_keys(), _BATCH_DELAY)
+        for version in change.versions:
+            self._enqueue_all(Route.of(change.key.kind, version).gateway_keys(), _BATCH_DELAY)
 
     def _namespace_changed(self, namespace: Key) -> None:
         for route in filter(None, map(self._cache.route, self._cache.routes_with(namespace))):
@@ -51,28 +51,30 @@ class GatewayReconciler(AwsReconciler):
         return self._cache.gateways.keys()
 
     async def plan(self, key: Key) -> Plan:
-        mirror, name = self._cache, self.inventory.network_name(key.name)
-        serving = mirror.our_gateway(key)
+        cache, name = self._cache, self.inventory.network_name(key.name)
+        serving = cache.our_gateway(key)
         # A Gateway that is free to go needs nothing from AWS, which may be down.
-        needed = serving and (not serving.metadata.deletion_timestamp or mirror.routes_with(key))
+        needed = serving and (not serving.metadata.deletion_timestamp or cache.routes_with(key))
         networks = await self.inventory.find_networks(name) if needed else []
-        if (gateway := mirror.gateways.get(key)) is None:
+        if (gateway := cache.gateways.get(key)) is None:
             return Plan()
-        ours = mirror.our_gateway(key) is not None
+        ours = cache.our_gateway(key) is not None
         relevant = ours or FINALIZERS["Gateway"] in gateway.metadata.finalizers
-        routes = [route for each in mirror.routes_with(key) if relevant and (route := mirror.route(each))]
+        routes = [
+            route for route_key in cache.routes_with(key) if relevant and (route := cache.route(route_key))
+        ]
         snapshot = GatewaySnapshot(
             gateway=gateway,
             ours=ours,
             routes=routes,
             namespace_labels={
-                ns: mirror.namespace_labels(ns) for ns in {each.key.namespace for each in routes}
+                ns: cache.namespace_labels(ns) for ns in {route.key.namespace for route in routes}
             },
             network_name=name,
             networks=networks,
             now=time.time(),
             poll=self.poll(key),
-            conformant=mirror.conformant,
-            grants=mirror.grants.values() if mirror.conformant else (),
+            conformant=cache.conformant,
+            grants=cache.grants.values() if cache.conformant else (),
         )
-        return plan_gateway(self.script(key), snapshot)
+        return plan_gateway(self.builder(key), snapshot)

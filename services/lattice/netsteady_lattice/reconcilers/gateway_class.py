@@ -11,9 +11,9 @@ from netsteady_lattice.plan.gateway import plan_class
 
 
 class GatewayClassReconciler(Reconciler):
-    def __init__(self, mirror: Cache) -> None:
-        super().__init__("gatewayclass", needs=[mirror.classes], kinds=["GatewayClass"])
-        self._store = mirror.classes
+    def __init__(self, cache: Cache) -> None:
+        super().__init__("gatewayclass", needs=[cache.classes], kinds=["GatewayClass"])
+        self._store = cache.classes
         self._store.on_change(lambda change: self.enqueue(change.key))
 
     def keys(self) -> Iterable[Key]:

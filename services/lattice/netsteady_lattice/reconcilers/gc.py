@@ -15,15 +15,15 @@ _PERIOD = 30.0
 
 
 class GarbageCollector(Reconciler):
-    def __init__(self, mirror: Cache, inventory: Inventory, plan_owner: Callable[[Key], None]) -> None:
-        super().__init__("sweep", needs=list(mirror.routes.values()), max_backoff=_PERIOD)
-        self._cache, self._inventory, self._plan_owner = mirror, inventory, plan_owner
+    def __init__(self, cache: Cache, inventory: Inventory, plan_owner: Callable[[Key], None]) -> None:
+        super().__init__("sweep", needs=list(cache.routes.values()), max_backoff=_PERIOD)
+        self._cache, self._inventory, self._plan_owner = cache, inventory, plan_owner
         self.orphaned_services: set[str] = set()
 
     def keys(self) -> Iterable[Key]:
         return [Key("Sweep", "", "account")]
 
-    def urgency(self, key: Key) -> Priority:
+    def priority(self, key: Key) -> Priority:
         return Priority.POLL  # every other reconcile waits for the first lists
 
     async def plan(self, key: Key) -> Plan:

@@ -11,7 +11,7 @@ from netsteady_lattice.reconcilers.policy import PolicyReconciler
 
 
 class LogPolicyReconciler(PolicyReconciler[LogPolicy]):
-    async def write(self, script: PlanBuilder, case: PolicySnapshot[LogPolicy]) -> None:
-        recorded = case.policy.metadata.note(SUBSCRIPTION) or ""
-        live = await read_subscriptions(self.inventory.reader, case.place, recorded)
-        plan_logs(script, case, live, self.inventory.identity)
+    async def write(self, builder: PlanBuilder, snapshot: PolicySnapshot[LogPolicy]) -> None:
+        recorded = snapshot.policy.metadata.note(SUBSCRIPTION) or ""
+        observed = await read_subscriptions(self.inventory.reader, snapshot.target, recorded)
+        plan_logs(builder, snapshot, observed, self.inventory.identity)

@@ -30,27 +30,27 @@ class OwnerReconciler(AwsReconciler):
     def __init__(
         self,
         store: Store[Any],
-        mirror: Cache,
+        cache: Cache,
         inventory: Inventory,
         targets: TargetsReconciler,
         settings: Settings,
     ) -> None:
         kind = store.resource.kind
         options = {"workers": settings.route_workers, "resync": settings.resync}
-        super().__init__(kind.lower(), inventory, needs=self.stores_needed(mirror), kinds=[kind], **options)
+        super().__init__(kind.lower(), inventory, needs=self.stores_needed(cache), kinds=[kind], **options)
         self.kind, self.store = kind, store
-        self.mirror, self.targets, self.settings = mirror, targets, settings
-        mirror.services.on_change(lambda change: self.wake_all(mirror.owners_of(change.key)))
-        mirror.policy_listeners.append(self._policy_changed)
-        inventory.groups.on_surprise(lambda group: self.enqueue_drifted([inventory.identity.owner_of(group)]))
+        self.cache, self.targets, self.settings = cache, targets, settings
+        cache.services.on_change(lambda change: self.enqueue_all(cache.owners_of(change.key)))
+        cache.policy_listeners.append(self._policy_changed)
+        inventory.groups.on_drift(lambda group: self.enqueue_drifted([inventory.identity.owner_of(group)]))
 
     def stores_needed(self, cache: Cache) -> list[Store[Any]]:
         return cache.needs
 
-    def wake_all(self, owners: Iterable[Key]) -> None:
+    def enqueue_all(self, owners: Iterable[Key]) -> None:
         for key in owners:
             if key.kind == self.kind:
-                self.wake(key)
+                self.enqueue_change(key)
 
     def enqueue_drifted(self, owners: Iterable[Key | None]) -> None:
         for key in owners:
@@ -60,7 +60,7 @@ class OwnerReconciler(AwsReconciler):
     def _policy_changed(self, target: Key) -> None:
         # A policy on a Service also sets the health check of the export that has its name.
         export = [target._replace(kind="ServiceExport")] if target.kind == "Service" else []
-        self.wake_all(key for key in (target, *export, *self.mirror.owners_of(target)) if key in self.store)
+        self.enqueue_all(key for key in (target, *export, *self.cache.owners_of(target)) if key in self.store)
 
     @abstractmethod
     async def plan_if_ours(self, key: Key) -> Plan | None:
@@ -70,7 +70,7 @@ class OwnerReconciler(AwsReconciler):
         owners = map(self.inventory.identity.owner_of, self.inventory.groups.all())
         return dict.fromkeys((*self.store.keys(), *(key for key in owners if key and key.kind == self.kind)))
 
-    def urgency(self, key: Key) -> Priority:
+    def priority(self, key: Key) -> Priority:
         meta = found.metadata if (found := self.store.get(key)) else None
         unfinished = meta and (meta.deletion_timestamp or FINALIZERS[self.kind] not in meta.finalizers)
         return Priority.POLL if unfinished else Priority.BACKGROUND
@@ -78,14 +78,14 @@ class OwnerReconciler(AwsReconciler):
     async def plan(self, key: Key) -> Plan:
         if (plan := await self.plan_if_ours(key)) is not None:
             return plan
-        script = self.script(key)
-        script.explanation.append(f"{key} is not ours to serve.")
+        builder = self.builder(key)
+        builder.explanation.append(f"{key} is not ours to serve.")
         if any(not g.users and g.status != "DELETE_IN_PROGRESS" for g in self.inventory.groups.find(key)):
             state = await self.group_state(key, await self.read_groups(key), ())
-            route = self.mirror.route(key)
-            absent = self.mirror.absent_parents(route) if route else () if key in self.store else (key,)
-            plan_orphans(script, state, absent)
-        return script.plan(self.poll(key))
+            route = self.cache.route(key)
+            absent = self.cache.absent_parents(route) if route else () if key in self.store else (key,)
+            plan_orphans(builder, state, absent)
+        return builder.plan(self.poll(key))
 
     async def explain(self, key: Key) -> Plan:
         """With the writes for its targets, which reconciles of their own make."""
@@ -104,7 +104,7 @@ class OwnerReconciler(AwsReconciler):
         # Start-up and resync come to the targets by themselves, and polls have no news for them.
         wrote_targets = any(write.action.endswith("Targets") for write in plan.writes)
         if wrote_targets or current_priority().priority <= Priority.CHANGE:
-            self.targets.distrust(key)
+            self.targets.invalidate(key)
 
     async def read_groups(self, key: Key) -> tuple[ObservedGroup, ...]:
         found = [await self.inventory.read_group(group) for group in self.inventory.groups.find(key)]
@@ -132,7 +132,7 @@ class OwnerReconciler(AwsReconciler):
                     continue
                 registered[group.id] = states
             kept.append(group)
-        endpoints = {spec: self.mirror.endpoints(spec) for spec in specs}
+        endpoints = {spec: self.cache.endpoints(spec) for spec in specs}
         others = self.inventory.groups.all() if len(assigned) < len(specs) else ()
         names = {group.name for group in others if self.inventory.identity.owner_of(group) != key}
         # The targets of a group that is in use and desired are not this plan's business.
@@ -142,14 +142,16 @@ class OwnerReconciler(AwsReconciler):
                 targets[spec.service] |= endpoints[spec]
         for group in kept:
             targets[backend_of(group)].update(registered.get(group.id, ()))
-        backends = self.mirror.backends
+        backends = self.cache.backends
         return GroupState(
             groups=tuple(kept),
             registered=registered,
             endpoints=endpoints,
             foreign_names=names,
             occupants={
-                service: backends.occupants(service, (each.address for each in found), backends.of(service))
+                service: backends.occupants(
+                    service, (target.address for target in found), backends.of(service)
+                )
                 for service, found in targets.items()
                 if found
             },

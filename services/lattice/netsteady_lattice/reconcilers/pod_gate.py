@@ -50,22 +50,22 @@ class PodGateReconciler(Reconciler):
     def __init__(
         self,
         runtime: Runtime,
-        mirror: Cache,
+        cache: Cache,
         targets: TargetsReconciler,
         workers: int,
         overdue_after: float = 300,
     ) -> None:
-        needs: list[Store[Any]] = [mirror.pods, mirror.slices, mirror.services, mirror.exports]
-        needs += mirror.routes.values()
+        needs: list[Store[Any]] = [cache.pods, cache.slices, cache.services, cache.exports]
+        needs += cache.routes.values()
         super().__init__("podgate", needs=needs, kinds=[PODS.kind], workers=workers, max_backoff=POLL)
-        self._cache, self._pods = mirror, mirror.pods
+        self._cache, self._pods = cache, cache.pods
         self._targets, self._overdue_after = targets, overdue_after
         # Only pods that wait and endpoints that are not ready are held, so both of these stay small.
         self._waiting: dict[Key, float] = {}  # since when its containers are ready, or 0
         self._unready: dict[Key, list[PodEndpoint]] = {}  # by pod; twice while it moves between slices
         self._changed: dict[Key, float] = {}  # when each last had a reason to be planned
         self._pods.on_change(self._pod_changed)
-        mirror.slices.on_change(self._slice_changed)
+        cache.slices.on_change(self._slice_changed)
 
     def problems(self) -> Iterator[Problem]:
         for key, since in self._waiting.items():
@@ -75,12 +75,14 @@ class PodGateReconciler(Reconciler):
     def keys(self) -> Iterable[Key]:
         return set(filter(None, map(self._planned_under, self._waiting)))
 
-    def urgency(self, key: Key) -> Priority:
+    def priority(self, key: Key) -> Priority:
         return Priority.CHANGE
 
     async def plan(self, key: Key) -> Plan:
         unready = {
-            endpoint.pod for each in self._cache.backends.of(key) for endpoint in unready_endpoints(each)
+            endpoint.pod
+            for endpoint_slice in self._cache.backends.of(key)
+            for endpoint in unready_endpoints(endpoint_slice)
         }
         return await self._plan([pod for pod in sorted(unready) if self._planned_under(pod) == key])
 
@@ -105,8 +107,8 @@ class PodGateReconciler(Reconciler):
                 continue
             if served or self._cache.is_backend(service):
                 groups[service] = [
-                    Group(g.name, bool(g.users), wanted, states, self._on_standby(g))
-                    for g, states, wanted in served
+                    Group(g.name, bool(g.users), desired, states, self._on_standby(g))
+                    for g, states, desired in served
                 ]
         pods = [(pod, endpoints[key]) for key in keys if (pod := self._pods.get(key))]
         waited = time.monotonic() - max((self._changed.get(key, -math.inf) for key in keys), default=0)
@@ -142,7 +144,10 @@ class PodGateReconciler(Reconciler):
             self._plan_soon(change.key)
 
     def _slice_changed(self, change: Change[EndpointSlice]) -> None:
-        old, new = (set(unready_endpoints(each)) if each else set() for each in (change.old, change.new))
+        old, new = (
+            set(unready_endpoints(endpoint_slice)) if endpoint_slice else set()
+            for endpoint_slice in (change.old, change.new)
+        )
         for endpoint in old - new:
             self._unready[endpoint.pod].remove(endpoint)
             if not self._unready[endpoint.pod]:

@@ -29,41 +29,41 @@ class PolicyReconciler(AwsReconciler, Generic[P]):
     """It has one worker, so a policy that leaves a place never writes beside the one that takes it."""
 
     def __init__(
-        self, contest: PolicyIndex[P], policies: Policies, mirror: Cache, inventory: Inventory, resync: float
+        self, index: PolicyIndex[P], policies: Policies, cache: Cache, inventory: Inventory, resync: float
     ) -> None:
-        self.contest, self.places = contest, TargetResolver(mirror, inventory, policies)
-        store, kind = contest.store, contest.store.resource.kind
-        targets = [self.places.target_stores[each] for each in contest.model.attaches_to]
-        needs = [store, *targets, mirror.classes, mirror.gateways, policies.networks]
+        self.index, self.resolver = index, TargetResolver(cache, inventory, policies)
+        store, kind = index.store, index.store.resource.kind
+        targets = [self.resolver.target_stores[kind] for kind in index.model.attaches_to]
+        needs = [store, *targets, cache.classes, cache.gateways, policies.networks]
         super().__init__(kind.lower(), inventory, needs=needs, kinds=[kind], resync=resync)
         store.on_change(self._policy_changed)
-        for each in targets:
-            each.on_change(self._target_changed)
-        mirror.classes.on_change(lambda _: self._plan_again(self.keys()))
+        for target in targets:
+            target.on_change(self._target_changed)
+        cache.classes.on_change(lambda _: self._plan_again(self.keys()))
         policies.networks.on_change(lambda change: self._plan_slots([change.key]))
         inventory.networks.on_change(self._network_changed)
         inventory.services.on_change(self._service_changed)
 
     @abstractmethod
-    async def write(self, script: PlanBuilder, case: PolicySnapshot[P]) -> None:
+    async def write(self, builder: PlanBuilder, snapshot: PolicySnapshot[P]) -> None:
         """Read what the planner needs of AWS, and call it."""
 
     def keys(self) -> Iterable[Key]:
-        return self.contest.store.keys()
+        return self.index.store.keys()
 
     async def plan(self, key: Key) -> Plan:
-        policy = self.contest.store.get(key)
-        if policy is None or key in self.contest.store.unknown or (policy.deleting and not policy.finalized):
+        policy = self.index.store.get(key)
+        if policy is None or key in self.index.store.unknown or (policy.deleting and not policy.finalized):
             return Plan()
-        script, case = self.script(key), await self.places.case(self.contest, policy)
+        builder, snapshot = self.builder(key), await self.resolver.snapshot(self.index, policy)
         try:
-            await self.write(script, case)
+            await self.write(builder, snapshot)
         except AwsError as error:
             if error.code != "AccessDeniedException" or policy.deleting:
                 raise
-            denied = PolicyCondition("Invalid", script.denied(str(error)))
-            conclude(script, case, denied if (verdict := judge(case)).accepted else verdict)
-        return script.plan(self.poll(key))
+            denied = PolicyCondition("Invalid", builder.denied(str(error)))
+            conclude(builder, snapshot, denied if (condition := judge(snapshot)).accepted else condition)
+        return builder.plan(self.poll(key))
 
     def _policy_changed(self, change: Change[P]) -> None:
         if is_edit(change):
@@ -71,7 +71,7 @@ class PolicyReconciler(AwsReconciler, Generic[P]):
             self.forget(change.key)
         self.enqueue(change.key)
         for policy in change.versions:
-            self._plan_slots(self.contest.slots_of(policy))
+            self._plan_slots(self.index.slots_of(policy))
 
     def _target_changed(self, change: Change[Any]) -> None:
         old, new = change.old, change.new
@@ -79,16 +79,20 @@ class PolicyReconciler(AwsReconciler, Generic[P]):
         if not (
             isinstance(old, Gateway) and new and (old.spec, old.metadata.uid) == (new.spec, new.metadata.uid)
         ):
-            self._plan_slots([self.contest.slot(change.key)])
+            self._plan_slots([self.index.slot(change.key)])
 
     def _network_changed(self, *versions: Network | None) -> None:
-        self._plan_slots(network_slot(name) for each in versions if each for name in (each.name, each.id))
+        self._plan_slots(
+            network_slot(name) for version in versions if version for name in (version.name, version.id)
+        )
 
     def _service_changed(self, *versions: ObservedService | None) -> None:
-        self._plan_slots(filter(None, (self.inventory.identity.route_of(each) for each in versions if each)))
+        self._plan_slots(
+            filter(None, (self.inventory.identity.route_of(version) for version in versions if version))
+        )
 
     def _plan_slots(self, slots: Iterable[Key]) -> None:
-        self._plan_again(self.contest.keys(self.places.with_aliases(slots)))
+        self._plan_again(self.index.keys(self.resolver.with_aliases(slots)))
 
     def _plan_again(self, keys: Iterable[Key]) -> None:
         for key in keys:

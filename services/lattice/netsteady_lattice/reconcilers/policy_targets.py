@@ -17,28 +17,28 @@ from netsteady_lattice.plan.policy.precedence import (
     PolicySnapshot,
     ResolvedTarget,
     flaw,
-    network_place,
+    network_target,
     winner,
 )
 from netsteady_lattice.plan.policy.targets import resolve_network, resolve_service
 
 
 class TargetResolver:
-    def __init__(self, mirror: Cache, inventory: Inventory, policies: Policies) -> None:
-        self._cache, self._inventory, self._policies = mirror, inventory, policies
+    def __init__(self, cache: Cache, inventory: Inventory, policies: Policies) -> None:
+        self._cache, self._inventory, self._policies = cache, inventory, policies
         self.target_stores: dict[str, Store[Any]] = {
-            "Gateway": mirror.gateways,
-            "Service": mirror.services,
-            "ServiceExport": mirror.exports,
-            **mirror.routes,
+            "Gateway": cache.gateways,
+            "Service": cache.services,
+            "ServiceExport": cache.exports,
+            **cache.routes,
         }
 
-    async def case(self, contest: PolicyIndex[P], policy: P) -> PolicySnapshot[P]:
-        case, target = PolicySnapshot(policy, timestamp_at(time.time())), policy.target
+    async def snapshot(self, index: PolicyIndex[P], policy: P) -> PolicySnapshot[P]:
+        snapshot, target = PolicySnapshot(policy, timestamp_at(time.time())), policy.target
         if target is None or flaw(policy):
-            return case
+            return snapshot
         if absence := self._absence(target):
-            return replace(case, missing=absence)
+            return replace(snapshot, missing=absence)
         found: ResolvedTarget | str | None = None
         if target.kind == "Gateway":
             found = await self._network(self._inventory.network_name(target.name))
@@ -46,30 +46,32 @@ class TargetResolver:
             await self._inventory.refresh()
             found = self._service(target)
         if isinstance(found, str):
-            return replace(case, missing=found)
-        slots = [contest.slot(target), *(self._slots(found) if found else ())]
-        return replace(case, place=found, rivals=self._present(contest.entrants(slots)))
+            return replace(snapshot, missing=found)
+        slots = [index.slot(target), *(self._slots(found) if found else ())]
+        return replace(snapshot, target=found, rivals=self._present(index.candidates(slots)))
 
-    async def heir(self, contest: PolicyIndex[P], policy: P, place: ResolvedTarget) -> P | None:
+    async def successor(self, index: PolicyIndex[P], policy: P, target: ResolvedTarget) -> P | None:
         """Who would win a place without this policy."""
-        return winner(self._present(self._others(contest, policy, place)))
+        return winner(self._present(self._others(index, policy, target)))
 
-    def absent(self, contest: PolicyIndex[P], policy: P, place: ResolvedTarget) -> tuple[Key, ...]:
+    def absent(self, index: PolicyIndex[P], policy: P, target: ResolvedTarget) -> tuple[Key, ...]:
         """The missing targets that keep other policies from winning it."""
-        targets = (each.target for each in self._others(contest, policy, place) if winner([each]))
+        targets = (other.target for other in self._others(index, policy, target) if winner([other]))
         return tuple(key for key in targets if key and key not in self.target_stores[key.kind])
 
-    def _others(self, contest: PolicyIndex[P], policy: P, place: ResolvedTarget) -> list[P]:
-        return [each for each in contest.entrants(self._slots(place)) if each.key != policy.key]
+    def _others(self, index: PolicyIndex[P], policy: P, target: ResolvedTarget) -> list[P]:
+        return [
+            candidate for candidate in index.candidates(self._slots(target)) if candidate.key != policy.key
+        ]
 
-    async def closing(self, place: ResolvedTarget) -> tuple[Key, ...]:
+    async def closing(self, target: ResolvedTarget) -> tuple[Key, ...]:
         """The routes behind a place that are being deleted. For a network, only if their Gateway is too."""
-        cache, keys = self._cache, self._slots(place)
-        if place.type == "Service":
+        cache, keys = self._cache, self._slots(target)
+        if target.type == "Service":
             for key in keys:  # the policy's deletion may have reached the cache first
                 await cache.routes[key.kind].read(key)
         else:
-            network = Network(place.id, "", place.name)
+            network = Network(target.id, "", target.name)
             gateways = self._inventory.standing_for([network], cache.gateways.keys())
             going = [
                 key
@@ -79,24 +81,24 @@ class TargetResolver:
             keys = [route for key in going for route in cache.routes_with(key)]
         routes = filter(None, map(cache.route, keys))
         return tuple(
-            each.key for each in routes if each.metadata.deletion_timestamp and cache.is_our_duty(each)
+            route.key for route in routes if route.metadata.deletion_timestamp and cache.is_our_duty(route)
         )
 
     def with_aliases(self, slots: Iterable[Key]) -> Iterator[Key]:
         for slot in slots:
             yield slot
             for network in self._inventory.networks.find(slot.name) if not slot.namespace else ():
-                yield from self._slots(network_place(network))
+                yield from self._slots(network_target(network))
 
-    def _slots(self, place: ResolvedTarget) -> list[Key]:
-        if place.type == "ServiceNetwork":  # a Gateway may be named after either
-            return [network_slot(place.name), network_slot(place.id)]
-        service = self._inventory.services.get(place.id)
+    def _slots(self, target: ResolvedTarget) -> list[Key]:
+        if target.type == "ServiceNetwork":  # a Gateway may be named after either
+            return [network_slot(target.name), network_slot(target.id)]
+        service = self._inventory.services.get(target.id)
         route = service and self._inventory.identity.route_of(service)
         return [route] if route else []
 
     def _present(self, policies: list[P]) -> list[P]:
-        return [each for each in policies if each.target and not self._absence(each.target)]
+        return [policy for policy in policies if policy.target and not self._absence(policy.target)]
 
     def _absence(self, target: Key) -> str:
         if target not in self.target_stores[target.kind]:

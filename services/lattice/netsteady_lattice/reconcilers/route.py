@@ -16,7 +16,7 @@ from netsteady_lattice.aws.inventory import SHORT_AGE, USUAL_AGE
 from netsteady_lattice.aws.lattice import group_of
 from netsteady_lattice.cache import granted_by, named
 from netsteady_lattice.model import Gateway, GatewayClass, Route, RouteObject
-from netsteady_lattice.plan.associations import Networks, wanted_among
+from netsteady_lattice.plan.associations import Networks, desired_among
 from netsteady_lattice.plan.matches import GroupId
 from netsteady_lattice.plan.names import is_arn, service_name
 from netsteady_lattice.plan.observed import (
@@ -40,7 +40,7 @@ from netsteady_lattice.plan.tags import export_of
 from netsteady_lattice.reconcilers.owner import OwnerReconciler
 
 # Seconds to wait for ACM. A reconcile goes on without it, and is repeated once it has answered.
-_ACM_PATIENCE, _ACM_PATIENCE_TO_EXPLAIN = 0.5, 10
+_ACM_TIMEOUT, _ACM_TIMEOUT_TO_EXPLAIN = 0.5, 10
 
 
 class RouteReconciler(OwnerReconciler):
@@ -50,45 +50,45 @@ class RouteReconciler(OwnerReconciler):
         super().__init__(*arguments)
         self.states: dict[Key, str] = {}  # as each route's latest plan found it
         self._awaiting_dns: set[Key] = set()  # planned while DNSEndpoints could not be read or written
-        cache, inventory = self.mirror, self.inventory
+        cache, inventory = self.cache, self.inventory
         cache.classes.on_change(self._class_changed)
         cache.gateways.on_change(self._gateway_changed)
         for store in cache.routes.values():
             store.on_change(self._route_changed)
-        for each in (cache.namespaces, cache.imports):
-            each.on_change(lambda change: self.wake_all(cache.routes_with(change.key)))
+        for source in (cache.namespaces, cache.imports):
+            source.on_change(lambda change: self.enqueue_all(cache.routes_with(change.key)))
         cache.grants.on_change(
-            lambda change: self.wake_all(cache.routes_with(granted_by(change.key.namespace)))
+            lambda change: self.enqueue_all(cache.routes_with(granted_by(change.key.namespace)))
         )
         cache.dns.on_change(lambda change: self._record_changed(change.key))
-        inventory.services.on_surprise(lambda each: self.enqueue_drifted([inventory.identity.route_of(each)]))
-        inventory.groups.on_surprise(self._export_drifted)
+        inventory.services.on_drift(
+            lambda service: self.enqueue_drifted([inventory.identity.route_of(service)])
+        )
+        inventory.groups.on_drift(self._export_drifted)
         inventory.networks.on_change(self._network_changed)
 
     def _class_changed(self, change: Change[GatewayClass]) -> None:
         if not (change.old and change.new and change.old.spec == change.new.spec):
-            for gateway in self.mirror.gateways_by_class.keys(change.key.name):
-                self.wake_all(self.mirror.routes_with(gateway))
+            for gateway in self.cache.gateways_by_class.keys(change.key.name):
+                self.enqueue_all(self.cache.routes_with(gateway))
 
     def _gateway_changed(self, change: Change[Gateway]) -> None:
-        old, new = (
-            each and (each.spec, each.metadata.note("standalone")) for each in (change.old, change.new)
-        )
+        old, new = (obj and (obj.spec, obj.metadata.note("standalone")) for obj in (change.old, change.new))
         if old != new:
-            self.wake_all(self.mirror.routes_with(change.key))
+            self.enqueue_all(self.cache.routes_with(change.key))
 
     def _route_changed(self, change: Change[RouteObject]) -> None:
         if change.key.kind == self.kind:
-            old, new = (each and (each.spec, each.metadata.annotations) for each in (change.old, change.new))
+            old, new = (obj and (obj.spec, obj.metadata.annotations) for obj in (change.old, change.new))
             # A change of status is usually our own, and no reason to try again what AWS refused.
-            (self.enqueue if old == new else self.wake)(change.key)
+            (self.enqueue if old == new else self.enqueue_change)(change.key)
         if change.old and change.new is None:
             name = service_name(Route.of(change.key.kind, change.old))
-            self.wake_all(self.mirror.routes_with(named(name)))
+            self.enqueue_all(self.cache.routes_with(named(name)))
 
     def _record_changed(self, record: Key) -> None:
         if (key := Key(self.kind, record.namespace, record.name.removesuffix("-dns"))) in self.store:
-            self.wake(key)
+            self.enqueue_change(key)
 
     def dns_available(self) -> None:
         while self._awaiting_dns:
@@ -96,30 +96,30 @@ class RouteReconciler(OwnerReconciler):
 
     def _export_drifted(self, group: ObservedGroup) -> None:
         if export := export_of(group):
-            self.enqueue_drifted(self.mirror.routes_with(export._replace(kind="ServiceImport")))
+            self.enqueue_drifted(self.cache.routes_with(export._replace(kind="ServiceImport")))
 
     def _network_changed(self, *versions: Network | None) -> None:
-        for gateway in self.inventory.standing_for(versions, self.mirror.gateways.keys()):
-            for route in self.mirror.routes_with(gateway):
+        for gateway in self.inventory.standing_for(versions, self.cache.gateways.keys()):
+            for route in self.cache.routes_with(gateway):
                 self.hurry_if_waiting(route)
 
     async def plan(self, key: Key) -> Plan:
         try:
-            plan, route = await super().plan(key), self.mirror.route(key)
+            plan, route = await super().plan(key), self.cache.route(key)
         except AwsError as error:
-            route = self.mirror.route(key)
-            if error.status != HTTPStatus.FORBIDDEN or not route or not self.mirror.is_our_duty(route):
+            route = self.cache.route(key)
+            if error.status != HTTPStatus.FORBIDDEN or not route or not self.cache.is_our_duty(route):
                 raise
-            parents = self.mirror.wanted(route).parents
+            parents = self.cache.desired(route).parents
             return plan_refused_read(route, parents, str(error), time.time(), self.poll(key))
-        if route and not self.mirror.is_our_duty(route):
+        if route and not self.cache.is_our_duty(route):
             return plan_foreign_route(route, plan)
         return plan
 
     async def plan_if_ours(self, key: Key) -> Plan | None:
         self._awaiting_dns.discard(key)
-        route = self.mirror.route(key)
-        if route is None or not self.mirror.is_our_duty(route):
+        route = self.cache.route(key)
+        if route is None or not self.cache.is_our_duty(route):
             return None
         snapshot = await self.snapshot(route)
         if route.spec.hostnames and (snapshot.dns_unread or not snapshot.dns_served):
@@ -127,9 +127,9 @@ class RouteReconciler(OwnerReconciler):
         return plan_route(snapshot)
 
     async def explain(self, key: Key) -> Plan:
-        if (route := self.mirror.route(key)) and self.mirror.wanted(route).certificate is None:
+        if (route := self.cache.route(key)) and self.cache.desired(route).certificate is None:
             with contextlib.suppress(AwsError):  # the plan meets it again, and reports it
-                await self.inventory.certificates(_ACM_PATIENCE_TO_EXPLAIN)
+                await self.inventory.certificates(_ACM_TIMEOUT_TO_EXPLAIN)
         return await super().explain(key)
 
     def finished(self, key: Key, plan: Plan) -> None:
@@ -149,38 +149,40 @@ class RouteReconciler(OwnerReconciler):
             return await self._deletion_snapshot(route)
         await inventory.refresh(self.list_age(key))
         groups = await self.read_groups(key)
-        wanted = self.mirror.wanted(route, groups)
-        candidates = await self._candidates(route, wanted, self._read_service)
-        found = claim(wanted, candidates, inventory.identity, self._elder(route, wanted))
-        names = map(inventory.network_name, wanted.gateways)
+        desired = self.cache.desired(route, groups)
+        candidates = await self._candidates(route, desired, self._read_service)
+        found = claim(desired, candidates, inventory.identity, self._elder(route, desired))
+        names = map(inventory.network_name, desired.gateways)
         networks = {name: await inventory.find_networks(name) for name in names}
-        parts = await self._parts(found.service, wanted, networks) if found.service else Parts()
+        parts = await self._parts(found.service, desired, networks) if found.service else Parts()
         if found.service:
-            groups = tuple(self._as_rules_show(each, found.service, parts) for each in groups)
-            wanted = self.mirror.wanted(route, groups, parts) if wanted.rules.repeated else wanted
-        sources = dict.fromkeys(backend.source for backend in wanted.rules.backends)
-        certificates, unread = await self._certificates(key) if wanted.certificate is None else ((), "")
+            groups = tuple(self._as_rules_show(group, found.service, parts) for group in groups)
+            desired = self.cache.desired(route, groups, parts) if desired.rules.repeated else desired
+        sources = dict.fromkeys(backend.source for backend in desired.rules.backends)
+        certificates, unread = await self._certificates(key) if desired.certificate is None else ((), "")
         snapshot = RouteSnapshot(
             claim=found,
             parts=parts,
-            imported={each: await self._imported(each) for each in sources if isinstance(each, ImportSpec)},
+            imported={
+                source: await self._imported(source) for source in sources if isinstance(source, ImportSpec)
+            },
             networks=networks,
             certificates=certificates,
             certificates_unread=unread,
-            groups=await self.group_state(key, groups, wanted.groups),
+            groups=await self.group_state(key, groups, desired.groups),
             route=route,
-            wanted=wanted,
-            auth_policy=self.mirror.policies.auth_policy(key),
+            desired=desired,
+            auth_policy=self.cache.policies.auth_policy(key),
             identity=inventory.identity,
             invalid_status=self.settings.invalid_backend_status,
-            conformant=self.mirror.conformant,
+            conformant=self.cache.conformant,
             handover_timeout=self.settings.handover_timeout,
             refusals=self.refusals(key),
-            target_complaints=self.targets.complaints(key),
+            target_failures=self.targets.failures(key),
             now=time.time(),
             poll=self.poll(key),
         )
-        health, dns = await self._health(snapshot), self.mirror.dns
+        health, dns = await self._health(snapshot), self.cache.dns
         unread = f"{dns.resource} is {dns.state} {dns.detail}".strip()
         return replace(
             snapshot,
@@ -194,8 +196,8 @@ class RouteReconciler(OwnerReconciler):
         """Each step of a deletion reads only what that step depends on."""
         key, inventory = route.key, self.inventory
         await inventory.refresh(USUAL_AGE if SERVICE_ARN in route.metadata.annotations else SHORT_AGE)
-        wanted = Desired(route=key, name=service_name(route))
-        service = owned(key, await self._candidates(route, wanted, self._verify_service), inventory.identity)
+        desired = Desired(route=key, name=service_name(route))
+        service = owned(key, await self._candidates(route, desired, self._verify_service), inventory.identity)
         links: tuple[ObservedAssociation, ...] = ()
         if service and service.status != "DELETE_IN_PROGRESS":
             links = await self._links(service)
@@ -204,7 +206,7 @@ class RouteReconciler(OwnerReconciler):
             groups = list(await self.read_groups(key))
         return RouteSnapshot(
             route=route,
-            wanted=wanted,
+            desired=desired,
             claim=Claim(service),
             parts=Parts(associations=links),
             groups=await self.group_state(key, groups, (), deleting=True),
@@ -225,19 +227,19 @@ class RouteReconciler(OwnerReconciler):
     async def _candidates(
         self,
         route: Route,
-        wanted: Desired,
+        desired: Desired,
         read: Callable[[ObservedService], Awaitable[ObservedService | None]],
     ) -> list[ObservedService]:
         """The services with the route's tags or else its name, each read afresh."""
         services = self.inventory.services
-        for label in (route.key, wanted.name):
-            if found := [live for each in services.find(label) if (live := await read(each))]:
+        for label in (route.key, desired.name):
+            if found := [observed for service in services.find(label) if (observed := await read(service))]:
                 return found
         # Lists may not show what another replica has just created, but its annotation leads there.
         arn = route.metadata.annotations.get(SERVICE_ARN, "")
         if is_arn(arn, "service/svc") and not services.just_gone(id_ := arn.rpartition("/")[2]):
-            live = await self._read_service(ObservedService(id=id_, arn=arn, name=""))
-            return [live] if live and self.inventory.identity.route_of(live) == route.key else []
+            observed = await self._read_service(ObservedService(id=id_, arn=arn, name=""))
+            return [observed] if observed and self.inventory.identity.route_of(observed) == route.key else []
         return []
 
     async def _verify_service(self, known: ObservedService) -> ObservedService | None:
@@ -255,7 +257,7 @@ class RouteReconciler(OwnerReconciler):
 
     async def _certificates(self, key: Key) -> tuple[Sequence[Certificate], str]:
         try:
-            return await self.inventory.certificates(_ACM_PATIENCE, lambda: self.enqueue(key)), ""
+            return await self.inventory.certificates(_ACM_TIMEOUT, lambda: self.enqueue(key)), ""
         except AwsError as error:
             return (), str(error)
 
@@ -283,34 +285,36 @@ class RouteReconciler(OwnerReconciler):
                 return known
             raise
 
-    def _elder(self, route: Route, wanted: Desired) -> Key | None:
+    def _elder(self, route: Route, desired: Desired) -> Key | None:
         """The oldest route without a service that wants the same name, unless that is this one."""
         if self.inventory.service_for(route.key):
             return None
-        rivals = filter(None, map(self.mirror.route, self.mirror.routes_with(named(wanted.name))))
+        rivals = filter(None, map(self.cache.route, self.cache.routes_with(named(desired.name))))
         waiting = (
-            each for each in rivals if each.key != route.key and not self.inventory.service_for(each.key)
+            rival for rival in rivals if rival.key != route.key and not self.inventory.service_for(rival.key)
         )
-        return elder_rival(route, (each for each in waiting if self.mirror.wanted(each).accepted))
+        return elder_rival(route, (route for route in waiting if self.cache.desired(route).accepted))
 
-    async def _parts(self, service: ObservedService, wanted: Desired, networks: Networks) -> Parts:
+    async def _parts(self, service: ObservedService, desired: Desired, networks: Networks) -> Parts:
         if service.status == "DELETE_IN_PROGRESS":
             return Parts()
         listeners = await self.inventory.reader.listeners(service.id)
         associations = await self.inventory.reader.associations(service.id)
-        staying = wanted_among(associations, networks)
+        staying = desired_among(associations, networks)
         tags = {
-            each.arn: await self.inventory.read_tags(each.arn) for each in associations if each not in staying
+            association.arn: await self.inventory.read_tags(association.arn)
+            for association in associations
+            if association not in staying
         }
-        if wanted.tags.given or wanted.takeover_from:
-            inner = [each.arn for each in Parts(listeners).inner()]
-            tags |= await self.inventory.tags([*inner, *(each.arn for each in staying)])
+        if desired.tags.given or desired.takeover_from:
+            inner = [part.arn for part in Parts(listeners).inner()]
+            tags |= await self.inventory.tags([*inner, *(service.arn for service in staying)])
         return Parts(listeners, associations, tags)
 
     async def _imported(self, spec: ImportSpec) -> Sequence[ObservedGroup]:
         if not spec.arn:
             found = [
-                await self.inventory.read_group(each) for each in self.inventory.exported_as(spec.export)
+                await self.inventory.read_group(group) for group in self.inventory.exported_as(spec.export)
             ]
             return list(filter(None, found))
         try:

@@ -17,15 +17,15 @@ from netsteady_lattice.reconcilers.base import AwsReconciler
 
 class ServiceNetworkReconciler(AwsReconciler):
     def __init__(
-        self, store: Store[ServiceNetwork], mirror: Cache, inventory: Inventory, resync: float
+        self, store: Store[ServiceNetwork], cache: Cache, inventory: Inventory, resync: float
     ) -> None:
-        needs = [store, mirror.gateways, mirror.classes]
+        needs = [store, cache.gateways, cache.classes]
         super().__init__("servicenetwork", inventory, needs=needs, kinds=[store.resource.kind], resync=resync)
-        self._store, self._cache = store, mirror
-        self._deleting = store.index(lambda each: [each.deleting])
+        self._store, self._cache = store, cache
+        self._deleting = store.index(lambda network: [network.deleting])
         store.on_change(lambda change: self.enqueue(change.key))
-        mirror.gateways.on_change(lambda _: self._plan_deletions())
-        mirror.classes.on_change(lambda _: self._plan_deletions())
+        cache.gateways.on_change(lambda _: self._plan_deletions())
+        cache.classes.on_change(lambda _: self._plan_deletions())
         inventory.networks.on_change(self._network_changed)
 
     def keys(self) -> Iterable[Key]:
@@ -36,8 +36,8 @@ class ServiceNetworkReconciler(AwsReconciler):
         if obj is None or key in self._store.unknown or (obj.deleting and not obj.finalized):
             return Plan()
         found, tags = await self._look_up(key.name)
-        names = {key.name, *(each.id for each in found)}
-        case = NetworkSnapshot(
+        names = {key.name, *(network.id for network in found)}
+        snapshot = NetworkSnapshot(
             obj=obj,
             now=timestamp_at(time.time()),
             identity=self.inventory.identity,
@@ -45,8 +45,8 @@ class ServiceNetworkReconciler(AwsReconciler):
             tags=tags,
             gateways=self._users(names) if obj.deleting else (),
         )
-        plan_network(script := self.script(key), case)
-        return script.plan(self.poll(key))
+        plan_network(builder := self.builder(key), snapshot)
+        return builder.plan(self.poll(key))
 
     async def _look_up(self, name: str) -> tuple[list[Network], Tags | None]:
         reader, found = self.inventory.reader, await self.inventory.find_networks(name)
@@ -62,15 +62,19 @@ class ServiceNetworkReconciler(AwsReconciler):
 
     def _users(self, names: set[str]) -> list[Key]:
         """The Gateways that keep a network."""
-        staying = (each.key for each in self._cache.gateways.values() if not each.metadata.deletion_timestamp)
+        staying = (
+            gateway.key
+            for gateway in self._cache.gateways.values()
+            if not gateway.metadata.deletion_timestamp
+        )
         pointing = (key for key in staying if self.inventory.network_name(key.name) in names)
         return sorted(filter(self._cache.our_gateway, pointing))
 
     def _plan_deletions(self) -> None:
         for key in self._deleting.keys(True):
-            self.wake(key)
+            self.enqueue_change(key)
 
     def _network_changed(self, *versions: Network | None) -> None:
-        for key in (self._store.resource.key(each.name) for each in versions if each):
+        for key in (self._store.resource.key(version.name) for version in versions if version):
             if key in self._store:
                 self.enqueue(key)

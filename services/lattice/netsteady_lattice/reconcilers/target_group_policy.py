@@ -10,5 +10,5 @@ from netsteady_lattice.reconcilers.policy import PolicyReconciler
 
 
 class TargetGroupPolicyReconciler(PolicyReconciler[TargetGroupPolicy]):
-    async def write(self, script: PlanBuilder, case: PolicySnapshot[TargetGroupPolicy]) -> None:
-        plan_group_policy(script, case)
+    async def write(self, builder: PlanBuilder, snapshot: PolicySnapshot[TargetGroupPolicy]) -> None:
+        plan_group_policy(builder, snapshot)

@@ -19,7 +19,7 @@ from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import ObservedGroup, Target, TargetStates
 from netsteady_lattice.plan.specs import GroupSpec, retained_spec, upkeep
 from netsteady_lattice.plan.tags import backend_of
-from netsteady_lattice.plan.targets import GroupTargets, TargetsSnapshot, missing, plan_targets, unwanted
+from netsteady_lattice.plan.targets import GroupTargets, TargetsSnapshot, missing, plan_targets, surplus
 from netsteady_lattice.reconcilers.base import AwsReconciler
 from netsteady_lattice.settings import Settings
 
@@ -31,7 +31,7 @@ _TRUST = 30.0
 class Served(NamedTuple):
     group: ObservedGroup
     states: TargetStates
-    wanted: frozenset[Target]
+    desired: frozenset[Target]
 
 
 def work_key(owner: Key, service: Key) -> Key:
@@ -47,25 +47,25 @@ class TargetsReconciler(AwsReconciler):
     """It needs no Gateway, grant or policy: where they are missing, a group's tags say what it holds."""
 
     def __init__(
-        self, mirror: Cache, inventory: Inventory, settings: Settings, plan_owner: Callable[[Key], None]
+        self, cache: Cache, inventory: Inventory, settings: Settings, plan_owner: Callable[[Key], None]
     ) -> None:
-        needs = [mirror.services, mirror.slices, mirror.pods]
+        needs = [cache.services, cache.slices, cache.pods]
         super().__init__(
             "targets", inventory, needs=needs, workers=settings.route_workers, resync=settings.resync
         )
-        self._cache, self._plan_owner, self._settings = mirror, plan_owner, settings
-        self._owners: list[Store[Any]] = [*mirror.routes.values(), mirror.exports]
-        self._complaints: dict[Key, dict[Key, list[str]]] = {}  # by owner
+        self._cache, self._plan_owner, self._settings = cache, plan_owner, settings
+        self._owners: list[Store[Any]] = [*cache.routes.values(), cache.exports]
+        self._failures: dict[Key, dict[Key, list[str]]] = {}  # by owner
         self._leaving: dict[Key, set[Key | None]] = {}  # running pods that are registered but not desired
-        mirror.services.on_change(lambda change: self.endpoints_changed(change.key))
-        mirror.slices.on_change(self._slice_changed)
-        mirror.pods.on_change(self._pod_changed)
+        cache.services.on_change(lambda change: self.endpoints_changed(change.key))
+        cache.slices.on_change(self._slice_changed)
+        cache.pods.on_change(self._pod_changed)
         for store in self._owners:
             store.on_change(self._owner_changed)
         inventory.groups.on_change(self._group_changed)
 
     def _slice_changed(self, change: Change[EndpointSlice]) -> None:
-        for namespace, name in {each.service for each in change.versions}:
+        for namespace, name in {version.service for version in change.versions}:
             self.endpoints_changed(Key("Service", namespace, name))
 
     def _pod_changed(self, change: Change[Pod]) -> None:
@@ -73,7 +73,7 @@ class TargetsReconciler(AwsReconciler):
         for key, pods in self._leaving.items():
             if change.key in pods:
                 self.enqueue(key, Priority.URGENT)
-        old, new = (each is not None and each.ready_but_for_us for each in (change.old, change.new))
+        old, new = (pod is not None and pod.ready_but_for_us for pod in (change.old, change.new))
         for endpoint in self._cache.backends.unready_of(change.key) if old != new else ():
             self.endpoints_changed(endpoint.service)
 
@@ -106,23 +106,23 @@ class TargetsReconciler(AwsReconciler):
             dict.fromkeys((*self._cache.owners_of(service), *self.inventory.owners_backed_by(service)))
         )
 
-    def complaints(self, owner: Key) -> list[str]:
+    def failures(self, owner: Key) -> list[str]:
         """What AWS has refused for the targets of this route or export."""
-        return [each for _, found in sorted(self._complaints.get(owner, {}).items()) for each in found]
+        return [failure for _, found in sorted(self._failures.get(owner, {}).items()) for failure in found]
 
     def forget_all(self) -> None:
         super().forget_all()
         self._leaving.clear()
-        self._complaints.clear()
+        self._failures.clear()
 
     def endpoints_changed(self, service: Key) -> None:
         for owner in self.owners_of(service):
-            self.wake(work_key(owner, service), Priority.URGENT)
+            self.enqueue_change(work_key(owner, service), Priority.URGENT)
             unused = any(not g.users and backend_of(g) == service for g in self.inventory.groups.find(owner))
             if unused and owner.kind != "ServiceExport":
                 self._plan_owner(owner)
 
-    def distrust(self, owner: Key) -> None:
+    def invalidate(self, owner: Key) -> None:
         """Enqueue all of an owner's keys, since which groups it wants or uses may have changed."""
         for key in self.keys_of(owner):
             self.enqueue(key)
@@ -158,7 +158,7 @@ class TargetsReconciler(AwsReconciler):
         pairs = [
             (spec, group) for spec, group in self._groups(owner, service) if spec.exported or group.users
         ]
-        script, read = PlanBuilder(owner, self.refusals(key)), []
+        builder, read = PlanBuilder(owner, self.refusals(key)), []
         for spec, group in pairs:
             try:
                 if (states := await self.inventory.read_targets(group, max_age)) is None:
@@ -168,37 +168,37 @@ class TargetsReconciler(AwsReconciler):
             except AwsError as error:
                 if len(pairs) == 1:  # with several, the others go ahead
                     raise
-                script.wait(sentence := f"The targets of {group.name} cannot be read: {error}")
-                script.problem("TargetsUnreadable", sentence, grace=_TRUST)
-            script.waiting |= self.inventory.targets.unsettled(group.id)
+                builder.wait(sentence := f"The targets of {group.name} cannot be read: {error}")
+                builder.problem("TargetsUnreadable", sentence, grace=_TRUST)
+            builder.waiting |= self.inventory.targets.unsettled(group.id)
         slices = self._cache.backends.of(service)
         snapshot = TargetsSnapshot(
-            groups=[self._targets(*each, slices) for each in read],
+            groups=[self._targets(*pair, slices) for pair in read],
             absent=() if service in self._cache.services else (service,),
-            undecodable=any(each.namespace == service.namespace for each in self._cache.slices.unknown),
+            undecodable=any(unknown.namespace == service.namespace for unknown in self._cache.slices.unknown),
             handover_timeout=self._settings.handover_timeout,
         )
-        plan_targets(script, snapshot)
+        plan_targets(builder, snapshot)
         leaving = {
             occupant.pod
-            for each in snapshot.groups
-            for target in unwanted(each.desired, each.states)
-            if (occupant := each.occupants.get(target.address)) and occupant.running
+            for group in snapshot.groups
+            for target in surplus(group.desired, group.states)
+            if (occupant := group.occupants.get(target.address)) and occupant.running
         }
-        return replace(script.plan(self.poll(key)), note=script.complaints()), leaving
+        return replace(builder.plan(self.poll(key)), note=builder.failures()), leaving
 
     def _targets(
         self, spec: GroupSpec, group: ObservedGroup, states: TargetStates, slices: list[EndpointSlice]
     ) -> GroupTargets:
         backends = self._cache.backends
         desired = self._cache.endpoints(spec, group.address_type, states, slices)
-        changing = (*missing(desired, states), *unwanted(desired, states))
+        changing = (*missing(desired, states), *surplus(desired, states))
         return GroupTargets(
             spec=spec,
             group=group,
             states=states,
             desired=desired,
-            occupants=backends.occupants(spec.service, (each.address for each in changing), slices),
+            occupants=backends.occupants(spec.service, (target.address for target in changing), slices),
             awaited=not desired
             and not spec.checked
             and bool(backends.unready_addresses(spec.service, slices)),
@@ -207,11 +207,11 @@ class TargetsReconciler(AwsReconciler):
     def finished(self, key: Key, plan: Plan) -> None:
         super().finished(key, plan)
         owner = _parts(key)[0]
-        before = self.complaints(owner)
-        others = {each: found for each, found in self._complaints.pop(owner, {}).items() if each != key}
+        before = self.failures(owner)
+        others = {other: found for other, found in self._failures.pop(owner, {}).items() if other != key}
         if kept := others | ({key: plan.note} if plan.note else {}):
-            self._complaints[owner] = kept
-        if self.complaints(owner) != before:
+            self._failures[owner] = kept
+        if self.failures(owner) != before:
             self._plan_owner(owner)
 
     def _groups(self, owner: Key, service: Key) -> list[tuple[GroupSpec, ObservedGroup]]:
@@ -220,9 +220,11 @@ class TargetsReconciler(AwsReconciler):
         groups = self.inventory.groups.find(owner)
         pairs = upkeep(self._cache.group_specs(owner, groups), groups)
         others = (
-            each for each in groups if each.users and each.usable and all(each is not g for _, g in pairs)
+            group
+            for group in groups
+            if group.users and group.usable and all(group is not g for _, g in pairs)
         )
         # An export's groups are tagged with its own name, which need not be its Service's.
-        ours = (each for each in others if owner.kind == "ServiceExport" or backend_of(each) == service)
-        retained = [(retained_spec(owner, service, each), each) for each in ours]
+        ours = (group for group in others if owner.kind == "ServiceExport" or backend_of(group) == service)
+        retained = [(retained_spec(owner, service, group), group) for group in ours]
         return [(spec, group) for spec, group in (*pairs, *retained) if spec.service == service]

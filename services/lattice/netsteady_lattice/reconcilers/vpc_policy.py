@@ -13,17 +13,17 @@ from netsteady_lattice.reconcilers.policy import PolicyReconciler
 
 
 class VpcPolicyReconciler(PolicyReconciler[VpcPolicy]):
-    async def write(self, script: PlanBuilder, case: PolicySnapshot[VpcPolicy]) -> None:
-        policy, identity = case.policy, self.inventory.identity
+    async def write(self, builder: PlanBuilder, snapshot: PolicySnapshot[VpcPolicy]) -> None:
+        policy, identity = snapshot.policy, self.inventory.identity
         found = await read_links(
             self.inventory.reader, identity.vpc, policy.metadata.note(RESOURCE_ARN) or ""
         )
         links = [
             replace(
-                each,
-                heir=await self.places.heir(self.contest, policy, each.network),
-                absent=self.places.absent(self.contest, policy, each.network),
+                association,
+                successor=await self.resolver.successor(self.index, policy, association.network),
+                absent=self.resolver.absent(self.index, policy, association.network),
             )
-            for each in found
+            for association in found
         ]
-        plan_vpc(script, case, links, identity)
+        plan_vpc(builder, snapshot, links, identity)

@@ -29,8 +29,8 @@ def limits(settings: Settings) -> list[Limit]:
 
 
 def health_reads_per_second(settings: Settings) -> float:
-    of_elb = (each for each in limits(settings) if each.service_id == _ELB)
-    rates = (each.rate for each in of_elb if re.search(each.operations, "DescribeTargetHealth"))
+    of_elb = (limit for limit in limits(settings) if limit.service_id == _ELB)
+    rates = (limit.rate for limit in of_elb if re.search(limit.operations, "DescribeTargetHealth"))
     return min(rates, default=_UNLIMITED_READS)
 
 

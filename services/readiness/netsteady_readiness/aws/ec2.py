@@ -42,13 +42,13 @@ class Ec2:
         self.tags = CachedReads(self._read_tags, max_age=AGE, batch=_VALUES_PER_CALL)  # by security group
 
     async def subnets(
-        self, spec: BindingSpec, patience: float | None = None, then: Callable[[], None] | None = None
+        self, spec: BindingSpec, timeout: float | None = None, then: Callable[[], None] | None = None
     ) -> Subnets | AwsError | None:
         """Those of the group's VPC. After `patience` seconds it gives None, and calls `then` later."""
         vpc = spec.vpc_id or self.account.vpc
         read = self._subnets.setdefault(vpc, CachedRead(partial(self._read_subnets, vpc)))
         try:
-            found = await read.get(_max_age(read.last, spec), patience=patience, then=then)
+            found = await read.get(_max_age(read.last, spec), timeout=timeout, then=then)
         except AwsError as error:
             # Subnets seldom change, so old ones serve while EC2 does not answer.
             if read.last is None:
@@ -75,7 +75,9 @@ class Ec2:
     async def groups_on(self, instances: Collection[str]) -> set[str]:
         """The security groups of all these instances' interfaces."""
         found = await self._interfaces_by(BY_INSTANCE).get(sorted(instances))
-        return {group for interfaces in found.values() for each in interfaces for group in each.groups}
+        return {
+            group for interfaces in found.values() for interface in interfaces for group in interface.groups
+        }
 
     async def security_groups(self, ids: Collection[str]) -> dict[str, SecurityGroup]:
         found: dict[str, SecurityGroup] = {}
@@ -100,7 +102,7 @@ class Ec2:
             if error.transient:
                 raise
             return error
-        return tuple({ipaddress.ip_network(block) for each in found for block in _blocks(each)})
+        return tuple({ipaddress.ip_network(block) for vpc in found for block in _blocks(vpc)})
 
     async def _list_subnets(self, vpc: str) -> list[dict[str, Any]]:
         """Empty if IAM denies it. The VPC's own ranges then serve, as for aws-load-balancer-controller."""
@@ -125,7 +127,7 @@ class Ec2:
 
     def _known(self, place: Place) -> Interface | None:
         cached = (self._interfaces_by(name).peek(value) or () for name, value in place.sources)
-        return place.pick(each for interfaces in cached for each in interfaces)
+        return place.pick(interface for interfaces in cached for interface in interfaces)
 
     async def _list(
         self, operation: str, conditions: Mapping[str, Iterable[str]], *, may_be_denied: bool = False
@@ -173,7 +175,11 @@ def _blocks(described: Json) -> Iterator[str]:
     yield from filter(None, [described.get("CidrBlock")])
     for kind in ("CidrBlock", "Ipv6CidrBlock"):
         associations = described.get(f"{kind}AssociationSet", ())
-        yield from (each[kind] for each in associations if each[f"{kind}State"]["State"] == "associated")
+        yield from (
+            association[kind]
+            for association in associations
+            if association[f"{kind}State"]["State"] == "associated"
+        )
 
 
 def _batches(values: Collection[str]) -> list[list[str]]:
@@ -183,7 +189,7 @@ def _batches(values: Collection[str]) -> list[list[str]]:
 
 def _interface(described: Json) -> Interface:
     def members(listing: str, name: str) -> list[str]:
-        return [each[name] for each in described.get(listing, ())]
+        return [item[name] for item in described.get(listing, ())]
 
     addresses = members("PrivateIpAddresses", "PrivateIpAddress") + members("Ipv6Addresses", "Ipv6Address")
     prefixes = members("Ipv4Prefixes", "Ipv4Prefix") + members("Ipv6Prefixes", "Ipv6Prefix")

@@ -30,28 +30,28 @@ class Elbv2:
         """Those asked for, or else the whole group: the call has no pages. `sent` is told of each attempt."""
         params: dict[str, Any] = {"TargetGroupArn": spec.arn}
         if only:
-            params["Targets"] = [{"Id": each.id, "Port": each.port} for each in only]
+            params["Targets"] = [{"Id": target.id, "Port": target.port} for target in only]
         reply = await self._account.aws.call(
             "elbv2", "DescribeTargetHealth", params, role=spec.role, check=sent
         )
-        listed = (each for each in map(_listed, reply.get("TargetHealthDescriptions", ())) if each.known)
+        listed = (entry for entry in map(_listed, reply.get("TargetHealthDescriptions", ())) if entry.known)
         # An address that is draining in one zone may be live in another, and then it counts as present.
-        found = {each.target.name: each for each in sorted(listed, key=lambda each: each.present)}
+        found = {entry.target.name: entry for entry in sorted(listed, key=lambda entry: entry.present)}
         self.unlisted.saw(spec.arn, found)
         return found
 
     def known_facts(self, spec: BindingSpec) -> GroupFacts | None:
         return read.last if (read := self._facts.get(spec.arn)) else None
 
-    async def facts(self, spec: BindingSpec, patience: float | None = None) -> GroupFacts | None:
+    async def facts(self, spec: BindingSpec, timeout: float | None = None) -> GroupFacts | None:
         """None if AWS will not say: a policy that is enough to keep targets need not allow the call."""
         read = self._facts.setdefault(spec.arn, CachedRead(partial(self._read_facts, spec)))
         try:
             return await read.get(
-                _FACTS_AGE if read.last else _REFUSAL_AGE, patience=0 if read.last else patience
+                _FACTS_AGE if read.last else _REFUSAL_AGE, timeout=0 if read.last else timeout
             )
         except AwsError:
-            if read.last is None and patience is None:
+            if read.last is None and timeout is None:
                 raise
             return read.last
 

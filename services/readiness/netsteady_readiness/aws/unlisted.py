@@ -12,7 +12,9 @@ class Unlisted:
 
     def expect(self, arn: str, names: Iterable[str], seconds: float) -> None:
         now = time.monotonic()
-        self._until = {group: each for group, each in self._until.items() if max(each.values()) > now}
+        self._until = {
+            group: deadlines for group, deadlines in self._until.items() if max(deadlines.values()) > now
+        }
         if expected := dict.fromkeys(names, now + seconds):
             self._until[arn] = self._until.get(arn, {}) | expected
 

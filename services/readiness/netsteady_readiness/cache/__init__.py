@@ -20,10 +20,10 @@ from netsteady_readiness.plan.pod_gate import awaited_gates
 from netsteady_readiness.plan.selection import (
     Cluster,
     ServerIds,
+    desired_targets,
     of_nodes,
     of_slices,
     pod_key,
-    wanted_targets,
 )
 from netsteady_readiness.settings import Settings
 
@@ -71,7 +71,7 @@ class Cache:
         self.pods.on_change(lambda change: self.parts.drop_listing([change.key]))
         self.nodes.on_change(self._node_changed)
 
-    def wanted(self, binding: Binding, server_ids: Mapping[str, ServerIds], protocol: str = "") -> Desired:
+    def desired(self, binding: Binding, server_ids: Mapping[str, ServerIds], protocol: str = "") -> Desired:
         backends = sorted(self._backends_by_service.keys(binding.service))
 
         def parts(port: ServicePort) -> list[Desired]:
@@ -96,12 +96,12 @@ class Cache:
             protocol=protocol,
             parts=parts,
         )
-        wanted = wanted_targets(binding, cluster)
-        if unreadable := next(self._unreadable_inputs(binding, wanted), None):
-            wanted.doubt, wanted.missing_backend = f"{unreadable} cannot be decoded", ""
-        if wanted.unknown_pods:
+        desired = desired_targets(binding, cluster)
+        if unreadable := next(self._unreadable_inputs(binding, desired), None):
+            desired.removals_blocked, desired.missing_backend = f"{unreadable} cannot be decoded", ""
+        if desired.unknown_pods:
             self.missing_pods.setdefault(binding.metadata.namespace, set()).add(binding.key)
-        return wanted
+        return desired
 
     def service(self, binding: Binding) -> Service | None:
         return self.services.get(binding.service_key)
@@ -113,7 +113,7 @@ class Cache:
         backends = self._backends_by_service.objects(service)
         if not backends and not self._settings.use_slices:
             return None
-        return [each for backend in backends for each in slices_of(backend)]
+        return [endpoint_slice for backend in backends for endpoint_slice in slices_of(backend)]
 
     def endpoints(self, service: ServiceName) -> list[Endpoint]:
         return endpoints_of(self.slices(service) or ())
@@ -123,7 +123,7 @@ class Cache:
         if self.backends.ever_settled and change.versions:
             service = service_of(change.versions[0])
             if self.by_service.keys(service):
-                old, new = (set(endpoints_of(slices_of(each))) for each in (change.old, change.new))
+                old, new = (set(endpoints_of(slices_of(version))) for version in (change.old, change.new))
                 self.departures.endpoints_changed(service, [*(old - new), *(new - old)])
 
     def _node_changed(self, change: Change[Node]) -> None:
@@ -134,20 +134,20 @@ class Cache:
         if old and not new:
             self.departures.node_deleted(old.instance)
 
-    def _unreadable_inputs(self, binding: Binding, wanted: Desired) -> Iterator[Key]:
+    def _unreadable_inputs(self, binding: Binding, desired: Desired) -> Iterator[Key]:
         namespace = binding.metadata.namespace
         yield from self.services.unknown.keys() & {binding.service_key}
         if binding.spec.target_type == "instance":
             yield from self.nodes.unknown
             return
-        yield from self.nodes.unknown.keys() & set(map(NODES.key, wanted.absent_nodes))
+        yield from self.nodes.unknown.keys() & set(map(NODES.key, desired.absent_nodes))
         ours = self._backends_by_service.keys(binding.service)
         for key in self.backends.unknown:
             # One that has never decoded could belong to any Service of its namespace.
             if key in ours or (key.namespace == namespace and key not in self.backends):
                 yield key
 
-    def tell(self, keys: Iterable[Key], priority: Priority = Priority.CHANGE) -> None:
+    def enqueue(self, keys: Iterable[Key], priority: Priority = Priority.CHANGE) -> None:
         for key in keys:
             for listener in self.on_input:
                 listener(key, priority)
@@ -176,7 +176,7 @@ def slices_of(backend: EndpointSlice | Endpoints | None) -> list[EndpointSlice]:
 
 
 def endpoints_of(slices: Iterable[EndpointSlice]) -> list[Endpoint]:
-    return [endpoint for each in slices for endpoint in each.endpoints or ()]
+    return [endpoint for endpoint_slice in slices for endpoint in endpoint_slice.endpoints or ()]
 
 
 def _unready_pods(backend: EndpointSlice | Endpoints) -> Iterator[Key]:

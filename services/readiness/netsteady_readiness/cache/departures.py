@@ -35,10 +35,10 @@ class Departures:
         self.watched: dict[Key, set[Key]] = {}
 
     def endpoints_changed(self, service: "ServiceName", endpoints: Iterable[Endpoint]) -> None:
-        for each in endpoints:
-            if (key := pod_key(each, service[0])) and each.target_ref:
-                owner = _Owner(key, each.target_ref.uid, bool(each.conditions.terminating))
-                self._note(service, canonical(each.addresses[0]), owner)
+        for endpoint in endpoints:
+            if (key := pod_key(endpoint, service[0])) and endpoint.target_ref:
+                owner = _Owner(key, endpoint.target_ref.uid, bool(endpoint.conditions.terminating))
+                self._note(service, canonical(endpoint.addresses[0]), owner)
 
     def node_deleted(self, instance: str) -> None:
         self._instances[instance] = None
@@ -54,9 +54,9 @@ class Departures:
     ) -> dict[str, Leaver]:
         """By target name. `search` also looks through the namespace's pods, as is needed after a restart."""
         if binding.spec.target_type == "instance":
-            return {each.name: self._node(each.id) for each in targets}
-        self._look_up(binding.service, {each.id for each in targets}, search=search)
-        return {each.name: self._pod(binding, desired, each.id) for each in targets}
+            return {target.name: self._node(target.id) for target in targets}
+        self._look_up(binding.service, {target.id for target in targets}, search=search)
+        return {target.name: self._pod(binding, desired, target.id) for target in targets}
 
     def _note(self, service: "ServiceName", address: str, owner: _Owner) -> None:
         self._owners[service, address] = owner
@@ -66,15 +66,15 @@ class Departures:
 
     def _look_up(self, service: "ServiceName", addresses: set[str], *, search: bool) -> None:
         def unknown() -> set[str]:
-            return {each for each in addresses if (service, each) not in self._owners}
+            return {address for address in addresses if (service, address) not in self._owners}
 
         if missing := unknown():
-            listed = (each for each in self._cache.endpoints(service) if each.addresses)
+            listed = (endpoint for endpoint in self._cache.endpoints(service) if endpoint.addresses)
             self.endpoints_changed(service, (e for e in listed if canonical(e.addresses[0]) in missing))
         if search and (missing := unknown()):
             pods = self._cache.pods
             in_namespace: Iterable[Pod] = (pods[key] for key in pods.keys() if key.namespace == service[0])  # noqa: SIM118
-            for pod in (each for each in in_namespace if each.has("ContainersReady")):
+            for pod in (pod for pod in in_namespace if pod.has("ContainersReady")):
                 for address in missing.intersection(map(canonical, pod.addresses)):
                     self._note(service, address, _Owner(pod.key, pod.metadata.uid))
 

@@ -182,9 +182,9 @@ def _check_role(spec: BindingSpec) -> None:
 
 def _check_sole_owner(binding: Binding, same_group: Sequence[Binding]) -> None:
     # By key, not UID: the cache may still show a deleted binding that this one replaces.
-    others = [each for each in same_group if each.key != binding.key]
-    if others and not all(each.spec.shared for each in (binding, *others)):
-        names = " ".join(f"{each.metadata.namespace}/{each.metadata.name}" for each in others)
+    others = [other for other in same_group if other.key != binding.key]
+    if others and not all(sharer.spec.shared for sharer in (binding, *others)):
+        names = " ".join(f"{other.metadata.namespace}/{other.metadata.name}" for other in others)
         raise Denied(
             "checkExistingTargetGroups",
             f"TargetGroup {binding.spec.arn} is already bound to following TargetGroupBindings [{names}]. "

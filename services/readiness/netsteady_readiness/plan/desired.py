@@ -28,7 +28,7 @@ class Desired:
     notices: list[str] = field(default_factory=list)
     # Whatever is not known, and so must not lead to a removal.
     undecided: set[tuple[str, int]] = field(default_factory=set)  # ids and ports
-    doubt: str = ""  # why no target at all may be removed
+    removals_blocked: str = ""  # why no target at all may be removed
     # What the caller may want to look up before it relies on this.
     unknown_pods: bool = False
     absent_nodes: set[str] = field(default_factory=set)
@@ -40,10 +40,10 @@ class Desired:
     starting: bool = False  # some pod's containers are not ready yet
     passed_over: ServicePort | None = None  # the first with the port's number, if another fits the protocol
     publishes_unready: bool = False
-    keeps_doomed: bool = False
+    keeps_tainted: bool = False
     # Only of a part.
     reserve: list[Member] = field(default_factory=list)
-    doomed: list[Member] = field(default_factory=list)  # Ready nodes that are tainted for removal
+    tainted: list[Member] = field(default_factory=list)  # Ready nodes that are tainted for removal
     skipped: set[str] = field(default_factory=set)
     listed: set[Key] = field(default_factory=set)  # every pod that it rests on
     # Only of a whole, and only if its members are theirs. It then takes its views from them.
@@ -51,7 +51,7 @@ class Desired:
 
     @cached_property
     def by_name(self) -> dict[str, Member]:
-        found = {} if self.parts else {each.target.name: each for each in self.members}
+        found = {} if self.parts else {member.target.name: member for member in self.members}
         for part in self.parts:
             found |= part.by_name
         return found
@@ -64,12 +64,12 @@ class Desired:
     def gated(self) -> list[Member]:
         """Those with a gate, of any binding, whose condition is anything but plainly True."""
         if self.parts:
-            return [each for part in self.parts for each in part.gated]
-        return [each for each in self.members if each.pod and not _is_plainly_open(each.pod)]
+            return [backend for part in self.parts for backend in part.gated]
+        return [member for member in self.members if member.pod and not _is_plainly_open(member.pod)]
 
     @cached_property
     def by_identity(self) -> dict["Identity", Member]:
-        found = {} if self.parts else {_identity(each): each for each in self.members}
+        found = {} if self.parts else {_identity(member): member for member in self.members}
         for part in self.parts:
             found |= part.by_identity
         return found
@@ -80,7 +80,7 @@ class Desired:
 
     def named(self, names: Set[str]) -> list[Member]:
         holding = (part for part in self.parts or [self] if not part.names.isdisjoint(names))
-        return [each for part in holding for each in part.members if each.target.name in names]
+        return [member for part in holding for member in part.members if member.target.name in names]
 
 
 class Identity(NamedTuple):
@@ -92,12 +92,15 @@ class Identity(NamedTuple):
 
 
 def pod_targets(members: Iterable[Member]) -> frozenset[tuple[str, str]]:
-    return frozenset((each.pod.metadata.uid, each.target.name) for each in members if each.pod)
+    return frozenset((member.pod.metadata.uid, member.target.name) for member in members if member.pod)
 
 
 def _is_plainly_open(pod: Pod) -> bool:
     conditions = map(pod.condition, pod.gates)
-    return all(each.status == "True" and not each.reason and not each.message for each in conditions)
+    return all(
+        condition.status == "True" and not condition.reason and not condition.message
+        for condition in conditions
+    )
 
 
 def _identity(member: Member) -> Identity:

@@ -19,7 +19,7 @@ def summary(pod: Pod) -> str:
     if pod.has("Ready"):
         return "The pod is Ready."
     causes = [] if pod.has("ContainersReady") else ["its containers are not ready"]
-    gates = dict.fromkeys(each.condition_type for each in pod.spec.readiness_gates)
+    gates = dict.fromkeys(gate.condition_type for gate in pod.spec.readiness_gates)
     causes += [f"its gate {gate} is not True" for gate in gates if not pod.has(gate)]
     if not causes:
         return "The pod is not Ready yet, but its containers are and no gate is closed: the kubelet is next."
@@ -28,12 +28,12 @@ def summary(pod: Pod) -> str:
 
 def why_no_target(pod: Pod, snapshot: Snapshot, decision: Decision) -> str:
     binding = snapshot.binding
-    if isinstance(snapshot.reading, RemoteError):
-        return f"the group of {binding.key} cannot be read: {snapshot.reading}"
-    if snapshot.reading is None and decision.problems:
+    if isinstance(snapshot.observed, RemoteError):
+        return f"the group of {binding.key} cannot be read: {snapshot.observed}"
+    if snapshot.observed is None and decision.problems:
         return f"{binding.key} cannot be served: {decision.problems[0].text}"
     if binding.spec.target_type == "instance":
         return f"{binding.key} registers nodes and not pods, so it never sets this gate"
     service = "/".join(binding.service)
     unlisted = f"Service {service} has no endpoint for it on port {binding.spec.service_ref.port}"
-    return f"the pod is no target, because {snapshot.wanted.left_out.get(pod.key, unlisted)}"
+    return f"the pod is no target, because {snapshot.desired.left_out.get(pod.key, unlisted)}"

@@ -84,7 +84,7 @@ class Observed:
     @cached_property
     def troubled(self) -> dict[str, Listed]:
         """Those that are not healthy, which are few."""
-        return {name: each for name, each in self.listed.items() if each.health.state != "healthy"}
+        return {name: entry for name, entry in self.listed.items() if entry.health.state != "healthy"}
 
     @cached_property
     def healthy(self) -> set[str]:
@@ -92,7 +92,7 @@ class Observed:
 
     @cached_property
     def present(self) -> set[str]:
-        return self._without(name for name, each in self.troubled.items() if not each.present)
+        return self._without(name for name, entry in self.troubled.items() if not entry.present)
 
     def _without(self, names: Iterable[str]) -> set[str]:
         rest = set(self.listed)
@@ -101,8 +101,8 @@ class Observed:
 
     def after(self, descriptions: Iterable[Mapping[str, Any]], health: Health) -> "Observed":
         changed = (
-            Listed(Target.from_description(each), health, each.get("AvailabilityZone", ""))
-            for each in descriptions
+            Listed(Target.from_description(description), health, description.get("AvailabilityZone", ""))
+            for description in descriptions
         )
         return replace(self, listed={**self.listed, **{e.target.name: e for e in changed}}, amended=True)
 

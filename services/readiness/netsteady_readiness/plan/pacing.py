@@ -9,7 +9,7 @@ from netsteady.model.keys import Key
 _FASTEST_POLL = 1.0
 # A gate is polled at this fraction of the time it has waited. A healthy target is then noticed within
 # about 1% of the time that it took, and a pod that is stuck for good stops costing much.
-_PATIENCE = 0.01
+_TIMEOUT = 0.01
 _POLL_SHARE, _DRIFT_SHARE = 0.6, 0.25
 SAMPLES = 5
 _CLOSE = 0.3  # seconds between looks around the moment when a target is expected to turn healthy
@@ -33,7 +33,7 @@ def expected_health(took: Sequence[Window], checks_take: float | None) -> Expect
     """None if nothing says when to look, as when earlier targets took very different times."""
     if not took:
         return Expected(Window(checks_take, checks_take + _CLOSE), False) if checks_take else None
-    earliest, latest = max(each.earliest for each in took), min(each.latest for each in took)
+    earliest, latest = max(timing.earliest for timing in took), min(timing.latest for timing in took)
     if earliest > latest + _AGREEMENT:
         return None
     return Expected(Window(min(earliest, latest - 2 * _CLOSE), latest), len(took) > 1)
@@ -89,4 +89,4 @@ class Pacing:
         return max(1, self._demand / (self.reads_per_second * _POLL_SHARE))
 
     def _unhindered(self, waited: float) -> float:
-        return min(self.retry_interval, max(_FASTEST_POLL, waited * _PATIENCE))
+        return min(self.retry_interval, max(_FASTEST_POLL, waited * _TIMEOUT))

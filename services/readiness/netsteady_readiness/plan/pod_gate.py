@@ -72,7 +72,7 @@ def plan(snapshot: Snapshot) -> Plan:
     pod, conditions, pauses = snapshot.pod, dict(snapshot.conditions), []
     for gate, orphan in snapshot.orphans.items():
         absences = (pod.binding_of(gate),) if orphan.absent else ()
-        conditions[gate] = replace(orphan_ruling(pod, gate, orphan.grace_left), rests_on=absences)
+        conditions[gate] = replace(orphan_condition(pod, gate, orphan.grace_left), rests_on=absences)
         pauses.append(orphan.grace_left)
     problems = []
     for gate in awaited_gates(pod):
@@ -89,7 +89,7 @@ def plan(snapshot: Snapshot) -> Plan:
         writes=gate_writes(pod, conditions, timestamp(snapshot.now)),
         problems=tuple(problems),
         differences=(Difference(kept_closed),) if released else (),
-        recheck_after=min((each for each in pauses if each > 0), default=None),
+        recheck_after=min((pause for pause in pauses if pause > 0), default=None),
     )
 
 
@@ -111,13 +111,13 @@ def stored_state(pod: Pod, gate: str) -> GateState:
 def waiting_since(pod: Pod, gate: str) -> float | None:
     """Since when nothing but gates has kept this pod from being Ready."""
     times = (pod.condition(kind).last_transition_time for kind in (gate, "ContainersReady"))
-    return max((datetime.fromisoformat(each).timestamp() for each in times if each), default=None)
+    return max((datetime.fromisoformat(time).timestamp() for time in times if time), default=None)
 
 
 def judge(
     binding: Binding,
-    wanted: Desired,
-    reading: Observed,
+    desired: Desired,
+    observed: Observed,
     blocked: Mapping[str, RemoteError],
     *,
     every: bool = True,
@@ -130,7 +130,7 @@ def judge(
     `moving` pods still serve on another port.
     """
     gate, pods, targets = binding.gate, {}, defaultdict(set)
-    members = wanted.members if every else [*wanted.gated, *wanted.named(wanted.names - reading.healthy)]
+    members = desired.members if every else [*desired.gated, *desired.named(desired.names - observed.healthy)]
     for target, pod, _ in members:
         if pod and pod.metadata.namespace == binding.metadata.namespace and gate in pod.gates:
             pods[pod.key] = pod
@@ -138,10 +138,12 @@ def judge(
     conditions = {}
     for key, pod in pods.items():
         stored = stored_state(pod, gate)
-        each = (_by_target(pod, stored, name, reading, blocked, standby) for name in sorted(targets[key]))
-        worst = min(each, key=lambda one: (one.state == OPEN, not one.waiting, one.state is None))
+        by_target = (
+            _by_target(pod, stored, name, observed, blocked, standby) for name in sorted(targets[key])
+        )
+        worst = min(by_target, key=lambda one: (one.state == OPEN, not one.waiting, one.state is None))
         if worst.waiting and worst.was_open:
-            worst = _closing(worst, pod, reading, patient=standby or key in moving)
+            worst = _closing(worst, pod, observed, patient=standby or key in moving)
         conditions[key] = replace(worst, since=waiting_since(pod, gate)) if worst.waiting else worst
     return conditions
 
@@ -153,7 +155,7 @@ def release(pods: Iterable[Pod], gate: str, why: str) -> dict[Key, DesiredCondit
     }
 
 
-def orphan_ruling(pod: Pod, gate: str, grace_left: float) -> DesiredCondition:
+def orphan_condition(pod: Pod, gate: str, grace_left: float) -> DesiredCondition:
     """For a gate whose binding does not exist, so that nothing else would ever set it."""
     why = f"{pod.binding_of(gate)} does not exist"
     if pod.has(gate):
@@ -162,10 +164,10 @@ def orphan_ruling(pod: Pod, gate: str, grace_left: float) -> DesiredCondition:
     return DesiredCondition(pod.metadata.uid, RELEASED, why, waits_for, stored_state(pod, gate))
 
 
-def gate_writes(pod: Pod, rulings: Mapping[str, DesiredCondition], now: str) -> tuple[Write, ...]:
+def gate_writes(pod: Pod, conditions: Mapping[str, DesiredCondition], now: str) -> tuple[Write, ...]:
     """One patch for each gate whose condition differs from the desired one."""
     writes = []
-    for gate, condition in rulings.items():
+    for gate, condition in conditions.items():
         if condition.state is None or condition.uid != pod.metadata.uid:
             continue
         if write := set_gate(pod.metadata, pod.status.conditions, gate, condition.state, now, condition.why):
@@ -180,14 +182,14 @@ def _by_target(
     pod: Pod,
     stored: GateState,
     name: str,
-    reading: Observed,
+    observed: Observed,
     blocked: Mapping[str, RemoteError],
     standby: bool,
 ) -> DesiredCondition:
     def condition(state: GateState | None, why: str, waits_for: str = "") -> DesiredCondition:
         return DesiredCondition(pod.metadata.uid, state, why, waits_for, stored, target=name)
 
-    listed = reading.listed.get(name)
+    listed = observed.listed.get(name)
     if error := blocked.get(name):
         return condition(
             GateState("False", error.code, error.message), f"{name} cannot be registered: {error}"
@@ -206,16 +208,16 @@ def _by_target(
         detail = ": ".join(filter(None, health[1:]))
         why = f"AWS says that target {name} is {health.state}" + (detail and f" ({detail})")
         return condition(GateState("False", *health[1:]), why)
-    if stored.status != "True" and (pod.metadata.uid, name) not in reading.covers:
+    if stored.status != "True" and (pod.metadata.uid, name) not in observed.covers:
         return condition(None, f"target {name} was last read before this pod took its address")
     return condition(OPEN, f"AWS says that target {name} is healthy")
 
 
-def _closing(condition: DesiredCondition, pod: Pod, reading: Observed, *, patient: bool) -> DesiredCondition:
+def _closing(condition: DesiredCondition, pod: Pod, observed: Observed, *, patient: bool) -> DesiredCondition:
     """A closed gate takes its pod out of every Service, so closing them all is an outage of our making."""
     if condition.state and condition.state.reason in _FIRST_CHECKS:
         return replace(condition, state=None) if patient else condition
-    if reading.healthy:
+    if observed.healthy:
         return condition
     what = f"Pod {pod.metadata.name} leaves its Services, as do all others of its target group."
     return replace(condition, harm=Harm(what, "AWS calls none of the targets in their groups healthy"))

@@ -51,13 +51,13 @@ class Cluster:
 
 
 class _Standing(Enum):
-    WANTED = auto()
+    DESIRED = auto()
     RESERVE = auto()  # used only if nothing is wanted
     UNDECIDED = auto()
-    UNWANTED = auto()
+    SURPLUS = auto()
 
 
-def wanted_targets(binding: Binding, cluster: Cluster) -> Desired:
+def desired_targets(binding: Binding, cluster: Cluster) -> Desired:
     spec, service = binding.spec, "/".join(binding.service)
     if spec.target_type not in ("ip", "instance"):
         name = f"{binding.metadata.namespace}/{binding.metadata.name}"
@@ -72,7 +72,7 @@ def wanted_targets(binding: Binding, cluster: Cluster) -> Desired:
     if not ports:
         return Desired(missing_backend=f"Service {service} has no port {spec.service_ref.port!r}")
     protocol = spec.target_group_protocol or cluster.protocol
-    port = next((each for each in ports if each.protocol == _TRANSPORTS.get(protocol)), ports[0])
+    port = next((port for port in ports if port.protocol == _TRANSPORTS.get(protocol)), ports[0])
     desired = (
         _nodes(binding, port, cluster) if spec.target_type == "instance" else _pods(binding, port, cluster)
     )
@@ -92,7 +92,7 @@ def pod_key(endpoint: Endpoint, namespace: str) -> Key | None:
 
 
 def serves_load_balancers(node: Node, binding: Binding) -> bool:
-    return is_eligible(node, binding) and not is_doomed(node)
+    return is_eligible(node, binding) and not is_tainted(node)
 
 
 def is_eligible(node: Node, binding: Binding) -> bool:
@@ -101,7 +101,7 @@ def is_eligible(node: Node, binding: Binding) -> bool:
     return not excluded and (selector is None or selector.matches(labels))
 
 
-def is_doomed(node: Node) -> bool:
+def is_tainted(node: Node) -> bool:
     return any(
         taint.key == "ToBeDeletedByClusterAutoscaler"
         or (taint.key, taint.effect) == ("karpenter.sh/disrupted", "NoSchedule")
@@ -110,12 +110,12 @@ def is_doomed(node: Node) -> bool:
 
 
 def server_ids(pod: PodWithEnv, variable: str) -> ServerIds:
-    sidecars = (each for each in pod.spec.init_containers if each.restart_policy == "Always")
+    sidecars = (container for container in pod.spec.init_containers if container.restart_policy == "Always")
     return [
         (frozenset(port.container_port for port in container.ports), server_id)
         for container in (*pod.spec.containers, *sidecars)
-        for each in container.env
-        if each.name == variable and (server_id := _server_id(each.value))
+        for env in container.env
+        if env.name == variable and (server_id := _server_id(env.value))
     ]
 
 
@@ -144,7 +144,7 @@ def _pods(binding: Binding, port: ServicePort, cluster: Cluster) -> Desired:
     if cluster.parts:
         parts = cluster.parts(port)
     else:
-        parts = [of_slices(binding, port, [each], cluster) for each in cluster.slices]
+        parts = [of_slices(binding, port, [endpoint_slice], cluster) for endpoint_slice in cluster.slices]
     if not parts:
         return Desired(absences=(ENDPOINT_SLICES.key("", namespace),))
     return _whole(parts, cluster, "pods that have no QUIC server id")
@@ -156,8 +156,8 @@ def of_nodes(binding: Binding, port: ServicePort, nodes: Iterable[Node]) -> Desi
         if node.ready not in ("True", "Unknown") or not is_eligible(node, binding):
             continue
         member = Member(Target(node.instance, port.node_port), node=node.metadata.name)
-        if is_doomed(node):
-            part.doomed += [member] if node.instance and node.ready == "True" else []
+        if is_tainted(node):
+            part.tainted += [member] if node.instance and node.ready == "True" else []
         elif node.instance:
             (part.members if node.ready == "True" else part.reserve).append(member)
         else:
@@ -176,17 +176,17 @@ def of_slices(
         if pod and endpoint.target_ref and endpoint.target_ref.uid not in ("", pod.metadata.uid):
             pod = None
         standing, why = _standing(endpoint, pod, cluster, part)
-        part.unknown_pods |= pod is None and standing is not _Standing.UNWANTED
-        if quic and standing in (_Standing.WANTED, _Standing.RESERVE):
+        part.unknown_pods |= pod is None and standing is not _Standing.SURPLUS
+        if quic and standing in (_Standing.DESIRED, _Standing.RESERVE):
             server_id = _quic_id(pod, target.port, cluster, part)
             if server_id is None:
                 standing, why = _Standing.UNDECIDED, "its QUIC server id has not been read"
             elif not server_id:
-                standing, why = _Standing.UNWANTED, "it has no QUIC server id"
+                standing, why = _Standing.SURPLUS, "it has no QUIC server id"
                 part.skipped.add(key.name)
             target = target._replace(server_id=server_id or "")
         member = Member(target, pod, pod.spec.node_name if pod else "")
-        if standing is _Standing.WANTED:
+        if standing is _Standing.DESIRED:
             part.members.append(member)
             continue
         part.left_out[key] = why
@@ -201,44 +201,44 @@ def _endpoints(
     binding: Binding, port: ServicePort, slices: Iterable[EndpointSlice]
 ) -> Iterator[tuple[Key, Endpoint, Target]]:
     family = "IPv6" if binding.spec.ip_address_type == "ipv6" else "IPv4"
-    for each in slices:
-        numbers = each.ports_for(port.name) if each.address_type in (family, "") else []
-        for endpoint in each.endpoints or ():
+    for endpoint_slice in slices:
+        numbers = endpoint_slice.ports_for(port.name) if endpoint_slice.address_type in (family, "") else []
+        for endpoint in endpoint_slice.endpoints or ():
             if key := pod_key(endpoint, binding.metadata.namespace):
                 address = canonical(endpoint.addresses[0])
                 yield from ((key, endpoint, Target(address, number)) for number in numbers)
 
 
 def _standing(
-    endpoint: Endpoint, pod: Pod | None, cluster: Cluster, wanted: Desired
+    endpoint: Endpoint, pod: Pod | None, cluster: Cluster, desired: Desired
 ) -> tuple[_Standing, str]:
     # publishNotReadyAddresses keeps an endpoint ready while its pod terminates.
     terminating = endpoint.conditions.terminating or (pod and pod.metadata.deletion_timestamp)
     if endpoint.conditions.ready is not False and not terminating:
-        return _Standing.WANTED, ""
+        return _Standing.DESIRED, ""
     if pod is None:
         if terminating:
-            return _Standing.UNWANTED, "it is terminating"
+            return _Standing.SURPLUS, "it is terminating"
         return _Standing.UNDECIDED, "the Service's endpoints name another pod of this name"
     if not pod.has("ContainersReady"):
-        wanted.starting |= not terminating
-        return _Standing.UNWANTED, "its containers are not ready"
+        desired.starting |= not terminating
+        return _Standing.SURPLUS, "its containers are not ready"
     name = pod.spec.node_name
     node = cluster.node(name)
     if node and node.ready == "Unknown":
         return _Standing.RESERVE, f"its node {name} has lost touch, and other targets are available"
     if terminating:
-        return _Standing.UNWANTED, "it is terminating"
+        return _Standing.SURPLUS, "it is terminating"
     if node is None:
-        wanted.absent_nodes.add(name)
-        return _Standing.UNWANTED, f"its node {name} does not exist"
+        desired.absent_nodes.add(name)
+        return _Standing.SURPLUS, f"its node {name} does not exist"
     if node.ready != "True":
-        return _Standing.UNWANTED, f"its node {name} is not Ready"
+        return _Standing.SURPLUS, f"its node {name} is not Ready"
     # This is what registers a gated pod, which cannot be Ready before it is a target.
-    return _Standing.WANTED, ""
+    return _Standing.DESIRED, ""
 
 
-def _quic_id(pod: Pod | None, port: int, cluster: Cluster, wanted: Desired) -> str | None:
+def _quic_id(pod: Pod | None, port: int, cluster: Cluster, desired: Desired) -> str | None:
     """Empty if the pod has none, and None if that is not known."""
     if pod is None:
         return None
@@ -246,7 +246,7 @@ def _quic_id(pod: Pod | None, port: int, cluster: Cluster, wanted: Desired) -> s
         return ""
     found = cluster.server_ids.get(pod.metadata.uid)
     if found is None:
-        wanted.unread_pods.append(pod)
+        desired.unread_pods.append(pod)
         return None
     return next((server_id for ports, server_id in found if port in ports), found[0][1] if found else "")
 
@@ -264,8 +264,8 @@ def _whole(parts: Sequence[Desired], cluster: Cluster, skipped: str) -> Desired:
     if names := {name for part in parts for name in part.skipped}:
         whole.notices.append(f"skipped {skipped}: {some_of(names)}")
     if not whole.members:
-        doomed = [each for part in parts for each in part.doomed]
-        reserve = [each for part in parts for each in part.reserve] if cluster.fail_open else []
-        whole.members, whole.parts = doomed or reserve, ()
-        whole.keeps_doomed, whole.failing_open = bool(doomed), bool(reserve and not doomed)
+        tainted = [backend for part in parts for backend in part.tainted]
+        reserve = [backend for part in parts for backend in part.reserve] if cluster.fail_open else []
+        whole.members, whole.parts = tainted or reserve, ()
+        whole.keeps_tainted, whole.failing_open = bool(tainted), bool(reserve and not tainted)
     return whole

@@ -20,30 +20,30 @@ _PARALLEL_READS = 8
 
 
 class Backends:
-    def __init__(self, mirror: Cache, kube: Kube, quic_variable: str, elbv2: Elbv2 | None = None) -> None:
+    def __init__(self, cache: Cache, kube: Kube, quic_variable: str, elbv2: Elbv2 | None = None) -> None:
         self._elbv2 = elbv2
-        self._cache, self._kube, self._quic_variable = mirror, kube, quic_variable
+        self._cache, self._kube, self._quic_variable = cache, kube, quic_variable
         self._server_ids: dict[str, ServerIds] = {}  # by pod UID; a pod's variables never change
-        self._reading = asyncio.Semaphore(_PARALLEL_READS)
-        mirror.pods.on_change(self._pod_changed)
+        self._observed = asyncio.Semaphore(_PARALLEL_READS)
+        cache.pods.on_change(self._pod_changed)
 
     def known(self, binding: Binding) -> Desired:
         """From what is at hand."""
         facts = self._elbv2.known_facts(binding.spec) if self._elbv2 else None
-        return self._cache.wanted(binding, self._server_ids, facts.protocol if facts else "")
+        return self._cache.desired(binding, self._server_ids, facts.protocol if facts else "")
 
     async def confirmed(self, binding: Binding) -> Desired:
-        wanted = self.known(binding)
-        if wanted.missing_backend and not wanted.absences:
+        desired = self.known(binding)
+        if desired.missing_backend and not desired.absences:
             # Watches of different kinds keep no order, so the Service may have the port by now.
             await self._cache.services.read(binding.service_key)
-            wanted = self.known(binding)
-        if wanted.needs_protocol and self._elbv2 and await self._elbv2.facts(binding.spec):
-            wanted = self.known(binding)
-        if wanted.unread_pods:
-            await asyncio.gather(*map(self._read_server_ids, wanted.unread_pods))
-            wanted = self.known(binding)
-        return wanted
+            desired = self.known(binding)
+        if desired.needs_protocol and self._elbv2 and await self._elbv2.facts(binding.spec):
+            desired = self.known(binding)
+        if desired.unread_pods:
+            await asyncio.gather(*map(self._read_server_ids, desired.unread_pods))
+            desired = self.known(binding)
+        return desired
 
     async def ledger(self, binding: Binding) -> Ledger | None:
         whole = await self._kube.read(CONFIG_MAPS, ledger_key(binding))
@@ -52,7 +52,7 @@ class Backends:
     async def _read_server_ids(self, pod: Pod) -> None:
         # A pod that cannot be read stays undecided, and is asked for again by the next reconcile.
         with contextlib.suppress(KubeError, msgspec.ValidationError):
-            async with self._reading:
+            async with self._observed:
                 whole = await self._kube.read(PODS, pod.key)
             found = msgspec.json.decode(whole, type=PodWithEnv) if whole else None
             current = self._cache.pods.get(pod.key)

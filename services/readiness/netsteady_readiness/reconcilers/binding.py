@@ -36,7 +36,7 @@ from netsteady_readiness.reconcilers.turns import Turns
 from netsteady_readiness.settings import Settings
 
 _ACTIVE = 300  # seconds after a change for which the next one is expected
-_FACTS_PATIENCE = 0.01
+_FACTS_TIMEOUT = 0.01
 _STAGES = {"AddFinalizer": "add_finalizers", UPDATE_STATUS: "update_status"}
 
 
@@ -64,15 +64,15 @@ class BindingReconciler(Reconciler):
         self,
         runtime: Runtime,
         settings: Settings,
-        mirror: Cache,
+        cache: Cache,
         account: Account,
-        surveyor: Snapshots,
-        rulings: DesiredConditions,
+        snapshots: Snapshots,
+        conditions: DesiredConditions,
         explain: Callable[[Key], Awaitable[Plan]],
     ) -> None:
         super().__init__(
             metrics.CONTROLLER,
-            needs=mirror.stores,
+            needs=cache.stores,
             kinds=(BINDINGS.kind,),
             workers=settings.workers,
             parallel_writes=1,  # so that deregistrations free their slots before registrations need them
@@ -80,20 +80,20 @@ class BindingReconciler(Reconciler):
             max_backoff=settings.max_backoff,
         )
         self._runtime, self._interval, self._explain = runtime, settings.retry_interval, explain
-        self._cache, self._account, self._snapshots, self._conditions = mirror, account, surveyor, rulings
+        self._cache, self._account, self._snapshots, self._conditions = cache, account, snapshots, conditions
         self._pacing = Pacing(
             health_reads_per_second(settings), settings.retry_interval, settings.drift_period
         )
         self._memories: dict[Key, Memory] = {}
         self._turns = Turns(max(1, settings.workers // 2), self.enqueue)
         self._term_began = time.monotonic()
-        mirror.on_input.append(self.enqueue)
-        mirror.bindings.on_change(self._binding_changed)
+        cache.on_input.append(self.enqueue)
+        cache.bindings.on_change(self._binding_changed)
 
     def keys(self) -> Iterable[Key]:
         return {*self._cache.bindings.keys(), *self._cache.bindings.unknown}
 
-    def urgency(self, key: Key) -> Priority:
+    def priority(self, key: Key) -> Priority:
         return visible_priority(self._cache, self._cache.bindings[key])
 
     def forget_all(self) -> None:
@@ -107,7 +107,7 @@ class BindingReconciler(Reconciler):
         now = time.monotonic()
         for key, memory in self._memories.items():
             if memory.age > 2 * self._interval and now - memory.active_at > _ACTIVE:
-                memory.reading = None
+                memory.observed = None
                 self._cache.parts.release(key)
 
     async def plan(self, key: Key) -> Plan:
@@ -131,8 +131,8 @@ class BindingReconciler(Reconciler):
             and self._cache.waiting.keys(key)
             and not self._pacing.crowded
         ):
-            await self._account.elbv2.facts(binding.spec, _FACTS_PATIENCE)  # they say when to look
-        before, requeue = memory.reading, partial(self.enqueue, key) if self._runtime.writing else None
+            await self._account.elbv2.facts(binding.spec, _FACTS_TIMEOUT)  # they say when to look
+        before, requeue = memory.observed, partial(self.enqueue, key) if self._runtime.writing else None
         try:
             snapshot = await self._snapshots.snapshot(binding, memory, self._pacing.freshness, requeue)
         except (RemoteError, Unavailable):
@@ -146,7 +146,7 @@ class BindingReconciler(Reconciler):
         self._log_changes(snapshot, before)
         snapshot = replace(snapshot, may_register=self._turns.is_turn_of(key))
         this = _Reconcile(snapshot, decide(snapshot), memory, began, random.uniform(0.9, 1.1))
-        self._watch(key, {each.key for each in snapshot.leavers.values() if each.lives and each.key})
+        self._watch(key, {leaver.key for leaver in snapshot.leavers.values() if leaver.lives and leaver.key})
         due, priority = self._next_read(this)
         delay = timing.recheck_after(snapshot, this.decision, due, self._interval)
         return replace(this.decision.plan, recheck_after=delay, recheck_priority=priority, note=this)
@@ -176,7 +176,7 @@ class BindingReconciler(Reconciler):
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
         this: _Reconcile = plan.note
-        now, failures, error = time.monotonic(), this.memory.setbacks.failures, outcome.error
+        now, failures, error = time.monotonic(), this.memory.failures.failures, outcome.error
         if outcome.result is not Result.SKIPPED and write.action in _STAGES:
             metrics.time_stage(_STAGES[write.action], now - this.last_step)
         this.last_step = now
@@ -204,15 +204,15 @@ class BindingReconciler(Reconciler):
         polling = self._runtime.writing and timing.awaited_targets(snapshot, decision)
         self._pacing.polling(key, _waited(snapshot, decision) if polling else None)
         memory.due_at, memory.overlap_until = self._next_read(this)[0], decision.holds.overlap_until
-        memory.settled_on = hash(frozenset(snapshot.wanted.names)) if decision.next is Next.DRIFT else None
+        memory.settled_on = hash(frozenset(snapshot.desired.names)) if decision.next is Next.DRIFT else None
         if polling or decision.absent or decision.surplus:
             memory.active_at = time.monotonic()
             self._cache.parts.keep(key)
-        if isinstance(reading := snapshot.reading, Observed):
-            shown = reading.present
-            memory.setbacks.keep_only(decision.absent, decision.surplus, shown, snapshot.clock)
+        if isinstance(observed := snapshot.observed, Observed):
+            shown = observed.present
+            memory.failures.keep_only(decision.absent, decision.surplus, shown, snapshot.clock)
             actions = {write.action for write in plan.writes}
-            memory.setbacks.failures = {a: e for a, e in memory.setbacks.failures.items() if a in actions}
+            memory.failures.failures = {a: e for a, e in memory.failures.failures.items() if a in actions}
 
     def _memory(self, binding: Binding) -> Memory:
         known = self._memories.get(binding.key)
@@ -227,18 +227,18 @@ class BindingReconciler(Reconciler):
 
     def _log_changes(self, snapshot: Snapshot, before: Observed | RemoteError | None) -> None:
         """For the timeline of `netsteady explain deploy/NAME`."""
-        binding, after, pod_at = snapshot.binding, snapshot.reading, self._cache.departures.pod_at
+        binding, after, pod_at = snapshot.binding, snapshot.observed, self._cache.departures.pod_at
         if before is after or not isinstance(before, Observed) or not isinstance(after, Observed):
             return
         turned = after.healthy.intersection(before.troubled)
         left = (
-            each.target
-            for name, each in before.troubled.items()
-            if not each.present and name not in after.listed
+            entry.target
+            for name, entry in before.troubled.items()
+            if not entry.present and name not in after.listed
         )
         changes = {
-            "healthy": [each.pod.key for each in snapshot.wanted.named(turned) if each.pod],
-            "drained": [pod for each in left if (pod := pod_at(binding, each.id))],
+            "healthy": [backend.pod.key for backend in snapshot.desired.named(turned) if backend.pod],
+            "drained": [pod for target in left if (pod := pod_at(binding, target.id))],
         }
         for state, pods in changes.items():
             if pods:
@@ -247,21 +247,23 @@ class BindingReconciler(Reconciler):
     def _publish(self, this: _Reconcile) -> None:
         binding = this.snapshot.binding
         if self._memories.get(binding.key) is this.memory:
-            self._conditions.publish(binding.key, this.decision.rulings, releasing=this.snapshot.cleaning_up)
+            self._conditions.publish(
+                binding.key, this.decision.conditions, releasing=this.snapshot.cleaning_up
+            )
 
     def _raise_if_transient(self, snapshot: Snapshot, memory: Memory) -> None:
         """A transient failure of the read fails the reconcile. Any other outcome goes into a plan."""
-        error, key = snapshot.reading, snapshot.binding.key
+        error, key = snapshot.observed, snapshot.binding.key
         if isinstance(error, RemoteError) and not snapshot.cleaning_up:
             metrics.count_error(metrics.LIST, snapshot.binding)
         if not isinstance(error, RemoteError) or not error.transient:
             memory.failing_since = None
             return
-        memory.reading, memory.failing_since = None, memory.failing_since or snapshot.clock
+        memory.observed, memory.failing_since = None, memory.failing_since or snapshot.clock
         if not timing.waits_out(snapshot, snapshot.clock - memory.failing_since):
             return
         self._conditions.publish(key, {}, releasing=snapshot.cleaning_up)
-        if memory.settled_on != hash(frozenset(snapshot.wanted.names)) or self._cache.waiting.keys(key):
+        if memory.settled_on != hash(frozenset(snapshot.desired.names)) or self._cache.waiting.keys(key):
             self.enqueue(key, current_priority().priority, self._interval)  # caps the back-off
         raise error
 
@@ -290,29 +292,29 @@ class BindingReconciler(Reconciler):
         """Returns whether it was a refusal that the next plan goes around."""
         assert isinstance(write.call, AwsCall)
         memory, spec, error = this.memory, this.snapshot.binding.spec, outcome.error
-        described, setbacks, now = write.call.params["Targets"], memory.setbacks, time.monotonic()
+        described, failures, now = write.call.params["Targets"], memory.failures, time.monotonic()
         names, adding = _target_names(write), write.action == REGISTER
         if outcome.result is Result.APPLIED:
             memory.wrote(described, adding=adding)
             if adding:
-                setbacks.registered(names, now)
+                failures.registered(names, now)
             else:
-                setbacks.deregistered(names)
+                failures.deregistered(names)
         elif outcome.result is Result.UNKNOWN:
-            memory.reading, memory.unsure_until = None, now + READ_LAG
+            memory.observed, memory.unsure_until = None, now + READ_LAG
             if adding:
-                setbacks.may_have_registered(names, now)
+                failures.may_have_registered(names, now)
         elif error and error.code == "TargetGroupNotFound":
-            memory.reading = error
+            memory.observed = error
             return True
         elif error and adding:
             if error.code == "ValidationError":
                 self._account.ec2.expire_subnets(spec, self._interval)
-            return setbacks.registration_refused(
+            return failures.registration_refused(
                 names, error, now, self._interval, may_use_zones=not spec.role
             )
         elif error:
-            return setbacks.removals.refuse(names, error, now + self._interval)
+            return failures.removals.refuse(names, error, now + self._interval)
         return False
 
     def _binding_changed(self, change: Change[Binding]) -> None:
@@ -333,12 +335,15 @@ class BindingReconciler(Reconciler):
 
 def _target_names(write: Write) -> list[str]:
     assert isinstance(write.call, AwsCall)
-    return [Target.from_description(each).name for each in write.call.params["Targets"]]
+    return [Target.from_description(target).name for target in write.call.params["Targets"]]
 
 
 def _waited(snapshot: Snapshot, decision: Decision) -> float:
     """How long the newest closed gate has waited."""
-    if isinstance(snapshot.reading, Observed) and snapshot.reading.amended:
+    if isinstance(snapshot.observed, Observed) and snapshot.observed.amended:
         return 0
     now = time.time()
-    return min((now - (each.since or now) for each in decision.rulings.values() if each.waiting), default=0)
+    return min(
+        (now - (condition.since or now) for condition in decision.conditions.values() if condition.waiting),
+        default=0,
+    )

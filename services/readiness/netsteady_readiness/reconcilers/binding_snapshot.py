@@ -21,20 +21,20 @@ from netsteady_readiness.reconcilers.backends import Backends
 from netsteady_readiness.reconcilers.memory import Memory
 
 # Seconds for which a reconcile waits for EC2. Meanwhile a pod that goes could not be deregistered.
-_EC2_PATIENCE = 0.05
+_EC2_TIMEOUT = 0.05
 
 
 class Snapshots:
     def __init__(
         self,
-        mirror: Cache,
+        cache: Cache,
         backends: Backends,
         account: Account,
         kube: Kube,  # unused, but a released argument
         rule_progress: Callable[[Binding], RuleProgress],
         max_targets: int,
     ) -> None:
-        self._cache, self._backends, self._account = mirror, backends, account
+        self._cache, self._backends, self._account = cache, backends, account
         self._rule_progress, self._max_targets = rule_progress, max_targets
 
     async def snapshot(
@@ -48,14 +48,14 @@ class Snapshots:
         spec, desired = binding.spec, await self._desired(binding)
         rival = rival_of(binding, self._cache.by_group.objects(spec.arn))
         readable = spec.arn and not (desired.invalid or rival or binding.abandoned)
-        if readable and self._must_read(binding, desired, memory, freshness, thrifty=bool(requeue)):
-            await self._read_group(binding, desired, memory, thrifty=bool(requeue))
+        if readable and self._must_read(binding, desired, memory, freshness, allow_cached=bool(requeue)):
+            await self._read_group(binding, desired, memory, allow_cached=bool(requeue))
             # The wait for a token may have been long, and a pod that has left meanwhile must go now.
             desired = await self._desired(binding)
-        observed = memory.reading if readable and not desired.invalid else None
+        observed = memory.observed if readable and not desired.invalid else None
         settings = self._account.settings
         snapshot = Snapshot(
-            binding=binding, wanted=desired, reading=observed, now="", setbacks=memory.setbacks
+            binding=binding, desired=desired, observed=observed, now="", failures=memory.failures
         )
         if isinstance(observed, Observed):
             if spec.shared:
@@ -83,19 +83,26 @@ class Snapshots:
         return Desired() if binding.deleting else await self._backends.confirmed(binding)
 
     def _must_read(
-        self, binding: Binding, desired: Desired, memory: Memory, freshness: float, *, thrifty: bool
+        self, binding: Binding, desired: Desired, memory: Memory, freshness: float, *, allow_cached: bool
     ) -> bool:
-        observed = memory.reading
-        if observed is None or (thrifty and time.monotonic() >= memory.due_at):
+        observed = memory.observed
+        if observed is None or (allow_cached and time.monotonic() >= memory.due_at):
             return True
-        if not thrifty or self._max_targets or isinstance(observed, RemoteError):
+        if not allow_cached or self._max_targets or isinstance(observed, RemoteError):
             return memory.age >= freshness
         leaving = surplus(binding, desired, observed, None, memory.ledger)
         return timing.is_too_old(memory.age, self._leavers(binding, desired, observed, leaving).values())
 
-    async def _read_group(self, binding: Binding, desired: Desired, memory: Memory, *, thrifty: bool) -> None:
-        before, asked, period = memory.reading, None, self._account.settings.drift_period
-        if thrifty and isinstance(before, Observed) and not self._max_targets and not memory.setbacks.full:
+    async def _read_group(
+        self, binding: Binding, desired: Desired, memory: Memory, *, allow_cached: bool
+    ) -> None:
+        before, asked, period = memory.observed, None, self._account.settings.drift_period
+        if (
+            allow_cached
+            and isinstance(before, Observed)
+            and not self._max_targets
+            and not memory.failures.full
+        ):
             ours = surplus(binding, desired, before, None, memory.ledger) | memory.expected.pending
             asked = timing.in_question(
                 binding, desired, before, ours, time.monotonic() - memory.whole_at, period
@@ -109,13 +116,13 @@ class Snapshots:
         try:
             found = await self._account.elbv2.targets(binding.spec, list((asked or {}).values()), sent)
         except AwsError as error:
-            memory.reading, memory.read_at, memory.wrote_at = error.detached(), time.monotonic(), None
+            memory.observed, memory.read_at, memory.wrote_at = error.detached(), time.monotonic(), None
             surprised = not error.transient  # one invalid target fails a read that names it
         else:
             after = memory.read(found, asked, began, covers)
             surprised = isinstance(before, Observed) and timing.is_surprising(before, after, asked or ())
         if asked and surprised:
-            await self._read_group(binding, desired, memory, thrifty=False)
+            await self._read_group(binding, desired, memory, allow_cached=False)
 
     def _leavers(
         self, binding: Binding, desired: Desired, observed: Observed, names: set[str]
@@ -139,14 +146,18 @@ class Snapshots:
         if binding.deleting and len(self._cache.by_group.keys(binding.spec.arn)) == 1:
             targets = [observed.listed[name].target for name in observed.present]
             traced = self._cache.departures.leavers(binding, Desired(), targets, search=False)
-            recalled |= {name for name, each in traced.items() if each.key or each.fate is not Fate.UNKNOWN}
+            recalled |= {
+                name
+                for name, departure in traced.items()
+                if departure.key or departure.fate is not Fate.UNKNOWN
+            }
         return replace(snapshot, recalled=recalled, ledger_error=error)
 
     async def _with_zones(self, snapshot: Snapshot, requeue: Callable[[], None] | None) -> Snapshot:
-        patience = _EC2_PATIENCE if requeue else None
-        subnets = await self._account.ec2.subnets(snapshot.binding.spec, patience, requeue)
-        zonal = time.monotonic() < snapshot.setbacks.zonal_until
-        names = {each.node for each in snapshot.wanted.members} if zonal else ()
-        nodes = (each.metadata for each in map(self._cache.node, names) if each)
-        zones = {each.name: each.labels.get("topology.kubernetes.io/zone", "") for each in nodes}
+        timeout = _EC2_TIMEOUT if requeue else None
+        subnets = await self._account.ec2.subnets(snapshot.binding.spec, timeout, requeue)
+        zonal = time.monotonic() < snapshot.failures.zonal_until
+        names = {member.node for member in snapshot.desired.members} if zonal else ()
+        nodes = (node.metadata for node in map(self._cache.node, names) if node)
+        zones = {node.name: node.labels.get("topology.kubernetes.io/zone", "") for node in nodes}
         return replace(snapshot, subnets=subnets, zones=zones)

@@ -57,16 +57,16 @@ class _Known:
 
 
 class Claims:
-    def __init__(self, settings: Settings, mirror: Cache, backends: Backends, ec2: Ec2) -> None:
-        self._settings, self._cache, self._backends, self._ec2 = settings, mirror, backends, ec2
+    def __init__(self, settings: Settings, cache: Cache, backends: Backends, ec2: Ec2) -> None:
+        self._settings, self._cache, self._backends, self._ec2 = settings, cache, backends, ec2
         self.on_outdated: list[Callable[[], None]] = []
-        self.draining = Draining(mirror, backends, ec2.account.elbv2)
-        self._claiming = mirror.bindings.index(lambda binding: [bool(binding.spec.ingress)])
+        self.draining = Draining(cache, backends, ec2.account.elbv2)
+        self._claiming = cache.bindings.index(lambda binding: [bool(binding.spec.ingress)])
         self._known: dict[Key, _Known] = {}
         self._traced: set[Key] = set()  # the known ones, and those being traced just now
         self._outdated: set[Key] = set()
         self._tracing = asyncio.Lock()
-        mirror.on_input.append(self._input_changed)
+        cache.on_input.append(self._input_changed)
 
     def security_groups(self) -> set[str]:
         """The backends' security groups at the last look-up. Includes bindings being deleted, whose rules
@@ -84,7 +84,7 @@ class Claims:
             stale = [key for key in keys if key not in self._known or self._known[key].until <= now]
             for start in range(0, len(stale), _BINDINGS_PER_ROUND):
                 await self._trace(stale[start : start + _BINDINGS_PER_ROUND])
-            return [(each.trace.binding, each.claim) for each in map(self._known.get, keys) if each]
+            return [(known.trace.binding, known.claim) for known in map(self._known.get, keys) if known]
 
     def _input_changed(self, key: Key, _: Priority) -> None:
         if key in self._claiming.keys(True) or key in self._traced:
@@ -121,7 +121,7 @@ class Claims:
             desired = await self._backends.confirmed(binding)
         except (AwsError, KubeError, Unavailable):
             return replace(trace, complete=False)
-        unsure = desired.doubt or desired.invalid or desired.undecided or desired.unknown_pods
+        unsure = desired.removals_blocked or desired.invalid or desired.undecided or desired.unknown_pods
         trace.complete = not unsure and not desired.absent_nodes
         members = desired.by_identity
         if (
@@ -162,7 +162,12 @@ class Claims:
     async def _groups_of(self, places: set[Place]) -> tuple[dict[Place, str], dict[Place, str]]:
         """Each place's security group, or else why it has none."""
         settings, interfaces = self._settings, await self._ec2.interfaces(places)
-        contested = {group for each in interfaces.values() if len(each.groups) > 1 for group in each.groups}
+        contested = {
+            group
+            for interface in interfaces.values()
+            if len(interface.groups) > 1
+            for group in interface.groups
+        }
         tags, required = await self._ec2.tags.get(contested), dict(settings.security_group_tags)
         groups, failures = {}, {}
         for place in places:
@@ -197,8 +202,8 @@ def _claim(trace: _Trace, lost: set[str], failure: str) -> Claim:
         needs = Needs(problems={failure} & lost)
     else:
         needs = needs_of(binding, [])
-        needs.rules.update(*(each.rules for each in backends))
-        needs.problems.update(lost, *(each.problems for each in backends))
+        needs.rules.update(*(backend.rules for backend in backends))
+        needs.problems.update(lost, *(backend.problems for backend in backends))
         needs.complete = trace.complete and not lost
-    ports = frozenset((each.group, each.port) for each in backends if each.group)
+    ports = frozenset((backend.group, backend.port) for backend in backends if backend.group)
     return Claim(binding.key, peers_of(binding), needs, binding.finalized, binding.deleting, ports)

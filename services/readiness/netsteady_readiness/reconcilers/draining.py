@@ -18,7 +18,7 @@ from netsteady_readiness.reconcilers.memory import READ_LAG
 
 _LONGEST = 4500  # seconds: AWS's longest deregistration delay, after a handover and the brake
 _READS_PER_RECONCILE = 20
-_PATIENCE = 2  # seconds; new rules must not wait for ELB
+_TIMEOUT = 2  # seconds; new rules must not wait for ELB
 
 
 @dataclass(slots=True)
@@ -74,7 +74,7 @@ class Draining:
         spec, wait.read_at = wait.binding.spec, time.monotonic()
         unlisted = self._elbv2.unlisted.of(spec.arn)  # first, since a later read may overtake this one
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_TIMEOUT):
                 if spec.shared:
                     await self._note_ledger(wait)
                 listed = await self._elbv2.targets(spec) if spec.arn else {}
@@ -84,8 +84,8 @@ class Draining:
             if not group_is_gone(error):
                 return
             listed, unlisted = {}, set()
-        bound = (each for each in self._cache.by_group.objects(spec.arn) if not each.deleting)
-        desired = {name for each in bound for name in self._backends.known(each).names}
+        bound = (binding for binding in self._cache.by_group.objects(spec.arn) if not binding.deleting)
+        desired = {name for binding in bound for name in self._backends.known(binding).names}
         found = still_draining(listed, desired, wait.left if spec.shared else None) | (unlisted - desired)
         if wait.read_at >= wait.unsure_until:
             wait.targets = found if wait.targets is None else wait.targets & found

@@ -14,7 +14,7 @@ from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Pod
 from netsteady_readiness.plan.advice import remedy
 from netsteady_readiness.plan.explain import GET_A_GATE, NO_GATE, summary, why_no_target
-from netsteady_readiness.plan.pod_gate import DesiredCondition, gate_writes, orphan_ruling
+from netsteady_readiness.plan.pod_gate import DesiredCondition, gate_writes, orphan_condition
 from netsteady_readiness.reconcilers.binding import BindingReconciler, Finding
 from netsteady_readiness.reconcilers.pod_gate import GateReconciler
 from netsteady_readiness.reconcilers.security_groups import RuleReconciler
@@ -41,12 +41,12 @@ class Explainer:
     def __init__(
         self,
         runtime: Runtime,
-        mirror: Cache,
+        cache: Cache,
         bindings: BindingReconciler,
         gates: GateReconciler,
         rules: RuleReconciler,
     ) -> None:
-        self._runtime, self._cache = runtime, mirror
+        self._runtime, self._cache = runtime, cache
         self._bindings, self._gates, self._rules = bindings, gates, rules
 
     async def binding(self, key: Key) -> Plan:
@@ -55,13 +55,13 @@ class Explainer:
         binding, plan, now = finding.snapshot.binding, finding.decision.plan, timestamp(datetime.now(UTC))
         patches = [
             write
-            for pod_key, condition in finding.decision.rulings.items()
+            for pod_key, condition in finding.decision.conditions.items()
             if not condition.settled and (pod := self._cache.pods.get(pod_key))
             for write in gate_writes(pod, {binding.gate: condition}, now)
         ]
         read = (
             [f"AWS was last asked at {timestamp(finding.memory.read_time)}."]
-            if finding.memory.reading
+            if finding.memory.observed
             else []
         )
         writes = (*plan.writes, *self._rules.writes_for(key), *patches)
@@ -75,11 +75,11 @@ class Explainer:
             raise NotFound(f"{key} does not exist")
         gates = [await self._gate(pod, gate) for gate in pod.gates]
         lines = [summary(pod), *([] if gates else [NO_GATE])]
-        for each in gates:
-            lines += [f"Gate {each.gate} is {pod.condition(each.gate).status or 'not set'}: {each.why}"]
-            lines += [each.following] if each.following else []
-        remedies = [text for each in gates for text in each.remedies] if gates else [GET_A_GATE]
-        writes = tuple(write for each in gates for write in each.writes)
+        for gate in gates:
+            lines += [f"Gate {gate.gate} is {pod.condition(gate.gate).status or 'not set'}: {gate.why}"]
+            lines += [gate.following] if gate.following else []
+        remedies = [text for gate in gates for text in gate.remedies] if gates else [GET_A_GATE]
+        writes = tuple(write for gate in gates for write in gate.writes)
         return PodAccount(
             pod, gates, Plan(writes, tuple(lines), tuple(dict.fromkeys(filter(None, remedies))))
         )
@@ -88,7 +88,7 @@ class Explainer:
         key, now = pod.binding_of(gate), timestamp(datetime.now(UTC))
         if self._gates.is_gone(key):
             left = self._gates.grace_left(pod, gate)
-            orphan = orphan_ruling(pod, gate, left)
+            orphan = orphan_condition(pod, gate, left)
             following = (
                 "" if orphan.settled else f"Unless it appears, the gate is released in {max(0, left):.0f} s."
             )
@@ -97,9 +97,9 @@ class Explainer:
                 gate, None, f"{orphan.why}.", following, fix, gate_writes(pod, {gate: orphan}, now)
             )
         finding = await self._bindings.examine(key)
-        condition = finding.decision.rulings.get(pod.key)
+        condition = finding.decision.conditions.get(pod.key)
         if condition is None:
-            fixes = tuple(each.remedy for each in finding.decision.problems if each.stalls)
+            fixes = tuple(problem.remedy for problem in finding.decision.problems if problem.stalls)
             following = "" if pod.has(gate) else "The gate stays as it is until the pod is a target."
             return GateAccount(
                 gate,
@@ -110,7 +110,7 @@ class Explainer:
                 (),
             )
         why = f"{condition.why.rstrip('.')}."
-        if finding.snapshot.reading and not finding.snapshot.cleaning_up:
+        if finding.snapshot.observed and not finding.snapshot.cleaning_up:
             why += f" AWS was last asked at {timestamp(finding.memory.read_time)}."
         writes = gate_writes(pod, {gate: condition}, now)
         fixes = (remedy(condition.state.reason),) if condition.state else ()

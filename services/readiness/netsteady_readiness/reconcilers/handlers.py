@@ -9,7 +9,7 @@ from netsteady.model.objects import Object
 from netsteady.model.priority import Priority
 from netsteady_readiness.cache import Cache, ServiceName, endpoints_of, service_of, slices_of
 from netsteady_readiness.model import ENDPOINTS, Binding, Node, Pod
-from netsteady_readiness.plan.selection import is_doomed, is_eligible
+from netsteady_readiness.plan.selection import is_eligible, is_tainted
 
 T = TypeVar("T", bound=Object)
 
@@ -20,30 +20,36 @@ class Handlers:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         cache.bindings.on_change(self._binding_changed)
-        cache.services.on_change(lambda change: self._tell_service((change.key.namespace, change.key.name)))
+        cache.services.on_change(
+            lambda change: self._enqueue_service((change.key.namespace, change.key.name))
+        )
         _follow(cache.backends, self._backend_changed)
         _follow(cache.pods, self._pod_changed)
         _follow(cache.nodes, self._node_changed)
 
-    def _tell_service(self, service: ServiceName, priority: Priority = Priority.CHANGE) -> None:
-        self._cache.tell(self._cache.by_service.keys(service), priority)
+    def _enqueue_service(self, service: ServiceName, priority: Priority = Priority.CHANGE) -> None:
+        self._cache.enqueue(self._cache.by_service.keys(service), priority)
 
-    def _tell_unready(self, pod: Key) -> None:
+    def _enqueue_unready(self, pod: Key) -> None:
         for backend in self._cache.unready.objects(pod):
-            self._tell_service(service_of(backend))
+            self._enqueue_service(service_of(backend))
 
-    def _tell_keepers(self, backend: Key) -> None:
+    def _enqueue_keepers(self, backend: Key) -> None:
         watched = self._cache.departures.watched
-        self._cache.tell([binding for binding, kept in watched.items() if backend in kept], Priority.URGENT)
+        self._cache.enqueue(
+            [binding for binding, kept in watched.items() if backend in kept], Priority.URGENT
+        )
 
     def _binding_changed(self, change: Change[Binding]) -> None:
-        self._cache.tell(
+        self._cache.enqueue(
             [change.key], Priority.URGENT if change.new and change.new.deleting else Priority.CHANGE
         )
-        holds_on_group = {(each.spec.arn, each.spec.shared, each.abandoned) for each in change.versions}
+        holds_on_group = {
+            (version.spec.arn, version.spec.shared, version.abandoned) for version in change.versions
+        }
         if len(holds_on_group) > 1 or not change.new:  # a rival may now have the group, or lose it
             for version in change.versions:
-                self._cache.tell(self._cache.by_group.keys(version.spec.arn))
+                self._cache.enqueue(self._cache.by_group.keys(version.spec.arn))
         if change.new is None:
             self._cache.missing_pods.get(change.key.namespace, set()).discard(change.key)
             if not self._cache.by_namespace.keys(change.key.namespace):
@@ -51,49 +57,53 @@ class Handlers:
 
     def _backend_changed(self, change: Change[Any]) -> None:
         services = [
-            each for each in set(map(service_of, change.versions)) if self._cache.by_service.keys(each)
+            service
+            for service in set(map(service_of, change.versions))
+            if self._cache.by_service.keys(service)
         ]
         if not change.versions:
-            self._cache.tell(self._cache.by_namespace.keys(change.key.namespace))
+            self._cache.enqueue(self._cache.by_namespace.keys(change.key.namespace))
         for service in services:
-            self._tell_service(service, Priority.URGENT if _loses_a_backend(change) else Priority.CHANGE)
+            self._enqueue_service(service, Priority.URGENT if _loses_a_backend(change) else Priority.CHANGE)
 
     def _pod_changed(self, change: Change[Pod]) -> None:
         old, new = change.old, change.new
         if old and new and _as_backend(old) == _as_backend(new):
             return
-        self._tell_unready(change.key)
-        self._tell_keepers(change.key)
+        self._enqueue_unready(change.key)
+        self._enqueue_keepers(change.key)
         if new and new.metadata.deletion_timestamp and self._cache.backends.resource == ENDPOINTS:
             # Unlike a slice, an Endpoints object need not change when a pod begins to terminate.
-            self._cache.tell(self._cache.by_namespace.keys(change.key.namespace), Priority.URGENT)
-        self._cache.tell(self._cache.missing_pods.pop(change.key.namespace, ()))
+            self._cache.enqueue(self._cache.by_namespace.keys(change.key.namespace), Priority.URGENT)
+        self._cache.enqueue(self._cache.missing_pods.pop(change.key.namespace, ()))
         if old and new and old.metadata.annotations != new.metadata.annotations:
             # Rare, and no index leads from a ready pod to its Services.
-            self._cache.tell(self._cache.by_namespace.keys(change.key.namespace) if new.has("Ready") else ())
+            self._cache.enqueue(
+                self._cache.by_namespace.keys(change.key.namespace) if new.has("Ready") else ()
+            )
 
     def _node_changed(self, change: Change[Node]) -> None:
         old, new = change.old, change.new
-        self._tell_keepers(change.key)
+        self._enqueue_keepers(change.key)
         if (old and old.ready) != (new and new.ready):
             for pod in self._cache.pods_by_node.keys(change.key.name):
-                self._tell_unready(pod)
+                self._enqueue_unready(pod)
         for selector in self._cache.by_node_selector:
             keys = self._cache.by_node_selector.keys(selector)
-            before, after = (_as_target(each, self._cache.bindings[next(iter(keys))]) for each in (old, new))
+            before, after = (_as_target(node, self._cache.bindings[next(iter(keys))]) for node in (old, new))
             if before != after or old == new:  # equal versions mean that it stopped or resumed decoding
-                self._cache.tell(keys, Priority.URGENT if before else Priority.CHANGE)
+                self._cache.enqueue(keys, Priority.URGENT if before else Priority.CHANGE)
 
 
 def visible_priority(cache: Cache, binding: Binding) -> Priority:
     """What can be told without asking AWS."""
-    conditions = [each.conditions for each in cache.endpoints(binding.service)]
-    if binding.deleting or any(each.terminating for each in conditions):
+    conditions = [endpoint.conditions for endpoint in cache.endpoints(binding.service)]
+    if binding.deleting or any(condition.terminating for condition in conditions):
         return Priority.URGENT
     observed = binding.status.observed_generation == binding.metadata.generation
     if not observed or not binding.finalized or cache.waiting.keys(binding.key):
         return Priority.CHANGE
-    return Priority.POLL if any(each.ready is False for each in conditions) else Priority.BACKGROUND
+    return Priority.POLL if any(condition.ready is False for condition in conditions) else Priority.BACKGROUND
 
 
 def _follow(store: Store[T], listener: Callable[[Change[T]], None]) -> None:
@@ -107,12 +117,16 @@ def _as_backend(pod: Pod) -> object:
 
 
 def _as_target(node: Node | None, binding: Binding) -> object:
-    return (node.instance, node.ready, is_doomed(node)) if node and is_eligible(node, binding) else None
+    return (node.instance, node.ready, is_tainted(node)) if node and is_eligible(node, binding) else None
 
 
 def _loses_a_backend(change: Change[Any]) -> bool:
     old, new = (
-        {each.addresses for each in endpoints_of(slices_of(version)) if not each.conditions.terminating}
+        {
+            endpoint.addresses
+            for endpoint in endpoints_of(slices_of(version))
+            if not endpoint.conditions.terminating
+        }
         for version in (change.old, change.new)
     )
     return not old <= new

@@ -23,9 +23,9 @@ class Memory:
     """Times are on the monotonic clock."""
 
     version: Version
-    reading: Observed | RemoteError | None = None
+    observed: Observed | RemoteError | None = None
     read_at: float = 0  # when the latest read began
-    setbacks: Failures = field(default_factory=Failures)
+    failures: Failures = field(default_factory=Failures)
     settled_on: int | None = None  # the desired targets' hash, if the last reconcile had nothing to do
     failing_since: float | None = None  # since when every read has failed for a transient cause
     due_at: float = 0  # when the group is read next
@@ -54,20 +54,20 @@ class Memory:
 
     def edited(self, version: Version) -> "Memory":
         """An edit may have cured any refusal, but it recalls no call."""
-        failures = Failures(unseen=self.setbacks.unseen, zonal_until=self.setbacks.zonal_until)
-        return replace(self, version=version, reading=None, setbacks=failures, settled_on=None)
+        failures = Failures(unseen=self.failures.unseen, zonal_until=self.failures.zonal_until)
+        return replace(self, version=version, observed=None, failures=failures, settled_on=None)
 
     def wrote(self, described: Sequence[Mapping[str, Any]], *, adding: bool) -> None:
         """Lay a write that AWS accepted over this read and later ones, until one of them shows it."""
-        before = self.reading if isinstance(self.reading, Observed) else Observed({})
+        before = self.observed if isinstance(self.observed, Observed) else Observed({})
         after, now = before.after(described, REGISTERING if adding else DRAINING), time.monotonic()
-        for name in (Target.from_description(each).name for each in described):
+        for name in (Target.from_description(description).name for description in described):
             earlier = before.listed.get(name)
             self.expected.expect(name, after.listed[name], _is_in if adding else _is_out, before=earlier)
             self.registered.pop(name, None)
             if adding and earlier is None:  # one that returns must be read soon, to tell new answers from old
                 self.registered[name] = now
-        self.reading = after if before is self.reading else None
+        self.observed = after if before is self.observed else None
         self.wrote_at = self.wrote_at or now
 
     def read(
@@ -81,14 +81,14 @@ class Memory:
         if asked is None:
             listed, self.whole_at = self.expected.overlay(found, began), began
         else:
-            listed = dict(self.reading.listed) if isinstance(self.reading, Observed) else {}
+            listed = dict(self.observed.listed) if isinstance(self.observed, Observed) else {}
             for name in asked:
                 listed.pop(name, None)
-                if each := self.expected.overlay_one(name, found.get(name), began):
-                    listed[name] = each
+                if entry := self.expected.overlay_one(name, found.get(name), began):
+                    listed[name] = entry
         observed = Observed(listed, covers, amended=bool(self.expected.pending) or began < self.unsure_until)
         self._time_health(observed, began)
-        self.reading, self.read_at, self.wrote_at = observed, began, None
+        self.observed, self.read_at, self.wrote_at = observed, began, None
         return observed
 
     def _time_health(self, observed: Observed, began: float) -> None:

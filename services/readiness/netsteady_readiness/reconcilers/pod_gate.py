@@ -38,12 +38,12 @@ class DesiredConditions:
         return self._by_binding.get(binding, {}).get(pod)
 
     def pods(self) -> Iterator[Key]:
-        return (pod for rulings in self._by_binding.values() for pod in rulings)
+        return (pod for conditions in self._by_binding.values() for pod in conditions)
 
-    def publish(self, binding: Key, rulings: Mapping[Key, DesiredCondition], *, releasing: bool) -> None:
+    def publish(self, binding: Key, conditions: Mapping[Key, DesiredCondition], *, releasing: bool) -> None:
         """Replaces all that this binding asked for before."""
         old = self._by_binding.pop(binding, {})
-        new = {pod: condition for pod, condition in rulings.items() if not condition.settled}
+        new = {pod: condition for pod, condition in conditions.items() if not condition.settled}
         if new:
             self._by_binding[binding] = new
         (self.releasing.add if releasing else self.releasing.discard)(binding)
@@ -57,24 +57,24 @@ class GateReconciler(Reconciler):
     def __init__(
         self,
         settings: Settings,
-        mirror: Cache,
-        rulings: DesiredConditions,
+        cache: Cache,
+        conditions: DesiredConditions,
         explain: Callable[[Key], Awaitable[Plan]],
     ) -> None:
         super().__init__(
             "readinessGate",
-            needs=(mirror.bindings, mirror.pods),
+            needs=(cache.bindings, cache.pods),
             kinds=(PODS.kind,),
             workers=settings.pod_workers,
             max_backoff=settings.retry_interval,
         )
-        self._cache, self._conditions, self._grace = mirror, rulings, settings.orphan_grace
+        self._cache, self._conditions, self._grace = cache, conditions, settings.orphan_grace
         self._explain, self._overdue_after = explain, settings.gate_overdue_after
         # By pod, then by its UID and gate: when the gate was first seen without a binding.
         self._orphaned: dict[Key, dict[tuple[str, str], float]] = {}
-        rulings.on_new.append(self.enqueue)
-        mirror.pods.on_change(self._pod_changed)
-        mirror.bindings.on_change(self._binding_changed)
+        conditions.on_new.append(self.enqueue)
+        cache.pods.on_change(self._pod_changed)
+        cache.bindings.on_change(self._binding_changed)
 
     def keys(self) -> Iterable[Key]:
         gated, waiting = self._cache.gated, self._cache.waiting
@@ -84,7 +84,7 @@ class GateReconciler(Reconciler):
             *(pod for key in gated if self.is_gone(key) for pod in gated.keys(key)),
         }
 
-    def urgency(self, key: Key) -> Priority:
+    def priority(self, key: Key) -> Priority:
         return Priority.POLL
 
     def is_gone(self, key: Key) -> bool:
@@ -109,7 +109,9 @@ class GateReconciler(Reconciler):
             if self.is_gone(pod.binding_of(gate))
         }
         conditions = {
-            gate: each for gate in pod.gates if (each := self._conditions.get(pod.binding_of(gate), key))
+            gate: condition
+            for gate in pod.gates
+            if (condition := self._conditions.get(pod.binding_of(gate), key))
         }
         snapshot = Snapshot(
             pod, conditions, orphans, datetime.fromtimestamp(time.time(), UTC), self._overdue_after
@@ -135,7 +137,7 @@ class GateReconciler(Reconciler):
         before, snapshot = self._orphaned.pop(key, {}), plan.note
         if snapshot and snapshot.orphans and key in self._cache.pods:
             gates = ((snapshot.pod.metadata.uid, gate) for gate in snapshot.orphans)
-            self._orphaned[key] = {each: before.get(each, time.monotonic()) for each in gates}
+            self._orphaned[key] = {gate: before.get(gate, time.monotonic()) for gate in gates}
 
     def _pod_changed(self, change: Change[Pod]) -> None:
         old, new = change.old, change.new
@@ -153,7 +155,7 @@ class GateReconciler(Reconciler):
             elif binding in self._conditions.releasing or (
                 old and new and self._was_overwritten(old, new, gate)
             ):
-                self._cache.tell([binding])
+                self._cache.enqueue([binding])
                 if self._conditions.get(binding, change.key):  # it may come out the same, and wake nobody
                     self.enqueue(change.key)
 

@@ -45,16 +45,16 @@ class _Reconcile:
 
 
 class RuleReconciler(Reconciler):
-    def __init__(self, settings: Settings, mirror: Cache, ec2: Ec2, claims: Claims) -> None:
+    def __init__(self, settings: Settings, cache: Cache, ec2: Ec2, claims: Claims) -> None:
         super().__init__(
             "securityGroups",
-            needs=mirror.stores,
+            needs=cache.stores,
             kinds=(KEY.kind,),
             parallel_writes=1,  # on a full group, revocations must go first
             resync=settings.sync_period,
             max_backoff=settings.retry_interval,
         )
-        self._settings, self._cache, self._ec2, self._claims = settings, mirror, ec2, claims
+        self._settings, self._cache, self._ec2, self._claims = settings, cache, ec2, claims
         self._groups: dict[str, SecurityGroup] = {}
         self._read_at = float("-inf")
         self._used: set[str] = set()  # groups that hold rules of ours, or are about to
@@ -68,7 +68,7 @@ class RuleReconciler(Reconciler):
     def keys(self) -> Iterable[Key]:
         return [KEY]
 
-    def urgency(self, key: Key) -> Priority:
+    def priority(self, key: Key) -> Priority:
         return Priority.CHANGE
 
     def forget_all(self) -> None:
@@ -96,7 +96,9 @@ class RuleReconciler(Reconciler):
             decision = RulesDecision(
                 (), dict.fromkeys(versions, problem), [f"EC2 cannot be read: {error}"], True
             )
-        problems = (f"{key}: {text}." for key, each in decision.progress.items() for text in each.problems)
+        problems = (
+            f"{key}: {text}." for key, progress in decision.progress.items() for text in progress.problems
+        )
         pause = self._settings.retry_interval if decision.unfinished else self._settings.drift_period
         pause = min(pause, self._settings.drift_period, _LAG_POLL if self._lagging else pause)
         return Plan(
@@ -111,7 +113,7 @@ class RuleReconciler(Reconciler):
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
         this: _Reconcile = plan.note
-        step = next(each for each in this.decision.steps if each.write.id == write.id)
+        step = next(step for step in this.decision.steps if step.write.id == write.id)
         place, error = (step.group, step.rule), outcome.error
         self._read_at = float("-inf")
         raced = error is not None and error.code in _RACES and place not in self.refusal_memory.of(KEY)
@@ -121,7 +123,7 @@ class RuleReconciler(Reconciler):
         if outcome.result is Result.APPLIED and (
             self.refusal_memory.accepted(KEY, place) or write.action == REVOKE
         ):
-            self.refusal_memory.retry_now(KEY, lambda at, each: at[0] == step.group and each.over_quota)
+            self.refusal_memory.retry_now(KEY, lambda at, refusal: at[0] == step.group and refusal.over_quota)
         if error is None:
             return False
         tries = _RACE_TRIES if error.code in _RACES else 1
@@ -143,11 +145,11 @@ class RuleReconciler(Reconciler):
             KEY, {(step.group, step.rule) for step in decision.steps} | self._lagging
         )
         old = self._progress
-        self._progress = {key: (this.versions[key], each) for key, each in decision.progress.items()}
-        for each, now in self._progress.items():
-            if old.get(each) != now and not self._already_says_so(each, now[1]):
+        self._progress = {key: (this.versions[key], progress) for key, progress in decision.progress.items()}
+        for binding, now in self._progress.items():
+            if old.get(binding) != now and not self._already_says_so(binding, now[1]):
                 for listener in self.on_progress:
-                    listener(each)
+                    listener(binding)
 
     def _already_says_so(self, key: Key, progress: RuleProgress) -> bool:
         """Spares a thousand settled bindings a second reconcile after each restart."""
@@ -161,7 +163,12 @@ class RuleReconciler(Reconciler):
     @property
     def _lagging(self) -> set[tuple[str, Rule]]:
         """Writes of ours that EC2 has yet to show."""
-        return {(group, rule) for group, each in self._expected.items() if each for rule in each.pending}
+        return {
+            (group, rule)
+            for group, expected in self._expected.items()
+            if expected
+            for rule in expected.pending
+        }
 
     async def _decide(self, claims: Sequence[Claim]) -> RulesDecision:
         settings, draining, in_use = self._settings, self._claims.draining, self._claims.security_groups()
@@ -187,22 +194,22 @@ class RuleReconciler(Reconciler):
         period = _LAG_POLL if self._lagging else settings.retry_interval if decision.steps else math.inf
         recent = age < 0.9 * min(period, settings.drift_period) and in_use <= self._groups.keys()
         if not recent or any(not step.write.waits_for for step in decision.steps):
-            await self._read_groups(in_use, wanted=bool(claims))
+            await self._read_groups(in_use, desired=bool(claims))
             decision = decide()
             if decision.foreign.keys() - self._ever_used:
                 with contextlib.suppress(AwsError):  # they stay foreign, and are reported
                     self._ever_used |= await self._ec2.groups_on(list(self._cache.nodes_by_instance))
                 decision = decide()
         if await draining.check(decision.draining, 0.9 * min(settings.retry_interval, settings.drift_period)):
-            await self._read_groups(in_use, wanted=bool(claims))
+            await self._read_groups(in_use, desired=bool(claims))
             decision = decide()
         return decision
 
-    async def _read_groups(self, in_use: set[str], *, wanted: bool) -> None:
+    async def _read_groups(self, in_use: set[str], *, desired: bool) -> None:
         began, self._used, groups = time.monotonic(), self._used | in_use, {}
         if not self._settings.namespace:
             groups = await self._ec2.cluster_security_groups(
-                self._settings.cluster_name, may_be_denied=not wanted
+                self._settings.cluster_name, may_be_denied=not desired
             )
         groups |= await self._ec2.security_groups(self._used - groups.keys())
         for name in groups.keys() & self._expected.keys():

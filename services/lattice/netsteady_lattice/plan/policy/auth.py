@@ -15,7 +15,7 @@ from netsteady.model.keys import Key
 from netsteady_lattice.model.policies import AuthPolicy
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.policy.precedence import PolicyCondition, PolicySnapshot, ResolvedTarget, judge
-from netsteady_lattice.plan.policy.report import annotate, conclude, hold, let_go
+from netsteady_lattice.plan.policy.report import add_finalizer, annotate, conclude, remove_finalizer
 
 RESOURCE_ID, RESOURCE_TYPE, RESOURCE_NAME = (f"iam-auth-policy-resource-{n}" for n in ("id", "type", "name"))
 # A route that is deleted together with its policy may get its deletionTimestamp a moment later.
@@ -28,51 +28,53 @@ _LONGEST_CREATION = timedelta(minutes=5)
 class Auth:
     """How one place authenticates now."""
 
-    place: ResolvedTarget
+    target: ResolvedTarget
     type: str = "NONE"
     document: str = ""
-    heir: AuthPolicy | None = None  # the winner there, leaving out the policy that is being planned
+    successor: AuthPolicy | None = None  # the winner there, leaving out the policy that is being planned
     absent: tuple[Key, ...] = ()  # the targets of policies that would win there if those existed
     closing: tuple[Key, ...] = ()  # routes that are being deleted, and whose services it still guards
 
 
 def plan_auth(
-    script: PlanBuilder, case: PolicySnapshot[AuthPolicy], current: Auth | None, recorded: Auth | None
+    builder: PlanBuilder, snapshot: PolicySnapshot[AuthPolicy], current: Auth | None, recorded: Auth | None
 ) -> None:
     """`current` is of the target's place, and `recorded` of the one that the annotations name."""
-    policy = case.policy
-    former = recorded if recorded and case.place and recorded.place.id != case.place.id else None
+    policy = snapshot.policy
+    former = recorded if recorded and snapshot.target and recorded.target.id != snapshot.target.id else None
     if policy.deleting:
         # A crash may have come between the write to AWS and the annotation.
         unrecorded = current if current and current != recorded and _is_work_of(policy, current) else None
-        early = _since_deletion(case) <= _DELETED_TOGETHER
-        with script.behind(
+        early = _since_deletion(snapshot) <= _DELETED_TOGETHER
+        with builder.behind(
             waits_for="a few seconds, in case its target is being deleted too" if early else ""
         ):
-            waits = [_release(script, each, ()) for each in (recorded, unrecorded) if each]
-        let_go(script, policy, next(filter(None, waits), "") or _creation_under_way(script, case))
+            waits = [_release(builder, auth, ()) for auth in (recorded, unrecorded) if auth]
+        remove_finalizer(
+            builder, policy, next(filter(None, waits), "") or _creation_under_way(builder, snapshot)
+        )
         return
 
-    verdict = judge(case)
-    if verdict.accepted and case.place:
-        hold(script, policy)
+    condition = judge(snapshot)
+    if condition.accepted and snapshot.target:
+        add_finalizer(builder, policy)
         if problem := _problem(policy.spec.policy):
-            verdict = PolicyCondition(
+            condition = PolicyCondition(
                 "Invalid", problem, "Correct spec.policy. Until then, auth stays as it is."
             )
         else:
-            place = case.place
-            enforced = _enforce(script, policy, current or _newborn(place))
-            waits_for = _release(script, former, enforced) if former else ""
-            notes = {RESOURCE_ID: place.identifier, RESOURCE_TYPE: place.type, RESOURCE_NAME: place.name}
-            annotate(script, policy, notes, [write.id for write in script.aws_writes()], waits_for)
-    elif verdict.reason == "Conflicted" and former:
-        waits_for = _release(script, former, ())
+            target = snapshot.target
+            enforced = _enforce(builder, policy, current or _newborn(target))
+            waits_for = _release(builder, former, enforced) if former else ""
+            notes = {RESOURCE_ID: target.identifier, RESOURCE_TYPE: target.type, RESOURCE_NAME: target.name}
+            annotate(builder, policy, notes, [write.id for write in builder.aws_writes()], waits_for)
+    elif condition.reason == "Conflicted" and former:
+        waits_for = _release(builder, former, ())
         cleared = dict.fromkeys((RESOURCE_ID, RESOURCE_TYPE, RESOURCE_NAME))
-        annotate(script, policy, cleared, [write.id for write in script.aws_writes()], waits_for)
-    elif recorded and not recorded.heir:
-        script.explanation.append(f"The {recorded.place} keeps its auth until this policy is deleted.")
-    conclude(script, case, verdict)
+        annotate(builder, policy, cleared, [write.id for write in builder.aws_writes()], waits_for)
+    elif recorded and not recorded.successor:
+        builder.explanation.append(f"The {recorded.target} keeps its auth until this policy is deleted.")
+    conclude(builder, snapshot, condition)
 
 
 def same_document(one: str, other: str) -> bool:
@@ -100,95 +102,97 @@ def _problem(document: str) -> str:
     return ""
 
 
-def _newborn(place: ResolvedTarget) -> Auth:
+def _newborn(target: ResolvedTarget) -> Auth:
     """A route with a policy creates its service closed."""
-    return Auth(place, "AWS_IAM" if place.type == "Service" else "NONE")
+    return Auth(target, "AWS_IAM" if target.type == "Service" else "NONE")
 
 
-def _creation_under_way(script: PlanBuilder, case: PolicySnapshot[AuthPolicy]) -> str:
+def _creation_under_way(builder: PlanBuilder, snapshot: PolicySnapshot[AuthPolicy]) -> str:
     """A service may be on its way, closed for this policy's sake. Nobody else would open it."""
-    place, waited = case.place, _since_deletion(case)
-    if place is None or place.type != "Service" or place.id or waited >= _LONGEST_CREATION:
+    target, waited = snapshot.target, _since_deletion(snapshot)
+    if target is None or target.type != "Service" or target.id or waited >= _LONGEST_CREATION:
         return ""
-    script.wait(f"The {place} may be being created with AWS_IAM, and must then be opened.")
-    return place.awaited
+    builder.wait(f"The {target} may be being created with AWS_IAM, and must then be opened.")
+    return target.awaited
 
 
-def _since_deletion(case: PolicySnapshot[AuthPolicy]) -> timedelta:
-    deleted = case.policy.metadata.deletion_timestamp or case.now
-    return datetime.fromisoformat(case.now) - datetime.fromisoformat(deleted)
+def _since_deletion(snapshot: PolicySnapshot[AuthPolicy]) -> timedelta:
+    deleted = snapshot.policy.metadata.deletion_timestamp or snapshot.now
+    return datetime.fromisoformat(snapshot.now) - datetime.fromisoformat(deleted)
 
 
-def _is_work_of(policy: AuthPolicy, live: Auth) -> bool:
-    born_closed = (live.place.type, live.type, live.document) == ("Service", "AWS_IAM", "")
-    return born_closed or (not live.heir and same_document(policy.spec.policy, live.document))
+def _is_work_of(policy: AuthPolicy, observed: Auth) -> bool:
+    born_closed = (observed.target.type, observed.type, observed.document) == ("Service", "AWS_IAM", "")
+    return born_closed or (not observed.successor and same_document(policy.spec.policy, observed.document))
 
 
-def _enforce(script: PlanBuilder, policy: AuthPolicy, live: Auth) -> list[str]:
+def _enforce(builder: PlanBuilder, policy: AuthPolicy, observed: Auth) -> list[str]:
     """The document goes first: AWS_IAM without one denies every request."""
-    place, ids = live.place, []
-    if not same_document(policy.spec.policy, live.document):
+    target, ids = observed.target, []
+    if not same_document(policy.spec.policy, observed.document):
         # The API forbids newlines. Formatting, unlike decoding, leaves a repeated key for AWS to refuse.
         compact = msgspec.json.format(policy.spec.policy, indent=-1)
-        params = {"resourceIdentifier": place.identifier, "policy": compact}
-        reason = f"the {place} does not have the document of {policy.key}"
-        put = script.aws(
+        params = {"resourceIdentifier": target.identifier, "policy": compact}
+        reason = f"the {target} does not have the document of {policy.key}"
+        put = builder.aws(
             "PutAuthPolicy",
             params,
-            place.name,
+            target.name,
             reason,
             traffic=True,
-            waits_for=place.awaited,
-            before={"policy": live.document},
+            waits_for=target.awaited,
+            before={"policy": observed.document},
         )
         ids.append(put)
-    if live.type != "AWS_IAM":
-        ids.append(_set_type(script, live, "AWS_IAM", f"so that {policy.key} is enforced", ids))
+    if observed.type != "AWS_IAM":
+        ids.append(_set_type(builder, observed, "AWS_IAM", f"so that {policy.key} is enforced", ids))
     if not ids:
-        script.explanation.append(f"The {place} requires AWS_IAM and has this document.")
+        builder.explanation.append(f"The {target} requires AWS_IAM and has this document.")
     return ids
 
 
-def _release(script: PlanBuilder, live: Auth, after: Sequence[str]) -> str:
+def _release(builder: PlanBuilder, observed: Auth, after: Sequence[str]) -> str:
     """Give a place up. Returns what must happen before the policy may forget it, if anything."""
-    place, heir = live.place, live.heir
-    if heir:
+    target, successor = observed.target, observed.successor
+    if successor:
         # Were both gone before the heir's first write, nobody would be left to undo ours.
-        if heir.finalized and same_document(heir.spec.policy, live.document):
+        if successor.finalized and same_document(successor.spec.policy, observed.document):
             return ""
-        script.wait(
-            f"The {place} keeps its auth until {heir.key} has taken it over.",
-            f"If this lasts, correct or delete {heir.key}.",
+        builder.wait(
+            f"The {target} keeps its auth until {successor.key} has taken it over.",
+            f"If this lasts, correct or delete {successor.key}.",
         )
-        return f"{heir.key} to take over"
-    if live.closing and live.type != "NONE":
-        script.wait(f"The {place} keeps its auth until {live.closing[0]}, which is being deleted, has gone.")
-        return f"{live.closing[0]} to go"
-    reason = f"no IAMAuthPolicy applies to the {place} any more"
-    if live.type != "NONE":
-        after = [_set_type(script, live, "NONE", reason, after)]
-    if live.document:
-        script.aws(
+        return f"{successor.key} to take over"
+    if observed.closing and observed.type != "NONE":
+        builder.wait(
+            f"The {target} keeps its auth until {observed.closing[0]}, which is being deleted, has gone."
+        )
+        return f"{observed.closing[0]} to go"
+    reason = f"no IAMAuthPolicy applies to the {target} any more"
+    if observed.type != "NONE":
+        after = [_set_type(builder, observed, "NONE", reason, after)]
+    if observed.document:
+        builder.aws(
             "DeleteAuthPolicy",
-            {"resourceIdentifier": place.id},
-            place.name,
+            {"resourceIdentifier": target.id},
+            target.name,
             reason,
             after=after,
-            rests_on=live.absent,
+            rests_on=observed.absent,
         )
     return ""
 
 
-def _set_type(script: PlanBuilder, live: Auth, auth_type: str, reason: str, after: Sequence[str]) -> str:
-    place = live.place
-    return script.aws(
-        f"Update{place.type}",
-        {place.member: place.identifier, "authType": auth_type},
-        place.name,
+def _set_type(builder: PlanBuilder, observed: Auth, auth_type: str, reason: str, after: Sequence[str]) -> str:
+    target = observed.target
+    return builder.aws(
+        f"Update{target.type}",
+        {target.member: target.identifier, "authType": auth_type},
+        target.name,
         reason,
         traffic=True,
         after=after,
-        waits_for=place.awaited,
-        before={"authType": live.type},
-        rests_on=live.absent if auth_type == "NONE" else (),
+        waits_for=target.awaited,
+        before={"authType": observed.type},
+        rests_on=observed.absent if auth_type == "NONE" else (),
     )

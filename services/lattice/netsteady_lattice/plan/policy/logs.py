@@ -15,7 +15,13 @@ from netsteady_lattice.plan.policy.precedence import (
     destination_type,
     judge,
 )
-from netsteady_lattice.plan.policy.report import annotate, conclude, hold, let_go, user_tags
+from netsteady_lattice.plan.policy.report import (
+    add_finalizer,
+    annotate,
+    conclude,
+    remove_finalizer,
+    user_tags,
+)
 from netsteady_lattice.plan.tags import Identity
 
 SUBSCRIPTION, RESOURCE_NAME = "accessLogSubscription", "accessLogSubscriptionResourceName"
@@ -31,67 +37,78 @@ class Subscription:
 
 
 def plan_logs(
-    script: PlanBuilder, case: PolicySnapshot[LogPolicy], live: Sequence[Subscription], identity: Identity
+    builder: PlanBuilder,
+    snapshot: PolicySnapshot[LogPolicy],
+    observed: Sequence[Subscription],
+    identity: Identity,
 ) -> None:
     """`live` has the subscriptions of the target's place, and the one that the annotations name."""
-    policy, place = case.policy, case.place
+    policy, target = snapshot.policy, snapshot.target
     marks = identity.tags | {POLICY_TAG: f"{policy.metadata.namespace}/{policy.metadata.name}"}
-    own = [each for each in live if marks.items() <= each.tags.items()]
+    own = [subscription for subscription in observed if marks.items() <= subscription.tags.items()]
     if policy.deleting:
-        _delete(script, own, f"{policy.key} is being deleted")
-        let_go(script, policy)
+        _delete(builder, own, f"{policy.key} is being deleted")
+        remove_finalizer(builder, policy)
         return
 
-    verdict = judge(case)
-    if verdict.accepted and place:
-        slot = place.id, destination_type(policy.spec.destination_arn)
-        occupant = next((s for s in live if (s.resource_id, destination_type(s.destination)) == slot), None)
+    condition = judge(snapshot)
+    if condition.accepted and target:
+        slot = target.id, destination_type(policy.spec.destination_arn)
+        occupant = next(
+            (s for s in observed if (s.resource_id, destination_type(s.destination)) == slot), None
+        )
         if occupant and occupant not in own:
-            message = f"The {place} already logs to {occupant.destination}, by {occupant.arn}."
-            verdict = PolicyCondition(
+            message = f"The {target} already logs to {occupant.destination}, by {occupant.arn}."
+            condition = PolicyCondition(
                 "Conflicted", message, "Delete that subscription, or the policy behind it."
             )
-            script.waiting = True
+            builder.waiting = True
         else:
-            hold(script, policy)
-            arn, made = _subscribe(script, policy, place, occupant, marks)
-            replaced = [each for each in own if each != occupant]
-            deleted = _delete(script, replaced, f"{policy.key} has a new subscription", made)
-            annotate(script, policy, {SUBSCRIPTION: arn, RESOURCE_NAME: place.name}, deleted)
-    elif verdict.reason == "Conflicted" and own:
-        deleted = _delete(script, own, f"another policy takes precedence over {policy.key}")
-        annotate(script, policy, dict.fromkeys((SUBSCRIPTION, RESOURCE_NAME)), deleted)
-    conclude(script, case, verdict)
+            add_finalizer(builder, policy)
+            arn, made = _subscribe(builder, policy, target, occupant, marks)
+            replaced = [subscription for subscription in own if subscription != occupant]
+            deleted = _delete(builder, replaced, f"{policy.key} has a new subscription", made)
+            annotate(builder, policy, {SUBSCRIPTION: arn, RESOURCE_NAME: target.name}, deleted)
+    elif condition.reason == "Conflicted" and own:
+        deleted = _delete(builder, own, f"another policy takes precedence over {policy.key}")
+        annotate(builder, policy, dict.fromkeys((SUBSCRIPTION, RESOURCE_NAME)), deleted)
+    conclude(builder, snapshot, condition)
 
 
 def _subscribe(
-    script: PlanBuilder, policy: LogPolicy, place: ResolvedTarget, live: Subscription | None, marks: Tags
+    builder: PlanBuilder,
+    policy: LogPolicy,
+    target: ResolvedTarget,
+    observed: Subscription | None,
+    marks: Tags,
 ) -> tuple[str | Ref, list[str]]:
     """Returns the subscription's ARN, and the write that creates it, if one is needed."""
-    destination, tags = policy.spec.destination_arn, user_tags(script, policy)
-    reason = f"{policy.key} sends the access logs of the {place} to {destination}"
-    if live is None:
-        params = {"resourceIdentifier": place.identifier, "destinationArn": destination}
+    destination, tags = policy.spec.destination_arn, user_tags(builder, policy)
+    reason = f"{policy.key} sends the access logs of the {target} to {destination}"
+    if observed is None:
+        params = {"resourceIdentifier": target.identifier, "destinationArn": destination}
         tagged = params | {"tags": tags.plus(marks)}
-        made = script.aws("CreateAccessLogSubscription", tagged, place.name, reason, waits_for=place.awaited)
+        made = builder.aws(
+            "CreateAccessLogSubscription", tagged, target.name, reason, waits_for=target.awaited
+        )
         return Ref(made, ("arn",)), [made]
-    script.explanation.append(f"The {place} logs to {live.destination}.")
-    script.retag(live.arn, live.tags, tags, marks)
+    builder.explanation.append(f"The {target} logs to {observed.destination}.")
+    builder.retag(observed.arn, observed.tags, tags, marks)
     # A log group's ARN is written with or without a closing ":*".
-    if live.destination.removesuffix(":*") != destination.removesuffix(":*"):
-        params = {"accessLogSubscriptionIdentifier": live.arn, "destinationArn": destination}
-        script.aws(
+    if observed.destination.removesuffix(":*") != destination.removesuffix(":*"):
+        params = {"accessLogSubscriptionIdentifier": observed.arn, "destinationArn": destination}
+        builder.aws(
             "UpdateAccessLogSubscription",
             params,
-            live.arn,
+            observed.arn,
             reason,
-            before={"destinationArn": live.destination},
+            before={"destinationArn": observed.destination},
         )
-    return live.arn, []
+    return observed.arn, []
 
 
 def _delete(
-    script: PlanBuilder, subscriptions: Sequence[Subscription], reason: str, after: Sequence[str] = ()
+    builder: PlanBuilder, subscriptions: Sequence[Subscription], reason: str, after: Sequence[str] = ()
 ) -> list[str]:
     operation, member = "DeleteAccessLogSubscription", "accessLogSubscriptionIdentifier"
-    return [script.aws(operation, {member: s.arn}, s.arn, reason, after=after) for s in subscriptions]
+    return [builder.aws(operation, {member: s.arn}, s.arn, reason, after=after) for s in subscriptions]

@@ -43,11 +43,11 @@ class ResolvedTarget:
         return "" if self.id and self.active else f"the {self} to be created"
 
 
-def network_place(network: Network) -> ResolvedTarget:
+def network_target(network: Network) -> ResolvedTarget:
     return ResolvedTarget("ServiceNetwork", network.name, network.id, account=network.arn.split(":")[4])
 
 
-def service_place(service: ObservedService) -> ResolvedTarget:
+def service_target(service: ObservedService) -> ResolvedTarget:
     return ResolvedTarget("Service", service.name, service.id, active=service.status == "ACTIVE")
 
 
@@ -58,7 +58,7 @@ class PolicySnapshot(Generic[P]):
     policy: P
     now: str
     missing: str = ""  # why its target, or the place behind that, is not to be found
-    place: ResolvedTarget | None = None
+    target: ResolvedTarget | None = None
     rivals: Sequence[P] = ()  # the policies of its kind whose targets exist and stand for the same place
 
 
@@ -73,15 +73,15 @@ class PolicyCondition:
         return self.reason == "Accepted"
 
 
-def judge(case: PolicySnapshot[P]) -> PolicyCondition:
-    policy = case.policy
+def judge(snapshot: PolicySnapshot[P]) -> PolicyCondition:
+    policy = snapshot.policy
     if cause := flaw(policy):
         return PolicyCondition("Invalid", cause, "Correct the policy's spec.")
-    if case.missing:
+    if snapshot.missing:
         return PolicyCondition(
-            "TargetNotFound", case.missing, "Create the target, or correct spec.targetRef."
+            "TargetNotFound", snapshot.missing, "Create the target, or correct spec.targetRef."
         )
-    first = winner(each for each in (policy, *case.rivals) if _lane(each) == _lane(policy))
+    first = winner(rival for rival in (policy, *snapshot.rivals) if _lane(rival) == _lane(policy))
     if first and first.key != policy.key:
         message = f"{first.key} applies to the same target and takes precedence."
         return PolicyCondition("Conflicted", message, "Merge the two policies, or delete one.")
@@ -90,7 +90,7 @@ def judge(case: PolicySnapshot[P]) -> PolicyCondition:
 
 def winner(policies: Iterable[P]) -> P | None:
     """The oldest, then the lowest name, of those that are sound and here to stay."""
-    sound = (each for each in policies if not each.deleting and not flaw(each))
+    sound = (policy for policy in policies if not policy.deleting and not flaw(policy))
     return min(sound, key=_precedence, default=None)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from netsteady.model.objects import Json
-from netsteady.plan import Write
-from netsteady.plan.patches import condition, guarded_patch, merge_conditions, remove_finalizer
+from netsteady.plan import Write, patches
+from netsteady.plan.patches import condition, guarded_patch, merge_conditions
 from netsteady_lattice.model import PREFIX
 from netsteady_lattice.model.policies import Reported
 from netsteady_lattice.plan.builder import PlanBuilder
@@ -16,53 +16,60 @@ _MAX_MESSAGE = 1024  # an Event's limit; AWS may quote a whole document in a ref
 _STATUS = "status"  # the id of the status write
 
 
-def conclude(script: PlanBuilder, case: PolicySnapshot[P], verdict: PolicyCondition) -> None:
+def conclude(builder: PlanBuilder, snapshot: PolicySnapshot[P], acceptance: PolicyCondition) -> None:
     """End a policy's plan. Accepted turns true only once AWS has taken the writes."""
-    policy = case.policy
-    if verdict.accepted and (complaints := script.complaints()):
-        verdict = PolicyCondition("Invalid", " ".join(complaints))
+    policy = snapshot.policy
+    if acceptance.accepted and (failures := builder.failures()):
+        acceptance = PolicyCondition("Invalid", " ".join(failures))
     else:
-        script.explanation.insert(0, verdict.message)
-        script.remedies += filter(None, [verdict.remedy])
-        if not verdict.accepted and verdict.remedy:
-            script.problem("PolicyNotAccepted", f"{verdict.reason}: {verdict.message}", verdict.remedy)
-    if policy.names_another_namespace and verdict.reason != "Invalid":
-        warn(script, policy, "targetRef.namespace is ignored: a policy applies only in its own namespace.")
+        builder.explanation.insert(0, acceptance.message)
+        builder.remedies += filter(None, [acceptance.remedy])
+        if not acceptance.accepted and acceptance.remedy:
+            builder.problem(
+                "PolicyNotAccepted", f"{acceptance.reason}: {acceptance.message}", acceptance.remedy
+            )
+    if policy.names_another_namespace and acceptance.reason != "Invalid":
+        warn(builder, policy, "targetRef.namespace is ignored: a policy applies only in its own namespace.")
     generation = policy.metadata.generation
-    accepted = condition("Accepted", verdict.accepted, verdict.reason, verdict.message, generation)
-    set_status(script, policy, [accepted], case.now)
-    script.announce(policy.resource, policy.metadata, "VPC Lattice was updated for this policy.")
+    accepted = condition("Accepted", acceptance.accepted, acceptance.reason, acceptance.message, generation)
+    set_status(builder, policy, [accepted], snapshot.now)
+    builder.announce(policy.resource, policy.metadata, "VPC Lattice was updated for this policy.")
 
 
 def set_status(
-    script: PlanBuilder,
+    builder: PlanBuilder,
     obj: Reported,
-    wanted: Sequence[Json],
+    desired: Sequence[Json],
     now: str,
     fields: Mapping[str, Any] | None = None,
 ) -> None:
     """`fields` are the other members of the status that differ."""
     stored = obj.status.conditions
-    conditions = merge_conditions(stored, [_worded(each, stored) for each in wanted], now)
+    conditions = merge_conditions(stored, [_worded(condition, stored) for condition in desired], now)
     if conditions == list(stored) and not fields:
         return
-    failures = [each["message"][:_MAX_MESSAGE] for each in wanted if each["status"] == "False"]
+    failures = [
+        condition["message"][:_MAX_MESSAGE] for condition in desired if condition["status"] == "False"
+    ]
     body = {"status": {"conditions": conditions, **(fields or {})}}
-    script.add(
+    builder.add(
         Write(
             call=guarded_patch(obj.resource, obj.metadata, body, "status"),
             action="UpdateStatus",
-            reason=", ".join(f"{each['type']} is {each['status']} ({each['reason']})" for each in wanted),
+            reason=", ".join(
+                f"{condition['type']} is {condition['status']} ({condition['reason']})"
+                for condition in desired
+            ),
             id=_STATUS,
-            after=() if failures else tuple(write.id for write in script.aws_writes()),
+            after=() if failures else tuple(write.id for write in builder.aws_writes()),
         )
     )
     for message in failures:
-        script.warn(obj.resource, obj.metadata, "FailedReconcile", message, _STATUS)
+        builder.warn(obj.resource, obj.metadata, "FailedReconcile", message, _STATUS)
 
 
 def annotate(
-    script: PlanBuilder,
+    builder: PlanBuilder,
     obj: Reported,
     notes: Mapping[str, Any],
     after: Iterable[str] = (),
@@ -72,40 +79,45 @@ def annotate(
     if changed := {PREFIX + name: value for name, value in notes.items() if obj.metadata.note(name) != value}:
         call = guarded_patch(obj.resource, obj.metadata, {"metadata": {"annotations": changed}})
         reason = "to record what must be undone when the policy is deleted or retargeted"
-        script.add(Write(call=call, action="Annotate", reason=reason, after=(*after,), waits_for=waits_for))
+        builder.add(Write(call=call, action="Annotate", reason=reason, after=(*after,), waits_for=waits_for))
 
 
-def hold(script: PlanBuilder, obj: Reported) -> None:
-    script.hold(obj.resource, obj.metadata, obj.finalizer)
+def add_finalizer(builder: PlanBuilder, obj: Reported) -> None:
+    builder.add_finalizer(obj.resource, obj.metadata, obj.finalizer)
 
 
-def let_go(script: PlanBuilder, obj: Reported, waits_for: str = "") -> None:
+def remove_finalizer(builder: PlanBuilder, obj: Reported, waits_for: str = "") -> None:
     """Remove the finalizer, after every AWS write so far."""
-    after = tuple(write.id for write in script.aws_writes())
+    after = tuple(write.id for write in builder.aws_writes())
     reason = "nothing in VPC Lattice depends on it any more"
-    script.add(
-        remove_finalizer(obj.resource, obj.metadata, obj.finalizer, reason, after), waits_for=waits_for
+    builder.add(
+        patches.remove_finalizer(obj.resource, obj.metadata, obj.finalizer, reason, after),
+        waits_for=waits_for,
     )
-    script.explanation.insert(0, f"{obj.key} is being deleted.")
-    for complaint in script.complaints():
-        script.warn(obj.resource, obj.metadata, "FailedReconcile", complaint[:_MAX_MESSAGE])
+    builder.explanation.insert(0, f"{obj.key} is being deleted.")
+    for failure in builder.failures():
+        builder.warn(obj.resource, obj.metadata, "FailedReconcile", failure[:_MAX_MESSAGE])
 
 
-def user_tags(script: PlanBuilder, obj: Reported) -> UserTags:
+def user_tags(builder: PlanBuilder, obj: Reported) -> UserTags:
     tags = UserTags.of(obj.metadata)
     for sentence in tags.skipped:
-        warn(script, obj, sentence)
+        warn(builder, obj, sentence)
     return tags
 
 
-def warn(script: PlanBuilder, obj: Reported, sentence: str) -> None:
+def warn(builder: PlanBuilder, obj: Reported, sentence: str) -> None:
     """For a problem that no condition shows."""
-    script.explanation.append(sentence)
-    script.warn(obj.resource, obj.metadata, "FailedReconcile", sentence)
+    builder.explanation.append(sentence)
+    builder.warn(obj.resource, obj.metadata, "FailedReconcile", sentence)
 
 
-def _worded(wanted: Json, stored: Sequence[Json]) -> Json:
+def _worded(desired: Json, stored: Sequence[Json]) -> Json:
     """Another controller's wording of a success is no reason to write."""
-    meaning = {name: value for name, value in wanted.items() if name != "message"}
-    same = (each for each in stored if wanted["status"] == "True" and meaning.items() <= each.items())
-    return next(same, wanted | {"message": wanted["message"][:_MAX_MESSAGE]})
+    meaning = {name: value for name, value in desired.items() if name != "message"}
+    same = (
+        condition
+        for condition in stored
+        if desired["status"] == "True" and meaning.items() <= condition.items()
+    )
+    return next(same, desired | {"message": desired["message"][:_MAX_MESSAGE]})

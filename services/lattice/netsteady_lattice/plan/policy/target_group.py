@@ -7,9 +7,9 @@ from netsteady_lattice.plan.policy.report import conclude
 from netsteady_lattice.plan.specs import GroupPolicy
 
 
-def plan_group_policy(script: PlanBuilder, case: PolicySnapshot[TargetGroupPolicy]) -> None:
-    if not case.policy.deleting:
-        conclude(script, case, judge(case))
+def plan_group_policy(builder: PlanBuilder, snapshot: PolicySnapshot[TargetGroupPolicy]) -> None:
+    if not snapshot.policy.deleting:
+        conclude(builder, snapshot, judge(snapshot))
 
 
 def settings_of(policy: TargetGroupPolicy) -> GroupPolicy:

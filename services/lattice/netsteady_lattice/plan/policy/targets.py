@@ -7,14 +7,14 @@ from netsteady_lattice.model import Route
 from netsteady_lattice.model.policies import ServiceNetwork
 from netsteady_lattice.plan.names import service_name
 from netsteady_lattice.plan.observed import Network, ObservedService
-from netsteady_lattice.plan.policy.precedence import ResolvedTarget, network_place, service_place
+from netsteady_lattice.plan.policy.precedence import ResolvedTarget, network_target, service_target
 
 
 def resolve_network(
     name: str, found: Sequence[Network], declared: ServiceNetwork | None
 ) -> ResolvedTarget | str:
     if len(found) == 1:
-        return network_place(found[0])
+        return network_target(found[0])
     if found:
         return f"Several VPC Lattice service networks are named {name}."
     if declared and not declared.deleting:
@@ -25,8 +25,8 @@ def resolve_network(
 def resolve_service(key: Key, service: ObservedService | None, route: Route | None) -> ResolvedTarget | str:
     """`route` is given if it has a Gateway of ours as a parent, and so may be about to get a service."""
     if service and not service.status.startswith("DELETE"):
-        return service_place(service)
-    rejected = route and {each.get("status") for each in route.verdicts} == {"False"}
+        return service_target(service)
+    rejected = route and {condition.get("status") for condition in route.conditions} == {"False"}
     if route and not rejected and route.metadata.deletion_timestamp is None:
         return ResolvedTarget("Service", service_name(route))
     return f"{key} has no VPC Lattice service, since no Gateway of ours has accepted it."

@@ -6,10 +6,17 @@ from dataclasses import dataclass
 from netsteady.model.keys import Key
 from netsteady.plan import Ref
 from netsteady_lattice.model.policies import VpcPolicy
-from netsteady_lattice.plan.builder import Grounds, PlanBuilder
+from netsteady_lattice.plan.builder import PlanBuilder, RemovalCause
 from netsteady_lattice.plan.observed import Tags
 from netsteady_lattice.plan.policy.precedence import PolicyCondition, PolicySnapshot, ResolvedTarget, judge
-from netsteady_lattice.plan.policy.report import annotate, conclude, hold, let_go, user_tags, warn
+from netsteady_lattice.plan.policy.report import (
+    add_finalizer,
+    annotate,
+    conclude,
+    remove_finalizer,
+    user_tags,
+    warn,
+)
 from netsteady_lattice.plan.tags import MANAGED_BY, Identity
 
 RESOURCE_ARN = "resourceArn"
@@ -25,7 +32,9 @@ class VpcLink:
     status: str = "ACTIVE"
     groups: frozenset[str] = frozenset()
     tags: Tags | None = None  # None if we may not read them
-    heir: VpcPolicy | None = None  # the winner on that network, leaving out the policy that is being planned
+    successor: VpcPolicy | None = (
+        None  # the winner on that network, leaving out the policy that is being planned
+    )
     absent: tuple[Key, ...] = ()  # the targets of policies that would win there if those existed
 
     @property
@@ -34,97 +43,97 @@ class VpcLink:
 
 
 def plan_vpc(
-    script: PlanBuilder, case: PolicySnapshot[VpcPolicy], links: Sequence[VpcLink], identity: Identity
+    builder: PlanBuilder, snapshot: PolicySnapshot[VpcPolicy], links: Sequence[VpcLink], identity: Identity
 ) -> None:
-    policy, place = case.policy, case.place
-    current = next((link for link in links if place and link.network.id == place.id), None)
+    policy, target = snapshot.policy, snapshot.target
+    current = next((link for link in links if target and link.network.id == target.id), None)
     recorded = next((link for link in links if link.arn == policy.metadata.note(RESOURCE_ARN)), None)
     if policy.deleting:
         # A crash may have come between the write to AWS and the annotation.
-        held = recorded or (current if current and not current.heir else None)
-        let_go(script, policy, _release(script, held, identity) if held else "")
+        held = recorded or (current if current and not current.successor else None)
+        remove_finalizer(builder, policy, _release(builder, held, identity) if held else "")
         return
 
-    verdict = judge(case)
-    former = recorded if place and recorded is not current else None
-    if verdict.accepted and place:
-        hold(script, policy)
+    condition = judge(snapshot)
+    former = recorded if target and recorded is not current else None
+    if condition.accepted and target:
+        add_finalizer(builder, policy)
         if len(set(policy.spec.security_group_ids)) > _MAX_GROUPS and policy.spec.associate_with_vpc:
             message = f"An association takes at most {_MAX_GROUPS} security groups."
-            conclude(script, case, PolicyCondition("Invalid", message, "Shorten spec.securityGroupIds."))
+            conclude(builder, snapshot, PolicyCondition("Invalid", message, "Shorten spec.securityGroupIds."))
             return
         # A VPC has one association at most, so the former one cannot outlast the making of the new.
-        with script.behind(waits_for=place.awaited):
-            leaving = _release(script, former, identity) if former else ""
+        with builder.behind(waits_for=target.awaited):
+            leaving = _release(builder, former, identity) if former else ""
         if not policy.spec.associate_with_vpc:
-            _dissociate(script, policy, place, current, identity)
+            _dissociate(builder, policy, target, current, identity)
         elif current:
-            verdict = _maintain(script, policy, current, identity) or verdict
-        elif other := next((each for each in links if _stays(each, former, identity)), None):
+            condition = _maintain(builder, policy, current, identity) or condition
+        elif other := next((link for link in links if _stays(link, former, identity)), None):
             message = f"{identity.vpc} is associated with the {other.network}, and can have only one."
-            verdict = PolicyCondition(
+            condition = PolicyCondition(
                 "Conflicted", message, "Remove that association, or the policy behind it."
             )
-            script.waiting = True
+            builder.waiting = True
         else:
             gone = leaving or ("the VPC's present association to go" if links else "")
-            _create(script, policy, place, identity, place.awaited or gone)
-    elif verdict.reason == "Conflicted" and former:
-        _release(script, former, identity)
-    conclude(script, case, verdict)
+            _create(builder, policy, target, identity, target.awaited or gone)
+    elif condition.reason == "Conflicted" and former:
+        _release(builder, former, identity)
+    conclude(builder, snapshot, condition)
 
 
 def _stays(link: VpcLink, former: VpcLink | None, identity: Identity) -> bool:
-    released = link is former and identity.manages(link.tags) and not link.heir
+    released = link is former and identity.manages(link.tags) and not link.successor
     return not released and link.status != "DELETE_IN_PROGRESS"
 
 
 def _create(
-    script: PlanBuilder, policy: VpcPolicy, place: ResolvedTarget, identity: Identity, waits_for: str
+    builder: PlanBuilder, policy: VpcPolicy, target: ResolvedTarget, identity: Identity, waits_for: str
 ) -> None:
     params = {
-        "serviceNetworkIdentifier": place.identifier,
+        "serviceNetworkIdentifier": target.identifier,
         "vpcIdentifier": identity.vpc,
-        "tags": user_tags(script, policy).plus(identity.tags),
+        "tags": user_tags(builder, policy).plus(identity.tags),
     } | ({"securityGroupIds": groups} if (groups := sorted(set(policy.spec.security_group_ids))) else {})
-    reason = f"{policy.key} associates {identity.vpc} with the {place}"
-    made = script.aws(
-        "CreateServiceNetworkVpcAssociation", params, place.name, reason, traffic=True, waits_for=waits_for
+    reason = f"{policy.key} associates {identity.vpc} with the {target}"
+    made = builder.aws(
+        "CreateServiceNetworkVpcAssociation", params, target.name, reason, traffic=True, waits_for=waits_for
     )
-    annotate(script, policy, {RESOURCE_ARN: Ref(made, ("arn",))})
+    annotate(builder, policy, {RESOURCE_ARN: Ref(made, ("arn",))})
 
 
 def _maintain(
-    script: PlanBuilder, policy: VpcPolicy, link: VpcLink, identity: Identity
+    builder: PlanBuilder, policy: VpcPolicy, link: VpcLink, identity: Identity
 ) -> PolicyCondition | None:
     """Returns a condition if the policy cannot be met."""
-    wanted, network = frozenset(policy.spec.security_group_ids), link.network
+    desired, network = frozenset(policy.spec.security_group_ids), link.network
     ours = identity.manages(link.tags)
     if link.status == "DELETE_IN_PROGRESS" or (ours and link.status in ("CREATE_FAILED", "DELETE_FAILED")):
-        gone = _delete(script, link, f"it is {link.status}, and must be made again")
-        _create(script, policy, network, identity, gone)
+        gone = _delete(builder, link, f"it is {link.status}, and must be made again")
+        _create(builder, policy, network, identity, gone)
         return None
 
-    annotate(script, policy, {RESOURCE_ARN: link.arn})
-    script.explanation.append(f"The association of {identity.vpc} with the {network} is {link.status}.")
-    script.waiting |= link.busy
+    annotate(builder, policy, {RESOURCE_ARN: link.arn})
+    builder.explanation.append(f"The association of {identity.vpc} with the {network} is {link.status}.")
+    builder.waiting |= link.busy
     if link.tags is None or network.account != identity.account or (link.tags.get(MANAGED_BY) and not ours):
-        script.explanation.append("It is left as it is, since it or its network has another owner.")
-        if wanted != link.groups:
-            warn(script, policy, f"securityGroupIds is not applied: {link.arn} is not ours to change.")
+        builder.explanation.append("It is left as it is, since it or its network has another owner.")
+        if desired != link.groups:
+            warn(builder, policy, f"securityGroupIds is not applied: {link.arn} is not ours to change.")
         return None
 
-    adopted = script.retag(link.arn, link.tags, user_tags(script, policy), identity.tags, "it has no owner")
-    if link.groups and not wanted:
+    adopted = builder.retag(link.arn, link.tags, user_tags(builder, policy), identity.tags, "it has no owner")
+    if link.groups and not desired:
         return PolicyCondition(
             "Invalid",
             "AWS does not let an association go back to having no security groups.",
             "List one, or set associateWithVpc to false and then true, which cuts the VPC off meanwhile.",
         )
-    if wanted != link.groups:
-        script.aws(
+    if desired != link.groups:
+        builder.aws(
             "UpdateServiceNetworkVpcAssociation",
-            {"serviceNetworkVpcAssociationIdentifier": link.arn, "securityGroupIds": sorted(wanted)},
+            {"serviceNetworkVpcAssociationIdentifier": link.arn, "securityGroupIds": sorted(desired)},
             network.name,
             f"its security groups differ from those of {policy.key}",
             traffic=True,
@@ -136,42 +145,42 @@ def _maintain(
 
 
 def _dissociate(
-    script: PlanBuilder, policy: VpcPolicy, place: ResolvedTarget, link: VpcLink | None, identity: Identity
+    builder: PlanBuilder, policy: VpcPolicy, target: ResolvedTarget, link: VpcLink | None, identity: Identity
 ) -> None:
     if link is None:
-        script.explanation.append(f"{identity.vpc} is not associated with the {place}.")
+        builder.explanation.append(f"{identity.vpc} is not associated with the {target}.")
     elif identity.manages(link.tags):
-        _delete(script, link, f"{policy.key} sets associateWithVpc to false")
-        annotate(script, policy, {RESOURCE_ARN: None}, [write.id for write in script.aws_writes()])
+        _delete(builder, link, f"{policy.key} sets associateWithVpc to false")
+        annotate(builder, policy, {RESOURCE_ARN: None}, [write.id for write in builder.aws_writes()])
     else:
-        warn(script, policy, f"{identity.vpc} stays associated: {link.arn} is not ours to delete.")
+        warn(builder, policy, f"{identity.vpc} stays associated: {link.arn} is not ours to delete.")
 
 
-def _release(script: PlanBuilder, link: VpcLink, identity: Identity) -> str:
+def _release(builder: PlanBuilder, link: VpcLink, identity: Identity) -> str:
     """Give an association up. Returns what must happen before the policy may forget it, if anything."""
     if not identity.manages(link.tags):
         return ""
-    if not link.heir:
-        return _delete(script, link, f"no VpcAssociationPolicy applies to the {link.network} any more")
+    if not link.successor:
+        return _delete(builder, link, f"no VpcAssociationPolicy applies to the {link.network} any more")
     # Were both gone before the heir's first write, nobody would be left to delete the association.
-    if link.heir.finalized and link.heir.metadata.note(RESOURCE_ARN) == link.arn:
+    if link.successor.finalized and link.successor.metadata.note(RESOURCE_ARN) == link.arn:
         return ""
-    script.wait(
-        f"The association with the {link.network} stays until {link.heir.key} has taken it over.",
-        f"If this lasts, correct or delete {link.heir.key}.",
+    builder.wait(
+        f"The association with the {link.network} stays until {link.successor.key} has taken it over.",
+        f"If this lasts, correct or delete {link.successor.key}.",
     )
-    return f"{link.heir.key} to take over"
+    return f"{link.successor.key} to take over"
 
 
-def _delete(script: PlanBuilder, link: VpcLink, reason: str) -> str:
-    script.wait(f"The association with the {link.network} is {link.status}, and is to go.")
+def _delete(builder: PlanBuilder, link: VpcLink, reason: str) -> str:
+    builder.wait(f"The association with the {link.network} is {link.status}, and is to go.")
     if link.status != "DELETE_IN_PROGRESS":
-        script.aws(
+        builder.aws(
             "DeleteServiceNetworkVpcAssociation",
             {"serviceNetworkVpcAssociationIdentifier": link.arn},
-            script.deleting("VPC association with", link.network.name, link.status),
+            builder.deleting("VPC association with", link.network.name, link.status),
             reason,
-            **Grounds(absent=link.absent).removal(f"Clients in this VPC would lose the {link.network}"),
+            **RemovalCause(absent=link.absent).removal(f"Clients in this VPC would lose the {link.network}"),
             waits_for=f"the association to leave {link.status}" if link.busy else "",
         )
     return f"the association with the {link.network} to go"

@@ -14,7 +14,7 @@ from netsteady_lattice.model import (
     Service,
     ServiceImport,
 )
-from netsteady_lattice.plan.builder import Grounds
+from netsteady_lattice.plan.builder import RemovalCause
 from netsteady_lattice.plan.matches import Match
 from netsteady_lattice.plan.names import is_arn
 from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
@@ -57,7 +57,7 @@ class Backend:
     weight: int
     source: GroupSpec | ImportSpec | Problem
     warnings: tuple[str, ...] = ()
-    grounds: Grounds = Grounds()  # on which it is invalid
+    removal: RemovalCause = RemovalCause()  # on which it is invalid
 
 
 def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
@@ -77,26 +77,29 @@ def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
         remedy = f"Add a ReferenceGrant in {key.namespace} for {route.kind}s from {route.metadata.namespace}."
         if key not in around.inherited:
             cause = f"no ReferenceGrant in {key.namespace} allows their backends there"
-            grounds = Grounds(cause, (Key("ReferenceGrant", key.namespace, ""),))
+            removal = RemovalCause(cause, (Key("ReferenceGrant", key.namespace, ""),))
             return Backend(
-                str(key), weight, Problem("RefNotPermitted", f"no grant covers {key}", remedy), (), grounds
+                str(key), weight, Problem("RefNotPermitted", f"no grant covers {key}", remedy), (), removal
             )
         warnings.append(f"{key} has no grant, and is served only while its inherited group lasts. {remedy}")
     source: GroupSpec | ImportSpec | Problem
-    grounds = Grounds()
+    removal = RemovalCause()
     if key in around.imports:
         source = _imported(key, around.imports[key], ref.port)
-        grounds = Grounds(f"{key} leads to no target group")
+        removal = RemovalCause(f"{key} leads to no target group")
     elif key not in around.services:
         source = not_found(key, f"{key} does not exist", f"Create {key}, or correct the backendRef.")
-        grounds = Grounds(absent=(key,) if key.name else ())  # deleting it was approval enough
+        removal = RemovalCause(absent=(key,) if key.name else ())  # deleting it was approval enough
     elif not (address_type := around.services[key].address_type):
         message = f"{key} must have exactly one IP family, so it cannot be dual-stack or ExternalName"
         source = Problem("UnsupportedValue", message, "Refer to a single-stack Service.")
-        grounds = Grounds(f"{key} does not have exactly one IP family")
-    elif ref.port and ref.port not in (each.port for each in around.services[key].tcp_ports):
+        removal = RemovalCause(f"{key} does not have exactly one IP family")
+    elif ref.port and ref.port not in (port.port for port in around.services[key].tcp_ports):
         message = f"{key} has no TCP port {ref.port}"
-        source, grounds = not_found(key, message, "Refer to one of the Service's ports."), Grounds(message)
+        source, removal = (
+            not_found(key, message, "Refer to one of the Service's ports."),
+            RemovalCause(message),
+        )
     else:
         policy = around.policies.get(key, GroupPolicy())
         if policy.protocol == "TCP" and route.kind != "TLSRoute":
@@ -112,7 +115,7 @@ def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
             address_type=address_type,
             health_overrides=policy.health,
         )
-    return Backend(str(key), weight, source, tuple(warnings), grounds)
+    return Backend(str(key), weight, source, tuple(warnings), removal)
 
 
 def not_found(key: Key, cause: str, remedy: str) -> Problem:

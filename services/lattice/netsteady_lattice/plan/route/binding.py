@@ -74,15 +74,18 @@ class Binding:
         return [] if (group := self.group(backend, in_use)) is None else [group]
 
     def action(
-        self, backends: Sequence[Backend], live: Action | None = None, without: Set[GroupId] = frozenset()
+        self, backends: Sequence[Backend], observed: Action | None = None, without: Set[GroupId] = frozenset()
     ) -> Action:
         """Invalid backends are left out. If that leaves no weight, the rule answers by itself."""
-        found = [(each.weight, self.groups(each, live.groups if live else frozenset())) for each in backends]
+        found = [
+            (backend.weight, self.groups(backend, observed.groups if observed else frozenset()))
+            for backend in backends
+        ]
         counts = [max(1, sum(group not in self.standby for group in groups)) for _, groups in found]
         weights: Counter[GroupId] = Counter()
         # A backend's groups share its weight equally. Scaling all weights alike keeps those whole.
         for (weight, groups), count in zip(found, counts, strict=True):
-            for group in (each for each in groups if each not in without):
+            for group in (group for group in groups if group not in without):
                 weights[group] += 0 if group in self.standby else weight * math.lcm(*counts) // count
         if not (largest := max(weights.values(), default=0)):
             return Action(status=self.invalid_status)

@@ -27,31 +27,37 @@ def owned(
     route: Key, candidates: Sequence[ObservedService], identity: tags.Identity
 ) -> ObservedService | None:
     """The route's service, short of adopting one. `candidates` have its tags or its name."""
-    ours = [each for each in candidates if identity.manages(each.tags) and not _others_route(each, route)]
+    ours = [
+        candidate
+        for candidate in candidates
+        if identity.manages(candidate.tags) and not _others_route(candidate, route)
+    ]
     return min(
         ours,
-        key=lambda each: (each.status.startswith("DELETE"), identity.route_of(each) != route),
+        key=lambda service: (service.status.startswith("DELETE"), identity.route_of(service) != route),
         default=None,
     )
 
 
 def claim(
-    wanted: Desired, candidates: Sequence[ObservedService], identity: tags.Identity, elder: Key | None = None
+    desired: Desired, candidates: Sequence[ObservedService], identity: tags.Identity, elder: Key | None = None
 ) -> Claim:
     """`elder` is an older route that wants the same name and has no service either."""
-    mine = owned(wanted.route, candidates, identity)
-    if not wanted.accepted or (mine and identity.route_of(mine)):
+    mine = owned(desired.route, candidates, identity)
+    if not desired.accepted or (mine and identity.route_of(mine)):
         return Claim(mine)
-    named = next((each for each in candidates if each.name == wanted.name), None)
-    if named is None and not is_service_name(wanted.name):
+    named = next((candidate for candidate in candidates if candidate.name == desired.name), None)
+    if named is None and not is_service_name(desired.name):
         rule = "3 to 40 of a-z, 0-9 and single inner hyphens, not starting with svc-"
         return Claim(
-            problem=Problem("UnsupportedValue", f"the service name {wanted.name!r} is not {rule}", _RENAME)
+            problem=Problem("UnsupportedValue", f"the service name {desired.name!r} is not {rule}", _RENAME)
         )
-    if named and (holder := _holder(named, wanted, identity)):
-        return Claim(problem=Problem("Conflicted", f"the service {wanted.name} belongs to {holder}", _RENAME))
+    if named and (holder := _holder(named, desired, identity)):
+        return Claim(
+            problem=Problem("Conflicted", f"the service {desired.name} belongs to {holder}", _RENAME)
+        )
     if elder:
-        message = f"the older {elder} wants the service name {wanted.name} too"
+        message = f"the older {elder} wants the service name {desired.name} too"
         return Claim(problem=Problem("Conflicted", message, _RENAME))
     if named is None:
         return Claim()
@@ -60,13 +66,13 @@ def claim(
     return Claim(named, "it has the route's name and no owner, so it is adopted")
 
 
-def _holder(service: ObservedService, wanted: Desired, identity: tags.Identity) -> str:
+def _holder(service: ObservedService, desired: Desired, identity: tags.Identity) -> str:
     if service.tags is None:
         return "an owner whose tags cannot be read"
     owner = service.tags.get(tags.MANAGED_BY, "")
-    if owner not in ("", identity.managed_by, wanted.takeover_from):
+    if owner not in ("", identity.managed_by, desired.takeover_from):
         return owner
-    return _others_route(service, wanted.route)
+    return _others_route(service, desired.route)
 
 
 def _others_route(service: ObservedService, route: Key) -> str:
@@ -82,8 +88,8 @@ def best_certificate(hostname: str, certificates: Sequence[Certificate]) -> str:
     exact = hostname.lower()
     wildcard = f"*.{exact.partition('.')[2]}"
     ranked = [
-        (exact in names, each.issued, each.arn)
-        for each in certificates
-        if (names := {name.lower() for name in each.names}) & {exact, wildcard}
+        (exact in names, certificate.issued, certificate.arn)
+        for certificate in certificates
+        if (names := {name.lower() for name in certificate.names}) & {exact, wildcard}
     ]
     return max(ranked)[2] if ranked else ""

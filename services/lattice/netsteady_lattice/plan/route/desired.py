@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
 from netsteady_lattice.model import GATEWAY_API, PREFIX, GatewayListener, Route
-from netsteady_lattice.plan.builder import Grounds
+from netsteady_lattice.plan.builder import RemovalCause
 from netsteady_lattice.plan.names import service_name
 from netsteady_lattice.plan.parents import Attachment, attachments, hostnames_meet
 from netsteady_lattice.plan.route.backends import Surroundings, backend_for
@@ -26,7 +26,7 @@ class Desired:
     tags: UserTags = UserTags()
     takeover_from: str = ""
     warnings: tuple[str, ...] = ()
-    grounds: Grounds = Grounds()  # on which it has lost a parent
+    removal: RemovalCause = RemovalCause()  # on which it has lost a parent
     # The rest is empty unless the route is accepted.
     listeners: Mapping[int, str] = field(default_factory=dict)  # Lattice's protocol, by port
     groups: tuple[GroupSpec, ...] = ()
@@ -38,8 +38,8 @@ class Desired:
         return bool(self.listeners)
 
     def admits(self, hostname: str) -> bool:
-        listeners = (each for parent in self.parents if self.accepted for each in parent.listeners)
-        return any(hostnames_meet(each.hostname, (hostname,)) for each in listeners)
+        listeners = (listener for parent in self.parents if self.accepted for listener in parent.listeners)
+        return any(hostnames_meet(listener.hostname, (hostname,)) for listener in listeners)
 
 
 def desired_for(route: Route, around: Surroundings) -> Desired:
@@ -51,12 +51,16 @@ def desired_for(route: Route, around: Surroundings) -> Desired:
     rejection, tags = _rejection(route, rules), UserTags.of(meta)
     accepting = [] if rejection else [parent for parent in parents if parent.listeners]
     # A service has one set of listeners, so the first Gateway to accept the route decides it.
-    deciding = [each for p in accepting if p.gateway.key == accepting[0].gateway.key for each in p.listeners]
+    deciding = [
+        listener for p in accepting if p.gateway.key == accepting[0].gateway.key for listener in p.listeners
+    ]
     hostname = _hostname(route, deciding, around)
     listeners: dict[int, str] = {}
-    for each in deciding:
-        listeners.setdefault(each.port, "TLS_PASSTHROUGH" if each.protocol == "TLS" else each.protocol)
-    terminating = [each.tls for each in deciding if each.tls and each.tls.mode == "Terminate"]
+    for listener in deciding:
+        listeners.setdefault(
+            listener.port, "TLS_PASSTHROUGH" if listener.protocol == "TLS" else listener.protocol
+        )
+    terminating = [listener.tls for listener in deciding if listener.tls and listener.tls.mode == "Terminate"]
     named = filter(None, (tls.options.get(f"{PREFIX}certificate-arn", "").strip() for tls in terminating))
     in_spec_order = sorted(rules.ordered if accepting else (), key=lambda rule: rule.index)
     sources = (backend.source for rule in in_spec_order for backend in rule.backends)
@@ -71,7 +75,7 @@ def desired_for(route: Route, around: Surroundings) -> Desired:
         tags=tags,
         takeover_from=(meta.note("allow-takeover-from") or "").strip(),
         warnings=(*_miscast(parents), *rules.warnings, *tags.skipped),
-        grounds=Grounds() if rejection else _grounds(route, parents, around),
+        removal=RemovalCause() if rejection else _removal(route, parents, around),
         listeners=listeners,
         groups=tuple(dict.fromkeys(source for source in sources if isinstance(source, GroupSpec))),
         gateways=() if _standalone(route, parents) else tuple(dict.fromkeys(names)),
@@ -85,10 +89,10 @@ def _hostname(route: Route, listeners: Sequence[GatewayListener], around: Surrou
     if not names or (around.hostname_served and not route.backend_keys()):
         return ""
     meeting = (
-        (name, each.hostname)
+        (name, listener.hostname)
         for name in names
-        for each in listeners
-        if hostnames_meet(each.hostname, (name,))
+        for listener in listeners
+        if hostnames_meet(listener.hostname, (name,))
     )
     pair = next(meeting, None) if around.conformant else None
     return (
@@ -98,19 +102,19 @@ def _hostname(route: Route, listeners: Sequence[GatewayListener], around: Surrou
 
 def _miscast(parents: Sequence[Attachment]) -> list[str]:
     return [
-        f"The parentRef to {each.gateway.key} has the group {each.ref.group!r}, but should have "
+        f"The parentRef to {parent.gateway.key} has the group {parent.ref.group!r}, but should have "
         f"{GATEWAY_API!r}."
-        for each in parents
-        if each.ref.group != GATEWAY_API
+        for parent in parents
+        if parent.ref.group != GATEWAY_API
     ]
 
 
-def _grounds(route: Route, parents: Sequence[Attachment], around: Surroundings) -> Grounds:
+def _removal(route: Route, parents: Sequence[Attachment], around: Surroundings) -> RemovalCause:
     causes = [f"{parent.gateway.key} no longer accepts them" for parent in parents if parent.problem]
     causes += [f"{key} does not exist" for key in around.absent]
     if not parents:  # beside a parent of ours, another controller's Gateway is nothing unusual
         causes += [f"{key} is not of a VPC Lattice class" for key in route.gateway_keys()]
-    return Grounds(next(iter(causes), ""), around.absent)
+    return RemovalCause(next(iter(causes), ""), around.absent)
 
 
 def _rejection(route: Route, rules: Rules) -> Problem | None:

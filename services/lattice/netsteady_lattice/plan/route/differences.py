@@ -14,8 +14,8 @@ _THEIR_TOP_PRIORITY = 100
 
 
 def differences(snapshot: RouteSnapshot, binding: Binding) -> Iterator[Difference]:
-    wanted = snapshot.wanted
-    if not wanted.accepted:
+    desired = snapshot.desired
+    if not desired.accepted:
         if snapshot.parts.listeners:
             yield Difference(
                 f"The route is not accepted, so it stops being served. {_THEIRS} goes on serving it.",
@@ -39,7 +39,7 @@ def _both(what: str, remedy: str) -> Iterator[Difference]:
 
 
 def _rules(snapshot: RouteSnapshot) -> Iterator[Difference]:
-    rules, spec = snapshot.wanted.rules, snapshot.route.spec
+    rules, spec = snapshot.desired.rules, snapshot.route.spec
     pairs = itertools.combinations(() if any(rule.number for rule in rules.ordered) else rules.ordered, 2)
     swapped = (
         (a, b)
@@ -70,21 +70,21 @@ def _rules(snapshot: RouteSnapshot) -> Iterator[Difference]:
 
 
 def _backends(snapshot: RouteSnapshot, binding: Binding) -> Iterator[Difference]:
-    wanted = snapshot.wanted
-    for backend in wanted.rules.backends:
+    desired = snapshot.desired
+    for backend in desired.rules.backends:
         problem = binding.problem(backend)
-        if problem and (backend.grounds.cause or backend.name.startswith("ServiceImport/")):
+        if problem and (backend.removal.cause or backend.name.startswith("ServiceImport/")):
             yield Difference(
                 f"{backend.name} gets no requests: {problem}. {_THEIRS} may forward to it.", problem.remedy
             )
     if binding.invalid_status == 404 and any(
-        all(map(binding.problem, r.backends)) for r in wanted.rules.ordered
+        all(map(binding.problem, r.backends)) for r in desired.rules.ordered
     ):
         yield from _both(
             f"A rule with no valid backend answers 404. {_THEIRS} answers 500 since version 2.0.2.",
             "Set --invalid-backend-status=500.",
         )
-    for service, ports in Counter(spec.service for spec in wanted.groups).items():
+    for service, ports in Counter(spec.service for spec in desired.groups).items():
         if ports > 1:
             yield from _both(
                 f"Each port of {service} has a target group of its own. {_THEIRS} sends them all to "
@@ -97,7 +97,7 @@ def _backends(snapshot: RouteSnapshot, binding: Binding) -> Iterator[Difference]
             f"Name a cluster with the import's annotation {PREFIX}aws-eks-cluster-name.",
             "rollback",
         )
-    for group in wanted.groups:
+    for group in desired.groups:
         if not group.checked:
             yield Difference(
                 f"The target group of {group} has no health check, so it gets only ready pods. "
@@ -107,7 +107,7 @@ def _backends(snapshot: RouteSnapshot, binding: Binding) -> Iterator[Difference]
 
 
 def _stored(snapshot: RouteSnapshot) -> Iterator[Difference]:
-    spelt = {rule.match: rule.match.to_api() for rule in snapshot.wanted.rules.ordered if rule.match.headers}
+    spelt = {rule.match: rule.match.to_api() for rule in snapshot.desired.rules.ordered if rule.match.headers}
     for rule in (rule for listener in snapshot.parts.listeners for rule in listener.rules):
         if rule.match.headers and spelt.get(rule.match) not in (None, rule.match.to_api()):
             yield Difference(

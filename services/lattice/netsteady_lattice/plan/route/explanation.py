@@ -10,15 +10,15 @@ from netsteady_lattice.plan.specs import GroupSpec
 from netsteady_lattice.plan.status import Findings
 
 
-def explain(script: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, findings: Findings) -> None:
-    wanted = snapshot.wanted
-    problems = [*filter(None, (findings.rejection, *(parent.problem for parent in wanted.parents)))]
+def explain(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, findings: Findings) -> None:
+    desired = snapshot.desired
+    problems = [*filter(None, (findings.rejection, *(parent.problem for parent in desired.parents)))]
     said = [f"The route is not accepted: {str(problem).rstrip('.')}." for problem in problems]
-    if not wanted.parents:
+    if not desired.parents:
         said.append("No Gateway of ours is a parent of this route, so nothing serves it.")
-    if wanted.accepted and not findings.rejection:
+    if desired.accepted and not findings.rejection:
         said.insert(0, _service(snapshot))
-        for rule in wanted.rules.ordered:
+        for rule in desired.rules.ordered:
             said += _rule(rule, snapshot, binding)
             problems += filter(None, map(binding.problem, rule.backends))
     said += [
@@ -29,22 +29,24 @@ def explain(script: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, find
         said.append(
             f"Its imports leave out {', '.join(unused)}. To use them, empty the annotation {UNUSED_EXPORTS}."
         )
-    if (count := len(wanted.groups) + len(binding.imported)) > MAX_GROUPS:
+    if (count := len(desired.groups) + len(binding.imported)) > MAX_GROUPS:
         said.append(
             f"It needs {count} target groups, and a service may have {MAX_GROUPS} unless that quota "
             "is raised."
         )
-    script.explanation[:0] = [*said, *(() if findings.rejection else findings.dropped), *findings.warnings]
-    script.remedies[:0] = filter(None, (problem.remedy for problem in problems))
+    builder.explanation[:0] = [*said, *(() if findings.rejection else findings.dropped), *findings.warnings]
+    builder.remedies[:0] = filter(None, (problem.remedy for problem in problems))
 
 
 def _service(snapshot: RouteSnapshot) -> str:
-    wanted, live = snapshot.wanted, snapshot.claim.service
-    ports = ", ".join(f"{port} ({protocol})" for port, protocol in wanted.listeners.items())
+    desired, observed = snapshot.desired, snapshot.claim.service
+    ports = ", ".join(f"{port} ({protocol})" for port, protocol in desired.listeners.items())
     networks = f"in {', '.join(snapshot.networks)}" if snapshot.networks else "in no service network"
-    if live:
-        return f"The service {live.name} at {live.domain} serves this route on port {ports}, {networks}."
-    return f"A new service {wanted.name} will serve this route on port {ports}, {networks}."
+    if observed:
+        return (
+            f"The service {observed.name} at {observed.domain} serves this route on port {ports}, {networks}."
+        )
+    return f"A new service {desired.name} will serve this route on port {ports}, {networks}."
 
 
 def _rule(rule: DesiredRule, snapshot: RouteSnapshot, binding: Binding) -> list[str]:

@@ -34,12 +34,12 @@ class Handover:
     names: Mapping[GroupId, str] = field(default_factory=dict)
     unborn: Set[GroupId] = frozenset()  # AWS will not create them, so no rule can take them
 
-    def stage(self, live: Sequence[ObservedRule], goals: Sequence[Goal]) -> Staging:
+    def stage(self, observed: Sequence[ObservedRule], goals: Sequence[Goal]) -> Staging:
         staging = Staging()
         positions = {goal.match: position for position, goal in enumerate(goals)}
-        holders = {rule.match: rule for rule in reversed(live)}
+        holders = {rule.match: rule for rule in reversed(observed)}
         serving = (
-            [rule for rule in live if any(map(self._worth_keeping, rule.action.receiving))]
+            [rule for rule in observed if any(map(self._worth_keeping, rule.action.receiving))]
             if self.limit
             else []
         )
@@ -47,7 +47,7 @@ class Handover:
             cold = {group for group in goal.action.receiving if not self._can_serve(group)}
             holder = holders.get(goal.match)
             # The rule with the same match comes first, as the best place for the new groups.
-            for rule in sorted(serving, key=lambda each: each is not holder) if cold else ():
+            for rule in sorted(serving, key=lambda other: other is not holder) if cold else ():
                 new = cold - rule.action.receiving
                 stays_ahead = positions.get(rule.match, position) < position
                 shadowed = holder and holder.priority < rule.priority  # so none of these requests reach it
@@ -74,7 +74,7 @@ class Handover:
         # Named after all the incoming groups, so that it does not begin again as each turns healthy.
         name, what = f"rules to {self._spell(incoming)}", f"a healthy target in {self._spell(cold)}"
         return handover(
-            name, what, self.limit, serving=True, replacement_wanted=True, replacement_healthy=False
+            name, what, self.limit, serving=True, replacement_desired=True, replacement_healthy=False
         )
 
     def _can_serve(self, group: GroupId) -> bool:
@@ -89,12 +89,12 @@ class Handover:
         return " and ".join(sorted(self.names.get(group, str(group)) for group in groups))
 
 
-def keep_standby(goal: Goal, live: Action | None, stranded: Set[GroupId]) -> Goal:
+def keep_standby(goal: Goal, observed: Action | None, stranded: Set[GroupId]) -> Goal:
     """The goal, with those of the `stranded` groups that its rule has at weight 0. The rule that should take
     them is refused. Let go, they would no longer be checked, and would join and leave for ever."""
-    if live is None or not goal.action.weights:
+    if observed is None or not goal.action.weights:
         return goal
-    kept = sorted((live.groups - live.receiving - goal.action.groups) & stranded, key=str)
+    kept = sorted((observed.groups - observed.receiving - goal.action.groups) & stranded, key=str)
     return replace(goal, action=with_standby(goal.action, kept[: MAX_GROUPS - len(goal.action.groups)]))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from netsteady_lattice.plan import tags
-from netsteady_lattice.plan.builder import Grounds
+from netsteady_lattice.plan.builder import RemovalCause
 from netsteady_lattice.plan.groups import no_group_policy
 from netsteady_lattice.plan.matches import Action, GroupId
 from netsteady_lattice.plan.observed import ObservedGroup
@@ -27,19 +27,25 @@ class Harms:
             return {}
         invalid = [backend for backend in backends if self.binding.problem(backend)]
         if not after.receiving:
-            return grounds_of(invalid).removal(f"Requests for {subject} would get a {after.status}")
+            return removal_cause_of(invalid).removal(f"Requests for {subject} would get a {after.status}")
         # An imported group does not say which import it was for.
-        lost = {str(tags.backend_of(self.own[each])) if each in self.own else "" for each in dropped}
+        lost = {
+            str(tags.backend_of(self.own[group_id])) if group_id in self.own else "" for group_id in dropped
+        }
         if left_out := [b for b in invalid if b.name in lost or ("" in lost and "Import/" in b.name)]:
-            return grounds_of(left_out).removal(f"{left_out[0].name} would get no requests for {subject}")
+            return removal_cause_of(left_out).removal(
+                f"{left_out[0].name} would get no requests for {subject}"
+            )
         if (after.receiving - before.receiving) & self.empty:
-            return Grounds().removal(f"Requests for {subject} would go to a Service with no endpoints")
+            return RemovalCause().removal(f"Requests for {subject} would go to a Service with no endpoints")
         specs = [backend.source for backend in backends if isinstance(backend.source, GroupSpec)]
-        groups = [self.own[each] for each in dropped if each in self.own]
+        groups = [self.own[group_id] for group_id in dropped if group_id in self.own]
         changed = (s for s in specs for g in groups if s.holds_same_targets(g) and not s.fits(g))
         return {"rests_on": tuple(dict.fromkeys(no_group_policy(spec.service) for spec in changed))}
 
 
-def grounds_of(invalid: Sequence[Backend]) -> Grounds:
-    cause = next(filter(None, (backend.grounds.cause for backend in invalid)), "")
-    return Grounds(cause, tuple(dict.fromkeys(key for backend in invalid for key in backend.grounds.absent)))
+def removal_cause_of(invalid: Sequence[Backend]) -> RemovalCause:
+    cause = next(filter(None, (backend.removal.cause for backend in invalid)), "")
+    return RemovalCause(
+        cause, tuple(dict.fromkeys(key for backend in invalid for key in backend.removal.absent))
+    )

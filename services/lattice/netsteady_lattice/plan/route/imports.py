@@ -18,7 +18,7 @@ def spread_imports(binding: Binding, snapshot: RouteSnapshot) -> Binding:
     in_use, unused = snapshot.parts.groups(), unused_exports(binding, snapshot)
     receiving = {group for action in snapshot.parts.actions() for group in action.receiving}
     peers = dict(_peers(binding, in_use))
-    taken = len(snapshot.wanted.groups) + sum(max(1, len(in_use & {*ids})) for ids in peers.values())
+    taken = len(snapshot.desired.groups) + sum(max(1, len(in_use & {*ids})) for ids in peers.values())
     spread, standby = {}, set()
     for spec, (first, *others) in peers.items():
         joining = [id_ for id_ in others if id_ not in in_use and id_ not in unused][

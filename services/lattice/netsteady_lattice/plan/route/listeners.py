@@ -14,7 +14,7 @@ from netsteady_lattice.plan.observed import ObservedListener, ObservedRule
 from netsteady_lattice.plan.route.binding import Binding
 from netsteady_lattice.plan.route.desired import Desired
 from netsteady_lattice.plan.route.handover import Handover, Staging, keep_standby, with_standby
-from netsteady_lattice.plan.route.harm import Harms, grounds_of
+from netsteady_lattice.plan.route.harm import Harms, removal_cause_of
 from netsteady_lattice.plan.route.ordering import Arranger, Goal, Placed, Step
 from netsteady_lattice.plan.route.rules import DesiredRule
 
@@ -33,10 +33,10 @@ class Listeners:
 
     def __init__(
         self,
-        script: PlanBuilder,
+        builder: PlanBuilder,
         service: str | Ref,
         service_name: str,
-        wanted: Desired,
+        desired: Desired,
         binding: Binding,
         made: Made,
         tags: dict[str, str],
@@ -45,64 +45,69 @@ class Listeners:
         harms: Harms | None = None,
     ) -> None:
         self._handover, self._harms = handover or Handover(), harms or Harms(binding=binding)
-        self._script, self._wanted, self._binding, self._made = script, wanted, binding, made
+        self._builder, self._desired, self._binding, self._made = builder, desired, binding, made
         self._service, self._name, self._tags, self._now = service, service_name, tags, now
         self.releases: dict[GroupId, list[str]] = defaultdict(list)  # writes that take a rule off a group
         self.kept: set[str] = set()  # ids of the live listeners and rules that stay
 
-    def converge(self, live: Sequence[ObservedListener]) -> None:
+    def converge(self, observed: Sequence[ObservedListener]) -> None:
         ports = {
             port: protocol
-            for port, protocol in self._wanted.listeners.items()
+            for port, protocol in self._desired.listeners.items()
             # A TLS listener cannot answer by itself, so it exists only while it has somewhere to forward.
             if protocol != "TLS_PASSTHROUGH" or self._passthrough(None).weights
         }
-        fitting = {each.port: each for each in live if ports.get(each.port) == each.protocol}
-        unwanted = {each.port: each for each in live if each.port not in fitting}
-        start = len(self._script.writes)
+        fitting = {
+            listener.port: listener for listener in observed if ports.get(listener.port) == listener.protocol
+        }
+        surplus = {listener.port: listener for listener in observed if listener.port not in fitting}
+        start = len(self._builder.writes)
         for port, protocol in ports.items():
             first = []
-            if port not in fitting and (obstacle := self._obstacle(port, unwanted)):
+            if port not in fitting and (obstacle := self._obstacle(port, surplus)):
                 why = f"it stands in the way of the {protocol} listener on port {port}"
-                first.append(self.delete(unwanted.pop(obstacle.port), why))
-            with self._script.behind(first):
+                first.append(self.delete(surplus.pop(obstacle.port), why))
+            with self._builder.behind(first):
                 self._converge(port, protocol, fitting.get(port))
-        unhindered = set(self._script.unhindered())
+        unhindered = set(self._builder.unhindered())
         replacements = [
             write.id
-            for write in self._script.writes[start:]
+            for write in self._builder.writes[start:]
             if write.action == "CreateListener" or (write.action == "CreateRule" and write.id in unhindered)
         ]
-        with self._script.behind(replacements):
-            for listener in unwanted.values():
+        with self._builder.behind(replacements):
+            for listener in surplus.values():
                 self.delete(listener, "the route has nothing to serve on this port")
 
     def delete(self, listener: ObservedListener, why: str) -> str:
         params = {"serviceIdentifier": self._service, "listenerIdentifier": listener.id}
-        wanted, port, grounds = self._wanted, listener.port, self._script.grounds
-        deciding = next((parent.gateway.key for parent in wanted.parents if parent.listeners), None)
+        desired, port, removal = self._desired, listener.port, self._builder.removal
+        deciding = next((parent.gateway.key for parent in desired.parents if parent.listeners), None)
         cause = f"{deciding} has no {listener.protocol} listener for them on port {port}"
-        if wanted.listeners.get(port) == listener.protocol:  # a TLS listener with nowhere to forward
-            grounds, cause = grounds_of([b for b in wanted.rules.backends if self._binding.problem(b)]), ""
-        marks = grounds.removal(
-            f"{self._name} would stop listening on port {port}", cause if wanted.accepted else ""
+        if desired.listeners.get(port) == listener.protocol:  # a TLS listener with nowhere to forward
+            removal, cause = (
+                removal_cause_of([b for b in desired.rules.backends if self._binding.problem(b)]),
+                "",
+            )
+        marks = removal.removal(
+            f"{self._name} would stop listening on port {port}", cause if desired.accepted else ""
         )
-        id_ = self._script.aws("DeleteListener", params, self._subject(port), why, **marks)
+        id_ = self._builder.aws("DeleteListener", params, self._subject(port), why, **marks)
         for group in listener.default.groups.union(*(rule.action.groups for rule in listener.rules)):
             self.releases[group].append(id_)
         return id_
 
-    def _obstacle(self, port: int, unwanted: dict[int, ObservedListener]) -> ObservedListener | None:
+    def _obstacle(self, port: int, surplus: dict[int, ObservedListener]) -> ObservedListener | None:
         """An unwanted listener that must go before the one for this port can come."""
-        refusal = self._script.refused("CreateListener", self._subject(port))
-        spare = (each for each in unwanted.values() if each.port not in self._wanted.listeners)
-        return unwanted.get(port) or (next(spare, None) if refusal and refusal.over_quota else None)
+        refusal = self._builder.refused("CreateListener", self._subject(port))
+        spare = (listener for listener in surplus.values() if listener.port not in self._desired.listeners)
+        return surplus.get(port) or (next(spare, None) if refusal and refusal.over_quota else None)
 
-    def _converge(self, port: int, protocol: str, live: ObservedListener | None) -> None:
+    def _converge(self, port: int, protocol: str, observed: ObservedListener | None) -> None:
         tls = protocol == "TLS_PASSTHROUGH"
-        default = self._passthrough(live) if tls else NOT_FOUND
-        if live is None:
-            name = listener_name(self._wanted.route, port, protocol)
+        default = self._passthrough(observed) if tls else NOT_FOUND
+        if observed is None:
+            name = listener_name(self._desired.route, port, protocol)
             params: dict[str, Any] = {"serviceIdentifier": self._service, "defaultAction": default.to_api()}
             params |= {"name": name, "protocol": protocol, "port": port, "tags": self._tags}
             why = f"the Gateway accepts the route on port {port}"
@@ -110,56 +115,56 @@ class Listeners:
                 self._write("CreateListener", params, self._subject(port), why, None, default), ("id",)
             )
         else:
-            listener = live.id
-            self.kept.add(live.id)
-            if tls and live.default != default:
-                self._redirect(live, default)
-            elif live.default != default:
-                self._script.explanation.append(
-                    f"On port {port}, requests that fit no rule {self._describe(live.default)}. "
+            listener = observed.id
+            self.kept.add(observed.id)
+            if tls and observed.default != default:
+                self._redirect(observed, default)
+            elif observed.default != default:
+                self._builder.explanation.append(
+                    f"On port {port}, requests that fit no rule {self._describe(observed.default)}. "
                     "That was set in AWS, and is left as it is."
                 )
         if not tls:
-            self._rules(port, listener, live)
+            self._rules(port, listener, observed)
 
-    def _redirect(self, live: ObservedListener, goal: Action) -> None:
+    def _redirect(self, observed: ObservedListener, goal: Action) -> None:
         """A TLS listener's default action is its only rule."""
 
         def update(old: Action, new: Action, subject: str, why: str, **marks: Any) -> str:
             params = {
                 "serviceIdentifier": self._service,
-                "listenerIdentifier": live.id,
+                "listenerIdentifier": observed.id,
                 "defaultAction": new.to_api(),
             }
             before = {"defaultAction": old.to_api()}
             return self._write("UpdateListener", params, subject, why, old, new, before=before, **marks)
 
         subject, rule = (
-            self._subject(live.port),
-            ObservedRule(id=live.id, priority=1, match=Match(), action=live.default),
+            self._subject(observed.port),
+            ObservedRule(id=observed.id, priority=1, match=Match(), action=observed.default),
         )
         staging = self._handover.stage([rule], [Goal(rule.match, goal)])
-        old, first = live.default, []
+        old, first = observed.default, []
         if groups := staging.additions.get(rule.id):
             staged = with_standby(old, groups)
             id_ = update(old, staged, subject + _STANDBY, _WHY_STANDBY, traffic=False)
-            if not self._script.refused("UpdateListener", subject + _STANDBY):
+            if not self._builder.refused("UpdateListener", subject + _STANDBY):
                 old, first = staged, [id_]
-        marks = self._harms.of(subject, old, goal, self._wanted.rules.backends)
-        with self._script.behind(first):
+        marks = self._harms.of(subject, old, goal, self._desired.rules.backends)
+        with self._builder.behind(first):
             why = f"connections must {self._describe(goal)}"
             update(old, goal, subject, why, wait=staging.waits.get(rule.match), **marks)
 
-    def _passthrough(self, live: ObservedListener | None) -> Action:
-        return self._binding.action(self._wanted.rules.backends, live.default if live else None)
+    def _passthrough(self, observed: ObservedListener | None) -> Action:
+        return self._binding.action(self._desired.rules.backends, observed.default if observed else None)
 
-    def _rules(self, port: int, listener: str | Ref, live: ObservedListener | None) -> None:
-        rules = live.rules if live else ()
+    def _rules(self, port: int, listener: str | Ref, observed: ObservedListener | None) -> None:
+        rules = observed.rules if observed else ()
         present = {rule.match: rule.action for rule in reversed(rules)}
-        ordered = self._wanted.rules.ordered
+        ordered = self._desired.rules.ordered
         goals = self._goals(port, present)
         missing = [goal.match for goal in goals if goal.match not in present]
-        refusals = (self._script.refused("CreateRule", self._subject(port, match)) for match in missing)
+        refusals = (self._builder.refused("CreateRule", self._subject(port, match)) for match in missing)
         full = any(refusal and refusal.over_quota for refusal in refusals)
         leftovers = len(rules) - (len(goals) - len(missing))
         no_room = missing[leftovers:] if full else []
@@ -170,12 +175,14 @@ class Listeners:
         def marks(step: Step) -> dict[str, Any]:
             if step.purpose in ("make room", "renumber"):
                 return {"traffic": False, "after": staged_by.get(step.rule, ())}
-            matches = [each.match for each in (step.new, step.old) if each]
+            matches = [rule.match for rule in (step.new, step.old) if rule]
             wait = next(filter(None, map(staging.waits.get, matches)), None)
             after = (
                 [id_ for ids in staged_by.values() for id_ in ids] if wait else staged_by.get(step.rule, ())
             )
-            return {"wait": wait, "after": after} | (self._harm(port, step, live, goals) if live else {})
+            return {"wait": wait, "after": after} | (
+                self._harm(port, step, observed, goals) if observed else {}
+            )
 
         # What AWS refuses goes last, so that it holds up nothing else.
         arranger = Arranger(rules)
@@ -188,7 +195,7 @@ class Listeners:
         self._write_steps(port, listener, arranger.steps, {rule.name for rule in rules}, marks)
         self.kept |= {rule.id for rule in rules} - {str(step.rule) for step in arranger.steps if not step.new}
         if missing and leftovers and not full and len(rules) + len(missing) > _DEFAULT_RULE_QUOTA:
-            self._script.explanation.append(
+            self._builder.explanation.append(
                 f"To leave no gap, the listener on port {port} holds {len(rules) + len(missing)} rules for a "
                 "moment. If its quota is lower, old rules are rewritten instead, which may leave one."
             )
@@ -196,12 +203,12 @@ class Listeners:
     def _goals(self, port: int, present: Mapping[Match, Action]) -> list[Goal]:
         goals = [
             Goal(rule.match, self._binding.action(rule.backends, present.get(rule.match)), rule.number)
-            for rule in self._wanted.rules.ordered
+            for rule in self._desired.rules.ordered
         ]
         stranded = {
             group
             for goal in goals
-            if self._script.refused(
+            if self._builder.refused(
                 "UpdateRule" if goal.match in present else "CreateRule", self._subject(port, goal.match)
             )
             for group in goal.action.receiving
@@ -235,37 +242,41 @@ class Listeners:
                     before={"action": rule.action.to_api()},
                 )
                 # At the quota of groups there is no room for it. The change then goes when its wait ends.
-                if not self._script.refused("UpdateRule", subject):
+                if not self._builder.refused("UpdateRule", subject):
                     staged[position], ids[rule.id] = replace(rule, action=action), [id_]
         return tuple(staged), ids
 
-    def _harm(self, port: int, step: Step, live: ObservedListener, goals: Sequence[Goal]) -> dict[str, Any]:
+    def _harm(
+        self, port: int, step: Step, observed: ObservedListener, goals: Sequence[Goal]
+    ) -> dict[str, Any]:
         """Judged by the plainest request for each match whose action the step changes."""
         old, new = step.old, step.new
         if old and new and (old.match, old.action) == (new.match, new.action):
             return {}
         found: dict[str, Any] = {}
-        for match in dict.fromkeys(each.match for each in (new, old) if each):
+        for match in dict.fromkeys(rule.match for rule in (new, old) if rule):
             request = plainest_request([match])
-            before = next((r.action for r in live.rules if r.match.fits(request)), live.default)
-            heirs = (
+            before = next((r.action for r in observed.rules if r.match.fits(request)), observed.default)
+            successors = (
                 pair
-                for pair in zip(goals, self._wanted.rules.ordered, strict=True)
+                for pair in zip(goals, self._desired.rules.ordered, strict=True)
                 if pair[0].match.fits(request)
             )
-            after, backends = next(((goal.action, rule.backends) for goal, rule in heirs), (live.default, ()))
+            after, backends = next(
+                ((goal.action, rule.backends) for goal, rule in successors), (observed.default, ())
+            )
             found = self._harms.of(self._subject(port, match), before, after, backends) | found
         return found
 
     def _meanwhile(
-        self, port: int, rule: DesiredRule, goal: Goal, live: Action | None, full: bool
+        self, port: int, rule: DesiredRule, goal: Goal, observed: Action | None, full: bool
     ) -> Goal | None:
         """The goal, or the nearest thing to it that AWS has not refused."""
         subject = self._subject(port, goal.match)
-        if live:
-            hindered = goal.action.groups & self._made.refused or self._script.refused("UpdateRule", subject)
-            return replace(goal, action=live) if hindered else goal
-        if self._script.refused("CreateRule", subject) and not full:
+        if observed:
+            hindered = goal.action.groups & self._made.refused or self._builder.refused("UpdateRule", subject)
+            return replace(goal, action=observed) if hindered else goal
+        if self._builder.refused("CreateRule", subject) and not full:
             return None
         return replace(goal, action=self._binding.action(rule.backends, without=self._made.refused))
 
@@ -290,11 +301,11 @@ class Listeners:
                 params["ruleIdentifier"] = (
                     Ref(ids[step.rule], ("id",)) if isinstance(step.rule, int) else step.rule
                 )
-            with self._script.behind(ids[position] for position in step.after):
+            with self._builder.behind(ids[position] for position in step.after):
                 id_ = self._write(
                     "UpdateRule" if old and new else "CreateRule" if new else "DeleteRule",
                     params,
-                    self._subject(port, next(each.match for each in (step.new, step.old) if each)),
+                    self._subject(port, next(rule.match for rule in (step.new, step.old) if rule)),
                     self._why(step),
                     step.old.action if step.old else None,
                     step.new.action if step.new else None,
@@ -303,12 +314,12 @@ class Listeners:
                 )
             ids.append(id_)
             if step.gap and step.old:
-                self._script.explanation.append(
+                self._builder.explanation.append(
                     f"The listener on port {port} is at its rule quota, so there is a gap: for the next few "
                     f"writes, some requests for {step.old.match} go where neither the old nor the new rules "
                     "would send them."
                 )
-                self._script.remedies.append("Raise the quota of rules per listener, to leave no such gap.")
+                self._builder.remedies.append("Raise the quota of rules per listener, to leave no such gap.")
 
     def _why(self, step: Step) -> str:
         if step.new is None:
@@ -339,7 +350,7 @@ class Listeners:
         old_groups, new_groups = (action.groups if action else set() for action in (old, new))
         added = sorted(new_groups - old_groups, key=str)
         starting = [self._made.names[group] for group in added if group in self._made.starting]
-        id_ = self._script.aws(
+        id_ = self._builder.aws(
             operation,
             params,
             subject,

@@ -84,11 +84,12 @@ class _Overlaps:
 class Arranger:
     """A listener's rules, as they will be after `steps`."""
 
-    def __init__(self, live: Iterable[ObservedRule]) -> None:
+    def __init__(self, observed: Iterable[ObservedRule]) -> None:
         self.steps: list[Step] = []
         self._overlaps = _Overlaps()
         self._rules = {
-            r.priority: _Rule(r.id, r.match, r.action, r.priority, self._overlaps.key(r.match)) for r in live
+            r.priority: _Rule(r.id, r.match, r.action, r.priority, self._overlaps.key(r.match))
+            for r in observed
         }
         self._goals: Sequence[Goal] = ()
         self._keys: list[int] = []  # of the goals' matches
@@ -126,7 +127,7 @@ class Arranger:
         placed = Placed(goal.match, goal.action, self._room(position, first_rival))
         if rule is None and full and (leftovers := self._leftovers()):
             tried = reversed(leftovers[-_REUSE_TRIES:])
-            rule = next((each for each in tried if not self._gap(each, placed)), leftovers[-1])
+            rule = next((attempt for attempt in tried if not self._gap(attempt, placed)), leftovers[-1])
             self._holders[position] = self._step(rule, placed, "reuse", self._gap(rule, placed))
         else:
             self._holders[position] = self._step(rule, placed, "settle")
@@ -202,7 +203,7 @@ class Arranger:
             return plainest_request([leftover.match])  # too many to rule a gap out
         others = [Placed(r.match, r.action, r.priority) for r in now if r is not leftover]
         then = sorted([*others, placed], key=_PRIORITY)
-        nearby = ([leftover.match, *(each.match for each in rules)] for rules in (then, goals))
+        nearby = ([leftover.match, *(rule.match for rule in rules)] for rules in (then, goals))
         for one, other in itertools.product(*nearby):
             request = plainest_request((leftover.match, one, other))
             if leftover.match.fits(request) and _answer(then, request) not in (
@@ -223,7 +224,7 @@ class Arranger:
         self, rule: _Rule | None, new: Placed | None, purpose: Purpose, gap: Request | None = None
     ) -> _Rule:
         old = Placed(rule.match, rule.action, rule.priority) if rule else None
-        keys = {self._overlaps.key(each.match) for each in (old, new) if each}
+        keys = {self._overlaps.key(rule.match) for rule in (old, new) if rule}
         position, after = len(self.steps), self._prerequisites(keys, new)
         self.steps.append(Step(rule.id if rule else position, old, new, purpose, after, gap))
         for key in keys:
@@ -244,7 +245,7 @@ class Arranger:
         A step that one of the others comes after anyway is left out.
         """
         earlier = self._freeing[new.priority] if new else 0
-        for key in set().union(*(self._overlaps.of[each] for each in keys)):
+        for key in set().union(*(self._overlaps.of[key] for key in keys)):
             earlier |= self._touching[key]
         direct, ancestors = [], 0
         while remaining := earlier & ~ancestors:

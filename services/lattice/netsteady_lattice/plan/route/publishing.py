@@ -19,76 +19,78 @@ def dns_key(route: Key) -> Key:
 
 
 def dns_warnings(snapshot: RouteSnapshot) -> list[str]:
-    if snapshot.dns is None or not snapshot.wanted.hostname or _owns_dns(snapshot):
+    if snapshot.dns is None or not snapshot.desired.hostname or _owns_dns(snapshot):
         return []
     return [f"{dns_key(snapshot.route.key)} is not this route's, so it is left alone."]
 
 
 def publish(
-    script: PlanBuilder, snapshot: RouteSnapshot, created: Ref | None, binding: Binding | None = None
+    builder: PlanBuilder, snapshot: RouteSnapshot, created: Ref | None, binding: Binding | None = None
 ) -> None:
     binding = binding or Binding(kind=snapshot.route.kind)
-    live, route = snapshot.claim.service, snapshot.route
+    observed, route = snapshot.claim.service, snapshot.route
     arn: str | Ref
     domain: str | Ref
     if created:
         # The reply to a create may not have the domain yet, so these wait for the next look.
         arn, domain = Ref(created.write, ("arn",)), Ref(created.write, ("dnsEntry", "domainName"))
-    elif live and live.domain:
-        arn, domain = live.arn, live.domain
+    elif observed and observed.domain:
+        arn, domain = observed.arn, observed.domain
     else:
-        script.waiting |= live is not None
+        builder.waiting |= observed is not None
         return
     waits_for = "the service to be created" if created else ""
     notes = {SERVICE_ARN: arn, ASSIGNED_DOMAIN: domain}
     if any(route.metadata.annotations.get(name) != value for name, value in notes.items()):
         call = guarded_patch(route.resource, route.metadata, {"metadata": {"annotations": notes}})
         reason = "to show the service's ARN and domain name"
-        script.writes.append(Write(call=call, action="Annotate", reason=reason, waits_for=waits_for))
+        builder.writes.append(Write(call=call, action="Annotate", reason=reason, waits_for=waits_for))
     if (
         snapshot.dns_served
         and not snapshot.dns_unread
-        and (write := _record(script, snapshot, domain, _published_name(snapshot, binding)))
+        and (write := _record(builder, snapshot, domain, _published_name(snapshot, binding)))
     ):
-        script.add(write, waits_for=waits_for)
+        builder.add(write, waits_for=waits_for)
     _note(
-        script,
+        builder,
         route,
         STILL_SERVING,
-        _still_serving(script, snapshot),
+        _still_serving(builder, snapshot),
         "to show which backends still get requests",
     )
     if UNUSED_EXPORTS not in route.metadata.annotations and any(not spec.arn for spec in binding.imported):
         unused = ",".join(unused_exports(binding, snapshot))
-        _note(script, route, UNUSED_EXPORTS, unused, "to tell the exports that it leaves out from later ones")
+        _note(
+            builder, route, UNUSED_EXPORTS, unused, "to tell the exports that it leaves out from later ones"
+        )
 
 
-def _note(script: PlanBuilder, route: Route, name: str, value: str | None, reason: str) -> None:
+def _note(builder: PlanBuilder, route: Route, name: str, value: str | None, reason: str) -> None:
     if value != route.metadata.annotations.get(name):
         call = guarded_patch(route.resource, route.metadata, {"metadata": {"annotations": {name: value}}})
-        script.add(Write(call=call, action="Annotate", reason=reason))
+        builder.add(Write(call=call, action="Annotate", reason=reason))
 
 
 def _published_name(snapshot: RouteSnapshot, binding: Binding) -> str:
     """Lattice answers only to the name that the service was created with."""
-    live, wanted = snapshot.claim.service, snapshot.wanted
-    name, backends = live.custom_domain if live else wanted.hostname, wanted.rules.backends
+    observed, desired = snapshot.claim.service, snapshot.desired
+    name, backends = observed.custom_domain if observed else desired.hostname, desired.rules.backends
     # A record outlasts a backend's absence, since resolvers would cache that the name does not exist.
-    serves = backends if snapshot.dns else [each for each in backends if not binding.problem(each)]
-    return name if serves and snapshot.route.spec.hostnames and wanted.admits(name) else ""
+    serves = backends if snapshot.dns else [backend for backend in backends if not binding.problem(backend)]
+    return name if serves and snapshot.route.spec.hostnames and desired.admits(name) else ""
 
 
-def _still_serving(script: PlanBuilder, snapshot: RouteSnapshot) -> str | None:
+def _still_serving(builder: PlanBuilder, snapshot: RouteSnapshot) -> str | None:
     """The backends that get requests though the route's spec does not say so, as while the brake holds a
     removal. Their new pods need the gate, and the webhook may be on a replica that has never read AWS."""
-    braked = any(write.harm and write.harm.cause for write in script.writes)
-    valid = {spec.service for spec in snapshot.wanted.groups}
+    braked = any(write.harm and write.harm.cause for write in builder.writes)
+    valid = {spec.service for spec in snapshot.desired.groups}
     held = {backend_of(group) for group in snapshot.groups.groups if braked and group.users} - valid
-    adopted = {backend.name for rule in snapshot.wanted.rules.adopted for backend in rule.backends}
+    adopted = {backend.name for rule in snapshot.desired.rules.adopted for backend in rule.backends}
     return ",".join(sorted({*map(str, held), *adopted})) or None
 
 
-def _record(script: PlanBuilder, snapshot: RouteSnapshot, domain: str | Ref, hostname: str) -> Write | None:
+def _record(builder: PlanBuilder, snapshot: RouteSnapshot, domain: str | Ref, hostname: str) -> Write | None:
     route, stored = snapshot.route, snapshot.dns
     key, reason = dns_key(route.key), f"{hostname} must resolve to the service"
     endpoints = [{"dnsName": hostname, "recordType": "CNAME", "recordTTL": _TTL, "targets": [domain]}]
@@ -104,9 +106,9 @@ def _record(script: PlanBuilder, snapshot: RouteSnapshot, domain: str | Ref, hos
         return Write(call=call, action="UpdateDNSEndpoint", reason=reason, traffic=True)
     call = KubeCall("delete", DNS_ENDPOINTS, key, {"preconditions": {"uid": stored.metadata.uid}})
     # A route that still names a host and has backends has lost it to a change of a listener's hostname.
-    own_edit = not (route.spec.hostnames and snapshot.wanted.rules.backends and snapshot.wanted.accepted)
+    own_edit = not (route.spec.hostnames and snapshot.desired.rules.backends and snapshot.desired.accepted)
     cause = "" if own_edit else "no listener admits the names of their services"
-    marks = script.grounds.removal(f"The DNS record of {route.key} would be deleted", cause)
+    marks = builder.removal.removal(f"The DNS record of {route.key} would be deleted", cause)
     return Write(call=call, action="DeleteDNSEndpoint", reason="the route serves no hostname", **marks)
 
 

@@ -58,7 +58,7 @@ def rules_of(
         backends += resolved
         found += [DesiredRule(index, match, resolved) for match in matches]
 
-    numbers, complaints = _numbers(route)
+    numbers, failures = _numbers(route)
     if numbers:
         found.sort(key=lambda rule: numbers[rule.index])
     else:
@@ -69,23 +69,23 @@ def rules_of(
         ]
     firsts: dict[Match, DesiredRule] = {}
     adopted = []
-    for each in found:
-        first = firsts.setdefault(each.match, each)
+    for candidate in found:
+        first = firsts.setdefault(candidate.match, candidate)
         # Of equal matches, the controller that we replace lets the last win. A switch must not undo that.
-        serving = None if conformant else (inherited or {}).get(each.match)
-        if _names(first) != serving and _names(each) == serving:
-            firsts[each.match] = each
-            adopted.append(each)
+        serving = None if conformant else (inherited or {}).get(candidate.match)
+        if _names(first) != serving and _names(candidate) == serving:
+            firsts[candidate.match] = candidate
+            adopted.append(candidate)
             warnings.append(
-                f"Rule {each.index} repeats a match of rule {first.index}, and keeps its requests."
+                f"Rule {candidate.index} repeats a match of rule {first.index}, and keeps its requests."
             )
     ordered = _numbered(list(firsts.values()), numbers) if numbers else firsts.values()
     repeated = (
-        each
-        for each in found
-        if each is not firsts[each.match] and _names(each) != _names(firsts[each.match])
+        candidate
+        for candidate in found
+        if candidate is not firsts[candidate.match] and _names(candidate) != _names(firsts[candidate.match])
     )
-    warnings += [*complaints, *(warning for backend in backends for warning in backend.warnings)]
+    warnings += [*failures, *(warning for backend in backends for warning in backend.warnings)]
     return Rules(
         (*ordered,), (*backends,), (*dropped,), (*dict.fromkeys(warnings),), (*repeated,), (*adopted,)
     )
@@ -103,7 +103,7 @@ def _as_specified(match: Match, kind: str) -> list[Match]:
     match, stem = replace(match, headers=tuple(headers)), match.path.value.rstrip("/")
     if kind == "GRPCRoute" or match.path.style == "exact" or not stem or len(stem) == _MAX_TEXT:
         return [match]
-    return [replace(match, path=_path(*each)) for each in (("exact", stem), ("prefix", f"{stem}/"))]
+    return [replace(match, path=_path(*path)) for path in (("exact", stem), ("prefix", f"{stem}/"))]
 
 
 def _matches(kind: str, rule: RouteRule) -> list[Match]:
@@ -172,7 +172,7 @@ def _grpc_precedence(rule: DesiredRule) -> tuple[int, ...]:
 def _numbers(route: Route) -> tuple[list[int], list[str]]:
     """A number for each of the route's rules if any has a priority annotation, and what was wrong."""
     given: dict[int, int] = {}
-    complaints = []
+    failures = []
     for index in range(len(route.spec.rules)):
         if (text := route.metadata.note(f"rule-{index}-priority")) is None:
             continue
@@ -180,12 +180,12 @@ def _numbers(route: Route) -> tuple[list[int], list[str]]:
         if not 1 <= given[index] <= MAX_PRIORITY:
             given[index] = index + 1
             wrong = f"rule-{index}-priority is {text[:20]!r}, not a number from 1 to {MAX_PRIORITY}"
-            complaints.append(f"The annotation {wrong}, so it counts as {index + 1}.")
+            failures.append(f"The annotation {wrong}, so it counts as {index + 1}.")
     if not given:
         return [], []
     others = (index for index in range(len(route.spec.rules)) if index not in given)
     counted = {index: number for number, index in enumerate(others, given[max(given)] + 1)}
-    return [number for _, number in sorted((given | counted).items())], complaints
+    return [number for _, number in sorted((given | counted).items())], failures
 
 
 def _numbered(rules: Sequence[DesiredRule], numbers: Sequence[int]) -> list[DesiredRule]:

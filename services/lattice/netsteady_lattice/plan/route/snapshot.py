@@ -19,7 +19,7 @@ from netsteady_lattice.plan.tags import Identity
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RouteSnapshot:
     route: Route
-    wanted: Desired
+    desired: Desired
     auth_policy: LifecycleMeta | None = None  # of the IAMAuthPolicy that covers the route
     dns_served: bool = False  # the DNSEndpoint CRD is installed
     dns: DnsEndpoint | None = None
@@ -34,7 +34,7 @@ class RouteSnapshot:
     identity: Identity
     invalid_status: int = 404
     refusals: Refusals = field(default_factory=dict)
-    target_complaints: Sequence[str] = ()  # from the plans of its groups' targets
+    target_failures: Sequence[str] = ()  # from the plans of its groups' targets
     # The targets of the groups that requests may be about to leave or reach, by id, where they can be read.
     health: Mapping[GroupId, TargetStates] = field(default_factory=dict)
     handover_timeout: float = 0

@@ -33,38 +33,39 @@ class ListenerView:
 class Views:
     def __init__(self, snapshot: RouteSnapshot) -> None:
         self._snapshot, binding = snapshot, bind(snapshot)
-        unborn = {spec: Ref(f"{spec} {spec.version}", ()) for spec in snapshot.wanted.groups}
+        unborn = {spec: Ref(f"{spec} {spec.version}", ()) for spec in snapshot.desired.groups}
         self.binding = replace(binding, own={**unborn, **binding.own})
         self._in_use = snapshot.parts.groups()
         self.backend_names: Mapping[GroupId, str] = {
             group: backend.name
-            for backend in snapshot.wanted.rules.backends
+            for backend in snapshot.desired.rules.backends
             for group in self.binding.groups(backend, self._in_use)
         }
 
-    def wanted(self) -> dict[int, ListenerView]:
-        rules, using = self._snapshot.wanted.rules, Action(frozenset((each, 1) for each in self._in_use))
+    def desired(self) -> dict[int, ListenerView]:
+        rules, using = self._snapshot.desired.rules, Action(frozenset((group, 1) for group in self._in_use))
         views = [
             RuleView(r.match, self.binding.action(r.backends, using), r.number or 0, "", r.index, r.backends)
             for r in rules.ordered
         ]
         found = {}
-        for port, protocol in sorted(self._snapshot.wanted.listeners.items()):
+        for port, protocol in sorted(self._snapshot.desired.listeners.items()):
             if protocol != "TLS_PASSTHROUGH":
                 kept = (
-                    each
-                    for each in self._snapshot.parts.listeners
-                    if (each.port, each.protocol) == (port, protocol)
+                    listener
+                    for listener in self._snapshot.parts.listeners
+                    if (listener.port, listener.protocol) == (port, protocol)
                 )
                 found[port] = ListenerView(
-                    protocol, [*views, RuleView(None, next((each.default for each in kept), NOT_FOUND))]
+                    protocol,
+                    [*views, RuleView(None, next((listener.default for listener in kept), NOT_FOUND))],
                 )
             elif views[0].action.weights:
                 found[port] = ListenerView(protocol, [replace(views[0], match=None)])
         return found
 
-    def live(self) -> dict[int, ListenerView]:
-        sources = {rule.match: rule for rule in self._snapshot.wanted.rules.ordered}
+    def observed(self) -> dict[int, ListenerView]:
+        sources = {rule.match: rule for rule in self._snapshot.desired.rules.ordered}
         found = {}
         for listener in self._snapshot.parts.listeners:
             rules = []
@@ -77,15 +78,21 @@ class Views:
 
     def groups_in_motion(self) -> set[str]:
         """The groups whose health decides when requests may move. None if no requests are to move."""
-        live, wanted = (
+        observed, desired = (
             {
-                port: [(rule.match, rule.action.receiving) for rule in each.rules]
-                for port, each in listeners.items()
+                port: [(rule.match, rule.action.receiving) for rule in listener.rules]
+                for port, listener in listeners.items()
             }
-            for listeners in (self.live(), self.wanted())
+            for listeners in (self.observed(), self.desired())
         )
-        ports = [port for port in live.keys() & wanted.keys() if not _same_routing(live[port], wanted[port])]
-        groups = (group for port in ports for _, found in (*live[port], *wanted[port]) for group in found)
+        ports = [
+            port
+            for port in observed.keys() & desired.keys()
+            if not _same_routing(observed[port], desired[port])
+        ]
+        groups = (
+            group for port in ports for _, found in (*observed[port], *desired[port]) for group in found
+        )
         return {group for group in groups if isinstance(group, str)}
 
     def exports_joining(self) -> set[str]:
@@ -95,21 +102,23 @@ class Views:
 
     def trace(self, port: int, request: Request) -> tuple[RuleView | None, RuleView | None, list[str]]:
         """The live and the wanted handler, and why. Port 0 stands for the lowest."""
-        models = self.live(), self.wanted()
+        models = self.observed(), self.desired()
         port = port or min(models[0] or models[1], default=80)
-        live, wanted = (each[port].handler(request) if port in each else None for each in models)
-        said = [self._tell(live, port)]
-        if (live and (live.match, live.action)) != (wanted and (wanted.match, wanted.action)):
-            said.append(f"The route asks for something else. {self._tell(wanted, port)}")
-        if (rule := wanted or live) and rule.match:
+        observed, desired = (model[port].handler(request) if port in model else None for model in models)
+        said = [self._describe(observed, port)]
+        if (observed and (observed.match, observed.action)) != (desired and (desired.match, desired.action)):
+            said.append(f"The route asks for something else. {self._describe(desired, port)}")
+        if (rule := desired or observed) and rule.match:
             said += [
                 f"Left out: {problem}." for problem in filter(None, map(self.binding.problem, rule.backends))
             ]
-        if live and not any(each.status == "ACTIVE" for each in self._snapshot.parts.associations):
+        if observed and not any(
+            association.status == "ACTIVE" for association in self._snapshot.parts.associations
+        ):
             said.append("The service is in no service network, so no client can reach it.")
-        return live, wanted, said
+        return observed, desired, said
 
-    def _tell(self, rule: RuleView | None, port: int) -> str:
+    def _describe(self, rule: RuleView | None, port: int) -> str:
         if rule is None:
             return f"Nothing listens on port {port}."
         source = "not in the route" if rule.index is None else f"rule {rule.index} of the route"
@@ -124,10 +133,11 @@ class Views:
 
 
 def _same_routing(
-    live: Sequence[tuple[Match | None, set[GroupId]]], wanted: Sequence[tuple[Match | None, set[GroupId]]]
+    observed: Sequence[tuple[Match | None, set[GroupId]]],
+    desired: Sequence[tuple[Match | None, set[GroupId]]],
 ) -> bool:
-    if len(live) != len(wanted) or dict(live) != dict(wanted):
+    if len(observed) != len(desired) or dict(observed) != dict(desired):
         return False
-    rank = {match: position for position, (match, _) in enumerate(wanted)}
-    matches = [match for match, _ in live if match]
+    rank = {match: position for position, (match, _) in enumerate(desired)}
+    matches = [match for match, _ in observed if match]
     return not any(rank[a] > rank[b] and a.overlaps(b) for a, b in itertools.combinations(matches, 2))

@@ -12,7 +12,7 @@ _OLD = "aws-load-balancer-controller"
 
 
 def differences(snapshot: Snapshot, conditions: Mapping[Key, DesiredCondition]) -> Iterator[Difference]:
-    desired, service = snapshot.wanted, "/".join(snapshot.binding.service)
+    desired, service = snapshot.desired, "/".join(snapshot.binding.service)
     if port := desired.passed_over:
         what = (
             f"Service {service} has port {port.port} twice. readiness takes the one of the group's protocol, "
@@ -25,13 +25,15 @@ def differences(snapshot: Snapshot, conditions: Mapping[Key, DesiredCondition]) 
             f"Service {service} sets publishNotReadyAddresses. readiness deregisters a pod when it begins to "
             f"terminate, and {_OLD} only once it has gone."
         )
-    if closing := [key.name for key, each in conditions.items() if each.waiting and each.was_open]:
+    if closing := [
+        key.name for key, condition in conditions.items() if condition.waiting and condition.was_open
+    ]:
         yield Difference(
             f"The gates of {some_of(closing)} are open though AWS does not call their targets healthy. "
             "readiness closes them, which takes the pods out of every Service.",
             "Mend the health check first.",
         )
-    if desired.keeps_doomed:
+    if desired.keeps_tainted:
         what = f"Its Ready nodes are all tainted for removal. readiness keeps them, and {_OLD} does not."
         yield Difference(what, "Wait for a new node.", "rollback")
     if desired.notices and snapshot.binding.spec.target_type == "instance":

@@ -18,7 +18,7 @@ _RETRIES_PER_INTERVAL = 5
 _ABOUT_TARGETS = ("InvalidTarget", "TooManyRegistrationsForTargetId", "ValidationError")
 _ZONE_DEMAND = "you must specify an Availability Zone"
 _ZONE_MEMORY = 3600
-_UNSEEN_PATIENCE = 20
+_UNSEEN_TIMEOUT = 20
 
 
 @dataclass(slots=True)
@@ -88,7 +88,7 @@ class Failures:
             self.room = self.full = None
 
     def may_have_registered(self, names: Sequence[str], now: float) -> None:
-        self.unseen |= dict.fromkeys(names, now + _UNSEEN_PATIENCE)
+        self.unseen |= dict.fromkeys(names, now + _UNSEEN_TIMEOUT)
 
     def deregistered(self, names: Sequence[str]) -> None:
         self.removals.accept(names)

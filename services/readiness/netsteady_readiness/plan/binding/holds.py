@@ -26,7 +26,7 @@ class Holds:
 def holds(snapshot: Snapshot, observed: Observed, surplus: Set[str]) -> Holds:
     if not surplus:
         return Holds()
-    binding, desired = snapshot.binding, snapshot.wanted
+    binding, desired = snapshot.binding, snapshot.desired
     served = not observed.healthy <= surplus
     empties = ""
     if not desired.names and not desired.undecided and observed.present <= surplus:
@@ -44,7 +44,7 @@ def holds(snapshot: Snapshot, observed: Observed, surplus: Set[str]) -> Holds:
         snapshot.handover_timeout,
         serving=True,
         # Slices can list new pods before the cache has them.
-        replacement_wanted=bool(desired.names or desired.undecided) or desired.starting,
+        replacement_desired=bool(desired.names or desired.undecided) or desired.starting,
         replacement_healthy=snapshot.clock >= until,
     )
     if wait:
@@ -55,7 +55,7 @@ def holds(snapshot: Snapshot, observed: Observed, surplus: Set[str]) -> Holds:
 
 def _cause(snapshot: Snapshot) -> str:
     """In the same words for every binding, since one bad chart or label can hit many Services at once."""
-    binding, desired = snapshot.binding, snapshot.wanted
+    binding, desired = snapshot.binding, snapshot.desired
     edited = binding.status.observed_generation != binding.metadata.generation
     if edited or binding.service_key in desired.absences:
         return ""

@@ -29,22 +29,22 @@ def ledger_writes(
 
     `lingering` are the targets that are in the group or may yet turn up there.
     """
-    binding, ledger, wanted = snapshot.binding, snapshot.ledger, snapshot.wanted.names
+    binding, ledger, desired = snapshot.binding, snapshot.ledger, snapshot.desired.names
     if not binding.spec.shared or snapshot.ledger_error:
         return None, None
     if ledger is None:
         return (
-            None if snapshot.cleaning_up else _create(binding, wanted | (snapshot.recalled & lingering))
+            None if snapshot.cleaning_up else _create(binding, desired | (snapshot.recalled & lingering))
         ), None
     entered, enter = set(ledger.names), None
-    if wanted - entered:
-        entered = wanted | (entered & lingering)
+    if desired - entered:
+        entered = desired | (entered & lingering)
         enter = _patch(ledger, entered, ENTER, "a shared group's targets are recorded before they are added")
     leaving = set() if removals.postponed else removals.names - removals.blocked.keys() - removals.holds.names
-    final = wanted | (entered & (lingering - leaving))
+    final = desired | (entered & (lingering - leaving))
     after = tuple(write.id for write in (*removals.calls, enter) if write)
     if snapshot.cleaning_up and not final:
-        return None, replace(_delete(binding, ledger), after=after, rests_on=snapshot.wanted.absences)
+        return None, replace(_delete(binding, ledger), after=after, rests_on=snapshot.desired.absences)
     if final == entered:
         return enter, None
     return enter, replace(_patch(ledger, final, STRIKE, "it names targets that have left"), after=after)

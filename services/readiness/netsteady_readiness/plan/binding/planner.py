@@ -40,7 +40,7 @@ class Next(Enum):
 class Decision:
     plan: Plan
     next: Next = Next.DRIFT
-    rulings: Mapping[Key, DesiredCondition] = field(default_factory=dict)  # by pod
+    conditions: Mapping[Key, DesiredCondition] = field(default_factory=dict)  # by pod
     problems: Sequence[NotReady] = ()
     absent: frozenset[str] = frozenset()
     surplus: frozenset[str] = frozenset()
@@ -60,8 +60,8 @@ class _GroupWork:
 def rival_of(binding: Binding, same_group: Sequence[Binding]) -> str:
     """Two bindings that do not both share a group would undo each other for ever. The older one keeps it."""
 
-    def age(each: Binding) -> tuple[str, Key]:
-        return each.metadata.creation_timestamp, each.key
+    def age(candidate: Binding) -> tuple[str, Key]:
+        return candidate.metadata.creation_timestamp, candidate.key
 
     rivals = [
         other
@@ -77,40 +77,43 @@ def decide(snapshot: Snapshot) -> Decision:
     binding = snapshot.binding
     if binding.abandoned:
         return Decision(Plan(explanation=("It is being deleted, and only other finalizers keep it.",)))
-    reading = _usable_reading(snapshot)
-    work = _group_work(snapshot, reading) if reading else _GroupWork()
-    rulings = _conditions(snapshot, reading, work)
+    observed = _usable_read(snapshot)
+    work = _group_work(snapshot, observed) if observed else _GroupWork()
+    conditions = _conditions(snapshot, observed, work)
     problems = list(
-        causes(snapshot, reading, (write.action for write in work.expected), work.removed, work.added)
+        causes(snapshot, observed, (write.action for write in work.expected), work.removed, work.added)
     )
-    closing, events = _closing_writes(snapshot, work, rulings, problems)
+    closing, events = _closing_writes(snapshot, work, conditions, problems)
     writes = [*work.writes, *closing]
     if not binding.finalized:
         first = add_finalizer(
             BINDINGS, binding.metadata, FINALIZER, "its targets must be removed when it goes"
         )
         writes = [first, *(replace(write, after=(first.id, *write.after)) for write in writes)]
-        rulings = {key: replace(each, waits_for="the binding's finalizer") for key, each in rulings.items()}
-    failures, actions = snapshot.setbacks.failures, {write.action for write in writes}
+        conditions = {
+            key: replace(condition, waits_for="the binding's finalizer")
+            for key, condition in conditions.items()
+        }
+    failures, actions = snapshot.failures.failures, {write.action for write in writes}
     events += [
         NotReady(reason, str(failures[action])).event(binding)
         for action, reason in _BOOKKEEPING_FAILURES.items()
         if action in failures and action in actions
     ]
-    reasons = {each.state.reason for each in rulings.values() if each.state}
-    remedies = dict.fromkeys([*(each.remedy for each in problems), *map(remedy, sorted(reasons))])
+    reasons = {condition.state.reason for condition in conditions.values() if condition.state}
+    remedies = dict.fromkeys([*(problem.remedy for problem in problems), *map(remedy, sorted(reasons))])
     plan = Plan(
         writes=tuple(writes),
-        explanation=tuple(map(sentence, _explanation(snapshot, reading, work, rulings, problems))),
+        explanation=tuple(map(sentence, _explanation(snapshot, observed, work, conditions, problems))),
         remedies=tuple(filter(None, remedies)),
         events=tuple(events),
-        problems=tuple(listed_problems(snapshot, reading, problems)),
-        differences=tuple(differences(snapshot, rulings)),
+        problems=tuple(listed_problems(snapshot, observed, problems)),
+        differences=tuple(differences(snapshot, conditions)),
     )
     return Decision(
         plan=plan,
-        next=_next(snapshot, reading, work, rulings, writes),
-        rulings=rulings,
+        next=_next(snapshot, observed, work, conditions, writes),
+        conditions=conditions,
         problems=problems,
         absent=frozenset(work.added.names),
         surplus=frozenset(work.removed.names),
@@ -119,17 +122,19 @@ def decide(snapshot: Snapshot) -> Decision:
     )
 
 
-def _usable_reading(snapshot: Snapshot) -> Observed | None:
-    if snapshot.cleaning_up and group_is_gone(snapshot.reading):
+def _usable_read(snapshot: Snapshot) -> Observed | None:
+    if snapshot.cleaning_up and group_is_gone(snapshot.observed):
         return Observed({})
-    return snapshot.reading if isinstance(snapshot.reading, Observed) else None
+    return snapshot.observed if isinstance(snapshot.observed, Observed) else None
 
 
-def _group_work(snapshot: Snapshot, reading: Observed) -> _GroupWork:
-    removed, added = removals(snapshot, reading), additions(snapshot, reading)
-    unseen = {name for name, until in snapshot.setbacks.unseen.items() if until > snapshot.clock}
-    unseen = set() if group_is_gone(snapshot.reading) else unseen - reading.present
-    enter, strike = ledger_writes(snapshot, reading.present | unseen if unseen else reading.present, removed)
+def _group_work(snapshot: Snapshot, observed: Observed) -> _GroupWork:
+    removed, added = removals(snapshot, observed), additions(snapshot, observed)
+    unseen = {name for name, until in snapshot.failures.unseen.items() if until > snapshot.clock}
+    unseen = set() if group_is_gone(snapshot.observed) else unseen - observed.present
+    enter, strike = ledger_writes(
+        snapshot, observed.present | unseen if unseen else observed.present, removed
+    )
     recorded = (enter.id,) if enter else ()
     registrations = [replace(write, after=recorded) for write in (*added.calls, *added.retries)]
     # Registrations go second but depend on no deregistration: one stuck target must not stop a rollout.
@@ -141,28 +146,28 @@ def _group_work(snapshot: Snapshot, reading: Observed) -> _GroupWork:
         list(filter(None, expected)),
         added,
         removed,
-        bool(unseen - snapshot.wanted.names),
+        bool(unseen - snapshot.desired.names),
     )
 
 
 def _conditions(
-    snapshot: Snapshot, reading: Observed | None, work: _GroupWork
+    snapshot: Snapshot, observed: Observed | None, work: _GroupWork
 ) -> dict[Key, DesiredCondition]:
     binding = snapshot.binding
     if snapshot.cleaning_up:
-        why = f"{binding.key} is being deleted" if binding.deleting else snapshot.wanted.missing_backend
+        why = f"{binding.key} is being deleted" if binding.deleting else snapshot.desired.missing_backend
         released = release(snapshot.gated, binding.gate, why)
-        return {key: replace(each, rests_on=snapshot.wanted.absences) for key, each in released.items()}
+        return {key: replace(write, rests_on=snapshot.desired.absences) for key, write in released.items()}
     blocked = work.added.blocked
-    if failure := snapshot.setbacks.failures.get(REGISTER):
+    if failure := snapshot.failures.failures.get(REGISTER):
         blocked = dict.fromkeys(work.added.names, failure) | blocked
-    if reading is None:
+    if observed is None:
         return {}
     moving = {leaver.pod for leaver in map(snapshot.leaver, work.removed.holds.names) if leaver.pod}
     return judge(
         binding,
-        snapshot.wanted,
-        reading,
+        snapshot.desired,
+        observed,
         blocked,
         every=snapshot.every_gate,
         standby=snapshot.standby,
@@ -178,10 +183,10 @@ def _only_lacks_ready(snapshot: Snapshot, problems: Sequence[NotReady]) -> bool:
 
 
 def _closing_writes(
-    snapshot: Snapshot, work: _GroupWork, rulings: Mapping[Key, DesiredCondition], problems: list[NotReady]
+    snapshot: Snapshot, work: _GroupWork, conditions: Mapping[Key, DesiredCondition], problems: list[NotReady]
 ) -> tuple[list[Write], list[Event]]:
     """The status or the finalizer's removal, as they should be once the writes before them have landed."""
-    binding, stalled = snapshot.binding, any(each.stalls for each in problems)
+    binding, stalled = snapshot.binding, any(problem.stalls for problem in problems)
     after = () if stalled else tuple(write.id for write in work.expected)
     waits_for = ""
     if work.added.postponed or work.removed.postponed:
@@ -199,9 +204,9 @@ def _closing_writes(
             after=after,
             waits_for="" if stalled else waits_for,
         )
-        absences = snapshot.wanted.absences if snapshot.wanted.missing_backend else ()
+        absences = snapshot.desired.absences if snapshot.desired.missing_backend else ()
         return [replace(write, rests_on=absences) for write in writes], events
-    if not all(each.settled for each in rulings.values()):
+    if not all(condition.settled for condition in conditions.values()):
         waits_for = "the release of the pods' gates"
     elif work.unseen:
         waits_for = "a recent registration to show, so that it can be undone"
@@ -211,52 +216,52 @@ def _closing_writes(
 
 def _next(
     snapshot: Snapshot,
-    reading: Observed | None,
+    observed: Observed | None,
     work: _GroupWork,
-    rulings: Mapping[Key, DesiredCondition],
+    conditions: Mapping[Key, DesiredCondition],
     writes: Sequence[Write],
 ) -> Next:
-    wanted = snapshot.wanted
-    if reading is None:
-        return Next.DRIFT if snapshot.reading is None and not snapshot.cleaning_up else Next.RETRY
+    desired = snapshot.desired
+    if observed is None:
+        return Next.DRIFT if snapshot.observed is None and not snapshot.cleaning_up else Next.RETRY
     # Reading sooner does nothing for a pod whose target AWS refuses.
-    blocked = {each.pod.key for each in wanted.named(work.added.blocked.keys()) if each.pod}
-    handing_over = work.removed.holds.wait and not wanted.names <= work.added.blocked.keys()
+    blocked = {backend.pod.key for backend in desired.named(work.added.blocked.keys()) if backend.pod}
+    handing_over = work.removed.holds.wait and not desired.names <= work.added.blocked.keys()
     if (
-        reading.amended
+        observed.amended
         or work.unseen
         or handing_over
-        or any(e.waiting for key, e in rulings.items() if key not in blocked)
+        or any(e.waiting for key, e in conditions.items() if key not in blocked)
     ):
         return Next.HEALTH
     unfinished = work.writes or work.added.names or any(write.waits_for for write in writes)
-    unfinished = unfinished or not all(each.settled for each in rulings.values())
-    unfinished = unfinished or bool(snapshot.ledger_error) or all_unhealthy(snapshot, reading)
-    unknown = wanted.unknown_pods or wanted.undecided or wanted.doubt
+    unfinished = unfinished or not all(condition.settled for condition in conditions.values())
+    unfinished = unfinished or bool(snapshot.ledger_error) or all_unhealthy(snapshot, observed)
+    unknown = desired.unknown_pods or desired.undecided or desired.removals_blocked
     return Next.RETRY if unfinished or unknown or snapshot.binding.deleting else Next.DRIFT
 
 
 def _explanation(
     snapshot: Snapshot,
-    reading: Observed | None,
+    observed: Observed | None,
     work: _GroupWork,
-    rulings: Mapping[Key, DesiredCondition],
+    conditions: Mapping[Key, DesiredCondition],
     problems: Sequence[NotReady],
 ) -> Iterator[str]:
-    binding, wanted = snapshot.binding, snapshot.wanted
+    binding, desired = snapshot.binding, snapshot.desired
     if binding.deleting:
         yield "it is being deleted, so its targets and rules are removed and its gates released"
-    yield from (f"it is not Ready: {each.text}" for each in problems)
-    if reading and not snapshot.cleaning_up:
-        names = wanted.names
-        registered, healthy = len(names & reading.present), len(names & reading.healthy)
+    yield from (f"it is not Ready: {problem.text}" for problem in problems)
+    if observed and not snapshot.cleaning_up:
+        names = desired.names
+        registered, healthy = len(names & observed.present), len(names & observed.healthy)
         yield (
             f"Service {'/'.join(binding.service)} has {counted(len(names), 'target')} to offer: "
             f"{registered} registered, {healthy} healthy"
         )
-    if wanted.failing_open:
+    if desired.failing_open:
         yield "every backend is on a node that has lost touch, so all of them are kept"
-    if wanted.keeps_doomed:
+    if desired.keeps_tainted:
         yield "every Ready node is tainted for removal, so all of them are kept"
     if (kept := work.removed.holds).wait:
         yield f"healthy targets are kept while it waits for {kept.wait.what}: {some_of(kept.names)}"
@@ -264,16 +269,18 @@ def _explanation(
         yield "once readiness may write, it adds the Ready condition, which moves no traffic"
     if work.removed.names:
         yield f"the group holds targets that are not wanted: {some_of(work.removed.names)}"
-    if reading and binding.spec.shared:
+    if observed and binding.spec.shared:
         yield "the group is shared, so only targets in this binding's ledger are removed"
     if isinstance(snapshot.subnets, AwsError) and snapshot.subnets.transient:
         yield f"registrations wait for the VPC's subnets: {snapshot.subnets}"
-    if wanted.doubt:
-        yield f"only targets whose pods have gone are removed, because {wanted.doubt}"
-    if wanted.undecided:
-        yield f"{counted(len(wanted.undecided), 'target')} must stay as found until more is known"
+    if desired.removals_blocked:
+        yield f"only targets whose pods have gone are removed, because {desired.removals_blocked}"
+    if desired.undecided:
+        yield f"{counted(len(desired.undecided), 'target')} must stay as found until more is known"
     yield from notices(snapshot)
-    if waiting := [f"{key.name} ({each.why})" for key, each in rulings.items() if each.waiting]:
+    if waiting := [
+        f"{key.name} ({condition.why})" for key, condition in conditions.items() if condition.waiting
+    ]:
         yield f"pods wait at its gate: {some_of(waiting)}"
-    elif reading and not problems and not work.writes and not binding.deleting:
+    elif observed and not problems and not work.writes and not binding.deleting:
         yield "the group holds what it should, and no target's gate is closed"

@@ -16,18 +16,18 @@ _UNHEALTHY_GRACE = 60
 
 
 def causes(
-    snapshot: Snapshot, reading: Observed | None, actions: Iterable[str], removed: Changes, added: Changes
+    snapshot: Snapshot, observed: Observed | None, actions: Iterable[str], removed: Changes, added: Changes
 ) -> Iterator[NotReady]:
-    binding, wanted = snapshot.binding, snapshot.wanted
+    binding, desired = snapshot.binding, snapshot.desired
     failed = "FailedCleanup" if binding.deleting else "FailedReconcile"
-    if wanted.missing_backend:
-        yield NotReady("BackendNotFound", wanted.missing_backend, "Create it, or correct spec.serviceRef.")
-    if wanted.invalid:
-        yield NotReady(failed, wanted.invalid, "Correct the binding or its Service.", stalls=True)
+    if desired.missing_backend:
+        yield NotReady("BackendNotFound", desired.missing_backend, "Create it, or correct spec.serviceRef.")
+    if desired.invalid:
+        yield NotReady(failed, desired.invalid, "Correct the binding or its Service.", stalls=True)
     if snapshot.rival and not binding.deleting:
         fix = "Delete one of the two bindings, or set multiClusterTargetGroup on both."
         yield NotReady(failed, f"the target group is already bound to {snapshot.rival}", fix, stalls=True)
-    if reading is None and isinstance(error := snapshot.reading, RemoteError):
+    if observed is None and isinstance(error := snapshot.observed, RemoteError):
         yield NotReady(failed, str(error), remedy(error.code), stalls=True, error=error)
     # Deleting a namespace may take the Role that grants the ledger, and nothing will bring it back.
     if (unread := snapshot.ledger_error) and not (binding.deleting and unread.status == 403):
@@ -37,7 +37,7 @@ def causes(
             failed, f"the VPC's subnets cannot be read: {denied}", remedy(denied.code), stalls=True
         )
     for action in dict.fromkeys(actions):
-        if failure := snapshot.setbacks.failures.get(action):
+        if failure := snapshot.failures.failures.get(action):
             yield NotReady(failed, f"{action}: {failure}", remedy(failure.code), stalls=True, error=failure)
     for verb, changes in (("deregistered", removed), ("registered", added)):
         for code in sorted({error.code for error in changes.blocked.values()}):
@@ -54,29 +54,29 @@ def notices(snapshot: Snapshot) -> list[str]:
     """What is passed over, though the binding is Ready."""
     mark = snapshot.standby_mark
     malformed = [] if mark in ("", "true", "false") else [f'ignored {STANDBY}: {mark[:40]!r}; use "true"']
-    return [*snapshot.wanted.notices, *malformed]
+    return [*snapshot.desired.notices, *malformed]
 
 
-def all_unhealthy(snapshot: Snapshot, reading: Observed | None) -> bool:
-    if reading is None or reading.healthy or not snapshot.wanted.names:
+def all_unhealthy(snapshot: Snapshot, observed: Observed | None) -> bool:
+    if observed is None or observed.healthy or not snapshot.desired.names:
         return False
-    listed = map(reading.listed.get, snapshot.wanted.names)
-    return all(each and each.health.state == "unhealthy" for each in listed)
+    listed = map(observed.listed.get, snapshot.desired.names)
+    return all(entry and entry.health.state == "unhealthy" for entry in listed)
 
 
 def listed_problems(
-    snapshot: Snapshot, reading: Observed | None, found: Sequence[NotReady]
+    snapshot: Snapshot, observed: Observed | None, found: Sequence[NotReady]
 ) -> Iterator[Problem]:
-    for each in found:
-        reason = each.reason
-        if isinstance(error := each.error, AwsError) and (error.denied or error.unauthenticated):
+    for failure in found:
+        reason = failure.reason
+        if isinstance(error := failure.error, AwsError) and (error.denied or error.unauthenticated):
             reason = "AwsAccessDenied" if error.denied else "AwsCredentials"
-        yield Problem(reason, sentence(each.brief), each.remedy)
+        yield Problem(reason, sentence(failure.brief), failure.remedy)
     for text in notices(snapshot):
         yield Problem(
             "SkippedBackend", sentence(f"it has {text}"), "Correct that, or exclude it from the binding."
         )
-    if reading and all_unhealthy(snapshot, reading):
-        health = reading.listed[min(snapshot.wanted.names)].health
+    if observed and all_unhealthy(snapshot, observed):
+        health = observed.listed[min(snapshot.desired.names)].health
         message = f"AWS calls every target of {snapshot.binding.spec.group_name} unhealthy ({health.reason})."
         yield Problem("NoHealthyTarget", message, remedy(health.reason), grace=_UNHEALTHY_GRACE)

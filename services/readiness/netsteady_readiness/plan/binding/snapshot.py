@@ -25,15 +25,15 @@ class RuleProgress:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Snapshot:
     binding: Binding
-    wanted: Desired
-    reading: Observed | RemoteError | None  # None if the group was not read, since nothing may be done to it
+    desired: Desired
+    observed: Observed | RemoteError | None  # None if the group was not read, since nothing may be done to it
     now: str  # as Kubernetes spells a time
     clock: float = 0  # the same moment, for comparing with the times in `setbacks`
     ledger: Ledger | None = None
     gated: Sequence[Pod] = ()  # every pod that has the binding's gate; needed only when it is cleaning up
     subnets: Subnets | RemoteError | None = None  # of the group's VPC; needed only to register addresses
     zones: Mapping[str, str] = field(default_factory=dict)  # by node; only if the group demands zones
-    setbacks: Failures = field(default_factory=Failures)
+    failures: Failures = field(default_factory=Failures)
     rules: RuleProgress = RuleProgress()
     rival: str = ""  # an older binding that has the same group and does not share it
     max_targets: int = 0
@@ -53,7 +53,7 @@ class Snapshot:
 
     @property
     def standby_mark(self) -> str:
-        return (self.binding.metadata.annotations.standby or self.wanted.standby).strip().lower()
+        return (self.binding.metadata.annotations.standby or self.desired.standby).strip().lower()
 
     @property
     def standby(self) -> bool:
@@ -61,4 +61,4 @@ class Snapshot:
 
     @property
     def cleaning_up(self) -> bool:
-        return self.binding.deleting or bool(self.wanted.missing_backend)
+        return self.binding.deleting or bool(self.desired.missing_backend)

@@ -50,13 +50,15 @@ def report(
     """Events follow the status write that first tells of them, so not even a restart repeats one."""
     meta, stored = binding.metadata, binding.status
     skipped = [NotReady("SkippedBackend", notice) for notice in notices]
-    message = "; ".join([*([] if problems else [_SUCCESS]), *(each.brief for each in (*problems, *skipped))])
+    message = "; ".join(
+        [*([] if problems else [_SUCCESS]), *(failure.brief for failure in (*problems, *skipped))]
+    )
     reason = problems[0].reason if problems else "SuccessfullyReconciled"
     ready = condition("Ready", not problems, reason, message, meta.generation)
     conditions = merge_conditions(stored.conditions or (), [ready], now)
 
     status: dict[str, object] = {} if conditions == stored.conditions else {"conditions": conditions}
-    applied = not binding.deleting and not any(each.stalls for each in problems)
+    applied = not binding.deleting and not any(problem.stalls for problem in problems)
     if applied and stored.observed_generation != meta.generation:
         status["observedGeneration"] = meta.generation
     if not status:
@@ -70,7 +72,9 @@ def report(
         waits_for=waits_for,
     )
     told = str(stored.ready.get("message", ""))
-    events = [each.event(binding, (write.id,)) for each in (*problems, *skipped) if each.brief not in told]
+    events = [
+        failure.event(binding, (write.id,)) for failure in (*problems, *skipped) if failure.brief not in told
+    ]
     if not problems and (stored.ready.get("status") != "True" or "observedGeneration" in status):
         events.append(Event(BINDINGS, meta, "Normal", reason, _SUCCESS, (write.id,)))
     return [write], events

@@ -37,33 +37,35 @@ class Changes:
 
 def surplus(
     binding: Binding,
-    wanted: Desired,
-    reading: Observed,
+    desired: Desired,
+    observed: Observed,
     ledger: Ledger | None,
     recalled: frozenset[str] = frozenset(),
 ) -> set[str]:
     """The targets that are there, are not desired, and are ours to remove."""
-    names = reading.present - wanted.names
+    names = observed.present - desired.names
     if binding.spec.shared:
         names &= ledger.names if ledger else recalled
-    return {name for name in names if reading.listed[name].target[:2] not in wanted.undecided}
+    return {name for name in names if observed.listed[name].target[:2] not in desired.undecided}
 
 
-def removals(snapshot: Snapshot, reading: Observed) -> Changes:
-    binding, wanted, refusals = snapshot.binding, snapshot.wanted, snapshot.setbacks.removals
-    names = surplus(binding, wanted, reading, snapshot.ledger, snapshot.recalled)
-    if wanted.doubt:
+def removals(snapshot: Snapshot, observed: Observed) -> Changes:
+    binding, desired, refusals = snapshot.binding, snapshot.desired, snapshot.failures.removals
+    names = surplus(binding, desired, observed, snapshot.ledger, snapshot.recalled)
+    if desired.removals_blocked:
         names = {name for name in names if snapshot.leaver(name).fate is Fate.GONE}
-    kept, doubted = holds(snapshot, reading, names), _doubted(snapshot, reading, names)
+    kept, doubted = holds(snapshot, observed, names), _doubted(snapshot, observed, names)
     if binding.deleting:
         why = "the binding is being deleted"
     else:
-        why = wanted.missing_backend or f"no longer among the backends of Service {'/'.join(binding.service)}"
+        why = (
+            desired.missing_backend or f"no longer among the backends of Service {'/'.join(binding.service)}"
+        )
 
     def call(batch: Sequence[str]) -> Write:
-        listed, leavers = (reading.listed[name] for name in batch), list(map(snapshot.leaver, batch))
-        described = [each.target.description(each.zone) for each in listed]
-        urgent = any(each.fate is not Fate.DESELECTED for each in leavers)
+        listed, leavers = (observed.listed[name] for name in batch), list(map(snapshot.leaver, batch))
+        described = [entry.target.description(entry.zone) for entry in listed]
+        urgent = any(leaver.fate is not Fate.DESELECTED for leaver in leavers)
         held = batch[0] in kept.names
         absences = dict.fromkeys(key for name in batch for key in _absences(snapshot, name))
         pods = pods_to_confirm(snapshot.leaver(name).pod for name in batch if name in doubted)
@@ -72,7 +74,7 @@ def removals(snapshot: Snapshot, reading: Observed) -> Changes:
                 binding, DEREGISTER, batch, described, why, Priority.URGENT if urgent else Priority.CHANGE
             ),
             rests_on=(*absences, *pods),
-            pods=tuple(dict.fromkeys(each.pod for each in leavers if each.pod)),
+            pods=tuple(dict.fromkeys(leaver.pod for leaver in leavers if leaver.pod)),
             harm=kept.harm(held=held),
             wait=kept.wait if held else None,
         )
@@ -95,9 +97,9 @@ def removals(snapshot: Snapshot, reading: Observed) -> Changes:
     )
 
 
-def additions(snapshot: Snapshot, reading: Observed) -> Changes:
-    binding, setbacks = snapshot.binding, snapshot.setbacks
-    members, names = snapshot.wanted.by_name, snapshot.wanted.names - reading.present
+def additions(snapshot: Snapshot, observed: Observed) -> Changes:
+    binding, failures = snapshot.binding, snapshot.failures
+    members, names = snapshot.desired.by_name, snapshot.desired.names - observed.present
     subnets = () if binding.spec.target_type == "instance" else snapshot.subnets
     if not names or subnets is None or isinstance(subnets, RemoteError) or snapshot.ledger_error:
         return Changes(names=names, postponed=bool(names))
@@ -108,20 +110,20 @@ def additions(snapshot: Snapshot, reading: Observed) -> Changes:
         pods = tuple(dict.fromkeys(pod.key for name in batch if (pod := members[name].pod)))
         return replace(_write(binding, REGISTER, batch, described, why, Priority.CHANGE), pods=pods)
 
-    blocked = {name: error for name, error in setbacks.additions.refused.items() if name in names}
-    due = setbacks.additions.due(names, snapshot.clock)
+    blocked = {name: error for name, error in failures.additions.refused.items() if name in names}
+    due = failures.additions.due(names, snapshot.clock)
     # A draining target has its slot already, so neither the cap nor the quota stands in its way.
-    returning = sorted(name for name in names - blocked.keys() if name in reading.listed)
-    new = sorted(name for name in names - blocked.keys() if name not in reading.listed)
+    returning = sorted(name for name in names - blocked.keys() if name in observed.listed)
+    new = sorted(name for name in names - blocked.keys() if name not in observed.listed)
     if snapshot.max_targets:
-        free = max(0, snapshot.max_targets - len(reading.listed))
+        free = max(0, snapshot.max_targets - len(observed.listed))
         message = f"the group is at its cap of {snapshot.max_targets} (--max-targets-per-target-group)"
         blocked |= dict.fromkeys(new[free:], RemoteError(400, "TooManyTargets", message))
         new, due = new[:free], due[: max(0, free - len(new))]
-    if setbacks.full:
-        blocked |= dict.fromkeys(new, setbacks.full)
-        new, due = [], (due + new[:1] if snapshot.clock >= setbacks.full_until else [])
-    batches = setbacks.additions.batches(sorted(returning + new[: setbacks.room]))
+    if failures.full:
+        blocked |= dict.fromkeys(new, failures.full)
+        new, due = [], (due + new[:1] if snapshot.clock >= failures.full_until else [])
+    batches = failures.additions.batches(sorted(returning + new[: failures.room]))
     turn = "" if snapshot.may_register else "its turn at the budget for writes"
     return Changes(
         names=names,
@@ -132,16 +134,16 @@ def additions(snapshot: Snapshot, reading: Observed) -> Changes:
     )
 
 
-def _doubted(snapshot: Snapshot, reading: Observed, names: Set[str]) -> set[str]:
+def _doubted(snapshot: Snapshot, observed: Observed, names: Set[str]) -> set[str]:
     """The targets that would have to stay if their pods turned out to be there after all."""
-    presumed = {name for name in names if snapshot.leaver(name).presumed and name in reading.healthy}
-    needed = presumed and not snapshot.cleaning_up and reading.healthy.isdisjoint(snapshot.wanted.names)
+    presumed = {name for name in names if snapshot.leaver(name).presumed and name in observed.healthy}
+    needed = presumed and not snapshot.cleaning_up and observed.healthy.isdisjoint(snapshot.desired.names)
     return presumed if needed else set()
 
 
 def _absences(snapshot: Snapshot, name: str) -> tuple[Key, ...]:
     """The objects that must really be missing for this target to be removed."""
-    fate, desired = snapshot.leaver(name).fate, snapshot.wanted
+    fate, desired = snapshot.leaver(name).fate, snapshot.desired
     if fate is Fate.GONE:
         return ()
     if snapshot.cleaning_up or snapshot.binding.spec.target_type == "ip":
@@ -155,7 +157,7 @@ def _zone(member: Member, subnets: Subnets, snapshot: Snapshot) -> str:
     if (address := parse_address(member.target.id)) is None:
         return ""  # AWS will refuse it, and that is reported like any other refusal
     # AWS works out the zone of an address in the VPC, and rejects `all` for it.
-    return "" if any(address in each for each in subnets) else snapshot.zones.get(member.node) or "all"
+    return "" if any(address in subnet for subnet in subnets) else snapshot.zones.get(member.node) or "all"
 
 
 def _retries(call: Callable[[Sequence[str]], Write], due: list[str], blocked: Iterable[str]) -> list[Write]:

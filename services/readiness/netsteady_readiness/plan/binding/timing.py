@@ -38,7 +38,7 @@ def next_read(
     snapshot: Snapshot, decision: Decision, times: Times, pacing: Pacing, *, writing: bool, gates_wait: bool
 ) -> tuple[float, Priority]:
     """A function of when things happened and not of now, so that a run of changes cannot put it off."""
-    if snapshot.reading is None:
+    if snapshot.observed is None:
         pause = times.drift if decision.next is Next.DRIFT else pacing.retry_interval
         return snapshot.clock + pause, Priority.BACKGROUND
     if decision.next is Next.DRIFT:
@@ -67,24 +67,28 @@ def next_read(
 
 def recheck_after(snapshot: Snapshot, decision: Decision, read_due: float, retry_interval: float) -> float:
     """Seconds until the next read, retry or end of an overlap. It also caps the back-off after a failure."""
-    failures, now = snapshot.setbacks, snapshot.clock
+    failures, now = snapshot.failures, snapshot.clock
     moments = [failures.additions.retry_at, failures.removals.retry_at, decision.holds.overlap_until]
     moments += [] if decision.next is Next.DRIFT else [now + retry_interval]
-    return max(0, min([read_due, *(each for each in moments if each > now)]) - now) + _TIMER_SLACK
+    return max(0, min([read_due, *(moment for moment in moments if moment > now)]) - now) + _TIMER_SLACK
 
 
 def awaited_targets(snapshot: Snapshot, decision: Decision) -> set[str]:
     """The registered targets on whose health a gate or a handover waits."""
-    names = {each.target for each in decision.rulings.values() if each.waiting and each.target}
-    if decision.holds.wait and isinstance(snapshot.reading, Observed):
-        names |= snapshot.wanted.names - snapshot.reading.healthy
+    names = {
+        condition.target
+        for condition in decision.conditions.values()
+        if condition.waiting and condition.target
+    }
+    if decision.holds.wait and isinstance(snapshot.observed, Observed):
+        names |= snapshot.desired.names - snapshot.observed.healthy
     return names - decision.absent
 
 
 def is_too_old(age: float, leavers: Iterable[Leaver]) -> bool:
     """Adding a target, or removing one whose pod has gone, is right whatever the group holds by now.
     Removing one that could still serve is right only while others are healthy."""
-    return age >= _RECENT and any(each.lives for each in leavers)
+    return age >= _RECENT and any(leaver.lives for leaver in leavers)
 
 
 def in_question(
@@ -101,13 +105,13 @@ def in_question(
     """
     if age > 0.85 * drift_period or binding.spec.target_group_protocol in QUIC_PROTOCOLS:
         return None
-    names = (desired.names - observed.healthy) | changing | {each.target.name for each in desired.gated}
+    names = (desired.names - observed.healthy) | changing | {backend.target.name for backend in desired.gated}
     # A few that are thought healthy, to notice if the whole group has failed meanwhile.
-    names.update(islice((each for each in observed.healthy if each not in names), _WITNESSES))
+    names.update(islice((name for name in observed.healthy if name not in names), _WITNESSES))
     known = {
-        name: each.target
+        name: entry.target
         for name in names
-        if (each := desired.by_name.get(name) or observed.listed.get(name))
+        if (entry := desired.by_name.get(name) or observed.listed.get(name))
     }
     worthwhile = 0 < len(names) <= min(_MOST_ASKED, len(observed.listed) - _FEWEST_SPARED)
     return known if worthwhile and len(known) == len(names) else None

@@ -91,7 +91,7 @@ def place_of(member: Member, node: Node) -> Place | None:
         return Place(address, (("network-interface-id", interface),))
     if labels.get("sagemaker.amazonaws.com/compute-type") == "hyperpod":
         # No filter finds an address inside a delegated prefix, but the node's own leads to its interface.
-        own = [each.address for each in node.status.addresses if each.type == "InternalIP"]
+        own = [address.address for address in node.status.addresses if address.type == "InternalIP"]
         return Place(address, tuple(map(_by_address, (address, *own))))
     if labels.get(COMPUTE_TYPE) == "fargate" or not node.instance:
         return Place(address, (_by_address(address),))
@@ -107,9 +107,9 @@ def choose_group(
     key = f"kubernetes.io/cluster/{cluster}"
     fitting = [g for g in interface.groups if key in tags.get(g, {}) and required.items() <= tags[g].items()]
     if len(fitting) != 1:
-        wanted = " and ".join([key, *(f"{name}={value}" for name, value in required.items())])
+        desired = " and ".join([key, *(f"{name}={value}" for name, value in required.items())])
         raise ValueError(
-            f"expected exactly one securityGroup tagged with {wanted} for eni {interface.id}, "
+            f"expected exactly one securityGroup tagged with {desired} for eni {interface.id}, "
             f"got: [{' '.join(sorted(fitting))}]"
         )
     return fitting[0]
@@ -165,7 +165,11 @@ def _branch_interface(pod: Pod, address: str) -> str:
         listed = msgspec.json.decode(pod.metadata.annotations.branch_interfaces, type=list[_BranchInterface])
     except (msgspec.DecodeError, RecursionError):
         return ""
-    ids = (each.eni_id for each in listed if address in (each.private_ip, canonical(each.ipv6_addr)))
+    ids = (
+        interface.eni_id
+        for interface in listed
+        if address in (interface.private_ip, canonical(interface.ipv6_addr))
+    )
     # Whoever creates the pod can write this, and it goes into a filter that other bindings share.
     return next(filter(_INTERFACE_ID.fullmatch, ids), "")
 

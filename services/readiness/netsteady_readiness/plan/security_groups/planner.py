@@ -144,8 +144,10 @@ def _steps(
     present = snapshot.groups[group].rules
     missing = sorted(needed.keys() - present.keys())
     adds = [_authorize(group, rule, needed[rule], snapshot.paused) for rule in missing]
-    refusals = {rule: each for (at, rule), each in snapshot.refusals.items() if at == group and each.standing}
-    refused = {rule: each.code for rule, each in refusals.items()}
+    refusals = {
+        rule: refusal for (at, rule), refusal in snapshot.refusals.items() if at == group and refusal.standing
+    }
+    refused = {rule: refusal.code for rule, refusal in refusals.items()}
     crowded = OVER_QUOTA in refused.values()
     unneeded = sorted(rule for rule, text in present.items() if text == OURS and rule not in needed)
     if unneeded and not snapshot.keep_all and (why := _foreign(snapshot, group)):
@@ -173,7 +175,9 @@ def _steps(
             harm=_harm(group, rule, concerned, needed),
         )
         drops.append(Step(group, rule, write, leaving))
-    resting = _resting(snapshot, group, {rule: each for rule, each in refusals.items() if rule in missing})
+    resting = _resting(
+        snapshot, group, {rule: refusal for rule, refusal in refusals.items() if rule in missing}
+    )
     return [
         replace(step, write=replace(step.write, waits_for="the next retry")) if step.rule in resting else step
         for step in (drops + adds if crowded else adds + drops)
@@ -193,7 +197,7 @@ def _foreign(snapshot: RulesSnapshot, group: str) -> str:
 
 def _draining_behind(snapshot: RulesSnapshot, group: str, rule: Rule, needed: Collection[Rule]) -> set[Key]:
     def relies(old: Rule) -> bool:
-        return old.peer == rule.peer and old.overlaps(rule) and not any(each.covers(old) for each in needed)
+        return old.peer == rule.peer and old.overlaps(rule) and not any(need.covers(old) for need in needed)
 
     waits = snapshot.draining.items()
     return {key for key, rules in waits if any(at in (group, "") and relies(old) for at, old in rules)}
@@ -203,7 +207,7 @@ def _harm(group: str, rule: Rule, concerned: list[Claim], needed: Collection[Rul
     """Unless the bindings that name its peer have no target behind it, or other rules admit those."""
     ports = {port for claim in concerned if not claim.leaving for at, port in claim.ports if at == group}
     in_use = (rule._replace(low=port, high=port) for port in ports if rule.low <= port <= rule.high)
-    cut_off = any(not any(each.covers(one) for each in needed) for one in in_use)
+    cut_off = any(not any(need.covers(one) for need in needed) for one in in_use)
     return Harm(f"{group} no longer admits {rule}.") if cut_off or not concerned else None
 
 
@@ -230,8 +234,8 @@ def _authorize(group: str, rule: Rule, claims: list[Claim], paused: Container[Ke
 
 def _resting(snapshot: RulesSnapshot, group: str, refused_adds: Mapping[Rule, Refusal]) -> set[Rule]:
     """A full group refuses every rule, so one at a time finds out whether it has room again."""
-    resting = {rule for (at, rule), each in snapshot.refusals.items() if at == group and not each.due}
-    crowded = [rule for rule, each in refused_adds.items() if each.code == OVER_QUOTA]
+    resting = {rule for (at, rule), refusal in snapshot.refusals.items() if at == group and not refusal.due}
+    crowded = [rule for rule, refusal in refused_adds.items() if refusal.code == OVER_QUOTA]
     return resting.union(crowded[1:] if resting.isdisjoint(crowded) else crowded)
 
 
