@@ -40,7 +40,7 @@ def test_a_subscription_is_created_with_its_tags_and_recorded():
 
 CASES = {
     "a settled policy costs nothing": (logs(), OBSERVED, ""),
-    "however its log group is spelt": (logs(to=LOG_GROUP), replace(OBSERVED, destination=f"{LOG_GROUP}:*"), ""),
+    "however its ARN is spelt": (logs(to=LOG_GROUP), replace(OBSERVED, destination=f"{LOG_GROUP}:*"), ""),
     "one with our tag is adopted": (logs(notes={}), OBSERVED, "Annotate"),
     "another bucket is an update": (logs(to="arn:aws:s3:::two"), OBSERVED, UPDATE),
     "tags follow the annotation": (logs(notes=RECORD | {"tags": "a=b"}), OBSERVED, "TagResource"),
