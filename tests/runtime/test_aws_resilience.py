@@ -161,7 +161,7 @@ def test_a_web_identity_is_exchanged_in_our_region_and_before_the_lease_check(se
         steps.append("check")
         raise Halted
 
-    sdk.session.register("before-send.sts", answer)
+    sdk.session.events.register("before-send.sts", answer)
     client = sdk.client("vpc-lattice", {})
     with pytest.raises(AwsError) as refused:
         attempt(client, "ListServices", {}, [check])
@@ -169,6 +169,14 @@ def test_a_web_identity_is_exchanged_in_our_region_and_before_the_lease_check(se
     with pytest.raises(Halted):
         attempt(client, "ListServices", {}, [check])
     assert steps == ["https://sts.eu-west-1.amazonaws.com/"] * 2 + ["check"]
+
+
+def test_a_profile_that_does_not_exist_is_a_lack_of_credentials(aws, monkeypatch):
+    for name, value in (aws.environment() | {"AWS_PROFILE": "mistyped"}).items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(AwsError, match="mistyped") as refused:
+        Sdk("eu-west-1", {}).client("sts", {})
+    assert refused.value.unauthenticated
 
 
 async def test_a_role_is_assumed_again_when_revoked_and_released_when_idle(aws, session, monkeypatch):

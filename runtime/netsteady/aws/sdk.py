@@ -1,5 +1,6 @@
-"""The calls into botocore, through its documented interface. They block, so they run in threads."""
+"""The calls into boto3. They block, so they run in threads."""
 
+import functools
 import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -7,13 +8,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+import boto3
 import botocore.parsers
 import botocore.session
 from botocore import exceptions, xform_name
 from botocore.config import Config
 
 from netsteady.aws.bulkhead import READ_TIMEOUT, THREADS
-from netsteady.aws.models import lazy_loader
 from netsteady.model.errors import AwsError, NotSent
 from netsteady.model.objects import Json
 
@@ -24,16 +25,19 @@ _SDK_ERRORS = (exceptions.BotoCoreError, exceptions.ClientError, botocore.parser
 
 class Sdk:
     def __init__(self, region: str, endpoints: Mapping[str, str]) -> None:
-        self.session = botocore.session.get_session()
-        # botocore does not read $AWS_REGION, and without a region it would exchange a web identity token
-        # (IRSA) at the global STS endpoint, which is in us-east-1 and out of reach of a private cluster.
-        self.session.set_config_variable("region", region)
-        self.session.register_component("data_loader", lazy_loader())
-        self._endpoints = endpoints
+        self._models = botocore.session.get_session()  # boto3 shows no model until it has made a client
+        self._region, self._endpoints = region, endpoints
         self._lock = threading.Lock()  # a session is not thread-safe; its clients are
 
+    @functools.cached_property
+    def session(self) -> Any:
+        """Made at first use, so that a bad $AWS_PROFILE is reported like any other lack of credentials."""
+        # boto3 does not read $AWS_REGION, and without a region it would exchange a web identity token
+        # (IRSA) at the global STS endpoint, which is in us-east-1 and out of reach of a private cluster.
+        return boto3.Session(region_name=self._region, botocore_session=self._models)
+
     def client(self, service: str, keys: Mapping[str, str]) -> Any:
-        """Without `keys`, it signs with the pod's own credentials, which botocore refreshes."""
+        """Without `keys`, the client signs with the pod's own credentials, which boto3 refreshes."""
         config = Config(
             retries={"mode": "standard", "total_max_attempts": 1},
             connect_timeout=5,
@@ -49,8 +53,8 @@ class Sdk:
             except (*_SDK_ERRORS, OSError, ValueError) as error:
                 raise _no_credentials(error) from None
             try:
-                endpoint = self._endpoints.get(str(self.session.get_service_model(service).service_id))
-                client = self.session.create_client(service, endpoint_url=endpoint, config=config, **keys)
+                endpoint = self._endpoints.get(str(self._models.get_service_model(service).service_id))
+                client = self.session.client(service, endpoint_url=endpoint, config=config, **keys)
             except (exceptions.BotoCoreError, ValueError) as error:
                 raise AwsError(400, type(error).__name__, str(error)) from error
         client.meta.events.register("before-send", _before_send)
@@ -58,7 +62,7 @@ class Sdk:
 
     def paging(self, service: str, operation: str) -> Any:
         with self._lock:
-            return self.session.get_paginator_model(service).get_paginator(operation)
+            return self._models.get_paginator_model(service).get_paginator(operation)
 
 
 @dataclass(slots=True)
