@@ -81,8 +81,9 @@ gateway:
 # readiness and lattice also have:
 #   handoverTimeout  How long the last healthy targets are kept while their replacements are not healthy
 #                    yet. 5m if empty; 0 turns that off.
-#   drainDelay       Gives gated pods a preStop sleep of this length, such as 15s, so that they keep serving
-#                    until the load balancer stops sending to them. Off if empty. Needs Kubernetes 1.30.
+#   drainDelay       The preStop sleep that keeps a deleted pod serving until the load balancer stops sending to
+#                    it, such as 45s. If empty, 30s behind an ALB, 60s behind Lattice and 150s behind an NLB;
+#                    0 turns it off. Needs Kubernetes 1.30.
 
 readiness:
   enabled: false
@@ -110,8 +111,9 @@ readiness:
   drainDelay: ""
   webhooks:
     enabled: true
-    # While no replica answers, Ignore admits pods without a gate and Fail refuses them.
-    podFailurePolicy: Ignore
+    # For namespaces labelled `enabled`: while no replica answers, Fail refuses their pods and Ignore admits
+    # them without a gate. Pods of other namespaces are always admitted.
+    podFailurePolicy: Fail
 
 lattice:
   enabled: false

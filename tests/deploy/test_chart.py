@@ -157,7 +157,7 @@ def test_a_watched_namespace_narrows_the_roles_and_the_webhooks():
     assert {grant.resource for grant in granted(of_kind(objects, "ClusterRole"))} == {"nodes", "namespaces"}
     hooks = [hook for configuration in of_kind(objects, *WEBHOOKS) for hook in configuration["webhooks"]]
     selected = [hook["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"] for hook in hooks]
-    assert selected == ["shop"] * 3
+    assert selected == ["shop"] * 5
 
 
 def test_beside_upstream_only_the_pod_webhook_is_installed():
@@ -165,8 +165,34 @@ def test_beside_upstream_only_the_pod_webhook_is_installed():
     hooks = [
         hook["name"] for configuration in of_kind(objects, *WEBHOOKS) for hook in configuration["webhooks"]
     ]
-    assert hooks == ["mpod.elbv2.k8s.aws"]
+    assert hooks == [f"{prefix}mpod.elbv2.k8s.aws" for prefix in ("", "unlabelled.", "system.")]
     assert "kube-system" not in {role["metadata"]["namespace"] for role in of_kind(objects, "Role")}
+
+
+@pytest.mark.parametrize("service", ["readiness", "lattice"])
+def test_a_pod_meets_one_webhook_which_refuses_it_only_where_gates_were_asked_for(service):
+    def met(configuration, namespace, label):
+        def matches(key, operator, values):
+            value = namespace if key == "kubernetes.io/metadata.name" else label
+            return (value in values) == (operator == "In")
+
+        return [
+            (hook["failurePolicy"], hook["timeoutSeconds"], hook["reinvocationPolicy"])
+            for hook in configuration["webhooks"]
+            if hook["rules"][0]["resources"] == ["pods"]
+            and all(matches(**term) for term in hook["namespaceSelector"]["matchExpressions"])
+        ]
+
+    (default,) = of_kind(render(enable(service)), WEBHOOKS[0])
+    fails_open = [("Ignore", 3, "IfNeeded")]
+    assert met(default, "shop", "enabled") == [("Fail", 10, "IfNeeded")]
+    assert met(default, "shop", None) == met(default, "shop", "other") == fails_open
+    assert met(default, "kube-system", "enabled") == met(default, NAMESPACE, "enabled") == fails_open
+    assert met(default, "shop", "disabled") == []
+    assert met(default, "kube-system", None) == met(default, NAMESPACE, None) == []
+
+    (lenient,) = of_kind(render(enable(service, webhooks={"podFailurePolicy": "Ignore"})), WEBHOOKS[0])
+    assert met(lenient, "shop", "enabled") == [("Ignore", 10, "IfNeeded")]
 
 
 def test_ipam_takes_the_gateway_to_where_there_is_no_pod_network():
@@ -318,7 +344,7 @@ BAD_VALUES = [
     ({"ipam": {"serviceAccount": {"name": "netsteady-gateway"}}}, "gateway.serviceAccount and ipam"),
     ({"ipam": {"serviceAccount": {"create": False}, "serviceAccountAnnotations": {"a": "b"}}}, "no effect"),
     ({"readiness": {"besideUpstream": True, "watchNamespace": "shop"}}, "readiness.besideUpstream"),
-    ({"readiness": {"drainDelay": 15}}, "readiness.drainDelay"),
+    ({"readiness": {"drainDelay": 15}}, "readiness.drainDelay is 15, but must be a duration with a unit"),
     ({"lattice": {"handoverTimeout": "5 minutes"}}, "lattice.handoverTimeout"),
     ({"ipam": {"drainDelay": "15s"}}, "drainDelay"),
     ({"ipam": {"extraArgs": ["--control-namespace=other"]}}, "cannot hold --control-namespace"),

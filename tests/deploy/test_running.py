@@ -112,12 +112,13 @@ def test_webhooks_are_called_for_what_they_select(cluster, deployed):
         reply = cluster.http.post(cluster.path("Pod", "", "default"), json=pod, params={"dryRun": "All"})
         return [gate["conditionType"] for gate in reply.json()["spec"].get("readinessGates", ())]
 
-    assert gates(app="web") == gates(app="menu") == []
-    shell(
-        blocks("install.md", "Turn on readiness gates")[0].replace("shop", "default"),
-        cluster.home,
-        cluster.kubeconfig(),
-    )
+    def label(value):
+        script = blocks("install.md", "Readiness gates")[0].replace("shop", "default")
+        shell(script.replace("=enabled", f"={value}"), cluster.home, cluster.kubeconfig())
+
+    label("disabled")
+    settles(lambda: gates(app="web") + gates(app="menu"), [])
+    label("enabled")
     settles(lambda: gates(app="web"), [GATE])
     settles(lambda: gates(app="menu"), ["application-networking.k8s.aws/pod-readiness-gate"])
     assert gates(app="web", **{"app.kubernetes.io/name": "netsteady"}) == []

@@ -42,6 +42,12 @@
   {{- if and (not (dig "serviceAccount" "create" true $c)) (get $.Values $name).serviceAccountAnnotations -}}
     {{- fail (printf "%s.serviceAccountAnnotations has no effect with serviceAccount.create=false: annotate the existing ServiceAccount" $name) -}}
   {{- end -}}
+  {{- range $value := list "brakeHold" "handoverTimeout" "drainDelay" -}}
+    {{- $text := include "netsteady.duration" (get $c $value) -}}
+    {{- if not (regexMatch `^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h))*)$` $text) -}}
+      {{- fail (printf "%s.%s is %s, but must be a duration with a unit, such as 15s or 1m30s, or 0 for off" $name $value $text) -}}
+    {{- end -}}
+  {{- end -}}
   {{- if and (regexMatch "[1-9]" (include "netsteady.duration" $c.drainDelay)) (not (include "netsteady.kubernetesAtLeast" (list $ "1.30"))) -}}
     {{- fail (printf "%s.drainDelay needs the preStop sleep action of Kubernetes 1.30, and this is %s" $name $.Capabilities.KubeVersion.Version) -}}
   {{- end -}}
