@@ -176,7 +176,7 @@ class Cache:
     ) -> frozenset[Target]:
         """`slices` spares decoding them again."""
         slices = self.backends.of(spec.service) if slices is None else slices
-        unready = set() if spec.checked else self.backends.unready_addresses(spec.service, slices)
+        unready = self.backends.unready_addresses(spec.service, slices)
         service = self.services.get(spec.service)
         return desired_targets(spec, address_type or spec.address_type, service, slices, unready, registered)
 

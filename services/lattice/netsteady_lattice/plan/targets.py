@@ -27,7 +27,7 @@ class GroupTargets:
     states: TargetStates
     desired: Set[Target]
     occupants: Occupants = field(default_factory=dict)  # of the targets that are missing or unwanted
-    awaited: bool = False  # pods are on their way, which a group without health checks does not get yet
+    awaited: bool = False  # the Service lists only pods that are not ready yet
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,14 +48,14 @@ def desired_targets(
     unready: Set[str] = frozenset(),
     registered: Iterable[Target] = (),
 ) -> frozenset[Target]:
-    """A gated pod is ready only after Lattice has found it healthy, so a group with health checks gets
-    every pod. One without them would send requests to any, so it does not get the `unready` addresses."""
+    """`unready` addresses are left out even of a group with health checks: Lattice's check asks for `/`,
+    which a pod that fails its own readiness probe may well answer."""
     if service is None or service.metadata.deletion_timestamp:
         return frozenset()
     ports = [port for port in service.tcp_ports if port.port in spec.service_ports or not spec.service_ports]
     # Where a retained group's tags do not single out a port, it stays on those that it has.
     guessing = spec.retained and len(ports) != 1
-    known, skipped = {target.port for target in registered if guessing}, () if spec.checked else unready
+    known = {target.port for target in registered if guessing}
     return frozenset(
         Target(address, port)
         for endpoint_slice in slices
@@ -66,7 +66,7 @@ def desired_targets(
         for endpoint in endpoint_slice.endpoints or ()
         if not endpoint.conditions.terminating
         for address in endpoint.addresses
-        if address not in skipped
+        if address not in unready
     )
 
 
@@ -94,7 +94,7 @@ def _remove(builder: PlanBuilder, snapshot: TargetsSnapshot, sync: GroupTargets)
             doubted.append(target)
         elif not occupant.running and (occupant.pod or not snapshot.undecodable):
             gone.append(target)
-        elif states[target] in SERVING and (occupant.ready or sync.spec.checked):
+        elif states[target] in SERVING and occupant.ready:
             serving.append(target)
         else:
             idle.append(target)

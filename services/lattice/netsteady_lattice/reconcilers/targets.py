@@ -199,9 +199,7 @@ class TargetsReconciler(AwsReconciler):
             states=states,
             desired=desired,
             occupants=backends.occupants(spec.service, (target.address for target in changing), slices),
-            awaited=not desired
-            and not spec.checked
-            and bool(backends.unready_addresses(spec.service, slices)),
+            awaited=not desired and bool(backends.unready_addresses(spec.service, slices)),
         )
 
     def finished(self, key: Key, plan: Plan) -> None:
