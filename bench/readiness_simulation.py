@@ -28,7 +28,7 @@ from netsteady.model.errors import AwsError, KubeError
 from netsteady.model.keys import Key
 from netsteady.model.objects import Json, timestamp
 from netsteady.model.resources import CONFIG_MAPS, PODS, Resource
-from netsteady_readiness.aws.account import Account, limits
+from netsteady_readiness.aws.account import limits
 from netsteady_readiness.controller import Readiness
 from netsteady_readiness.model import BINDINGS, GATE_PREFIX
 from netsteady_readiness.settings import Settings
@@ -315,10 +315,8 @@ class World:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async def connect(account: Account) -> None:
-            account.aws = cast(Any, self.elb)
-
-        self.manager = manager = Manager(Readiness, self.settings, cast(Any, self.api))
+        with mock.patch("netsteady_readiness.aws.account.connect", lambda _: self.elb):
+            self.manager = manager = Manager(Readiness, self.settings, cast(Any, self.api))
         manager.runtime.safeguards.now = time.time
         stores = {store.resource.kind: store for store in manager.runtime.stores}
         projections = {kind: Projection(store.paths) for kind, store in stores.items()}
@@ -330,10 +328,8 @@ class World:
 
         with (
             mock.patch.multiple(Follower, following=True, run=mock.AsyncMock(), catch_up=mock.AsyncMock()),
-            mock.patch.object(Account, "connect", connect),
             capture_logs() as self.logs,
         ):
-            await manager.start()
             task = asyncio.create_task(manager.run(asyncio.Event()))
             await asyncio.sleep(0.001)
             for key in self.api.objects:

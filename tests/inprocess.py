@@ -131,7 +131,6 @@ async def service(service_type, *flags):
     ):
         world.manager = Manager(service_type, settings, world)
         world.runtime = world.manager.runtime
-        await world.manager.start()
         async with running(world.manager.run(asyncio.Event())):
             await asyncio.sleep(MOMENT)
             await world.set_state(State.SYNCED)

@@ -34,8 +34,7 @@ async def synced_manager(
 ) -> AsyncIterator[Manager]:
     """A manager whose cache is synced, and which reconciles nothing by itself."""
     progress(f"Starting {service.name}")
-    manager, stop = Manager(service, settings, kube), asyncio.Event()
-    await manager.start()
+    manager, stop = Manager(service, await service.complete_settings(settings), kube), asyncio.Event()
     async with asyncio.TaskGroup() as tasks:
         feeding = tasks.create_task(feed_locally(manager.runtime))
         tasks.create_task(manager.run(stop, reconcile=False))

@@ -101,7 +101,7 @@ def test_exit_code(writes, errors, on_any, on_traffic):
 def test_an_effect_is_the_sentences_that_differ():
     same, other = ("r", POD), ("r", POD._replace(name="b"))
     before = {same: Plan(explanation=("Fine.",)), other: Plan(explanation=("Attached.", "200."))}
-    after = before | {other: Plan(explanation=("Attached.", "404."), remedies=("Mend it.",))}
+    after = before | {other: Plan(explanation=("Attached.", "404."), advice=("Mend it.",))}
     assert report.effects(before, after) == [report.Effect("Pod/default/b", ["200."], ["404."], ["Mend it."])]
 
 

@@ -148,7 +148,8 @@ def test_the_first_status_is_written_once(pod_cidr_type, sources, expected):
     first = plan(snapshot(pod_cidr_type, None, sources))
     assert after(first) == expected
     no_pool = any(problem.reason == "NoPodRange" for problem in first.problems)
-    assert bool(first.remedies) == (expected["phase"] == "NotReady" or no_pool)
+    for_a_person = [remedy for remedy in first.remedies if not remedy.startswith("The ranges are known")]
+    assert bool(for_a_person) == (expected["phase"] == "NotReady" or no_pool)
     assert plan(snapshot(pod_cidr_type, expected, sources)).writes == ()
 
 

@@ -19,9 +19,7 @@ SHOP = Key("HTTPRoute", "default", "shop")
 def inventory(aws, monkeypatch):
     for name, value in aws.environment().items():
         monkeypatch.setenv(name, value)
-    found = Inventory()
-    found.reader, found.identity = Reader(Aws(REGION, max_attempts=1), tagging_api=True), US
-    return found
+    return Inventory(Reader(Aws(REGION, max_attempts=1), tagging_api=True), US)
 
 
 def refuse(operation, aws, later_pages_only=False):

@@ -1,6 +1,7 @@
 """When a reconciler looks again, and what it remembers of refusals."""
 
 import time
+from unittest import mock
 
 import pytest
 
@@ -10,7 +11,7 @@ from netsteady.plan import Outcome, Plan, Result
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.reconcilers import base
 
-from .cases import aws_write
+from .cases import US, aws_write
 
 SHOP = Key("HTTPRoute", "default", "shop")
 
@@ -37,7 +38,7 @@ def clock(monkeypatch):
 
 
 async def test_a_wait_is_looked_at_soon_then_every_ten_seconds_then_every_minute_without_end(clock):
-    reconciler, pauses = Waiting("waiting", Inventory(), needs=()), []
+    reconciler, pauses = Waiting("waiting", Inventory(mock.Mock(), US), needs=()), []
     for _ in range(80):
         reconciler.finished(SHOP, plan := await reconciler.plan(SHOP))
         pauses.append(plan.recheck_after)
@@ -46,7 +47,7 @@ async def test_a_wait_is_looked_at_soon_then_every_ten_seconds_then_every_minute
 
 
 def test_a_refusal_waits_for_time_or_a_change_and_a_conflict_stands_only_if_it_lasts(clock):
-    reconciler, create = Waiting("refused", Inventory(), needs=()), aws_write("CreateRule")
+    reconciler, create = Waiting("refused", Inventory(mock.Mock(), US), needs=()), aws_write("CreateRule")
 
     def fail(status, code):
         reconciler.written(SHOP, Plan(), create, Outcome(Result.REFUSED, error=AwsError(status, code, "no")))

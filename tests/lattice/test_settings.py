@@ -5,8 +5,7 @@ import pytest
 from netsteady.aws.instance import Instance
 from netsteady.base.flags import parse_settings
 from netsteady.model.errors import StartupError
-from netsteady_lattice.aws import connect
-from netsteady_lattice.plan.tags import Identity
+from netsteady_lattice.aws import complete, connect
 from netsteady_lattice.settings import Settings
 from netsteady_sandbox.aws import ACCOUNT, REGION, Aws
 
@@ -45,7 +44,7 @@ def test_a_bad_setting_stops_start_up_with_its_name(name):
 async def test_what_neither_settings_nor_metadata_give_stops_start_up(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     with pytest.raises(StartupError, match=r"set \$CLUSTER_VPC_ID, \$CLUSTER_NAME"):
-        await connect(Settings(region="r", account="1"))
+        await complete(Settings(region="r", account="1"))
 
 
 async def test_the_instance_and_its_tag_give_what_the_settings_leave_open(account, monkeypatch):
@@ -55,16 +54,16 @@ async def test_the_instance_and_its_tag_give_what_the_settings_leave_open(accoun
         return Instance(ids.pop(), REGION, ACCOUNT, "vpc-of-the-instance")
 
     monkeypatch.setattr("netsteady_lattice.aws.this_instance", this_instance)
-    _, identity = await connect(Settings(vpc="vpc-given"))
-    assert identity == Identity(ACCOUNT, "east", "vpc-given")
+    found = await complete(Settings(vpc="vpc-given"))
+    assert (found.account, found.cluster_name, found.vpc) == (ACCOUNT, "east", "vpc-given")
     with pytest.raises(StartupError, match="has no aws:eks:cluster-name tag"):
-        await connect(Settings())
+        await complete(Settings())
 
 
 async def test_the_lattice_endpoint_gets_lattices_calls_and_no_others(account):
     with Aws() as private:
         given = {"region": REGION, "account": ACCOUNT, "vpc": "vpc-1", "cluster_name": "east"}
-        session, _ = await connect(Settings(**given, lattice_endpoint=private.url))
+        session = connect(Settings(**given, lattice_endpoint=private.url))
         await session.call("vpc-lattice", "ListServices")
         await session.call("acm", "ListCertificates")
     assert [[call.service for call in needs.calls] for needs in (private, account)] == [

@@ -27,7 +27,6 @@ from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp
 from netsteady_lattice.controller import Lattice
 from netsteady_lattice.model.pods import GATE
-from netsteady_lattice.plan.tags import Identity
 from netsteady_lattice.settings import Settings
 from netsteady_sandbox.aws import ACCOUNT, REGION, Refusal
 from netsteady_sandbox.aws.calls import OWN_KEY, PRODUCT_KEY, Call
@@ -202,15 +201,15 @@ class World(Scene):
     def start(self, seconds=30, syncing=(), **options):
         """Also a restart: the new process remembers nothing. The kinds in `syncing` never sync."""
         self.stop()
-        identity = Identity(ACCOUNT, CLUSTER_NAME, self.vpc)
-        connect = mock.AsyncMock(return_value=(self.account, identity))
+        identity = {"account": ACCOUNT, "cluster_name": CLUSTER_NAME, "vpc": self.vpc}
 
         async def begin():
-            self.manager = Manager(Lattice, Settings(leader_elect=False, **options), self.cluster)
+            with mock.patch("netsteady_lattice.controller.connect", lambda _: self.account):
+                self.manager = Manager(
+                    Lattice, Settings(leader_elect=False, **identity | options), self.cluster
+                )
             self.service, runtime = self.manager.service, self.manager.runtime
             self.cluster.stores, runtime.safeguards.now = runtime.stores, time.time
-            with mock.patch("netsteady_lattice.controller.connect", connect):
-                await self.manager.start()
             self._task = asyncio.create_task(self.manager.run(asyncio.Event()))
             await asyncio.sleep(0.001)
             for key in [obj for obj in self.cluster.stored if obj.kind not in self.cluster.late]:

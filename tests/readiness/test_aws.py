@@ -7,8 +7,7 @@ from netsteady.base.flags import parse_settings
 from netsteady.controller.runtime import Runtime
 from netsteady.model.errors import AwsError, StartupError
 from netsteady.model.resources import SERVICES
-from netsteady_readiness.aws.account import Account
-from netsteady_readiness.aws.ec2 import Ec2
+from netsteady_readiness.aws.account import Account, complete
 from netsteady_readiness.controller import Readiness
 from netsteady_readiness.plan.binding import timing
 from netsteady_readiness.plan.desired import Member
@@ -30,9 +29,7 @@ def parse(aws, monkeypatch):
 @pytest.fixture
 def connect(aws, parse):
     async def connected(vpc_flag=f"--aws-vpc-id={aws.elb.vpc}"):
-        account = Account(parse(vpc_flag))
-        await account.connect()
-        return account
+        return Account(await complete(parse(vpc_flag)))
 
     return connected
 
@@ -74,7 +71,7 @@ async def test_interfaces_are_asked_for_199_addresses_at_a_time_and_kept_once_fo
     interface = aws.ec2.add_interface(*addresses)
     fargate = node(labels={"eks.amazonaws.com/compute-type": "fargate"})
     places = [place_of(Member(Target(address, 80), pod()), fargate) for address in addresses]
-    ec2 = Ec2(await connect())
+    ec2 = (await connect()).ec2
     for _ in range(2):
         assert [interface.id for interface in (await ec2.interfaces(places)).values()] == [interface] * 250
     assert [len(call.params["Filters"][1]["Values"]) for call in aws.calls] == [199, 51]
@@ -88,7 +85,6 @@ async def test_failing_reads_reach_the_status_only_once_they_have_lasted(aws, pa
     settings = parse(f"--aws-vpc-id={aws.elb.vpc}", "--aws-max-retries=1", "--leader-elect=false")
     runtime, web = Runtime("readiness", settings, kube=None), binding()
     readiness = Readiness(runtime, settings)
-    await readiness.start()
     stores = {store.resource.kind: store for store in runtime.stores}
     for key, value in ((web.key, web), (SERVICES.key("web", "shop"), service())):
         stores[key.kind].feed(key, msgspec.json.encode(value))

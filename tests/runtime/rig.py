@@ -176,7 +176,6 @@ async def rig(resync=0, **options):
     manager = Manager(Rigged, settings, servers)
     manager.runtime.aws, manager.runtime.safeguards.now = servers, asyncio.get_running_loop().time
     manager.service.reconcilers[0].resync = resync
-    await manager.start()
     with mock.patch.multiple(Follower, following=True, run=mock.AsyncMock()):
         async with running(manager.run(asyncio.Event())):
             await asyncio.sleep(0.001)

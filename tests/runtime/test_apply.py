@@ -22,7 +22,7 @@ async def apply(writes, outcomes, parallel=8):
         under_way.remove(write)
         return outcomes.get(write.action, Outcome(Result.APPLIED))
 
-    await Applier(send, lambda n, outcome: results.update({n: outcome.result}), parallel).run(writes)
+    await Applier(send, lambda n, _, outcome: results.update({n: outcome.result}), parallel).run(writes)
     return sent, [results[n] for n in range(len(writes))]
 
 

@@ -89,7 +89,6 @@ async def toy(cluster, feed=feed_locally, **options):
     settings = ServiceSettings(kubeconfig=str(cluster.kubeconfig("ipam")), **options)
     async with connect("toy", settings) as kube:
         manager, stop = Manager(Toy, settings, kube), asyncio.Event()
-        await manager.start()
         async with running(manager.run(stop), feed(manager.runtime)) as (work, _):
             yield manager
             stop.set()

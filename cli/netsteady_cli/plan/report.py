@@ -100,22 +100,20 @@ def effects(before: Mapping[Work, Plan], after: Mapping[Work, Plan]) -> list[Eff
     found = []
     for work, new in sorted(after.items(), key=lambda item: item[0][1]):
         old = before.get(work, Plan())
-        gone = [sentence for sentence in old.explanation if sentence not in new.explanation]
-        come = [sentence for sentence in new.explanation if sentence not in old.explanation]
+        gone = [sentence for sentence in old.sentences if sentence not in new.sentences]
+        come = [sentence for sentence in new.sentences if sentence not in old.sentences]
         if gone or come:
             found.append(Effect(str(work[1]), gone, come, [r for r in new.remedies if r not in old.remedies]))
     return found
 
 
 def problems(plans: Mapping[Work, Plan]) -> list[Remark]:
-    """What no write will mend. A planner offers remedies only when a person has to act."""
+    """What no write will mend. A problem with a grace does not count while writes may yet end it."""
     found = []
     for (_, key), plan in sorted(plans.items(), key=lambda item: item[0][1]):
-        if plan.remedies:
-            found.append(Remark(str(key), list(plan.explanation), list(plan.remedies)))
-        else:  # a problem with a grace is one only once it has lasted, which a single plan cannot know
-            certain = (problem for problem in plan.problems if not problem.grace)
-            found += [Remark(str(p.about or key), [str(p)], [p.remedy] * bool(p.remedy)) for p in certain]
+        mending = any(not write.waits_for for write in plan.writes)
+        if plan.advice or any(not (problem.grace and mending) for problem in plan.problems):
+            found.append(Remark(str(key), list(plan.sentences), list(plan.remedies)))
     return found
 
 

@@ -24,16 +24,13 @@ _CREDENTIALS_CHECK, _CREDENTIALS_RECHECK = 60, 10
 
 class Manager:
     def __init__(self, service_type: type[Service], settings: ServiceSettings, kube: Kube) -> None:
+        """`settings` have been through the service's `complete_settings`."""
         self.runtime = Runtime(service_type.name, settings, kube)
         self.service = service_type(self.runtime, settings)
         self._control = ControlWatch(self.runtime) if settings.control_namespace else None
         self.runtime.needed_by_all += [self._control.store] if self._control else []
         self.runtime.on_term = self.service.term_began
         self._recorder = Recorder(self.runtime, service_type.event_source)
-        self.controllers: list[Controller] = []
-
-    async def start(self) -> None:
-        await self.service.start()
         self.controllers = [
             Controller(self.runtime, reconciler, self._recorder) for reconciler in self.service.reconcilers
         ]
@@ -41,7 +38,7 @@ class Manager:
     async def run(self, stop: asyncio.Event, *, reconcile: bool = True) -> None:
         """Work until `stop`, then let the writes in flight end and hand the Lease over.
 
-        Without `passes` it reconciles nothing and only fills the caches, which is enough for `explain`.
+        Without `reconcile` it reconciles nothing and only fills the caches, which is enough for `explain`.
         """
         runtime = self.runtime
         jobs = [runtime.feed.run(), self.service.run(), self._recorder.run()]

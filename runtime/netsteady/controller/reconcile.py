@@ -89,8 +89,8 @@ class Steps:
 
             return await send(runtime, key, write, check)
 
-        def report(position: int, outcome: Outcome) -> None:
-            dealt_with = reconciler.written(key, plan, plan.writes[position], outcome)
+        def report(position: int, sent: Write, outcome: Outcome) -> None:
+            dealt_with = reconciler.written(key, plan, sent, outcome)
             if outcome.result is Result.APPLIED:
                 tally.applied.append(pending.writes.pop(positions[position]))
             elif outcome.error:

@@ -19,9 +19,12 @@ class _Record:
     count: int
     standing: bool
     retry_at: float
+    accepted: bool
 
     def as_of(self, now: float) -> Refusal:
-        return Refusal(self.code, self.message, self.standing, due=self.retry_at <= now)
+        return Refusal(
+            self.code, self.message, self.standing, due=self.retry_at <= now, accepted=self.accepted
+        )
 
 
 class RefusalMemory:
@@ -46,12 +49,18 @@ class RefusalMemory:
         message: str,
         pause: Callable[[int], float],
         standing_after: int = 1,
+        accepted: bool = False,
     ) -> None:
         """`pause` gives the seconds until the next try, from the count of refusals in a row."""
         records = self._records.setdefault(key, {})
         count = records.pop(item).count + 1 if item in records else 1
         records[item] = _Record(
-            code, message, count, count >= standing_after, time.monotonic() + pause(count)
+            code,
+            message,
+            count,
+            count >= standing_after and not accepted,
+            time.monotonic() + pause(count),
+            accepted,
         )
 
     def accepted(self, key: Key, item: Hashable) -> bool:
@@ -63,14 +72,19 @@ class RefusalMemory:
         return was_refused
 
     def retry_now(self, key: Key, which: Callable[[Any, Refusal], bool] = lambda *_: True) -> None:
-        """For when an input has changed, or a deletion may have made room under a quota."""
+        """For when an input has changed, or a deletion may have made room under a quota.
+
+        Not for a write that was accepted: each such attempt changes inputs by itself.
+        """
         for item, refusal in self.of(key).items():
-            if which(item, refusal):
+            if not refusal.accepted and which(item, refusal):
                 self._records[key][item].retry_at = 0
 
     def keep_only(self, key: Key, items: Container[Any]) -> None:
-        for item in [refusal for refusal in self._records.get(key, ()) if refusal not in items]:
-            self.accepted(key, item)
+        """An accepted write is remembered while its replacement is being made, so that the pauses grow."""
+        for item, record in list(self._records.get(key, {}).items()):
+            if item not in items and not record.accepted:
+                self.accepted(key, item)
 
     def forget(self, key: Key) -> None:
         self._records.pop(key, None)

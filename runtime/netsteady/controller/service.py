@@ -73,7 +73,8 @@ class Reconciler(ABC):
         returned, so this is the place to reserve. Not called in a dry run."""
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
-        """Called once for each write given to `begin`, as soon as its outcome is in.
+        """Called once for each write given to `begin`, as soon as its outcome is in. A write that was
+        sent has its `Ref`s resolved.
 
         Return True for a failure that the next plan will take into account: the reconcile then does not
         count as an error.
@@ -99,8 +100,10 @@ class Service(ABC):
     def __init__(self, runtime: "Runtime", settings: Any) -> None:
         self.runtime = runtime
 
-    async def start(self) -> None:  # noqa: B027
-        """Find out what flags left open, before any reconcile or request. May raise StartupError."""
+    @classmethod
+    async def complete_settings(cls, settings: Any) -> Any:
+        """Find out what flags left open, such as the region, before `__init__`. May raise StartupError."""
+        return settings
 
     async def run(self) -> None:  # noqa: B027
         """Runs on every replica until shutdown. An exception ends the process."""

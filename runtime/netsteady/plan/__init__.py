@@ -85,6 +85,7 @@ class Write:
     priority: Priority | None = None  # for its AWS token, if not that of the reconcile
     # For an AWS update: the present values of the parameters that it changes, which diffs show.
     before: Mapping[str, Any] | None = field(default=None, compare=False)
+    after_failure: bool = False  # deletes what AWS accepted and then failed at, so repeats are spaced out
     harm: Harm | None = None
     wait: BoundedWait | None = None
     # Objects whose absence justifies it, which the runtime confirms at the API server. A key with no name
@@ -141,14 +142,30 @@ class Difference:
 @dataclass(frozen=True, slots=True)
 class Plan:
     writes: tuple[Write, ...] = ()  # each after those that it depends on
-    explanation: tuple[str, ...] = ()  # sentences: why things are as they are
-    remedies: tuple[str, ...] = ()  # sentences: what a person could do about it
+    explanation: tuple[str, ...] = ()  # sentences: why things are as they are. Problems speak for themselves
+    advice: tuple[str, ...] = ()  # sentences: what a person could do, where nothing counts as a problem
     events: tuple[Event, ...] = ()
     recheck_after: float | None = None  # seconds; also caps the back-off after a failure
     recheck_priority: Priority = Priority.POLL
     note: Any = field(default=None, compare=False)  # the reconciler's own, handed back to its hooks
     problems: tuple[Problem, ...] = ()
     differences: tuple[Difference, ...] = ()
+
+    @property
+    def sentences(self) -> tuple[str, ...]:
+        """The explanation, then each problem that the explanation does not already state."""
+        said = " ".join(self.explanation).lower()
+        messages = (str(problem).rstrip(".") for problem in self.problems)
+        return (
+            *self.explanation,
+            *dict.fromkeys(f"{text}." for text in messages if text.lower() not in said),
+        )
+
+    @property
+    def remedies(self) -> tuple[str, ...]:
+        return tuple(
+            dict.fromkeys(filter(None, (*(problem.remedy for problem in self.problems), *self.advice)))
+        )
 
 
 class Result(StrEnum):

@@ -9,6 +9,7 @@ class Refusal:
     message: str
     standing: bool = True  # False while it may only be a clash with something in progress
     due: bool = True  # whether it is time to try again
+    accepted: bool = False  # AWS accepted the write, but the failure that it cleans up will probably recur
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"

@@ -51,7 +51,10 @@ def describe_problem(key: Key, problem: Problem, since: float | None = None) -> 
 
 
 def describe_plan(runtime: Runtime, key: Key, plan: Plan) -> pb.PlanResponse:
-    explanation, remedies = list(plan.explanation), list(plan.remedies)
+    safeguards = runtime.safeguards
+    problems = (*plan.problems, *safeguards.problems(key, plan.writes), *safeguards.second_writers(key))
+    plan = dataclasses.replace(plan, problems=problems)
+    explanation, remedies = list(plan.sentences), list(plan.remedies)
     if runtime.is_paused(key):
         explanation.append(f"{key} is paused, so it is planned but not written.")
         remedies.append("Remove its annotation netsteady.io/paused to let writes through.")
@@ -61,13 +64,11 @@ def describe_plan(runtime: Runtime, key: Key, plan: Plan) -> pb.PlanResponse:
         if key in entries and entries[key].error:
             explanation.append(f"Its latest reconcile failed and will be retried: {entries[key].error}")
     writes = map(describe_write, plan.writes, holds(runtime, key, plan.writes))
-    held_back = list(runtime.safeguards.problems(key, plan.writes))
-    held_back += runtime.safeguards.second_writers(key)
     return pb.PlanResponse(
         writes=writes,
-        explanation=[*explanation, *(f"{problem}." for problem in held_back)],
-        remedies=[*remedies, *(problem.remedy for problem in held_back)],
-        problems=[describe_problem(key, problem) for problem in (*plan.problems, *held_back)],
+        explanation=explanation,
+        remedies=remedies,
+        problems=[describe_problem(key, problem) for problem in problems],
         differences=[pb.Difference(**dataclasses.asdict(difference)) for difference in plan.differences],
     )
 

@@ -26,8 +26,7 @@ def run_service(service_type: type[Service], settings: ServiceSettings) -> None:
     async def main(stop: asyncio.Event) -> None:
         async with contextlib.AsyncExitStack() as stack:
             kube = await stack.enter_async_context(connect(service_type.name, settings))
-            manager = Manager(service_type, settings, kube)
-            await manager.start()
+            manager = Manager(service_type, await service_type.complete_settings(settings), kube)
 
             def add_services(server: grpc.aio.Server) -> list[str]:
                 add_FeedServiceServicer_to_server(FeedApi(manager.runtime), server)

@@ -12,12 +12,12 @@ from netsteady.plan import KubeCall, Outcome, Ref, Result, Write, payload, prere
 
 
 class Applier:
-    """One run through some writes. `report` hears of each exactly once, by its position."""
+    """One run through some writes. `report` is given each once: its position, and the write as sent."""
 
     def __init__(
         self,
         send: Callable[[Write], Awaitable[Outcome]],
-        report: Callable[[int, Outcome], None],
+        report: Callable[[int, Write, Outcome], None],
         parallel: int,
     ) -> None:
         self._send, self._report = send, report
@@ -65,7 +65,7 @@ class Applier:
             self._replies[write.id] = outcome.reply
             if isinstance(write.call, KubeCall) and (planned := _version(write.call.body)):
                 self._successors[write.call.key, planned] = _version(outcome.reply)
-        self._report(position, outcome)
+        self._report(position, write, outcome)
         return outcome
 
     def _completed(self, write: Write) -> Write:

@@ -42,7 +42,7 @@ class _Api(rpc.CoordinatorServiceServicer):
             stored=_status(coordinator.status),
             wanted=_status(result.desired) if result.hold in (None, Hold.GRACE) else None,
             held=result.hold or "",
-            explanation=plan.explanation,
+            explanation=plan.sentences,
             remedies=plan.remedies,
         )
 

@@ -52,7 +52,7 @@ class Api(LatticeServiceServicer):
         return pb.GetRouteResponse(
             wanted=_desired_model(snapshot, views) if snapshot.desired.accepted else None,
             live=await self._observed_model(snapshot, views),
-            explanation=plan_route(snapshot).explanation,
+            explanation=plan_route(snapshot).sentences,
         )
 
     async def Trace(self, request: pb.TraceRequest, context: Any) -> pb.TraceResponse:
@@ -74,7 +74,7 @@ class Api(LatticeServiceServicer):
             if not {"HEALTHY", "UNAVAILABLE"} & set(group.targets.values()):
                 said.append(f"The target group {group.id} has no healthy target.")
         if not snapshot.desired.accepted or not snapshot.claim.service:
-            said += plan_route(snapshot).explanation
+            said += plan_route(snapshot).sentences
         return pb.TraceResponse(
             route=str(snapshot.route.key),
             live=_rule(observed, views) if observed else None,

@@ -15,12 +15,13 @@ from netsteady.model.priority import Priority
 from netsteady.plan import Problem
 from netsteady.v1.lattice_pb2_grpc import add_LatticeServiceServicer_to_server
 from netsteady_lattice.api import Api
-from netsteady_lattice.aws import connect
+from netsteady_lattice.aws import complete, connect
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.aws.lattice import Reader
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.cache.policies import Policies
 from netsteady_lattice.metrics import route_gauges
+from netsteady_lattice.plan.tags import Identity
 from netsteady_lattice.reconcilers.auth_policy import AuthPolicyReconciler
 from netsteady_lattice.reconcilers.base import AwsReconciler
 from netsteady_lattice.reconcilers.default_network import DefaultNetworkReconciler
@@ -48,9 +49,13 @@ class Lattice(Service):
 
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         super().__init__(runtime, settings)
-        self._settings = settings
         self.cache = cache = Cache(runtime, settings.gateway_api_conformance)
-        self.inventory = inventory = Inventory(settings.default_network if settings.network_override else "")
+        runtime.aws = connect(settings)
+        self.inventory = inventory = Inventory(
+            Reader(runtime.aws, tagging_api=not settings.disable_tagging_api, account=settings.account),
+            Identity(settings.account, settings.cluster_name, settings.vpc),
+            settings.default_network if settings.network_override else "",
+        )
         cache.policies = policies = Policies(runtime, cache, inventory)
 
         self.targets = targets = TargetsReconciler(cache, inventory, settings, self._plan_owner)
@@ -80,13 +85,9 @@ class Lattice(Service):
     def _plan_owner(self, owner: Key, priority: Priority = Priority.CHANGE) -> None:
         self._owners[owner.kind].enqueue(owner, priority)
 
-    async def start(self) -> None:
-        self.runtime.aws, self.inventory.identity = await connect(self._settings)
-        self.inventory.reader = Reader(
-            self.runtime.aws,
-            tagging_api=not self._settings.disable_tagging_api,
-            account=self.inventory.identity.account,
-        )
+    @classmethod
+    async def complete_settings(cls, settings: Settings) -> Settings:
+        return await complete(settings)
 
     async def run(self) -> None:
         """No route waits for DNSEndpoints, so the runtime does not reconcile any when they come back."""

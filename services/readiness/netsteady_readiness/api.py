@@ -35,7 +35,7 @@ class Api(ReadinessServiceServicer):
             ready=account.pod.has("Ready"),
             containers_ready=account.pod.has("ContainersReady"),
             gates=[_gate(account.pod, gate) for gate in account.gates],
-            explanation=account.plan.explanation,
+            explanation=account.plan.sentences,
             remedies=account.plan.remedies,
         )
 

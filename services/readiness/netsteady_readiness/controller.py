@@ -21,7 +21,7 @@ from netsteady.plan import Plan
 from netsteady.v1.readiness_pb2_grpc import add_ReadinessServiceServicer_to_server
 from netsteady_readiness import metrics
 from netsteady_readiness.api import Api
-from netsteady_readiness.aws.account import Account
+from netsteady_readiness.aws.account import Account, complete
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import BindingSpec
 from netsteady_readiness.reconcilers.backends import Backends
@@ -48,12 +48,15 @@ class Readiness(Service):
         self._cache = cache = Cache(runtime, settings)
         Handlers(cache)
         self._account = account = Account(settings)
+        runtime.aws, self._account_id = account.aws, "not known"
         self._guard = UpstreamGuard(runtime, settings, cache.pods)
         self._drain = DrainDelay(runtime, settings)
         backends = Backends(cache, runtime.kube, settings.quic_variable, account.elbv2)
         ec2, conditions = account.ec2, DesiredConditions()
 
-        self._rules = RuleReconciler(settings, cache, ec2, Claims(settings, cache, backends, ec2))
+        self._rules = RuleReconciler(
+            settings, cache, ec2, Claims(settings, cache, backends, ec2, account.elbv2)
+        )
         snapshots = Snapshots(
             cache, backends, account, runtime.kube, self._rules.progress, settings.max_targets
         )
@@ -65,9 +68,9 @@ class Readiness(Service):
         self._explainer = Explainer(runtime, cache, self._bindings, self._gates, self._rules)
         self.reconcilers = (self._bindings, self._gates, self._rules)
 
-    async def start(self) -> None:
-        await self._account.connect()
-        self.runtime.aws = self._account.aws
+    @classmethod
+    async def complete_settings(cls, settings: Settings) -> Settings:
+        return await complete(settings)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -94,19 +97,18 @@ class Readiness(Service):
         return metrics.waiting_gates(self._cache)
 
     def assumptions(self) -> Mapping[str, str]:
-        account = self._account
         return {
             "cluster name": self._settings.cluster_name,
-            "region": account.region,
-            "account": account.id or "not known",
-            "VPC": account.vpc,
+            "region": self._settings.region,
+            "account": self._account_id,
+            "VPC": self._settings.vpc_id,
             **({"beside": "aws-load-balancer-controller"} if self._settings.beside_upstream else {}),
         }
 
     async def _warm_up(self) -> None:
         """EC2's client is slow to build, and a standby's first registration should not wait for it."""
         with contextlib.suppress(AwsError):
-            await self._account.identify()
+            self._account_id = (await self._account.aws.call("sts", "GetCallerIdentity"))["Account"]
         await self._account.ec2.subnets(BindingSpec())
 
     async def _explain_binding(self, key: Key) -> Plan:

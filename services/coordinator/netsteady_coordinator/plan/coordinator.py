@@ -78,7 +78,7 @@ def plan(snapshot: Snapshot) -> Plan:
     return Plan(
         writes=writes,
         explanation=(summary, *explain.sentences(decision, readings)),
-        remedies=(*explain.remedies(decision, readings), *cautions),
+        advice=cautions,
         events=tuple(_events(snapshot, decision, writing=bool(writes))),
         recheck_after=recheck_after,
         note=StatusResult(snapshot, decision, desired, hold, cautions),
@@ -95,7 +95,7 @@ def plan_unavailable(key: Key, undecodable: str) -> Plan:
         return Plan(explanation=(f"{key} cannot be decoded, so it is left alone: {undecodable}.",))
     problem = Problem(_NOT_SYNCED, f"It does not exist, so {explain.OUTAGE}", "Create it, or correct --name.")
     explanation = f"{key} does not exist, and netsteady never creates it."
-    return Plan(explanation=(explanation,), remedies=(problem.remedy,), problems=(problem,))
+    return Plan(explanation=(explanation,), problems=(problem,))
 
 
 def plan_other(key: Key, ours: Key) -> Plan:

@@ -53,11 +53,6 @@ def sentences(decision: Decision, readings: Readings) -> Iterator[str]:
             yield f"Passed over in {readings[source].place}: {problem}."
 
 
-def remedies(decision: Decision, readings: Readings) -> Iterator[str]:
-    yield from (_remedy(fault, readings) for fault in decision.faults)
-    yield from (source.remedy for source in invalid_sources(decision, readings))
-
-
 def fault_problem(reason: str, opening: str, fault: Fault, readings: Readings, grace: float) -> Problem:
     message = f"{opening}. {_fault(fault, readings).removesuffix('.')}"
     return Problem(reason, message, _remedy(fault, readings), grace=grace)

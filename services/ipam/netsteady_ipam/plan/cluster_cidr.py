@@ -33,8 +33,6 @@ def _invalid(pool: Pool, meta: LifecycleMeta) -> Plan:
         "Its fields are immutable, so delete it and create a corrected one.",
     )
     return Plan(
-        explanation=(f"{problem.message}.",),
-        remedies=(problem.remedy,),
         events=(Event(CLUSTER_CIDRS, meta, "Warning", problem.reason, problem.message),),
         problems=(problem,),
     )
@@ -47,11 +45,11 @@ def _in_service(ledger: Ledger, pool: Pool, meta: LifecycleMeta) -> Plan:
         f"ClusterCIDR {pool.name} has {room}.",
         *(f"Note: {warning}." for warning in pool.warnings()),
     ]
-    remedies = () if all(free.values()) else ("It is full. For more nodes, create another ClusterCIDR.",)
+    advice = () if all(free.values()) else ("It is full. For more nodes, create another ClusterCIDR.",)
     if pool.finalized:
-        return Plan(explanation=tuple(explanation), remedies=remedies)
+        return Plan(explanation=tuple(explanation), advice=advice)
     write = add_finalizer(CLUSTER_CIDRS, meta, FINALIZER, "it must outlive the nodes that it supplies")
-    return Plan((write,), (*explanation, "It supplies nodes once it has the finalizer."), remedies)
+    return Plan((write,), (*explanation, "It supplies nodes once it has the finalizer."), advice)
 
 
 def _deleting(ledger: Ledger, fence: Fence, pool: Pool, meta: LifecycleMeta) -> Plan:
@@ -61,7 +59,7 @@ def _deleting(ledger: Ledger, fence: Fence, pool: Pool, meta: LifecycleMeta) -> 
     if users := ledger.reserved_from(pool) | ledger.ownership.holders(pool.name):
         return Plan(
             explanation=(going, f"It stays while these nodes have its addresses: {_some(users)}."),
-            remedies=("To finish the deletion, drain and delete those nodes.",),
+            advice=("To finish the deletion, drain and delete those nodes.",),
         )
     if not fence.complete:
         return Plan(explanation=(going, "It stays until no patch from the last leader can land."))

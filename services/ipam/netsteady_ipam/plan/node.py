@@ -91,7 +91,7 @@ def plan_node(ledger: Ledger, fence: Fence, meta: Meta, now: float = 0, hold: st
         return replace(
             plan,
             explanation=(*plan.explanation, "It is paused, so nothing is written or set aside for it."),
-            remedies=(*plan.remedies, f"Remove its annotation {PAUSED}."),
+            advice=(*plan.remedies, f"Remove its annotation {PAUSED}."),
             problems=(),
         )
     if hold and plan.writes and not node.deleting:
@@ -128,7 +128,7 @@ def _holding(ledger: Ledger, node: NodeInfo, meta: Meta, now: float) -> Plan:
     difference = node_difference(node, ledger.ownership.containing(node))
     return Plan(
         explanation=tuple(explanation),
-        remedies=tuple(warning.remedy for warning in warnings),
+        advice=tuple(warning.remedy for warning in warnings if warning not in problems),
         events=tuple(Event(NODES, meta, "Warning", warning.reason, warning.message) for warning in warnings),
         problems=tuple(problems),
         differences=(difference,) if difference else (),
@@ -155,7 +155,6 @@ def _unserved(meta: Meta, offer: Offer) -> Plan:
         remedy = "Create a ClusterCIDR that selects it, or give it the labels that an existing one asks for."
     return Plan(
         explanation=(f"Node {meta.name} has no pod CIDR: {cause}.",),
-        remedies=(remedy,),
         events=(_status_event(meta, "CIDRNotAvailable", cause),),
         problems=(_without_cidr(cause, remedy, _UNSERVED_GRACE),),
     )
@@ -175,7 +174,6 @@ def _assign(ledger: Ledger, fence: Fence, meta: Meta, offer: Offer, pool: Pool, 
         problems.append(_without_cidr(f"it waits for {waits_for}", remedy, _WAITING_GRACE))
     if ledger.failures[node.name] >= FAILURES_REPORTED:
         cause = f"at least {FAILURES_REPORTED} patches in a row have failed"
-        explanation.append(f"So far, {cause}.")
         remedy = "See the error in ipam's log; check its RBAC and any admission webhook for Nodes."
         problems.append(_without_cidr(cause, remedy, _UNSERVED_GRACE))
         events.append(_status_event(meta, "CIDRAssignmentFailed", cause))
@@ -191,7 +189,6 @@ def _assign(ledger: Ledger, fence: Fence, meta: Meta, offer: Offer, pool: Pool, 
     return Plan(
         writes=(write,),
         explanation=tuple(explanation),
-        remedies=tuple(problem.remedy for problem in problems),
         events=tuple(events),
         recheck_after=until and until - now,
         note=offer,

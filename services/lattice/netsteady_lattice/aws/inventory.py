@@ -33,19 +33,15 @@ _PROPAGATION = 15.0  # seconds for which requests may still follow a rule that h
 
 
 class Inventory:
-    """Usable once `reader` and `identity` are set, which the service does as it starts."""
-
-    reader: Reader
-    identity: Identity
-
-    def __init__(self, only_network: str = "") -> None:
+    def __init__(self, reader: Reader, identity: Identity, only_network: str = "") -> None:
         """With `only_network`, every Gateway stands for that network."""
+        self.reader, self.identity = reader, identity
         self.services: IndexedStore[ObservedService] = IndexedStore(self._service_labels)
         self.groups: IndexedStore[ObservedGroup] = IndexedStore(self._group_labels)
         self.networks: IndexedStore[Network] = IndexedStore(lambda network: (network.id, network.name))
         self._only_network = only_network
         self._tags: CachedReads[str, Tags | None] = CachedReads(
-            lambda arns: self.reader.many_tags(arns), max_age=_TAG_AGE, batch=PAGE
+            reader.many_tags, max_age=_TAG_AGE, batch=PAGE
         )
         self._verified_tags: CachedReads[str, Tags | None] = CachedReads(self._verify_tags, max_age=USUAL_AGE)
         self.targets = KnownTargets()

@@ -23,13 +23,13 @@ def network_problem(builder: PlanBuilder, name: str, found: Sequence[Network]) -
     if not found:
         remedy = f"Create the service network {name}, or have it shared with this account."
         sentence = f"No service network has the name or id {name}, so no client can come through it."
-        builder.wait(sentence, remedy)
+        builder.waiting = True
         builder.problem("NetworkNotFound", sentence, remedy)
         return Problem("Pending", "VPC Lattice Service Network not found")
     if found[1:]:
         message = f"{len(found)} service networks are called {name}"
-        builder.wait(f"{message}.", remedy := "Use the id of one of them in place of the name.")
-        builder.problem("NetworkAmbiguous", f"{message}.", remedy)
+        builder.waiting = True
+        builder.problem("NetworkAmbiguous", f"{message}.", "Use the id of one of them in place of the name.")
         return Problem("Invalid", message)
     return None
 

@@ -32,23 +32,18 @@ class RemovalCause:
         return {"traffic": True, "harm": Harm(what, self.cause or otherwise), "rests_on": self.absent}
 
 
-def is_retry(write: Write) -> bool:
-    """Whether it deletes something that AWS had failed to create or delete."""
-    return write.subject.endswith("_FAILED)")
-
-
 class PlanBuilder:
     def __init__(self, owner: Key, refusals: Refusals) -> None:
         self.owner, self.refusals = owner, refusals
         self.writes: list[Write] = []
         self.explanation: list[str] = []
-        self.remedies: list[str] = []
+        self.advice: list[str] = []
         self.events: list[Event] = []
         self.problems: list[Problem] = []
         self.differences: list[Difference] = []
         self.removal = RemovalCause()  # on which the planned object as a whole loses what it has in AWS
         self.creating = False  # something that may yet end in CREATE_FAILED
-        self._failures: list[str] = []
+        self._failures: dict[str, str] = {}  # a sentence, by the subject of the deletion
         self.waiting = False  # for something in AWS, which sends no event
         self._first: tuple[str, ...] = ()  # ids that every further AWS write comes after
         self._waits_for = ""
@@ -81,7 +76,8 @@ class PlanBuilder:
         waits_for = waits_for or self._waits_for
         refusal = self.refusals.get((operation, subject))
         if refusal and not refusal.due:
-            waits_for = waits_for or f"the next try, since AWS answered {refusal.code}"
+            answer = "failed at it last time" if refusal.accepted else f"answered {refusal.code}"
+            waits_for = waits_for or f"the next try, since AWS {answer}"
         write = Write(
             call=AwsCall(LATTICE, operation, params),
             action=operation,
@@ -93,6 +89,7 @@ class PlanBuilder:
             waits_for=waits_for,
             owners=(self.owner,),
             before=before,
+            after_failure=subject in self._failures,
             **more,
         )
         self.writes.append(write)
@@ -104,8 +101,9 @@ class PlanBuilder:
         if not status.endswith("_FAILED"):
             return name
         self.waiting = True
-        self._failures.append(f"The {what} {name} is {status}" + (f": {failure}" if failure else "."))
-        return f"{name} ({status})"
+        subject = f"{name} ({status})"
+        self._failures[subject] = f"The {what} {name} is {status}" + (f": {failure}" if failure else ".")
+        return subject
 
     def retag(
         self,
@@ -159,7 +157,7 @@ class PlanBuilder:
 
     def failures(self) -> list[str]:
         """A sentence for each refusal or failure that still stands in the way."""
-        return [*self._failures, *(problem.message for problem in self._refusal_problems())]
+        return [*self._failures.values(), *(problem.message for problem in self._refusal_problems())]
 
     def _refusal_problems(self) -> Iterator[Problem]:
         for action, target in dict.fromkeys((write.action, write.target) for write in self.aws_writes()):
@@ -172,18 +170,14 @@ class PlanBuilder:
 
     def denied(self, cause: str) -> str:
         """Report a read that AWS refused. Returns the sentence."""
-        sentence, remedy = (
-            f"AWS refused a read: {cause}",
-            "Check the AWS credentials, and grant the IAM permission.",
-        )
-        self.wait(sentence, remedy)
-        self.problem("AwsAccessDenied", sentence, remedy)
+        self.waiting, sentence = True, f"AWS refused a read: {cause}"
+        self.problem("AwsAccessDenied", sentence, "Check the AWS credentials, and grant the IAM permission.")
         return sentence
 
     def wait(self, sentence: str, remedy: str = "") -> None:
         self.waiting = True
         self.explanation.append(sentence)
-        self.remedies += filter(None, [remedy])
+        self.advice += filter(None, [remedy])
 
     def warn(self, resource: Resource, meta: Meta, reason: str, message: str, *after: str) -> None:
         self.events.append(Event(resource, meta, "Warning", reason, message, after))
@@ -200,13 +194,13 @@ class PlanBuilder:
         """`poll` is the seconds until the next look, should anything in AWS be awaited."""
         retried = "It is deleted and made again, less and less often. If this lasts, ask AWS Support."
         troubles = [
-            *(Problem("AwsFailed", failure, retried) for failure in self._failures),
+            *(Problem("AwsFailed", failure, retried) for failure in self._failures.values()),
             *self._refusal_problems(),
         ]
         return Plan(
             writes=tuple(self.writes),
-            explanation=tuple(dict.fromkeys((*self.explanation, *(failure.message for failure in troubles)))),
-            remedies=tuple(dict.fromkeys((*self.remedies, *(failure.remedy for failure in troubles)))),
+            explanation=tuple(dict.fromkeys(self.explanation)),
+            advice=tuple(self.advice),
             events=tuple(self.events),
             recheck_after=poll if self.waiting else None,
             problems=tuple(dict.fromkeys((*self.problems, *troubles))),

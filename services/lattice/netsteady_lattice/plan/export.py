@@ -71,8 +71,6 @@ def plan_export(snapshot: ExportSnapshot) -> Plan:
     elif not meta.deletion_timestamp:
         sentence = "Nothing is exported without the federation annotation."
         remedy = f"Annotate the export with {PREFIX}federation=amazon-vpc-lattice."
-        builder.explanation.append(sentence)
-        builder.remedies.append(remedy)
         builder.problem("InvalidExport", sentence, remedy)
     made = make_groups(builder, snapshot.specs, state, snapshot.identity, user_tags, meta.uid)
     builder.explanation += [

@@ -67,7 +67,7 @@ def plan_gateway(builder: PlanBuilder, snapshot: GatewaySnapshot) -> Plan:
     elif _FINALIZER in meta.finalizers and snapshot.routes:
         names = ", ".join(sorted(str(route.key) for route in snapshot.routes)[:5])
         builder.explanation.append(f"The Gateway keeps its finalizer while routes refer to it: {names}.")
-        builder.remedies.append("Delete those routes, or give them another parent.")
+        builder.advice.append("Delete those routes, or give them another parent.")
     elif _FINALIZER in meta.finalizers:
         builder.writes.append(remove_finalizer(GATEWAYS, meta, _FINALIZER, "no route refers to it"))
     if snapshot.ours and (snapshot.routes or not leaving):

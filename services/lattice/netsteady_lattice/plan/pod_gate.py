@@ -124,7 +124,7 @@ def plan_gates(snapshot: Snapshot) -> Plan:
     return Plan(
         writes=tuple(write for plan in plans for write in plan.writes),
         explanation=tuple(sentence for plan in plans for sentence in plan.explanation),
-        remedies=tuple(dict.fromkeys(remedy for plan in plans for remedy in plan.remedies)),
+        advice=tuple(dict.fromkeys(remedy for plan in plans for remedy in plan.remedies)),
         recheck_after=pause if any(plan.recheck_after for plan in plans) else None,
     )
 
@@ -139,7 +139,7 @@ def _plan_pod(pod: Pod, endpoints: Sequence[PodEndpoint], snapshot: Snapshot) ->
     endpoints = [endpoint for endpoint in endpoints if endpoint.uid in ("", pod.metadata.uid)]
     if not endpoints:
         remedy = "Check that the pod has an IP address, and that a Service selects it."
-        return Plan(explanation=(f"{key} waits, but no EndpointSlice lists it yet.",), remedies=(remedy,))
+        return Plan(explanation=(f"{key} waits, but no EndpointSlice lists it yet.",), advice=(remedy,))
     if causes := [
         snapshot.unread[endpoint.service] for endpoint in endpoints if endpoint.service in snapshot.unread
     ]:
@@ -149,7 +149,7 @@ def _plan_pod(pod: Pod, endpoints: Sequence[PodEndpoint], snapshot: Snapshot) ->
     if not any(endpoint.service in snapshot.groups for endpoint in endpoints):
         sentence = f"{key} waits, but none of its Services is exported or a backend of an accepted route."
         remedy = "Restore the route or export, or recreate the pod, which will then get no gate."
-        return Plan(explanation=(sentence,), remedies=(remedy,), recheck_after=POLL)
+        return Plan(explanation=(sentence,), advice=(remedy,), recheck_after=POLL)
 
     findings = [
         finding
@@ -164,7 +164,7 @@ def _plan_pod(pod: Pod, endpoints: Sequence[PodEndpoint], snapshot: Snapshot) ->
     return Plan(
         writes=(replace(write, pods=(key,)),) if write else (),
         explanation=(f"{key} {'passes' if opens else 'waits at'} its gate: {sentence}.",),
-        remedies=(_REMEDIES[state.reason],) if state.reason in _REMEDIES else (),
+        advice=(_REMEDIES[state.reason],) if state.reason in _REMEDIES else (),
         recheck_after=None if opens else POLL,
     )
 

@@ -30,10 +30,9 @@ def plan_network(builder: PlanBuilder, snapshot: NetworkSnapshot) -> None:
         _delete(builder, snapshot)
         return
     if problem := _obstacle(snapshot):
-        builder.wait(
-            problem, "Rename the ServiceNetwork, or delete it: a Gateway can use a network without one."
-        )
-        builder.problem("NetworkNotProgrammed", problem, builder.remedies[-1])
+        builder.waiting = True
+        remedy = "Rename the ServiceNetwork, or delete it: a Gateway can use a network without one."
+        builder.problem("NetworkNotProgrammed", problem, remedy)
         _report(builder, snapshot, "ReconcileError", problem)
         return
 
@@ -80,9 +79,8 @@ def _delete(builder: PlanBuilder, snapshot: NetworkSnapshot) -> None:
     obj, name = snapshot.obj, snapshot.obj.metadata.name
     if snapshot.gateways:
         message = f"The service network is in use by {', '.join(map(str, snapshot.gateways))}."
-        builder.explanation.append(message)
-        builder.remedies.append("Delete those Gateways, or remove the finalizer to keep the network.")
-        builder.problem("DeletionBlocked", message, builder.remedies[-1], grace=60)
+        remedy = "Delete those Gateways, or remove the finalizer to keep the network."
+        builder.problem("DeletionBlocked", message, remedy, grace=60)
         _report(builder, snapshot, "DeleteBlocked", message)
         return
     if len(snapshot.found) == 1 and snapshot.identity.manages(snapshot.tags):
@@ -95,7 +93,7 @@ def _delete(builder: PlanBuilder, snapshot: NetworkSnapshot) -> None:
             rests_on=(Key("Gateway", "", ""),),
         )
         if refusal := builder.refusals.get(("DeleteServiceNetwork", name)):
-            builder.remedies.append("Remove the network's associations with services and VPCs.")
+            builder.advice.append("Remove the network's associations with services and VPCs.")
             _report(builder, snapshot, "DeleteError", f"{refusal.code}: {refusal.message}")
     elif snapshot.found:
         builder.explanation.append(f"The service network {name} is not ours, so it stays.")

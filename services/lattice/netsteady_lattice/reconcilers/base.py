@@ -1,10 +1,6 @@
 """What every reconciler that writes to AWS shares: when to retry a refusal, and when to poll."""
 
-import sys
 import time
-from dataclasses import replace
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 from netsteady.base.backoff import doubling
@@ -12,16 +8,15 @@ from netsteady.controller.service import Reconciler
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
-from netsteady.plan import AwsCall, Outcome, Plan, Result, Write, resolve
+from netsteady.plan import Outcome, Plan, Result, Write
 from netsteady_lattice.aws.inventory import SHORT_AGE, USUAL_AGE, Inventory
-from netsteady_lattice.plan.builder import PlanBuilder, Refusals, is_retry
+from netsteady_lattice.plan.builder import PlanBuilder, Refusals
 
 _USUAL_POLL, _SLOWEST_POLL = 10.0, 60.0
 _SLOWING = 12  # the pause grows past the usual once the wait has lasted this many of them
 # These mean that we planned from a stale read, or met something in progress, unless they keep coming.
 _CLASHES = ("ConflictException", "ResourceNotFoundException")
 _CLASHES_TOLERATED = 3
-_FAILED = "with a failure last time"  # completes "AWS answered ..."
 
 
 class AwsReconciler(Reconciler):
@@ -31,18 +26,13 @@ class AwsReconciler(Reconciler):
         self.inventory = inventory
         self._progressed: dict[Key, float] = {}  # when each unfinished key last changed or had a write land
         self._polling: set[Key] = set()
-        self._replies: dict[Key, dict[str, Any]] = {}  # of the writes of the reconcile that is under way
 
     def enqueue_change(self, key: Key, priority: Priority = Priority.CHANGE) -> None:
         """Enqueue a key whose input has changed, so that what AWS refused is tried again at once."""
         if key in self._progressed:
             self._progressed[key] = time.monotonic()
-        self._retry_now(key)
+        self.refusal_memory.retry_now(key)
         self.enqueue(key, priority)
-
-    def _retry_now(self, key: Key) -> None:
-        """Not what AWS accepted and then failed at: each such attempt changes inputs by itself."""
-        self.refusal_memory.retry_now(key, lambda _, refusal: refusal.code != _FAILED)
 
     def hurry_if_waiting(self, key: Key) -> None:
         if key in self._progressed:
@@ -75,42 +65,29 @@ class AwsReconciler(Reconciler):
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
         if outcome.result is not Result.SKIPPED:
-            self.inventory.learn(self._as_sent(key, write, outcome), outcome)
+            self.inventory.learn(write, outcome)
         memory, item = self.refusal_memory, (write.action, write.target)
         if refusal := _refusal_in(outcome):
             clash = refusal[0] in _CLASHES
             pause = _brief_pause if clash or outcome.result is Result.APPLIED else _long_pause
             memory.refused(key, item, *refusal, pause, _CLASHES_TOLERATED if clash else 1)
             return clash and isinstance(outcome.error, AwsError)
-        if outcome.result is Result.APPLIED and is_retry(write):
-            # AWS accepted it, but the failure will probably recur. The planner reports that by itself.
-            memory.refused(key, item, _FAILED, "", _failure_pause, standing_after=sys.maxsize)
+        if outcome.result is Result.APPLIED and write.after_failure:
+            memory.refused(key, item, "", "", _failure_pause, accepted=True)
         elif outcome.result is Result.APPLIED:
             memory.accepted(key, item)
             self._progressed[key] = time.monotonic()
             if write.action.startswith("Delete"):  # that may have made room under a quota
-                self._retry_now(key)
+                self.refusal_memory.retry_now(key)
         return False
 
-    def _as_sent(self, key: Key, write: Write, outcome: Outcome) -> Write:
-        """With the ids that earlier writes returned."""
-        if not isinstance(write.call, AwsCall):
-            return write
-        replies = self._replies.setdefault(key, {})
-        replies[write.id] = outcome.reply
-        params = resolve(write.call.params, lambda ref: reduce(getitem, ref.path, replies[ref.write]))
-        return replace(write, call=replace(write.call, params=params))
-
     def finished(self, key: Key, plan: Plan) -> None:
-        self._replies.pop(key, None)
         if not plan.writes and plan.recheck_after is None:
             self.forget(key)
             return
         self._progressed.setdefault(key, time.monotonic())
         (self._polling.discard if plan.recheck_after is None else self._polling.add)(key)
-        # A failure is remembered while its replacement is being made, so that the pauses grow.
-        failures = {item for item, refusal in self.refusals(key).items() if refusal.code == _FAILED}
-        self.refusal_memory.keep_only(key, failures | {(write.action, write.target) for write in plan.writes})
+        self.refusal_memory.keep_only(key, {(write.action, write.target) for write in plan.writes})
 
 
 def _brief_pause(count: int) -> float:

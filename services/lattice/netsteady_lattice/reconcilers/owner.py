@@ -95,7 +95,7 @@ class OwnerReconciler(AwsReconciler):
             plans[0],
             writes=(*plans[0].writes, *others),
             explanation=tuple(sentence for plan in plans for sentence in plan.explanation),
-            remedies=tuple(dict.fromkeys(sentence for plan in plans for sentence in plan.remedies)),
+            advice=tuple(sentence for plan in plans for sentence in plan.advice),
             problems=tuple(dict.fromkeys(problem for plan in plans for problem in plan.problems)),
         )
 

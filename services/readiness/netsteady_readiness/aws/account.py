@@ -1,6 +1,7 @@
 """The region, the VPC and the budget of calls that every AWS read and write shares."""
 
 import re
+from dataclasses import replace
 
 from netsteady.aws.budget import Limit, budget
 from netsteady.aws.filters import filters
@@ -34,41 +35,39 @@ def health_reads_per_second(settings: Settings) -> float:
     return min(rates, default=_UNLIMITED_READS)
 
 
+def connect(settings: Settings) -> Aws:
+    return Aws(
+        settings.region,
+        limits=limits(settings),
+        endpoints=dict(settings.endpoints),
+        max_attempts=settings.max_attempts,
+        session_name=f"AWS-LBC-{re.sub(r'[^A-Za-z0-9=,.@_-]', '', settings.cluster_name)}"[:64],
+    )
+
+
+async def complete(settings: Settings) -> Settings:
+    """With the region and the VPC. Instance metadata is asked only for what the flags leave open."""
+    region, vpc = settings.region, settings.vpc_id
+    given = {"--aws-region": region, "--aws-vpc-id": vpc or settings.vpc_tags}
+    if missing := [name for name, value in given.items() if not value]:
+        instance = await this_instance(" and ".join(missing))
+        region, vpc = region or instance.region, vpc or ("" if settings.vpc_tags else instance.vpc)
+    settings = replace(settings, region=region)
+    return replace(settings, vpc_id=vpc or await _tagged_vpc(settings))
+
+
+async def _tagged_vpc(settings: Settings) -> str:
+    tags = filters({f"tag:{name}": [value] for name, value in settings.vpc_tags})
+    try:
+        found = await connect(settings).list_all("ec2", "DescribeVpcs", tags)
+    except AwsError as error:
+        raise StartupError(f"--aws-vpc-tags cannot be looked up ({error}); set --aws-vpc-id") from None
+    if len(found) != 1:
+        raise StartupError(f"--aws-vpc-tags match {len(found)} VPCs, not one; set --aws-vpc-id")
+    return str(found[0]["VpcId"])
+
+
 class Account:
-    """The region and VPC are known once `connect` has returned."""
-
-    aws: Aws
-
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.region, self.vpc, self.id = settings.region, settings.vpc_id, ""
-        self.elbv2, self.ec2 = Elbv2(self), Ec2(self)
-
-    async def connect(self) -> None:
-        settings = self.settings
-        given = {"--aws-region": self.region, "--aws-vpc-id": self.vpc or settings.vpc_tags}
-        if missing := [name for name, value in given.items() if not value]:
-            instance = await this_instance(" and ".join(missing))
-            self.region = self.region or instance.region
-            self.vpc = self.vpc or ("" if settings.vpc_tags else instance.vpc)
-        self.aws = Aws(
-            self.region,
-            limits=limits(settings),
-            endpoints=dict(settings.endpoints),
-            max_attempts=settings.max_attempts,
-            session_name=f"AWS-LBC-{re.sub(r'[^A-Za-z0-9=,.@_-]', '', settings.cluster_name)}"[:64],
-        )
-        self.vpc = self.vpc or await self._tagged_vpc()
-
-    async def identify(self) -> None:
-        self.id = (await self.aws.call("sts", "GetCallerIdentity"))["Account"]
-
-    async def _tagged_vpc(self) -> str:
-        tags = filters({f"tag:{name}": [value] for name, value in self.settings.vpc_tags})
-        try:
-            found = await self.aws.list_all("ec2", "DescribeVpcs", tags)
-        except AwsError as error:
-            raise StartupError(f"--aws-vpc-tags cannot be looked up ({error}); set --aws-vpc-id") from None
-        if len(found) != 1:
-            raise StartupError(f"--aws-vpc-tags match {len(found)} VPCs, not one; set --aws-vpc-id")
-        return str(found[0]["VpcId"])
+        self.settings, self.aws, self.vpc = settings, connect(settings), settings.vpc_id
+        self.elbv2, self.ec2 = Elbv2(self.aws), Ec2(self.aws, self.vpc)

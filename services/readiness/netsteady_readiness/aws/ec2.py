@@ -5,10 +5,11 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from netsteady.aws.cache import NO_ANSWER_YET, CachedRead, CachedReads
 from netsteady.aws.filters import filters
+from netsteady.aws.session import Aws
 from netsteady.base.logs import log
 from netsteady.model.errors import AwsError
 from netsteady_readiness.model import BindingSpec
@@ -16,9 +17,6 @@ from netsteady_readiness.plan.binding.snapshot import Subnets
 from netsteady_readiness.plan.group import canonical
 from netsteady_readiness.plan.security_groups.needs import BY_INSTANCE, Interface, Place, Rule
 from netsteady_readiness.plan.security_groups.planner import SecurityGroup
-
-if TYPE_CHECKING:
-    from netsteady_readiness.aws.account import Account
 
 Json = Mapping[str, Any]
 
@@ -34,8 +32,8 @@ _PEERS = {"UserIdGroupPairs": "GroupId", "IpRanges": "CidrIp", "Ipv6Ranges": "Ci
 class Ec2:
     """Everything is asked for by filter: a list of ids fails whole if one of them has gone."""
 
-    def __init__(self, account: "Account") -> None:
-        self.account = account
+    def __init__(self, aws: Aws, vpc: str) -> None:
+        self._aws, self._vpc = aws, vpc
         self._subnets: dict[str, CachedRead[Subnets | AwsError]] = {}  # by VPC
         self._subnets_denied = False
         self._interfaces: dict[str, CachedReads[str, list[Interface]]] = {}  # by filter
@@ -44,8 +42,8 @@ class Ec2:
     async def subnets(
         self, spec: BindingSpec, timeout: float | None = None, then: Callable[[], None] | None = None
     ) -> Subnets | AwsError | None:
-        """Those of the group's VPC. After `patience` seconds it gives None, and calls `then` later."""
-        vpc = spec.vpc_id or self.account.vpc
+        """Those of the group's VPC. After `timeout` seconds it gives None, and calls `then` later."""
+        vpc = spec.vpc_id or self._vpc
         read = self._subnets.setdefault(vpc, CachedRead(partial(self._read_subnets, vpc)))
         try:
             found = await read.get(_max_age(read.last, spec), timeout=timeout, then=then)
@@ -59,7 +57,7 @@ class Ec2:
 
     def expire_subnets(self, spec: BindingSpec, older_than: float) -> None:
         """After a refusal that a new subnet would explain."""
-        read = self._subnets.get(spec.vpc_id or self.account.vpc)
+        read = self._subnets.get(spec.vpc_id or self._vpc)
         if read and older_than < read.age < math.inf:
             read.invalidate()
 
@@ -89,15 +87,13 @@ class Ec2:
         self, cluster: str, *, may_be_denied: bool = False
     ) -> dict[str, SecurityGroup]:
         tag = f"tag:kubernetes.io/cluster/{cluster}"
-        return await self._security_groups(
-            {"vpc-id": [self.account.vpc], tag: ["owned", "shared"]}, may_be_denied
-        )
+        return await self._security_groups({"vpc-id": [self._vpc], tag: ["owned", "shared"]}, may_be_denied)
 
     async def _read_subnets(self, vpc: str) -> Subnets | AwsError:
         try:
             # A filter cannot tell an empty VPC from a wrong id, but asking for the VPC can.
             found = await self._list_subnets(vpc)
-            found = found or (await self.account.aws.call("ec2", "DescribeVpcs", {"VpcIds": [vpc]}))["Vpcs"]
+            found = found or (await self._aws.call("ec2", "DescribeVpcs", {"VpcIds": [vpc]}))["Vpcs"]
         except AwsError as error:
             if error.transient:
                 raise
@@ -133,7 +129,7 @@ class Ec2:
         self, operation: str, conditions: Mapping[str, Iterable[str]], *, may_be_denied: bool = False
     ) -> list[dict[str, Any]]:
         params = filters(conditions) | _PAGE | (_MANAGED if operation in _HIDING else {})
-        return await self.account.aws.list_all("ec2", operation, params, may_be_denied=may_be_denied)
+        return await self._aws.list_all("ec2", operation, params, may_be_denied=may_be_denied)
 
     async def _of_instances(self, ids: list[str]) -> dict[str, list[Interface]]:
         found = defaultdict(list)
@@ -144,7 +140,7 @@ class Ec2:
 
     async def _in_vpc(self, name: str, values: list[str]) -> dict[str, list[Interface]]:
         found = defaultdict(list)
-        listed = await self._list("DescribeNetworkInterfaces", {"vpc-id": [self.account.vpc], name: values})
+        listed = await self._list("DescribeNetworkInterfaces", {"vpc-id": [self._vpc], name: values})
         for interface in map(_interface, listed):
             for value in (interface.id, *interface.addresses):
                 found[value].append(interface)

@@ -2,25 +2,23 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from netsteady.aws.cache import CachedRead
+from netsteady.aws.session import Aws
 from netsteady.model.errors import AwsError
 from netsteady_readiness.aws.unlisted import Unlisted
 from netsteady_readiness.model import BindingSpec
 from netsteady_readiness.plan.admission import GroupFacts
 from netsteady_readiness.plan.group import Health, Listed, Target
 
-if TYPE_CHECKING:
-    from netsteady_readiness.aws.account import Account
-
 _WEBHOOK_ATTEMPTS = 3  # the API server waits 10 s by default
 _FACTS_AGE, _REFUSAL_AGE = 3600, 300
 
 
 class Elbv2:
-    def __init__(self, account: "Account") -> None:
-        self._account = account
+    def __init__(self, aws: Aws) -> None:
+        self._aws = aws
         self._facts: dict[str, CachedRead[GroupFacts | None]] = {}  # by ARN
         self.unlisted = Unlisted()
 
@@ -31,9 +29,7 @@ class Elbv2:
         params: dict[str, Any] = {"TargetGroupArn": spec.arn}
         if only:
             params["Targets"] = [{"Id": target.id, "Port": target.port} for target in only]
-        reply = await self._account.aws.call(
-            "elbv2", "DescribeTargetHealth", params, role=spec.role, check=sent
-        )
+        reply = await self._aws.call("elbv2", "DescribeTargetHealth", params, role=spec.role, check=sent)
         listed = (entry for entry in map(_listed, reply.get("TargetHealthDescriptions", ())) if entry.known)
         # An address that is draining in one zone may be live in another, and then it counts as present.
         found = {entry.target.name: entry for entry in sorted(listed, key=lambda entry: entry.present)}
@@ -68,7 +64,7 @@ class Elbv2:
 
     async def group(self, spec: BindingSpec, *, may_be_denied: bool = False) -> GroupFacts:
         params = {"TargetGroupArns": [spec.arn]} if spec.arn else {"Names": [spec.target_group_name]}
-        reply = await self._account.aws.call(
+        reply = await self._aws.call(
             "elbv2",
             "DescribeTargetGroups",
             params,

@@ -10,6 +10,7 @@ from netsteady.model.errors import AwsError, KubeError, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady_readiness.aws.ec2 import AGE, Ec2
+from netsteady_readiness.aws.elbv2 import Elbv2
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Binding
 from netsteady_readiness.plan.desired import Identity, Member
@@ -57,10 +58,10 @@ class _Known:
 
 
 class Claims:
-    def __init__(self, settings: Settings, cache: Cache, backends: Backends, ec2: Ec2) -> None:
+    def __init__(self, settings: Settings, cache: Cache, backends: Backends, ec2: Ec2, elbv2: Elbv2) -> None:
         self._settings, self._cache, self._backends, self._ec2 = settings, cache, backends, ec2
         self.on_outdated: list[Callable[[], None]] = []
-        self.draining = Draining(cache, backends, ec2.account.elbv2)
+        self.draining = Draining(cache, backends, elbv2)
         self._claiming = cache.bindings.index(lambda binding: [bool(binding.spec.ingress)])
         self._known: dict[Key, _Known] = {}
         self._traced: set[Key] = set()  # the known ones, and those being traced just now

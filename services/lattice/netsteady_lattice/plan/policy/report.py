@@ -23,11 +23,12 @@ def conclude(builder: PlanBuilder, snapshot: PolicySnapshot[P], acceptance: Poli
         acceptance = PolicyCondition("Invalid", " ".join(failures))
     else:
         builder.explanation.insert(0, acceptance.message)
-        builder.remedies += filter(None, [acceptance.remedy])
         if not acceptance.accepted and acceptance.remedy:
             builder.problem(
                 "PolicyNotAccepted", f"{acceptance.reason}: {acceptance.message}", acceptance.remedy
             )
+        elif acceptance.remedy:
+            builder.advice.append(acceptance.remedy)
     if policy.names_another_namespace and acceptance.reason != "Invalid":
         warn(builder, policy, "targetRef.namespace is ignored: a policy applies only in its own namespace.")
     generation = policy.metadata.generation

@@ -129,10 +129,10 @@ def _list_problems(
         builder.problem("RouteNotAccepted", f"{key} does not exist", "Create it, or correct the parentRef.")
     if snapshot.certificates_unread:
         sentence = f"Its certificate cannot be looked for in ACM: {snapshot.certificates_unread}"
-        builder.wait(sentence)
+        builder.waiting = True
         builder.problem("CertificatesUnreadable", sentence, "Name one in the listener's tls.options.", _GRACE)
     if snapshot.dns_unread and desired.hostname:
-        builder.explanation.append(sentence := f"Its DNS record is left as it is: {snapshot.dns_unread}")
+        sentence = f"Its DNS record is left as it is: {snapshot.dns_unread}"
         builder.problem("DnsEndpointsUnreadable", sentence, "Check the DNSEndpoint CRD, and RBAC.", _GRACE)
     if findings.rejection or not desired.accepted:
         return
@@ -150,9 +150,9 @@ def _plan_deletion(builder: PlanBuilder, snapshot: RouteSnapshot, age: float) ->
     service.tear_down(builder, snapshot)
     if failures := " ".join(builder.failures()):
         builder.warn(route.resource, route.metadata, "FailedDeployModel", failures)
-    elif builder.remedies:
-        builder.warn(route.resource, route.metadata, "FailedDeployModel", " ".join(builder.remedies))
-    for remedy in builder.remedies:
+    elif builder.advice:
+        builder.warn(route.resource, route.metadata, "FailedDeployModel", " ".join(builder.advice))
+    for remedy in builder.advice:
         builder.problem(
             "DeletionBlocked", "Another service forwards to one of its target groups.", remedy, _GRACE
         )

@@ -20,7 +20,6 @@ def explain(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, fin
         said.insert(0, _service(snapshot))
         for rule in desired.rules.ordered:
             said += _rule(rule, snapshot, binding)
-            problems += filter(None, map(binding.problem, rule.backends))
     said += [
         f"The export's target group {id_} gets no requests until it has a healthy target."
         for id_ in sorted(binding.standby)
@@ -35,7 +34,6 @@ def explain(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, fin
             "is raised."
         )
     builder.explanation[:0] = [*said, *(() if findings.rejection else findings.dropped), *findings.warnings]
-    builder.remedies[:0] = filter(None, (problem.remedy for problem in problems))
 
 
 def _service(snapshot: RouteSnapshot) -> str:

@@ -319,7 +319,7 @@ class Listeners:
                     f"writes, some requests for {step.old.match} go where neither the old nor the new rules "
                     "would send them."
                 )
-                self._builder.remedies.append("Raise the quota of rules per listener, to leave no such gap.")
+                self._builder.advice.append("Raise the quota of rules per listener, to leave no such gap.")
 
     def _why(self, step: Step) -> str:
         if step.new is None:

@@ -105,7 +105,7 @@ def decide(snapshot: Snapshot) -> Decision:
     plan = Plan(
         writes=tuple(writes),
         explanation=tuple(map(sentence, _explanation(snapshot, observed, work, conditions, problems))),
-        remedies=tuple(filter(None, remedies)),
+        advice=tuple(filter(None, remedies)),
         events=tuple(events),
         problems=tuple(listed_problems(snapshot, observed, problems)),
         differences=tuple(differences(snapshot, conditions)),
