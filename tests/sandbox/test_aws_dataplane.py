@@ -7,7 +7,7 @@ import pytest
 import requests
 
 from netsteady_sandbox.aws import VPC, HealthCheck
-from netsteady_sandbox.aws.dataplane import Client, DataPlane
+from netsteady_sandbox.aws.dataplane import Client, DataPlane, Lags
 from netsteady_sandbox.aws.dataplane.checks import Record
 from netsteady_sandbox.aws.ec2 import Rule
 from netsteady_sandbox.polling import eventually, settles
@@ -83,6 +83,21 @@ def test_a_pod_that_does_not_outlive_the_lag_fails_requests(aws, plane):
     web.deregister([NEW])
     settles(lambda: ask(url), 503)
     assert time.monotonic() - began >= 0.5
+
+
+def test_each_kind_of_load_balancer_has_its_own_lag(aws, plane):
+    alb, nlb, own = (
+        aws.elb.create_group(name, protocol=protocol)
+        for name, protocol in {"alb": "HTTP", "nlb": "TCP", "own": "HTTP"}.items()
+    )
+    plane.add_pod("10.0.0.1:80", "old")
+    urls = [plane.listen(alb), plane.listen(nlb), plane.listen(own, lag=3600)]
+    for group in (alb, nlb, own):
+        group.register([OLD])
+    settles(lambda: [ask(url) for url in urls], ["old", "old", 503])
+    plane.lag = Lags(alb=0, lattice=0, nlb=3600)
+    assert [ask(url) for url in urls] == ["old", 503, 503]
+    assert [plane.has_caught_up(group) for group in (alb, nlb, own)] == [True, False, False]
 
 
 def test_an_instance_is_reached_only_through_its_security_group(aws, plane):

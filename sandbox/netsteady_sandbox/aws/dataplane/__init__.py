@@ -16,11 +16,13 @@ None of it has been compared with AWS. It follows the documentation, and assumes
   to another group when the first has no targets. VPC associations are not looked at.
 - Requests are unsigned, so where IAM auth is on they get 403 unless the policy lets anyone in without
   conditions.
+- A load balancer follows every change equally late: a new target's first request too.
 - Every listener speaks plain HTTP/1.1, to clients and to targets. There is no TLS, HTTP/2, gRPC or UDP.
 """
 
 from .client import Client
+from .lag import REPORTED_LAGS, Lags
 from .plane import DataPlane
 from .pods import EchoPod
 
-__all__ = ["Client", "DataPlane", "EchoPod"]
+__all__ = ["REPORTED_LAGS", "Client", "DataPlane", "EchoPod", "Lags"]

@@ -1,11 +1,12 @@
 """A client that sends requests throughout a test, and counts those that fail."""
 
+import contextlib
+import http.client
 import threading
 import time
 from collections import Counter
 from typing import NamedTuple, Self
-
-import requests
+from urllib.parse import urlsplit
 
 _TIMEOUT = 15
 
@@ -23,6 +24,7 @@ class Client:
         self.sent = 0
         self.failures: list[Failure] = []
         self.answers: Counter[str] = Counter()  # the bodies of those that did not fail
+        self.last_answered: dict[str, float] = {}  # when each of those bodies last came, by time.time
         self._url, self._headers, self._pause = url, {"Host": host} if host else {}, 1 / rate
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._run, name="client", daemon=True)
@@ -36,21 +38,28 @@ class Client:
         self._thread.join()
 
     def _run(self) -> None:
-        with requests.Session() as session:
-            session.trust_env = False
-            due = time.monotonic()
-            while not self._done.wait(due - time.monotonic()):
-                due = time.monotonic() + self._pause
-                self._send(session)
-                self.sent += 1
+        due = time.monotonic()
+        while not self._done.wait(due - time.monotonic()):
+            due = time.monotonic() + self._pause
+            self._send()
+            self.sent += 1
 
-    def _send(self, session: requests.Session) -> None:
+    def get(self) -> tuple[int, str]:
+        """One request, which is not counted. Its connection is new, so that a Service balances it too."""
+        url = urlsplit(self._url)
+        with contextlib.closing(http.client.HTTPConnection(url.netloc, timeout=_TIMEOUT)) as connection:
+            connection.request("GET", url._replace(scheme="", netloc="").geturl(), headers=self._headers)
+            reply = connection.getresponse()
+            return reply.status, reply.read().decode().strip()
+
+    def _send(self) -> None:
         try:
-            reply = session.get(self._url, headers=self._headers, timeout=_TIMEOUT, allow_redirects=False)
-        except requests.RequestException as error:
+            status, text = self.get()
+        except (OSError, http.client.HTTPException) as error:
             self.failures.append(Failure(time.time(), repr(error)))
             return
-        if reply.status_code == 200:
-            self.answers[reply.text.strip()] += 1
+        if status == 200:
+            self.answers[text] += 1
+            self.last_answered[text] = time.time()
         else:
-            self.failures.append(Failure(time.time(), f"{reply.status_code} {reply.text.strip()}"))
+            self.failures.append(Failure(time.time(), f"{status} {text}"))

@@ -6,7 +6,7 @@ import math
 import socket
 import threading
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -19,6 +19,7 @@ from ..endpoint import Aws
 from ..health import HealthCheck
 from ..lattice.traffic import matches
 from . import checks
+from .lag import Lags, Tables
 from .network import Network
 from .pods import EchoPod
 from .table import Address, Table, snapshot
@@ -33,16 +34,17 @@ class DataPlane:
     """Carries requests from the moment it is made until `stop`, and decides the health of Lattice's targets
     and of those of each ELB group that it listens for.
 
-    Requests follow every change of targets, health and rules `lag` seconds late. No health check waits longer
-    than `longest_interval` for the next. Only a `direct` one dials targets at their own addresses, so use
-    that, and a `host` other than loopback, only inside a network namespace with no route out.
+    Requests follow every change of targets, health and rules `lag` seconds late: one figure, or one for each
+    kind of load balancer. No health check waits longer than `longest_interval` for the next. Only a `direct`
+    one dials targets at their own addresses, so use that, and a `host` other than loopback, only inside a
+    network namespace with no route out.
     """
 
     def __init__(
         self,
         aws: Aws,
         *,
-        lag: float = 0,
+        lag: float | Lags = 0,
         longest_interval: float = math.inf,
         direct: bool = False,
         host: str = "127.0.0.1",
@@ -51,7 +53,8 @@ class DataPlane:
         self._aws, self._host = aws, host
         self._groups: dict[str, Group] = {}  # by ARN: those that have a load balancer
         self._lattice_urls: dict[int, str] = {}
-        self._tables = deque([(-math.inf, self._snapshot())])  # each with the time from which it held
+        self._own_lags: dict[str, float] = {}  # by ARN: of the groups that do not lag as their kind does
+        self._tables = Tables(self._snapshot())
         self._turns: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)  # by group
         self._credit: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by forward action, then group
         self._runners: list[web.ServerRunner] = []
@@ -77,17 +80,34 @@ class DataPlane:
             self._thread.join()
             self._loop.close()
 
-    def listen(self, group: Group, *, source: str = "") -> str:
+    def listen(self, group: Group, *, source: str = "", lag: float | None = None) -> str:
         """Puts a load balancer in front of an ELB group, and returns its URL. With a `source`, a security
-        group's id or a CIDR, it reaches a target only while a rule on the target's interface names that."""
+        group's id or a CIDR, it reaches a target only while a rule on the target's interface names that.
+        A `lag` replaces that of the group's kind."""
+        if lag is not None:
+            self._own_lags = self._own_lags | {group.arn: lag}
         group.health_check = group.health_check or HealthCheck()
         group.healthy_after, group.in_use = None, True
         self._network.sources[group.arn] = source
         self._groups = self._groups | {group.arn: group}
-        port = self._run(
-            self._serve(lambda request: self._forward(request, self._table(), group.arn), self._host)
-        )
-        return f"http://{self._host}:{port}"
+
+        async def forward(request: web.BaseRequest) -> web.Response:
+            return await self._forward(request, self._table(self._lag_of(group)), group.arn)
+
+        return f"http://{self._host}:{self._run(self._serve(forward, self._host))}"
+
+    def has_caught_up(self, front: Group | str) -> bool:
+        """Whether requests follow every change so far, for an ELB group or a Lattice service's name."""
+
+        async def check() -> bool:
+            self._remember()
+            now = time.monotonic()
+            if isinstance(front, str):
+                return self._tables.unchanged_since(now - self._lags.lattice, lambda table: table.of(front))
+            moment = now - self._lag_of(front)
+            return self._tables.unchanged_since(moment, lambda table: table.groups.get(front.arn))
+
+        return self._run(check())
 
     def lattice_url(self, port: int = 80) -> str:
         """The URL of every Lattice listener on a port. A request's Host header picks the service."""
@@ -160,20 +180,23 @@ class DataPlane:
         existing = [group for arn, group in self._groups.items() if arn in self._aws.elb.groups]
         return snapshot(existing, self._aws.ec2, self._aws.lattice)
 
-    def _remember(self) -> None:
-        now, table = time.monotonic(), self._snapshot()
-        if table != self._tables[-1][1]:
-            self._tables.append((now, table))
-        while len(self._tables) > 1 and self._tables[1][0] <= now - self.lag:
-            self._tables.popleft()
+    @property
+    def _lags(self) -> Lags:
+        return self.lag if isinstance(self.lag, Lags) else Lags(self.lag, self.lag, self.lag)
 
-    def _table(self) -> Table:
-        if not self.lag:
+    def _lag_of(self, group: Group) -> float:
+        return self._own_lags.get(group.arn, self._lags.of(group))
+
+    def _remember(self) -> None:
+        self._tables.add(time.monotonic(), self._snapshot(), max(*self._lags, *self._own_lags.values()))
+
+    def _table(self, lag: float) -> Table:
+        if not lag:
             self._remember()
-        return self._tables[0][1]
+        return self._tables.at(time.monotonic() - lag)
 
     async def _route(self, port: int, request: web.BaseRequest) -> web.Response:
-        table = self._table()
+        table = self._table(self._lags.lattice)
         listener = table.listeners.get((request.host.partition(":")[0].lower(), port))
         if not listener:
             return web.Response(

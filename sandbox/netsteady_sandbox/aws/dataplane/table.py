@@ -32,6 +32,13 @@ class Table:
     groups: Mapping[str, tuple[Address, ...]]  # who gets requests, by ELB's ARN or Lattice's id
     listeners: Mapping[tuple[str, int], Listener]  # by domain name and port
 
+    def of(self, name: str) -> tuple[dict[int, Listener], dict[str, tuple[Address, ...] | None]]:
+        """All that decides where a Lattice service's requests go: its listeners, and their groups."""
+        listeners = {port: listener for (domain, port), listener in self.listeners.items() if domain == name}
+        forwards = (rule["action"].get("forward", {}) for one in listeners.values() for rule in one.rules)
+        ids = (entry["targetGroupIdentifier"] for to in forwards for entry in to.get("targetGroups", ()))
+        return listeners, {group: self.groups.get(group) for group in ids}
+
 
 def snapshot(groups: Iterable[Group], ec2: Ec2, lattice: Lattice) -> Table:
     serving = {
