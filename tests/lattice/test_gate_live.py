@@ -2,7 +2,7 @@
 
 import signal
 
-from netsteady_lattice.model.pods import GATE
+from netsteady_lattice.model.pods import GATE, INJECT_LABEL
 from netsteady_sandbox.api import manifest
 from netsteady_sandbox.polling import eventually, stays
 from netsteady_sandbox.webhooks import Webhooks
@@ -16,7 +16,8 @@ READY = {"type": "ContainersReady", "status": "True", "lastTransitionTime": "202
 def test_backends_pods_are_gated_and_pass_together_once_their_targets_are_healthy(product, cluster):
     scene, webhooks = Scene(product, HTTP, TLS), Webhooks(cluster)
     lattice = scene.lattice
-    cluster.apply(manifest("v1", "Namespace", "other"))
+    for namespace in ("default", "other"):
+        cluster.apply(manifest("v1", "Namespace", namespace, metadata={"labels": {INJECT_LABEL: "enabled"}}))
     gated = dict.fromkeys(("cart", "tls", "exported"), True)
     gated |= dict.fromkeys(("private", "rejected", "conflicted", "idle"), False)
     for name, namespace in (*((name, "default") for name in gated), ("ungranted", "other")):

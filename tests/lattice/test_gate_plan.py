@@ -5,13 +5,12 @@ import pytest
 
 from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.keys import Key
-from netsteady_lattice.model.pods import GATE, NewPod, Pod
+from netsteady_lattice.model.pods import GATE, Pod
 from netsteady_lattice.plan.observed import Target
 from netsteady_lattice.plan.pod_gate import (
     Group,
     PodEndpoint,
     Snapshot,
-    injection,
     plan_gates,
     unready_endpoints,
 )
@@ -131,20 +130,3 @@ def test_only_a_pod_that_is_not_ready_and_not_terminating_has_a_seat(conditions,
         "endpoints": [endpoint, endpoint | {"targetRef": {"kind": "Pod", "name": "web-0", "uid": "u0"}}],
     }
     assert list(unready_endpoints(msgspec.convert(whole, EndpointSlice))) == [SEAT] * seated
-
-
-INJECTIONS = {
-    "a backend's pod gets the gate": (None, [{"app": "cart"}], [OURS]),
-    "after those that it has": ([OTHER], [{"app": "cart"}], [OTHER, OURS]),
-    "once, however many select it": (None, [{"app": "cart"}, {"tier": "web"}], [OURS]),
-    "and not again": ([OURS], [{"app": "cart"}], None),
-    "the whole selector must fit": (None, [{"app": "cart", "tier": "db"}], None),
-    "an empty selector selects nothing": (None, [{}], None),
-}
-
-
-@pytest.mark.parametrize(("gates", "selectors", "expected"), INJECTIONS.values(), ids=list(INJECTIONS))
-def test_injection(gates, selectors, expected):
-    whole = {"metadata": {"labels": {"app": "cart", "tier": "web"}}, "spec": {"readinessGates": gates}}
-    patch = injection(msgspec.convert(whole, NewPod), selectors)
-    assert patch == ([{"op": "add", "path": "/spec/readinessGates", "value": expected}] if expected else [])

@@ -3,50 +3,31 @@ from dataclasses import replace
 
 import pytest
 
+from netsteady.model.pods import NewPod, NewPodMeta
 from netsteady_readiness.model import GATE_PREFIX, NAMED_BINDINGS
 from netsteady_readiness.plan import admission
-from netsteady_readiness.plan.admission import Denied, GroupFacts, inject_gates
+from netsteady_readiness.plan.admission import Denied, GroupFacts
 
-from .builders import ARN, GATE, binding, deleting, service
+from .builders import ARN, GATE, binding, deleting
 
 VPC = "vpc-0123abcd"
 GROUP = GroupFacts(ARN, "ip", "ipv4", VPC, "HTTP")
-LABELS = {"app": "web", "tier": "front"}
-SELECTING = service(selector={"app": "web"})
 LEGACY = "target-health.alb.ingress.k8s.aws/old"
 
 
-def gates(present, *bindings):
-    patch = admission.inject_gates(LABELS, present, bindings).patch
-    assert {step["path"] for step in patch} <= {"/spec/readinessGates"}
-    return [gate["conditionType"] for gate in patch[0]["value"]] if patch else None
-
-
-UNMATCHED = {
-    "an instance binding": (binding(targetType="instance"), SELECTING),
-    "a binding that is being deleted": (deleting(), SELECTING),
-    "a binding without its Service": (binding(), None),
-    "a Service without a selector": (binding(), service()),
-    "a Service of other pods": (binding(), service(selector={"app": "web", "tier": "back"})),
-}
-
-
-@pytest.mark.parametrize("pair", UNMATCHED.values(), ids=list(UNMATCHED))
-def test_a_pod_is_left_unchanged_by(pair):
-    assert gates([LEGACY], pair) is None
+@pytest.mark.parametrize("unfit", [binding(targetType="instance"), deleting(), binding("x" * 64)])
+def test_a_binding_that_can_set_no_gate_gives_a_warning_and_leaves_the_pod_unchanged(unfit):
+    gates, (warning,) = admission.with_gates([LEGACY], {unfit.metadata.name: unfit})
+    assert gates == [LEGACY]
+    assert warning.startswith(f"no readiness gate {unfit.gate} was added")
 
 
 def test_gates_are_appended_once_whatever_the_port_and_displace_legacy_ones():
     other = binding("other", serviceRef={"name": "web", "port": 1})
-    both = (binding(), SELECTING), (other, SELECTING)
-    assert gates(["example.com/own", LEGACY, GATE], *both) == ["example.com/own", GATE, other.gate]
-    assert gates([GATE, other.gate], *both) is None
-
-
-def test_a_binding_whose_name_is_too_long_for_a_gate_gives_a_warning_and_no_gate():
-    answer = admission.inject_gates(LABELS, [], [(binding("x" * 64), SELECTING)])
-    assert (answer.denial, answer.patch) == ("", ())
-    assert "63 characters" in answer.warnings[0]
+    both = {"web": binding(), "other": other}
+    own = "example.com/own"
+    assert admission.with_gates([own, LEGACY, GATE], both) == ([own, GATE, other.gate], [])
+    assert admission.with_gates([GATE, other.gate], both) == ([GATE, other.gate], [])
 
 
 def test_only_unset_fields_are_filled_in():
@@ -152,17 +133,12 @@ NAMED = {
     "a label": ({NAMED_BINDINGS: "later"}, "", ["later"], 0),
     "an annotation with several": ({}, " later, api ,,later", ["later", "api"], 0),
     "a malformed name": ({}, "Not/A Name,api", ["api"], 1),
-    "a name too long for a gate": ({}, "x" * 64, [], 1),
-    "a binding that sets no gate": ({}, "nodes", [], 1),
     "too many": ({}, ",".join(f"b{n}" for n in range(33)), [], 1),
 }
 
 
-@pytest.mark.parametrize(("labels", "annotation", "gates", "warnings"), NAMED.values(), ids=list(NAMED))
-def test_a_pod_can_name_bindings_that_do_not_exist_yet_and_is_never_denied(
-    labels, annotation, gates, warnings
-):
-    response = inject_gates(labels, [], [(binding("nodes", targetType="instance"), None)], annotation)
-    added = [gate["conditionType"] for patch in response.patch for gate in patch["value"]]
-    assert (added, len(response.warnings)) == ([GATE_PREFIX + name for name in gates], warnings)
-    assert not response.denial
+@pytest.mark.parametrize(("labels", "annotation", "names", "warnings"), NAMED.values(), ids=list(NAMED))
+def test_a_pod_can_name_bindings_that_do_not_exist_yet(labels, annotation, names, warnings):
+    found, said = admission.named_bindings(NewPod(NewPodMeta(labels, {NAMED_BINDINGS: annotation})))
+    assert (found, len(said)) == (names, warnings)
+    assert admission.with_gates([], dict.fromkeys(found)) == ([GATE_PREFIX + name for name in names], [])

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 import requests
 
+from netsteady_readiness.model import INJECT_LABEL
 from netsteady_sandbox.api import Refused
 from netsteady_sandbox.aws import OTHER_ACCOUNT
 from netsteady_sandbox.certificates import Authority
@@ -38,6 +39,7 @@ def review(pod):
 
 def test_bindings_are_completed_and_checked_and_new_pods_get_their_gates(scene, cluster, aws, product):
     hooks = Webhooks(cluster)
+    cluster.patch("Namespace", "default", {"metadata": {"labels": {INJECT_LABEL: "enabled"}}})
     scene.start(*hooks.flags)
     bindings = ("elbv2.k8s.aws/v1beta1", "targetgroupbindings", "CREATE", "UPDATE")
     hooks.install(
@@ -87,9 +89,8 @@ def test_bindings_are_completed_and_checked_and_new_pods_get_their_gates(scene, 
         return post(cluster, hooks, "/mutate-v1-pod", json=review(nameless)).json()["response"]
 
     product.add("readiness", "--leader-elect=false", *hooks.flags).start()
-    assert eventually(answer)["status"]["message"].startswith(
-        "unable to determine targetHealth readinessGates: "
-    )
+    # With no feed it does not know the namespace's label, and leaves the pod to the hook's failure policy.
+    settles(lambda: post(cluster, hooks, "/mutate-v1-pod", json=review(nameless)).status_code, 503)
     product.add(
         "readiness", "--leader-elect=false", "--enable-pod-readiness-gate-inject=false", *hooks.flags
     ).start()

@@ -120,9 +120,10 @@ class LoadBalancerSettings(WebhookSettings):
         default="5m",
         help="report a pod whose containers have been ready this long while its gate is closed",
     )
-    drain_delay: float = flag(
+    drain_delay: float | None = flag(
         "--drain-delay",
         parse=drain_delay,
-        default="0",
-        help="give gated pods a preStop sleep this long, and as much more grace; 0 is off",
+        default=None,
+        help="the preStop sleep of pods behind a load balancer; 0 is off; "
+        "else 30s for an ALB, 1m for VPC Lattice and 2m30s for an NLB",
     )

@@ -22,5 +22,9 @@ class AdmissionResponse:
     warnings: Sequence[str] = ()
 
 
+class Undecided(Exception):
+    """The webhook cannot answer yet, so the API server applies the hook's failure policy."""
+
+
 # May raise msgspec.ValidationError for an object of the wrong shape, which is answered with a 400.
 Webhook = Callable[[AdmissionRequest], Awaitable[AdmissionResponse]]

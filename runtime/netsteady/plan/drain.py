@@ -1,36 +1,37 @@
 """Keeps a pod serving until its load balancer has stopped sending to it, with a `preStop` sleep."""
 
 import math
-from collections.abc import Mapping
+import re
 from typing import Any
+
+import msgspec
 
 from netsteady.model.admission import AdmissionResponse
 from netsteady.model.durations import duration, spell_duration
 from netsteady.model.objects import Json, Model
+from netsteady.model.pods import NewPod
 
 ANNOTATION = "netsteady.io/drain-delay"
 LONGEST_DELAY = 3600
+# Seconds for which each kind of load balancer may go on sending new requests to a deregistered target.
+ALB_DELAY, LATTICE_DELAY, NLB_DELAY = 30, 60, 150
+
+_NLB_PROTOCOLS = ("TCP", "TLS", "UDP", "TCP_UDP", "QUIC", "TCP_QUIC")
 _DEFAULT_GRACE = 30
+_SLEEP_COMMAND = re.compile(r"\bsleep +([0-9]{1,9})(?:\.[0-9]+)?([sm]?)\b")
 
 
-class Container(Model, frozen=True):
-    lifecycle: dict[str, Any] | None = None
+class _Sleep(Model, frozen=True):
+    seconds: int = 0
 
 
-class _Spec(Model, frozen=True):
-    containers: tuple[Container, ...] | None = None
-    termination_grace_period_seconds: int | None = None
+class _Exec(Model, frozen=True):
+    command: tuple[str, ...] | None = None
 
 
-class _Meta(Model, frozen=True):
-    annotations: dict[str, str] | None = None
-
-
-class DrainingPod(Model, frozen=True):
-    """Under admission."""
-
-    metadata: _Meta = _Meta()
-    spec: _Spec = _Spec()
+class _Hook(Model, frozen=True):
+    sleep: _Sleep | None = None
+    exec: _Exec | None = None
 
 
 def drain_delay(text: str) -> float:
@@ -39,28 +40,61 @@ def drain_delay(text: str) -> float:
     return seconds
 
 
-def delay_shutdown(pod: DrainingPod, of_namespace: str | None, default: float) -> AdmissionResponse:
-    """The pod's annotation beats its namespace's, which beats the flag. A malformed one is passed over."""
+def elb_delay(protocol: str) -> int:
+    """A target group's protocol tells an NLB's from an ALB's. One that is not known counts as an ALB's."""
+    return NLB_DELAY if protocol in _NLB_PROTOCOLS else ALB_DELAY
+
+
+def chosen_delay(default: float, of_namespace: str | None, of_pod: str | None) -> tuple[int, list[str]]:
+    """The pod's annotation beats its namespace's, which beats the default. A malformed one is passed over
+    with a warning."""
     delay, warnings = default, []
-    for where, text in ("namespace", of_namespace), ("pod", (pod.metadata.annotations or {}).get(ANNOTATION)):
+    for where, text in ("namespace", of_namespace), ("pod", of_pod):
         try:
             delay = delay if text is None else drain_delay(text.strip())
         except ValueError as error:
             warnings.append(f"netsteady ignores the {where}'s {ANNOTATION} of {(text or '')[:40]!r}: {error}")
-    return AdmissionResponse(patch=_sleep(pod.spec, math.ceil(delay)), warnings=warnings)
+    return math.ceil(delay), warnings
 
 
-def _sleep(spec: _Spec, seconds: int) -> list[Json]:
-    """Native sidecars need no hook: the kubelet stops them only after the other containers."""
-    hook = {"sleep": {"seconds": seconds}}
-    lifecycles: list[Mapping[str, Any]] = [container.lifecycle or {} for container in spec.containers or ()]
-    patch: list[Json] = [
-        {"op": "add", "path": f"/spec/containers/{number}/lifecycle", "value": {**lifecycle, "preStop": hook}}
-        for number, lifecycle in enumerate(lifecycles)
-        if seconds and not lifecycle.get("preStop")
+def sleep_seconds(pre_stop: Any) -> int | None:
+    """How long a `preStop` hook plainly sleeps: 0 if there is no hook, and None if that cannot be told."""
+    if not pre_stop:
+        return 0
+    hook = msgspec.convert(pre_stop, _Hook)
+    if hook.sleep:
+        return hook.sleep.seconds
+    found = _SLEEP_COMMAND.search(" ".join(hook.exec.command or () if hook.exec else ()))
+    return int(found[1]) * (60 if found[2] == "m" else 1) if found else None
+
+
+def delay_shutdown(pod: NewPod, seconds: int) -> AdmissionResponse:
+    """Makes each container sleep at least this long, and keeps the time that the pod had after its sleep.
+
+    The grace period grows only by what the pod's longest sleep grows. So a second call, after another
+    webhook has added a container, adds none, and two services leave the longer of their delays.
+    Native sidecars need no hook: the kubelet stops them only after the other containers.
+    """
+    own_grace = pod.spec.termination_grace_period_seconds
+    grace = _DEFAULT_GRACE if own_grace is None else max(own_grace, 0)
+    patch: list[Json] = []
+    longest, other_hooks = 0, []
+    for number, container in enumerate(pod.spec.containers or ()):
+        sleep = sleep_seconds(container.pre_stop) or 0
+        if container.pre_stop and not container.pre_stop.get("sleep"):
+            other_hooks.append((container.name, sleep))
+            continue
+        longest = max(longest, sleep)
+        if sleep < seconds:
+            lifecycle = {**(container.lifecycle or {}), "preStop": {"sleep": {"seconds": seconds}}}
+            patch.append({"op": "add", "path": f"/spec/containers/{number}/lifecycle", "value": lifecycle})
+    if patch and longest < seconds:
+        grace = seconds + max(grace - longest, 0)
+        patch.append({"op": "add", "path": "/spec/terminationGracePeriodSeconds", "value": grace})
+    warnings = [
+        f"netsteady cannot lengthen the preStop hook of container {name[:63]!r}: the hook and the grace "
+        f"period must last {seconds} s, or the container may stop while it still gets requests"
+        for name, sleep in other_hooks
+        if min(sleep, grace) < seconds
     ]
-    # A webhook can be called again after another adds a sidecar. The grace period has its share by then.
-    if patch and not any(lifecycle.get("preStop") == hook for lifecycle in lifecycles):
-        grace = _DEFAULT_GRACE if (own := spec.termination_grace_period_seconds) is None else max(own, 0)
-        patch.append({"op": "add", "path": "/spec/terminationGracePeriodSeconds", "value": grace + seconds})
-    return patch
+    return AdmissionResponse(patch=patch, warnings=warnings)

@@ -1,18 +1,57 @@
-"""The patches that set and inject pod readiness gates."""
+"""Pod readiness gates: which new pods get one, and the patches that add and set them."""
 
+import re
 from collections.abc import Iterable, Sequence
+from enum import IntEnum
 from typing import Any
 
+from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.gates import GateState, PodCondition, find_condition
 from netsteady.model.objects import Meta
+from netsteady.model.pods import NewPod
 from netsteady.model.resources import PODS
 from netsteady.plan import KubeCall, Write
+
+_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+
+
+class GroupHealth(IntEnum):
+    """A gate that nobody asked for is added only if the highest of its groups is SERVING.
+
+    A failing group would keep the gate closed whatever the others say, and the gate ignores an unused one.
+    """
+
+    EMPTY = 0  # no target has been checked yet
+    UNUSED = 1
+    SERVING = 2
+    FAILING = 3  # in use, and no target is healthy
+
+
+def presumed_health(last: GroupHealth | None, slices: Iterable[EndpointSlice]) -> GroupHealth:
+    """While AWS does not answer: what it last said, or else that a Service with a ready pod serves.
+
+    New pods cannot be registered meanwhile, so a rollout without gates would empty the group.
+    """
+    if last is not None and last is not GroupHealth.EMPTY:
+        return last
+    endpoints = (endpoint for endpoint_slice in slices for endpoint in endpoint_slice.endpoints or ())
+    ready = any(endpoint.conditions.ready is not False for endpoint in endpoints)
+    return GroupHealth.SERVING if ready else GroupHealth.EMPTY
+
+
+def names_in(pod: NewPod, key: str) -> tuple[list[str], list[str]]:
+    """The objects that a pod lists in this label or annotation, and a warning if a name is malformed."""
+    listed = f"{pod.labels.get(key, '')},{pod.annotations.get(key, '')}".split(",")
+    names = dict.fromkeys(filter(None, map(str.strip, listed)))
+    malformed = [name for name in names if not _NAME.fullmatch(name)]
+    warnings = [f"netsteady ignores {name[:40]!r} in {key}: no object has such a name" for name in malformed]
+    return [name for name in names if _NAME.fullmatch(name)], warnings[:1]
 
 
 def set_gate(
     pod: Meta, conditions: Iterable[PodCondition], gate: str, desired: GateState, now: str, reason: str
 ) -> Write | None:
-    """The patch that brings one gate's condition to `wanted`, unless it is there already."""
+    """The patch that brings one gate's condition to `desired`, unless it is there already."""
     stored = find_condition(conditions, gate) or PodCondition()
     if GateState(stored.status, stored.reason, stored.message) == desired:
         return None
@@ -36,7 +75,7 @@ def set_gate(
 
 
 def gates_patch(present: Sequence[str], desired: Sequence[str]) -> list[dict[str, Any]]:
-    """The JSON Patch that gives a pod under admission exactly the `wanted` gates."""
+    """The JSON Patch that gives a pod under admission exactly the `desired` gates."""
     if list(present) == list(desired):
         return []
     return [{"op": "add", "path": "/spec/readinessGates", "value": [{"conditionType": g} for g in desired]}]

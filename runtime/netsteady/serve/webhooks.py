@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 
 from netsteady.base.logs import log
-from netsteady.model.admission import AdmissionRequest, AdmissionResponse, Webhook
+from netsteady.model.admission import AdmissionRequest, AdmissionResponse, Undecided, Webhook
 from netsteady.model.errors import RemoteError, Unavailable
 from netsteady.serve.tls import Certificates
 
@@ -50,6 +50,8 @@ async def _answer(webhook: Webhook, request: web.Request) -> web.Response:
         answer = await webhook(asked)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise web.HTTPBadRequest(text=f"not a valid AdmissionReview: {error}\n") from None
+    except Undecided as cause:
+        raise web.HTTPServiceUnavailable(text=f"netsteady is starting: {cause}\n") from None
     except (RemoteError, Unavailable) as error:
         answer = AdmissionResponse(denial=str(error))
     response: dict[str, Any] = {"uid": asked.uid, "allowed": not answer.denial, "warnings": answer.warnings}

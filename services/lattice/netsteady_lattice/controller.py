@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 import grpc
 from prometheus_client import Metric
 
-from netsteady.controller.drain import DrainDelay
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
 from netsteady.feed.interest import State
@@ -69,7 +68,7 @@ class Lattice(Service):
         self._gates = PodGateReconciler(
             runtime, cache, targets, settings.route_workers, settings.gate_overdue_after
         )
-        self._injector = Injector(cache, inventory, DrainDelay(runtime, settings))
+        self._injector = Injector(runtime, settings, cache, inventory)
         self.reconcilers = [
             GatewayClassReconciler(cache),
             GatewayReconciler(cache, inventory, settings.resync),

@@ -6,13 +6,12 @@ from netsteady_lattice.model import (
     FINALIZERS,
     GATEWAY_CLASSES,
     GATEWAYS,
-    PREFIX,
     REFERENCE_GRANTS,
     ROUTES,
     SERVICE_EXPORTS,
     SERVICE_IMPORTS,
 )
-from netsteady_lattice.model.pods import GATE
+from netsteady_lattice.model.pods import GATE, INJECT_LABEL
 from netsteady_lattice.model.policies import (
     AuthPolicy,
     LogPolicy,
@@ -57,7 +56,7 @@ DESCRIPTOR = Descriptor(
     ),
     while_frozen="Pods that go meanwhile stay registered, and get requests until their health checks fail. "
     "New pods still get their gates, which stay closed, so rollouts wait. So do edits of routes.",
-    gate=Gate(GATE, f"{PREFIX}pod-readiness-gate-inject"),
+    gate=Gate(GATE, INJECT_LABEL),
     predecessor=Predecessor(
         name="aws-application-networking-k8s",
         images=("aws-gateway-controller",),

@@ -1,40 +1,66 @@
-"""Adds the gate to the new pods of Lattice's backends. Every replica answers, from its cache alone."""
+"""Gives the new pods of Lattice's backends the gate and the drain delay."""
 
-import msgspec
+import asyncio
+from functools import partial
 
-from netsteady.controller.drain import DrainDelay
-from netsteady.model.admission import AdmissionRequest, AdmissionResponse
-from netsteady.model.errors import Unavailable
-from netsteady_lattice.aws.inventory import Inventory
+from netsteady.controller.runtime import Runtime
+from netsteady.model.admission import AdmissionResponse
+from netsteady.model.keys import Key
+from netsteady.model.pods import NewPod
+from netsteady.plan.drain import LATTICE_DELAY
+from netsteady.plan.gates import GroupHealth, names_in
+from netsteady.targets.health import HealthReads
+from netsteady.targets.webhook import PodWebhook, Protection
+from netsteady_lattice.aws.inventory import SHORT_AGE, Inventory
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.model import Service
-from netsteady_lattice.model.pods import GATE, NewPod
-from netsteady_lattice.plan.pod_gate import injection, named_routes
+from netsteady_lattice.model.pods import GATE, INJECT_LABEL, ROUTES_NOTE
+from netsteady_lattice.plan.observed import ObservedGroup
+from netsteady_lattice.plan.pod_gate import group_health
+from netsteady_lattice.plan.tags import backend_of
+from netsteady_lattice.settings import Settings
+
+_LIST_AGE = 600  # seconds for which a standby's list of the account's groups is good
 
 
-class Injector:
-    def __init__(self, cache: Cache, inventory: Inventory, drain: DrainDelay | None = None) -> None:
-        self._drain = drain
-        self._cache, self._groups_of = cache, inventory.groups.find
-        self._selecting = cache.services.index(_one_label)
+class Injector(PodWebhook):
+    def __init__(self, runtime: Runtime, settings: Settings, cache: Cache, inventory: Inventory) -> None:
+        super().__init__(runtime, settings, label=INJECT_LABEL, services=cache.services, needs=cache.stores)
+        self._cache, self._inventory = cache, inventory
+        self._health = HealthReads(self._read_health)
 
-    async def __call__(self, request: AdmissionRequest) -> AdmissionResponse:
-        cache = self._cache
-        if request.operation != "CREATE":
-            return AdmissionResponse()
-        if not all(store.ever_settled for store in cache.stores):
-            raise Unavailable("netsteady's lattice service has not yet seen the routes: try again")
-        pod = msgspec.convert(request.object, NewPod)
-        labels = (pod.metadata.labels or {}).items()
-        services = (key for label in labels for key in self._selecting.keys((request.namespace, *label)))
-        backends = (cache.services[key] for key in services if cache.is_backend(key, self._groups_of))
-        patch = injection(pod, (backend.spec.selector for backend in backends))
-        response = AdmissionResponse(patch=patch, warnings=named_routes(pod)[1])
-        gated = patch or GATE in pod.spec.gates
-        return await self._drain.add_to(response, request) if gated and self._drain else response
+    def refuse(self, cause: str) -> AdmissionResponse:
+        return AdmissionResponse(f"netsteady's lattice service has not yet seen the routes: {cause}")
 
+    async def protection(self, pod: NewPod, namespace: str, services: list[Key], asked: bool) -> Protection:
+        backends = [key for key in services if self._cache.is_backend(key, self._inventory.groups.find)]
+        routes, warnings = names_in(pod, ROUTES_NOTE)
+        if GATE in pod.gates:
+            return Protection(pod.gates, LATTICE_DELAY, warnings)
+        if routes or (backends and (asked or await self._serve(backends))):
+            return Protection([*pod.gates, GATE], LATTICE_DELAY, warnings)
+        return Protection(pod.gates, LATTICE_DELAY if backends else 0, warnings)
 
-def _one_label(service: Service) -> list[tuple[str, str, str]]:
-    """A selected pod has all of a selector's labels, so any one of them finds the Service."""
-    selector = service.spec.selector
-    return [(service.metadata.namespace, *min(selector.items()))] if selector else []
+    async def _serve(self, backends: list[Key]) -> bool:
+        reads = (self._health.get(key, partial(self._cache.backends.of, key)) for key in backends)
+        return max(await asyncio.gather(*reads)) is GroupHealth.SERVING
+
+    async def _read_health(self, service: Key) -> GroupHealth:
+        await self._inventory.refresh(_LIST_AGE)
+        health = await self._health_of_listed_groups(service)
+        if health in (GroupHealth.EMPTY, GroupHealth.UNUSED):  # the list may lack the group that serves
+            await self._inventory.refresh(SHORT_AGE)
+            health = await self._health_of_listed_groups(service)
+        return health
+
+    async def _health_of_listed_groups(self, service: Key) -> GroupHealth:
+        found = await asyncio.gather(*map(self._inventory.read_targets, self._groups(service)))
+        return max((group_health(states) for states in found if states), default=GroupHealth.EMPTY)
+
+    def _groups(self, service: Key) -> list[ObservedGroup]:
+        return [
+            group
+            for owner in self._cache.owners_of(service)
+            for group in self._inventory.groups.find(owner)
+            # An export's groups are tagged with its own name, which need not be its Service's.
+            if group.usable and (owner.kind == "ServiceExport" or backend_of(group) == service)
+        ]

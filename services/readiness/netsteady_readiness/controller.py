@@ -11,7 +11,6 @@ from collections.abc import Iterable, Mapping
 import grpc
 from prometheus_client import Metric
 
-from netsteady.controller.drain import DrainDelay
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
 from netsteady.model.admission import Webhook
@@ -50,7 +49,7 @@ class Readiness(Service):
         self._account = account = Account(settings)
         runtime.aws, self._account_id = account.aws, "not known"
         self._guard = UpstreamGuard(runtime, settings, cache.pods)
-        self._drain = DrainDelay(runtime, settings)
+        self._webhooks = Webhooks(runtime, settings, cache, account)
         backends = Backends(cache, runtime.kube, settings.quic_variable, account.elbv2)
         ec2, conditions = account.ec2, DesiredConditions()
 
@@ -90,8 +89,7 @@ class Readiness(Service):
         return "netsteady.v1.ReadinessService"
 
     def webhooks(self) -> Mapping[str, Webhook]:
-        inject = self._settings.inject_gates
-        return Webhooks(self._cache, self._account, inject_gates=inject, drain=self._drain).by_path()
+        return self._webhooks.by_path()
 
     def collect(self) -> Iterable[Metric]:
         return metrics.waiting_gates(self._cache)

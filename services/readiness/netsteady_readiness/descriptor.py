@@ -2,7 +2,7 @@
 
 from netsteady.model.descriptor import Descriptor, Gate, Predecessor, Watched
 from netsteady.model.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
-from netsteady_readiness.model import BINDINGS, FINALIZER, GATE_PREFIX
+from netsteady_readiness.model import BINDINGS, FINALIZER, GATE_PREFIX, INJECT_LABEL
 
 DESCRIPTOR = Descriptor(
     name="readiness",
@@ -17,7 +17,7 @@ DESCRIPTOR = Descriptor(
     ),
     while_frozen="Pods that go meanwhile stay registered, and get requests until their health checks fail. "
     "New pods still get their gates, which stay closed, so rollouts wait.",
-    gate=Gate(GATE_PREFIX, "elbv2.k8s.aws/pod-readiness-gate-inject"),
+    gate=Gate(GATE_PREFIX, INJECT_LABEL),
     predecessor=Predecessor(
         name="aws-load-balancer-controller",
         images=("aws-load-balancer-controller",),

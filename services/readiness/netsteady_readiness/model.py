@@ -17,6 +17,7 @@ ENDPOINTS = Resource("Endpoints", "", ("v1",), "endpoints")
 
 FINALIZER = "elbv2.k8s.aws/resources"
 GATE_PREFIX = "target-health.elbv2.k8s.aws/"
+INJECT_LABEL = "elbv2.k8s.aws/pod-readiness-gate-inject"
 QUIC_PROTOCOLS = ("QUIC", "TCP_QUIC")
 NAMED_BINDINGS = "netsteady.io/target-group-bindings"
 STANDBY = "netsteady.io/standby"

@@ -1,43 +1,31 @@
 """The three admission webhooks."""
 
+import asyncio
+import itertools
 from collections.abc import Mapping
 
 import msgspec
 from prometheus_client import Counter
 
-from netsteady.controller.drain import DrainDelay
+from netsteady.controller.runtime import Runtime
 from netsteady.model.admission import AdmissionRequest, AdmissionResponse, Webhook
 from netsteady.model.errors import AwsError
-from netsteady.model.gates import ReadinessGate
+from netsteady.model.keys import Key
 from netsteady.model.objects import Meta, Model
+from netsteady.model.pods import NewPod
+from netsteady.plan.drain import ALB_DELAY, elb_delay
+from netsteady.plan.gates import GroupHealth
+from netsteady.targets.health import AWS_TIMEOUT, HealthReads
+from netsteady.targets.webhook import PodWebhook, Protection
 from netsteady_readiness import metrics
 from netsteady_readiness.aws.account import Account
 from netsteady_readiness.cache import Cache
-from netsteady_readiness.model import (
-    GATE_PREFIX,
-    NAMED_BINDINGS,
-    Binding,
-    BindingMeta,
-    BindingSpec,
-    LabelledMeta,
-)
+from netsteady_readiness.model import BINDINGS, GATE_PREFIX, INJECT_LABEL, Binding, BindingMeta, BindingSpec
 from netsteady_readiness.plan import admission
 from netsteady_readiness.plan.admission import Denied, GroupFacts
+from netsteady_readiness.settings import Settings
 
 _BINDING_PATH = "elbv2-k8s-aws-v1beta1-targetgroupbinding"
-
-
-class _NewPodSpec(Model, frozen=True):
-    readiness_gates: tuple[ReadinessGate, ...] | None = None
-
-
-class _NewPodMeta(LabelledMeta, frozen=True):
-    annotations: dict[str, str] | None = None
-
-
-class _NewPod(Model, frozen=True):
-    metadata: _NewPodMeta
-    spec: _NewPodSpec = _NewPodSpec()
 
 
 class _Submitted(Model, frozen=True):
@@ -47,12 +35,60 @@ class _Submitted(Model, frozen=True):
     spec: BindingSpec = BindingSpec()
 
 
+class Injector(PodWebhook):
+    def __init__(self, runtime: Runtime, settings: Settings, cache: Cache, account: Account) -> None:
+        needs = cache.bindings, cache.services
+        super().__init__(runtime, settings, label=INJECT_LABEL, services=cache.services, needs=needs)
+        self._cache, self._elbv2 = cache, account.elbv2
+        self._health = HealthReads(self._read_health)
+
+    def refuse(self, cause: str) -> AdmissionResponse:
+        raise Denied("podReadinessGateInjector", f"unable to determine targetHealth readinessGates: {cause}")
+
+    async def protection(self, pod: NewPod, namespace: str, services: list[Key], asked: bool) -> Protection:
+        cache, (names, typos) = self._cache, admission.named_bindings(pod)
+        own = [gate.removeprefix(GATE_PREFIX) for gate in pod.gates if gate.startswith(GATE_PREFIX)]
+        named = {name: cache.bindings.get(BINDINGS.key(name, namespace)) for name in (*names, *own)}
+        selecting = [
+            binding for key in services for binding in cache.by_service.objects((namespace, key.name))
+        ]
+        behind = [binding for binding in (*selecting, *named.values()) if binding and not binding.deleting]
+
+        async def gets_gate(binding: Binding) -> bool:
+            wanted = asked or binding.metadata.name in named
+            return admission.registers_pods(binding) and (wanted or await self._serves(binding))
+
+        gated, delays = await asyncio.gather(
+            asyncio.gather(*map(gets_gate, selecting)), asyncio.gather(*map(self._delay_behind, behind))
+        )
+        added = {name: named[name] for name in names}
+        added |= {binding.metadata.name: binding for binding in itertools.compress(selecting, gated)}
+        gates, warnings = admission.with_gates(pod.gates, added)
+        # The binding of a gate that the pod asked for may not exist yet.
+        has_gate = any(gate.startswith(GATE_PREFIX) for gate in gates)
+        return Protection(gates, max(delays, default=ALB_DELAY if has_gate else 0), [*typos, *warnings])
+
+    async def _delay_behind(self, binding: Binding) -> int:
+        """Bindings that were made before their CRD had `targetGroupProtocol` lack it."""
+        if protocol := binding.spec.target_group_protocol:
+            return elb_delay(protocol)
+        facts = await self._elbv2.facts(binding.spec, AWS_TIMEOUT)
+        return elb_delay(facts.protocol if facts else "")
+
+    async def _serves(self, binding: Binding) -> bool:
+        health = await self._health.get(binding.key, lambda: self._cache.slices(binding.service) or ())
+        return health is GroupHealth.SERVING
+
+    async def _read_health(self, key: Key) -> GroupHealth:
+        binding = self._cache.bindings.get(key)
+        listed = await self._elbv2.targets(binding.spec) if binding and binding.spec.arn else {}
+        return admission.group_health(listed.values())
+
+
 class Webhooks:
-    def __init__(
-        self, cache: Cache, account: Account, *, inject_gates: bool, drain: DrainDelay | None = None
-    ) -> None:
-        self._drain = drain
-        self._cache, self._account, self._inject_gates = cache, account, inject_gates
+    def __init__(self, runtime: Runtime, settings: Settings, cache: Cache, account: Account) -> None:
+        self._cache, self._account = cache, account
+        self._injector = Injector(runtime, settings, cache, account) if settings.inject_gates else None
 
     def by_path(self) -> Mapping[str, Webhook]:
         hooks = (
@@ -63,21 +99,7 @@ class Webhooks:
         return {path: _counting_denials(path, hook, counter) for path, hook, counter in hooks}
 
     async def _mutate_pod(self, request: AdmissionRequest) -> AdmissionResponse:
-        if not self._inject_gates or request.operation != "CREATE":
-            return AdmissionResponse()
-        pod, cache = msgspec.convert(request.object, _NewPod), self._cache
-        for store in (cache.bindings, cache.services):
-            if not store.ever_settled:
-                message = f"unable to determine targetHealth readinessGates: {store.scope} is {store.state}"
-                raise Denied("podReadinessGateInjector", message)
-        present = [gate.condition_type for gate in pod.spec.readiness_gates or ()]
-        bindings = (
-            (binding, cache.service(binding)) for binding in cache.by_namespace.objects(request.namespace)
-        )
-        named = (pod.metadata.annotations or {}).get(NAMED_BINDINGS, "")
-        response = admission.inject_gates(pod.metadata.labels, present, bindings, named)
-        gated = response.patch or any(gate.startswith(GATE_PREFIX) for gate in present)
-        return await self._drain.add_to(response, request) if gated and self._drain else response
+        return await self._injector(request) if self._injector else AdmissionResponse()
 
     async def _mutate_binding(self, request: AdmissionRequest) -> AdmissionResponse:
         if request.operation != "CREATE":

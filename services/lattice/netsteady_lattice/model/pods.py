@@ -9,8 +9,7 @@ from netsteady.model.resources import PODS
 from netsteady_lattice.model import PREFIX
 
 GATE = f"{PREFIX}pod-readiness-gate"
-
-
+INJECT_LABEL = f"{GATE}-inject"
 ROUTES_NOTE = "netsteady.io/routes"  # a label or annotation that asks for the gate before the route exists
 
 
@@ -71,15 +70,3 @@ class Pod(Object, frozen=True):
     def waiting(self) -> bool:
         """An open gate is final: from then on, Lattice's own health check decides who gets requests."""
         return GATE in self.spec.gates and not self.opened and self.metadata.deletion_timestamp is None
-
-
-class NewPodMeta(Model, frozen=True):
-    labels: dict[str, str] | None = None
-    annotations: dict[str, str] | None = None
-
-
-class NewPod(Model, frozen=True):
-    """As the webhook is shown it. Labels are kept out of `Pod` so that the cache does not hold them."""
-
-    metadata: NewPodMeta = NewPodMeta()
-    spec: PodSpec = PodSpec()

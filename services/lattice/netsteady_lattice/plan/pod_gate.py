@@ -1,10 +1,9 @@
-"""Which pods get the gate, and what its condition should say."""
+"""What the gate's condition should say."""
 
 import math
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from netsteady.model.durations import spell_duration
 from netsteady.model.endpoints import EndpointSlice
@@ -12,13 +11,12 @@ from netsteady.model.gates import GateState, find_condition
 from netsteady.model.keys import Key
 from netsteady.model.resources import PODS, SERVICES
 from netsteady.plan import Plan, Problem
-from netsteady.plan.gates import gates_patch, set_gate
-from netsteady_lattice.model.pods import GATE, ROUTES_NOTE, NewPod, Pod
-from netsteady_lattice.plan.observed import Target, TargetStates
+from netsteady.plan.gates import GroupHealth, set_gate
+from netsteady_lattice.model.pods import GATE, Pod
+from netsteady_lattice.plan.observed import Target, TargetStates, can_serve
 
 POLL = 10.0
 
-_NAME, _LONGEST_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?"), 253
 _STANDBY = GateState("True", "Standby")
 _NOT_FOUND = GateState("False", "TargetNotFound")
 _STATES = {
@@ -87,25 +85,12 @@ def unready_endpoints(piece: EndpointSlice) -> Iterator[PodEndpoint]:
             yield PodEndpoint(pod, ref.uid, SERVICES.key(service, namespace), endpoint.addresses[0])
 
 
-def injection(pod: NewPod, backend_selectors: Iterable[Mapping[str, str]]) -> list[dict[str, Any]]:
-    """The patch for a new pod, given the selectors of the backends in its namespace."""
-    labels, gates = (pod.metadata.labels or {}).items(), pod.spec.gates
-    selected = any(selector and selector.items() <= labels for selector in backend_selectors)
-    desired = selected or bool(named_routes(pod)[0])
-    return gates_patch(gates, [*gates, GATE]) if desired and GATE not in gates else []
-
-
-def named_routes(pod: NewPod) -> tuple[list[str], list[str]]:
-    """The routes that a pod names, which need not exist yet, and a warning for each malformed name."""
-    notes = (
-        (entries or {}).get(ROUTES_NOTE, "") for entries in (pod.metadata.labels, pod.metadata.annotations)
-    )
-    names = list(filter(None, map(str.strip, ",".join(notes).split(","))))
-    legal = [name for name in names if len(name) <= _LONGEST_NAME and _NAME.fullmatch(name)]
-    wrong = (name for name in names if name not in legal)
-    return legal, [
-        f"netsteady ignores {name[:40]!r} in {ROUTES_NOTE}: it is not a route's name" for name in wrong
-    ]
+def group_health(states: TargetStates) -> GroupHealth:
+    if can_serve(states):
+        return GroupHealth.SERVING
+    if "UNHEALTHY" in states.values():
+        return GroupHealth.FAILING
+    return GroupHealth.UNUSED if "UNUSED" in states.values() else GroupHealth.EMPTY
 
 
 def overdue(pod: Pod, limit: float) -> Problem:

@@ -5,19 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from netsteady.model.admission import AdmissionResponse
+from netsteady.model.pods import NewPod
 from netsteady.model.selectors import is_qualified_name
-from netsteady.plan.gates import gates_patch
-from netsteady_readiness.model import (
-    GATE_PREFIX,
-    NAMED_BINDINGS,
-    QUIC_PROTOCOLS,
-    Binding,
-    BindingSpec,
-    Service,
-)
+from netsteady.plan.gates import GroupHealth, names_in
+from netsteady_readiness.model import GATE_PREFIX, NAMED_BINDINGS, QUIC_PROTOCOLS, Binding, BindingSpec
+from netsteady_readiness.plan.group import Listed
 
 _LEGACY_GATE_PREFIX = "target-health.alb.ingress.k8s.aws"
-_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _MOST_NAMED = 32
 _VPC_ID = re.compile(r"vpc-([0-9a-f]{8}|[0-9a-f]{17}|[0-9a-f]{32})")
 
@@ -40,46 +34,42 @@ class GroupFacts:
     checks_take: float | None = None  # seconds that a new target needs to pass its health checks
 
 
-def inject_gates(
-    labels: Mapping[str, str],
-    present: Sequence[str],
-    bindings: Iterable[tuple[Binding, Service | None]],
-    annotation: str = "",
-) -> AdmissionResponse:
-    """`bindings` are those of the pod's namespace, each with its Service.
-
-    A label or `annotation` may name bindings that do not exist yet, or whose Service does not.
-    """
-    named = f"{labels.get(NAMED_BINDINGS, '')},{annotation}".split(",")
-    names = list(dict.fromkeys(filter(None, map(str.strip, named))))
-    warnings = []
+def named_bindings(pod: NewPod) -> tuple[list[str], list[str]]:
+    """The bindings whose gates a pod asks for, which need not exist yet, and warnings."""
+    names, warnings = names_in(pod, NAMED_BINDINGS)
     if len(names) > _MOST_NAMED:
-        warnings, names = [f"{NAMED_BINDINGS} is ignored: it may name at most {_MOST_NAMED} bindings"], []
-    if malformed := [name for name in names if not _NAME.fullmatch(name)]:
-        warnings.append(
-            f"{NAMED_BINDINGS} has {malformed[0][:70]!r}, which cannot be a TargetGroupBinding's name"
-        )
-    matching = dict.fromkeys(GATE_PREFIX + name for name in names if name not in malformed)
-    for binding, service in bindings:
-        if binding.spec.target_type != "ip" or binding.deleting:
-            if binding.gate in matching:
-                del matching[binding.gate]
-                why = "is being deleted" if binding.deleting else "does not register pods"
-                warnings.append(f"no readiness gate {binding.gate} was added: its TargetGroupBinding {why}")
-        elif service and _selects(service, labels):
-            matching[binding.gate] = None
-    gates = [gate for gate in matching if is_qualified_name(gate)]
-    warnings += [
-        f"no readiness gate {gate} was added: a TargetGroupBinding's name must fit in 63 characters"
-        for gate in matching
-        if gate not in gates
-    ]
-    if not gates:
-        return AdmissionResponse(warnings=warnings)
-    kept = [gate for gate in present if not gate.startswith(_LEGACY_GATE_PREFIX)]
-    return AdmissionResponse(
-        patch=gates_patch(present, kept + [g for g in gates if g not in kept]), warnings=warnings
-    )
+        return [], [f"{NAMED_BINDINGS} is ignored: it may name at most {_MOST_NAMED} bindings"]
+    return names, warnings
+
+
+def registers_pods(binding: Binding) -> bool:
+    return binding.spec.target_type == "ip" and not binding.deleting
+
+
+def group_health(targets: Iterable[Listed]) -> GroupHealth:
+    states = {target.health.state for target in targets}
+    if "healthy" in states:
+        return GroupHealth.SERVING
+    if states - {"initial", "draining", "unused"}:
+        return GroupHealth.FAILING
+    return GroupHealth.UNUSED if "unused" in states else GroupHealth.EMPTY
+
+
+def with_gates(present: Sequence[str], bindings: Mapping[str, Binding | None]) -> tuple[list[str], list[str]]:
+    """A pod's gates once those of `bindings`, by name, are added, and a warning for each that cannot be."""
+    gates, warnings = [], []
+    for name, binding in bindings.items():
+        gate = GATE_PREFIX + name
+        if binding and not registers_pods(binding):
+            why = "is being deleted" if binding.deleting else "does not register pods"
+            warnings.append(f"no readiness gate {gate} was added: its TargetGroupBinding {why}")
+        elif not is_qualified_name(gate):
+            why = "a TargetGroupBinding's name must fit in 63 characters"
+            warnings.append(f"no readiness gate {gate} was added: {why}")
+        else:
+            gates.append(gate)
+    kept = [gate for gate in present if not (gates and gate.startswith(_LEGACY_GATE_PREFIX))]
+    return kept + [gate for gate in gates if gate not in kept], warnings
 
 
 def is_complete(spec: BindingSpec) -> bool:
@@ -153,10 +143,6 @@ def check_update(binding: Binding, old: BindingSpec, same_group: Sequence[Bindin
     _check_selector(spec)
     _check_role(spec)
     _check_sole_owner(binding, same_group)
-
-
-def _selects(service: Service, labels: Mapping[str, str]) -> bool:
-    return bool(service.spec.selector) and service.spec.selector.items() <= labels.items()
 
 
 def _check_required(spec: BindingSpec) -> None:

@@ -7,9 +7,10 @@ from netsteady_readiness.plan.binding.snapshot import Snapshot
 
 NO_GATE = "It has no load-balancer readiness gate, so its readiness does not wait for any target group."
 GET_A_GATE = (
-    "Gates are added only when a pod is created. To give it one, create the binding, label the namespace "
-    "elbv2.k8s.aws/pod-readiness-gate-inject=enabled, and replace the pod. If the binding comes later, "
-    "name it in the pod's label netsteady.io/target-group-bindings."
+    "Gates are added only when a pod is created, and unasked only while the group has a healthy target. "
+    "Once the binding's group has one, replace the pod. To ask for the gate in any case, label the namespace "
+    "elbv2.k8s.aws/pod-readiness-gate-inject=enabled, or name the binding in the pod's label "
+    "netsteady.io/target-group-bindings."
 )
 
 

@@ -1,0 +1,1 @@
+"""What readiness and lattice share: pods, on their way into and out of target groups."""

@@ -1,0 +1,148 @@
+"""The pod webhook of a load-balancing service: readiness gates, and the drain delay."""
+
+import contextlib
+import math
+import re
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from netsteady.base.settings import LoadBalancerSettings
+from netsteady.controller.runtime import Runtime
+from netsteady.feed.store import Change, Store
+from netsteady.model.admission import AdmissionRequest, AdmissionResponse, Undecided
+from netsteady.model.errors import KubeError
+from netsteady.model.keys import Key
+from netsteady.model.objects import Meta, Model, Object
+from netsteady.model.pods import NewPod
+from netsteady.model.resources import NAMESPACES
+from netsteady.plan.drain import ANNOTATION, chosen_delay, delay_shutdown
+from netsteady.plan.gates import gates_patch
+
+_FIRST_WITH_SLEEP = 30  # the minor version; an older API server would refuse the pod
+_VERSION_AGE, _VERSION_TIMEOUT = 600, 1
+
+
+class _Annotations(Model, frozen=True):
+    delay: str | None = msgspec.field(default=None, name=ANNOTATION)
+
+
+class _NamespaceMeta(Meta, frozen=True):
+    labels: dict[str, str] = {}
+    annotations: _Annotations = _Annotations()
+
+
+class _Namespace(Object, frozen=True):
+    metadata: _NamespaceMeta = msgspec.field(default_factory=_NamespaceMeta)
+
+
+class Protection(NamedTuple):
+    """What a service asks for a new pod."""
+
+    gates: Sequence[str]  # all that the pod should have, its own included
+    delay: int  # the longest that its load balancers need; 0 if it is behind none
+    warnings: Sequence[str]
+
+
+class Selectors:
+    """Finds the Services that select a pod, with one look-up for each set of label names that the
+    namespace's selectors use. A thousand Services that select by `app` cost as much as one."""
+
+    def __init__(self, services: Store[Any]) -> None:
+        self._label_names: dict[str, Counter[tuple[str, ...]]] = {}  # by namespace
+        self._index = services.index(
+            lambda service: [(service.metadata.namespace, *sorted(service.spec.selector.items()))]
+        )
+        services.on_change(self._service_changed)
+
+    def selecting(self, namespace: str, labels: Mapping[str, str]) -> list[Key]:
+        return sorted(
+            key
+            for names in self._label_names.get(namespace, ())
+            for key in self._index.keys((namespace, *((name, labels.get(name)) for name in names)))
+        )
+
+    def _service_changed(self, change: Change[Any]) -> None:
+        counts = self._label_names.pop(change.key.namespace, Counter())
+        for service, step in (change.old, -1), (change.new, 1):
+            if service and service.spec.selector:
+                counts[tuple(sorted(service.spec.selector))] += step
+        if in_use := +counts:
+            self._label_names[change.key.namespace] = in_use
+
+
+class PodWebhook(ABC):
+    """Every replica answers. Build it in the service's `__init__`, since it declares an interest.
+
+    It stands before nearly every pod of the cluster, so a pod that is behind nothing causes no call.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        settings: LoadBalancerSettings,
+        *,
+        label: str,
+        services: Store[Any],
+        needs: Sequence[Store[Any]],
+    ) -> None:
+        self._kube, self._delay, self._label, self._needs = runtime.kube, settings.drain_delay, label, needs
+        self._selectors = Selectors(services)
+        # Optional, so that a Role written for an earlier release loses only what namespaces say.
+        serving = settings.webhook_cert_dir
+        self._namespaces = runtime.watch(NAMESPACES, _Namespace, optional=True) if serving else None
+        self._can_sleep, self._version_read_at = True, -math.inf
+
+    @abstractmethod
+    async def protection(self, pod: NewPod, namespace: str, services: list[Key], asked: bool) -> Protection:
+        """`services` select the pod. `asked` says that its namespace is labelled `enabled`."""
+
+    @abstractmethod
+    def refuse(self, cause: str) -> AdmissionResponse:
+        """The answer in a namespace labelled `enabled`, while the caches have never been filled."""
+
+    async def __call__(self, request: AdmissionRequest) -> AdmissionResponse:
+        if request.operation != "CREATE":
+            return AdmissionResponse()
+        pod, namespace = msgspec.convert(request.object, NewPod), self._namespace(request.namespace)
+        choice = namespace.labels.get(self._label)
+        if choice == "disabled":
+            return AdmissionResponse()
+        if unread := [store for store in self._needs if not store.ever_settled]:
+            cause = f"{unread[0].scope} is {unread[0].state}"
+            return self.refuse(cause) if choice == "enabled" else AdmissionResponse()
+        services = self._selectors.selecting(request.namespace, pod.labels)
+        gates, needed, warnings = await self.protection(pod, request.namespace, services, choice == "enabled")
+        drain = await self._drain(pod, namespace, needed) if needed else AdmissionResponse()
+        return AdmissionResponse(
+            patch=[*gates_patch(pod.gates, gates), *drain.patch], warnings=[*warnings, *drain.warnings]
+        )
+
+    def _namespace(self, name: str) -> _NamespaceMeta:
+        if (store := self._namespaces) is None:
+            return _NamespaceMeta()
+        if not (store.settled or store.ever_settled):
+            # The API server knows the namespace's label, and has picked the hook's failure policy by it.
+            raise Undecided(f"{store.scope} is {store.state}")
+        return (store.get(NAMESPACES.key(name)) or _Namespace()).metadata
+
+    async def _drain(self, pod: NewPod, namespace: _NamespaceMeta, needed: int) -> AdmissionResponse:
+        default = needed if self._delay is None else self._delay
+        seconds, typos = chosen_delay(default, namespace.annotations.delay, pod.annotations.get(ANNOTATION))
+        response = delay_shutdown(pod, seconds)
+        if response.patch and not await self._server_has_sleep():
+            response = AdmissionResponse(warnings=["netsteady's drain delay needs Kubernetes 1.30 or newer"])
+        return AdmissionResponse(patch=response.patch, warnings=[*typos, *response.warnings])
+
+    async def _server_has_sleep(self) -> bool:
+        if time.monotonic() - self._version_read_at > _VERSION_AGE:
+            with contextlib.suppress(KubeError):
+                reply = await self._kube.request("GET", "/version", timeout=_VERSION_TIMEOUT)
+                minor = re.match(r"\d+", msgspec.json.decode(reply).get("minor", ""))  # EKS says "31+"
+                self._can_sleep = not minor or int(minor[0]) >= _FIRST_WITH_SLEEP
+                self._version_read_at = time.monotonic()
+        return self._can_sleep
