@@ -91,15 +91,15 @@ def planning_cost(nodes: int, pools: int, samples: int = 3000) -> float:
         obj["metadata"] |= {"uid": name, "resourceVersion": "1"}
         node = msgspec.convert(obj, Node)
         began = time.perf_counter()
-        allocator.put_node(name, node)
+        allocator.put_node(name, node, False, 0)
         allocator.due()
         allocator.prepare(name)
-        (write,) = allocator.plan_node(node.metadata).writes
+        (write,) = allocator.plan_node(node.metadata, 0).writes
         allocator.begin(name, write)
-        allocator.put_node(name, Node(node.metadata, NodeSpec(payload(write)["spec"]["podCIDR"])))
-        allocator.written(name, write, Result.APPLIED)
+        allocator.put_node(name, Node(node.metadata, NodeSpec(payload(write)["spec"]["podCIDR"])), False, 0)
+        allocator.written(name, write, Result.APPLIED, 0)
         allocator.due()
-        allocator.plan_node(node.metadata)
+        allocator.plan_node(node.metadata, 0)
         return (time.perf_counter() - began) * 1e6
 
     times = []
@@ -107,7 +107,7 @@ def planning_cost(nodes: int, pools: int, samples: int = 3000) -> float:
         times.append(serve(number))
         # The oldest node leaves, so that the cluster keeps its size.
         if number >= nodes:
-            allocator.put_node(f"node-{number - nodes:06}", None)
+            allocator.put_node(f"node-{number - nodes:06}", None, False, 0)
             allocator.due()
     return statistics.median(times[nodes:])
 

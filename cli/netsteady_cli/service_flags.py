@@ -25,12 +25,14 @@ def unchecked_settings(
     return found
 
 
-def settings_of(service: type[Service], pod: Pod | None, flags: Sequence[str]) -> ServiceSettings:
+def settings_of(
+    service: type[Service], pod: Pod | None, flags: Sequence[str], environ: Mapping[str, str] = os.environ
+) -> ServiceSettings:
     """Unchecked, from the flags and variables of its pod, with these flags over them.
 
     Anybody can label a pod as ours, so no pod chooses where this machine's credentials are sent.
     """
-    parser, parsed, environ = Parser(prog=f"netsteady {service.name}"), argparse.Namespace(), dict(os.environ)
+    parser, parsed, environ = Parser(prog=f"netsteady {service.name}"), argparse.Namespace(), dict(environ)
     add_flags(parser, service.settings_type)
     container = pod.spec.containers[0] if pod and pod.spec.containers else None
     parser.parse_known_args(container.args if container else (), parsed)

@@ -36,6 +36,7 @@ def pod(key, created, ready=None, opened=None, args=(), **metadata):
         if when is not None
     ]
     metadata |= {
+        "labels": {"app.kubernetes.io/component": "readiness"},
         "namespace": "shop",
         "name": key.rpartition("/")[2],
         "creationTimestamp": timestamp(at(created)),

@@ -7,15 +7,17 @@ import pty
 import re
 import subprocess
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import yaml
 
+from netsteady.base.settings import ServiceSettings
+from netsteady.controller.manager import Manager
 from netsteady.controller.service import Reconciler
 from netsteady.model.errors import Unavailable
 from netsteady.model.keys import Key
 from netsteady.plan import Plan
-from netsteady_cli.plan.rounds import Rounds
 from netsteady_sandbox.api import manifest
 from netsteady_sandbox.audit import WRITE_VERBS
 from netsteady_sandbox.aws import ACCOUNT, Refusal
@@ -183,14 +185,11 @@ async def test_a_pass_that_fails_is_reported_and_costs_no_other_key_its_plan():
             self.enqueue(late, after=1)  # every time, as churn would
             return Plan(explanation=(key.name,))
 
-    picky = Picky("picky", needs=())
-    controller = SimpleNamespace(reconciler=picky, preview=picky.plan)
-    manager = SimpleNamespace(controllers=[controller], runtime=SimpleNamespace(aws=None))
-    rounds = Rounds(manager, lambda _: None)
-    await rounds.settle()
+    service = mock.Mock(return_value=SimpleNamespace(reconcilers=[Picky("picky", needs=())], term_began=None))
+    preview = await Manager(service, ServiceSettings(dry_run=True), kube=None).plan_all(lambda _: None)
 
-    assert rounds.failures == {("picky", bad): "no data"}
-    assert rounds.plans.keys() == {("picky", good), ("picky", late)}
+    assert preview.failures == {("picky", bad): "no data"}
+    assert preview.plans.keys() == {("picky", good), ("picky", late)}
 
 
 def test_a_terminal_gets_progress_and_colour(cluster, aws, laptop):

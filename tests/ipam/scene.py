@@ -72,7 +72,7 @@ class Scene:
     def remove(self, *names):
         for name in names:
             if self.nodes.pop(name, None):
-                self.allocator.put_node(name, None)
+                self.allocator.put_node(name, None, False, self.now)
             else:
                 del self.pools[name]
                 self.allocator.put_pool(name, None)

@@ -129,7 +129,7 @@ class Replica:
         if result is Result.OUTDATED:
             self._read(key)
         if key.kind == "Node":
-            self.allocator.written(key.name, write, result)
+            self.allocator.written(key.name, write, result, 0)
         self.busy.remove(key)
         if not (key.kind == "Node" and self.allocator.conclusive(key.name)):
             self.queue[key] = None

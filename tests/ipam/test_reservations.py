@@ -43,7 +43,7 @@ def test_a_reconcile_that_sees_its_patch_land_needs_no_other():
     write = scene.send("a")
     assert not scene.allocator.conclusive("a")
     scene.put(node("a", *BLOCK))
-    scene.allocator.written("a", write, Result.APPLIED)
+    scene.allocator.written("a", write, Result.APPLIED, 0)
     assert scene.allocator.conclusive("a") and not scene.due()
 
 
@@ -87,7 +87,7 @@ def test_a_conflict_is_retried_with_the_same_blocks_and_the_new_version():
     write = scene.send("a")
     scene.join("b")
     scene.put(node("a", resourceVersion="99"))
-    scene.allocator.written("a", write, Result.OUTDATED)
+    scene.allocator.written("a", write, Result.OUTDATED, 0)
     assert scene.offered("a") == BLOCK
     assert scene.send("a").call.body["metadata"]["resourceVersion"] == "99"
 
@@ -170,7 +170,7 @@ def test_an_annotation_from_an_earlier_term_does_not_count_for_this_one():
     old = scene.send("a")
     scene.allocator.begin_term(clean=False)
     scene.plan("p")
-    scene.allocator.written("a", old, Result.APPLIED)
+    scene.allocator.written("a", old, Result.APPLIED, 0)
     assert scene.actions("a") == ["FenceNode"]
 
 

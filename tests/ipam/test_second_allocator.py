@@ -44,7 +44,7 @@ def test_cidrs_are_ours_only_if_a_patch_of_ours_can_have_set_them(earlier, block
         scene.send("a", earlier)
     write = scene.send("a")
     scene.put(node("a", block))
-    scene.allocator.written("a", write, result)
+    scene.allocator.written("a", write, result, 0)
     assert (noticed(scene), scene.ledger.second_allocator.assignments) == (foreign, foreign)
     if foreign:
         assert "a" in scene.due()

@@ -2,8 +2,6 @@
 
 import pytest
 
-from netsteady_ipam.plan.upstream import rollback_check
-
 from .scene import Scene, deleted, node, pool, service_cidr, term
 
 RANGE, BLOCK = "10.0.0.0/16", "10.0.0.0/24"
@@ -36,10 +34,7 @@ ROLLBACKS = {
 
 @pytest.mark.parametrize(("objects", "unsafe"), ROLLBACKS.values(), ids=list(ROLLBACKS))
 def test_a_rollback_could_give_out_again_the_block_of(objects, unsafe):
-    scene = Scene(*objects)
-    found = rollback_check(scene.nodes.values(), scene.pools.values())
-    assert [(name, difference.when) for name, difference in found.items()] == [("a", "rollback")] * unsafe
-    assert scene.plan("a").differences == tuple(found.values())
+    assert [difference.when for difference in Scene(*objects).plan("a").differences] == ["rollback"] * unsafe
 
 
 POOLS = {

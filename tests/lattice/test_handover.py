@@ -230,12 +230,12 @@ def test_a_terminating_pod_is_never_kept_and_nor_is_one_that_nothing_replaces(wo
     world.endpoints("blue", ending, world.pod("green-1", "10.9.0.2"))
     assert world.run(0.2) == ["RegisterTargets", "DeregisterTargets"]
     world.run(30)
-    world.manager.runtime.hold_writes("frozen")
+    world.manager.runtime.hold_writes("frozen", "test")
     world.endpoints("blue")
     assert [write.harm.what[:42] for write in world.plan("shop").writes] == [
         "default/blue:80 would have no target in k8"
     ]
-    world.manager.runtime.hold_writes("")
+    world.manager.runtime.hold_writes("", "test")
     assert world.run(0.5) == ["DeregisterTargets"]
 
 

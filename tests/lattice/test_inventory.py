@@ -19,7 +19,7 @@ SHOP = Key("HTTPRoute", "default", "shop")
 def inventory(aws, monkeypatch):
     for name, value in aws.environment().items():
         monkeypatch.setenv(name, value)
-    return Inventory(Reader(Aws(REGION, max_attempts=1), tagging_api=True), US)
+    return Inventory(Reader(Aws(REGION, max_attempts=1), tagging_api=True, account=US.account), US)
 
 
 def refuse(operation, aws, later_pages_only=False):

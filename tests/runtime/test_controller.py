@@ -258,7 +258,7 @@ async def test_a_write_that_is_waiting_to_go_out_is_called_off_by(stop, planned)
         scene.servers.latency = 2
         scene.want("a", planned)
         await sleep(1)
-        assert scene.manager.controllers[0].applying == 1 and not scene.manager.controllers[0].idle
+        assert scene.manager.controllers[0].applying == 1
         stop(scene)
         await sleep(100)
         assert (scene.sent, scene.reconciler.hooks[1][1]) == ([], "skipped")
@@ -289,11 +289,10 @@ async def test_no_reconcile_starts_while_a_cache_is_syncing(store):
         scene.runtime.stores[store].state = State.SYNCING
         scene.want("a", write("A"))
         await sleep(10)
-        assert not scene.manager.controllers[0].idle
+        assert not scene.reconciler.planned
         scene.synced()
         await sleep(1)
         assert (scene.reconciler.planned["a"][0], scene.sent) == (10, [(10, "A")])
-        assert scene.manager.controllers[0].idle
 
 
 @simulated
@@ -326,7 +325,7 @@ async def test_a_standby_holds_no_work_and_a_new_term_remembers_nothing_of_the_l
             [],
             0,
         )
-        assert not scene.manager.controllers[0].idle and key("a") not in scene.reconciler.refusal_memory
+        assert not scene.reconciler.queue.accepting and key("a") not in scene.reconciler.refusal_memory
         scene.lead(2)
         await sleep(1)
         assert (scene.reconciler.planned, len(scene.servers.events)) == ({"a": [0, 11]}, 2)
@@ -437,7 +436,7 @@ async def test_a_missing_crd_an_undecodable_object_and_a_hold_are_problems():
     async with rig() as scene:
         scene.store.state = State.NOT_SERVED
         scene.store.feed(key("bad"), "expected a string")
-        scene.runtime.hold_writes("the old controller is running")
+        scene.runtime.hold_writes("the old controller is running", "test")
         assert sorted(reason for _, reason in scene.problems()) == [
             "CrdNotServed",
             "Undecodable",

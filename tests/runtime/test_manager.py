@@ -32,7 +32,8 @@ def codes(cluster, resource="configmaps"):
 
 
 async def idle(manager):
-    await until(lambda: manager.controllers[0].idle)
+    queue = manager.controllers[0].queue
+    await until(lambda: queue.accepting and not queue and not queue.running_for())
     await asyncio.sleep(0.3)
 
 
@@ -50,12 +51,12 @@ async def test_a_key_that_always_fails_blocks_no_other_and_shows_why(cluster):
 async def test_a_version_aged_by_a_suppressed_change_costs_one_conflict_and_a_read(cluster):
     put(cluster, "a", want="x")
     async with toy(cluster) as manager:
-        manager.runtime.hold_writes("testing")
+        manager.runtime.hold_writes("testing", "test")
         await idle(manager)
         put(cluster, "a", unread="changed")
         await idle(manager)
         assert (manager.service.copier.planned, manager.runtime.journal.pending_writes()) == ([key("a")], 1)
-        manager.runtime.hold_writes("")
+        manager.runtime.hold_writes("", "test")
         await until(lambda: have(cluster, "a") == "x")
         await idle(manager)
         assert manager.runtime.journal.pending_writes() == 0

@@ -178,7 +178,7 @@ async def test_a_wait_does_not_run_down_while_its_object_is_paused():
 async def test_each_source_lifts_only_its_own_hold():
     async with rig() as scene:
         scene.control(frozen="x")
-        assert scene.runtime.hold_writes("y") and not scene.runtime.hold_writes("y")
+        assert scene.runtime.hold_writes("y", "test") and not scene.runtime.hold_writes("y", "test")
         scene.control()
         assert scene.runtime.hold == "y"
 

@@ -16,7 +16,7 @@ from netsteady.model.errors import KubeError
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp
 from netsteady.model.resources import PODS
-from netsteady_cli.deployed.pods import component_of, flag_value, replica_name
+from netsteady_cli.deployed.pods import component_of, pod_settings, replica_name
 from netsteady_cli.objects import Pod
 
 WRITE, TARGET_CHANGED = "write", "target changed"  # the messages of the lines that are kept
@@ -127,7 +127,7 @@ def gaps(
         and began[False] > max(start, datetime.fromisoformat(running) + _FIRST_LINE)
     ):
         found.append(f"its log was rotated, and begins at {timestamp(began[False])}")
-    if flag_value(pod, "--log-level") in ("warn", "warning", "error"):
+    if pod_settings(pod).log_level in ("warn", "warning", "error"):
         found.append("at its --log-level, a write that succeeds is not logged")
     return found
 

@@ -1,6 +1,7 @@
 """Finds netsteady's own pods, and reads their flags."""
 
 from collections.abc import Collection
+from typing import Any
 
 from netsteady.base.settings import ProcessSettings
 from netsteady.kube.client import Kube
@@ -8,7 +9,9 @@ from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import KubeError, StartupError
 from netsteady.model.resources import PODS
 from netsteady_cli import objects, options
+from netsteady_cli.components import service_type
 from netsteady_cli.objects import Pod
+from netsteady_cli.service_flags import settings_of
 
 COMPONENTS = ("gateway", *SERVICES)
 NAME_LABEL, COMPONENT_LABEL = "app.kubernetes.io/name", "app.kubernetes.io/component"
@@ -31,24 +34,17 @@ def replica_name(pod: Pod) -> str:
     return f"{pod.metadata.namespace}/{pod.metadata.name}"
 
 
-def flag_value(pod: Pod, name: str) -> str | None:
-    """A flag that is followed by no value reads as "true"."""
-    words = [word for container in pod.spec.containers for word in (*container.command, *container.args)]
-    value = None
-    for word, following in zip(words, [*words[1:], "-"], strict=False):
-        if word.startswith(f"{name}="):
-            value = word.partition("=")[2]
-        elif word == name:
-            value = "true" if following.startswith("-") else following
-    return value
-
-
-def is_set(pod: Pod, name: str) -> bool:
-    return (flag_value(pod, name) or "").lower() in ("true", "t", "1")
+def pod_settings(pod: Pod) -> Any:
+    """The settings of a service's pod; the defaults if the service would refuse its flags and not start."""
+    service = service_type(pod.metadata.labels[COMPONENT_LABEL])
+    try:
+        return settings_of(service, pod, [], {})
+    except StartupError:
+        return settings_of(service, None, [], {})
 
 
 def control_namespace(pod: Pod) -> str:
-    return flag_value(pod, "--control-namespace") or pod.metadata.namespace
+    return str(pod_settings(pod).control_namespace or pod.metadata.namespace)
 
 
 async def find_pods(

@@ -13,7 +13,6 @@ from netsteady_cli.doctor.checks.controllers import we_write
 from netsteady_cli.doctor.report import Skipped
 from netsteady_cli.doctor.snapshot import Finding, Snapshot
 from netsteady_cli.plan import report
-from netsteady_cli.plan.rounds import Rounds
 from netsteady_cli.terminal import Progress
 
 _TIMEOUT = 60  # seconds; a plan takes a tenth of the AWS budget, which makes a large cluster's a long one
@@ -23,7 +22,7 @@ async def differences(
     kube: Kube, snapshot: Snapshot, service: type[Service], settings: ServiceSettings, progress: Progress
 ) -> list[Finding | Skipped]:
     """`settings` may be unchecked."""
-    name, rounds, causes = service.name, None, []
+    name, preview, causes = service.name, None, []
     try:
         values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
         values.update(dry_run=True, control_namespace="")
@@ -32,16 +31,16 @@ async def differences(
             asyncio.timeout(_TIMEOUT),
             local.synced_manager(service, checked, kube, progress) as manager,
         ):
-            rounds = Rounds(manager, progress)
-            await rounds.settle()
+            preview = manager.preview  # kept if time runs out
+            await manager.plan_all(progress)
     except* TimeoutError:
         causes.append(f"not every object was planned within {_TIMEOUT} s")
     except* (StartupError, RemoteError, Unavailable) as errors:
         causes.append(str(first_of(errors)))
     found: list[Finding | Skipped] = []
-    if rounds:
-        causes += [*rounds.unanswered.values(), *rounds.failures.values()]
-        plans = {work: plan for work, plan in rounds.plans.items() if _covered(snapshot, work[1])}
+    if preview:
+        causes += [*preview.unanswered.values(), *preview.failures.values()]
+        plans = {work: plan for work, plan in preview.plans.items() if _covered(snapshot, work[1])}
         for when, listed in report.differences(plans).items():
             # Once netsteady writes, the switch is past.
             for difference in (

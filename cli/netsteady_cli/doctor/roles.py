@@ -8,7 +8,7 @@ from netsteady.model.errors import AwsError
 from netsteady.model.iam import Statement, policy
 from netsteady.model.objects import Json
 from netsteady_cli import iam
-from netsteady_cli.deployed.pods import is_set
+from netsteady_cli.deployed.pods import pod_settings
 from netsteady_cli.doctor.checks.controllers import old_one_runs, old_pods, our_pods, we_write
 from netsteady_cli.doctor.report import Skipped
 from netsteady_cli.doctor.snapshot import SERVICE_ACCOUNTS, Finding, Snapshot
@@ -88,7 +88,7 @@ async def upstream_role(snapshot: Snapshot, given: str) -> Results:
     """Exactly one of the two must keep the targets: readiness if upstream is denied, and else upstream."""
     assert READINESS.predecessor
     name, service, writing = READINESS.predecessor.name, READINESS.name, we_write(snapshot, READINESS.name)
-    beside = any(is_set(pod, "--beside-upstream") for pod in our_pods(snapshot, service))
+    beside = any(getattr(pod_settings(pod), "beside_upstream", False) for pod in our_pods(snapshot, service))
     if not (given or old_one_runs(snapshot, service)):
         return []
     role, cause, answers = given or role_of(snapshot, old_pods(snapshot, service), name), _UNKNOWN, []

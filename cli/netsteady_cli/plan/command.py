@@ -9,6 +9,7 @@ import msgspec
 
 from netsteady.base.flags import Parser, add_flags
 from netsteady.base.settings import ServiceSettings
+from netsteady.controller.preview import Preview, Work
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
 from netsteady.model.control import Control, control_name
@@ -28,7 +29,6 @@ from netsteady_cli.plan.diff import changes
 from netsteady_cli.plan.edit import Damage, try_edit
 from netsteady_cli.plan.harm import caused, planned_harm
 from netsteady_cli.plan.markdown import markdown
-from netsteady_cli.plan.rounds import Rounds, Work
 
 _DESCRIPTION = """Print what a service would write, and why, without writing anything. It takes the service's
 own flags and variables. Exits 0 if there is nothing to write, 2 if there is, and 1 on an error. With
@@ -120,11 +120,10 @@ async def _plan(
                 overlay = await prepare(
                     runtime, edit.manifests, namespace, base=edit.base, deletions=args.delete, webhooks=hooks
                 )
-            rounds = Rounds(manager, progress)
-            await rounds.settle()
-            live = dict(rounds.plans)
+            preview = await manager.plan_all(progress)
+            live = dict(preview.plans)
             if edited:
-                damage = await try_edit(runtime, rounds, overlay)
+                damage = await try_edit(manager, overlay, progress)
             else:  # as before a switch: the problems are there already, and the writes are not
                 problems = {work: Plan(problems=plan.problems) for work, plan in live.items()}
                 damage = Damage(list(dict.fromkeys(planned_harm(problems, live))))
@@ -136,13 +135,13 @@ async def _plan(
                 assumptions=assumptions,
                 notes=[*local.blind_spots(runtime), *await _freezes(runtime)],
                 manifests=overlay.notes,
-                effects=report.effects(live, rounds.plans),
-                writes=list(_writes(runtime, live, rounds.plans)),
-                problems=report.problems(rounds.plans),
-                errors=_failures(runtime, rounds, overlay),
+                effects=report.effects(live, preview.plans),
+                writes=list(_writes(runtime, live, preview.plans)),
+                problems=report.problems(preview.plans),
+                errors=_failures(runtime, preview, overlay),
                 harm=damage.harm,
                 doubts=[*overlay.doubts, *damage.doubts, *(unseen if edited else ())],
-                differences=report.differences(rounds.plans),
+                differences=report.differences(preview.plans),
             )
     if args.output == "json":
         terminal.show_json(msgspec.to_builtins(outcome) | {"verdict": outcome.verdict})
@@ -204,13 +203,13 @@ def _stored(runtime: Runtime, write: Write) -> dict[str, Any] | None:
     return next((msgspec.to_builtins(obj) for obj in found if obj), None)
 
 
-def _failures(runtime: Runtime, rounds: Rounds, overlay: Overlay) -> list[report.Failure]:
+def _failures(runtime: Runtime, preview: Preview, overlay: Overlay) -> list[report.Failure]:
     causes = {
         key: f"it cannot be decoded: {cause}"
         for store in runtime.stores
         for key, cause in store.unknown.items()
     }
-    causes |= {key: cause for (_, key), cause in rounds.failures.items()}
+    causes |= {key: cause for (_, key), cause in preview.failures.items()}
     causes |= {key: f"the webhook would refuse it: {cause}" for key, cause in overlay.refusals.items()}
-    blind = [report.Failure(f"AWS {operation}", cause) for operation, cause in rounds.unanswered.items()]
+    blind = [report.Failure(f"AWS {operation}", cause) for operation, cause in preview.unanswered.items()]
     return blind + [report.Failure(str(key), cause) for key, cause in sorted(causes.items())]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from netsteady.controller.manager import Manager
 from netsteady.controller.runtime import Runtime
 from netsteady.model.resources import Resource
 from netsteady_cli.backends import Backend, backends
@@ -13,7 +14,7 @@ from netsteady_cli.manifests.pods import PodChanges
 from netsteady_cli.objects import Item
 from netsteady_cli.plan.harm import planned_harm, pod_harm
 from netsteady_cli.plan.report import Finding
-from netsteady_cli.plan.rounds import Rounds
+from netsteady_cli.terminal import Progress
 
 
 @dataclass(slots=True)
@@ -22,9 +23,10 @@ class Damage:
     doubts: list[str] = field(default_factory=list)
 
 
-async def try_edit(runtime: Runtime, rounds: Rounds, overlay: Overlay) -> Damage:
+async def try_edit(manager: Manager, overlay: Overlay, progress: Progress) -> Damage:
     """Plans twice if need be: with the old pods still there, and once the workloads have rolled out."""
-    live, used, pods = dict(rounds.plans), set(_backends(runtime)), PodChanges(runtime, overlay)
+    runtime, preview = manager.runtime, manager.preview
+    live, used, pods = dict(preview.plans), set(_backends(runtime)), PodChanges(runtime, overlay)
     overlay.lay()
     users = {use.user for use in used}
     # Each with whether a binding or route that already exists is turned to it.
@@ -34,11 +36,11 @@ async def try_edit(runtime: Runtime, rounds: Rounds, overlay: Overlay) -> Damage
 
     for key, moment in moments.items():
         await pods.follow(key, moment.before, moment.applied)
-    await rounds.settle()
-    harm = list(planned_harm(live, rounds.plans))
+    await manager.plan_all(progress)
+    harm = list(planned_harm(live, preview.plans))
     if any([await pods.follow(key, moment.applied, moment.rolled_out) for key, moment in moments.items()]):
-        await rounds.settle()
-        harm += planned_harm(live, rounds.plans)
+        await manager.plan_all(progress)
+        harm += planned_harm(live, preview.plans)
 
     damage, harmed = Damage(list(dict.fromkeys(harm))), {harmed.key for harmed in harm}
     for backend, is_new in followed.items():

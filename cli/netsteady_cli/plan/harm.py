@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from netsteady.controller.preview import Work
 from netsteady.model.keys import Key
 from netsteady.plan import Plan, Write, payload, references
 from netsteady_cli.backends import Backend
@@ -9,7 +10,6 @@ from netsteady_cli.manifests.pods import Moments
 from netsteady_cli.objects import Pod
 from netsteady_cli.plan.diff import changes
 from netsteady_cli.plan.report import Finding
-from netsteady_cli.plan.rounds import Work
 
 
 def caused(before: Plan, after: Plan) -> list[bool]:

@@ -6,10 +6,10 @@ from typing import Any
 
 from rich.text import Text
 
+from netsteady.controller.preview import Work
 from netsteady.plan import Plan
 from netsteady_cli.options import CLEAN, FAILED, FOUND, Report
 from netsteady_cli.plan.diff import Change
-from netsteady_cli.plan.rounds import Work
 from netsteady_cli.terminal import count, line, section
 
 _CHANGES_SHOWN, _VALUE_SHOWN, _KEYS_SHOWN = 40, 400, 5

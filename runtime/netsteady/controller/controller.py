@@ -55,11 +55,6 @@ class Controller:
         needs = (*self.reconciler.needs, *runtime.needed_by_all)
         return in_charge and all(store.settled and store.fresh for store in needs)
 
-    @property
-    def idle(self) -> bool:
-        """Whether every key has been planned since its last change, timers apart."""
-        return self.queue.accepting and not self.queue and not self.queue.running_for()
-
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._follow_circumstances())
@@ -68,7 +63,7 @@ class Controller:
                 tasks.create_task(self._work())
 
     async def preview(self, key: Key) -> Plan:
-        """Plan as a reconcile would, and send nothing. For a command that works through the keys itself."""
+        """Plan as a reconcile would, and send nothing."""
         plan = await self._steps.plan(key)
         self._steps.review(key, plan)
         self.reconciler.finished(key, plan)

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from netsteady.base.settings import ServiceSettings
 from netsteady.controller.absences import confirmed_plan
 from netsteady.controller.control import FREEZE, ControlWatch
 from netsteady.controller.controller import Controller
+from netsteady.controller.preview import Preview, plan_due
 from netsteady.controller.problems import Listed, access_problem, store_problems
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
@@ -34,6 +35,7 @@ class Manager:
         self.controllers = [
             Controller(self.runtime, reconciler, self._recorder) for reconciler in self.service.reconcilers
         ]
+        self.preview = Preview()  # what `plan_all` has found so far
 
     async def run(self, stop: asyncio.Event, *, reconcile: bool = True) -> None:
         """Work until `stop`, then let the writes in flight end and hand the Lease over.
@@ -60,6 +62,17 @@ class Manager:
                 task.cancel()
         if runtime.elector and writes_ended and self.service.may_release_lease():
             await runtime.elector.release()
+
+    async def plan_all(self, progress: Callable[[str], None]) -> Preview:
+        """Plan every key once, and send nothing. A later call plans only the keys that changes enqueued."""
+        unplanned = [controller for controller in self.controllers if not controller.queue.accepting]
+        for controller in unplanned:
+            controller.queue.accepting = True
+        for controller in unplanned:
+            for key in list(controller.reconciler.keys()):
+                controller.queue.add(key)
+        await plan_due(self.runtime, self.controllers, self.preview, progress)
+        return self.preview
 
     async def explain(self, key: Key) -> Plan:
         """Raises InvalidRequest for a kind that this service does not plan, NotFound or Unavailable."""

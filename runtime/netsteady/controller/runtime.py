@@ -80,7 +80,7 @@ class Runtime:
         """Whether plans are applied, or only shown and counted."""
         return not self.settings.dry_run and not self.hold
 
-    def hold_writes(self, reason: str, source: str = "") -> bool:
+    def hold_writes(self, reason: str, source: str) -> bool:
         """Behave as in a dry run, saying why, until the same source gives no reason. Returns whether
         that is news."""
         if reason == self.holds.get(source, ""):

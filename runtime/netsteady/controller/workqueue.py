@@ -31,7 +31,7 @@ class WorkQueue:
         self.name = name
         self.accepting = False
         self._background_slots, self._max_backoff = background_slots, max_backoff
-        # A key in `_wanted` is owed a reconcile that starts later. It is in exactly one lane, that of its
+        # A key in `_desired` is owed a reconcile that starts later. It is in exactly one lane, that of its
         # priority, unless it is running: then `done` puts it there.
         self._desired: dict[Key, Priority] = {}
         self._lanes: list[OrderedDict[Key, float]] = [OrderedDict() for _ in Priority]
@@ -90,13 +90,18 @@ class WorkQueue:
 
         return remains
 
-    def hurry(self, within: float) -> None:
-        """Add now the keys that would be added within this many seconds."""
+    async def drain(self, within: float) -> list[Key]:
+        """Take every waiting key, with those that would be added within this many seconds."""
         horizon = asyncio.get_running_loop().time() + within
         for key, (due, _, handle) in list(self._timers.items()):
             if due <= horizon:
                 handle.cancel()
                 self._fire(key)
+        keys = []
+        while self._desired:
+            keys.append((await self.get())[0])
+            self.done(keys[-1])
+        return keys
 
     def back_off(self, key: Key, *, failed: bool) -> float:
         """The seconds until the next reconcile of a key that is not settled. Only failures in a row make

@@ -48,14 +48,13 @@ class Lattice(Service):
 
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         super().__init__(runtime, settings)
-        self.cache = cache = Cache(runtime, settings.gateway_api_conformance)
         runtime.aws = connect(settings)
         self.inventory = inventory = Inventory(
             Reader(runtime.aws, tagging_api=not settings.disable_tagging_api, account=settings.account),
             Identity(settings.account, settings.cluster_name, settings.vpc),
             settings.default_network if settings.network_override else "",
         )
-        cache.policies = policies = Policies(runtime, cache, inventory)
+        self.cache = cache = Cache(runtime, settings.gateway_api_conformance, inventory)
 
         self.targets = targets = TargetsReconciler(cache, inventory, settings, self._plan_owner)
         shared = cache, inventory, targets, settings
@@ -77,7 +76,7 @@ class Lattice(Service):
             self._gc,
             DefaultNetworkReconciler(cache, inventory, settings.default_network),
             FinalizerReconciler(cache),
-            *policy_reconcilers(policies, cache, inventory, settings.resync),
+            *policy_reconcilers(cache.policies, cache, inventory, settings.resync),
             self._gates,
         ]
 

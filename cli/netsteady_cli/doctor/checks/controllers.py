@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from netsteady.model.resources import LEASES
 from netsteady_cli.components import descriptor
-from netsteady_cli.deployed.pods import component_of, flag_value, is_set
+from netsteady_cli.deployed.pods import component_of, pod_settings
 from netsteady_cli.doctor.snapshot import Finding, Snapshot
 from netsteady_cli.objects import Container, Item, Pod
 from netsteady_coordinator.model import COORDINATORS
@@ -27,7 +27,7 @@ def our_pods(snapshot: Snapshot, component: str) -> list[Pod]:
 
 def we_write(snapshot: Snapshot, service: str) -> bool:
     pods = our_pods(snapshot, service)
-    return any(pod.status.phase == "Running" and not is_set(pod, "--dry-run") for pod in pods)
+    return any(pod.status.phase == "Running" and not pod_settings(pod).dry_run for pod in pods)
 
 
 def old_pods(snapshot: Snapshot, service: str) -> list[Pod]:
@@ -72,9 +72,9 @@ def in_use(snapshot: Snapshot, service: str) -> bool:
 def old_controller(snapshot: Snapshot, service: str) -> Iterator[Finding]:
     old, both = descriptor(service).predecessor, we_write(snapshot, service)
     ours = our_pods(snapshot, service)
-    if not old or any(is_set(pod, "--beside-upstream") for pod in ours):
+    if not old or any(getattr(pod_settings(pod), "beside_upstream", False) for pod in ours):
         return
-    clash = _SPLIT if any(flag_value(pod, "--watch-namespace") for pod in ours) else old.clash
+    clash = _SPLIT if any(getattr(pod_settings(pod), "namespace", "") for pod in ours) else old.clash
     workloads = dict.fromkeys(pod.workload for pod in old_pods(snapshot, service))
     fixes = {str(key): old.stop.format(kubectl=_removal(*key)) for key in workloads} or {
         str(LEASES.key(lease.metadata.name, lease.metadata.namespace)): (
@@ -91,7 +91,11 @@ def old_controller(snapshot: Snapshot, service: str) -> Iterator[Finding]:
             )
         yield Finding("old-controller", service, "error" if both else "warning", subject, problem, fix)
     for pod in snapshot.pods if service == "ipam" else ():
-        if pod.metadata.namespace == "kube-system" and is_set(pod, "--allocate-node-cidrs"):
+        words = {word for container in pod.spec.containers for word in (*container.command, *container.args)}
+        if pod.metadata.namespace == "kube-system" and words & {
+            "--allocate-node-cidrs",
+            "--allocate-node-cidrs=true",
+        }:
             yield Finding(
                 "old-controller",
                 service,

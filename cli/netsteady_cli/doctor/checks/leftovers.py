@@ -9,7 +9,7 @@ from netsteady.model.resources import ENDPOINT_SLICES
 from netsteady.model.selectors import int64
 from netsteady_cli import kinds
 from netsteady_cli.components import descriptor
-from netsteady_cli.deployed.pods import is_set
+from netsteady_cli.deployed.pods import pod_settings
 from netsteady_cli.doctor.checks.controllers import old_one_runs, our_pods, we_write
 from netsteady_cli.doctor.snapshot import WEBHOOK_CONFIGURATIONS, Finding, Snapshot, kubectl
 from netsteady_cli.terminal import count
@@ -160,7 +160,9 @@ def checkpoints(snapshot: Snapshot, service: str) -> Iterator[Finding]:
 
 def upstream_writes(snapshot: Snapshot, service: str) -> Iterator[Finding]:
     """It stamps a checkpoint only at the end of a reconcile, which the Deny keeps it from reaching."""
-    beside = [pod for pod in our_pods(snapshot, service) if is_set(pod, "--beside-upstream")]
+    beside = [
+        pod for pod in our_pods(snapshot, service) if getattr(pod_settings(pod), "beside_upstream", False)
+    ]
     if not beside or not we_write(snapshot, service):
         return
     began = min(datetime.fromisoformat(pod.metadata.creation_timestamp) for pod in beside)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from netsteady.model.objects import Json
 from netsteady.model.resources import ENDPOINT_SLICES, LEASES, Resource
 from netsteady_cli.components import descriptor
-from netsteady_cli.deployed.pods import flag_value, is_set
+from netsteady_cli.deployed.pods import pod_settings
 from netsteady_cli.doctor.checks.controllers import our_pods
 from netsteady_cli.doctor.snapshot import RBAC, Finding, Snapshot
 from netsteady_cli.objects import Pod
@@ -51,28 +51,29 @@ def allows(rule: Json, request: Request) -> bool:
 
 
 def _request(verb: str, resource: Resource, pod: Pod, subresource: str = "") -> Request:
-    namespace = (flag_value(pod, "--watch-namespace") or "") if resource.namespaced else ""
-    name = (flag_value(pod, "--name") or "default") if resource == COORDINATORS and subresource else ""
+    settings = pod_settings(pod)
+    namespace = getattr(settings, "namespace", "") if resource.namespaced else ""
+    name = settings.name if resource == COORDINATORS and subresource else ""
     return Request(verb, resource.group, resource.plural + subresource, namespace, name)
 
 
 def _watches(service: str, pod: Pod) -> Iterator[Request]:
     for kind in descriptor(service).kinds:
-        if kind.resource != ENDPOINT_SLICES or flag_value(pod, "--enable-endpoint-slices") != "false":
+        if kind.resource != ENDPOINT_SLICES or getattr(pod_settings(pod), "use_slices", True):
             yield from (_request(verb, kind.resource, pod) for verb in ("list", "watch"))
 
 
 def _own_requests(service: str, pod: Pod) -> Iterator[Request]:
-    if is_set(pod, "--dry-run"):
+    if (settings := pod_settings(pod)).dry_run:
         return
     for kind in descriptor(service).kinds:
         if kind.patched or kind.finalizer:
             yield from (_request(verb, kind.resource, pod) for verb in ("get", "patch"))
         if kind.status:
             yield _request("patch", kind.resource, pod, "/status")
-    if flag_value(pod, "--leader-elect") != "false":
-        namespace = flag_value(pod, "--leader-election-namespace") or pod.metadata.namespace
-        name = flag_value(pod, "--leader-election-id") or descriptor(service).lease
+    if settings.leader_elect:
+        namespace = settings.lease_namespace or pod.metadata.namespace
+        name = settings.lease_name
         yield Request("create", LEASES.group, LEASES.plural, namespace)
         yield from (Request(verb, LEASES.group, LEASES.plural, namespace, name) for verb in ("get", "update"))
 

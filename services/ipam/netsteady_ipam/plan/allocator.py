@@ -46,7 +46,7 @@ class Allocator:
         self._parked.clear()
         self._second.forget()
 
-    def put_node(self, name: str, node: Node | None, paused: bool = False, now: float = 0) -> None:
+    def put_node(self, name: str, node: Node | None, paused: bool, now: float) -> None:
         old, new = self.ledger.nodes.get(name), read_node(node, paused) if node else None
         before, after = old.cidrs if old else (), new.cidrs if new else ()
         reservation = self.ledger.reservation_of(new) if new else None
@@ -104,7 +104,7 @@ class Allocator:
         self.ledger.confirm(name, node.metadata.resource_version if node else "")
         self.fence.confirm(name)
 
-    def plan_node(self, meta: Meta, now: float = 0, hold: str = "", dry_run: bool = False) -> Plan:
+    def plan_node(self, meta: Meta, now: float, hold: str = "", dry_run: bool = False) -> Plan:
         """`hold` is why all writes are held, if they are."""
         node = self.ledger.nodes[meta.name]
         if node.waiting:
@@ -128,7 +128,7 @@ class Allocator:
         else:
             self.fence.sending(name)
 
-    def written(self, name: str, write: Write, result: Result, now: float = 0) -> None:
+    def written(self, name: str, write: Write, result: Result, now: float) -> None:
         if write.action == ASSIGN:
             self.ledger.settle(name, payload(write)["metadata"]["resourceVersion"], result)
             node = self._unattributed.pop(name, None)

@@ -70,7 +70,7 @@ def unreadable_services(cause: str) -> Problem:
     )
 
 
-def plan_node(ledger: Ledger, fence: Fence, meta: Meta, now: float = 0, hold: str = "") -> Plan:
+def plan_node(ledger: Ledger, fence: Fence, meta: Meta, now: float, hold: str) -> Plan:
     """`meta` is the node's as the ledger has it, with the newest resourceVersion known. `hold` is why all
     writes are held, if they are."""
     node = ledger.nodes[meta.name]

@@ -7,21 +7,13 @@ selector. It takes whatever it has not counted for free, which is the danger in 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from netsteady.plan import Difference
-from netsteady_ipam.model import ClusterCidr, Node
 from netsteady_ipam.plan.addresses import spell
-from netsteady_ipam.plan.node_info import NodeInfo, read_node
-from netsteady_ipam.plan.pools import BAD_MATCH_FIELDS, Pool, read_pool, requirements
+from netsteady_ipam.plan.node_info import NodeInfo
+from netsteady_ipam.plan.pools import BAD_MATCH_FIELDS, Pool, requirements
 
 _UPSTREAM = "node-ipam-controller"
 _MOST_IPV6_BLOCKS = 1 << 16
 _REPLACE = "Replace it with a ClusterCIDR that"
-
-
-def rollback_check(nodes: Iterable[Node], cluster_cidrs: Iterable[ClusterCidr]) -> dict[str, Difference]:
-    """By name, each node whose addresses node-ipam-controller could give to a second node."""
-    pools = [read_pool(cidr, paused=False) for cidr in cluster_cidrs]
-    found = {node.metadata.name: node_difference(read_node(node, paused=False), pools) for node in nodes}
-    return {name: difference for name, difference in found.items() if difference}
 
 
 def node_difference(node: NodeInfo, pools: Iterable[Pool]) -> Difference | None:

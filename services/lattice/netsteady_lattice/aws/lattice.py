@@ -34,7 +34,7 @@ PAGE = 100
 
 
 class Reader:
-    def __init__(self, aws: Aws, *, tagging_api: bool, account: str = "") -> None:
+    def __init__(self, aws: Aws, *, tagging_api: bool, account: str) -> None:
         """`account` is ours. That another's resources cannot be read is no problem."""
         self.aws, self._account = aws, account
         self.recent = RecentWrites()

@@ -10,6 +10,7 @@ from netsteady.model.keys import Key
 from netsteady.model.resources import NAMESPACES, SERVICES
 from netsteady_lattice import model
 from netsteady_lattice.cache.endpoints import Endpoints
+from netsteady_lattice.cache.policies import NetworkNames, Policies
 from netsteady_lattice.model import Gateway, Route, RouteObject
 from netsteady_lattice.plan.export import export_groups
 from netsteady_lattice.plan.names import service_name
@@ -20,9 +21,6 @@ from netsteady_lattice.plan.route.desired import Desired, desired_for
 from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec, is_inherited
 from netsteady_lattice.plan.tags import backend_of
 from netsteady_lattice.plan.targets import desired_targets
-
-if TYPE_CHECKING:
-    from netsteady_lattice.cache.policies import Policies
 
 
 def named(service: str) -> Key:
@@ -48,9 +46,7 @@ def _labels(route: Route) -> Iterable[Key]:
 
 
 class Cache:
-    policies: "Policies"  # set by the service, since the policies need the cache in turn
-
-    def __init__(self, runtime: Runtime, conformant: bool = False) -> None:
+    def __init__(self, runtime: Runtime, conformant: bool, networks: NetworkNames) -> None:
         self.conformant = conformant
         self.classes = runtime.watch(model.GATEWAY_CLASSES, model.GatewayClass, required=True)
         self.gateways = runtime.watch(model.GATEWAYS, Gateway, required=True)
@@ -73,6 +69,7 @@ class Cache:
         self._grants_by_namespace = self.grants.index(lambda grant: [grant.metadata.namespace])
         self._exports_by_service = self.exports.index(lambda export: [export.service_key])
         self.policy_listeners: list[Callable[[Key], None]] = []
+        self.policies = Policies(runtime, networks, self.policy_changed)
 
     @property
     def needs(self) -> list[Store[Any]]:
@@ -189,13 +186,6 @@ class Cache:
             if key.name and key not in self.gateways and key not in self.classes:
                 absent.append(key)
         return tuple(absent)
-
-    async def confirm_absences(self, route: Route, desired: Desired) -> None:
-        """Read what the route refers to and the stores lack. Reconciles leave that to `Write.rests_on`."""
-        for store in (self.gateways, self.classes, self.services, self.imports):
-            for key in (*self.absent_parents(route), *route.backend_keys()):
-                if key.kind == store.resource.kind and key.name and key not in store:
-                    await store.read(key)
 
     def _group_policies(self, targets: Iterable[Key]) -> dict[Key, GroupPolicy]:
         return {key: found for key in targets if (found := self.policies.group_policy(key))}

@@ -1,13 +1,12 @@
 """The cache of the policies: who competes for what, and what routes and exports need to know of it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, Protocol
 
 from netsteady.controller.runtime import Runtime
-from netsteady.feed.store import Change, Store
+from netsteady.feed.store import Change
 from netsteady.model.keys import Key
 from netsteady.model.objects import LifecycleMeta
-from netsteady_lattice.cache import Cache
 from netsteady_lattice.model.policies import (
     AuthPolicy,
     LogPolicy,
@@ -54,14 +53,15 @@ class PolicyIndex(Generic[P]):
 
 
 class Policies:
-    def __init__(self, runtime: Runtime, cache: Cache, inventory: NetworkNames) -> None:
+    def __init__(
+        self, runtime: Runtime, inventory: NetworkNames, target_changed: Callable[[Key], None]
+    ) -> None:
         self.groups = PolicyIndex(runtime, TargetGroupPolicy, inventory)
         self.auth = PolicyIndex(runtime, AuthPolicy, inventory)
         self.vpc = PolicyIndex(runtime, VpcPolicy, inventory)
         self.logs = PolicyIndex(runtime, LogPolicy, inventory)
         self.networks = runtime.watch(ServiceNetwork.resource, ServiceNetwork)
-        self.stores: list[Store[Any]] = [self.groups.store, self.auth.store, self.vpc.store]
-        self._cache = cache
+        self._target_changed = target_changed
         self.groups.store.on_change(self._enqueue_targets)
         self.auth.store.on_change(self._enqueue_targets)
 
@@ -75,15 +75,18 @@ class Policies:
         first = winner(self.auth.candidates([route]))
         return first.metadata if first else None
 
-    def governs_vpc_association(self, network_name: str) -> bool:
+    def governs_vpc_association(self, network_name: str, our_gateway: Callable[[Key], object]) -> bool:
         candidates = self.vpc.candidates([network_slot(network_name)])
-        return winner(e for e in candidates if e.target and self._cache.our_gateway(e.target)) is not None
+        return (
+            winner(policy for policy in candidates if policy.target and our_gateway(policy.target))
+            is not None
+        )
 
     def _enqueue_targets(self, change: Change[Any]) -> None:
         # A route's service may be waiting for the finalizer of its auth policy.
         if is_edit(change) or len({version.finalized for version in change.versions}) > 1:
             for target in {version.target for version in change.versions} - {None}:
-                self._cache.policy_changed(target)
+                self._target_changed(target)
 
 
 def is_edit(change: Change[P]) -> bool:

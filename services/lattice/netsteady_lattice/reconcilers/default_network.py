@@ -27,7 +27,7 @@ class DefaultNetworkReconciler(AwsReconciler):
         links = await inventory.reader.items(
             "ListServiceNetworkVpcAssociations", vpcIdentifier=inventory.identity.vpc
         )
-        governed = self._cache.policies.governs_vpc_association(key.name)
+        governed = self._cache.policies.governs_vpc_association(key.name, self._cache.our_gateway)
         associated = None if governed else {link["serviceNetworkId"] for link in links}
         plan_default_network(builder, key.name, found, associated, inventory.identity)
         return builder.plan(self.poll(key))
