@@ -8,7 +8,7 @@ import yaml
 
 from netsteady_coordinator import model
 from netsteady_coordinator.plan.coordinator import Snapshot
-from netsteady_coordinator.plan.sources import Failure, Reading, Source
+from netsteady_coordinator.plan.sources import Cni, Failure, Reading, Source
 from netsteady_sandbox.api import manifest
 
 NO_CALICO = "Calico IPPool API is not served"
@@ -30,8 +30,11 @@ def kubeadm(text="", **networking):
     return config_map("kubeadm-config", {"ClusterConfiguration": text})
 
 
-def cilium(ipam, ipv4="", ipv6="", name="cilium-config"):
-    return config_map(name, {"ipam": ipam, "cluster-pool-ipv4-cidr": ipv4, "cluster-pool-ipv6-cidr": ipv6})
+def cilium(ipam, ipv4="", ipv6="", name="cilium-config", namespace="kube-system", **settings):
+    data = {"ipam": ipam, "cluster-pool-ipv4-cidr": ipv4, "cluster-pool-ipv6-cidr": ipv6}
+    return config_map(
+        name, data | {key.replace("_", "-"): value for key, value in settings.items()}, namespace
+    )
 
 
 def flannel(config, name="kube-flannel-cfg", namespace="kube-system"):
@@ -61,16 +64,18 @@ def pod(name, *containers, namespace="kube-system", **metadata):
     return manifest("v1", "Pod", name, namespace, metadata=metadata, spec=spec)
 
 
-def daemon_set(app, namespace="kube-system", label="k8s-app", **fields):
+def daemon_set(app, namespace="kube-system", label="k8s-app", env=(), host_network=False, **fields):
     labels = {label: app}
-    template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "agent", "image": "none"}]}}
+    variables = [{"name": name, "value": value} for name, value in dict(env).items()]
+    agent = {"name": "agent", "image": "none", "env": variables}
+    template = {"metadata": {"labels": labels}, "spec": {"hostNetwork": host_network, "containers": [agent]}}
     spec = {"selector": {"matchLabels": labels}, "template": template}
     return manifest("apps/v1", "DaemonSet", app, namespace, spec=spec, **fields)
 
 
-def k3s_node(name, args):
+def k3s_node(name, args, distribution="k3s"):
     text = args if isinstance(args, str) else json.dumps(args)
-    metadata = {"annotations": {"k3s.io/node-args": text}}
+    metadata = {"annotations": {f"{distribution}.io/node-args": text}}
     return manifest("v1", "Node", name, metadata=metadata, spec={"podCIDR": "10.99.0.0/24"})
 
 
@@ -95,7 +100,7 @@ def present(*pods, services=(), mode=""):
 
 
 def running(*cnis):
-    return {"daemon_sets": Reading(objects=cnis, cnis=cnis)}
+    return {"daemon_sets": Reading(objects=cnis, cnis=dict.fromkeys(map(Cni, cnis), "kube-system"))}
 
 
 def snapshot(pod_cidr_type, status=None, sources=(), edit=lambda obj: None, **fields):

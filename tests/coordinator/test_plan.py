@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from netsteady.model.keys import Key
 from netsteady_coordinator.plan.coordinator import Hold, plan
 from netsteady_coordinator.plan.decide import TYPES
-from netsteady_coordinator.plan.sources import Reading, Source
+from netsteady_coordinator.plan.sources import Cni, Reading, Source
 
 from .objects import (
     ABSENT,
@@ -98,12 +98,11 @@ CASES = {
         THREE_CNIS | running("calico") | {"cilium_config": UNREADABLE},
         synced(C),
     ),
-    "one trace needs no DaemonSets": (
+    "a pool may be idle, which only the DaemonSets show": (
         "auto",
-        cilium("cluster-pool", A) | {"daemon_sets": UNREADABLE},
-        synced(A),
+        {"calico_pools": present(A), "daemon_sets": UNREADABLE},
+        not_ready("cannot read things"),
     ),
-    "several do": ("auto", THREE_CNIS | {"daemon_sets": UNREADABLE}, not_ready("cannot read things")),
     "auto takes canal for cluster": ("auto", {"canal": present(B), "calico_pools": present(A)}, synced(B)),
     "auto finds calico's pools": ("auto", {"calico_pools": present(A), "k3s": present(B)}, synced(A)),
     "auto finds calico without pools": ("auto", {"calico_config": present()} | KUBEADM, synced(C)),
@@ -147,7 +146,7 @@ CASES = {
 def test_the_first_status_is_written_once(pod_cidr_type, sources, expected):
     first = plan(snapshot(pod_cidr_type, None, sources))
     assert after(first) == expected
-    no_pool = any(problem.reason == "NoPodRange" for problem in first.problems)
+    no_pool = any(problem.reason in ("NoPodRange", "UnknownCNI") for problem in first.problems)
     for_a_person = [remedy for remedy in first.remedies if not remedy.startswith("The ranges are known")]
     assert bool(for_a_person) == (expected["phase"] == "NotReady" or no_pool)
     assert plan(snapshot(pod_cidr_type, expected, sources)).writes == ()
@@ -279,12 +278,13 @@ def test_two_cnis_draw_a_caution_only_under_auto():
 
 
 MODES = ["cluster-pool", "kubernetes", "multi-pool", "eni"]
+CHAINED = replace(present(A, mode="cluster-pool"), assigns=False)
 ANY_READING = st.sampled_from([ABSENT, ABSENT, NOT_SERVED, present(), present(A), present(B, services=[C])])
 CLUSTERS = st.fixed_dictionaries(
     {source.name: ANY_READING for source in Source if source is not Source.CNI_DIRECTORY}
-    | {"CILIUM_CONFIG": st.sampled_from([ABSENT] * 4 + [present(A, mode=mode) for mode in MODES])}
+    | {"CILIUM_CONFIG": st.sampled_from([ABSENT] * 4 + [present(A, mode=mode) for mode in MODES] + [CHAINED])}
     | {
-        "DAEMON_SETS": st.sets(st.sampled_from(["cilium", "calico", "flannel"])).map(
+        "DAEMON_SETS": st.sets(st.sampled_from(Cni), max_size=3).map(
             lambda cnis: running(*sorted(cnis))["daemon_sets"]
         )
     },
@@ -295,7 +295,11 @@ STORED = st.sampled_from([synced("1.0.0.0/8"), not_ready("old", ["2.0.0.0/8"]), 
 
 @given(st.sampled_from(TYPES), CLUSTERS, STORED)
 def test_one_write_settles_any_cluster_and_nothing_of_the_old_status_survives(pod_cidr_type, sources, stored):
-    status = after(plan(snapshot(pod_cidr_type, stored, sources)), stored)
+    first = plan(snapshot(pod_cidr_type, stored, sources))
+    status = after(first, stored)
+    if first.note.hold is Hold.UNREADABLE:  # an agent runs whose range no source shows
+        assert (status, first.note.decision.detected_from) == (stored, Source.DAEMON_SETS)
+        return
     assert status == after(plan(snapshot(pod_cidr_type, None, sources)))
     assert {"overlayPodCIDR", "serviceCIDR"} <= status.keys()
     assert ("reason" in status) == (status["phase"] == "NotReady")

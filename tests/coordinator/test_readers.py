@@ -228,7 +228,8 @@ def test_k3s(nodes, pods, services, problems):
 @given(
     st.permutations(
         [
-            make.calico_pool("z", V6, OLD, nodeSelector="!all()", allowedUses=["Tunnel"]),
+            make.calico_pool("z", V6, OLD, nodeSelector="!all()", allowedUses=["Tunnel", "Workload"]),
+            make.calico_pool("tunnels", "3.0.0.0/8", OLD, allowedUses=["Tunnel"]),
             make.calico_pool("a", B, NEW),
             make.calico_pool("b", A, NEW),
             make.calico_pool("c", "FD00:1::/56", NEW),
@@ -247,7 +248,7 @@ AGENTS = {
     "cilium": (make.daemon_set("cilium"), ("cilium",)),
     "calico": (make.daemon_set("calico-node", status={"desiredNumberScheduled": 3}), ("calico",)),
     "flannel": (make.daemon_set("flannel", label="app"), ("flannel",)),
-    "canal": (make.daemon_set("canal"), ("flannel",)),
+    "canal": (make.daemon_set("canal"), ("canal",)),
     "cilium's proxy": (make.daemon_set("cilium-envoy"), ()),
     "one that no node is to run": (make.daemon_set("cilium", status={"desiredNumberScheduled": 0}), ()),
     "one that is being deleted": (make.daemon_set("cilium", metadata=GOING), ()),
@@ -256,7 +257,7 @@ AGENTS = {
 
 @pytest.mark.parametrize(("daemon_set", "cnis"), AGENTS.values(), ids=list(AGENTS))
 def test_which_cni_a_daemon_set_runs(daemon_set, cnis):
-    assert readers.daemon_sets(decoded(model.DaemonSet, daemon_set)).cnis == cnis
+    assert tuple(readers.daemon_sets(decoded(model.DaemonSet, daemon_set)).cnis) == cnis
 
 
 def test_cilium_pools_give_ipv4_then_ipv6_pool_by_pool():

@@ -138,6 +138,19 @@ def test_auto_follows_its_sources_and_the_api_says_which_won(cluster, product):
     becomes(cluster, not_ready("the cilium multi-pool feature is unavailable"), API_NOTICED)
 
 
+def test_a_cilium_in_a_namespace_of_its_own_is_found_and_followed(cluster, product):
+    agent = make.daemon_set("cilium", "cni", host_network=True)
+    cluster.apply(manifest("v1", "Namespace", "cni"), agent, make.cilium("cluster-pool", A, namespace="cni"))
+    counts = {"desiredNumberScheduled": 1, "currentNumberScheduled": 1}
+    cluster.patch("DaemonSet", "cilium", {"status": counts}, namespace="cni", subresource="status")
+    cluster.apply(make.coordinator("auto"))
+    product.start(coordinator=[])
+    becomes(cluster, synced(A))
+    cluster.apply(make.cilium("cluster-pool", B, namespace="cni"))
+    becomes(cluster, synced(B))
+    assert phases_written(cluster) == ["Synced", "Synced"]
+
+
 def test_a_missing_range_has_its_grace_and_then_one_warning(cluster, product):
     pod = manager(f"--cluster-cidr={A}")
     cluster.apply(pod, make.coordinator("cluster"))
@@ -172,8 +185,8 @@ def test_a_failed_read_never_replaces_a_status(cluster, product):
         cluster.apply(manifest(RBAC, "ClusterRoleBinding", user, **binding))
 
     cluster.authorize()
-    grant("gateway", ["spidercoordinators", "servicecidrs", "ippools"], ["list", "watch"])
-    own = ["spidercoordinators", "spidercoordinators/status", "servicecidrs", "events"]
+    grant("gateway", ["spidercoordinators", "servicecidrs", "ippools", "daemonsets"], ["list", "watch"])
+    own = ["spidercoordinators", "spidercoordinators/status", "servicecidrs", "daemonsets", "events"]
     grant("coordinator", own, ["get", "list", "patch", "create"])
     cluster.apply(make.calico_pool("a", A), make.coordinator("cilium"))
     product.start(coordinator=[])

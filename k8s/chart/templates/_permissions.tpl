@@ -79,7 +79,9 @@ A run of the whole test suite compares these with the requests that it saw, in b
   names: [calico-config, canal-config, kube-proxy, kubeadm-config]
   watches: true
   reads: [get]
-- {resources: [configmaps], namespace: {{ first $cilium | quote }}, names: [{{ last $cilium | quote }}], watches: true, reads: [get]}
+{{- /* With the default name, the coordinator reads the ConfigMap in whichever namespace Cilium's agent runs. */}}
+{{- $in := eq .ciliumConfigMap "kube-system/cilium-config" | ternary "" (first $cilium) }}
+- {resources: [configmaps], namespace: {{ quote $in }}, names: [{{ last $cilium | quote }}], watches: true, reads: [get]}
 {{- /* By name alone, since a Role cannot be made in kube-flannel where that namespace does not exist. */}}
 - {resources: [configmaps], names: [kube-flannel-cfg], watches: true, reads: [get]}
 - {resources: [events], namespace: default, writes: [create, patch]}

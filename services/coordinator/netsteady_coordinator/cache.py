@@ -16,15 +16,14 @@ from netsteady.model.resources import CONFIG_MAPS, NODES, PODS, SERVICE_CIDRS, R
 from netsteady_coordinator import model
 from netsteady_coordinator.plan import readers
 from netsteady_coordinator.plan.cidrs import excerpt
-from netsteady_coordinator.plan.sources import Failure, Reading, Source
+from netsteady_coordinator.plan.sources import Cni, Failure, Reading, Source
 from netsteady_coordinator.plan.syntax import MAX_CHARACTERS
-from netsteady_coordinator.settings import Settings
+from netsteady_coordinator.settings import USUAL_CILIUM_CONFIG, Settings
 
 T = TypeVar("T", bound=Object)
 Reader = Callable[[Sequence[T]], Reading]
 
 _SYSTEM = "kube-system"
-# Anybody may call a DaemonSet cilium in a namespace of their own.
 _AGENT_NAMESPACES = (_SYSTEM, "calico-system", "kube-flannel")
 _WITHDRAWN = "its API has stopped answering, and its objects were not seen to be deleted"
 _DISK_PATIENCE = 2
@@ -46,11 +45,17 @@ class _Watched(Generic[T]):
         self.stores = stores
         self._place, self._reader, self._changed, self._matters = place, reader, changed, matters
         self._parsed: Reading | None = None
+        self._namespace = ""
         # Through an index, so that a reconcile never walks thousands of Nodes to find three servers.
         self._indexes = [store.index(lambda obj: [True] if matters(obj) else []) for store in stores]
         self._had_unknown = False
         for store in stores:
             store.on_change(self._on_change)
+
+    def narrow(self, namespace: str, place: str) -> None:
+        """For a watch by name in every namespace: read only the object in this one."""
+        if namespace != self._namespace:
+            self._namespace, self._place, self._parsed = namespace, place, None
 
     def _on_change(self, change: Change[T]) -> None:
         had_unknown, self._had_unknown = self._had_unknown, any(store.unknown for store in self.stores)
@@ -70,12 +75,15 @@ class _Watched(Generic[T]):
                 key = min(store.unknown)
                 return self._failed(f"{key} cannot be decoded: {store.unknown[key]}")
         if self._parsed is None:
-            self._parsed = self._reader([obj for index in self._indexes for obj in index.objects(True)])
+            found = (obj for index in self._indexes for obj in index.objects(True))
+            self._parsed = self._reader(
+                [obj for obj in found if self._namespace in ("", obj.metadata.namespace)]
+            )
         return replace(self._parsed, place=self._place, served=self._served, version=self.stores[0].version)
 
     async def direct(self) -> Reading:
         try:
-            found = [await _read(store) for store in self.stores]
+            found = [await _read(store, self._namespace) for store in self.stores]
         except (KubeError, Unavailable) as error:
             return self._failed(str(error))
         if None in found and self._served:
@@ -92,10 +100,10 @@ class _Watched(Generic[T]):
         return Reading(place=self._place, failure=failure)
 
 
-async def _read(store: Store[T]) -> list[T] | None:
+async def _read(store: Store[T], namespace: str) -> list[T] | None:
     if not store.scope.name:
         return await store.read_all()
-    found = await store.read(store.resource.key(store.scope.name, store.scope.namespace))
+    found = await store.read(store.resource.key(store.scope.name, namespace or store.scope.namespace))
     return [found] if found else []
 
 
@@ -124,7 +132,9 @@ class Cache:
             ),
             Source.FLANNEL_KUBE_SYSTEM: config_map("kube-flannel-cfg", model.FlannelConfig, readers.flannel),
             Source.CANAL: config_map("canal-config", model.FlannelConfig, readers.flannel),
-            Source.K3S: _Watched("k3s server Nodes", [nodes], readers.k3s, changed, readers.matters_to_k3s),
+            Source.K3S: _Watched(
+                "k3s and RKE2 server Nodes", [nodes], readers.k3s, changed, readers.matters_to_k3s
+            ),
             Source.CALICO_POOLS: every(model.CALICO_POOLS, model.CalicoPool, readers.calico_pools),
             Source.CALICO_V3_POOLS: every(model.CALICO_V3_POOLS, model.CalicoPool, readers.calico_pools),
             Source.CALICO_CONFIG: config_map("calico-config", Object, readers.presence),
@@ -134,12 +144,25 @@ class Cache:
             Source.CILIUM_POOLS: every(model.CILIUM_POOLS, model.CiliumPool, readers.cilium_pools),
             Source.DAEMON_SETS: self._agents((*_AGENT_NAMESPACES, cilium.namespace)),
         }
-        self.stores = [store for watched in self._watched.values() for store in watched.stores]
+        # A watch of its own, so that a Role which allows only kube-system still finds a Cilium there.
+        self._any_cilium = None
+        if cilium == USUAL_CILIUM_CONFIG:
+            self._any_cilium = config_map(cilium.name, model.CiliumConfig, readers.cilium_config, "")
+        watches = filter(None, (*self._watched.values(), self._any_cilium))
+        self.stores = [store for watched in watches for store in watched.stores]
+
+    def _watch_of(self, source: Source) -> _Watched[Any]:
+        if source is Source.CILIUM_CONFIG and self._any_cilium:
+            namespace = self._watched[Source.DAEMON_SETS].cached().cnis.get(Cni.CILIUM, _SYSTEM)
+            if namespace != _SYSTEM:
+                self._any_cilium.narrow(namespace, f"ConfigMap {namespace}/{USUAL_CILIUM_CONFIG.name}")
+                return self._any_cilium
+        return self._watched[source]
 
     def in_memory(self) -> dict[Source, Reading]:
         """Every source but the CNI directory."""
         return {Source.FLAGS: self._flags} | {
-            name: watched.cached() for name, watched in self._watched.items()
+            source: self._watch_of(source).cached() for source in self._watched
         }
 
     async def on_disk(self) -> dict[Source, Reading]:
@@ -158,7 +181,7 @@ class Cache:
     async def direct(self, sources: Iterable[Source]) -> dict[Source, Reading]:
         """These sources as the API server has them now. One that is not in the API is left out."""
         desired = [source for source in sources if source in self._watched]
-        found = await asyncio.gather(*(self._watched[source].direct() for source in desired))
+        found = await asyncio.gather(*(self._watch_of(source).direct() for source in desired))
         return dict(zip(desired, found, strict=True))
 
     def _config_map(
@@ -176,7 +199,7 @@ class Cache:
 
     def _agents(self, namespaces: Sequence[str]) -> _Watched[model.DaemonSet]:
         def matters(obj: model.DaemonSet) -> bool:
-            return obj.metadata.namespace in namespaces and bool(readers.running_cni(obj))
+            return readers.is_agent(obj, namespaces)
 
         store = self._runtime.watch(model.DAEMON_SETS, model.DaemonSet, optional=True)
         return _Watched("the CNIs' DaemonSets", [store], readers.daemon_sets, self._changed, matters)

@@ -62,6 +62,7 @@ class ServiceCidr(Aged, frozen=True):
 class CalicoPoolSpec(Model, frozen=True):
     cidr: Any = ""
     disabled: bool | None = None
+    allowed_uses: tuple[str, ...] | None = None
 
 
 class CalicoPool(Aged, frozen=True):
@@ -99,8 +100,23 @@ class TemplateMeta(Model, frozen=True):
     labels: AppLabels = AppLabels()
 
 
+class EnvVar(Model, frozen=True):
+    name: str = ""
+    value: str = ""
+
+
+class AgentContainer(Model, frozen=True):
+    env: tuple[EnvVar, ...] = ()
+
+
+class AgentSpec(Model, frozen=True):
+    host_network: bool = False
+    containers: tuple[AgentContainer, ...] = ()
+
+
 class PodTemplate(Model, frozen=True):
     metadata: TemplateMeta = TemplateMeta()
+    spec: AgentSpec = AgentSpec()
 
 
 class DaemonSetSpec(Model, frozen=True):
@@ -109,6 +125,7 @@ class DaemonSetSpec(Model, frozen=True):
 
 class DaemonSetStatus(Model, frozen=True):
     desired_number_scheduled: int | None = None  # None in a manifest that has yet to be applied
+    current_number_scheduled: int = 0
 
 
 class DaemonSet(Aged, frozen=True):
@@ -118,6 +135,7 @@ class DaemonSet(Aged, frozen=True):
 
 class NodeAnnotations(Model, frozen=True):
     k3s_args: str = field(default="", name="k3s.io/node-args")
+    rke2_args: str = field(default="", name="rke2.io/node-args")
 
 
 class NodeMeta(Meta, frozen=True):
@@ -156,6 +174,10 @@ class CiliumData(Model, frozen=True):
     ipam: str = ""
     ipv4: str = field(default="", name="cluster-pool-ipv4-cidr")
     ipv6: str = field(default="", name="cluster-pool-ipv6-cidr")
+    enable_ipv4: str = field(default="", name="enable-ipv4")
+    enable_ipv6: str = field(default="", name="enable-ipv6")
+    chaining_mode: str = field(default="", name="cni-chaining-mode")
+    chaining_target: str = field(default="", name="cni-chaining-target")
 
 
 class CiliumConfig(Object, frozen=True):

@@ -9,6 +9,7 @@ from netsteady.model.keys import Key
 from netsteady.model.resources import CONFIG_MAPS
 from netsteady_coordinator.plan.cidrs import Ranges
 
+USUAL_CILIUM_CONFIG = CONFIG_MAPS.key("cilium-config", "kube-system")
 _NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 
 
@@ -55,7 +56,7 @@ class Settings(ServiceSettings):
         parse=_config_map,
         default="kube-system/cilium-config",
         env=["SPIDERPOOL_CILIUM_CONFIGMAP_NAMESPACE_NAME"],
-        help="Cilium's ConfigMap, as NAMESPACE/NAME",
+        help="Cilium's ConfigMap, as NAMESPACE/NAME; with the default, the one beside a running agent wins",
     )
     cni_conf_dir: str = flag(
         "--cni-conf-dir",

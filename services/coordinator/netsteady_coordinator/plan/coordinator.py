@@ -1,13 +1,13 @@
 """The plan for a SpiderCoordinator: one write to the status, if that differs from the decision."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 import msgspec
 
 from netsteady.model.keys import Key
-from netsteady.plan import Event, Harm, Plan, Problem, Write
+from netsteady.plan import Difference, Event, Harm, Plan, Problem, Write
 from netsteady.plan.patches import guarded_patch
 from netsteady_coordinator.model import COORDINATORS, NOT_READY, SYNCED, Coordinator, Status
 from netsteady_coordinator.plan import explain, upstream
@@ -55,8 +55,9 @@ class StatusResult:
 
 def plan(snapshot: Snapshot) -> Plan:
     stored, readings = snapshot.coordinator.status, snapshot.readings
-    decision = decide(snapshot.coordinator.pod_cidr_type, readings, snapshot.cilium_config_map)
-    desired, hold = _desired(decision), _hold(decision, stored, readings)
+    published = (stored.pods or ()) if stored.phase == SYNCED else ()
+    decision = decide(snapshot.coordinator.pod_cidr_type, readings, snapshot.cilium_config_map, published)
+    desired, hold = _desired(decision, published), _hold(decision, stored, readings)
     held_for = snapshot.held_for.get(hold, 0) if hold else 0
     grace_left = max(snapshot.grace - held_for, 0) if hold is Hold.GRACE else 0
 
@@ -75,17 +76,18 @@ def plan(snapshot: Snapshot) -> Plan:
         recheck_after = max(held_for, _FIRST_RETRY)  # waiting as long again doubles each delay
 
     cautions = tuple(explain.cautions(decision, readings, snapshot.others))
+    unused = [explain.unused_ranges(snapshot.coordinator, decision)] if decision.kept else []
     return Plan(
         writes=writes,
-        explanation=(summary, *explain.sentences(decision, readings)),
+        explanation=(summary, *explain.sentences(decision, readings), *(note.what for note in unused)),
         advice=cautions,
-        events=tuple(_events(snapshot, decision, writing=bool(writes))),
+        events=tuple(_events(snapshot, decision, unused, writing=bool(writes))),
         recheck_after=recheck_after,
         note=StatusResult(snapshot, decision, desired, hold, cautions),
         problems=tuple(
             _problems(snapshot, decision, None if hold is Hold.GRACE and not grace_left else hold)
         ),
-        differences=tuple(upstream.differences(snapshot.coordinator, decision, readings)),
+        differences=(*unused, *upstream.differences(snapshot.coordinator, decision, readings)),
     )
 
 
@@ -119,10 +121,13 @@ def is_pending(decision: Decision, readings: Readings) -> bool:
     return any(failure and failure.pending for failure in failures)
 
 
-def _desired(decision: Decision) -> Status:
+def _desired(decision: Decision, published: Sequence[str]) -> Status:
     if decision.faults:
         return Status(NOT_READY, decision.faults[0].reason, (), decision.services.cidrs)
-    return Status(SYNCED, None, decision.pods.cidrs, decision.services.cidrs)
+    pods = decision.pods.cidrs
+    if decision.kept:  # in their stored order, so that keeping them costs no write
+        pods = tuple(dict.fromkeys((*(cidr for cidr in published if cidr in pods + decision.kept), *pods)))
+    return Status(SYNCED, None, pods, decision.services.cidrs)
 
 
 def _hold(decision: Decision, stored: Status, readings: Readings) -> Hold | None:
@@ -136,6 +141,13 @@ def _hold(decision: Decision, stored: Status, readings: Readings) -> Hold | None
         return Hold.UNREADABLE
     if Cause.INVALID_TYPE in causes:
         return Hold.INVALID_TYPE
+    # Only the agent shows this CNI, whose own configuration has a range that the coordinator cannot read.
+    if (
+        stored.phase == SYNCED
+        and decision.detected_from is Source.DAEMON_SETS
+        and Cause.NO_POD_RANGE in causes
+    ):
+        return Hold.UNREADABLE
     # Control-plane Pods vanish for a moment during an upgrade.
     return Hold.GRACE if stored.phase == SYNCED and causes <= MISSING_RANGE else None
 
@@ -149,7 +161,7 @@ def _write(snapshot: Snapshot, decision: Decision, desired: Status, *, waiting: 
         "overlayPodCIDR": list(desired.pods or ()),
         "serviceCIDR": list(desired.services or ()),
     }
-    pods, services = explain.listed(decision.pods.cidrs), explain.listed(decision.services.cidrs)
+    pods, services = explain.listed(desired.pods or ()), explain.listed(decision.services.cidrs)
     why = desired.reason or f"the pod ranges are {pods} and the service ranges are {services}"
     change = "the status is not up to date" if stored.phase == desired.phase else f"it is now {desired.phase}"
     return Write(
@@ -212,8 +224,12 @@ def _summary(desired: Status, *, differs: bool, grace: float) -> str:
     return f"The status {verb} NotReady ({desired.reason}). While it is, {explain.OUTAGE}."
 
 
-def _events(snapshot: Snapshot, decision: Decision, *, writing: bool) -> Iterator[Event]:
+def _events(
+    snapshot: Snapshot, decision: Decision, unused: Sequence[Difference], *, writing: bool
+) -> Iterator[Event]:
     about = snapshot.coordinator.metadata
+    for note in unused:
+        yield Event(COORDINATORS, about, "Warning", "UnusedPodRange", f"{note.what} {note.remedy}")
     if snapshot.previous_type not in ("", decision.declared_type):
         message = explain.type_change(snapshot.previous_type, decision.declared_type)
         yield Event(COORDINATORS, about, "Normal", "PodCIDRTypeChanged", message)

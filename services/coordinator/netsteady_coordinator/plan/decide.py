@@ -14,14 +14,17 @@ from netsteady_coordinator.plan.sources import (
     FLANNELS,
     POD_RANGE_SOURCES,
     SERVICE_RANGE_SOURCES,
+    Cni,
     Reading,
     Readings,
     Source,
 )
 
 TYPES = ("auto", "cluster", "calico", "cilium", "none")
-# Flannel comes before Calico, because Canal has pools that it takes no addresses from.
-_CNIS = ("cilium", "flannel", "calico")
+# These leave a ConfigMap or pools, which are evidence only while no known agent runs.
+_LEAVE_TRACES = (Cni.CILIUM, Cni.FLANNEL, Cni.CALICO)
+# These run calico-node, which may create an IPPool that nothing takes addresses from.
+_IDLE_CALICO = frozenset({Cni.CANAL, Cni.CALICO_HOST_LOCAL, Cni.CALICO_POLICY})
 _CLUSTER_POOL_MODES = ("cluster-pool", "cluster-pool-v2beta")
 RANGELESS_MODES = ("eni", "azure", "alibabacloud", "crd", "delegated-plugin")
 
@@ -63,14 +66,17 @@ class Decision:
     effective_type: str = ""  # empty if it could not be found
     detected_from: Source | None = None
     pods: Answer = Answer()
+    kept: tuple[str, ...] = ()  # already published, though no pod gets an address from them
     services: Answer = Answer()
     faults: list[Fault] = field(default_factory=list)  # in the order of `Cause`
     consulted: list[Source] = field(default_factory=list)
 
 
-def decide(pod_cidr_type: str, readings: Readings, cilium_config_map: str) -> Decision:
-    """`cilium_config_map` is its `namespace/name`, which some reasons quote."""
-    return _Decider(pod_cidr_type, readings, cilium_config_map).run()
+def decide(
+    pod_cidr_type: str, readings: Readings, cilium_config_map: str, published: Sequence[str]
+) -> Decision:
+    """`cilium_config_map` is the `namespace/name` that reasons quote; `published`, the stored pod ranges."""
+    return _Decider(pod_cidr_type, readings, cilium_config_map).run(published)
 
 
 class _NoAnswer(Exception):
@@ -84,11 +90,14 @@ class _Decider:
         self._decision = Decision(pod_cidr_type)
         self._auto = pod_cidr_type == "auto"
 
-    def run(self) -> Decision:
+    def run(self, published: Sequence[str]) -> Decision:
         decision = self._decision
         with self._noting_faults():
             decision.effective_type, decision.detected_from = self._effective_type()
             decision.pods = self._pod_ranges(decision.effective_type)
+            if surplus := [cidr for cidr in published if cidr not in decision.pods.cidrs]:
+                unused = set(self._unused_ranges())
+                decision.kept = tuple(cidr for cidr in surplus if cidr in unused)
         with self._noting_faults():
             decision.services = self._service_ranges()
         decision.faults.sort(key=lambda fault: fault.cause.value)
@@ -119,29 +128,59 @@ class _Decider:
         declared = self._decision.declared_type
         if declared not in TYPES:
             raise _NoAnswer(Cause.INVALID_TYPE, f"unsupported podCIDRType: {excerpt(declared)}")
-        if not self._auto:
-            return declared, None
-        return self._type_from_file() if Source.CNI_DIRECTORY in self._readings else self._type_from_api()
+        if self._auto and Source.CNI_DIRECTORY not in self._readings:
+            return self._type_from_api()
+        found = self._type_from_file() if self._auto else (declared, None)
+        return self._type_from_api() if found[0] == "cilium" and not self._cilium_config().assigns else found
 
     def _type_from_api(self) -> tuple[str, Source | None]:
-        """A CNI that was removed often leaves its ConfigMap or pools behind, so one that runs comes first."""
-        agents = self._readings.get(Source.DAEMON_SETS, Reading())
-        # With one trace or none, it does not matter that the DaemonSets cannot be read.
-        if agents.cnis or (agents.failure and sum(self._trace(cni) is not None for cni in _CNIS) > 1):
-            self._ask(Source.DAEMON_SETS)
-        running_first = sorted(_CNIS, key=lambda cni: cni not in agents.cnis)
-        if found := next(filter(None, map(self._trace, running_first)), None):
-            return found
-        return ("cluster", Source.K3S) if self._ask(Source.K3S).objects else ("none", None)
+        """Follow the agent that gives pods their addresses. A CNI that was removed often leaves its
+        ConfigMap or pools behind, so those count only while no known agent runs."""
+        running = self._ask(Source.DAEMON_SETS).cnis
+        for cni in [cni for cni in Cni if cni in running] or _LEAVE_TRACES:
+            if found := self._type_of(cni, running=cni in running):
+                return found
+        servers = self._ask(Source.K3S)  # k3s runs flannel in its own process
+        return ("cluster", Source.K3S) if servers.objects and servers.assigns else ("none", None)
 
-    def _trace(self, cni: str) -> tuple[str, Source] | None:
-        """The type that this CNI stands for, and the source that shows that it was installed."""
-        if cni == "cilium":
-            return ("cilium", Source.CILIUM_CONFIG) if self._ask(Source.CILIUM_CONFIG).objects else None
-        if cni == "calico" and (pools := self._calico_api()) and self._ask(pools).objects:
-            return "calico", pools
-        config = self._any_present(FLANNELS if cni == "flannel" else (Source.CALICO_CONFIG,))
-        return ("cluster", config) if config else None
+    def _type_of(self, cni: Cni, *, running: bool) -> tuple[str, Source] | None:
+        """The type that this CNI stands for, and the evidence. None unless it is known to assign IPs."""
+        match cni:
+            case Cni.CILIUM:
+                config = self._cilium_config()
+                return ("cilium", Source.CILIUM_CONFIG) if config.objects and config.assigns else None
+            case Cni.CALICO:
+                if (pools := self._calico_api()) and self._ask(pools).objects:
+                    return "calico", pools
+                return ("cluster", Source.CALICO_CONFIG) if self._ask(Source.CALICO_CONFIG).objects else None
+            case Cni.FLANNEL | Cni.CANAL if config_map := self._any_present(FLANNELS):
+                return "cluster", config_map
+            case Cni.FLANNEL | Cni.CANAL | Cni.CALICO_HOST_LOCAL | Cni.KINDNET | Cni.KUBE_ROUTER if running:
+                return "cluster", Source.DAEMON_SETS  # these take addresses from the node's podCIDRs
+            case Cni.AWS_VPC:
+                return "none", Source.DAEMON_SETS  # pods have addresses of the VPC, so there is no overlay
+        return None
+
+    def _cilium_config(self) -> Reading:
+        config = self._ask(Source.CILIUM_CONFIG)
+        self._ask(Source.DAEMON_SETS)  # the agent's namespace decides which ConfigMap that is
+        return config
+
+    def _unused_ranges(self) -> Iterator[str]:
+        """The ranges that the installed CNIs list, but give no pod an address from."""
+        decision = self._decision
+        if decision.pods.source:
+            yield from self._readings[decision.pods.source].unused
+        if Source.CILIUM_CONFIG in decision.consulted and not self._ask(Source.CILIUM_CONFIG).assigns:
+            try:
+                yield from self._cilium_ranges().cidrs
+            except _NoAnswer as error:
+                if error.fault.cause is Cause.UNREADABLE:
+                    raise
+        if self._auto and Source.CNI_DIRECTORY not in self._readings:
+            idle = _IDLE_CALICO & self._ask(Source.DAEMON_SETS).cnis.keys()
+            if idle and (pools := self._calico_api()):
+                yield from self._ask(pools).pods + self._ask(pools).unused
 
     def _type_from_file(self) -> tuple[str, Source | None]:
         file = self._ask(Source.CNI_DIRECTORY)

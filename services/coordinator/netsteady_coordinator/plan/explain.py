@@ -1,15 +1,17 @@
 """A decision in sentences, for whoever is on call."""
 
+import json
 from collections.abc import Iterator, Sequence
 
-from netsteady.plan import Problem
-from netsteady_coordinator.model import COORDINATORS
+from netsteady.plan import Difference, Problem
+from netsteady_coordinator.model import COORDINATORS, Coordinator
 from netsteady_coordinator.plan.cidrs import excerpt
 from netsteady_coordinator.plan.decide import TYPES, Answer, Cause, Decision, Fault
 from netsteady_coordinator.plan.sources import (
     FLANNELS,
     POD_RANGE_SOURCES,
     SERVICE_RANGE_SOURCES,
+    Cni,
     Reading,
     Readings,
     Source,
@@ -65,6 +67,16 @@ def invalid_sources(decision: Decision, readings: Readings) -> Iterator[Problem]
             yield Problem("InvalidRangeSource", message, f"Correct what was passed over in {reading.place}.")
 
 
+def unused_ranges(coordinator: Coordinator, decision: Decision) -> Difference:
+    patch = json.dumps({"status": {"overlayPodCIDR": decision.pods.cidrs}}, separators=(",", ":"))
+    return Difference(
+        f"No pod gets an address from {listed(decision.kept)}, but the status already listed that and keeps "
+        "it, so new pods route those addresses through the host.",
+        f"To withdraw it, run: kubectl patch spidercoordinator {coordinator.metadata.name} "
+        f"--subresource=status --type=merge -p '{patch}'",
+    )
+
+
 def cautions(decision: Decision, readings: Readings, others: Sequence[str]) -> Iterator[str]:
     return (
         f"{problem.message}. {problem.remedy}" for problem in cluster_problems(decision, readings, others)
@@ -80,6 +92,14 @@ def cluster_problems(decision: Decision, readings: Readings, others: Sequence[st
             f"auto follows {readings[decision.detected_from].place} and not {rival.place}, but the "
             "DaemonSets do not show which CNI gives pods their addresses",
             "Remove what the old CNI left, or set spec.podCIDRType.",
+        )
+    if decision.effective_type == "none" != decision.declared_type and decision.detected_from is None:
+        yield Problem(
+            "UnknownCNI",
+            "No CNI with a known pod range was found, so new pods that use the coordinator plugin get no "
+            "route to the overlay network",
+            "Set spec.podCIDRType to cluster, and pass --pod-cidr if the cluster does not show its range. "
+            "With no overlay network, use none.",
         )
     if decision.pods.source in _POOLS and not decision.pods.cidrs:
         yield Problem(
@@ -102,7 +122,7 @@ def _other_cni(decision: Decision, readings: Readings) -> Reading | None:
     """The trace of a CNI that lost only by the fixed order. Calico beside flannel is Canal, and no doubt."""
     if decision.detected_from is not Source.CILIUM_CONFIG:
         return None
-    if readings.get(Source.DAEMON_SETS, Reading()).cnis == ("cilium",):
+    if readings[Source.DAEMON_SETS].cnis.keys() == {Cni.CILIUM}:
         return None
     traces = (readings[source] for source in (*FLANNELS, Source.CALICO_POOLS, Source.CALICO_V3_POOLS))
     return next((trace for trace in traces if trace.objects), None)
@@ -113,16 +133,19 @@ def _remedy(fault: Fault, readings: Readings) -> str:
 
 
 def _type(decision: Decision, readings: Readings) -> str:
-    if decision.declared_type != "auto":
+    if decision.declared_type == decision.effective_type:
         return f"podCIDRType is {decision.declared_type}."
+    acts_as = f"podCIDRType is {decision.declared_type}, which acts as {decision.effective_type}"
+    if Source.CILIUM_CONFIG in decision.consulted and not readings[Source.CILIUM_CONFIG].assigns:
+        acts_as = f"Cilium is chained behind another plugin, and assigns no addresses. {acts_as}"
     if decision.detected_from is None:
-        return "podCIDRType is auto, which acts as none because no known CNI was found."
+        return f"{acts_as} because no known CNI was found."
     evidence = readings[decision.detected_from]
     found = f"{evidence.objects[0]} in " if decision.detected_from is Source.CNI_DIRECTORY else ""
     cause = f"{found}{evidence.place}"
     if Source.DAEMON_SETS in decision.consulted and (cnis := readings[Source.DAEMON_SETS].cnis):
         cause += f" (a DaemonSet runs {' and '.join(cnis)})"
-    return f"podCIDRType is auto, which acts as {decision.effective_type} because of {cause}."
+    return f"{acts_as} because of {cause}."
 
 
 def _answer(kind: str, answer: Answer, readings: Readings) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """One function for each kind of source: its objects in, what they say out. Bad text is never an error."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -10,7 +10,7 @@ import msgspec
 from netsteady.model.objects import Object
 from netsteady_coordinator import model
 from netsteady_coordinator.plan.cidrs import Ranges, excerpt, network
-from netsteady_coordinator.plan.sources import Reading
+from netsteady_coordinator.plan.sources import Cni, Reading
 from netsteady_coordinator.plan.syntax import (
     Unparsable,
     flag_values,
@@ -25,8 +25,17 @@ A = TypeVar("A", bound=model.Aged)
 
 _K3S_PODS, _K3S_SERVICES = "10.42.0.0/16", "10.43.0.0/16"
 _CNI_NAMES = {"calico": "calico", "k8s-pod-network": "calico", "cilium": "cilium", "flannel": "cluster"}
-# By the `k8s-app` or `app` label of a DaemonSet's pods. Canal's pods get their addresses as flannel's do.
-_AGENTS = {"cilium": "cilium", "calico-node": "calico", "flannel": "flannel", "canal": "flannel"}
+# By the `k8s-app` or `app` label of a DaemonSet's pods, which unlike its name is the same in every release.
+_AGENTS = {
+    "cilium": Cni.CILIUM,
+    "canal": Cni.CANAL,
+    "flannel": Cni.FLANNEL,
+    "calico-node": Cni.CALICO,
+    "kindnet": Cni.KINDNET,
+    "aws-node": Cni.AWS_VPC,
+    "ovnkube-node": Cni.OVN,
+    "kube-router": Cni.KUBE_ROUTER,
+}
 _NOTHING = Ranges()
 
 
@@ -44,25 +53,42 @@ def service_cidrs(objects: Sequence[model.ServiceCidr]) -> Reading:
 def calico_pools(objects: Sequence[model.CalicoPool]) -> Reading:
     # A disabled pool gives out no more addresses, but its pods still run.
     pools = [obj for obj in _oldest_first(objects) if not _terminating(obj)]
-    ranges = Ranges.joined(Ranges.of([pool.spec.cidr], pool.metadata.name) for pool in pools)
-    quirks = tuple(
-        f"leaves out the disabled IPPool {pool.metadata.name}" for pool in pools if pool.spec.disabled
+    for_pods = [pool for pool in pools if "Workload" in (pool.spec.allowed_uses or ("Workload",))]
+    ranges = Ranges.joined(Ranges.of([pool.spec.cidr], pool.metadata.name) for pool in for_pods)
+    unused = Ranges.of((pool.spec.cidr for pool in pools if pool not in for_pods), "").cidrs
+    quirks = (
+        *(f"leaves out the disabled IPPool {pool.metadata.name}" for pool in for_pods if pool.spec.disabled),
+        *(f"publishes {cidr}, whose IPPool is not for workloads" for cidr in unused),
     )
-    return replace(_reading(pools, ranges), quirks=quirks)
+    return replace(_reading(for_pods, ranges), unused=unused, quirks=quirks)
 
 
 def daemon_sets(objects: Sequence[model.DaemonSet]) -> Reading:
-    return replace(
-        _reading(_oldest_first(objects)), cnis=tuple(sorted(set(map(running_cni, objects)) - {""}))
-    )
+    agents = _oldest_first(objects)
+    cnis = {cni: agent.metadata.namespace for agent in reversed(agents) if (cni := running_cni(agent))}
+    return replace(_reading(agents), cnis=cnis)
 
 
-def running_cni(daemon_set: model.DaemonSet) -> str:
-    """Ready pods are not asked for: an agent that crashes or is being upgraded is still the cluster's CNI."""
+def running_cni(daemon_set: model.DaemonSet) -> Cni | None:
+    """Pods need not be ready: an agent that crashes or is being upgraded is still the cluster's CNI."""
     if _terminating(daemon_set) or daemon_set.status.desired_number_scheduled == 0:
-        return ""
-    labels = daemon_set.spec.template.metadata.labels
-    return _AGENTS.get(labels.k8s_app) or _AGENTS.get(labels.app, "")
+        return None
+    template = daemon_set.spec.template
+    cni = _AGENTS.get(template.metadata.labels.k8s_app) or _AGENTS.get(template.metadata.labels.app)
+    if cni is not Cni.CALICO:
+        return cni
+    env = {var.name: var.value.lower() for container in template.spec.containers for var in container.env}
+    if env.get("USE_POD_CIDR") == "true":
+        return Cni.CALICO_HOST_LOCAL
+    return Cni.CALICO_POLICY if env.get("FELIX_ROUTESOURCE") == "workloadips" else cni
+
+
+def is_agent(daemon_set: model.DaemonSet, system_namespaces: Collection[str]) -> bool:
+    """Any tenant can label a DaemonSet `cilium`. So outside the system namespaces, its pods must have been
+    admitted to the host's network, which already gives them power over the node's routes."""
+    on_hosts = daemon_set.spec.template.spec.host_network and daemon_set.status.current_number_scheduled > 0
+    trusted = on_hosts or daemon_set.metadata.namespace in system_namespaces
+    return trusted and running_cni(daemon_set) is not None
 
 
 def cilium_pools(objects: Sequence[model.CiliumPool]) -> Reading:
@@ -116,8 +142,15 @@ def cilium_config(objects: Sequence[model.CiliumConfig]) -> Reading:
     except Unparsable:
         mode = data.ipam
     several = mode.startswith("cluster-pool") and max(len(ipv4.cidrs), len(ipv6.cidrs)) > 1
-    quirks = ("refuses several cluster-pool ranges of one family, and writes NotReady",) if several else ()
-    return replace(_reading(objects, Ranges.joined([ipv4, ipv6]), mode=excerpt(mode)), quirks=quirks)
+    families = (ipv4, data.enable_ipv4.strip() != "false"), (ipv6, data.enable_ipv6.strip() != "false")
+    # In portmap mode Cilium is the first plugin of the chain, and so still assigns the addresses.
+    chained = data.chaining_mode.strip() not in ("", "none", "portmap") or bool(data.chaining_target.strip())
+    return replace(
+        _reading(objects, Ranges.joined(pool for pool, enabled in families if enabled), mode=excerpt(mode)),
+        unused=Ranges.joined(pool for pool, enabled in families if not enabled).cidrs,
+        assigns=not chained,
+        quirks=("refuses several cluster-pool ranges of one family, and writes NotReady",) if several else (),
+    )
 
 
 def controller_manager(objects: Sequence[model.Pod]) -> Reading:
@@ -148,11 +181,12 @@ def apiserver(objects: Sequence[model.Pod]) -> Reading:
 
 
 def k3s(objects: Sequence[model.Node]) -> Reading:
+    """RKE2 is built on k3s, and has the same flags and default ranges."""
     servers, lines, problems = [], [], []
     for node in sorted(objects, key=lambda obj: obj.metadata.name):
         arguments = _k3s_arguments(node)
         if arguments is None:
-            problems.append(f"{node.metadata.name}: k3s.io/node-args is not a JSON list of strings")
+            problems.append(f"{node.metadata.name}: the node-args annotation is not a JSON list of strings")
         elif arguments[:1] == ["server"]:
             servers.append(node)
             lines.append((node.metadata.name, words(arguments)))
@@ -163,7 +197,9 @@ def k3s(objects: Sequence[model.Node]) -> Reading:
         return Ranges((default,)) if unset else _flag(lines, flag, repeats_add=True)
 
     pods = Ranges.joined([Ranges(problems=tuple(problems)), ranges("--cluster-cidr", _K3S_PODS)])
-    return _reading(servers, pods, ranges("--service-cidr", _K3S_SERVICES))
+    backends = [backend for _, line in lines for backend in flag_values(line, "--flannel-backend")]
+    has_flannel = "none" not in backends and any(node.metadata.annotations.k3s_args for node in servers)
+    return replace(_reading(servers, pods, ranges("--service-cidr", _K3S_SERVICES)), assigns=has_flannel)
 
 
 def matters_to_k3s(node: model.Node) -> bool:
@@ -192,8 +228,9 @@ def _cni_type(config: dict[str, Any]) -> str:
 
 
 def _k3s_arguments(node: model.Node) -> list[str] | None:
+    annotations = node.metadata.annotations
     try:
-        return msgspec.json.decode(node.metadata.annotations.k3s_args or "[]", type=list[str])
+        return msgspec.json.decode(annotations.k3s_args or annotations.rke2_args or "[]", type=list[str])
     except msgspec.DecodeError:
         return None
 

@@ -1,7 +1,7 @@
 """The places where ranges may be found, and what one of them said."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 
@@ -25,6 +25,21 @@ class Source(StrEnum):
     CILIUM_POOLS = "cilium-pools"
     DAEMON_SETS = "daemonsets"
     CNI_DIRECTORY = "cni-directory"
+
+
+class Cni(StrEnum):
+    """What an agent DaemonSet runs. Where several run, the first that gives pods addresses is followed."""
+
+    CILIUM = "cilium"
+    CANAL = "canal"
+    FLANNEL = "flannel"  # before Calico, which beside flannel only enforces policy
+    CALICO_HOST_LOCAL = "calico with host-local IPAM"
+    CALICO = "calico"
+    KINDNET = "kindnet"
+    AWS_VPC = "the Amazon VPC CNI"
+    OVN = "OVN-Kubernetes"
+    KUBE_ROUTER = "kube-router"  # late, since it also runs beside other CNIs as a Service proxy
+    CALICO_POLICY = "calico for policy only"
 
 
 FLANNELS = (Source.FLANNEL, Source.FLANNEL_KUBE_SYSTEM, Source.CANAL)
@@ -68,7 +83,9 @@ class Reading:
     mode: str = ""  # Cilium's IPAM mode, or the podCIDRType that a CNI file stands for
     problems: tuple[str, ...] = ()  # what was passed over, and why
     version: str = ""  # of its API, as served
-    cnis: tuple[str, ...] = ()  # those whose agents run: cilium, calico or flannel
+    cnis: Mapping[Cni, str] = field(default_factory=dict)  # the namespace of each agent that runs
+    unused: tuple[str, ...] = ()  # ranges that the source lists, but from which no pod gets an address
+    assigns: bool = True  # False for a chained Cilium, and for servers with no flannel built in
     quirks: tuple[str, ...] = ()  # what spiderpool makes of it otherwise, as clauses
 
 

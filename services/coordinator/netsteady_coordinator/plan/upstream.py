@@ -68,6 +68,10 @@ def _cni(decision: Decision, readings: Readings) -> Iterator[Difference]:
     if failing:
         remedy = "Before a rollback, set spec.podCIDRType to none, and list any ranges in spec.hijackCIDR."
         yield Difference(f"spiderpool cannot give a Synced status here: {failing}.", remedy, "rollback")
+    if decision.declared_type == "cilium" != decision.effective_type:
+        yield Difference(
+            "spiderpool publishes the pool of a chained Cilium, from which no pod gets an address."
+        )
     if auto and decision.effective_type == "cluster":
         yield Difference(
             "spiderpool decides auto by the network's name in a node's CNI file. It gives stock flannel no "
