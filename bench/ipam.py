@@ -78,7 +78,7 @@ def _node(name: str, group: int = 0, *, bare: bool = False) -> Object:
 
 def planning_cost(nodes: int, pools: int, samples: int = 3000) -> float:
     """Median microseconds for all that the allocator does to serve a node, with no I/O."""
-    allocator = Allocator()
+    allocator = Allocator((), lambda: "")
     for group in range(pools):
         needs = {"kubernetes.io/os": "linux", "example.com/group": f"group-{group}"}
         term = {"matchExpressions": [{"key": k, "operator": "In", "values": [v]} for k, v in needs.items()]}

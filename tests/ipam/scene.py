@@ -31,9 +31,12 @@ def term(*requirements):
     return found
 
 
-def node(name, *held, labels=None, **metadata):
+def node(name, *held, labels=None, ips=(), **metadata):
     metadata |= {"name": name, "labels": labels or {}}
-    return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"podCIDRs": list(held)}}
+    status = {"addresses": [{"type": "InternalIP", "address": ip} for ip in ips]}
+    return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"podCIDRs": list(held)}} | (
+        {"status": status} if ips else {}
+    )
 
 
 def service_cidr(name, *cidrs):
@@ -45,7 +48,7 @@ class Scene:
     """Plays the runtime's part by hand. Each `put` gives an object a new resourceVersion."""
 
     def __init__(self, *objects, services=()):
-        self.allocator = Allocator(map(parse_cidr, services))
+        self.allocator = Allocator(map(parse_cidr, services), lambda: "")
         self.ledger = self.allocator.ledger
         self.nodes, self.pools = {}, {}
         self.now, self.hold, self.dry_run = 0, "", False
@@ -109,7 +112,7 @@ class Scene:
         if cidrs := self.offered(name):
             self.send(name, Result.APPLIED)
             meta = self.nodes[name].metadata
-            self.put(node(name, *cidrs, labels=meta.labels, uid=meta.uid))
+            self.put(node(name, *cidrs, labels=meta.labels, ips=self.nodes[name].ips, uid=meta.uid))
         return cidrs
 
     def join(self, name, labels=None):

@@ -78,7 +78,7 @@ class Replica:
     """Its cache lags, can be wound back, and shows none of its own writes until the feed brings them."""
 
     def __init__(self, server):
-        self.server, self.allocator = server, Allocator()
+        self.server, self.allocator = server, Allocator((), lambda: "")
         self.cache, self.position = {}, 0
         self.read_at = {}  # a direct read hides all that the feed says about earlier times
         self.fresh = False

@@ -200,16 +200,38 @@ async def test_a_freeze_names_each_node_that_it_keeps_waiting():
 
 
 @simulated
-async def test_nodes_are_served_from_the_last_values_of_a_kind_that_cannot_be_watched():
+async def test_nodes_are_served_from_the_last_values_of_cluster_cidrs_whose_crd_has_gone():
     async with service(Ipam) as world:
-        await world.put(MANY, service_cidr("s", FIRST))
-        await world.set_state(State.FORBIDDEN, SERVICE_CIDRS)
-        await world.set_state(State.NOT_SERVED, CLUSTER_CIDRS)
+        await world.put(MANY)
+        await world.set_state(State.NOT_SERVED, CLUSTER_CIDRS, SERVICE_CIDRS)
         await world.put(node("a"))
         world.problems()
         await asyncio.sleep(10)
-        assert cidr(world, "a") == SECOND
-        assert [reason for _, reason in world.problems()] == ["CrdNotServed", "ServiceCIDRsUnreadable"]
+        assert cidr(world, "a") == FIRST
+        assert [reason for _, reason in world.problems()] == ["CrdNotServed"]
+
+
+@pytest.mark.parametrize(
+    "state", [State.FORBIDDEN, State.STALE, None], ids=["forbidden", "stale", "undecodable"]
+)
+@simulated
+async def test_nodes_wait_while_service_cidrs_cannot_be_read(state):
+    async with service(Ipam) as world:
+        await world.put(MANY)
+        if state:
+            await world.set_state(state, SERVICE_CIDRS)
+        else:
+            await world.put(service_cidr("s") | {"spec": {"cidrs": 5}})
+        await world.put(node("a"))
+        world.problems()
+        await asyncio.sleep(600)
+        assert world.patches == []
+        assert {"NodeWithoutCIDR", "ServiceCIDRsUnreadable"} <= {reason for _, reason in world.problems()}
+        assert world.metric("netsteady_ipam_waiting_nodes", reason="service_cidrs") == 1
+        await world.put(service_cidr("s", "10.96.0.0/12"))
+        if state:
+            await world.set_state(State.SYNCED, SERVICE_CIDRS)
+        assert (cidr(world, "a"), world.problems()) == (FIRST, [])
 
 
 @simulated

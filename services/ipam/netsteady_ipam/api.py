@@ -62,7 +62,7 @@ class IpamApi(IpamServiceServicer):
         places, token = page(ranked, str, request.page_size, request.page_token)
         chosen = chosen_pool(ledger, node)
         return pb.ExplainNodeResponse(
-            cidrs=map(str, ledger.offer(node).blocks if node.waiting else node.cidrs),
+            cidrs=map(str, ledger.in_family_order(ledger.offer(node).blocks) if node.waiting else node.cidrs),
             cluster_cidr=chosen.name if chosen else "",
             waiting_reason=why_waiting(ledger, self._fence(), node) if node.waiting else "",
             verdicts=[_match(ranked[place]) for place in places],

@@ -1,4 +1,4 @@
-"""The fields of Nodes, ClusterCIDRs and ServiceCIDRs that ipam reads. A Node's status is not among them."""
+"""The fields of Nodes, ClusterCIDRs and ServiceCIDRs that ipam reads. Of a Node's status, only its addresses."""
 
 from msgspec import field
 
@@ -11,7 +11,13 @@ FINALIZER = "networking.x-k8s.io/cluster-cidr-finalizer"
 FENCE_ANNOTATION = "netsteady.io/ipam-fence"
 
 
+class NodeAnnotations(Model, frozen=True):
+    # With an external cloud provider, the kubelet sets this before the status has any address.
+    provided_ips: str = field(default="", name="alpha.kubernetes.io/provided-node-ip")
+
+
 class NodeMeta(Meta, frozen=True):
+    annotations: NodeAnnotations = NodeAnnotations()
     creation_timestamp: str = ""
     labels: dict[str, str] = {}
     deletion_timestamp: str | None = None
@@ -22,9 +28,25 @@ class NodeSpec(Model, frozen=True):
     pod_cidrs: tuple[str, ...] | None = field(default=None, name="podCIDRs")
 
 
+class NodeAddress(Model, frozen=True):
+    type: str = ""
+    address: str = ""
+
+
+class NodeStatus(Model, frozen=True):
+    addresses: tuple[NodeAddress, ...] | None = None
+
+
 class Node(Object, frozen=True):
     metadata: NodeMeta = field(default_factory=NodeMeta)
     spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def ips(self) -> list[str]:
+        """The host's own."""
+        listed = [entry.address for entry in self.status.addresses or () if entry.type.endswith("IP")]
+        return listed + self.metadata.annotations.provided_ips.replace(",", " ").split()
 
     @property
     def cidrs(self) -> tuple[str, ...]:

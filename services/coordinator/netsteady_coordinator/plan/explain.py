@@ -74,6 +74,7 @@ def unused_ranges(coordinator: Coordinator, decision: Decision) -> Difference:
         "it, so new pods route those addresses through the host.",
         f"To withdraw it, run: kubectl patch spidercoordinator {coordinator.metadata.name} "
         f"--subresource=status --type=merge -p '{patch}'",
+        "kept",
     )
 
 

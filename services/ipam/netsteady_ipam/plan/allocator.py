@@ -4,7 +4,7 @@ To reconcile a node: `prepare`; a direct read and `confirm` if that asked for on
 and for its write, if any, `begin` and `written`. Planning changes no reservation or cursor.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from netsteady.model.keys import Key
 from netsteady.model.objects import LifecycleMeta, Meta
@@ -22,8 +22,8 @@ from netsteady_ipam.plan.pools import read_pool
 
 
 class Allocator:
-    def __init__(self, service_ranges: Iterable[Cidr] = ()) -> None:
-        self.ledger = Ledger(service_ranges)
+    def __init__(self, service_ranges: Iterable[Cidr], services_unreadable: Callable[[], str]) -> None:
+        self.ledger = Ledger(service_ranges, services_unreadable)
         self.fence = Fence(self.ledger.nodes, needed=False)
         self._touched: dict[Key, None] = {}
         self._deleting: set[str] = set()
@@ -54,8 +54,10 @@ class Allocator:
         self._parked.pop(name, None)
         self._attribute(name, new, reservation, now)
         affected = self.ledger.holders_of(*before, *after) if before != after else set()
+        if moved_ips := set(old.ips if old else ()).symmetric_difference(new.ips if new else ()):
+            affected |= self.ledger.holders_of(*moved_ips) | self.ledger.reserving(*moved_ips)
         # A reconcile that sees its own patch land needs no successor.
-        landed = reservation and reservation.sending and reservation.offer.blocks == after
+        landed = reservation and reservation.sending and set(reservation.offer.blocks) == set(after)
         if not landed or len(affected) > 1:
             self._touched |= dict.fromkeys(map(NODES.key, (name, *affected)))
 
@@ -73,7 +75,7 @@ class Allocator:
         label = f"ServiceCIDR {name}"
         affected = self.ledger.holders_of(*self.ledger.services.get(label, ()), *ranges)
         self.ledger.put_services(label, ranges)
-        self._touched |= dict.fromkeys(map(NODES.key, (*affected, *self.ledger.reservations)))
+        self._touched |= dict.fromkeys(map(NODES.key, (*affected, *self.ledger.reservations, *self._parked)))
         self._touched |= dict.fromkeys(map(CLUSTER_CIDRS.key, self.ledger.pools))
 
     def keys(self) -> list[Key]:
@@ -155,11 +157,11 @@ class Allocator:
         del self._second.watched[name]
         if node is None or node.uid != watch.uid:
             return
-        if reservation and reservation.may_land and reservation.offer.blocks == node.cidrs:
+        if reservation and reservation.may_land and set(reservation.offer.blocks) == set(node.cidrs):
             if not reservation.unsettled:
                 self._unattributed[name] = node
         # An allocator with other nodes and other ranges is no concern of ours.
-        elif watch.offered or self.ledger.ownership.containing(node):
+        elif watch.offered or self.ledger.ownership.containing(*node.cidrs):
             self._saw_second_allocator(node, now)
 
     def _saw_second_allocator(self, node: NodeInfo, now: float) -> None:

@@ -1,13 +1,14 @@
 """The planner's snapshot, kept up to date one change at a time.
 
-An address is taken if a Node lists it, if a patch that we sent could still put it on a Node, or if
-it belongs to Services. Forecasts offer only what is not taken, so no two nodes can share an address
+An address is taken if it is in a Node's podCIDRs or is a Node's own, if a patch that we sent could
+still put it on a Node, or if it belongs to Services.
+Forecasts offer only what is not taken, so no two nodes can share an address
 as long as a reservation begins before its patch leaves and outlasts every chance of it landing.
 """
 
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -22,11 +23,13 @@ from netsteady_ipam.plan.second_allocator import SecondAllocator
 from netsteady_ipam.plan.space import Claims
 
 FAILURES_REPORTED = 3
+_SERVICE_FLAG = "--service-cluster-ip-range"
 
 
 class Use(Enum):
     HELD = auto()
     RESERVED = auto()
+    HOST = auto()
     EXCLUDED = auto()
     SERVICES = auto()
 
@@ -47,12 +50,13 @@ class Reservation:
 
 
 class Ledger:
-    def __init__(self, service_ranges: Iterable[Cidr] = ()) -> None:
+    def __init__(self, service_ranges: Iterable[Cidr], services_unreadable: Callable[[], str]) -> None:
         self.nodes: dict[str, NodeInfo] = {}
         self.pools: dict[str, Pool] = {}
         self.reservations: dict[str, Reservation] = {}  # by node name, though each is for one UID
         self.failures: Counter[str] = Counter()  # patches in a row, by node name
-        self.services: dict[str, set[Cidr]] = {}  # by the ServiceCIDR or flag that gives them
+        self.services: dict[str, tuple[Cidr, ...]] = {}  # by the ServiceCIDR or flag that gives them
+        self.services_unreadable = services_unreadable  # says why `services` may lack a ServiceCIDR, if so
         self.second_allocator = SecondAllocator()
         self.cursors: dict[RangeId, int] = {}
         self.taken: Claims[tuple[Use, str]] = Claims()
@@ -61,10 +65,12 @@ class Ledger:
         # Exactly the waiting nodes that have no reservation.
         self._turns: dict[str, Turn] = {}
         self._line: list[Turn] = []
+        self._ipv6_first: set[str] = set()  # dual-stack nodes, by the order of their podCIDRs
+        self._ipv4_first: set[str] = set()
         self._pool_index: PoolIndex | None = None
         self._forecast: Forecast | None = None
         self.taken.add(IPV4_MAPPED, (Use.EXCLUDED, ""))
-        self.put_services("--service-cluster-ip-range", service_ranges)
+        self.put_services(_SERVICE_FLAG, service_ranges)
 
     @property
     def pool_index(self) -> PoolIndex:
@@ -85,22 +91,32 @@ class Ledger:
             del self.failures[name]
 
         before, after = old.cidrs if old else (), new.cidrs if new else ()
-        for cidr in set(after).difference(before):
-            self.taken.add(cidr, (Use.HELD, name))
-        for cidr in set(before).difference(after):
-            self.taken.remove(cidr, (Use.HELD, name))
+        self._reclaim((Use.HELD, name), before, after)
+        moved_ips = self._reclaim((Use.HOST, name), old.ips if old else (), new.ips if new else ())
+        self._ipv4_first.discard(name)
+        self._ipv6_first.discard(name)
+        if len(after) > 1:
+            (self._ipv6_first if after[0].is_ipv6 else self._ipv4_first).add(name)
         foreseen = before
         if new and not new.waiting and (reservation := self.reservation_of(new)):
             # A node's CIDRs are set only once, so no patch of ours can land on it any more.
             self._drop(reservation)
             foreseen += reservation.offer.blocks
-        if after != foreseen:
+        if set(after) != set(foreseen) or (moved_ips and self.ownership.containing(*moved_ips)):
             self._revise()
-            for use, other in self.taken.overlapping(*after):
-                if use is Use.RESERVED:
-                    self._reconsider(other)
+            for other in self.reserving(*after, *moved_ips):
+                self._reconsider(other)
         self._reconsider(name)
         self._line_up(name)
+
+    def _reclaim(
+        self, claimant: tuple[Use, str], before: Collection[Cidr], after: Collection[Cidr]
+    ) -> set[Cidr]:
+        """Returns the CIDRs that were added or removed."""
+        changed = set(before).symmetric_difference(after)
+        for cidr in changed:
+            (self.taken.add if cidr in after else self.taken.remove)(cidr, claimant)
+        return changed
 
     def put_pool(self, name: str, new: Pool | None) -> None:
         old = self.pools.get(name)
@@ -122,11 +138,10 @@ class Ledger:
             self._reconsider(node)
 
     def put_services(self, source: str, ranges: Iterable[Cidr]) -> None:
-        for cidr in self.services.pop(source, ()):
-            self.taken.remove(cidr, (Use.SERVICES, source))
-        for cidr in set(ranges):
-            self.services.setdefault(source, set()).add(cidr)
-            self.taken.add(cidr, (Use.SERVICES, source))
+        ranges = tuple(ranges)
+        self._reclaim((Use.SERVICES, source), self.services.pop(source, ()), ranges)
+        if ranges:
+            self.services[source] = ranges
         self._revise()
         for node in list(self.reservations):
             self._reconsider(node)
@@ -141,6 +156,21 @@ class Ledger:
 
     def holders_of(self, *cidrs: Cidr) -> set[str]:
         return {name for use, name in self.taken.overlapping(*cidrs) if use is Use.HELD}
+
+    def reserving(self, *cidrs: Cidr) -> set[str]:
+        return {name for use, name in self.taken.overlapping(*cidrs) if use is Use.RESERVED}
+
+    def hosts_in(self, *cidrs: Cidr) -> set[str]:
+        """The nodes whose own address is in one of these CIDRs."""
+        return {name for use, name in self.taken.overlapping(*cidrs) if use is Use.HOST}
+
+    def in_family_order(self, blocks: tuple[Cidr, ...]) -> tuple[Cidr, ...]:
+        """In the order of most dual-stack nodes, since kube-controller-manager's allocator cannot start on a
+        mix. Without a majority, the cluster's primary family comes first: that of its first Service range."""
+        if not (lead := len(self._ipv6_first) - len(self._ipv4_first)):
+            primary = self.services.get("ServiceCIDR kubernetes") or self.services.get(_SERVICE_FLAG)
+            lead = bool(primary and primary[0].is_ipv6)
+        return blocks[::-1] if lead > 0 else blocks
 
     def rivals(self, node: NodeInfo) -> set[str]:
         """The other nodes that share an address with this one."""
@@ -166,7 +196,7 @@ class Ledger:
         return found if found and found.node.uid == node.uid else None
 
     def contested(self, reservation: Reservation) -> bool:
-        """Whether somebody else has since put these addresses on a node, or given them to Services."""
+        """Whether somebody else has since put these addresses on a node, or given them to a host or to Services."""
         users = self.taken.overlapping(*reservation.offer.blocks)
         return any(use is not Use.RESERVED for use, _ in users)
 

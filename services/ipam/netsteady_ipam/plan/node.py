@@ -8,7 +8,7 @@ from netsteady.model.errors import Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.objects import PAUSED, Meta, timestamp_at
 from netsteady.model.resources import NODES
-from netsteady.plan import Event, KubeCall, Plan, Problem, Write
+from netsteady.plan import Difference, Event, KubeCall, Plan, Problem, Write
 from netsteady.plan.patches import guarded_patch
 from netsteady_ipam.model import FENCE_ANNOTATION
 from netsteady_ipam.plan.addresses import spell
@@ -22,6 +22,7 @@ from netsteady_ipam.plan.upstream import node_difference
 ASSIGN, FENCE = "AssignPodCIDRs", "FenceNode"
 # Seconds before a node without CIDRs is a problem. A cloud's labels can come just after the node.
 _UNSERVED_GRACE, _WAITING_GRACE = 5, 60
+_READ_SERVICES = "Let the gateway list and watch servicecidrs.networking.k8s.io."
 _REPLACE_NODE = "A node's CIDRs cannot be changed: drain and delete {}, and let it register again."
 
 
@@ -37,6 +38,7 @@ class Wait(StrEnum):
     ASSIGNING = "assigning"
     DELETING = "deleting"
     SECOND_ALLOCATOR = "second_allocator"
+    SERVICE_CIDRS = "service_cidrs"
 
 
 def why_waiting(ledger: Ledger, fence: Fence, node: NodeInfo) -> Wait:
@@ -51,6 +53,8 @@ def why_waiting(ledger: Ledger, fence: Fence, node: NodeInfo) -> Wait:
         return Wait.FAILING
     if not fence.complete:
         return Wait.TAKEOVER
+    if ledger.services_unreadable():
+        return Wait.SERVICE_CIDRS
     if not offer.pool.finalized:
         return Wait.FINALIZER
     return Wait.SECOND_ALLOCATOR if ledger.second_allocator.witness else Wait.ASSIGNING
@@ -64,8 +68,8 @@ def require_decoded(undecodable: Collection[Key]) -> None:
 def unreadable_services(cause: str) -> Problem:
     return Problem(
         "ServiceCIDRsUnreadable",
-        f"Nodes are served without knowing of new Service ranges, since those cannot be watched: {cause}",
-        "Let the gateway list and watch servicecidrs.networking.k8s.io.",
+        f"No node gets a pod CIDR while ServiceCIDRs cannot be read, since any block may be a Service range: {cause}",
+        _READ_SERVICES,
         grace=_UNSERVED_GRACE,
     )
 
@@ -125,13 +129,18 @@ def _holding(ledger: Ledger, node: NodeInfo, meta: Meta, now: float) -> Plan:
     if (second := ledger.second_allocator.problem(now)) and second.about == NODES.key(node.name):
         warnings.append(second)  # the service lists it, so that it outlasts this node
         explanation.append(f"{second.message}.")
-    difference = node_difference(node, ledger.ownership.containing(node))
+    differences = list(filter(None, [node_difference(node, ledger.ownership.containing(*node.cidrs))]))
+    if hosts := ledger.hosts_in(*node.cidrs):
+        clash = f"The pod CIDR of Node {node.name} ({held}) holds an address of Node {min(hosts)}"
+        warnings.append(Problem("NodeAddressInPodCIDR", clash, _REPLACE_NODE.format(f"Node {node.name}")))
+        explanation.append(f"{clash}, so a pod can get that address too.")
+        differences.append(Difference(explanation[-1], warnings[-1].remedy, "kept"))
     return Plan(
         explanation=tuple(explanation),
         advice=tuple(warning.remedy for warning in warnings if warning not in problems),
         events=tuple(Event(NODES, meta, "Warning", warning.reason, warning.message) for warning in warnings),
         problems=tuple(problems),
-        differences=(difference,) if difference else (),
+        differences=tuple(differences),
     )
 
 
@@ -161,7 +170,7 @@ def _unserved(meta: Meta, offer: Offer) -> Plan:
 
 
 def _assign(ledger: Ledger, fence: Fence, meta: Meta, offer: Offer, pool: Pool, now: float) -> Plan:
-    node, blocks = ledger.nodes[meta.name], [str(block) for block in offer.blocks]
+    node, blocks = ledger.nodes[meta.name], [str(block) for block in ledger.in_family_order(offer.blocks)]
     source = f"{' and '.join(blocks)} from ClusterCIDR {pool.name}"
     explanation, events, problems = [f"Node {node.name} has no pod CIDR, and is to get {source}."], [], []
     until = ledger.second_allocator.defer_until(node, now)
@@ -206,6 +215,8 @@ def _obstacle(
             f"the annotation of every node that the last leader may have sent a patch{example}",
             "If this lasts, see why those patches fail, or delete the nodes that refuse them.",
         )
+    if ledger.services_unreadable():
+        return "the list of ServiceCIDRs, which cannot be read", _READ_SERVICES
     if node.name in ledger.reservations and not ledger.reservation_of(node):
         return "the outcome of a patch to an earlier node of this name", ""
     if not pool.finalized:

@@ -18,7 +18,8 @@ class NodeInfo:
     cidrs: tuple[Cidr, ...]
     unreadable: tuple[str, ...]  # entries of podCIDRs that are no CIDR
     paused: bool
-    deleting: bool = False
+    deleting: bool
+    ips: tuple[Cidr, ...]  # the host's own addresses
 
     @property
     def waiting(self) -> bool:
@@ -28,6 +29,7 @@ class NodeInfo:
 def read_node(node: Node, paused: bool) -> NodeInfo:
     meta, (cidrs, unreadable) = node.metadata, parse_cidrs(node.cidrs)
     deleting = meta.deletion_timestamp is not None
+    ips, _ = parse_cidrs(f"{ip}/{128 if ':' in ip else 32}" for ip in node.ips)
     return NodeInfo(
-        meta.name, meta.uid, meta.creation_timestamp, meta.labels, cidrs, unreadable, paused, deleting
+        meta.name, meta.uid, meta.creation_timestamp, meta.labels, cidrs, unreadable, paused, deleting, ips
     )

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 
+from netsteady_ipam.plan.addresses import Cidr
 from netsteady_ipam.plan.forecast import RangeId
 from netsteady_ipam.plan.node_info import NodeInfo
 from netsteady_ipam.plan.pools import Pool
@@ -50,9 +51,9 @@ class Ownership:
             self._resolve(name)
         return self._owned[name][1] if name in self._owned else None
 
-    def containing(self, node: NodeInfo) -> list[Pool]:
-        """The valid ClusterCIDRs that overlap any of its CIDRs."""
-        return [self._pools[name] for name in self._ranges.overlapping(*node.cidrs)]
+    def containing(self, *cidrs: Cidr) -> list[Pool]:
+        """The valid ClusterCIDRs that overlap any of these CIDRs."""
+        return [self._pools[name] for name in self._ranges.overlapping(*cidrs)]
 
     def holders(self, pool: str) -> Set[str]:
         self._resolve_all()
@@ -88,7 +89,7 @@ class Ownership:
             score = pool.score(node)
             return -len(inside), other_size, score is None, pool.rank(score or 0)
 
-        pools = self.containing(node)
+        pools = self.containing(*node.cidrs)
         return pools[0] if len(pools) == 1 else min(pools, key=preference, default=None)
 
     @staticmethod

@@ -9,7 +9,6 @@ from dataclasses import replace
 from netsteady.base.logs import log
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Reconciler
-from netsteady.feed.interest import State
 from netsteady.feed.store import Change
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
@@ -99,8 +98,8 @@ class AddressReconciler(Reconciler):
         """Those that belong to no one plan."""
         if self._runtime.term and (problem := self._ledger.second_allocator.problem(time.time())):
             yield problem
-        if self._services.state in (State.FORBIDDEN, State.STALE):
-            yield unreadable_services(self._services.detail)
+        if cause := self._ledger.services_unreadable():
+            yield unreadable_services(cause)
 
     async def _plan_node(self, key: Key) -> Plan:
         if self.allocator.prepare(key.name):
