@@ -35,6 +35,7 @@ from netsteady_cli.manifests.read import read_manifests
 LABEL, CA = "netsteady.io/certificate", "ca"
 HOLDERS = ("gateway", *SERVICES, "oncall")
 _LIFETIME_DAYS, _CLOCK_SKEW = 3650, timedelta(hours=1)
+LIFETIME = timedelta(days=_LIFETIME_DAYS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,24 +50,22 @@ Secrets = Mapping[str, Secret]  # by holder, the CA among them
 
 
 def new(namespace: str, lifetime: timedelta) -> Secrets:
-    ca = _authority(namespace)
-    return {CA: ca} | {holder: _issue(holder, ca, lifetime) for holder in HOLDERS}
+    ca = authority(namespace)
+    return {CA: ca} | {holder: issue(holder, ca, lifetime) for holder in HOLDERS}
 
 
 def add_ca(old: Secrets) -> Secrets:
-    ca = _authority(old[CA].namespace)
+    ca = authority(old[CA].namespace)
     trusted = (*old[CA].trusted, ca.certificate)
     return {holder: replace(secret, trusted=trusted) for holder, secret in {**old, CA: ca}.items()}
 
 
 def renew(old: Secrets, lifetime: timedelta) -> Secrets:
     ca = old[CA]
-    if ca.certificate.not_valid_after_utc < datetime.now(UTC):
-        raise StartupError("the CA has expired: begin with `netsteady certs add-ca`")
     for holder, secret in old.items():
         if ca.certificate not in secret.trusted:
             raise StartupError(f"netsteady-{holder} does not trust the CA yet: apply all that add-ca printed")
-    return {holder: ca if holder == CA else _issue(holder, ca, lifetime) for holder in old}
+    return {holder: ca if holder == CA else issue(holder, ca, lifetime) for holder in old}
 
 
 def drop_old_ca(old: Secrets) -> Secrets:
@@ -81,7 +80,7 @@ def drop_old_ca(old: Secrets) -> Secrets:
     return {holder: replace(secret, trusted=(ca,)) for holder, secret in old.items()}
 
 
-def _authority(namespace: str) -> Secret:
+def authority(namespace: str) -> Secret:
     # Its name is its own, since a verifier picks from a bundle by name.
     name, key = _name(f"netsteady-ca-{secrets.token_hex(4)}"), ec.generate_private_key(ec.SECP256R1())
     signs_certificates = x509.KeyUsage(
@@ -90,7 +89,7 @@ def _authority(namespace: str) -> Secret:
         encipher_only=False, decipher_only=False,
     )  # fmt: skip
     certificate = (
-        _draft(name, key, datetime.now(UTC) + timedelta(days=_LIFETIME_DAYS))
+        _draft(name, key, datetime.now(UTC) + LIFETIME)
         .issuer_name(name)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(signs_certificates, critical=True)
@@ -100,7 +99,9 @@ def _authority(namespace: str) -> Secret:
     return Secret(namespace, certificate, key, (certificate,))
 
 
-def _issue(holder: str, ca: Secret, lifetime: timedelta) -> Secret:
+def issue(holder: str, ca: Secret, lifetime: timedelta) -> Secret:
+    if ca.certificate.not_valid_after_utc < datetime.now(UTC):
+        raise StartupError("the CA has expired: begin with `netsteady certs add-ca`")
     name, key = f"netsteady-{holder}", ec.generate_private_key(ec.SECP256R1())
     hosts = [name, f"{name}.{ca.namespace}.svc"] if holder in GATES else [name]
     forwarded_port = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
@@ -133,10 +134,14 @@ def _draft(subject: x509.Name, key: ec.EllipticCurvePrivateKey, expiry: datetime
     )
 
 
-def _manifest(holder: str, secret: Secret) -> dict[str, Any]:
+def bundle(secret: Secret) -> bytes:
+    return b"".join(certificate.public_bytes(serialization.Encoding.PEM) for certificate in secret.trusted)
+
+
+def manifest(holder: str, secret: Secret) -> dict[str, Any]:
     pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
     files = {
-        "ca.crt": b"".join(authority.public_bytes(pem) for authority in secret.trusted),
+        "ca.crt": bundle(secret),
         "tls.crt": secret.certificate.public_bytes(pem),
         "tls.key": secret.key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, plain),
     }
@@ -152,12 +157,12 @@ def _manifest(holder: str, secret: Secret) -> dict[str, Any]:
 def _read(source: str) -> Secrets:
     holders = {f"netsteady-{holder}": holder for holder in (CA, *HOLDERS)}
     found: dict[str, Secret] = {}
-    for manifest in read_manifests([source]):
-        match manifest.body:
+    for document in read_manifests([source]):
+        match document.body:
             case {"kind": "Secret", "metadata": {"name": str(name)}} if name in holders:
                 if holders[name] in found:
-                    raise StartupError(f"{manifest.place}: a second {name}; give those of one namespace")
-                found[holders[name]] = _secret(name, manifest.body)
+                    raise StartupError(f"{document.place}: a second {name}; give those of one namespace")
+                found[holders[name]] = parse_secret(name, document.body)
     if CA not in found or len(found) == 1:
         raise StartupError(f"the input must hold netsteady-ca and the other Secrets labelled {LABEL}")
     if len({secret.namespace for secret in found.values()}) > 1:
@@ -165,7 +170,7 @@ def _read(source: str) -> Secrets:
     return found
 
 
-def _secret(name: str, obj: Any) -> Secret:
+def parse_secret(name: str, obj: Any) -> Secret:
     try:
         files = (base64.b64decode(obj["data"][entry]) for entry in ("tls.crt", "tls.key", "ca.crt"))
         certificate = x509.load_pem_x509_certificate(next(files))
@@ -219,5 +224,5 @@ def main(argv: list[str]) -> int:
             result = drop_old_ca(_read(options.filename))
         case _:
             result = new(_namespace(options.namespace or "netsteady-system"), lifetime)
-    yaml.safe_dump_all((_manifest(*item) for item in result.items()), sys.stdout, sort_keys=False)
+    yaml.safe_dump_all((manifest(*item) for item in result.items()), sys.stdout, sort_keys=False)
     return 0

@@ -32,6 +32,7 @@ COMMANDS = {
     "approve": Command("netsteady_cli.deployed.control:approve", "release the removals that the brake holds"),
     "iam-policy": Command("netsteady_cli.iam:main", "print the least IAM policy for a service"),
     "certs": Command("netsteady_cli.certs:main", "print the Secrets for mutual TLS, or rotate them"),
+    "issuer": Command("netsteady_cli.issuer:main", "make missing certificates in the cluster, for the chart"),
     "gateway": Command("netsteady_cli.components:gateway", "run the watch gateway"),
 }
 _INTERRUPTED = 130

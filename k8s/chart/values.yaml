@@ -163,8 +163,7 @@ ipam:
   serviceCIDRs: []
 
 tls:
-  # chart: made at install and kept across upgrades. Not for Argo CD or `helm template`, which
-  #   cannot see the cluster and would make new ones each time.
+  # chart: made once, in the cluster, by the Deployment netsteady-issuer, which runs wherever the gateway can.
   # certManager: issued and renewed by cert-manager.
   # existing: the Secrets that `netsteady certs` prints.
   source: chart

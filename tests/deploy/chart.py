@@ -68,7 +68,10 @@ def by_component(objects, kind):
     return {component_of(obj): obj for obj in of_kind(objects, kind)}
 
 
+def deployments(objects):
+    """Those of the gateway and the services."""
+    return {name: obj for name, obj in by_component(objects, "Deployment").items() if name != "issuer"}
+
+
 def pod_specs(objects):
-    return {
-        name: obj["spec"]["template"]["spec"] for name, obj in by_component(objects, "Deployment").items()
-    }
+    return {name: obj["spec"]["template"]["spec"] for name, obj in deployments(objects).items()}

@@ -8,20 +8,60 @@ arrives in a kubeconfig.
 import base64
 import copy
 import functools
+import signal
 import tempfile
 from pathlib import Path
 
 from netsteady_sandbox.api import checked, manifest
+from netsteady_sandbox.polling import settles
 from netsteady_sandbox.ports import free_port
-from netsteady_sandbox.process import loopback_environment
-from netsteady_sandbox.product import Component, Product
-from tests.deploy.chart import NAMESPACE, WEBHOOKS
+from netsteady_sandbox.process import Process, loopback_environment
+from netsteady_sandbox.product import NETSTEADY, Component, Product
+from tests.deploy.chart import NAMESPACE, WEBHOOKS, component_of
+
+
+def secrets(cluster):
+    stored = cluster.list("Secret", NAMESPACE)
+    return {
+        secret["metadata"]["name"]: secret["data"]
+        for secret in stored
+        if secret["type"] == "kubernetes.io/tls"
+    }
+
+
+def ca_bundles(cluster):
+    configurations = (configuration for kind in WEBHOOKS for configuration in cluster.list(kind))
+    return {
+        hook["clientConfig"].get("caBundle")
+        for configuration in configurations
+        for hook in configuration["webhooks"]
+    }
+
+
+def issuer_process(cluster):
+    pod = cluster.read("Deployment", "netsteady-issuer", NAMESPACE)["spec"]["template"]["spec"]
+    folder = Path(tempfile.mkdtemp(dir=cluster.home))
+    kubeconfig = folder / "kubeconfig"
+    kubeconfig.write_text(
+        cluster.service_account_kubeconfig(pod["serviceAccountName"], NAMESPACE).read_text()
+    )
+    return Process([*NETSTEADY, *pod["containers"][0]["args"], f"--kubeconfig={kubeconfig}"], folder / "log")
+
+
+def await_issuer(cluster):
+    def undone():
+        (rule,), stored = cluster.read("Role", "netsteady-issuer", NAMESPACE)["rules"], secrets(cluster)
+        missing = set(rule["resourceNames"]) - stored.keys()
+        return missing or ca_bundles(cluster) - {stored["netsteady-ca"]["ca.crt"]}
+
+    settles(undone, set(), 60)
 
 
 class Kubelet(Product):
     def __init__(self, cluster, aws):
         super().__init__(cluster, aws)
         self._home = Path(tempfile.mkdtemp(dir=cluster.home))
+        self.issuer = None
         self._mounts = {}  # the Secret's name, by folder
         self.ports = {}  # by label, then by the port's name
         self.webhook_hosts = {}  # the port and CA bundle, by the name that an API server would ask for
@@ -29,7 +69,11 @@ class Kubelet(Product):
     def run(self):
         """Start every replica of every Deployment, and wait for its readiness probe."""
         probes = {}
+        if self.cluster.get("Deployment", "netsteady-issuer", NAMESPACE):
+            self.run_issuer()
         for deployment in self.cluster.list("Deployment", NAMESPACE):
+            if component_of(deployment) == "issuer":
+                continue
             template = deployment["spec"]["template"]
             (container,) = template["spec"]["containers"]
             for number in range(1, deployment["spec"]["replicas"] + 1):
@@ -40,6 +84,23 @@ class Kubelet(Product):
         self.resume(wait=False)
         for label, path in probes.items():
             self[label].wait(path)
+
+    def run_issuer(self):
+        """Start the issuer unless it runs, and wait until it has done its work."""
+        if not self.issuer:
+            self.issuer = issuer_process(self.cluster).start()
+        await_issuer(self.cluster)
+
+    def stop_issuer(self):
+        if self.issuer:
+            assert self.issuer.stop(signal.SIGTERM) == 0
+            self.issuer = None
+
+    def __exit__(self, *error):
+        try:
+            self.stop_issuer()
+        finally:
+            super().__exit__(*error)
 
     def _create_pod(self, label, template):
         (container,) = template["spec"]["containers"]

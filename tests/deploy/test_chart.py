@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from netsteady.base.flags import parse_settings
+from netsteady_sandbox.api import documents
 from netsteady_sandbox.certificates import Authority
 from netsteady_sandbox.cluster import COMPONENTS, SERVICES
 from tests.deploy.chart import (
@@ -20,6 +21,7 @@ from tests.deploy.chart import (
     WEBHOOKS,
     by_component,
     component_of,
+    deployments,
     enable,
     helm,
     of_kind,
@@ -54,8 +56,8 @@ def test_the_chart_has_the_version_of_the_package():
 def test_any_subset_brings_only_its_own(services):
     objects = render(enable(*services))
     for kind in ("Deployment", "ServiceAccount", "PodDisruptionBudget", "ClusterRoleBinding"):
-        assert by_component(objects, kind).keys() == {"gateway", *services}
-    assert set(map(component_of, objects)) == {"gateway", "oncall", "ca", *services}
+        assert by_component(objects, kind).keys() - {"issuer"} == {"gateway", *services}
+    assert set(map(component_of, objects)) == {"gateway", "oncall", "issuer", *services}
     watched = {grant.resource for grant in granted(objects) if grant.component == "gateway"}
     mainstays = zip(SERVICES, ("targetgroupbindings", "httproutes", "ippools", "clustercidrs"), strict=True)
     assert tuple(service for service, resource in mainstays if resource in watched) == services
@@ -195,14 +197,17 @@ def test_a_pod_meets_one_webhook_which_refuses_it_only_where_gates_were_asked_fo
     assert met(lenient, "shop", "enabled") == [("Ignore", 10, "IfNeeded")]
 
 
-def test_ipam_takes_the_gateway_to_where_there_is_no_pod_network():
-    for name, deployment in by_component(render(enable()), "Deployment").items():
-        pod, early = deployment["spec"]["template"]["spec"], name in ("gateway", "ipam")
+def test_ipam_takes_the_gateway_and_the_issuer_to_where_there_is_no_pod_network():
+    objects = render(enable())
+    for name, deployment in by_component(objects, "Deployment").items():
+        pod, early = deployment["spec"]["template"]["spec"], name in ("gateway", "ipam", "issuer")
         tolerated = {toleration["key"] for toleration in pod.get("tolerations", ())}
         assert pod.get("hostNetwork", False) == early
         assert (pod.get("dnsPolicy") == "Default") == early
         assert ("node.kubernetes.io/not-ready" in tolerated) == early
-        assert deployment["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == (0 if early else 1)
+    for name, deployment in deployments(objects).items():
+        surge = deployment["spec"]["strategy"]["rollingUpdate"]["maxSurge"]
+        assert surge == (0 if name in ("gateway", "ipam") else 1)
     assert not any("hostNetwork" in pod for pod in pod_specs(render(enable(hostNetwork=False))).values())
 
 
@@ -254,11 +259,25 @@ def test_network_policies_let_in_the_gateway_wherever_it_is():
     assert sources({"networkPolicy": {"enabled": False}}) == {}
 
 
-@pytest.mark.parametrize("tls", [{"source": "certManager"}, {"source": "existing", "caBundle": CA_BUNDLE}])
-def test_without_its_own_certificates_the_chart_gives_the_same_bytes_twice(tls):
+@pytest.mark.parametrize(
+    "tls", [{"source": "chart"}, {"source": "certManager"}, {"source": "existing", "caBundle": CA_BUNDLE}]
+)
+def test_the_chart_gives_the_same_bytes_twice_and_nothing_that_an_apply_must_not_replace(tls):
     first, second = (output(template(enable(), {"tls": tls})) for _ in range(2))
     assert first == second
-    assert "kind: Secret" not in first
+    assert of_kind(documents(first), "Secret", "ConfigMap", "Job") == []
+    assert ("caBundle" in first) == (tls["source"] == "existing")
+    assert ("netsteady-issuer" in first) == (tls["source"] == "chart")
+
+
+def test_the_issuer_goes_where_the_gateway_may_but_need_not_avoid_its_pods():
+    nodes = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}}
+    gateway = {"affinity": nodes | {"podAntiAffinity": {}}, "nodeSelector": {"pool": "system"}}
+    objects = render(enable("ipam"), {"gateway": gateway, "apiserver": "https://127.0.0.1:6443"})
+    pod = by_component(objects, "Deployment")["issuer"]["spec"]["template"]["spec"]
+    assert (pod["affinity"], pod["nodeSelector"]) == (nodes, {"pool": "system"})
+    assert "--apiserver=https://127.0.0.1:6443" in pod["containers"][0]["args"]
+    assert "issuer" not in by_component(objects, "ClusterRole")
 
 
 def test_cert_manager_is_asked_for_every_certificate_that_is_mounted_or_trusted():
@@ -307,7 +326,7 @@ def test_monitoring_objects_carry_the_files_unchanged():
         (CHART / "files/dashboard.json").read_text()
     )
     assert {obj["metadata"]["labels"]["release"] for obj in (monitor, rule, dashboard)} == {"prometheus"}
-    for deployment in of_kind(objects, "Deployment"):
+    for deployment in deployments(objects).values():
         pod = deployment["spec"]["template"]
         ports = {port["name"]: port["containerPort"] for port in pod["spec"]["containers"][0]["ports"]}
         assert monitor["spec"]["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()

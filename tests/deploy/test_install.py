@@ -22,7 +22,7 @@ from tests.deploy.chart import (
     output,
     render,
 )
-from tests.deploy.kubelet import Kubelet
+from tests.deploy.kubelet import Kubelet, ca_bundles, secrets
 from tests.deploy.manual import blocks, shell
 
 ENFORCE = "pod-security.kubernetes.io/enforce"
@@ -47,24 +47,6 @@ def kubelet(cluster, aws):
         assert kubelet.forbidden() == []
 
 
-def secrets(cluster):
-    stored = cluster.list("Secret", NAMESPACE)
-    return {
-        secret["metadata"]["name"]: secret["data"]
-        for secret in stored
-        if secret["type"] == "kubernetes.io/tls"
-    }
-
-
-def ca_bundles(cluster):
-    configurations = (configuration for kind in WEBHOOKS for configuration in cluster.list(kind))
-    return {
-        hook["clientConfig"]["caBundle"]
-        for configuration in configurations
-        for hook in configuration["webhooks"]
-    }
-
-
 def test_only_the_host_network_keeps_a_pod_from_the_restricted_profile(cluster):
     if kubernetes_version() < (1, 23):
         pytest.skip("no Pod Security admission")
@@ -86,18 +68,22 @@ def test_only_the_host_network_keeps_a_pod_from_the_restricted_profile(cluster):
     assert dict(refusals(enable())) == {
         f"netsteady-{name}": f'host namespaces (hostNetwork=true), hostPort (container "{name}"'
         for name in ("gateway", "ipam")
-    }
+    } | {"netsteady-issuer": "host namespaces (hostNetwork=true)"}
 
 
-def test_install_upgrade_and_uninstall_as_the_docs_say(cluster, follow, tmp_path):
+def test_install_upgrade_and_uninstall_as_the_docs_say(cluster, follow, kubelet, tmp_path):
     (tmp_path / "values.yaml").write_text(blocks("install.md", "Install the chart", "yaml")[0])
     follow(blocks("install.md", "Make the namespace")[0])
     follow(blocks("install.md", "Install the chart")[0])
+    kubelet.run_issuer()
+    kubelet.stop_issuer()
     first = secrets(cluster)
     assert ca_bundles(cluster) == {first["netsteady-ca"]["ca.crt"]}
 
     (tmp_path / "values.yaml").write_text(yaml.safe_dump(REQUIRED | enable()))
     follow(blocks("operate.md", "Upgrade")[0])
+    kubelet.run_issuer()
+    kubelet.stop_issuer()
     second = secrets(cluster)
     assert first.items() < second.items()
     assert (
@@ -107,8 +93,9 @@ def test_install_upgrade_and_uninstall_as_the_docs_say(cluster, follow, tmp_path
     )
 
     follow(blocks("operate.md", "Uninstall")[0])
-    for kind in ("Deployment", "Secret", "Role", "ClusterRole", "ClusterRoleBinding", *WEBHOOKS):
+    for kind in ("Deployment", "Role", "ClusterRole", "ClusterRoleBinding", *WEBHOOKS):
         assert not [obj for obj in cluster.list(kind) if "netsteady" in obj["metadata"]["name"]]
+    assert secrets(cluster) == second
 
 
 def test_an_upgrade_keeps_a_freeze_and_outlives_a_namespace_that_it_granted_in(cluster):
@@ -119,7 +106,9 @@ def test_an_upgrade_keeps_a_freeze_and_outlives_a_namespace_that_it_granted_in(c
     values = enable("readiness", multiClusterNamespaces=names)
     cluster.apply(*(manifest("v1", "Namespace", name) for name in names))
     install(cluster, values)
-    cluster.patch("ConfigMap", "netsteady-readiness-control", {"data": {"frozen": "why"}}, NAMESPACE)
+    cluster.apply(
+        manifest("v1", "ConfigMap", "netsteady-readiness-control", NAMESPACE, data={"frozen": "why"})
+    )
     for name in ("gone", "going"):
         cluster.delete("Namespace", name)
         for kind in ("Role", "RoleBinding"):

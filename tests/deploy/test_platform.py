@@ -8,7 +8,18 @@ import yaml
 
 from netsteady_sandbox.api import documents
 from netsteady_sandbox.cluster import COMPONENTS
-from tests.deploy.chart import CHART, REQUIRED, by_component, enable, helm, of_kind, output, pod_specs, render
+from tests.deploy.chart import (
+    CHART,
+    REQUIRED,
+    by_component,
+    deployments,
+    enable,
+    helm,
+    of_kind,
+    output,
+    pod_specs,
+    render,
+)
 
 EVERYTHING = {
     "tls": {"source": "certManager"},
@@ -90,16 +101,16 @@ def test_an_existing_service_account_is_bound_and_not_created():
     for kind in ("RoleBinding", "ClusterRoleBinding"):
         assert {
             name: binding["subjects"][0]["name"] for name, binding in by_component(objects, kind).items()
-        } == expected
+        } == expected | {"issuer": "netsteady-issuer"}
     created = {account["metadata"]["name"] for account in of_kind(objects, "ServiceAccount")}
-    assert created == {"netsteady-gateway", "renamed"}
+    assert created == {"netsteady-gateway", "netsteady-issuer", "renamed"}
 
 
 def test_a_spread_constraint_gets_the_components_selector_unless_it_has_one():
     zones = {"topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
     selective = zones | {"topologyKey": "rack", "labelSelector": {"matchLabels": {"a": "b"}}}
     objects = render(enable("ipam"), {"defaults": {"topologySpreadConstraints": [zones, selective]}})
-    for deployment in of_kind(objects, "Deployment"):
+    for deployment in deployments(objects).values():
         own = {"labelSelector": deployment["spec"]["selector"], "matchLabelKeys": ["pod-template-hash"]}
         assert deployment["spec"]["template"]["spec"]["topologySpreadConstraints"] == [zones | own, selective]
 

@@ -13,7 +13,7 @@ import ssl
 import pytest
 from botocore.exceptions import ClientError
 
-from netsteady_sandbox.api import Refused, checked, manifest
+from netsteady_sandbox.api import Refused, manifest
 from netsteady_sandbox.aws import Aws, throttled
 from netsteady_sandbox.cluster import COMPONENTS, SERVICES, Cluster
 from netsteady_sandbox.crds import KINDS
@@ -81,7 +81,9 @@ def deployed(cluster, prometheus):
 
 def test_the_stories_are_played_by_the_service_accounts(cluster, deployed):
     writers = {line.split()[0] for line in cluster.writes() if "/token" not in line}
-    assert writers == {f"system:serviceaccount:{NAMESPACE}:netsteady-{name}" for name in SERVICES}
+    assert writers == {
+        f"system:serviceaccount:{NAMESPACE}:netsteady-{name}" for name in (*SERVICES, "issuer")
+    }
     holders = {
         lease["spec"]["holderIdentity"].partition("_")[0] for lease in cluster.list("Lease", NAMESPACE)
     }
@@ -214,12 +216,8 @@ def frozen(cluster, scraped):
     """On-call has frozen ipam, and a node waits for it."""
 
     def freeze(note):
-        url = cluster.path("ConfigMap", "netsteady-ipam-control", NAMESPACE)
-        headers = {
-            "Authorization": f"Bearer {cluster.tokens['guest']}",
-            "Content-Type": "application/merge-patch+json",
-        }
-        checked(cluster.http.patch(url, json={"data": {"frozen": note}}, headers=headers))
+        command = "freeze" if note else "unfreeze"
+        shell(f"netsteady {command} ipam -n {NAMESPACE}", cluster.home, cluster.kubeconfig("guest"))
         eventually(
             lambda: bool(scraped.query("netsteady_frozen == 1")) == bool(note), what="the freeze scraped"
         )

@@ -65,17 +65,16 @@ class _Target:
 
     async def write(self, **data: str | None) -> None:
         name, merge = control_name(self.service), "application/merge-patch+json"
-        try:
-            path = CONFIG_MAPS.path(self.namespace, name)
-            await self.kube.request("PATCH", path, body={"data": data}, content_type=merge)
-        except KubeError as error:
-            if error.status != 404:
-                raise
-            body = {"metadata": {"name": name, **self._adoptable()}, "data": data}
-            await self.kube.request("POST", CONFIG_MAPS.path(self.namespace), body=body)
+        path = CONFIG_MAPS.path(self.namespace, name)
+        if not await self.kube.read(CONFIG_MAPS, CONFIG_MAPS.key(name, self.namespace)):
+            # RBAC can limit creation to a name only for server-side apply.
+            empty = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, **self._adoptable()}}
+            params, apply = {"fieldManager": "netsteady"}, "application/apply-patch+yaml"
+            await self.kube.request("PATCH", path, params=params, body=empty, content_type=apply)
+        await self.kube.request("PATCH", path, body={"data": data}, content_type=merge)
 
     def _adoptable(self) -> Json:
-        """Without these, a chart that brings the same ConfigMap could not be installed over it."""
+        """Without these, the chart of release 0.2, which has this ConfigMap, could not be installed."""
         labels = self.pods[0].metadata.labels if self.pods else {}
         release = {"name": labels.get("app.kubernetes.io/instance", "netsteady"), "namespace": self.namespace}
         return {

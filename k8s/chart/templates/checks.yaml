@@ -33,7 +33,7 @@
   {{- if regexMatch $ownLabel $label }}{{ fail (printf "commonLabels cannot hold %s, which the chart sets" $label) }}{{ end -}}
 {{- end -}}
 
-{{- $taken := dict }}{{ $accounts := dict -}}
+{{- $taken := dict }}{{ $accounts := dict "netsteady-issuer" "issuer" -}}
 {{- range $name, $c := $components -}}
   {{- with get $accounts $c.serviceAccountName -}}
     {{- fail (printf "%s.serviceAccount and %s.serviceAccount are both %s, which would give each the other's permissions" . $name $c.serviceAccountName) -}}

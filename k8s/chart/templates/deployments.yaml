@@ -1,11 +1,6 @@
-{{- $pullSecrets := list -}}
-{{- range concat ((.Values.global).imagePullSecrets | default list) .Values.image.pullSecrets -}}
-  {{- $pullSecrets = append $pullSecrets (kindIs "string" . | ternary (dict "name" .) .) | uniq -}}
-{{- end -}}
-{{- $restricted := .Files.Get "files/security-contexts.yaml" | fromYaml -}}
 {{- range $name, $c := include "netsteady.components" . | fromJson }}
 {{- $it := list $ $name }}
-{{- $podSecurityContext := $c.podSecurityContext | default $restricted.pod }}
+{{- $podSecurityContext := include "netsteady.podSecurityContext" (list $ $c) | fromYaml }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -34,25 +29,7 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: {{ quote $c.serviceAccountName }}
-      {{- /* An existing ServiceAccount may have this off, and every component calls the API server. */}}
-      automountServiceAccountToken: true
-      enableServiceLinks: false
-      {{- if $c.hostNetwork }}
-      hostNetwork: true
-      dnsPolicy: Default
-      {{- end }}
-      {{- range $field := list "priorityClassName" "nodeSelector" "affinity" }}
-      {{- with get $c $field }}{{ dict $field . | toYaml | nindent 6 }}{{ end }}
-      {{- end }}
-      {{- $tolerations := $c.tolerations | default list }}
-      {{- if $c.beforePodNetwork }}
-      {{- $tolerations = concat ($.Files.Get "files/tolerations.yaml" | fromYamlArray) $tolerations }}
-      {{- end }}
-      {{- with $tolerations }}
-      tolerations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "netsteady.podSpec" (list $ $c) | nindent 6 }}
       {{- $acrossNodes := dict "topologyKey" "kubernetes.io/hostname" "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway" }}
       {{- $ownPods := dict "labelSelector" (dict "matchLabels" (include "netsteady.selector" $it | fromYaml)) }}
       {{- if include "netsteady.kubernetesAtLeast" (list $ "1.27") }}
@@ -62,16 +39,9 @@ spec:
         {{- range $c.topologySpreadConstraints | default (list $acrossNodes) }}
         - {{ hasKey . "labelSelector" | ternary . (merge (deepCopy .) $ownPods) | toJson }}
         {{- end }}
-      {{- with $pullSecrets }}
-      imagePullSecrets:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      securityContext:
-        {{- toYaml $podSecurityContext | nindent 8 }}
       containers:
         - name: {{ $name }}
-          image: {{ include "netsteady.image" $ | quote }}
-          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          {{- include "netsteady.container" (list $ $c) | nindent 10 }}
           args:
             {{- include "netsteady.args" (list $ $c) | nindent 12 }}
           env:
@@ -100,13 +70,6 @@ spec:
             {{- /* The API server goes on calling a pod for a moment after it is deleted. */}}
             preStop: {exec: {command: [sleep, "5"]}}
           {{- end }}
-          {{- with $c.resources }}
-          resources:
-            {{- toYaml . | nindent 12 }}
-          {{- end }}
-          securityContext:
-            {{- $c.securityContext | default $restricted.container | toYaml | nindent 12 }}
-          terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: tls, mountPath: /etc/netsteady/tls, readOnly: true}
             {{- with $c.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}

@@ -19,7 +19,8 @@ rules:
   {{- end }}
   {{- /* This client certificate can call the read-only gRPC APIs, but cannot act as the gateway. */}}
   - {apiGroups: [""], resources: [secrets], resourceNames: [netsteady-oncall], verbs: [get]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: {{ toJson $controls }}, verbs: [get, patch]}
+  {{- /* With resourceNames, create allows only a server-side apply of those names. */}}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: {{ toJson $controls }}, verbs: [get, create, patch]}
 {{- with .Values.onCall.subjects }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
