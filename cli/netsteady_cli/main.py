@@ -24,6 +24,9 @@ COMMANDS = {
     "explain": Command(
         "netsteady_cli.explain.command:main", "say why an object is as it is, and what mends it"
     ),
+    "rehearse": Command(
+        "netsteady_cli.rehearse.command:main", "replace a pod under load, and count failures"
+    ),
     "doctor": Command("netsteady_cli.doctor.command:main", "find what breaks a switch, rollback or rollout"),
     "status": Command("netsteady_cli.deployed.status:main", "show what is wrong, what is held and who leads"),
     "writes": Command("netsteady_cli.deployed.writes:main", "list or follow the deployed services' writes"),

@@ -5,8 +5,8 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import AsyncIterator, Coroutine
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, TypeVar
 
 import msgspec
 import uvloop
@@ -19,6 +19,8 @@ from netsteady.base.settings import ProcessSettings
 from netsteady.kube.client import Kube
 from netsteady.model.errors import RemoteError, StartupError, Unavailable, first_of
 from netsteady.serve.process import connect
+
+T = TypeVar("T")
 
 CLEAN, FAILED, FOUND = 0, 1, 2
 _BROKEN_PIPE = 141
@@ -35,11 +37,23 @@ def namespace_name(text: str) -> str:
     return text
 
 
+def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """For a flag's `type`: argparse would drop the advice in a ValueError."""
+
+    def parsed(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"{text[:100]!r}: {error}") from None
+
+    return parsed
+
+
+@checked
 def seconds(text: str) -> float:
-    try:
-        return min(positive_duration(text), _FOR_EVER)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(f"{text[:100]!r}: {error}") from None
+    """A duration as Go spells it, which may begin with whole days: `1d12h`."""
+    text = re.sub(r"^([0-9]{1,6})d", lambda days: f"{int(days[1]) * 24}h", text)
+    return min(positive_duration(text), _FOR_EVER)
 
 
 def new_parser(

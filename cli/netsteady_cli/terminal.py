@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TextIO
@@ -10,6 +11,7 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
+from netsteady.model.errors import StartupError
 from netsteady.model.text import printable
 
 Part = str | tuple[str, str]  # text, or text and its style
@@ -54,6 +56,21 @@ def show_json(value: Any, *, indent: int | None = 2) -> None:
 
 def warn(text: str) -> None:
     _console(sys.stderr).print(line((f"netsteady: {text}", "yellow")))
+
+
+def confirm(action: str) -> None:
+    """Returns only if the person at the terminal agrees."""
+    if not sys.stdin.isatty():
+        raise StartupError(f"there is no terminal to ask on; pass --yes to agree. {action}")
+    print(f"{printable(action)}\nGo on? [y/N] ", end="", file=sys.stderr, flush=True)
+    # asyncio's handler only cancels a task, which would leave Ctrl-C waiting for this read.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        answer = sys.stdin.readline()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if answer.strip().lower() not in ("y", "yes"):
+        raise StartupError("nothing was done")
 
 
 @contextlib.contextmanager

@@ -1,0 +1,1 @@
+"""`netsteady rehearse`: replaces a pod under a stream of requests, and says which step lost any."""

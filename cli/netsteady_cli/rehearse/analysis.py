@@ -1,0 +1,192 @@
+"""Which step of a pod's replacement lost requests, and which setting would not have. Pure.
+
+Times are seconds on one clock. Failures come in bursts, and a burst is blamed on what happened as it began.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from netsteady.plan.drain import ANNOTATION
+from netsteady_cli.options import Report
+
+EVICTED, DELETED, DEREGISTERED, SLEEP_ENDED, ENDED = OLD_STEPS = (
+    "evicted",
+    "deleted",  # by a restart
+    "deregistered",
+    "sleep ended",
+    "container ended",
+)
+CREATED, STARTED, REGISTERED, GATE_OPEN, READY = NEW_STEPS = (
+    "created",
+    "started",
+    "registered",
+    "gate open",
+    "Ready",
+)
+_SLACK = 1  # seconds by which a step may be seen late
+_LEAST_MARGIN = 5
+
+
+class Request(NamedTuple):
+    sent: float
+    ended: float
+    error: str  # empty if it was served
+
+
+@dataclass(frozen=True, slots=True)
+class PodFacts:
+    name: str
+    steps: Mapping[str, float]
+    sleep: int | None = 0  # its shortest preStop sleep; None for a hook of unknown length
+    own_hook: bool = False  # a container has a hook that the drain delay cannot lengthen
+    grace: int = 30
+    gated: bool = True
+
+    @property
+    def removed(self) -> float | None:
+        return self.steps.get(EVICTED, self.steps.get(DELETED))
+
+
+@dataclass(frozen=True, slots=True)
+class Replacement:
+    began: float
+    old: PodFacts
+    new: PodFacts | None
+    requests: Sequence[Request]
+    quiet: float  # a gap this long between failures ends a burst
+    writes_known: bool  # whether netsteady's record of writes could be read
+
+
+class Loss(Report, frozen=True):
+    cause: str
+    failed: int
+    first: float  # this and `last` count from the start of the replacement
+    last: float
+    errors: dict[str, int]
+    message: str
+    fix: str
+    lag_seconds: float | None = None  # from the deregistration, or else the eviction, to the last failure
+    drain_delay_seconds: int | None = None
+
+
+class _Blame(NamedTuple):
+    cause: str
+    message: str
+    fix: str
+    lag: float | None = None
+    delay: int | None = None
+
+
+def quiet_period(replicas: int, rate: int) -> float:
+    """Long enough for each pod to be sent ten requests, so that a dead one is all but sure to be hit."""
+    return max(3, 10 * replicas / rate)
+
+
+def losses(replacement: Replacement) -> list[Loss]:
+    found = []
+    for burst in _bursts(replacement):
+        blame = _blame(replacement, burst)
+        found.append(
+            Loss(
+                cause=blame.cause,
+                failed=len(burst),
+                first=round(burst[0].sent - replacement.began, 1),
+                last=round(burst[-1].sent - replacement.began, 1),
+                errors=dict(Counter(request.error for request in burst).most_common()),
+                message=blame.message,
+                fix=blame.fix,
+                lag_seconds=blame.lag,
+                drain_delay_seconds=blame.delay,
+            )
+        )
+    return found
+
+
+def _bursts(replacement: Replacement) -> list[list[Request]]:
+    bursts: list[list[Request]] = []
+    for request in sorted(request for request in replacement.requests if request.error):
+        if not bursts or request.sent - bursts[-1][-1].sent > replacement.quiet:
+            bursts.append([])
+        bursts[-1].append(request)
+    return bursts
+
+
+def _blame(replacement: Replacement, burst: Sequence[Request]) -> _Blame:
+    old, new, first = replacement.old, replacement.new, burst[0]
+    removed = old.removed if old.removed is not None and first.ended >= old.removed - _SLACK else None
+    if removed is not None:
+        # A server stops listening at some point between its SIGTERM and its end.
+        signalled = removed + min(old.sleep or 0, old.grace)
+        ended = old.steps.get(ENDED, math.inf)
+        if first.ended >= signalled - _SLACK and first.sent <= ended + replacement.quiet:
+            return _stopped_early(replacement, removed, burst[-1].sent)
+        if new and not new.gated and DELETED in old.steps:
+            return _Blame(
+                "no-gate",
+                f"{old.name} was taken out as soon as {new.name} was Ready, and {new.name} has no readiness "
+                "gate to make that wait for the load balancer.",
+                "`netsteady doctor` says why the workload's pods get no gate.",
+            )
+    if new and first.ended >= new.steps.get(REGISTERED, new.steps.get(STARTED, math.inf)):
+        return _Blame(
+            "new-pod",
+            f"The failures began as {new.name} came into service, and not when {old.name} stopped.",
+            "Make the target group's health check and the readiness probe pass only once the pod can serve. "
+            f"If the log of {new.name} shows no errors, the other pods were overloaded: add a replica.",
+        )
+    if removed is not None:
+        return _Blame(
+            "capacity",
+            f"The failures began after {old.name} was taken out, and before a new pod could be sent requests.",
+            "Check that the other pods are healthy targets, in every zone, and can carry the load without it.",
+        )
+    return _Blame(
+        "unrelated",
+        "The failures began before any pod had come or gone.",
+        "Mend the URL's own failures first; `netsteady status` may name them.",
+    )
+
+
+def _stopped_early(replacement: Replacement, removed: float, last_failure: float) -> _Blame:
+    old, new = replacement.old, replacement.new
+    needed, deregistered = max(0, last_failure - removed), old.steps.get(DEREGISTERED)
+    # netsteady deregisters within a second. A much later call is what to mend, whatever the lag after it.
+    if deregistered is not None and deregistered - removed > max(_LEAST_MARGIN, needed / 2):
+        return _Blame(
+            "deregistered-late",
+            f"{old.name} was deregistered only {deregistered - removed:.0f} s after its deletion began, "
+            f"and {_slept(old)}.",
+            "`netsteady status` shows a freeze, a missing leader or AWS's errors, any of which delays that.",
+        )
+    lag = round(max(0, last_failure - (removed if deregistered is None else deregistered)), 1)
+    since = "its deletion began" if deregistered is None else "its deregistration"
+    message = f"Requests still reached {old.name} {lag:.0f} s after {since}, and {_slept(old)}."
+    if deregistered is None and replacement.writes_known:
+        message += " netsteady recorded no deregistration of it."
+    delay = 5 * math.ceil((needed + max(_LEAST_MARGIN, needed / 5)) / 5)
+    if new and min(new.sleep or 0, new.grace) >= delay:
+        fix = f"{new.name} already sleeps {new.sleep} s. Replace the pods that are older, and rehearse again."
+    elif old.sleep and old.grace < old.sleep and delay <= old.sleep:
+        fix = f"Raise terminationGracePeriodSeconds above {old.sleep}."
+    elif old.own_hook:
+        fix = (
+            f"Make the pod's own preStop hook last at least {delay} s, within its grace period: netsteady "
+            "cannot lengthen that hook."
+        )
+    else:
+        fix = (
+            f"Set the annotation {ANNOTATION} to at least {delay}s, on the pod template or the namespace. "
+            "It applies to pods that are created from then on."
+        )
+    return _Blame("drain-delay", message, fix, lag, delay)
+
+
+def _slept(pod: PodFacts) -> str:
+    if pod.sleep is None:
+        return "its preStop hook ended before that"
+    if pod.grace < pod.sleep:
+        return f"its grace period cut its sleep to {pod.grace} s"
+    return f"it slept {pod.sleep} s" if pod.sleep else "it has no preStop sleep"

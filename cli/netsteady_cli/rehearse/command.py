@@ -1,0 +1,182 @@
+"""Reads the flags, asks for consent, runs the rehearsal and prints what it found."""
+
+import argparse
+import asyncio
+import re
+import time
+from collections.abc import Callable
+from email.utils import parsedate_to_datetime
+
+from yarl import URL
+
+from netsteady.base.flags import integer
+from netsteady.kube.client import Kube
+from netsteady.model.errors import KubeError, StartupError, first_of
+from netsteady.model.keys import Key
+from netsteady.model.resources import Resource
+from netsteady_cli import objects, options, terminal
+from netsteady_cli.deployed.history import Record, read_history
+from netsteady_cli.deployed.pods import NoPods, find_pods
+from netsteady_cli.kinds import GATES, WORKLOADS, kinds_of, parse_target
+from netsteady_cli.rehearse.analysis import CREATED, DEREGISTERED
+from netsteady_cli.rehearse.pods import PodWatch
+from netsteady_cli.rehearse.report import Rehearsal, render, replaced
+from netsteady_cli.rehearse.run import CLOCK_TOLERANCE, Run, Script, Stopped
+from netsteady_cli.rehearse.traffic import Load
+from netsteady_cli.rehearse.workload import Workload, method_for
+
+_DESCRIPTION = """Replace a pod while sending requests to a URL, and say which step lost any. Real users'
+requests fail wherever these do. Exits 0 if none failed, 2 if some did, and 1 if it could not finish."""
+_KINDS = kinds_of(resource for resource in WORKLOADS if resource.kind in ("Deployment", "StatefulSet"))
+_MOST_IN_FLIGHT = 1000  # each takes a file descriptor
+
+
+def main(argv: list[str]) -> int:
+    parser = options.new_parser("rehearse", _DESCRIPTION, "the workload's namespace; else the context's")
+    add = parser.add_argument
+    add("target", nargs="+", metavar="KIND/NAME", help="deploy/NAME or sts/NAME")
+    add("--url", required=True, type=_url, help="reaches the workload through its load balancer")
+    add("-H", "--header", action="append", default=[], type=_header, help="'NAME: VALUE'; may be repeated")
+    add("--expect-status", type=options.checked(integer(200, 499)), metavar="CODE", help="else any 2xx")
+    add("-k", "--insecure", action="store_true", help="do not verify the URL's certificate")
+    add("--all", action="store_true", help="replace every pod in turn, until one loses requests")
+    add("-y", "--yes", action="store_true", help="do not ask")
+    add("--rate", type=options.checked(integer(1, 200)), default=10, help="requests a second (10)")
+    for flag, default, text in (
+        ("--max-time", "5s", "a request that takes longer has failed"),
+        ("--settle", "30s", "go on this long after the last step and the last failure"),
+        ("--timeout", "10m", "give up on a pod's replacement after this long"),
+    ):
+        add(flag, type=options.seconds, default=default, metavar="DURATION", help=f"{text} ({default})")
+    add("--system-namespace", type=options.namespace_name, help="where netsteady's pods are")
+    options.add_cluster_flags(parser)
+    args = parser.parse_args(argv)
+    if args.rate * args.max_time > _MOST_IN_FLIGHT:
+        parser.error(f"--rate times --max-time allows more than {_MOST_IN_FLIGHT:,} requests in flight")
+    if args.settle >= args.timeout:
+        parser.error("--timeout must be longer than --settle")
+    if args.url.user and any(name.lower() == "authorization" for name, _ in args.header):
+        parser.error("give a user in --url or an Authorization header, and not both")
+    namespace = args.namespace or options.context_namespace(options.cluster_settings(args))
+    kind, key = parse_target(args.target, namespace, _KINDS, "rehearse")
+    return options.run(_rehearse(args, kind.resource, key))
+
+
+def _url(text: str) -> URL:
+    try:
+        if (url := URL(text)).scheme in ("http", "https") and url.host and url.port:
+            return url
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError("use http://HOST/PATH or https://HOST/PATH")
+
+
+def _header(text: str) -> tuple[str, str]:
+    found = re.fullmatch(r"([\w!#$%&'*+.^`|~-]+): *([ -~]*)", text, re.ASCII)
+    if not found:
+        raise argparse.ArgumentTypeError("use 'NAME: VALUE', in printable ASCII")
+    name, value = found[1], found[2].strip()
+    if name.lower() == "host" and not re.fullmatch(r"[\w.-]+(:[0-9]{1,5})?", value):
+        raise argparse.ArgumentTypeError("use 'Host: NAME' or 'Host: NAME:PORT'")
+    return name, value
+
+
+async def _rehearse(args: argparse.Namespace, resource: Resource, key: Key) -> int:
+    async with options.cluster("rehearse", options.cluster_settings(args)) as kube:
+        workload = await objects.read(kube, resource, key, Workload)
+        if workload is None:
+            raise StartupError(f"{key} does not exist")
+        method, now = method_for(key, workload), await _cluster_clock(kube)
+        watch = PodWatch(kube, key, workload.spec.selector, now)
+        await watch.list()
+        # The oldest pod is the likeliest to lack a gate or a sleep, and the next rollout will replace it too.
+        pods = sorted(
+            (seen.pod.metadata for seen in watch.pods.values() if seen.serving),
+            key=lambda meta: (meta.creation_timestamp, meta.name),
+        )[: None if args.all else 1]
+        if not pods:
+            raise StartupError(f"{key} has no pod that is Ready")
+        load = Load(
+            args.url, tuple(args.header), args.rate, args.max_time, args.expect_status, not args.insecure
+        )
+        uids = [meta.uid for meta in pods]
+        script = Script(resource, key, workload, method, uids, load, args.settle, args.timeout)
+        if not args.yes:
+            terminal.confirm(_question(script, pods[0].name, kube.server))
+        return await _perform(args, kube, script, watch, now)
+
+
+def _question(script: Script, first: str, server: str) -> str:
+    if script.method == "restart":
+        action = f"restart {script.key}, as `kubectl rollout restart` does, since it has only one pod"
+    elif len(script.uids) > 1:
+        action = f"evict the {len(script.uids)} pods of {script.key}, one at a time"
+    else:
+        action = f"evict {first}, a pod of {script.key}"
+    return (
+        f"On {server}, this will {action}. It sends {terminal.count(script.load.rate, 'GET')} a second to "
+        f"{script.load.shown_url} meanwhile. If those fail, so do real users' requests."
+    )
+
+
+async def _cluster_clock(kube: Kube) -> Callable[[], float]:
+    """Seconds since the epoch, never stepping. netsteady's writes are stamped with the cluster's time."""
+    async with kube.stream("GET", "/api") as reply:
+        local, date = time.time(), reply.headers.get("Date")
+    remote = parsedate_to_datetime(date).timestamp() + 0.5 if date else local  # Date drops the fraction
+    offset = (remote if abs(remote - local) > CLOCK_TOLERANCE else local) - time.monotonic()
+    return lambda: time.monotonic() + offset
+
+
+async def _perform(
+    args: argparse.Namespace, kube: Kube, script: Script, watch: PodWatch, now: Callable[[], float]
+) -> int:
+    stopped, interrupted = "", False
+    records: list[Record] | None = None
+    with terminal.progress() as progress:
+        run = Run(kube, script, watch, now, progress)
+        try:
+            await run.perform()
+        except* (Stopped, KubeError) as errors:
+            stopped = str(first_of(errors))
+        except* asyncio.CancelledError:  # Ctrl-C
+            stopped, interrupted = "it was interrupted", True
+        notes = []
+        if run.turns and not interrupted:
+            progress("Reading netsteady's record of writes")
+            try:
+                records = await _writes(args, kube, now() - run.turns[0].old.steps[CREATED] + CLOCK_TOLERANCE)
+            except (NoPods, KubeError) as error:
+                notes.append(f"Registrations and deregistrations are not shown: {error}.")
+    if not run.turns and not interrupted:
+        raise StartupError(stopped)
+    replacements = run.replacements(records)
+    if any(not found.old.gated and DEREGISTERED not in found.old.steps for found in replacements):
+        notes.append("The old pod had no gate and no known deregistration: check that the URL leads to it.")
+    if not stopped and (spared := len(script.uids) - len(run.turns)):
+        notes.append(f"Since requests failed, {terminal.count(spared, 'more pod')} went unreplaced.")
+    rehearsal = Rehearsal(
+        workload=str(script.key),
+        url=script.load.shown_url,
+        method=script.method,
+        sent=len(run.traffic.requests),
+        failed=len(run.traffic.failures),
+        replacements=list(map(replaced, replacements)),
+        stopped=stopped,
+        notes=notes,
+    )
+    if args.output == "json":
+        terminal.show_json(rehearsal)
+    else:
+        terminal.show(render(rehearsal))
+    if interrupted:
+        raise asyncio.CancelledError
+    return options.FOUND if rehearsal.failed else options.FAILED if stopped else options.CLEAN
+
+
+async def _writes(args: argparse.Namespace, kube: Kube, seconds: float) -> list[Record]:
+    pods = await find_pods(kube, options.cluster_settings(args), GATES, args.system_namespace)
+    history = await read_history(kube, pods, seconds)
+    if history.errors and not history.records:
+        raise NoPods(history.errors[0])
+    return history.records
