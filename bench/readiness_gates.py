@@ -14,9 +14,13 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
 from bench.measure import print_table
-from bench.readiness_simulation import App, World, simulate
+from netsteady.aws.budget import Bucket
+from netsteady.base.priority import current_priority
 from netsteady.model.keys import Key
+from netsteady_readiness.aws.account import limits
+from netsteady_readiness.controller import Readiness
 from netsteady_sandbox.aws.elb import Group, HealthCheck
+from tests.readiness.simulated import App, World, simulate
 
 POLLS = {"netsteady": None, "1 s poll": 1.0, "15 s poll": 15.0}
 # Seconds from registration to health, given the check's interval and a lag that is fixed for each group.
@@ -43,6 +47,7 @@ class Rollouts:
     def __init__(self, poll: float | None, delay: Callable[[], float]) -> None:
         self.world, self.outcome = World(), Outcome()
         self._poll, self._delay = poll, delay
+        self._buckets = [Bucket(limit) for limit in limits(self.world.settings(Readiness))]  # for a poll
         self._healthy_at: dict[tuple[str, str], float] = {}
         self._removed_at: dict[tuple[str, str], float] = {}
         self._changed: dict[Key, asyncio.Event] = defaultdict(asyncio.Event)
@@ -87,7 +92,10 @@ class Rollouts:
     async def _call(self, app: App, operation: str, number: int) -> str:
         address, _, port = min(app.targets(number)).partition(":")
         params = {"TargetGroupArn": app.group.arn, "Targets": [{"Id": address, "Port": int(port)}]}
-        reply = await self.world.elb.call("elbv2", operation, params)
+        for bucket in self._buckets:
+            if bucket.covers("Elastic Load Balancing v2", operation):
+                await bucket.take(current_priority())
+        reply = await self.world.elb.send("elbv2", operation, params)
         return "".join(
             description["TargetHealth"]["State"] for description in reply.get("TargetHealthDescriptions", ())
         )

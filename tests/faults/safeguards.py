@@ -29,15 +29,11 @@ def churn_alone(stage):
     time.sleep(2)
 
 
-# These trip within a few seconds, so `make test` runs them. The soak runs the others too.
-QUICK = (
+CASES = (
     Case("trust_error_replies", "ipam", wire.late_writes, "nodes overlap"),
     Case("trust_absence", "coordinator", wire.lagging_watches, "wrongly NotReady"),
     Case("break_before_make", "readiness", churn_alone, "no healthy target left"),
     Case("no_brake", "lattice", mistakes.listener_renamed, "route went dark"),
-)
-CASES = (
-    *QUICK,
     Case("trust_any_gateway", "readiness", process.rewound_cache, "serving target deregistered", replicas=2),
     Case("trust_the_lease", "coordinator", wire.leaders_cut_off, "deposed leader wrote", replicas=2),
     Case(

@@ -1,10 +1,12 @@
 import pytest
 
+from netsteady_sandbox.aws import Aws
+
 from .world import simulation
 
 
 @pytest.fixture
-def world(aws):
+def world():
     """With the Gateway town on port 80, and the service not yet started."""
-    with simulation(aws) as made:
+    with simulation(Aws(listen=False)) as made:
         yield made

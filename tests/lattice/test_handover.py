@@ -87,7 +87,8 @@ def test_a_group_stays_at_weight_0_while_the_rule_that_should_take_it_is_refused
     backends = {"/": "blue", "/a": "blue", path: "green"}
     world.route("shop", *(rule(*pair) for pair in backends.items()))
     world.run(60)
-    assert (world.run(100), world.problems()) == ([], {("shop", "AwsRefused")})
+    denied = {("lattice", "AwsAccessDenied")} if code == "AccessDenied" else set()
+    assert (world.run(100), world.problems()) == ([], {("shop", "AwsRefused"), *denied})
     world.lattice.before = lambda call: None
     world.run(70)
     assert (seen[-1], 503 in seen, world.plan("shop").writes) == ({GREEN}, False, ())

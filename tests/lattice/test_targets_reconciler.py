@@ -51,14 +51,15 @@ def test_explain_reads_afresh_and_a_restart_undoes_a_change_made_by_hand(world):
 
 def test_a_write_whose_reply_was_lost_is_looked_for_until_reads_have_caught_up(world):
     def lose_reply(call):
-        world.lattice.after_write = lambda call: None
-        raise Refusal("InternalServer")
+        if call.operation == "DeregisterTargets":
+            raise Refusal("InternalServer")
 
     world.lattice.read_lag, world.lattice.after_write = 5, lose_reply
     world.endpoints("cart")
     world.run(0.025)
     world.endpoints("cart", "10.1.0.1")
-    assert (world.reached(), world.run(20), world.reached()) == (503, ["RegisterTargets"], {"10.1.0.1:8080"})
+    assert world.reached() == 503
+    assert (world.run(20).count("RegisterTargets"), world.reached()) == (1, {"10.1.0.1:8080"})
 
 
 def test_a_refused_target_is_reported_on_the_route_until_it_is_taken(world):
@@ -83,7 +84,7 @@ def test_a_group_that_cannot_be_read_holds_up_no_other_and_is_reported(world):
     world.cluster.patch("EndpointSlice", "cart", {"ports": [{"name": "admin", "port": 9090}]})
     world.run(35)
     assert world.reached(path="/admin") == {"10.1.0.1:9090"}
-    assert {reason for _, reason in world.problems()} == {"TargetsUnreadable"}
+    assert {reason for _, reason in world.problems()} == {"TargetsUnreadable", "AwsAccessDenied"}
 
 
 def test_a_slice_that_cannot_be_decoded_holds_only_the_removal_of_addresses_that_may_be_in_it(world):

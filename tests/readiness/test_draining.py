@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from bench.readiness_simulation import NAMESPACE, World
 from netsteady.model.errors import KubeError
 from netsteady.model.resources import CONFIG_MAPS
 from netsteady_readiness.aws.elbv2 import Elbv2
@@ -16,7 +15,7 @@ from netsteady_readiness.reconcilers.backends import Backends
 from netsteady_readiness.reconcilers.draining import Draining
 from netsteady_readiness.reconcilers.memory import READ_LAG
 
-from .simulated import simulated
+from .simulated import NAMESPACE, World, simulated
 
 RULES = {("sg-1", Rule("tcp", 8080, 8080, "10.8.0.0/16"))}
 OURS, THEIRS = {"Id": "10.0.0.1", "Port": 8080}, {"Id": "10.9.0.1", "Port": 8080}
@@ -34,8 +33,9 @@ class Gone:
         cache = SimpleNamespace(by_group=nothing, pods=nothing)
         self.api, self.group = world.api, app.group
         self.binding = msgspec.convert(world.api.objects[app.key], Binding)
-        self.elbv2 = Elbv2(SimpleNamespace(aws=world.elb))
-        self.draining = Draining(cache, Backends(cache, world.api, ""), self.elbv2)
+        kube, aws = world.clients()
+        self.elbv2 = Elbv2(SimpleNamespace(aws=aws))
+        self.draining = Draining(cache, Backends(cache, kube, ""), self.elbv2)
 
     async def rule_stays_after(self, seconds):
         await sleep(seconds)

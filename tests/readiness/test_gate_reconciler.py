@@ -5,14 +5,13 @@ from asyncio import sleep
 import pytest
 from prometheus_client import REGISTRY
 
-from bench.readiness_simulation import NAMESPACE, World
 from netsteady.model.errors import KubeError
 from netsteady_readiness.model import GATE_PREFIX
 from netsteady_readiness.plan.pod_gate import OPEN, DesiredCondition
 from netsteady_readiness.reconcilers.pod_gate import DesiredConditions
 
 from .builders import binding, pod
-from .simulated import delete, problems, seconds_until, simulated
+from .simulated import NAMESPACE, World, delete, problems, seconds_until, simulated
 
 FAST = "--orphaned-gate-grace-period=4s", "--gate-overdue-after=8s"
 ERRORS = "awslbc_controller_reconcile_errors_total"

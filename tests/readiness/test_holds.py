@@ -4,11 +4,22 @@ from asyncio import sleep
 
 import pytest
 
-from bench.readiness_simulation import NAMESPACE, World
 from netsteady.model.errors import KubeError
 from netsteady.model.keys import Key
 
-from .simulated import DENIED, DEREGISTER, REGISTER, calls, delete, problems, ready, seconds_until, simulated
+from .simulated import (
+    DENIED,
+    DEREGISTER,
+    NAMESPACE,
+    REGISTER,
+    World,
+    calls,
+    delete,
+    problems,
+    ready,
+    seconds_until,
+    simulated,
+)
 
 
 def blue_and_green(world, name="web"):

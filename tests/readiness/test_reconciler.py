@@ -9,7 +9,6 @@ from asyncio import sleep
 import pytest
 
 from bench import readiness_gates
-from bench.readiness_simulation import World, simulate
 from netsteady.model.errors import AwsError, KubeError, NotFound, Unavailable
 from netsteady.model.keys import Key
 from netsteady.plan import Harm
@@ -20,11 +19,13 @@ from .simulated import (
     DEREGISTER,
     READ,
     REGISTER,
+    World,
     calls,
     delete,
     problems,
     ready,
     seconds_until,
+    simulate,
     simulated,
 )
 
@@ -297,7 +298,8 @@ async def test_a_refused_write_is_reported_until_it_goes_through(operation, reas
         app.remove(1)
         app.add(3, gated=False)
         await sleep(20)
-        assert (set(problems(world)), ready(world, app)[0]) == ({("web", reason)}, "False")
+        denied = {("readiness", reason)} if operation == REGISTER else set()
+        assert (set(problems(world)), ready(world, app)[0]) == ({("web", reason), *denied}, "False")
         world.elb.errors.clear()
         await seconds_until(lambda: ready(world, app)[0] == "True", 16)
         await sleep(1)

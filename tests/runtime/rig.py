@@ -1,21 +1,14 @@
-"""A controller with no servers around it: a test sets each key's plan, and scripts the answers to its writes.
-
-Time is simulated. Whenever nothing is ready to run, the clock jumps to the next timer.
-"""
+"""A controller for which a test sets each key's plan, and the answer to each write. Time is simulated."""
 
 import asyncio
 import contextlib
 import json
-import selectors
 from collections import defaultdict
 from unittest import mock
-
-from structlog.testing import capture_logs
 
 from netsteady.base.settings import ServiceSettings
 from netsteady.controller.manager import Manager
 from netsteady.controller.service import Reconciler, Service
-from netsteady.feed.follower import Follower
 from netsteady.feed.interest import State
 from netsteady.kube.lease import Term
 from netsteady.model.errors import KubeError
@@ -23,8 +16,9 @@ from netsteady.model.objects import Object
 from netsteady.model.resources import CONFIG_MAPS, SERVICES
 from netsteady.plan import AwsCall, Plan, Result, Write
 from tests.coroutines import running
+from tests.world import START, ApiServer, simulated
 
-START = 1_800_000_000  # 2027-01-15T08:00:00Z
+__all__ = ["key", "rig", "simulated", "stored", "write"]
 
 
 def key(name):
@@ -42,7 +36,7 @@ def write(action, subject="group", params=None, **fields):
 
 
 class Servers:
-    """Stands for both the API server and AWS."""
+    """Gives the answers that a test has set, as both the Kubernetes client and the AWS client."""
 
     def __init__(self):
         self.sent = []  # seconds since the start, and an AWS operation or a Kubernetes path
@@ -176,34 +170,8 @@ async def rig(resync=0, **options):
     manager = Manager(Rigged, settings, servers)
     manager.runtime.aws, manager.runtime.safeguards.now = servers, asyncio.get_running_loop().time
     manager.service.reconcilers[0].resync = resync
-    with mock.patch.multiple(Follower, following=True, run=mock.AsyncMock()):
-        async with running(manager.run(asyncio.Event())):
-            await asyncio.sleep(0.001)
-            made = Rig(manager, servers)
-            made.synced()
-            await asyncio.sleep(0.001)
-            yield made
-
-
-def simulated(test):
-    """Runs an `async def` test on a simulated clock."""
-
-    class Jumping(selectors.DefaultSelector):
-        now = START
-
-        def select(self, timeout=None):
-            assert timeout is not None and self.now < START + 86_400, "the test waits for ever"
-            self.now += timeout + 1e-6  # or a timer that is due now might never be
-            return []
-
-    def run(*args, **kwargs):
-        clock = Jumping()
-        with (
-            mock.patch.multiple("time", monotonic=lambda: clock.now, time=lambda: clock.now),
-            capture_logs(),  # the default renderer takes seconds over a traceback
-            asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(clock)) as runner,
-        ):
-            runner.run(test(*args, **kwargs))
-
-    run.__wrapped__, run.__name__ = test, test.__name__
-    return run
+    manager.runtime.feed.connect(ApiServer())  # which stays empty: the test feeds the stores
+    manager.runtime.feed.answers = False
+    async with running(manager.run(asyncio.Event())):
+        await asyncio.sleep(0.002)
+        yield Rig(manager, servers)

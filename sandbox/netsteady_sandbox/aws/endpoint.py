@@ -26,7 +26,7 @@ _DRAINING_SECONDS = 5.0
 
 
 class Aws:
-    """Serves from the moment it is made until `stop`.
+    """Serves from the moment it is made until `stop`. Without `listen`, calls come only through `dispatch`.
 
     A `realistic` one is as awkward as AWS's documentation allows: reads lag writes, Lattice's resources
     take time to be created and deleted and cannot be used meanwhile, its targets are INITIAL at first, and
@@ -40,7 +40,7 @@ class Aws:
     - delay the call or its reply: sleep before or after it proceeds.
     """
 
-    def __init__(self, host: str = "127.0.0.1", *, realistic: bool = False) -> None:
+    def __init__(self, host: str = "127.0.0.1", *, realistic: bool = False, listen: bool = True) -> None:
         self.calls: list[Call] = []  # in order of arrival, refused ones too
         self.intercept: Interceptor = lambda call, proceed: proceed()
         self.faults = Faults()
@@ -66,8 +66,8 @@ class Aws:
         self._throttle = Throttle()
         self._clients: dict[str, Any] = {}
         self._clients_lock = threading.Lock()
-        self._server = Server(self._answer, host)
-        self.url = self._server.url
+        self._server = Server(self._answer, host) if listen else None
+        self.url = self._server.url if self._server else ""
 
     def __enter__(self) -> Self:
         return self
@@ -77,7 +77,8 @@ class Aws:
 
     def stop(self) -> None:
         self.faults.end()
-        self._server.stop()
+        if self._server:
+            self._server.stop()
         for client in self._clients.values():
             client.close()
 
@@ -148,7 +149,7 @@ class Aws:
 
         call = Call(credential["service"], operation.name, params, credential["key"])
         try:
-            result = self._dispatch(call, operation, request.headers.get("X-Amz-Security-Token", ""))
+            result = self.dispatch(call, operation, request.headers.get("X-Amz-Security-Token", ""))
         except Refusal as refusal:
             call.error, call.message = protocol.code(refusal), str(refusal)
             return protocol.error(refusal)
@@ -157,7 +158,8 @@ class Aws:
             raise
         return protocol.reply(operation, result)
 
-    def _dispatch(self, call: Call, operation: Operation, token: str) -> Json:
+    def dispatch(self, call: Call, operation: Operation, token: str) -> Json:
+        """Serves a call that has been parsed. Raises Refusal or Hangup."""
         if call.key == OWN_KEY:
             return self._perform(call, operation)
         self.calls.append(call)
