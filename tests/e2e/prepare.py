@@ -12,7 +12,7 @@ from netsteady_sandbox.realcluster.cluster import fetch_programs
 from netsteady_sandbox.realcluster.host import run, tools
 
 ROOT = Path(__file__).parents[2]
-RELEASED = "a64ca3c"
+RELEASED = "6445ea1"
 IMAGE = "localhost/netsteady:current"
 RELEASED_IMAGE = f"localhost/netsteady:{RELEASED}"
 CLIENTS = ("kubectl", "helm", "grpcurl", "prometheus")

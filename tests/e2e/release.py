@@ -2,6 +2,8 @@
 
 import base64
 import json
+import threading
+import time
 
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,7 +17,7 @@ from tests.e2e.waiting import equal, until
 NAMESPACE = "netsteady-system"
 CLUSTER_NAME = "prod"
 REPLICAS = 2
-GATE_OVERDUE_SECONDS = 20
+ON_CALL_ACCOUNT = {"kind": "ServiceAccount", "name": "oncall", "namespace": "kube-system"}
 LEASES = {"readiness": "netsteady-readiness", "lattice": "amazon-vpc-lattice.io"}
 
 
@@ -35,12 +37,21 @@ class Release:
     def __init__(self, stage):
         self.stage = stage
         self.roles = {name: stage.aws.sts.add_role(f"netsteady-{name}", account=ACCOUNT) for name in LEASES}
+        self._asking, self._asked_at = threading.Lock(), 0
 
     def create_namespace(self):
         labels = {"pod-security.kubernetes.io/enforce": "privileged"}
         self.stage.api.apply(
             manifest("v1", "Namespace", NAMESPACE, metadata={"labels": labels}),
             manifest("v1", "ServiceAccount", "oncall", "kube-system"),
+            manifest(
+                "rbac.authorization.k8s.io/v1",
+                "RoleBinding",
+                "e2e-oncall",
+                NAMESPACE,
+                roleRef={"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "netsteady-oncall"},
+                subjects=[ON_CALL_ACCOUNT],
+            ),
         )
         self.oncall = self.stage.kubeconfig_of("oncall", "kube-system")
 
@@ -54,7 +65,7 @@ class Release:
             )
 
     def values(self, image):
-        """Only values that the released chart has too."""
+        """Only what is required: the image, the services, and what they need to reach the stand-ins."""
         repository, _, tag = image.rpartition(":")
         return {
             "image": {"repository": repository, "tag": tag},
@@ -64,9 +75,6 @@ class Release:
             "lattice": self._with_aws("lattice"),
             "coordinator": {"enabled": True},
             "ipam": {"enabled": True, "serviceCIDRs": [SERVICE_RANGE]},
-            "onCall": {
-                "subjects": [{"kind": "ServiceAccount", "name": "oncall", "namespace": "kube-system"}]
-            },
         }
 
     def _with_aws(self, service):
@@ -80,10 +88,7 @@ class Release:
 
     def apply(self, changes=None):
         """Install or upgrade, without waiting. Earlier calls' `changes` are dropped."""
-        impatient = {"extraArgs": [f"--gate-overdue-after={GATE_OVERDUE_SECONDS}s"]}
-        newer = {"onCall": {"readCluster": True}, "readiness": impatient, "lattice": impatient}
-        values = merged(self.values(self.stage.options.image), newer)
-        self._helm("k8s/chart", merged(values, changes or {}))
+        self._helm("k8s/chart", merged(self.values(self.stage.options.image), changes or {}))
 
     def apply_released(self):
         self._helm(self.stage.home / "released/k8s/chart", self.values(self.stage.options.released_image))
@@ -129,9 +134,27 @@ class Release:
         return {name: base64.b64decode(text).decode() for name, text in data.items()}
 
     def status(self):
-        """The exit code and the output of `netsteady status`, under the on-call Role."""
-        result = self.stage.shell("netsteady status -o json", self.oncall, codes=(0, 2))
-        return result.returncode, json.loads(result.stdout)
+        """The exit code and the output of `netsteady status`, under the on-call Role.
+
+        Scenarios that ask at the same time share an answer.
+        """
+        asked_at = time.monotonic()
+        with self._asking:
+            if self._asked_at < asked_at:
+                began = time.monotonic()
+                result = self.stage.shell("netsteady status -o json", self.oncall, codes=(0, 2))
+                self._status, self._asked_at = (result.returncode, json.loads(result.stdout)), began
+            return self._status
+
+    def problems(self):
+        """The reason and the key of each problem that `netsteady status` lists."""
+        replicas = self.status()[1]["replicas"]
+        return [(problem["reason"], problem["key"]) for replica in replicas for problem in replica["listed"]]
+
+    def kill_leader(self, service):
+        leader = self.leader(service)
+        node = self.stage.nodes[leader["spec"]["nodeName"]]
+        node.kill_container(leader["status"]["containerStatuses"][0]["containerID"])
 
     def await_well(self):
         def well():

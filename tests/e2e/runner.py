@@ -2,15 +2,17 @@
 
 import contextlib
 import inspect
+import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 from netsteady_sandbox.aws.dataplane import Client
 from tests.e2e.diagnostics import describe
+from tests.e2e.spaces import Space
 from tests.e2e.waiting import together
-from tests.e2e.workloads import Space, outlast_the_lag
 
-RATE = 5
+RATE = 3
 
 
 class Skipped(Exception):
@@ -30,6 +32,9 @@ class Run:
         self.sent = self.failed = 0
         self.notes, self.spaces = [], []
         self.outcome, self.seconds = "passed", 0
+        self.acted = threading.Event()  # it only waits for load balancers from now on, or has ended
+        self.ended = threading.Event()
+        self.earlier = []  # the runs of earlier waves
         self._steps = scenario(self) if inspect.isgeneratorfunction(scenario) else None
 
     def prepare(self):
@@ -38,10 +43,19 @@ class Run:
             self._attempt(lambda: next(self._steps))
 
     def finish(self):
-        self._attempt(lambda: list(self._steps) if self._steps else self._scenario(self))
-        print(self.row(), flush=True)
-        for space in self.spaces:
-            space.delete()
+        try:
+            self._attempt(lambda: list(self._steps) if self._steps else self._scenario(self))
+            print(self.row(), flush=True)
+            for space in self.spaces:
+                space.delete()
+        finally:
+            self.acted.set()
+            self.ended.set()
+
+    def await_earlier(self):
+        """For a scenario that would disturb those which are still counting their requests."""
+        for run in self.earlier:
+            run.ended.wait()
 
     def _attempt(self, step):
         began = time.monotonic()
@@ -66,14 +80,20 @@ class Run:
 
     @contextlib.contextmanager
     def traffic(self, *fronts, may_fail=False, rate=RATE):
-        """Send requests to each front throughout the block, and until the load balancer has caught up."""
+        """Send requests to each front throughout the block, and until its load balancer has caught up.
+
+        The next wave may begin when the block ends. In the end, each front's app must answer, and no other.
+        """
         clients = [Client(front.url, host=front.host, rate=rate) for front in fronts]
         try:
             with contextlib.ExitStack() as stack:
                 for client in clients:
                     stack.enter_context(client)
-                yield
-                outlast_the_lag()
+                yield clients
+                for front in fronts:
+                    front.app.await_rollout()
+                self.acted.set()
+                together(lambda front: front.await_answers(), fronts)
         finally:
             self.sent += sum(client.sent for client in clients)
             self.failed += sum(len(client.failures) for client in clients)
@@ -98,9 +118,7 @@ def play_all(stage, waves):
     together(Run.finish, first)
     if any(run.outcome == "FAILED" for run in first):
         later = []
-    for wave in later:
-        early = [run for rest in later[1:] for run in rest] if wave is later[0] else []
-        together(lambda step: step(), [*(run.finish for run in wave), *(run.prepare for run in early)])
+    _play_in_turn(later)
     runs = [run for wave in (first, *later) for run in wave]
     outcomes = [run.outcome for run in runs]
     if "FAILED" in outcomes:
@@ -111,3 +129,19 @@ def play_all(stage, waves):
         )
     )
     return "FAILED" not in outcomes
+
+
+def _play_in_turn(waves):
+    runs = [run for wave in waves for run in wave]
+    with ThreadPoolExecutor(2 * len(runs) or 1) as pool:
+        early = []
+        for number, wave in enumerate(waves):
+            for run in wave:
+                run.earlier = runs[: runs.index(wave[0])]
+                pool.submit(run.finish)
+            if number == 0:
+                early = [pool.submit(run.prepare) for run in runs[len(wave) :]]
+            for run in wave:
+                run.acted.wait()
+            for preparation in early:
+                preparation.result()

@@ -11,7 +11,7 @@ import yaml
 
 from netsteady_sandbox.api import Api, checked, manifest
 from netsteady_sandbox.aws import Aws
-from netsteady_sandbox.aws.dataplane import DataPlane
+from netsteady_sandbox.aws.dataplane import REPORTED_LAGS, DataPlane
 from netsteady_sandbox.crds import catalogue
 from netsteady_sandbox.process import loopback_environment
 from netsteady_sandbox.programs import program
@@ -19,7 +19,6 @@ from tests.e2e.prepare import CLIENTS, ROOT
 from tests.e2e.release import Release
 from tests.e2e.waiting import until
 
-LAG = 5
 GATEWAY_API = "gateway.networking.k8s.io/v1"
 GATEWAY_CLASS = "amazon-vpc-lattice"
 
@@ -34,7 +33,7 @@ class Stage:
         self.checkout.mkdir()
         (self.checkout / "k8s").symlink_to(ROOT / "k8s")
         self.aws = Aws(host=address, realistic=True)
-        self.plane = DataPlane(self.aws, lag=LAG, longest_interval=2, direct=True).__enter__()
+        self.plane = DataPlane(self.aws, lag=REPORTED_LAGS, longest_interval=2, direct=True).__enter__()
         self.api = self._connect()
         self.release = Release(self)
 

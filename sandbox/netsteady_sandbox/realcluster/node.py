@@ -1,7 +1,9 @@
 """A node: containerd, a kubelet and kube-proxy, on a link to the control plane's bridge."""
 
+import contextlib
 import json
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..process import Process
@@ -92,6 +94,17 @@ class Node:
     def kill_container(self, container_id: str) -> None:
         """SIGKILL, as from the kernel when memory runs out."""
         run(*self._ctr(), "tasks", "kill", "--signal=SIGKILL", container_id.rpartition("/")[2])
+
+    @contextlib.contextmanager
+    def without_api_server(self) -> Iterator[None]:
+        """The node and its pods lose their way to the API server, and keep every other."""
+        nft = "nsenter", f"--net=/run/netns/{self.name}", "nft"
+        chain = "add chain ip cut out { type filter hook postrouting priority 0; }"
+        run(*nft, f"add table ip cut; {chain}; add rule ip cut out ip daddr {ADDRESS} tcp dport 6443 drop")
+        try:
+            yield
+        finally:
+            run(*nft, "delete table ip cut")
 
     def _has_containerd(self) -> bool:
         # Until the log exists the node has no mounts of its own, and no socket.

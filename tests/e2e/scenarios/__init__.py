@@ -5,33 +5,43 @@ If one has a `yield`, what comes before it only starts workloads, and is done ea
 
 from tests.e2e.runner import name_of
 
-from . import disruptions, docs, endurance, installation, problems, rollouts, safeguards, switching
+from . import disruptions, docs, endurance, installation, mistakes, problems, rollouts, safeguards, switching
 
-# The waves take turns. The scenarios of one run at the same time, so none may disturb what another needs.
+# The scenarios of a wave run at the same time, so none may disturb what another needs. The next wave begins
+# when they have only the load balancers' lag left to wait for.
 WAVES = (
     (
-        rollouts.binding_with_hook,
-        rollouts.route_with_hook,
+        rollouts.binding_rollout,
+        rollouts.route_rollout,
+        rollouts.own_short_sleep,
+        rollouts.behind_both_services,
+        rollouts.statefulset_rollout,
+        rollouts.scale_in,
+        rollouts.eviction,
+        rollouts.local_instances,
         rollouts.unprotected,
-        safeguards.binding_rollout,
-        safeguards.route_rollout,
         safeguards.selector_swap,
         safeguards.backend_change,
-        safeguards.listener_typo,
+        mistakes.listener_typo,
+        mistakes.selector_typo,
+        mistakes.health_check_typo,
+        mistakes.swap_to_unhealthy,
         installation.scrape,
-        disruptions.ca_replaced,
     ),
+    (disruptions.second_apply, disruptions.ca_replaced),
     (docs.docs, safeguards.rollout_in_freeze, rollouts.timeline),
     (disruptions.leader_killed,),
+    (disruptions.port_change,),
+    (disruptions.readiness_down,),
     (problems.problems,),
-    (endurance.hundred_rollouts,),
-    (endurance.hundred_unprotected,),
+    (endurance.hundred_rollouts, endurance.local_nlb),
+    (disruptions.node_cut_off,),
     # These leave netsteady's pods on one node, then readiness in dry run, and then install it afresh.
     (safeguards.node_drain,),
     (switching.switch_and_back,),
     (disruptions.upgrade,),
 )
-LONG = (endurance.hundred_rollouts, endurance.hundred_unprotected)
+LONG = (endurance.hundred_rollouts, endurance.local_nlb)
 ALL = (installation.install, *(scenario for wave in WAVES for scenario in wave))
 
 

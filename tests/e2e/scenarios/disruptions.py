@@ -5,56 +5,99 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from netsteady_sandbox.polling import stays
 from tests.deploy.manual import blocks
-from tests.e2e.release import LEASES, NAMESPACE
-from tests.e2e.scenarios.rollouts import both, finish, fronts
+from tests.e2e.apps import OTHER_PORT, PORT, App, has_gate
+from tests.e2e.release import LEASES, NAMESPACE, REPLICAS
+from tests.e2e.scenarios.mistakes import with_inside
+from tests.e2e.scenarios.rollouts import roll
+from tests.e2e.spaces import GATE_LABELS, await_clean_up, serving
 from tests.e2e.waiting import equal, together, until
-from tests.e2e.workloads import await_clean_up, has_gate
 
-# A preStop sleep that outlasts a Lease which is not released, and then the lag.
-LONG_SLEEP = 30
+# A preStop sleep that outlasts a Lease which is not released, and then Lattice's lag.
+LONG_SLEEP = 75
 
 
 @contextlib.contextmanager
-def rolling(run, served):
-    """One rollout follows another, under traffic, from before the block until after it.
+def rolling(fronts):
+    """One rollout follows another, from before the block until after it. Each new pod must get its gate."""
+    done = threading.Event()
 
-    Gives a list that fills with the pods which those rollouts made.
-    """
-    done, made = threading.Event(), []
-
-    def keep_rolling(app):
+    def keep_rolling(front):
+        roll(front)
         while not done.is_set():
-            app.roll()
-            app.await_rollout()
-            made.extend(app.pods())
+            roll(front)
 
-    before = {app.name: app.names() for app, _ in served}
-    with run.traffic(*fronts(served)), ThreadPoolExecutor() as pool:
-        rollouts = [pool.submit(keep_rolling, app) for app, _ in served]
+    before = [(front.app, front.app.names()) for front in fronts]
+    with ThreadPoolExecutor() as pool:
+        rollouts = [pool.submit(keep_rolling, front) for front in fronts]
         try:
-            until(lambda: all(app.names() - before[app.name] for app, _ in served), "the rollouts under way")
-            yield made
+            until(lambda: all(app.names() - names for app, names in before), "the rollouts under way")
+            yield
         finally:
             done.set()
         for rollout in rollouts:
             rollout.result()
-        together(lambda served: finish(*served, before[served[0].name]), served)
+
+
+def second_apply(run):
+    """As Argo CD or a pipeline would, twice: the chart is rendered with no cluster, and applied."""
+    fronts = run.space().behind_both()
+    yield
+    authority = run.release.secret("gateway")["ca.crt"]
+    with run.traffic(*fronts), rolling(fronts):
+        for _ in range(2):
+            run.stage.shell(
+                f"helm template netsteady k8s/chart -n {NAMESPACE} -f values.yaml"
+                f" | kubectl apply -n {NAMESPACE} -f -"
+            )
+            time.sleep(10)
+    assert run.release.secret("gateway")["ca.crt"] == authority
+
+
+def readiness_down(run):
+    """In a labelled namespace a rollout waits, since its pods are refused, until readiness is back."""
+    front = run.space(labels=GATE_LABELS).behind_binding()
+    yield
+    app, before = front.app, front.app.names()
+
+    def scale(replicas):
+        run.stage.shell(f"kubectl scale -n {NAMESPACE} deploy/netsteady-readiness --replicas={replicas}")
+
+    def refusals():
+        return [event for event in run.api.list("Event", app.space.name) if event["reason"] == "FailedCreate"]
+
+    with run.traffic(front):
+        try:
+            scale(0)
+            equal(lambda: len(run.release.pods("readiness")), 0, "readiness's pods gone")
+            app.roll()
+            until(refusals, "a new pod refused")
+            stays(app.names, before, 3)
+        finally:
+            scale(REPLICAS)
+        run.release.await_pods()
+        app.await_rollout()
+        assert not app.names() & before and all(has_gate(pod, front.gate) for pod in app.pods())
 
 
 def leader_killed(run):
     """First the leaders' containers, with SIGKILL. Then their successors' pods are deleted by force."""
     run.need_own_nodes()
-    spaces = {run.space(): {"sleep": LONG_SLEEP, "surge": 2}, run.space("probes"): {"replicas": 1}}
-    served, probes = together(lambda space: both(space, **spaces[space]), spaces)
+    spaces = {
+        run.space(labels=GATE_LABELS): {"sleep": LONG_SLEEP, "surge": 2},
+        run.space("probes"): {"replicas": 1},
+    }
+    fronts, probes = together(lambda space: space.behind_both(**spaces[space]), spaces)
     yield
-    probe_of = dict(zip(LEASES, (app for app, _ in probes), strict=True))
-    with rolling(run, served):
-        waits = together(lambda service: _kill_and_time(run, service, probe_of[service]), LEASES)
+    probe_of = dict(zip(LEASES, (front.app for front in probes), strict=True))
+    with run.traffic(*fronts):
+        with rolling(fronts):
+            waits = together(lambda service: _kill_and_time(run, service, probe_of[service]), LEASES)
+            run.release.await_pods()
+            for service in LEASES:
+                run.api.delete("Pod", run.release.leader(service)["metadata"]["name"], NAMESPACE)
         run.release.await_pods()
-        for service in LEASES:
-            run.api.delete("Pod", run.release.leader(service)["metadata"]["name"], NAMESPACE)
-    run.release.await_pods()
     run.notes.append(
         "from SIGKILL to the next write: "
         + ", ".join(f"{s} {w:.1f} s" for s, w in zip(LEASES, waits, strict=True))
@@ -63,9 +106,8 @@ def leader_killed(run):
 
 def _kill_and_time(run, service, probe):
     """Seconds until the deregistration of a pod that is deleted just after the leader dies."""
-    leader, (pod,) = run.release.leader(service), probe.pods()
-    node = run.stage.nodes[leader["spec"]["nodeName"]]
-    node.kill_container(leader["status"]["containerStatuses"][0]["containerID"])
+    (pod,) = probe.pods()
+    run.release.kill_leader(service)
     killed = time.monotonic()
     run.api.delete("Pod", pod["metadata"]["name"], probe.space.name, grace=30)
 
@@ -81,16 +123,72 @@ def _kill_and_time(run, service, probe):
     return until(deregistrations, f"a write by {service}'s next leader")[0]
 
 
+def port_change(run):
+    """A Service and its security-group rule move to another port, and the leader dies meanwhile."""
+    run.need_own_nodes()
+    space, balancer = run.space(), run.stage.aws.ec2.add_security_group("balancer")
+
+    def networking(port):
+        return {"ingress": [{"from": [{"securityGroup": {"groupID": balancer}}], "ports": [{"port": port}]}]}
+
+    app = App(space, "web")
+    front = serving(space.bind(app, source=balancer, networking=networking(PORT)))
+    fronts = with_inside(run, [front])
+    yield
+
+    def ports():
+        return {int(name.rpartition(":")[2]) for name in front.group.live()}
+
+    with run.traffic(*fronts):
+        space.patch("Service", app.name, {"ports": [{"name": "http", "port": 80, "targetPort": OTHER_PORT}]})
+        equal(ports, {PORT, OTHER_PORT}, "the new port registered")
+        space.patch("TargetGroupBinding", app.name, {"networking": networking(OTHER_PORT)})
+        address = app.pods()[0]["status"]["podIP"]
+        until(lambda: run.stage.aws.ec2.admits(address, OTHER_PORT, balancer), "the new rule", pause=0.1)
+        run.release.kill_leader("readiness")
+        equal(ports, {OTHER_PORT}, "the old port deregistered")
+        run.release.await_pods()
+
+
+def node_cut_off(run):
+    """A node loses the API server, while its pods go on serving."""
+    fronts = run.space().behind_both()
+    everywhere = with_inside(run, fronts)
+    yield
+    run.await_earlier()
+    # Callers in the cluster use the first node, whose kube-proxy is to go on working.
+    node = list(run.stage.nodes.values())[-1]
+
+    def ready():
+        conditions = run.api.read("Node", node.name)["status"]["conditions"]
+        return next(condition["status"] for condition in conditions if condition["type"] == "Ready")
+
+    with run.traffic(*everywhere):
+        since = len(run.stage.aws.calls)
+        with node.without_api_server():
+            equal(ready, "Unknown", f"{node.name} unreachable")
+            until(lambda: all(len(front.app.ready()) == 1 for front in fronts), "its pods not Ready")
+            time.sleep(15)
+        equal(ready, "True", f"{node.name} Ready")
+        run.release.await_pods()
+        addresses = [repr(pod["status"]["podIP"]) for front in fronts for pod in front.app.pods()]
+        removals = [
+            call.params for call in run.stage.aws.calls[since:] if call.operation == "DeregisterTargets"
+        ]
+        assert not [address for address in addresses if address in str(removals)], removals
+
+
 def ca_replaced(run):
     """By the steps of docs/operate.md. Every pod that is made meanwhile must get its gate."""
-    served, old = both(run.space(), sleep=LONG_SLEEP), run.release.secret("ca")["ca.crt"]
-    with rolling(run, served) as made:
-        for step in blocks("operate.md", "Replace the CA"):
-            run.stage.shell(step)
-            _await_secrets_in_pods(run)
-    assert old.strip() not in run.release.secret("gateway")["ca.crt"]
-    assert made and all(any(has_gate(pod, front.gate) for front in fronts(served)) for pod in made)
-    run.release.await_well()  # With the new on-call certificate, which the old CA did not sign.
+    fronts, old = run.space().behind_both(replicas=1), run.release.secret("ca")["ca.crt"]
+    yield
+    with run.traffic(*fronts):
+        with rolling(fronts):
+            for step in blocks("operate.md", "Replace the CA"):
+                run.stage.shell(step)
+                _await_secrets_in_pods(run)
+        assert old.strip() not in run.release.secret("gateway")["ca.crt"]
+        run.release.await_well()  # With the new on-call certificate, which the old CA did not sign.
 
 
 def _await_secrets_in_pods(run):
@@ -114,22 +212,30 @@ def _await_secrets_in_pods(run):
 
 
 def upgrade(run):
-    """From the released chart and image, which set up what the new ones then take over."""
+    """From the released chart and image, which set up what the new ones then take over, and back."""
     stage, release = run.stage, run.release
+    run.await_earlier()
     await_clean_up(stage)
     stage.shell(f"helm uninstall netsteady -n {NAMESPACE}")
+    stage.shell(f"kubectl delete secrets,jobs,configmaps -n {NAMESPACE} -l app.kubernetes.io/name=netsteady")
     equal(lambda: len(release.pods()), 0, "netsteady's pods gone")
     release.apply_released()
     release.await_pods()
-    # While Lattice's reads lag, the release takes most of a minute over a new route.
-    lag, stage.aws.lattice.read_lag = stage.aws.lattice.read_lag, 0
-    served = both(run.space(), sleep=LONG_SLEEP, surge=2)
-    stage.aws.lattice.read_lag = lag
+    authority = release.secret("gateway")["ca.crt"]
+    # The release gates only labelled namespaces, and has no drain delay.
+    fronts = run.space(labels=GATE_LABELS).behind_both(sleep=LONG_SLEEP, surge=2)
     since = len(stage.aws.calls)
-    with rolling(run, served):
-        release.apply()
+
+    def await_image(image):
         release.await_pods()
-    assert {pod["spec"]["containers"][0]["image"] for pod in release.pods()} == {stage.options.image}
+        assert {pod["spec"]["containers"][0]["image"] for pod in release.pods()} == {image}
+        assert release.secret("gateway")["ca.crt"] == authority
+
+    with run.traffic(*fronts), rolling(fronts):
+        release.apply()
+        await_image(stage.options.image)
+        release.await_well()
+        stage.shell(f"helm rollback netsteady -n {NAMESPACE}")
+        await_image(stage.options.released_image)
     others = [write for write in stage.aws.writes(since) if not write.endswith("egisterTargets")]
-    assert not others, f"the upgrade rewrote what the release had made: {others}"
-    release.await_well()
+    assert not others, f"the upgrade or the rollback rewrote what the release had made: {others}"

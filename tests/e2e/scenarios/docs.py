@@ -12,11 +12,12 @@ from netsteady_sandbox.api import manifest
 from netsteady_sandbox.aws import ACCOUNT, VPC
 from netsteady_sandbox.process import Process
 from tests.e2e import manual
-from tests.e2e.release import CLUSTER_NAME, NAMESPACE
+from tests.e2e.apps import App
+from tests.e2e.release import CLUSTER_NAME, NAMESPACE, ON_CALL_ACCOUNT
 from tests.e2e.scenarios.installation import pool
+from tests.e2e.spaces import rules_to
 from tests.e2e.stage import GATEWAY_API
 from tests.e2e.waiting import together, until
-from tests.e2e.workloads import App, rules_to
 
 # Each pattern is looked for in "PAGE, SECTION: COMMAND".
 NOT_RUN = {
@@ -60,6 +61,7 @@ def examples(run):
 def docs(run):
     _furnish(run)
     yield
+    run.release.apply({"onCall": {"readCluster": True, "subjects": [ON_CALL_ACCOUNT]}})
     run.api.apply(
         pool("gpu", "10.128.0.0/16", "gpu"),
         manifest("v1", "Node", "gpu-1", metadata={"labels": {"gpu": "yes"}}),
@@ -193,8 +195,8 @@ def _furnish(run):
         space.gateway("town" if name == "shop" else "village")
         web, cart = App(space, "web", replicas=1), App(space, "cart", replicas=1)
         space.apply_route("shop", cart.name)
-        for app, front in ((web, space.bind(web.name)), (cart, space.route("cart", cart.name))):
-            app.start(front.gate)
+        for front in (space.bind(web), space.route(cart)):
+            app = front.app.start()
             space.apply("v1", "Pod", f"{app.name}-0", **app.template)
         policy = {
             "targetRef": {"group": "gateway.networking.k8s.io", "kind": "HTTPRoute", "name": "cart"},

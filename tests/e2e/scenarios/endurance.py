@@ -1,30 +1,32 @@
-"""A hundred rollouts, with netsteady's safeguards and without. No workload has a hook."""
+"""The long scenarios, which have time for an NLB's lag."""
 
-from tests.e2e.scenarios.rollouts import fronts, roll
+from tests.e2e.apps import App
+from tests.e2e.scenarios.rollouts import behind_local_nodes, move_to_the_other_node, roll
+from tests.e2e.spaces import serving
 from tests.e2e.waiting import together
 
-DEPLOYMENTS, ROUNDS = 10, 10
+KINDS = 4 * ["alb", "lattice"] + 2 * ["nlb"]
+ROUNDS = 10
 
 
 def hundred_rollouts(run):
-    _roll_many(run, run.space(drain=True), may_fail=False)
+    """Each rollout replaces both of its pods at once."""
+    space = run.space()
+
+    def start(number):
+        kind = KINDS[number]
+        app = App(space, f"{kind}-{number}", surge=2)
+        return serving(
+            space.route(app) if kind == "lattice" else space.bind(app, "TCP" if kind == "nlb" else "HTTP")
+        )
+
+    fronts = together(start, range(len(KINDS)))
+    with run.traffic(*fronts):
+        together(lambda front: [roll(front) for _ in range(ROUNDS)], fronts)
+    run.notes.append(f"{len(KINDS) * ROUNDS} rollouts, {KINDS.count('nlb') * ROUNDS} of them behind an NLB")
 
 
-def hundred_unprotected(run):
-    """Gates alone, as with the controllers that netsteady replaces."""
-    off = {"handoverTimeout": "0s", "brakeHold": "0s"}
-    run.release.apply({"readiness": off, "lattice": off})
-    run.release.await_pods()
-    _roll_many(run, run.space(), may_fail=True)
-    assert run.failed, "no request failed, with the safeguards off"
-    run.release.apply()
-    run.release.await_pods()
-
-
-def _roll_many(run, space, may_fail):
-    """Half of the Deployments are behind bindings, and half behind routes."""
-    starts = (space.behind_binding, space.behind_route)
-    served = together(lambda number: starts[number % 2](f"app-{number}", surge=2), range(DEPLOYMENTS))
-    with run.traffic(*fronts(served), may_fail=may_fail):
-        together(lambda served: [roll(*served) for _ in range(ROUNDS)], served)
-    run.notes.append(f"{DEPLOYMENTS * ROUNDS} rollouts")
+def local_nlb(run):
+    """As `local-instances`, behind an NLB that checks the Service's healthCheckNodePort."""
+    run.need_own_nodes()
+    move_to_the_other_node(run, behind_local_nodes(run, run.space(), "LoadBalancer", "TCP"))

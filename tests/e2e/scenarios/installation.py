@@ -4,11 +4,12 @@ import hashlib
 import ipaddress
 
 from netsteady_sandbox.api import manifest
+from netsteady_sandbox.aws import ZONE
 from netsteady_sandbox.cluster import COMPONENTS
 from netsteady_sandbox.realcluster.isolation import POD_RANGE
 from tests.e2e.prepare import ROOT
 from tests.e2e.prometheus import Prometheus
-from tests.e2e.release import NAMESPACE, REPLICAS, is_ready
+from tests.e2e.release import CLUSTER_NAME, NAMESPACE, REPLICAS, is_ready
 from tests.e2e.waiting import equal, until
 
 CLUSTER_CIDR = "networking.x-k8s.io/v1", "ClusterCIDR"
@@ -39,6 +40,7 @@ def install(run):
     release.apply()
     if stage.nodes:
         _bring_up_the_pod_network(run)
+        _launch_instances(run)
     release.await_pods()
     release.await_well()
     until(lambda: api.read(*SPIDER_COORDINATOR[1:])["status"]["phase"] == "Synced", "the coordinator Synced")
@@ -86,6 +88,16 @@ def _bring_up_the_pod_network(run):
     assert len(given) == len(nodes()) and all(
         cidr.subnet_of(ipaddress.ip_network(POD_RANGE)) for cidr in given
     )
+
+
+def _launch_instances(run):
+    """EC2 knows each node, with its pods' addresses as a prefix of its interface."""
+    ec2 = run.stage.aws.ec2
+    group = ec2.add_security_group("nodes", tags={f"kubernetes.io/cluster/{CLUSTER_NAME}": "owned"})
+    for node in run.stage.nodes.values():
+        pod_cidr = run.api.read("Node", node.name)["spec"]["podCIDR"]
+        instance = ec2.add_instance(node.address, pod_cidr, groups=[group])
+        run.api.patch("Node", node.name, {"spec": {"providerID": f"aws:///{ZONE}/{instance}"}})
 
 
 def scrape(run):

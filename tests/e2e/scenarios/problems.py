@@ -10,24 +10,35 @@ from functools import partial
 from netsteady_sandbox.api import manifest
 from netsteady_sandbox.cluster import COMPONENTS
 from netsteady_sandbox.crds import CRD
+from tests.e2e.apps import App
 from tests.e2e.prometheus import Prometheus
 from tests.e2e.release import NAMESPACE, REPLICAS
 from tests.e2e.scenarios.installation import SPIDER_COORDINATOR, pool
-from tests.e2e.scenarios.safeguards import many_routes
+from tests.e2e.scenarios.mistakes import many_routes
+from tests.e2e.spaces import GATE_LABELS
 from tests.e2e.waiting import equal, together, until
-from tests.e2e.workloads import App
+
+IMPATIENT = {"readiness": {"extraArgs": ["--gate-overdue-after=20s"]}}
 
 
 def problems(run):
     run.need_own_nodes()  # Elsewhere kube-controller-manager gives every node a CIDR.
-    (routed, _), (bound, _) = together(
+    routes, bound = together(
         lambda start: start(), (partial(many_routes, run.space("braked")), run.space("denied").behind_binding)
     )
     yield
+    run.release.apply(IMPATIENT)
+    run.release.await_pods()
     # The second lot would hide the first.
     lots = (
-        (stuck_gate, invalid_backend, node_without_cidr, coordinator_not_synced, partial(brake, routed)),
-        (partial(denied_credentials, bound), missing_credentials, crd_not_served, freeze),
+        (
+            stuck_gate,
+            invalid_backend,
+            node_without_cidr,
+            coordinator_not_synced,
+            partial(brake, routes[0].app),
+        ),
+        (partial(denied_credentials, bound.app), missing_credentials, crd_not_served, freeze),
     )
     with Prometheus(run.stage, run.name) as prometheus:
 
@@ -51,15 +62,13 @@ def problems(run):
                 expected = together(lambda breakage: stack.enter_context(breakage(run)), lot)
                 _await_named(expected, alerts, "an alert")
                 _await_named(expected, lambda: _reported(run), "status")
+                assert run.release.status()[0] == 2
             await_quiet()
     run.notes.append(f"{sum(map(len, lots))} ways of breaking")
 
 
 def _reported(run):
-    code, report = run.release.status()
-    assert code == 2
-    listed = (problem for replica in report["replicas"] for problem in replica["listed"])
-    return [(problem["reason"], problem["key"].rpartition("/")[2]) for problem in listed]
+    return [(reason, key.rpartition("/")[2]) for reason, key in run.release.problems()]
 
 
 def _await_named(expected, read, who):
@@ -75,11 +84,11 @@ def _await_named(expected, read, who):
 @contextmanager
 def stuck_gate(run):
     """The health check asks for a page that the pod does not have."""
-    space = run.space("stuck")
-    app, front = App(space, "web", replicas=1), space.bind("web", health_path="/healthz")
-    (pod,) = until(app.start(front.gate).names, "the pod made")
+    space = run.space("stuck", labels=GATE_LABELS)
+    app = space.bind(App(space, "web", replicas=1, healthy=False)).app
+    (pod,) = until(app.start().names, "the pod made")
     yield "GateOverdue", pod
-    run.stage.shell(f"kubectl exec -n {space.name} {pod} -- touch /www/healthz")
+    run.stage.shell(f"kubectl exec -n {space.name} {pod} -- touch /www/index.html")
 
 
 @contextmanager
@@ -88,7 +97,7 @@ def invalid_backend(run):
     space.gateway()
     space.apply_route("menu", "mneu")
     yield "InvalidBackend", "menu"
-    App(space, "mneu", replicas=1).start()
+    App(space, "mneu", replicas=1).start(known=False)
 
 
 @contextmanager
@@ -125,13 +134,8 @@ def denied_credentials(app, run):
 @contextmanager
 def missing_credentials(run):
     variables = run.release.values(run.stage.options.image)["lattice"]["extraEnv"]
-    run.release.apply(
-        {
-            "lattice": {
-                "extraEnv": [variable for variable in variables if "ACCESS_KEY" not in variable["name"]]
-            }
-        }
-    )
+    keyless = [variable for variable in variables if "ACCESS_KEY" not in variable["name"]]
+    run.release.apply(IMPATIENT | {"lattice": {"extraEnv": keyless}})
     yield "AwsCredentials", "lattice"
     run.release.apply()
     run.release.await_pods()

@@ -1,49 +1,106 @@
-"""Changes that users make every day, behind a load balancer that lags."""
+"""Pods that come and go, with no label, annotation or hook unless a scenario says so."""
 
 import json
 
+from netsteady_sandbox.api import checked
+from netsteady_sandbox.aws.elb import HealthCheck
+from tests.e2e.apps import App, has_gate
+from tests.e2e.spaces import DRAIN_DELAY, GATE_LABELS, serving
 from tests.e2e.waiting import together, until
-from tests.e2e.workloads import DRAIN_SECONDS, has_gate
 
 
-def roll(app, front):
+def roll(front, **pod_spec):
     """One whole rolling update, in which the real webhook gives each new pod its gate."""
-    before = app.names()
-    app.roll()
-    finish(app, front, before)
-    assert all(has_gate(pod, front.gate) for pod in app.pods())
+    app, before = front.app, front.app.uids()
+    app.roll(**pod_spec)
+    app.await_rollout()
+    assert not app.uids() & before
+    assert not front.gate or all(has_gate(pod, front.gate) for pod in app.pods()), f"{front.name}: no gate"
 
 
-def finish(app, front, before):
-    """Until no request goes to a pod of `before`, which then cannot fail one by exiting."""
-    front.await_answers(app)
-    assert not app.names() & before
+def _roll_under_traffic(run, *fronts, may_fail=False):
+    with run.traffic(*fronts, may_fail=may_fail):
+        together(roll, fronts)
 
 
-def binding_with_hook(run):
-    app, front = run.space().behind_binding(sleep=DRAIN_SECONDS)
+def binding_rollout(run):
+    _roll_under_traffic(run, run.space().behind_binding())
+
+
+def route_rollout(run):
+    _roll_under_traffic(run, run.space().behind_route())
+
+
+def own_short_sleep(run):
+    _roll_under_traffic(run, *run.space().behind_both(sleep=2, replicas=1))
+
+
+def behind_both_services(run):
+    """One pod needs the longer of two delays."""
+    space = run.space()
+    app = App(space, "web", replicas=1)
+    binding, route = space.bind(app), space.route(app)
+    until(lambda: run.api.read("TargetGroupBinding", app.name, space.name)["status"], "the binding seen")
+    serving(route)
+    with run.traffic(binding.await_answers(), route):
+        roll(binding)
+        assert all(has_gate(pod, route.gate) for pod in app.pods())
+
+
+def statefulset_rollout(run):
+    _roll_under_traffic(run, *run.space().behind_both(kind="StatefulSet"))
+
+
+def scale_in(run):
+    space = run.space()
+    fronts = space.behind_both()
+    with run.traffic(*fronts):
+        for front in fronts:
+            space.patch("Deployment", front.app.name, {"replicas": 1})
+
+
+def eviction(run):
+    space = run.space()
+    fronts = space.behind_both()
+    with run.traffic(*fronts):
+        for name in (min(front.app.names()) for front in fronts):
+            request = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+            checked(run.api.http.post(f"{run.api.path('Pod', name, space.name)}/eviction", json=request))
+
+
+def local_instances(run):
+    """An `instance` binding with externalTrafficPolicy: Local, whose one pod moves to the other node."""
+    run.need_own_nodes()
+    move_to_the_other_node(run, behind_local_nodes(run, run.space(), "NodePort", "HTTP"))
+
+
+def behind_local_nodes(run, space, service_type, protocol):
+    """The health check is the one that aws-load-balancer-controller would set for such a Service."""
+    app = App(space, "nodes", replicas=1, service={"type": service_type, "externalTrafficPolicy": "Local"})
+    port = run.api.read("Service", app.name, space.name)["spec"].get("healthCheckNodePort", 0)
+    check = HealthCheck(
+        interval=5, timeout=2, healthy_threshold=2, port=port, path="/healthz" if port else "/"
+    )
+    return serving(space.bind(app, protocol, "instance", check))
+
+
+def move_to_the_other_node(run, front):
+    (other,) = run.stage.nodes.keys() - {front.app.pods()[0]["spec"]["nodeName"]}
     with run.traffic(front):
-        roll(app, front)
-
-
-def route_with_hook(run):
-    app, front = run.space().behind_route(sleep=DRAIN_SECONDS)
-    with run.traffic(front):
-        roll(app, front)
+        roll(front, nodeSelector={"kubernetes.io/hostname": other})
 
 
 def unprotected(run):
     """The control. If this lost no request, the other scenarios' zeros would mean nothing."""
-    served = both(run.space())
-    with run.traffic(*fronts(served), may_fail=True):
-        together(lambda served: roll(*served), served)
+    space = run.space(labels=GATE_LABELS, annotations={DRAIN_DELAY: "0"})
+    _roll_under_traffic(run, *space.behind_both(replicas=1), may_fail=True)
     assert run.failed, "no request failed, with neither a hook nor a drain delay"
-    run.notes.append("the control, with no hook and no drain delay: it must lose requests")
+    run.notes.append("the control, with the drain delay off: it must lose requests")
 
 
 def timeline(run):
     """`explain deploy/NAME` tells each pod's way in or out, from the logs of the services' real pods."""
-    served = both(run.space(), replicas=1)
+    fronts = run.space().behind_both(replicas=1)
     yield
 
     def steps_of(app):
@@ -52,10 +109,10 @@ def timeline(run):
             pod["pod"].rpartition("/")[2]: pod["steps"] for pod in json.loads(explained.stdout)["timeline"]
         }
 
-    def check(app, front):
-        front.await_answers(app)
+    def check(front):
+        app = front.app
         (old,) = app.names()
-        roll(app, front)
+        roll(front)
         (new,) = app.names()
         until(lambda: "deregistered" in steps_of(app)[old], f"the deregistration of {old} in the timeline")
         steps = steps_of(app)
@@ -64,13 +121,4 @@ def timeline(run):
         assert "deregistered" not in steps[new], steps
         assert steps[new]["registered"] < steps[new]["gate open"] < steps[old]["deregistered"], steps
 
-    together(lambda served: check(*served), served)
-
-
-def both(space, **options):
-    """An app behind a binding and another behind a route, each with its front."""
-    return together(lambda start: start(**options), (space.behind_binding, space.behind_route))
-
-
-def fronts(served):
-    return [front for _, front in served]
+    together(check, fronts)

@@ -1,102 +1,69 @@
-"""Changes and mistakes that must cost no request, in workloads that have no hook of their own."""
+"""Changes of backend, and what operators do, which must cost no request."""
 
 from netsteady_sandbox.polling import stays
-from tests.e2e.release import LEASES, NAMESPACE, is_ready
-from tests.e2e.scenarios.rollouts import both, finish, fronts, roll
-from tests.e2e.stage import LAG
+from tests.e2e.apps import App
+from tests.e2e.release import LEASES, NAMESPACE
+from tests.e2e.spaces import rules_to
 from tests.e2e.waiting import together, until
-from tests.e2e.workloads import App, outlast_the_lag, rules_to
-
-ROUTES = 8
-
-
-def binding_rollout(run):
-    app, front = run.space(drain=True).behind_binding()
-    with run.traffic(front):
-        roll(app, front)
-
-
-def route_rollout(run):
-    app, front = run.space(drain=True).behind_route()
-    with run.traffic(front):
-        roll(app, front)
 
 
 def selector_swap(run):
     """Blue-green: each Service's selector moves to pods that no load balancer has checked yet."""
-    space = run.space(drain=True)
-    green = App(space, "green").start()
-    served = both(space)
+    space = run.space()
+    green = App(space, "green").start(known=False)
+    fronts = space.behind_both(replicas=1)
     green.await_rollout()
-    with run.traffic(*fronts(served)):
-        for app, _ in served:
-            space.patch("Service", app.name, {"selector": {"app": green.name}})
-        together(lambda front: front.await_answers(green), fronts(served))
+    with run.traffic(*fronts) as clients:
+        for front in fronts:
+            space.patch("Service", front.app.name, {"selector": green.labels})
+            front.app = green
+        _await_first_answers(clients, green)
 
 
 def backend_change(run):
-    space = run.space(drain=True)
-    green = App(space, "green").start()
-    blue, front = space.behind_route("blue")
+    space = run.space()
+    green = App(space, "green").start(known=False)
+    front = space.behind_route("blue", replicas=1)
     green.await_rollout()
-    with run.traffic(front):
-        space.patch("HTTPRoute", blue.name, {"rules": rules_to(green.name)})
-        front.await_answers(green)
+    with run.traffic(front) as clients:
+        space.patch("HTTPRoute", front.app.name, {"rules": rules_to(green.name)})
+        front.app = green
+        _await_first_answers(clients, green)
 
 
-def many_routes(space):
-    """An app, and the fronts of eight routes that lead to it. The first is named after the app."""
-    app = App(space, "api", replicas=1)
-    space.gateway()
-    names = [app.name, *(f"route-{number}" for number in range(1, ROUTES))]
-    routes = together(lambda name: space.route(name, app.name), names)
-    app.start(routes[0].gate)
-    together(lambda front: front.await_answers(app), routes)
-    return app, routes
-
-
-def listener_typo(run):
-    """The listener that eight routes name is renamed by mistake, and a while later is named as before."""
-    space = run.space(drain=True)
-    _, routes = many_routes(space)
-
-    def braked():
-        return "BrakeEngaged" in str(run.release.status())
-
-    with run.traffic(*routes, rate=2):
-        space.rename_listener("htpp")
-        until(braked, "status shows the brake", pause=2)
-        outlast_the_lag()
-        space.rename_listener("http")
-        until(lambda: not braked(), "status no longer shows the brake", pause=2)
+def _await_first_answers(clients, app):
+    names = app.names()
+    until(lambda: all(names & client.answers.keys() for client in clients), f"answers from {app.name}")
 
 
 def node_drain(run):
     """Of the node on which readiness's leader runs, so that netsteady is evicted along with the workloads."""
-    served = both(run.space(drain=True))
+    fronts = run.space().behind_both()
     yield
+    run.await_earlier()
     node = run.release.leader("readiness")["spec"]["nodeName"]
-    evicted = {
-        app.name: {pod["metadata"]["name"] for pod in app.pods() if pod["spec"]["nodeName"] == node}
-        for app, _ in served
-    }
-    assert all(evicted.values()), f"not every app has a pod on {node}"
-    try:
-        with run.traffic(*fronts(served)):
+
+    def on_node(front):
+        return [pod for pod in front.app.pods() if pod["spec"].get("nodeName") == node]
+
+    assert all(map(on_node, fronts)), f"not every app has a pod on {node}"
+    with run.traffic(*fronts):
+        try:
             run.stage.shell(
                 f"kubectl drain {node} --ignore-daemonsets --delete-emptydir-data --force --timeout=400s"
             )
-            together(lambda served: finish(*served, evicted[served[0].name]), served)
-    finally:
-        run.stage.shell(f"kubectl uncordon {node}")
-    run.release.await_pods()
+        finally:
+            run.stage.shell(f"kubectl uncordon {node}")
+        assert not any(map(on_node, fronts))
+        run.release.await_pods()
 
 
 def rollout_in_freeze(run):
     """The rollout waits, with its old pods serving, and goes on when the freeze ends."""
-    served = both(run.space(drain=True), surge=2)
+    fronts = run.space().behind_both(replicas=1)
     yield
-    before = {app.name: app.names() for app, _ in served}
+    apps = [front.app for front in fronts]
+    before = [app.names() for app in apps]
 
     def command(verb):
         together(
@@ -104,18 +71,10 @@ def rollout_in_freeze(run):
             LEASES,
         )
 
-    def ready():
-        return {
-            app.name: {pod["metadata"]["name"] for pod in app.pods() if is_ready(pod)} for app, _ in served
-        }
-
     def new_pods_run():
-        return all(
-            sum(pod["status"]["phase"] == "Running" for pod in app.pods()) > len(before[app.name])
-            for app, _ in served
-        )
+        return all(sum(pod["status"]["phase"] == "Running" for pod in app.pods()) == 2 for app in apps)
 
-    with run.traffic(*fronts(served)):
+    with run.traffic(*fronts):
         try:
             command("freeze")
             until(
@@ -123,11 +82,11 @@ def rollout_in_freeze(run):
                 "both leaders frozen",
             )
             since = len(run.stage.aws.calls)
-            for app, _ in served:
+            for app in apps:
                 app.roll()
             until(new_pods_run, "a new pod of each app running")
-            stays(ready, before, LAG + 1)
-            assert not run.stage.aws.writes(since)
+            stays(lambda: [app.ready() for app in apps], before, 6)
+            # Other scenarios' pods go meanwhile, and a freeze does not keep those registered.
+            assert set(run.stage.aws.writes(since)) <= {"DeregisterTargets"}
         finally:
             command("unfreeze")
-        together(lambda served: finish(*served, before[served[0].name]), served)

@@ -3,9 +3,10 @@
 import json
 
 from netsteady_sandbox.lbcontroller import LoadBalancerController
+from tests.e2e.apps import ELB_GATE, App, Front
 from tests.e2e.release import CLUSTER_NAME
 from tests.e2e.scenarios.rollouts import roll
-from tests.e2e.workloads import DRAIN_SECONDS, ELB_GATE, App, Front, await_clean_up
+from tests.e2e.spaces import GATE_LABELS, await_clean_up, serving
 
 
 def switch_and_back(run):
@@ -18,18 +19,19 @@ def switch_and_back(run):
     def roll_by(key):
         """A rollout, whose targets this one writes and no other."""
         since = len(aws.calls)
-        roll(app, front)
+        roll(front)
         assert {call.key for call in aws.calls[since:] if call.mutates and call.applied} == {key}
 
+    run.await_earlier()
     await_clean_up(stage)
     deny = json.loads(stage.shell("netsteady iam-policy readiness --deny-upstream").stdout)
     set_readiness(dryRun=True)
-    space = run.space()
+    space = run.space(labels=GATE_LABELS)
     with LoadBalancerController(
         run.api, aws, cluster_name=CLUSTER_NAME, watch_namespace=space.name
     ) as upstream:
         # Upstream has no drain delay, so this workload has a hook.
-        app = App(space, "web", replicas=1, sleep=DRAIN_SECONDS)
+        app = App(space, "web", replicas=1, sleep=40)
         space.apply(
             "networking.k8s.io/v1",
             "Ingress",
@@ -40,10 +42,8 @@ def switch_and_back(run):
                 "defaultBackend": {"service": {"name": app.name, "port": {"number": 80}}},
             },
         )
-        front = Front(
-            "the Ingress", stage.plane.listen(upstream.group_of(app.name, space.name)), "", ELB_GATE
-        )
-        front.await_answers(app.start(front.gate))
+        group = upstream.group_of(app.name, space.name)
+        front = serving(Front("the Ingress", stage.plane.listen(group), app, ELB_GATE, group=group))
 
         with run.traffic(front):
             since = len(aws.calls)
