@@ -44,7 +44,7 @@ async def differences(
         for when, listed in report.differences(plans).items():
             # Once netsteady writes, the switch is past.
             for difference in (
-                report.grouped(listed) if when == "rollback" or not we_write(snapshot, name) else ()
+                report.grouped(listed) if when != "switch" or not we_write(snapshot, name) else ()
             ):
                 fix = difference.remedy or "None is needed, if that is what you want."
                 found.append(Finding(when, name, "warning", difference.key, difference.what, fix))

@@ -68,7 +68,8 @@ def answer(key: str, service: str, source: str, plan: PlanResponse, assumptions:
         writes,
         assumptions,
         differences=[
-            f"at a {difference.when}: {difference.what} {difference.remedy}".strip()
+            f"{'' if difference.when == 'kept' else 'at a '}{difference.when}: "
+            f"{difference.what} {difference.remedy}".strip()
             for difference in plan.differences
         ],
     )

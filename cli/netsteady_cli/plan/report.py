@@ -70,7 +70,7 @@ class PlanReport(Report, frozen=True):
     errors: list[Failure]
     harm: list[Finding] = []
     doubts: list[str] = []  # why there may be harm that was not found
-    differences: dict[str, list[Finding]] = {}  # by "switch" and "rollback"
+    differences: dict[str, list[Finding]] = {}  # by "switch", "rollback" and "kept"
 
     @property
     def verdict(self) -> str:
@@ -173,6 +173,7 @@ def render(report: PlanReport) -> list[Text]:
             _findings(report.differences.get("switch", ())),
         ),
         *section("Different after a rollback to it", _findings(report.differences.get("rollback", ()))),
+        *section("Kept in an old form", _findings(report.differences.get("kept", ()))),
         *section("Harm", _findings(report.harm), "bold red"),
         *section("Might do harm", map(line, report.doubts), "bold yellow"),
         *section("Could not be planned", errors, "bold red"),

@@ -140,8 +140,8 @@ def _blame(replacement: Replacement, burst: Sequence[Request]) -> _Blame:
     if removed is not None:
         return _Blame(
             "capacity",
-            f"The failures began after {old.name} was taken out, and before a new pod could be sent requests.",
-            "Check that the other pods are healthy targets, in every zone, and can carry the load without it.",
+            f"The failures began after {old.name} was taken out, before a new pod could get requests.",
+            "Check that the other pods are healthy in every zone, and can carry the load without it.",
         )
     return _Blame(
         "unrelated",

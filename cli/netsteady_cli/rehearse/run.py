@@ -91,7 +91,9 @@ class Run:
             old = turn.old.facts(_logged(records or (), turn.old, turn.began, DEREGISTERED))
             if self._script.method == "evict":
                 old = replace(old, steps={EVICTED if s == DELETED else s: at for s, at in old.steps.items()})
-            new = turn.new and turn.new.facts(_logged(records or (), turn.new, turn.began, REGISTERED))
+            new = None
+            if turn.new:
+                new = turn.new.facts(_logged(records or (), turn.new, turn.began, REGISTERED))
             requests = [request for request in self.traffic.requests if start <= request.sent < end]
             found.append(Replacement(turn.began, old, new, requests, self._quiet, records is not None))
         return found

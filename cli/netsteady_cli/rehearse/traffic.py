@@ -101,7 +101,7 @@ class _Dropped(Exception):
 async def _never_retry(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """aiohttp repeats a GET whose connection is dropped, which would hide the very loss that is looked for."""
+    """aiohttp repeats a GET whose connection is dropped, which would hide a lost request."""
     try:
         return await send(request)
     except aiohttp.ClientConnectorError:

@@ -136,7 +136,8 @@ class Difference:
 
     what: str
     remedy: str = ""
-    when: Literal["switch", "rollback"] = "switch"  # the move that it matters for
+    # The move that it matters for. "kept" is something live that stays in an old form.
+    when: Literal["switch", "rollback", "kept"] = "switch"
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""The fields of Nodes, ClusterCIDRs and ServiceCIDRs that ipam reads. Of a Node's status, only its addresses."""
+"""The fields of Nodes, ClusterCIDRs and ServiceCIDRs that ipam reads."""
 
 from msgspec import field
 

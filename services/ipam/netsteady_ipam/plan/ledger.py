@@ -196,7 +196,7 @@ class Ledger:
         return found if found and found.node.uid == node.uid else None
 
     def contested(self, reservation: Reservation) -> bool:
-        """Whether somebody else has since put these addresses on a node, or given them to a host or to Services."""
+        """Whether somebody else has since given these addresses to a node, a host or Services."""
         users = self.taken.overlapping(*reservation.offer.blocks)
         return any(use is not Use.RESERVED for use, _ in users)
 

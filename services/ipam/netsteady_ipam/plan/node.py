@@ -68,7 +68,8 @@ def require_decoded(undecodable: Collection[Key]) -> None:
 def unreadable_services(cause: str) -> Problem:
     return Problem(
         "ServiceCIDRsUnreadable",
-        f"No node gets a pod CIDR while ServiceCIDRs cannot be read, since any block may be a Service range: {cause}",
+        f"No node gets a pod CIDR while ServiceCIDRs cannot be read, "
+        f"since any block may be a Service range: {cause}",
         _READ_SERVICES,
         grace=_UNSERVED_GRACE,
     )

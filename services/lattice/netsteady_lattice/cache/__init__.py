@@ -1,7 +1,7 @@
 """The stores of Kubernetes objects, and look-ups in them. No AWS here."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Store
