@@ -182,6 +182,7 @@ def main(argv: list[str]) -> int:
     async def serve(stop: asyncio.Event) -> None:
         async with connect("issuer", settings) as kube, asyncio.TaskGroup() as tasks:
             running = tasks.create_task(Issuer(kube, args.namespace, args.holder, configurations).run())
+            log.info("started")
             await stop.wait()
             running.cancel()
 

@@ -76,11 +76,11 @@ gateway:
 #   dryRun           It plans but does not write, and gets no write permissions and no webhooks. To stop a
 #                    running service, use `netsteady freeze`, which keeps the webhooks.
 #   leaseNamespace   Where its leader election Lease is. The release's namespace if empty.
-#   brakeHold        How long removals wait for `netsteady approve` when one cause would take more than five
-#                    objects out of service. 10m if empty; 0 turns the brake off.
+#   brakeHold        The longest that the brake holds removals which look like a mistake, such as 10m. If empty,
+#                    until the mistake is mended or `netsteady approve` is run; 0 turns the brake off.
 # readiness and lattice also have:
-#   handoverTimeout  How long the last healthy targets are kept while their replacements are not healthy
-#                    yet. 5m if empty; 0 turns that off.
+#   handoverTimeout  The longest that serving targets are kept while their replacements are not healthy, such
+#                    as 5m. If empty, until those are healthy or `netsteady approve` is run; 0 keeps none.
 #   drainDelay       The preStop sleep that keeps a deleted pod serving until the load balancer stops sending to
 #                    it, such as 45s. If empty, 30s behind an ALB, 60s behind Lattice and 150s behind an NLB;
 #                    0 turns it off. Needs Kubernetes 1.30.

@@ -89,6 +89,7 @@ class Kubelet(Product):
         """Start the issuer unless it runs, and wait until it has done its work."""
         if not self.issuer:
             self.issuer = issuer_process(self.cluster).start()
+            self.issuer.await_ready(lambda: '"started"' in self.issuer.output())
         await_issuer(self.cluster)
 
     def stop_issuer(self):
