@@ -45,11 +45,29 @@ def problem(component, reason, key, summary, namespace="exported_namespace", in_
 
 
 CASES = {
+    "NetsteadyNotServing": problem(
+        "readiness",
+        "NotServing",
+        "TargetGroupBinding/shop/web",
+        "TargetGroupBinding shop/web has no backend that serves, so its requests fail.",
+    ),
+    "NetsteadyNoHealthyTarget": problem(
+        "readiness",
+        "NoHealthyTarget",
+        "TargetGroupBinding/shop/web",
+        "TargetGroupBinding shop/web has no healthy target, so its load balancer sends to all of them.",
+    ),
+    "NetsteadyPodsUnprotected": problem(
+        "readiness",
+        "PodsUnprotected",
+        "TargetGroupBinding/shop/web",
+        "TargetGroupBinding shop/web has pods that the webhook missed, so its next rollout may lose requests.",
+    ),
     "NetsteadyBrakeEngaged": problem(
         "lattice",
         "BrakeEngaged",
         "HTTPRoute/shop/cart",
-        "lattice is about to take many objects out of service, including HTTPRoute shop/cart. "
+        "lattice holds back a change that would take HTTPRoute shop/cart out of service. "
         "Fix the cause or approve it.",
     ),
     "NetsteadyFrozen": problem(
@@ -116,9 +134,9 @@ CASES = {
     ),
     "NetsteadyProblem": problem(
         "readiness",
-        "NoHealthyTarget",
+        "AnyOther",
         "TargetGroupBinding/shop/web",
-        "readiness reports NoHealthyTarget for TargetGroupBinding shop/web.",
+        "readiness reports AnyOther for TargetGroupBinding shop/web.",
     ),
     "NetsteadyProblemsOmitted": Case(
         "readiness",

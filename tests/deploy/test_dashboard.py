@@ -57,8 +57,21 @@ def test_the_table_has_the_objects_namespace_with_honor_labels_and_without(tmp_p
     )
 
 
-def test_it_opens_on_the_problems_and_no_panels_overlap():
-    assert min(PANELS, key=lambda panel: panel["gridPos"]["y"])["title"] == "Problems"
+def test_serving_is_counted_by_object_and_is_unknown_without_series(tmp_path):
+    def binding(name, healthy, unprotected):
+        counts = {"wanted_targets": 2, "healthy_targets": healthy, "unprotected_pods": unprotected}
+        return {f"netsteady_{metric} kind=TargetGroupBinding name={name}": n for metric, n in counts.items()}
+
+    well = binding("web", 2, 0)
+    down = well | binding("cart", 0, 2) | {"netsteady_problems kind=K name=cart reason=NotServing": 1}
+    scenes = []
+    for title, count in ("Not serving", 1), ("Short of healthy targets", 1), ("Unprotected pods", 2):
+        scenes += scene(title, {}), scene(title, well, ("{}", 0)), scene(title, down, ("{}", count))
+    run_promtool(scenes, tmp_path)
+
+
+def test_it_opens_on_serving_and_no_panels_overlap():
+    assert min(PANELS, key=lambda panel: panel["gridPos"]["y"])["title"] == "Serving"
     cells = [
         cell
         for at in (panel["gridPos"] for panel in PANELS)

@@ -6,6 +6,40 @@
 groups:
   - name: netsteady
     rules:
+      - alert: NetsteadyNotServing
+        expr: |
+          max by (namespace, component, kind, exported_namespace, name, reason) (
+            netsteady_problems{reason="NotServing"} * on (instance, pod) group_left (component) netsteady_build_info
+            unless on (instance, pod) netsteady_dry_run == 1
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.kind }} {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} has no backend that serves, so its requests fail."
+          runbook_url: docs/operate.md#netsteadynotserving
+
+      - alert: NetsteadyNoHealthyTarget
+        expr: |
+          max by (namespace, component, kind, exported_namespace, name, reason) (
+            netsteady_problems{reason="NoHealthyTarget"} * on (instance, pod) group_left (component) netsteady_build_info
+            unless on (instance, pod) netsteady_dry_run == 1
+          )
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kind }} {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} has no healthy target, so its load balancer sends to all of them."
+          runbook_url: docs/operate.md#netsteadynohealthytarget
+
+      - alert: NetsteadyPodsUnprotected
+        expr: |
+          max by (namespace, component, kind, exported_namespace, name, reason) (
+            netsteady_problems{reason="PodsUnprotected"} * on (instance, pod) group_left (component) netsteady_build_info
+            unless on (instance, pod) netsteady_dry_run == 1
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kind }} {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} has pods that the webhook missed, so its next rollout may lose requests."
+          runbook_url: docs/operate.md#netsteadypodsunprotected
+
       - alert: NetsteadyBrakeEngaged
         expr: |
           max by (namespace, component, kind, exported_namespace, name, reason) (
@@ -14,7 +48,7 @@ groups:
           )
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.component }} is about to take many objects out of service, including {{ $labels.kind }} {{ with $labels.exported_namespace }}{{ . }}/{{ end }}{{ $labels.name }}. Fix the cause or approve it."
+          summary: "{{ $labels.component }} holds back a change that would take {{ $labels.kind }} {{ with $labels.exported_namespace }}{{ . }}/{{ end }}{{ $labels.name }} out of service. Fix the cause or approve it."
           runbook_url: docs/operate.md#netsteadybrakeengaged
 
       - alert: NetsteadyFrozen
@@ -136,7 +170,7 @@ groups:
       - alert: NetsteadyProblem
         expr: |
           max by (namespace, component, kind, exported_namespace, name, reason) (
-            netsteady_problems{reason!~"BrakeEngaged|Frozen|HandoverWaiting|SecondWriter|AwsCredentials|AwsAccessDenied|CrdNotServed|GateOverdue|InvalidBackend|NodeWithoutCIDR|CoordinatorNotSynced|WritesHeld"}
+            netsteady_problems{reason!~"NotServing|NoHealthyTarget|PodsUnprotected|BrakeEngaged|Frozen|HandoverWaiting|SecondWriter|AwsCredentials|AwsAccessDenied|CrdNotServed|GateOverdue|InvalidBackend|NodeWithoutCIDR|CoordinatorNotSynced|WritesHeld"}
             * on (instance, pod) group_left (component) netsteady_build_info
             unless on (instance, pod) netsteady_dry_run == 1
           )
