@@ -27,7 +27,16 @@ class App:
     """
 
     def __init__(
-        self, space, name, replicas=2, sleep=0, surge=1, kind="Deployment", healthy=True, service=None
+        self,
+        space,
+        name,
+        replicas=2,
+        sleep=0,
+        surge=1,
+        kind="Deployment",
+        healthy=True,
+        service=None,
+        labels=None,
     ):
         self.space, self.name, self.kind, self.api = space, name, kind, space.stage.api
         self._revisions = itertools.count(1)
@@ -55,7 +64,7 @@ class App:
         if sleep:
             container["lifecycle"] = {"preStop": {"sleep": {"seconds": sleep}}}
             pod["terminationGracePeriodSeconds"] = 30 + sleep
-        self.template = {"metadata": {"labels": self.labels}, "spec": pod}
+        self.template = {"metadata": {"labels": self.labels | (labels or {})}, "spec": pod}
         self._spec = {
             "replicas": replicas,
             "selector": {"matchLabels": self.labels},
@@ -130,14 +139,18 @@ class Front:
     gate: str = ""
     group: Group | None = None  # behind a binding
     host: str = ""  # behind a route
+    headers: dict | None = None
 
     @property
     def url(self):
         return f"{self.address}/name"
 
+    def client(self, **options):
+        return Client(self.url, host=self.host, headers=self.headers, **options)
+
     def await_answers(self):
         """Until the load balancer has caught up, and all of the app's pods answer, and no other."""
-        client, balancer = Client(self.url, host=self.host), self.group or self.host
+        client, balancer = self.client(), self.group or self.host
 
         def answered():
             if balancer and not self.app.space.stage.plane.has_caught_up(balancer):

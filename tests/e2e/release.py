@@ -98,8 +98,9 @@ class Release:
         self.stage.shell(f"helm upgrade --install netsteady {chart} -n {NAMESPACE} -f values.yaml")
 
     def pods(self, component=""):
-        selector = f"app.kubernetes.io/component={component}" if component else ""
-        return self.stage.pods(NAMESPACE, selector)
+        """By default, those of the gateway and the services. The issuer has no certificate or metrics."""
+        names = component or ",".join(COMPONENTS)
+        return self.stage.pods(NAMESPACE, f"app.kubernetes.io/component in ({names})")
 
     def await_pods(self, components=COMPONENTS):
         """Until each Deployment has rolled out, and its old pods have gone."""
@@ -111,6 +112,13 @@ class Release:
             ] + [name for name in components if list(map(is_ready, self.pods(name))) != [True] * REPLICAS]
 
         equal(unfinished, [], "netsteady rolled out", timeout=400, pause=1)
+
+    def spread(self):
+        """Replicas only prefer different nodes, and at first one node was Ready before the other."""
+        for first, second in map(self.pods, COMPONENTS):
+            if first["spec"]["nodeName"] == second["spec"]["nodeName"]:
+                self.stage.api.delete("Pod", first["metadata"]["name"], NAMESPACE, grace=30)
+        self.await_pods()
 
     def leader(self, service):
         """The pod that holds the service's Lease."""

@@ -7,7 +7,6 @@ import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
-from netsteady_sandbox.aws.dataplane import Client
 from tests.e2e.diagnostics import describe
 from tests.e2e.spaces import Space
 from tests.e2e.waiting import together
@@ -84,7 +83,7 @@ class Run:
 
         The next wave may begin when the block ends. In the end, each front's app must answer, and no other.
         """
-        clients = [Client(front.url, host=front.host, rate=rate) for front in fronts]
+        clients = [front.client(rate=rate) for front in fronts]
         try:
             with contextlib.ExitStack() as stack:
                 for client in clients:

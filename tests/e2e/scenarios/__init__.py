@@ -5,7 +5,19 @@ If one has a `yield`, what comes before it only starts workloads, and is done ea
 
 from tests.e2e.runner import name_of
 
-from . import disruptions, docs, endurance, installation, mistakes, problems, rollouts, safeguards, switching
+from . import (
+    canaries,
+    disruptions,
+    docs,
+    endurance,
+    installation,
+    mistakes,
+    problems,
+    rehearsals,
+    rollouts,
+    safeguards,
+    switching,
+)
 
 # The scenarios of a wave run at the same time, so none may disturb what another needs. The next wave begins
 # when they have only the load balancers' lag left to wait for.
@@ -26,6 +38,10 @@ WAVES = (
         mistakes.selector_typo,
         mistakes.health_check_typo,
         mistakes.swap_to_unhealthy,
+        canaries.argo_rollouts,
+        canaries.flagger,
+        rehearsals.rehearse,
+        rehearsals.rehearse_slow,
         installation.scrape,
     ),
     (disruptions.second_apply, disruptions.ca_replaced),

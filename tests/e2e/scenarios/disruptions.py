@@ -48,8 +48,7 @@ def second_apply(run):
     with run.traffic(*fronts), rolling(fronts):
         for _ in range(2):
             run.stage.shell(
-                f"helm template netsteady k8s/chart -n {NAMESPACE} -f values.yaml"
-                f" | kubectl apply -n {NAMESPACE} -f -"
+                f"helm template netsteady k8s/chart -n {NAMESPACE} -f values.yaml | kubectl apply -f -"
             )
             time.sleep(10)
     assert run.release.secret("gateway")["ca.crt"] == authority
@@ -156,6 +155,7 @@ def node_cut_off(run):
     everywhere = with_inside(run, fronts)
     yield
     run.await_earlier()
+    run.release.spread()
     # Callers in the cluster use the first node, whose kube-proxy is to go on working.
     node = list(run.stage.nodes.values())[-1]
 
@@ -217,8 +217,8 @@ def upgrade(run):
     run.await_earlier()
     await_clean_up(stage)
     stage.shell(f"helm uninstall netsteady -n {NAMESPACE}")
-    stage.shell(f"kubectl delete secrets,jobs,configmaps -n {NAMESPACE} -l app.kubernetes.io/name=netsteady")
-    equal(lambda: len(release.pods()), 0, "netsteady's pods gone")
+    equal(lambda: len(stage.pods(NAMESPACE)), 0, "netsteady's pods gone")
+    stage.shell(f"kubectl delete secrets,configmaps --all -n {NAMESPACE}")
     release.apply_released()
     release.await_pods()
     authority = release.secret("gateway")["ca.crt"]

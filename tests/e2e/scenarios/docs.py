@@ -24,6 +24,7 @@ NOT_RUN = {
     r"kubectl apply .*(https://|\$raw/)": "needs the internet",
     r"kubectl describe certificate": "needs cert-manager",
     r"kubectl get mutatingwebhookconfiguration aws-": "needs the old controller",
+    r"netsteady rehearse": "the scenario rehearse runs it",
     r"netsteady demo": "starts a cluster of its own; make test runs it",
     r"^operate.md, Certificates: .*(add-ca|drop-old-ca)": "the scenario ca-replaced runs it",
 }
@@ -85,7 +86,7 @@ def docs(run):
             lambda batch: [terminal.failure(command) for command in batch], batches, at_once=4
         )
     for service in ("coordinator", "ipam"):  # In case a page shows only how to freeze.
-        run.api.patch("ConfigMap", f"netsteady-{service}-control", {"data": {"frozen": None}}, NAMESPACE)
+        run.stage.shell(f"netsteady unfreeze {service} -n {NAMESPACE}")
     run.api.delete("Node", "gpu-1")
     failed = [failure for page in failures for failure in page if failure]
     assert not failed, "\n\n".join(failed)

@@ -20,12 +20,15 @@ class Client:
     """Inside a `with` block, sends GETs one after another, at most `rate` a second, and never retries.
     A request fails unless its status is 200."""
 
-    def __init__(self, url: str, *, host: str = "", rate: float = 20) -> None:
+    def __init__(
+        self, url: str, *, host: str = "", headers: dict[str, str] | None = None, rate: float = 20
+    ) -> None:
         self.sent = 0
         self.failures: list[Failure] = []
         self.answers: Counter[str] = Counter()  # the bodies of those that did not fail
         self.last_answered: dict[str, float] = {}  # when each of those bodies last came, by time.time
-        self._url, self._headers, self._pause = url, {"Host": host} if host else {}, 1 / rate
+        self._url, self._pause = url, 1 / rate
+        self._headers = ({"Host": host} if host else {}) | (headers or {})
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._run, name="client", daemon=True)
 
