@@ -61,7 +61,7 @@ CASES = {
         "readiness",
         "PodsUnprotected",
         "TargetGroupBinding/shop/web",
-        "TargetGroupBinding shop/web has pods that the webhook missed, so its next rollout may lose requests.",
+        "TargetGroupBinding shop/web has pods that the webhook missed, which may lose requests as they go.",
     ),
     "NetsteadyBrakeEngaged": problem(
         "lattice",

@@ -37,7 +37,7 @@ groups:
           )
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.kind }} {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} has pods that the webhook missed, so its next rollout may lose requests."
+          summary: "{{ $labels.kind }} {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} has pods that the webhook missed, which may lose requests as they go."
           runbook_url: docs/operate.md#netsteadypodsunprotected
 
       - alert: NetsteadyBrakeEngaged
