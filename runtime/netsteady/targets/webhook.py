@@ -25,6 +25,9 @@ from netsteady.plan.gates import gates_patch
 
 _FIRST_WITH_SLEEP = 30  # the minor version; an older API server would refuse the pod
 _VERSION_AGE, _VERSION_TIMEOUT = 600, 1
+# Argo Rollouts adds this label to its Services' selectors. No label can have the value.
+_REVISION = "rollouts-pod-template-hash"
+_ANY_REVISION = {_REVISION: "*"}
 
 
 class _Annotations(Model, frozen=True):
@@ -54,10 +57,14 @@ class Selectors:
 
     def __init__(self, services: Store[Any]) -> None:
         self._label_names: dict[str, Counter[tuple[str, ...]]] = {}  # by namespace
-        self._index = services.index(
-            lambda service: [(service.metadata.namespace, *sorted(service.spec.selector.items()))]
-        )
+        self._index = services.index(self._entries)
         services.on_change(self._service_changed)
+
+    @staticmethod
+    def _entries(service: Any) -> list[tuple[object, ...]]:
+        own = service.spec.selector
+        selectors = [own, {**own, **_ANY_REVISION}] if _REVISION in own else [own]
+        return [(service.metadata.namespace, *sorted(selector.items())) for selector in selectors]
 
     def selecting(self, namespace: str, labels: Mapping[str, str]) -> list[Key]:
         return sorted(
@@ -117,6 +124,10 @@ class PodWebhook(ABC):
             return self.refuse(cause) if choice == "enabled" else AdmissionResponse()
         services = self._selectors.selecting(request.namespace, pod.labels)
         gates, needed, warnings = await self.protection(pod, request.namespace, services, choice == "enabled")
+        if _REVISION in pod.labels:
+            # A selector moves to a revision only once its pods are Ready, so they get the delay but no gate.
+            later = self._selectors.selecting(request.namespace, {**pod.labels, **_ANY_REVISION})
+            needed = max(needed, (await self.protection(pod, request.namespace, later, True)).delay)
         drain = await self._drain(pod, namespace, needed) if needed else AdmissionResponse()
         return AdmissionResponse(
             patch=[*gates_patch(pod.gates, gates), *drain.patch], warnings=[*warnings, *drain.warnings]
