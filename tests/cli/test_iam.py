@@ -29,6 +29,7 @@ APIS = {
 }
 # The runtime assumes roles, and AWS asks for the rest without our calling them.
 NOT_IN_THE_SOURCE = ("AssumeRoles", "CheckedByLattice", "FirstUse", "DeliverLogs", "FirstFirehose")
+NOT_IN_THE_SOURCE += ("CheckCertificates", "ReadLogDelivery")
 GROUP = f"arn:aws:elasticloadbalancing:{REGION}:{ACCOUNT}:targetgroup/web/0123456789abcdef"
 
 

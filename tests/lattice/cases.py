@@ -29,7 +29,7 @@ from netsteady_lattice.plan.route.claim import claim
 from netsteady_lattice.plan.route.desired import desired_for
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.specs import HEALTH_DEFAULTS
-from netsteady_lattice.plan.tags import Identity
+from netsteady_lattice.plan.tags import Identity, has_old_form
 
 AT = "application-networking.k8s.aws/"
 US = Identity("123456789012", "east", "vpc-east")
@@ -215,14 +215,18 @@ def snapshot(
     **more,
 ):
     """With nothing in AWS but the network town, unless more is given."""
-    desired = desired_for(subject, around(*objects, policies=dict(policies)))
+    parts, live = Parts(tuple(listeners), tuple(links), dict(part_tags)), next(iter(services), None)
+    new = around(*objects, policies=dict(policies), service=live, live=parts)
+    old_form = has_old_form(live) and not subject.moved
+    desired = desired_for(subject, replace(new, old_form=old_form))
     sources = [backend.source for backend in desired.rules.backends]
     state = GroupState(
         groups=tuple(groups), registered=dict(registered), endpoints=dict.fromkeys(desired.groups, endpoints)
     )
     usual = {
         "claim": claim(desired, services, US, elder),
-        "parts": Parts(tuple(listeners), tuple(links), dict(part_tags)),
+        "parts": parts,
+        "moved": desired_for(subject, new) if old_form else None,
         "imported": {source: exports for source in sources if isinstance(source, ImportSpec)},
         "networks": {name: [TOWN] if name == "town" else [] for name in desired.gateways},
     }

@@ -3,7 +3,7 @@
 import msgspec
 
 from netsteady.plan import prerequisites
-from netsteady_lattice.model import PREFIX
+from netsteady_lattice.model import ADOPT, PREFIX
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.policy.precedence import PolicySnapshot, ResolvedTarget
 from netsteady_lattice.plan.tags import Identity
@@ -18,7 +18,18 @@ MOTEL = ResolvedTarget("ServiceNetwork", "motel", "sn-2", US.account)
 SHOP = ResolvedTarget("Service", "shop-default", "svc-1", US.account)
 
 
-def make(model, name="p", target="Gateway/hotel", *, born=5, notes=None, deleting=False, new=False, **spec):
+def make(
+    model,
+    name="p",
+    target="Gateway/hotel",
+    *,
+    born=5,
+    notes=None,
+    deleting=False,
+    new=False,
+    adopts=False,
+    **spec,
+):
     """Unless `new`, it has its finalizer and is reported as accepted."""
     metadata = {
         "name": name,
@@ -29,6 +40,7 @@ def make(model, name="p", target="Gateway/hotel", *, born=5, notes=None, deletin
         "finalizers": [] if new else [model.finalizer],
         "annotations": {PREFIX + key: value for key, value in (notes or {}).items()},
     }
+    metadata["annotations"] |= {ADOPT: "true"} if adopts else {}
     kind, target_name = target.split("/")
     group = getattr(model, "attaches_to", {}).get(kind, "")
     spec["targetRef"] = {"group": group, "kind": kind, "name": target_name} | spec.get("targetRef", {})

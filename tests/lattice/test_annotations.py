@@ -31,7 +31,7 @@ def test_a_route_is_built_or_told_why_not(on_route, on_import):
     plan = plan_route(snapshot(route(*rules, notes=on_route), far))
     accepted, _, why = conditions(plan)["Accepted"]
     if accepted == "True":
-        assert actions(plan).count("CreateRule") == 2
+        assert actions(plan).count("CreateRule") == 4
     else:
         assert "name" in why and "service-name-override" in on_route
     for write in aws_writes(plan):

@@ -271,7 +271,7 @@ def test_a_gateway_reports_on_its_latest_generation(world, spec, reasons):
     ]
 
 
-@pytest.mark.parametrize(("conformant", "answers"), [(False, [{"10.1.0.1:8080"}, 404]), (True, [404, 500])])
+@pytest.mark.parametrize(("conformant", "answers"), [(False, [404, 404]), (True, [404, 500])])
 def test_the_answers_that_differ_change_only_with_the_setting(world, conformant, answers):
     world.backend("v1")
     world.route("shop", rule("/a", "v1"), rule("/b", "missing"))

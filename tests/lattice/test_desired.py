@@ -6,7 +6,7 @@ from netsteady.model.keys import Key
 from netsteady.plan import Problem
 from netsteady_lattice import model
 from netsteady_lattice.plan import names
-from netsteady_lattice.plan.observed import Certificate, Target
+from netsteady_lattice.plan.observed import Certificate, Parts, Target
 from netsteady_lattice.plan.route.claim import best_certificate
 from netsteady_lattice.plan.route.desired import desired_for
 from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
@@ -19,10 +19,12 @@ from .cases import (
     HTTP,
     HTTPS,
     TLS,
+    VILLAGE,
     around,
     decoded,
     endpoint_slice,
     gateway,
+    link,
     prefix,
     ref,
     route,
@@ -102,7 +104,7 @@ def test_a_parent_is_judged_by_section_hostname_kind_and_namespace(options, list
     assert (parent.problem and parent.problem.reason) == reason
 
 
-def test_the_first_accepting_gateway_gives_the_listeners_and_every_one_a_network():
+def test_every_accepting_gateway_gives_its_ports_and_its_network():
     parents = [{"name": name} for name in ("closed", "town", "village", "not-ours")]
     gateways = (
         gateway(TLS, name="closed"),
@@ -110,8 +112,50 @@ def test_the_first_accepting_gateway_gives_the_listeners_and_every_one_a_network
         gateway(HTTP | {"port": 8080}, name="village"),
     )
     found = desired(route(parents=parents, hostnames=["a.x", "b.x"]), *gateways)
-    assert (found.listeners, found.gateways) == ({80: "HTTP", 443: "HTTPS"}, ("town", "village"))
+    assert (found.listeners, found.gateways) == (
+        {80: "HTTP", 443: "HTTPS", 8080: "HTTP"},
+        ("town", "village"),
+    )
     assert (len(found.parents), found.hostname) == (3, "a.x")
+    assert list(desired(route(parents=parents), *gateways, old_form=True).listeners) == [80, 443]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [([HTTP], [HTTPS]), ([HTTPS], [HTTP, HTTPS]), ([HTTP, HTTPS], [HTTP | {"port": 443}])],
+)
+def test_a_later_parent_that_cannot_share_the_listeners_is_refused(first, second):
+    subject = route(parents=[{"name": "town"}, {"name": "village"}])
+    gateways = gateway(*first), gateway(*second, name="village")
+    found = desired(subject, *gateways)
+    assert (found.gateways, found.parents[1].problem.reason) == (("town",), "UnsupportedValue")
+    assert desired(subject, *gateways, live=Parts(associations=(link(VILLAGE),))).gateways == ("village",)
+
+
+def secure(certificate, hostname=""):
+    return HTTPS | {"hostname": hostname, "tls": {"options": {AT + "certificate-arn": certificate}}}
+
+
+NAMED = {
+    "the first that is admitted": (["a.y", "a.x"], [secure("wild", "*.x")], ("a.x", "wild")),
+    "the listener's, if narrower": (["*.x"], [secure("own", "a.x")], ("a.x", "own")),
+    "or the only one": ([], [secure("own", "a.x")], ("a.x", "own")),
+    "but not its wildcard, and so no certificate": ([], [secure("wild", "*.x")], ("", "")),
+    "the best fit": (["a.x"], [secure("any"), secure("wild", "*.x"), secure("own", "a.x")], ("a.x", "own")),
+    "not another name's": (["a.x", "b.x"], [secure("", "a.x"), secure("b", "b.x")], ("a.x", None)),
+}
+
+
+@table(("hostnames", "listeners", "expected"), NAMED)
+def test_the_listeners_decide_the_domain_and_its_certificate(hostnames, listeners, expected):
+    found = desired(route(rule("/", "cart"), hostnames=hostnames), gateway(*listeners))
+    assert (found.hostname, found.certificate) == expected
+
+
+def test_a_headless_service_with_no_selector_is_not_dual_stack():
+    spec = {"clusterIP": "None", "ipFamilies": ["IPv4", "IPv6"], "ports": [{"port": 80}]}
+    (spec,) = desired(route(rule("/", "cart")), decoded(model.Service, "cart", spec=spec)).groups
+    assert spec.address_type == "IPV4"
 
 
 @pytest.mark.parametrize(
@@ -145,7 +189,7 @@ def test_a_match_becomes_a_lattice_match():
     assert order(rule([match]))[0].match.to_api()["httpMatch"] == {
         "pathMatch": {"match": {"exact": "/A"}, "caseSensitive": True},
         "method": "PUT",
-        "headerMatches": [{"name": "x-b", "match": {"exact": "Yes"}, "caseSensitive": False}],
+        "headerMatches": [{"name": "x-b", "match": {"exact": "Yes"}, "caseSensitive": True}],
     }
 
 
@@ -157,7 +201,7 @@ def test_http_rules_are_ordered_by_exactness_length_method_headers_and_position(
         rule([prefix("/a", method="GET"), prefix("/abc"), {"path": {"type": "Exact", "value": "/"}}]),
     )
     expected = ["/", "/abc*", "GET /a*", "/a* [b=1]", "/a* [a=1]", "/a*", "/*"]
-    assert [str(entry.match) for entry in order(*rules)] == expected
+    assert [str(entry.match) for entry in desired(route(*rules), old_form=True).rules.ordered] == expected
 
 
 def test_grpc_rules_are_posts_ordered_by_service_method_and_headers():
@@ -169,7 +213,7 @@ def test_grpc_rules_are_posts_ordered_by_service_method_and_headers():
 def test_of_equal_matches_the_first_is_kept_and_only_its_backend_gets_a_group():
     first, same = (
         [{"headers": [header("A", "x"), header("b")]}],
-        [{"headers": [header("b"), header("a", "X")]}],
+        [{"headers": [header("b"), header("a", "x")]}],
     )
     found = desired(route(rule(first, "cart"), rule(same, "menu")))
     assert ([entry.index for entry in found.rules.ordered], [g.service for g in found.groups]) == (
@@ -180,8 +224,8 @@ def test_of_equal_matches_the_first_is_kept_and_only_its_backend_gets_a_group():
 
 UNSUPPORTED = {
     "a regular expression": (rule([{"path": {"type": "RegularExpression"}}]), "RegularExpression"),
-    "one for a header": (rule([{"headers": [header("a", type="RegularExpression")]}]), "header match"),
-    "query parameters": (rule([prefix("/ok"), {"queryParams": [header("q")]}]), "query parameters"),
+    "one for a header": (rule([{"headers": [header("a", "1|2", type="RegularExpression")]}]), "a prefix"),
+    "query parameters": (rule([{"queryParams": [header("q")]}]), "query parameters"),
     "six headers": (rule([{"headers": [header(name) for name in "abcdef"]}]), "at most 5 headers"),
     "a long header name": (rule([{"headers": [header("a" * 101)]}]), "1 to 100"),
     "a long header value": (rule([{"headers": [header("a", "v" * 201)]}]), "1 to 200"),
@@ -205,12 +249,26 @@ def test_a_route_with_only_unsupported_rules_is_rejected():
     assert "without its service" in found.rejection.message
 
 
-def test_filters_and_timeouts_are_ignored_with_a_warning():
-    found = desired(route(rule("/a", filters=[{}]), rule("/b", timeouts={"request": "1s"}), rule("/c")))
-    assert (len(found.rules.ordered), [warning[:6] for warning in found.warnings]) == (
-        3,
-        ["Rule 0", "Rule 1"],
+def test_an_unsupported_match_drops_only_itself_but_in_the_old_form():
+    subject = route(rule([prefix("/"), {"queryParams": [header("q")]}], "cart"))
+    assert [len(desired(subject, old_form=old).rules.ordered) for old in (False, True)] == [1, 0]
+
+
+PATTERNS = {"v2.*": "^=v2", "^v2": "^=v2", r"^.*a\.b.*$": "*=a.b", "^v2$": "=v2", "v2": "=v2"}
+
+
+@pytest.mark.parametrize("pattern", [*PATTERNS, ".*v2$", "a.b", r"\d.*", ".*", "(?i)a.*", "a+.*"])
+def test_a_header_pattern_is_served_if_it_is_a_value_a_prefix_or_a_substring(pattern):
+    found = order(rule([{"headers": [header("a", pattern, type="RegularExpression")]}]))
+    assert [str(one.match) for one in found] == (
+        [f"/* [a{PATTERNS[pattern]}]"] if pattern in PATTERNS else []
     )
+
+
+def test_mirrors_and_timeouts_are_ignored_with_a_warning():
+    mirrored = rule("/a", "cart", filters=[{"type": "RequestMirror"}])
+    found = desired(route(mirrored, rule("/b", timeouts={"request": "1s"}), rule("/c")))
+    assert (found.rules.dropped, [warning[:6] for warning in found.warnings]) == ((), ["Rule 0", "Rule 1"])
 
 
 PRIORITIES = {
@@ -225,7 +283,9 @@ PRIORITIES = {
 @table(("given", "expected", "warnings"), PRIORITIES)
 def test_annotations_fix_priorities(given, expected, warnings):
     notes = {f"rule-{index}-priority": text for index, text in enumerate(given)}
-    found = desired(route(*(rule("/" + "a" * index) for index in range(len(given))), notes=notes))
+    found = desired(
+        route(*(rule("/" + "a" * index) for index in range(len(given))), notes=notes), old_form=True
+    )
     assert [entry.number for entry in sorted(found.rules.ordered, key=lambda entry: entry.index)] == expected
     assert len(found.warnings) == warnings
 

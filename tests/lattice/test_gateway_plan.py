@@ -104,7 +104,7 @@ def test_each_listener_reports_its_kinds_its_routes_and_its_faults():
 
 def test_a_gateway_without_a_valid_listener_is_not_accepted():
     status = status_of(gateway_plan(gateway({"name": "tcp", "protocol": "TCP", "port": 1})))
-    assert conditions(status)["Accepted"] == ("False", "Invalid")
+    assert conditions(status)["Accepted"] == ("False", "ListenersNotValid")
 
 
 def test_a_gateway_keeps_its_address_while_that_route_stays_and_order_is_no_difference():

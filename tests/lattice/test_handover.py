@@ -31,7 +31,7 @@ def test_lagging_reads_repeat_no_write_and_meet_no_refusal(world):
     world.start(60)
     assert (world.reached(), world.problems()) == ({BLUE}, set())
     assert sorted(world.lattice.writes()) == [
-        *("CreateListener", "CreateRule", "CreateRule", "CreateService"),
+        *("CreateListener", "CreateRule", "CreateRule", "CreateRule", "CreateService"),
         *("CreateServiceNetworkServiceAssociation", "CreateTargetGroup", "RegisterTargets"),
     ]
 
@@ -99,7 +99,7 @@ def test_a_rule_that_answers_404_takes_its_backend_at_once(world):
     world.route("shop", rule("/", "blue"), rule("/a", "late"))
     world.start(60)
     world.backend("late")
-    assert world.run(9) == ["CreateTargetGroup", "RegisterTargets", "UpdateRule"]
+    assert world.run(9) == ["CreateTargetGroup", "RegisterTargets", "UpdateRule", "UpdateRule"]
 
 
 def test_a_tls_listener_is_handed_over_too(world):

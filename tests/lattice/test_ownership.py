@@ -25,7 +25,17 @@ from .cases import (
 
 CLAIMS = {
     "ours, under an earlier name": (observed_service(name="earlier"), {}, []),
-    "nobody's is adopted": (observed_service(NOBODY), {}, ["TagResource"]),
+    "one that only shares its name": (observed_service(NOBODY), {}, "somebody else made"),
+    "unless the route names it": (
+        observed_service(NOBODY),
+        {"service-name-override": "shop-default"},
+        ["TagResource"],
+    ),
+    "or had it before": (
+        observed_service(NOBODY),
+        {"lattice-assigned-domain-name": "shop.lattice.example"},
+        ["TagResource"],
+    ),
     "ours without route tags gets them": (
         observed_service(NOBODY | {"ManagedBy": US.managed_by}),
         {},

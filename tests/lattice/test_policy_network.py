@@ -42,7 +42,12 @@ def test_a_missing_network_is_created_and_its_id_reported_but_no_vpc_is_associat
 
 CASES = {
     "a settled one costs nothing": (SETTLED, {}, ""),
-    "a network with no owner is adopted": (SETTLED, {"tags": {}}, "TagResource"),
+    "a network with no owner is only used": (SETTLED, {"tags": {}}, ""),
+    "or adopted if asked": (
+        make(ServiceNetwork, "hotel", status=STATUS, adopts=True),
+        {"tags": {}},
+        "TagResource",
+    ),
     "deletion deletes ours": (GOING, {}, "DeleteServiceNetwork RemoveFinalizer"),
     "and leaves another owner's": (GOING, {"tags": THEIRS}, "RemoveFinalizer"),
     "and adopts none in order to delete it": (GOING, {"tags": {}}, "RemoveFinalizer"),

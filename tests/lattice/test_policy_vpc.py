@@ -40,7 +40,8 @@ CASES = {
     "groups are updated in place": (REGROUPED, LINK, UPDATE),
     "once the association is at rest": (REGROUPED, replace(LINK, status="UPDATE_IN_PROGRESS"), f"({UPDATE})"),
     "tags follow the annotation": (vpc(notes={"resourceArn": LINK.arn, "tags": "a=b"}), LINK, "TagResource"),
-    "one with no owner is adopted": (REGROUPED, replace(LINK, tags={}), f"TagResource {UPDATE}"),
+    "one with no owner is left, and reported": (REGROUPED, replace(LINK, tags={}), "UpdateStatus"),
+    "or adopted": (vpc(groups=["sg-3"], adopts=True), replace(LINK, tags={}), f"TagResource {UPDATE}"),
     "a failure is reported and redone": (
         vpc(),
         replace(LINK, status="CREATE_FAILED"),

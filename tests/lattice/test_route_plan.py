@@ -52,13 +52,16 @@ from .cases import (
 def test_a_new_route_is_built_from_the_group_outwards_behind_its_finalizer():
     plan = plan_route(snapshot(route(rule("/", "cart"), meta={"finalizers": []}), endpoints={POD}))
     built = ["CreateTargetGroup", "RegisterTargets", "CreateService", "CreateListener", "CreateRule"]
-    assert actions(plan) == [*built, JOIN]
+    assert actions(plan) == [*built, f"later {JOIN}"]
     assert needs(plan, only(plan, JOIN)) == {"AddFinalizer", *built}
     assert "RegisterTargets" in needs(plan, only(plan, "CreateRule"))
     assert all("AddFinalizer" in needs(plan, write) for write in aws_writes(plan))
     creates = [write.call.params for write in aws_writes(plan) if write.action.startswith("Create")]
     assert [params["tags"][AT + "ManagedBy"] for params in creates] == ["123456789012/east/vpc-east"] * 5
-    assert [params["tags"] for params in creates[:2]] == [group("cart").tags, observed_service().tags]
+    assert [params["tags"] for params in creates[:2]] == [
+        group("cart").tags,
+        observed_service({"Matching": "gateway-api"}).tags,
+    ]
     assert creates[0]["config"] == {
         "port": 80,
         "protocol": "HTTP",
@@ -167,9 +170,12 @@ DIFFERENCES = {
         ["DeleteListener", "CreateListener", "CreateRule"],
     ),
     "a certificate is updated in place": (
-        serving(SHOP, with_certificate("b"), listeners=SECURE),
+        serving(
+            SHOP, with_certificate("b"), listeners=SECURE, services=[observed_service(custom_domain="a.x")]
+        ),
         ["UpdateService"],
     ),
+    "with no domain it needs none": (serving(SHOP, with_certificate("b"), listeners=SECURE), []),
     "a certificate is never removed": (serving(services=[observed_service(certificate="a")]), []),
     "our association elsewhere goes": (serving(links=[link(), link(VILLAGE)], part_tags=OURS), [LEAVE]),
     "somebody else's stays": (
@@ -209,7 +215,14 @@ DIFFERENCES = {
         ["DeleteListener", LEAVE, "DeleteTargetGroup"],
     ),
     "a spec that cannot be read changes nothing": (serving(route({"backendRefs": "cart"})), []),
-    "nor does a missing certificate": (serving(route(hostnames=["a.x"]), gateway(HTTPS | {"tls": {}})), []),
+    "nor does a missing certificate": (
+        serving(
+            route(hostnames=["a.x"]),
+            gateway(HTTPS | {"tls": {}}),
+            services=[observed_service(custom_domain="a.x")],
+        ),
+        [],
+    ),
 }
 
 

@@ -14,6 +14,7 @@ from .cases import (
     forward,
     listener,
     only,
+    ref,
     route,
     rule,
     serving,
@@ -25,7 +26,14 @@ def test_a_refused_group_holds_up_no_other_rule_and_its_requests_do_not_fall_thr
     name = only(plan_route(found), "CreateTargetGroup").target
     plan = plan_route(replace(found, refusals={("CreateTargetGroup", name): QUOTA}))
     assert actions(plan) == ["later CreateTargetGroup", "CreateRule", "CreateRule", "later UpdateRule"]
-    assert plan.writes[1].call.params["action"] == NOT_FOUND.to_api()
+    assert plan.writes[1].call.params["action"] == {"fixedResponse": {"statusCode": 500}}
+
+
+def test_a_refused_groups_share_goes_to_nobody_and_its_requests_stay_where_they_are():
+    found = serving(route(rule("/menu", ref("menu", weight=99), "cart"), rule("/", "cart")))
+    name = only(plan_route(found), "CreateTargetGroup").target
+    plan = plan_route(replace(found, refusals={("CreateTargetGroup", name): QUOTA}))
+    assert "CreateRule" not in actions(plan)
 
 
 def test_a_refused_replacement_leaves_the_old_group_serving():

@@ -124,7 +124,7 @@ def test_five_routes_a_deleted_service_and_deleted_routes_are_not_held(world):
     assert world.problems() == {(name, "InvalidBackend") for name in NAMES}
     world.cluster.delete("HTTPRoute", NAMES[5])
     grant(world, "GRPCRoute")
-    world.run(2)
+    world.run(4)
     assert [world.reached(name, "/pay") for name in NAMES] == [404] * 6
 
 

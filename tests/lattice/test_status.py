@@ -52,7 +52,9 @@ def test_a_route_that_left_our_gateways_loses_our_entries_and_nothing_else():
 
 def test_faults_show_in_conditions_and_their_events_go_out_once():
     rules = rule("/a", "gone", ref("x", kind="Bucket")), rule("/a,b"), rule("/", "cart")
-    found = serving(route(*rules, notes={"tags": "bare"}))
+    found = serving(
+        route(*rules, notes={"tags": "bare"}), services=[observed_service({"Matching": "gateway-api"})]
+    )
     plan = plan_route(found)
     assert conditions(plan)["Accepted"] == (
         "True",
@@ -101,7 +103,7 @@ def test_a_refused_finalizer_is_a_warning_and_success_is_announced_after_the_wri
     new = route(meta={"finalizers": []})
     assert warnings(plan_route(snapshot(new, refusals=refusals))) == [("FailedAddFinalizer", "no patch")]
     (event,) = plan_route(snapshot(new)).events
-    assert (event.reason, len(event.after)) == ("DeploySucceed", 3)
+    assert (event.reason, len(event.after)) == ("DeploySucceed", 2)
 
 
 def test_what_aws_cannot_change_is_only_a_warning():

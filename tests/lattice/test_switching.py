@@ -2,7 +2,7 @@
 
 import pytest
 
-from netsteady_lattice.model import STILL_SERVING, UNUSED_EXPORTS
+from netsteady_lattice.model import EXPORTS, MATCHING, STILL_SERVING, UNUSED_EXPORTS
 from netsteady_lattice.plan.route import plan_route
 
 from .cases import HTTP, HTTPS, TLS, gateway, prefix, ref, route, rule, service, serving, table
@@ -35,7 +35,7 @@ def test_headers_keep_the_routes_spelling_and_an_earlier_releases_are_left_until
     world.backend("cart")
     world.route("shop", rule([prefix("/", headers=HEADERS)], "cart"))
     world.start()
-    assert (header_names(world), world.plan("shop").differences) == (["X-Tier", "A-Team"], ())
+    assert (header_names(world), len(world.plan("shop").differences)) == (["X-Tier", "A-Team"], 1)
     stored = world.lattice.rules("shop-default")[0]["match"]["httpMatch"]
     stored["headerMatches"] = [
         match | {"name": match["name"].lower()} for match in reversed(stored["headerMatches"])
@@ -43,7 +43,7 @@ def test_headers_keep_the_routes_spelling_and_an_earlier_releases_are_left_until
     world.start(0)
     assert (world.run(30), [difference.when for difference in world.plan("shop").differences]) == (
         [],
-        ["rollback"],
+        ["rollback", "rollback"],
     )
     world.route("shop", rule([prefix("/", headers=HEADERS)], ref("cart", weight=2)))
     assert (world.run(5), header_names(world)) == (["UpdateRule"], ["X-Tier", "A-Team"])
@@ -119,11 +119,11 @@ def test_dns_names_only_what_a_serving_route_answers_to_and_a_listener_admits(wo
     world.route("outside", rule("/", "cart"), hostnames=["shop.example.org", "till.example.com"])
     world.route("broken", rule("/", "crat"), hostnames=["broken.example.com"])
     world.start()
-    assert records(world) == {"shop-dns": "shop.example.com"}
+    assert records(world) == (named := {"shop-dns": "shop.example.com", "outside-dns": "till.example.com"})
     assert "customDomainName" not in world.lattice.one("service", name="redirect-default")
     world.route("shop", rule("/", "crat"), hostnames=["store.example.com"])
     world.run(5)
-    assert records(world) == {"shop-dns": "shop.example.com"}
+    assert records(world) == named
 
 
 def test_a_group_without_health_checks_gets_a_pod_once_only_our_gate_is_missing(world):
@@ -162,6 +162,8 @@ def test_an_import_shares_its_weight_among_the_clusters_that_can_serve(world):
     assert weights() == {(local,): 2, ("10.8.0.1:80",): 1, ("10.7.0.1:80",): 1, (): 0}
     world.lattice.first_check, seen = 20, world.watch()
     export(world, "south", "10.6.0.1:80")
+    assert world.run(200) == [], "a cluster that exports later joins only if it is welcome"
+    world.cluster.patch("ServiceImport", "cart", {"metadata": {"annotations": {EXPORTS: "all"}}})
     world.run(200)
     assert (weights()[local,], weights()["10.6.0.1:80",], 503 in seen) == (3, 1, False)
 
@@ -196,6 +198,7 @@ BOTH, TWO_PORTS = (
     ["switch", "rollback"],
     service("cart", [{"port": 80, "name": "a"}, {"port": 90, "name": "b"}]),
 )
+MOVED = {"annotations": {MATCHING: "gateway-api"}}
 DIFFERENCES = {
     "a plain route has none": (serving(route(rule("/a", "menu"), rule("/", "cart"))), "", []),
     "a shadowed rule": (serving(route(rule("/", "cart"), rule("/a", "menu"))), "more specific", BOTH),
@@ -215,12 +218,11 @@ DIFFERENCES = {
         BOTH,
     ),
     "not accepted": (serving(None, gateway(TLS)), "not accepted", ["switch"]),
-    "conformance": (serving(conformant=True), "whole segments", BOTH),
+    "conformance": (serving(route(rule("/a", "cart"), meta=MOVED)), "whole segments", ["rollback", "switch"]),
 }
 
 
 @table(("snapshot", "words", "when"), DIFFERENCES)
 def test_the_plan_names_each_difference_that_this_route_meets(snapshot, words, when):
-    assert [
-        difference.when for difference in plan_route(snapshot).differences if words in difference.what
-    ] == when
+    found = plan_route(snapshot).differences
+    assert [one.when for one in found if words in one.what and one.when != "kept"] == when

@@ -106,7 +106,7 @@ class Api(LatticeServiceServicer):
         for route in (self._cache.route(key) for key in keys if key):
             if route and self._cache.is_our_duty(route):
                 return route.key
-        raise NotFound(f"no route of ours has the host {host[:253]!r}; only a route's first hostname counts")
+        raise NotFound(f"no route of ours has the host {host[:253]!r}")
 
     async def _observed_model(self, snapshot: RouteSnapshot, views: Views) -> pb.ServiceModel | None:
         if (service := snapshot.claim.service) is None:

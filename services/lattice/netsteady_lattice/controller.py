@@ -54,7 +54,7 @@ class Lattice(Service):
             Identity(settings.account, settings.cluster_name, settings.vpc),
             settings.default_network if settings.network_override else "",
         )
-        self.cache = cache = Cache(runtime, settings.gateway_api_conformance, inventory)
+        self.cache = cache = Cache(runtime, settings, inventory)
 
         self.targets = targets = TargetsReconciler(cache, inventory, settings, self._plan_owner)
         shared = cache, inventory, targets, settings

@@ -23,8 +23,8 @@ _WRITES = """
     PutAuthPolicy DeleteAuthPolicy TagResource UntagResource
 """
 _LOG_DELIVERY = """
-    CreateLogDelivery GetLogDelivery UpdateLogDelivery DeleteLogDelivery ListLogDeliveries
-    DescribeLogGroups PutResourcePolicy DescribeResourcePolicies
+    CreateLogDelivery UpdateLogDelivery DeleteLogDelivery DescribeLogGroups PutResourcePolicy
+    DescribeResourcePolicies
 """
 
 
@@ -58,7 +58,21 @@ STATEMENTS = (
         actions("ec2", "DescribeVpcs DescribeSubnets DescribeSecurityGroups"),
         writes=True,
     ),
+    Statement(
+        "CheckCertificates",
+        "Not called, but AWS may ask it of whoever gives a service a certificate",
+        ("acm:DescribeCertificate",),
+        writes=True,
+        optional=True,
+    ),
     _linked_role("FirstUse", "An account that has never used VPC Lattice", "vpc-lattice.amazonaws.com"),
+    Statement(
+        "ReadLogDelivery",
+        "Not called, but AWS may ask them of whoever reads an AccessLogPolicy's subscription",
+        actions("logs", "GetLogDelivery ListLogDeliveries"),
+        optional=True,
+        option="--access-logs",
+    ),
     Statement(
         "DeliverLogs",
         "Not called, but AWS sets up an AccessLogPolicy's delivery with the caller's rights. Keep `s3` and "

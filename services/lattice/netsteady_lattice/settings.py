@@ -88,7 +88,14 @@ class Settings(LoadBalancerSettings):
         env=["GATEWAY_API_CONFORMANCE"],
         parse=boolean,
         default="false",
-        help="follow the Gateway API where that changes answers: prefixes, header values' case, 500",
+        help="answer 500 for invalid backends, and move every service to the Gateway API's matching",
+    )
+    rule_quota: int = flag(
+        "--rule-quota",
+        env=["RULE_QUOTA"],
+        parse=integer(1, 2000),
+        default="10",
+        help="the account's quota of rules per listener; a prefix of whole segments takes two",
     )
     webhook_enabled: bool = flag(
         "--webhook-enabled",

@@ -20,7 +20,8 @@ compared with AWS. These are assumptions:
   Defaults are reported even while checks are off.
 - Registering a known target, or deregistering an unknown one, succeeds.
 - A client token is remembered for ever, even after its resource has been deleted.
-- An auth policy may span lines, though the documentation says not, and comes back compacted.
+- An auth policy may span lines, though the documentation says not, and comes back compacted,
+  with a lone account id as its root's ARN. A service with no custom domain takes no certificate.
   GetAuthPolicy answers 404 when there is none. A VPC is in at most one service network.
 - A page may be shorter than `maxResults` and still have a successor.
 - VPC and security group ids are not looked up in EC2.

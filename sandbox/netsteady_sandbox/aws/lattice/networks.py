@@ -34,6 +34,11 @@ class Networks(Store):
         ends = about("service", service)
         ends |= about("serviceNetwork", self._find(p["serviceNetworkIdentifier"]))
         require(not self.all(SERVICE_LINK, **ends), "they are already associated", "Conflict")
+        domain = service.get("customDomainName")
+        taken = domain and self.all(
+            SERVICE_LINK, serviceNetworkId=ends["serviceNetworkId"], customDomainName=domain
+        )
+        require(not taken, f"another service in the network has the custom domain {domain}", "Conflict")
         names = {member: service.get(member) for member in ("dnsEntry", "customDomainName")}
         return self._begin(self._add(SERVICE_LINK, p | ends | names), "CREATE")
 

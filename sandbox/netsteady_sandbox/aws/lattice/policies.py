@@ -1,6 +1,7 @@
 """Auth policies and access log subscriptions."""
 
 import json
+import re
 
 from ..calls import Json, Refusal
 from .store import Store, about, require
@@ -17,7 +18,8 @@ class Policies(Store):
             policy = json.dumps(json.loads(p["policy"]), separators=(",", ":"))
         except ValueError:
             raise Refusal("Validation", "a policy is written in JSON") from None
-        self._usable(p["resourceIdentifier"])["policy"] = policy
+        rooted = re.sub(r'"AWS":"(\d{12})"', r'"AWS":"arn:aws:iam::\1:root"', policy)
+        self._usable(p["resourceIdentifier"])["policy"] = self.reword(rooted)
         return self._get_auth_policy(p)
 
     def _get_auth_policy(self, p: Json) -> Json:

@@ -9,6 +9,7 @@ from .store import SERVICE_LINK, Store, require
 
 class Services(Store):
     def _create_service(self, p: Json) -> Json:
+        require("customDomainName" in p or "certificateArn" not in p, "a certificate needs a custom domain")
         domain = f"{p['name']}-{secrets.token_hex(8)}.vpc-lattice-svcs.{REGION}.example"
         defaults = {"authType": "NONE", "dnsEntry": {"domainName": domain, "hostedZoneId": "Z1"}}
         return self._begin(self._add("service", defaults | p), "CREATE")
@@ -21,6 +22,7 @@ class Services(Store):
 
     def _update_service(self, p: Json) -> Json:
         service = self._usable(p.pop("serviceIdentifier"))
+        require("customDomainName" in service or "certificateArn" not in p, "it has no custom domain")
         service |= p
         return service
 

@@ -56,6 +56,7 @@ class Store(Backend):
         }
         self.health: dict[str, str] = {}  # by address; the rest are HEALTHY
         self.certificates: list[Json] = []  # ACM's CertificateSummary
+        self.reword: Callable[[str], str] = lambda policy: policy  # what else becomes of an auth policy
         self.rejects: Callable[[Json], object] = lambda entry: False  # a target or batched rule
 
         self._resources: dict[str, Json] = {}
@@ -122,7 +123,8 @@ class Store(Backend):
 
     def _add(self, kind: str, members: Json, parent: Json | None = None) -> Json:
         siblings = self.all(kind, parent=parent and parent["id"])
-        taken = "name" in members and any(s["name"] == members["name"] for s in siblings)
+        own = (sibling for sibling in siblings if f":{ACCOUNT}:" in sibling["arn"])
+        taken = "name" in members and any(s["name"] == members["name"] for s in own)
         require(not taken, f"the {kind} name {members.get('name')} is in use", "Conflict")
         counted = sum(not sibling.get("isDefault") for sibling in siblings)
         require(counted < self.quotas.get(kind, math.inf), f"{kind} quota", "ServiceQuotaExceeded")

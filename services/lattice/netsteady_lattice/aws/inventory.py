@@ -53,7 +53,10 @@ class Inventory:
         self._certificate_list = CachedRead(self._list_certificates)
 
     def _service_labels(self, service: ObservedService) -> Iterable[Hashable]:
-        return filter(None, (service.name, self.identity.route_of(service)))
+        # Lists include what other accounts share with us, and a name is unique only within its account.
+        name = self.identity.in_account(service.arn) and service.name
+        domain = service.custom_domain and ("domain", service.custom_domain.lower())
+        return filter(None, (name, domain, self.identity.route_of(service)))
 
     def _group_labels(self, group: ObservedGroup) -> Iterable[Hashable]:
         owner, export = self.identity.owner_of(group), export_of(group)
@@ -185,6 +188,10 @@ class Inventory:
                 self.services.learn(reply["id"], service_of(reply, params["tags"]))
             case "CreateTargetGroup":
                 self.groups.learn(reply["id"], group_of(reply, params["tags"]))
+            case "PutAuthPolicy":
+                self.reader.documents.put(
+                    params["resourceIdentifier"], params["policy"], reply.get("policy", "")
+                )
             case "CreateServiceNetwork":
                 self.networks.learn(reply["id"], Network(reply["id"], reply["arn"], reply["name"]))
             case "DeleteService" if service := self.services.get(params["serviceIdentifier"]):

@@ -10,7 +10,7 @@ from netsteady.aws.session import Aws
 from netsteady.base.backoff import doubling
 from netsteady.model.errors import AwsError
 from netsteady_lattice.aws.acm import list_certificates
-from netsteady_lattice.aws.recent import RecentWrites
+from netsteady_lattice.aws.recent import Documents, RecentWrites
 from netsteady_lattice.aws.tagging import TagSearch
 from netsteady_lattice.plan.builder import LATTICE
 from netsteady_lattice.plan.matches import Action, Match
@@ -37,7 +37,7 @@ class Reader:
     def __init__(self, aws: Aws, *, tagging_api: bool, account: str) -> None:
         """`account` is ours. That another's resources cannot be read is no problem."""
         self.aws, self._account = aws, account
-        self.recent = RecentWrites()
+        self.recent, self.documents = RecentWrites(), Documents()
         self._search = TagSearch(aws) if tagging_api else None
 
     async def get(self, operation: str, **params: Any) -> Json | None:

@@ -16,7 +16,8 @@ async def read_auth(reader: Reader, target: ResolvedTarget) -> Auth | None:
     if found is None or found.get("status", "").startswith("DELETE"):
         return None
     document = await reader.get("GetAuthPolicy", resourceIdentifier=target.id) or {}
-    return Auth(target, found.get("authType", "NONE"), document.get("policy", ""))
+    text = reader.documents.as_sent(target.id, document.get("policy", ""))
+    return Auth(target, found.get("authType", "NONE"), text)
 
 
 async def read_links(reader: Reader, vpc: str, recorded: str) -> list[VpcLink]:

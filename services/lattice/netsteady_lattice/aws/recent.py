@@ -66,7 +66,8 @@ class RecentWrites:
             if scope and noun not in _LISTED_WHOLE:
                 self._expect(listing, lambda ids: id_ not in ids)
         else:
-            self._expect((noun, id_), lambda found: _updated(params, found))
+            stored = {**params, "policy": reply["policy"]} if reply.get("policy") else params
+            self._expect((noun, id_), lambda found: _updated(params, found) or _updated(stored, found))
 
     def shown(self, operation: str, params: Json, reply: Any, began: float) -> bool:
         """Whether a read that began at this time includes our writes. None is the reply for "not found"."""
@@ -96,6 +97,24 @@ class RecentWrites:
             self._pruned = now
         self._expected[key] = Expectations(_BOUND)
         self._expected[key].expect(None, _UNSEEN, shown)
+
+
+class Documents:
+    """What AWS made of the auth policies that we put. It may reword one, each time it is put."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[str, str]] = {}  # as sent and as stored, by resource id
+
+    def put(self, id_: str, sent: str, echoed: str) -> None:
+        self._last[id_] = sent, "" if same_document(sent, echoed) else echoed
+
+    def as_sent(self, id_: str, read: str) -> str:
+        """Unless the reply to the put showed a rewording, the first read after it is taken to."""
+        if id_ not in self._last or not read:
+            return read
+        sent, stored = self._last[id_]
+        self._last[id_] = sent, stored or read
+        return sent if same_document(stored or read, read) else read
 
 
 def _identifier(noun: str) -> str:

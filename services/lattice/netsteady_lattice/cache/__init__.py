@@ -1,7 +1,7 @@
-"""The stores of Kubernetes objects, and look-ups in them. No AWS here."""
+"""The stores of Kubernetes objects, and look-ups in them. Nothing here calls AWS."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Store
@@ -14,13 +14,14 @@ from netsteady_lattice.cache.policies import NetworkNames, Policies
 from netsteady_lattice.model import Gateway, Route, RouteObject
 from netsteady_lattice.plan.export import export_groups
 from netsteady_lattice.plan.names import service_name
-from netsteady_lattice.plan.observed import ObservedGroup, Parts, Target
+from netsteady_lattice.plan.observed import ObservedGroup, ObservedService, Parts, Target
 from netsteady_lattice.plan.ownership import is_our_gateway, is_our_route
 from netsteady_lattice.plan.route.backends import Surroundings
 from netsteady_lattice.plan.route.desired import Desired, desired_for
 from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec, is_inherited
-from netsteady_lattice.plan.tags import backend_of
+from netsteady_lattice.plan.tags import HEIR, backend_of, has_old_form
 from netsteady_lattice.plan.targets import desired_targets
+from netsteady_lattice.settings import Settings
 
 
 def named(service: str) -> Key:
@@ -29,7 +30,7 @@ def named(service: str) -> Key:
 
 
 def hosting(hostname: str) -> Key:
-    """Labels the routes whose first hostname this is."""
+    """Labels the routes that have this hostname."""
     return Key("Hostname", "", hostname)
 
 
@@ -41,13 +42,19 @@ def granted_by(namespace: str) -> Key:
 def _labels(route: Route) -> Iterable[Key]:
     own, backends = route.metadata.namespace, route.backend_keys()
     yield from (*route.gateway_keys(), *backends, NAMESPACES.key(own), named(service_name(route)))
-    yield from map(hosting, route.spec.hostnames[:1])
+    yield from map(hosting, route.spec.hostnames)
     yield from (granted_by(backend.namespace) for backend in backends if backend.namespace != own)
 
 
+class Account(NetworkNames, Protocol):
+    """What is known of AWS from memory."""
+
+    def service_for(self, route: Key) -> ObservedService | None: ...
+
+
 class Cache:
-    def __init__(self, runtime: Runtime, conformant: bool, networks: NetworkNames) -> None:
-        self.conformant = conformant
+    def __init__(self, runtime: Runtime, settings: Settings, inventory: Account) -> None:
+        self._settings, self._inventory = settings, inventory
         self.classes = runtime.watch(model.GATEWAY_CLASSES, model.GatewayClass, required=True)
         self.gateways = runtime.watch(model.GATEWAYS, Gateway, required=True)
         self.routes = {
@@ -69,7 +76,7 @@ class Cache:
         self._grants_by_namespace = self.grants.index(lambda grant: [grant.metadata.namespace])
         self._exports_by_service = self.exports.index(lambda export: [export.service_key])
         self.policy_listeners: list[Callable[[Key], None]] = []
-        self.policies = Policies(runtime, networks, self.policy_changed)
+        self.policies = Policies(runtime, inventory, self.policy_changed)
 
     @property
     def needs(self) -> list[Store[Any]]:
@@ -107,12 +114,20 @@ class Cache:
         return namespace.metadata.labels if namespace else {}
 
     def desired(
-        self, route: Route, groups: Iterable[ObservedGroup] = (), parts: Parts | None = None
+        self,
+        route: Route,
+        groups: Iterable[ObservedGroup] = (),
+        parts: Parts | None = None,
+        service: ObservedService | None = None,
+        moved: bool = False,
     ) -> Desired:
-        """`groups` are the route's live ones, since an inherited one stands in for a grant."""
-        backends = route.backend_keys()
-        inherited = {group.id: backend_of(group) for group in groups if group.users and is_inherited(group)}
-        rules = (rule for listener in (parts.listeners if parts else ()) for rule in listener.rules)
+        """`groups` are the route's live ones, since an inherited one stands in for a grant. `parts` are those
+        of `service`. With `moved`, it is as if the service had left its old form."""
+        backends, conformant = route.backend_keys(), self._settings.gateway_api_conformance
+        service = service or self._inventory.service_for(route.key)
+        in_use = [group for group in groups if group.users]
+        inherited = {group.id: backend_of(group) for group in in_use if is_inherited(group)}
+        rules = parts.rules() if parts else ()
         elsewhere = {key.namespace for key in backends} - {route.metadata.namespace}
         around = Surroundings(
             gateways={key: found for key in route.gateway_keys() if (found := self.our_gateway(key))},
@@ -125,23 +140,27 @@ class Cache:
                 for grant in self._grants_by_namespace.objects(namespace)
             ],
             policies=self._group_policies(backends),
-            inherited=set(inherited.values()),
+            inherited={*inherited.values(), *(backend_of(group) for group in in_use if HEIR in group.tags)},
             inherited_rules={
                 rule.match: {str(inherited.get(str(group))) for group in rule.action.groups}
                 for rule in rules
                 if rule.action.groups and rule.action.groups <= inherited.keys()
             },
             hostname_served=not backends and self._hostname_served(route),
-            conformant=self.conformant,
+            networks={key: self._inventory.network_name(key.name) for key in route.gateway_keys()},
+            unique_names=conformant,
+            rule_quota=self._settings.rule_quota,
+            service=service,
+            live=parts,
+            old_form=has_old_form(service) and not (moved or route.moved or conformant),
             absent=self.absent_parents(route),
         )
         return desired_for(route, around)
 
     def _hostname_served(self, route: Route) -> bool:
         keys = (key for name in route.spec.hostnames[:1] for key in self.routes_with(hosting(name)))
-        return any(
-            route.backend_keys() and self.is_our_duty(route) for route in filter(None, map(self.route, keys))
-        )
+        others = (other for other in map(self.route, keys) if other and other.backend_keys())
+        return any(o.spec.hostnames[0] == route.spec.hostnames[0] and self.is_our_duty(o) for o in others)
 
     def group_specs(self, owner: Key, groups: Iterable[ObservedGroup] = ()) -> tuple[GroupSpec, ...]:
         """The groups that a route or an export wants; none if it is gone or going."""

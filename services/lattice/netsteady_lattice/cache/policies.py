@@ -14,6 +14,7 @@ from netsteady_lattice.model.policies import (
     TargetGroupPolicy,
     VpcPolicy,
 )
+from netsteady_lattice.plan.policy.auth import RESOURCE_ID
 from netsteady_lattice.plan.policy.precedence import P, winner
 from netsteady_lattice.plan.policy.target_group import settings_of
 from netsteady_lattice.plan.specs import GroupPolicy
@@ -83,8 +84,9 @@ class Policies:
         )
 
     def _enqueue_targets(self, change: Change[Any]) -> None:
-        # A route's service may be waiting for the finalizer of its auth policy.
-        if is_edit(change) or len({version.finalized for version in change.versions}) > 1:
+        # A route's service may be waiting for its auth policy to get its finalizer, or to come into force.
+        marks = {(one.finalized, one.metadata.note(RESOURCE_ID)) for one in change.versions}
+        if is_edit(change) or len(marks) > 1:
             for target in {version.target for version in change.versions} - {None}:
                 self._target_changed(target)
 

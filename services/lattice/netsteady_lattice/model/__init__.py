@@ -19,7 +19,7 @@ GATEWAY_CLASSES = Resource("GatewayClass", GATEWAY_API, ("v1",), "gatewayclasses
 GATEWAYS = Resource("Gateway", GATEWAY_API, ("v1",), "gateways")
 HTTP_ROUTES = Resource("HTTPRoute", GATEWAY_API, ("v1",), "httproutes")
 GRPC_ROUTES = Resource("GRPCRoute", GATEWAY_API, ("v1",), "grpcroutes")
-TLS_ROUTES = Resource("TLSRoute", GATEWAY_API, ("v1",), "tlsroutes")
+TLS_ROUTES = Resource("TLSRoute", GATEWAY_API, ("v1", "v1alpha2"), "tlsroutes")
 REFERENCE_GRANTS = Resource("ReferenceGrant", GATEWAY_API, ("v1", "v1beta1"), "referencegrants")
 SERVICE_EXPORTS = Resource("ServiceExport", GROUP, ("v1alpha1",), "serviceexports")
 SERVICE_IMPORTS = Resource("ServiceImport", GROUP, ("v1alpha1",), "serviceimports")
@@ -29,6 +29,10 @@ ROUTES = {resource.kind: resource for resource in (HTTP_ROUTES, GRPC_ROUTES, TLS
 STANDBY = "netsteady.io/standby"  # on an export: its pods' gates open though nothing imports it yet
 STILL_SERVING = "netsteady.io/still-serving"  # on a route: Services that get requests while a removal waits
 UNUSED_EXPORTS = "netsteady.io/unused-exports"  # on a route: ids of target groups that its imports leave out
+KNOWN_EXPORTS = "netsteady.io/known-exports"  # on a route: ids of those that have been judged for that list
+EXPORTS = "netsteady.io/exports"  # on an import: "all", or the clusters that join it whenever they export
+ADOPT = "netsteady.io/adopt"  # what somebody else made in AWS under this object's name becomes ours
+MATCHING, GATEWAY_API_MATCHING = "netsteady.io/matching", "gateway-api"  # on a route: leave the old form
 
 FINALIZERS = {
     "Gateway": "gateway.k8s.aws/resources",
@@ -50,6 +54,10 @@ class AnnotatedMeta(LifecycleMeta, frozen=True):
         """One of our annotations, by its name without the prefix."""
         return self.annotations.get(PREFIX + name)
 
+    @property
+    def adopts(self) -> bool:
+        return self.annotations.get(ADOPT, "").strip().lower() == "true"
+
 
 class Conditions(Model, frozen=True):
     conditions: tuple[Json, ...] = ()
@@ -59,10 +67,14 @@ class GatewayClassSpec(Model, frozen=True):
     controller_name: str = ""
 
 
+class GatewayClassStatus(Conditions, frozen=True):
+    supported_features: tuple[Json, ...] = ()
+
+
 class GatewayClass(Object, frozen=True):
     metadata: LifecycleMeta = LifecycleMeta()
     spec: GatewayClassSpec = GatewayClassSpec()
-    status: Conditions = Conditions()
+    status: GatewayClassStatus = GatewayClassStatus()
 
 
 class RouteKind(Model, frozen=True):
@@ -87,10 +99,15 @@ class SecretRef(Model, frozen=True):
     name: str = ""
 
 
+class ClientValidation(Model, frozen=True):
+    mode: str = "AllowValidOnly"
+
+
 class ListenerTls(Model, frozen=True):
     mode: str = "Terminate"
     options: dict[str, str] = {}
     certificate_refs: tuple[SecretRef, ...] = ()
+    frontend_validation: ClientValidation | None = None  # where it was before Gateway API 1.4
 
 
 class GatewayListener(Model, frozen=True):
@@ -106,10 +123,37 @@ class Infrastructure(Model, frozen=True):
     parameters_ref: Any = None
 
 
+class ClientTls(Model, frozen=True):
+    validation: ClientValidation | None = None
+
+
+class PortTls(Model, frozen=True):
+    port: int = 0
+    tls: ClientTls = ClientTls()
+
+
+class FrontendTls(Model, frozen=True):
+    default: ClientTls = ClientTls()
+    per_port: tuple[PortTls, ...] = ()
+
+
+class GatewayTls(Model, frozen=True):
+    frontend: FrontendTls = FrontendTls()
+
+
 class GatewaySpec(Model, frozen=True):
     gateway_class_name: str = ""
     listeners: tuple[GatewayListener, ...] = ()
     infrastructure: Infrastructure = Infrastructure()
+    tls: GatewayTls = GatewayTls()
+
+    def demands_client_certificate(self, listener: GatewayListener) -> bool:
+        frontend = self.tls.frontend
+        for_port = next((one.tls for one in frontend.per_port if one.port == listener.port), frontend.default)
+        validation = for_port.validation or (listener.tls.frontend_validation if listener.tls else None)
+        return listener.protocol == "HTTPS" and bool(
+            validation and validation.mode != "AllowInsecureFallback"
+        )
 
 
 class GatewayStatus(Conditions, frozen=True):
@@ -136,6 +180,16 @@ class ParentRef(Model, frozen=True):
     port: int | None = None
 
 
+class ExtensionRef(Model, frozen=True):
+    kind: str = ""
+    name: str = ""
+
+
+class Filter(Model, frozen=True):
+    type: str = ""
+    extension_ref: ExtensionRef | None = None
+
+
 class BackendRef(Model, frozen=True):
     group: str = ""
     kind: str = "Service"
@@ -143,7 +197,7 @@ class BackendRef(Model, frozen=True):
     name: str = ""
     port: int = 0
     weight: int = 1
-    filters: tuple[Any, ...] = ()
+    filters: tuple[Filter, ...] = ()
 
 
 class PathMatch(Model, frozen=True):
@@ -173,7 +227,7 @@ class RouteMatch(Model, frozen=True):
 class RouteRule(Model, frozen=True):
     matches: tuple[RouteMatch, ...] = ()
     backend_refs: tuple[BackendRef, ...] = ()
-    filters: tuple[Any, ...] = ()
+    filters: tuple[Filter, ...] = ()
     timeouts: Any = None
 
 
@@ -191,6 +245,7 @@ class RouteObject(Object, frozen=True):
     """Any of the three kinds. The spec is decoded apart, so that a broken one cannot hide a deletion."""
 
     metadata: AnnotatedMeta = field(default_factory=AnnotatedMeta)
+    api_version: str = ""
     spec: Any = None
     status: RouteStatus = RouteStatus()
 
@@ -201,6 +256,7 @@ class Route(Model, frozen=True):
     spec: RouteSpec
     parent_statuses: tuple[Json, ...] = ()
     unreadable: str = ""  # why the spec did not decode; it then has only its parentRefs, if those did
+    api_version: str = ""  # the one that the cluster serves
 
     @classmethod
     def of(cls, kind: str, stored: RouteObject) -> "Route":
@@ -208,7 +264,7 @@ class Route(Model, frozen=True):
             spec, unreadable = msgspec.convert(stored.spec or {}, RouteSpec), ""
         except msgspec.ValidationError as error:
             spec, unreadable = _parents_only(stored.spec), str(error)
-        return cls(kind, stored.metadata, spec, stored.status.parents or (), unreadable)
+        return cls(kind, stored.metadata, spec, stored.status.parents or (), unreadable, stored.api_version)
 
     @property
     def key(self) -> Key:
@@ -219,15 +275,25 @@ class Route(Model, frozen=True):
         return ROUTES[self.kind]
 
     @property
-    def conditions(self) -> list[Json]:
-        """The Accepted conditions that we have given it, one for each parent."""
+    def all_conditions(self) -> list[Json]:
+        """Those that we, or the controller that we replace, have given it."""
         ours = (status for status in self.parent_statuses if status.get("controllerName") == CONTROLLER_NAME)
-        return [c for parent in ours for c in parent.get("conditions") or () if c.get("type") == "Accepted"]
+        return [condition for parent in ours for condition in parent.get("conditions") or ()]
+
+    @property
+    def conditions(self) -> list[Json]:
+        """The Accepted ones, one for each parent."""
+        return [condition for condition in self.all_conditions if condition.get("type") == "Accepted"]
+
+    @property
+    def moved(self) -> bool:
+        """Whether it asks for its service to leave the old form."""
+        return self.metadata.annotations.get(MATCHING, "").strip() == GATEWAY_API_MATCHING
 
     @property
     def rejected(self) -> bool:
         """Whether we have rejected it for something that no Gateway decides, such as its name."""
-        return any(
+        return all(condition.get("status") != "True" for condition in self.conditions) and any(
             condition.get("observedGeneration") == self.metadata.generation
             and condition.get("reason") in ("Conflicted", "UnsupportedValue", "CertificateNotFound")
             for condition in self.conditions
@@ -310,6 +376,7 @@ class ServiceSpec(Model, frozen=True):
     ports: tuple[ServicePort, ...] = ()
     ip_families: tuple[str, ...] = ()
     selector: dict[str, str] = {}
+    cluster_ip: str = field(default="", name="clusterIP")
 
 
 class Service(Object, frozen=True):
@@ -324,7 +391,10 @@ class Service(Object, frozen=True):
     @property
     def address_type(self) -> str:
         """As Lattice spells it. Empty for a dual-stack or ExternalName Service, which no group can hold."""
-        return self.spec.ip_families[0].upper() if len(self.spec.ip_families) == 1 else ""
+        families = self.spec.ip_families
+        if self.spec.cluster_ip == "None" and not self.spec.selector:
+            families = families[:1]  # the API server gives it both, even in a cluster that has only one
+        return families[0].upper() if len(families) == 1 else ""
 
 
 class ExportedPort(Model, frozen=True):

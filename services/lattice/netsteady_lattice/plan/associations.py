@@ -43,8 +43,12 @@ def converge(
     identity: Identity,
     tags: Mapping[str, str],
     opted_out: bool = False,
+    bars: Mapping[str, Problem] | None = None,
 ) -> None:
-    """With `opted_out`, it is the route's own annotation that keeps it out of networks."""
+    """With `opted_out`, it is the route's own annotation that keeps it out of networks.
+
+    `bars` has the reason for each network that it must not join yet.
+    """
     # Clients should not find the service before its rules are there.
     ready = builder.unhindered()
     desired, joining = desired_among(parts.associations, networks), ""
@@ -60,7 +64,14 @@ def converge(
             builder.creating |= observed.status != "ACTIVE"
             continue
         network_problem(builder, name, found)
-        subject = f"{service_name} in {name}"
+        subject, waits_for = f"{service_name} in {name}", ""
+        if len(found) != 1:
+            waits_for = f"one service network called {name}"
+        elif bar := (bars or {}).get(name):
+            builder.problem(bar.reason, f"It stays out of {name}: {bar}.", bar.remedy, bar.grace)
+            waits_for = f"a way into {name}: {bar}"
+        elif isinstance(service, Ref):  # so that an auth policy that is applied just after the route is seen
+            waits_for = "the service to be created"
         params = {
             "serviceIdentifier": service,
             "serviceNetworkIdentifier": _identifier(found, identity) or name,
@@ -72,7 +83,7 @@ def converge(
             "a Gateway that stands for this network accepts the route",
             traffic=True,
             after=ready,
-            waits_for="" if len(found) == 1 else f"one service network called {name}",
+            waits_for=waits_for,
         )
         if len(found) == 1 and not builder.refused("CreateServiceNetworkServiceAssociation", subject):
             joining = name

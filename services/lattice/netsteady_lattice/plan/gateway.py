@@ -29,6 +29,8 @@ from netsteady_lattice.plan.status import condition_for
 from netsteady_lattice.plan.tags import Identity
 
 _FINALIZER = FINALIZERS["Gateway"]
+# The Gateway API wants them sorted. `make conformance` takes its choice of tests from here.
+_FEATURES = [{"name": name} for name in ("Gateway", "HTTPRoute", "HTTPRouteMethodMatching", "ReferenceGrant")]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,7 +43,6 @@ class GatewaySnapshot:
     networks: Sequence[Network] = ()  # found under that name
     now: float = 0
     poll: float = 10
-    conformant: bool = False
     grants: Sequence[ReferenceGrant] = ()
 
 
@@ -52,9 +53,11 @@ def plan_class(gateway_class: GatewayClass, now: float) -> Plan:
     conditions = merge_conditions(
         stored, [condition_for("Accepted", None, meta.generation, "Accepted")], timestamp_at(now)
     )
-    call = guarded_patch(GATEWAY_CLASSES, meta, {"status": {"conditions": conditions}}, "status")
+    status = {"conditions": conditions, "supportedFeatures": _FEATURES}
+    call = guarded_patch(GATEWAY_CLASSES, meta, {"status": status}, "status")
     write = Write(call=call, action="UpdateStatus", reason="the class names this controller")
-    return Plan(() if conditions == list(stored) else (write,), ("This class is ours, and accepted.",))
+    settled = conditions == list(stored) and list(gateway_class.status.supported_features) == _FEATURES
+    return Plan(() if settled else (write,), ("This class is ours, and accepted.",))
 
 
 def plan_gateway(builder: PlanBuilder, snapshot: GatewaySnapshot) -> Plan:
@@ -99,7 +102,7 @@ def _report(builder: PlanBuilder, snapshot: GatewaySnapshot) -> None:
         builder.explanation.append(f"The Gateway stands for the service network {snapshot.networks[0].arn}.")
     found = "" if unprogrammed else f"aws-service-network-arn: {snapshot.networks[0].arn}"
     accepted = condition_for("Accepted", invalid, generation, CONTROLLER_NAME)
-    if snapshot.conformant and not invalid and not all(map(possible_kinds, gateway.spec.listeners)):
+    if not invalid and any(_unsupported(listener, gateway) for listener in gateway.spec.listeners):
         accepted["reason"] = "ListenersNotValid"
     conditions = [accepted, condition_for("Programmed", unprogrammed, generation, found)]
     status = {"conditions": merge_conditions(stored.conditions, conditions, now), "listeners": listeners}
@@ -113,17 +116,17 @@ def _report(builder: PlanBuilder, snapshot: GatewaySnapshot) -> None:
 
 def _invalid(snapshot: GatewaySnapshot) -> Problem | None:
     spec = snapshot.gateway.spec
-    if snapshot.conformant and spec.infrastructure.parameters_ref:
+    if spec.infrastructure.parameters_ref:
         return Problem("InvalidParameters", "this controller takes no parametersRef")
-    if not any(map(supported_kinds, spec.listeners)):
-        return Problem("ListenersNotValid" if snapshot.conformant else "Invalid", "no listener is valid")
+    if not any(supported_kinds(one) and not spec.demands_client_certificate(one) for one in spec.listeners):
+        return Problem("ListenersNotValid", "no listener is valid")
     return None
 
 
 def _certificate_problem(listener: GatewayListener, snapshot: GatewaySnapshot) -> Problem | None:
     """Certificates come from ACM and Secrets are never read, so only the reference itself is judged."""
     gateway = snapshot.gateway.key
-    for ref in listener.tls.certificate_refs if listener.tls and snapshot.conformant else ():
+    for ref in listener.tls.certificate_refs if listener.tls else ():
         secret, groups = Key("Secret", ref.namespace or gateway.namespace, ref.name), ("", "core")
         if ref.kind != "Secret" or ref.group not in groups:
             return Problem("InvalidCertificateRef", f"the certificateRef {ref.name} is not to a Secret")
@@ -171,24 +174,26 @@ def _attached_to(route: Route, snapshot: GatewaySnapshot) -> set[str]:
     return {listener.name for attachment in found for listener in attachment.listeners}
 
 
+def _unsupported(listener: GatewayListener, gateway: Gateway) -> Problem | None:
+    if gateway.spec.demands_client_certificate(listener):
+        return Problem("UnsupportedValue", "VPC Lattice cannot check client certificates")
+    if possible_kinds(listener):
+        return None
+    reason = "UnsupportedValue" if listener.protocol == "TLS" else "UnsupportedProtocol"
+    return Problem(reason, "VPC Lattice serves HTTP, HTTPS, and TLS in mode Passthrough")
+
+
 def _listener_conditions(
     builder: PlanBuilder, listener: GatewayListener, snapshot: GatewaySnapshot
 ) -> list[Json]:
     generation, unresolved = snapshot.gateway.metadata.generation, _certificate_problem(listener, snapshot)
-    unsupported = unprogrammed = None
-    if not possible_kinds(listener):
-        unsupported = Problem(
-            "UnsupportedValue"
-            if snapshot.conformant and listener.protocol == "TLS"
-            else "UnsupportedProtocol",
-            "VPC Lattice serves HTTP, HTTPS, and TLS in mode Passthrough",
-        )
+    unsupported, unprogrammed = _unsupported(listener, snapshot.gateway), None
     listed = listener.allowed_routes.kinds
     if wrong := [k.kind for k in listed if k.group != GATEWAY_API or k.kind not in possible_kinds(listener)]:
         unresolved = Problem(
             "InvalidRouteKinds", f"this {listener.protocol} listener cannot take {', '.join(wrong)}"
         )
-    if not supported_kinds(listener):
+    if unsupported or not supported_kinds(listener):
         unprogrammed = Problem("Invalid", "it can take no kind of route")
     for cause in filter(None, (unsupported, unresolved)):
         builder.explanation.append(sentence := f"Listener {listener.name}: {cause}.")

@@ -152,7 +152,13 @@ def _update_health(builder: PlanBuilder, spec: GroupSpec, group: ObservedGroup) 
     desired, observed = _meaning(spec.health()), _meaning(group.health)
     if desired != observed:
         changed = ", ".join(name for name in desired if desired[name] != observed.get(name))
-        params = {"targetGroupIdentifier": group.id, "healthCheck": desired}
+        # AWS does not document port 0, so it is sent only to undo a port that is set.
+        sent = {
+            name: value
+            for name, value in desired.items()
+            if name != "port" or value or group.health.get(name)
+        }
+        params = {"targetGroupIdentifier": group.id, "healthCheck": sent}
         builder.aws(
             "UpdateTargetGroup",
             params,

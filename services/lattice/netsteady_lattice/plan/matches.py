@@ -7,6 +7,7 @@ from netsteady.model.objects import Json
 from netsteady.plan import Ref
 
 GroupId = str | Ref  # a Ref while the group is still to be created
+MAX_TEXT = 200  # of a path, or a header's value
 
 
 @dataclass(frozen=True, slots=True)

@@ -115,12 +115,14 @@ class Parts:
     associations: tuple[ObservedAssociation, ...] = ()
     tags: Mapping[str, Tags | None] = field(default_factory=dict)  # by ARN; read only where they matter
 
+    def rules(self) -> list[ObservedRule]:
+        return [rule for listener in self.listeners for rule in listener.rules]
+
     def inner(self) -> list[ObservedListener | ObservedRule]:
-        return [*self.listeners, *(rule for listener in self.listeners for rule in listener.rules)]
+        return [*self.listeners, *self.rules()]
 
     def actions(self) -> list[Action]:
-        rules = (rule for listener in self.listeners for rule in listener.rules)
-        return [*(listener.default for listener in self.listeners), *(rule.action for rule in rules)]
+        return [*(listener.default for listener in self.listeners), *(rule.action for rule in self.rules())]
 
     def groups(self) -> set[GroupId]:
         return {group for action in self.actions() for group in action.groups}

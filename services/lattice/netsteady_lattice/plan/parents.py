@@ -1,6 +1,6 @@
 """Which listeners of which Gateways accept a route."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from netsteady.model.keys import Key
@@ -31,17 +31,25 @@ def supported_kinds(listener: GatewayListener) -> tuple[str, ...]:
 
 
 def attachments(
-    route: Route, gateways: Mapping[Key, Gateway], namespace_labels: Mapping[str, str]
+    route: Route,
+    gateways: Mapping[Key, Gateway],
+    namespace_labels: Mapping[str, str],
+    unguarded: Container[int] = (),
 ) -> tuple[Attachment, ...]:
-    """`gateways` holds only ours, and `namespace_labels` are those of the route's namespace."""
+    """`gateways` holds only ours, and `namespace_labels` are those of the route's namespace.
+
+    `unguarded` are the ports that the route goes on serving though a listener demands client certificates.
+    """
     return tuple(
-        _judge(route, ref, gateways[key], namespace_labels)
+        _judge(route, ref, gateways[key], namespace_labels, unguarded)
         for ref in dict.fromkeys(route.spec.parent_refs)
         if (key := route.gateway_key(ref)) and key in gateways
     )
 
 
-def _judge(route: Route, ref: ParentRef, gateway: Gateway, labels: Mapping[str, str]) -> Attachment:
+def _judge(
+    route: Route, ref: ParentRef, gateway: Gateway, labels: Mapping[str, str], unguarded: Container[int]
+) -> Attachment:
     def rejected(reason: str, message: str, remedy: str) -> Attachment:
         return Attachment(ref, gateway, problem=Problem(reason, message, remedy))
 
@@ -66,7 +74,48 @@ def _judge(route: Route, ref: ParentRef, gateway: Gateway, labels: Mapping[str, 
     if not allowing:
         message = f"no listener of {gateway.key} allows {route.kind}s from {route.metadata.namespace}"
         return rejected("NotAllowedByListeners", message, "Check the listeners' protocol and allowedRoutes.")
-    return Attachment(ref, gateway, tuple(allowing))
+    demands = gateway.spec.demands_client_certificate
+    if not (possible := [one for one in allowing if one.port in unguarded or not demands(one)]):
+        message = f"{gateway.key} demands client certificates, which VPC Lattice cannot check"
+        return rejected("NotAllowedByListeners", message, "Use an IAMAuthPolicy, or a TLSRoute.")
+    return Attachment(ref, gateway, tuple(possible))
+
+
+def compatible(
+    parents: Sequence[Attachment], network_of: Callable[[Gateway], str], joined: Container[str]
+) -> tuple[Attachment, ...]:
+    """Listeners belong to the service, so each network that it joins gets them all. A parent that cannot
+    share them is refused. Those whose networks are `joined` already have the first say."""
+    by_network: dict[str, list[GatewayListener]] = {}
+    for parent in sorted(parents, key=lambda parent: network_of(parent.gateway) not in joined):
+        if parent.listeners:
+            by_network.setdefault(network_of(parent.gateway), []).extend(parent.listeners)
+    shared: list[GatewayListener] = []
+    refused: dict[str, Problem] = {}
+    for network, listeners in by_network.items():
+        if clash := _clash(shared, listeners):
+            remedy = "Give the Gateways the same protocols, or each a route of its own."
+            refused[network] = Problem(
+                "UnsupportedValue", f"its networks share its listeners, and {clash}", remedy
+            )
+        else:
+            shared += listeners
+    return tuple(
+        Attachment(parent.ref, parent.gateway, problem=problem)
+        if parent.listeners and (problem := refused.get(network_of(parent.gateway)))
+        else parent
+        for parent in parents
+    )
+
+
+def _clash(shared: Sequence[GatewayListener], more: Sequence[GatewayListener]) -> str:
+    def plaintext(listeners: Iterable[GatewayListener]) -> bool:
+        return any(listener.protocol == "HTTP" for listener in listeners)
+
+    if shared and plaintext(shared) != plaintext(more):
+        return "one with only TLS listeners would get a plaintext port"
+    ports = [a.port for a in shared for b in more if a.port == b.port and a.protocol != b.protocol]
+    return f"port {ports[0]} would need two protocols" if ports else ""
 
 
 def hostnames_meet(listening: str, desired: tuple[str, ...]) -> bool:

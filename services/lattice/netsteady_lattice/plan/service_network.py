@@ -41,7 +41,8 @@ def plan_network(builder: PlanBuilder, snapshot: NetworkSnapshot) -> None:
     fields: dict[str, str | Ref] = {}
     if snapshot.found:
         network = snapshot.found[0]
-        builder.retag(network.arn, snapshot.tags or {}, tags, snapshot.identity.tags, "it has no owner")
+        if obj.metadata.adopts or snapshot.identity.manages(snapshot.tags):
+            builder.retag(network.arn, snapshot.tags or {}, tags, snapshot.identity.tags, "it has no owner")
         builder.explanation.append(f"The service network {name} exists, as {network.arn}.")
         if (obj.status.arn, obj.status.id) != (network.arn, network.id):
             fields = {"serviceNetworkARN": network.arn, "serviceNetworkID": network.id}

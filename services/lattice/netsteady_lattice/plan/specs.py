@@ -41,6 +41,7 @@ class GroupSpec:
     address_type: str = "IPV4"  # empty if the Service cannot tell: any live group fits, and none is created
     health_overrides: Mapping[str, Any] = field(default_factory=dict, compare=False)
     retained: bool = False  # no longer desired, but a rule still forwards to its group
+    heir: bool = field(default=False, compare=False)  # its backend is valid only by inheritance
 
     def __str__(self) -> str:
         ports = ",".join(map(str, self.service_ports))
@@ -70,7 +71,7 @@ class GroupSpec:
         if self.port_tag is not None:
             found |= {tags.ROUTE_NAME: self.owner.name, tags.ROUTE_NAMESPACE: self.owner.namespace}
             found[tags.SERVICE_PORT] = self.port_tag
-        return found
+        return found | ({tags.HEIR: "true"} if self.heir else {})
 
     def health(self) -> dict[str, Any]:
         given = {name: value for name, value in self.health_overrides.items() if value or name == "enabled"}

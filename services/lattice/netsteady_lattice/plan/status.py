@@ -1,7 +1,7 @@
 """A route's status, and the Events that go with a change of it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -14,7 +14,8 @@ from netsteady_lattice.plan.parents import Attachment
 
 _ID = "status"
 _PASSING = ("PartiallyInvalid", "Programmed")  # present only while something is wrong
-_LONGEST_MESSAGE = 4096
+_LONGEST_MESSAGE, _LONGEST_EVENT = 32768, 4096
+_ROUTING = ("Rule", "Listener", "ServiceNetworkServiceAssociation")  # how the actions that change it end
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,6 +25,7 @@ class Findings:
     invalid_backend: Problem | None = None
     dropped: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    record: Sequence[str] = ()  # those of the warnings that later plans read, so a rejection keeps them
     failures: Sequence[str] = ()  # of AWS
 
 
@@ -55,7 +57,9 @@ def report(
             "conditions": merge_conditions(lasting, desired, timestamp_at(now)),
         }
         news += [
-            c for c in desired if c["message"] and c["message"] != _find(before, c["type"]).get("message")
+            c
+            for c in desired
+            if c["message"] not in ("", _find(before, c["type"]).get("message")) and c["reason"] != "Pending"
         ]
         changes += _changes(before, desired)
     # Entries keep their places, or two controllers would reorder each other's for ever.
@@ -75,13 +79,17 @@ def report(
         (changed["type"], f"{changed['reason']}: {changed['message']}") for changed in news
     ):
         event = "FailedDeployModel" if kind == "Programmed" else "FailedBuildModel"
-        builder.warn(route.resource, route.metadata, event, message.removeprefix("Accepted: "), _ID)
+        builder.warn(
+            route.resource, route.metadata, event, message.removeprefix("Accepted: ")[:_LONGEST_EVENT], _ID
+        )
 
 
 def _conditions(
     builder: PlanBuilder, route: Route, parent: Attachment, findings: Findings, before: Sequence[Json]
 ) -> list[Json]:
     generation, problem = route.metadata.generation, parent.problem or findings.rejection
+    if problem and findings.record:
+        problem = replace(problem, message=" ".join((f"{problem.message}.", *findings.record)))
     found = [
         condition_for("Accepted", problem, generation, " ".join(findings.warnings)),
         condition_for("ResolvedRefs", findings.invalid_backend, generation),
@@ -92,12 +100,23 @@ def _conditions(
     if not findings.judged:
         found = [condition for condition in before if condition.get("type") != "Programmed"]
     # A new process has not met the refusal yet, so what the last one reported stands until the writes land.
-    reported = (
-        _find(before, "Programmed").get("message", "") if builder.aws_writes() or builder.creating else ""
-    )
+    last, unfinished = _find(before, "Programmed"), builder.aws_writes() or builder.creating
+    reported = last.get("message", "") if unfinished and last.get("reason") == "AwsRefused" else ""
     if message := " ".join(findings.failures) or reported:
         found.append(condition_for("Programmed", Problem("AwsRefused", message), generation))
+    elif not problem and (awaited := _awaited(builder)):
+        found.append(condition_for("Programmed", Problem("Pending", f"It waits for {awaited}."), generation))
     return found
+
+
+def _awaited(builder: PlanBuilder) -> str:
+    """What keeps requests from going where the route says. A change that goes at once is not worth a word."""
+    for write in builder.aws_writes():
+        if write.traffic and write.action.endswith(_ROUTING):
+            braked = "the brake to let it pass" if write.harm and write.harm.cause else ""
+            if awaited := write.waits_for or (write.wait.what if write.wait else braked):
+                return awaited
+    return "VPC Lattice to finish creating it" if builder.creating else ""
 
 
 def _changes(before: Sequence[Json], desired: Sequence[Json]) -> Iterator[str]:

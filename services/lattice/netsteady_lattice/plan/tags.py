@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from netsteady.model.keys import Key
-from netsteady_lattice.model import PREFIX, ROUTES, AnnotatedMeta
+from netsteady_lattice.model import GATEWAY_API_MATCHING, PREFIX, ROUTES, AnnotatedMeta
 from netsteady_lattice.plan.observed import ObservedGroup, ObservedService, Tags
 
 MANAGED_BY = f"{PREFIX}ManagedBy"
@@ -14,6 +14,8 @@ SERVICE_PORT = f"{PREFIX}ServicePort"
 CLUSTER_NAME = f"{PREFIX}ClusterName"
 SOURCE_TYPE = f"{PREFIX}SourceTypeKey"
 PROTOCOL_VERSION = f"{PREFIX}ProtocolVersion"
+NEW_FORM = {f"{PREFIX}Matching": GATEWAY_API_MATCHING}  # on a service that answers as the Gateway API says
+HEIR = f"{PREFIX}InheritedBackend"  # on a group that replaces an inherited one, and has its allowances
 
 ROUTE_TYPES = {"HTTPRoute": "http", "GRPCRoute": "grpc", "TLSRoute": "tls"}
 _ROUTE_KINDS = {route_type: kind for kind, route_type in ROUTE_TYPES.items()}
@@ -67,6 +69,11 @@ class Identity:
 def route_tags(route: Key) -> dict[str, str]:
     """What ties a service to its route."""
     return {ROUTE_NAME: route.name, ROUTE_NAMESPACE: route.namespace, ROUTE_TYPE: ROUTE_TYPES[route.kind]}
+
+
+def has_old_form(service: ObservedService | None) -> bool:
+    """Made by an earlier controller or by hand, and so with answers that its clients may rely on."""
+    return service is not None and not NEW_FORM.items() <= (service.tags or {}).items()
 
 
 def backend_of(group: ObservedGroup) -> Key:

@@ -43,6 +43,7 @@ class AuthPolicyReconciler(PolicyReconciler[AuthPolicy]):
             closing=await self.resolver.closing(target) if leaving else (),
             successor=await self.resolver.successor(self.index, policy, target),
             absent=self.resolver.absent(self.index, policy, target),
+            recorded=any(one.metadata.note(RESOURCE_ID) == target.id for one in self.index.store.values()),
         )
 
     async def _recorded_target(self, policy: AuthPolicy, id_: str) -> ResolvedTarget | None:

@@ -18,12 +18,10 @@ _BATCH_DELAY = 0.5
 
 class GatewayReconciler(AwsReconciler):
     def __init__(self, cache: Cache, inventory: Inventory, resync: float) -> None:
-        needs = [cache.classes, cache.gateways, cache.namespaces, *cache.routes.values()]
-        if cache.conformant:
-            needs.append(cache.grants)
-            cache.grants.on_change(lambda _: self._enqueue_all(self.keys()))
+        needs = [cache.classes, cache.gateways, cache.namespaces, cache.grants, *cache.routes.values()]
         super().__init__("gateway", inventory, needs=needs, kinds=["Gateway"], resync=resync)
         self._cache = cache
+        cache.grants.on_change(lambda _: self._enqueue_all(self.keys()))
         cache.classes.on_change(
             lambda change: self._enqueue_all(cache.gateways_by_class.keys(change.key.name))
         )
@@ -74,7 +72,6 @@ class GatewayReconciler(AwsReconciler):
             networks=networks,
             now=time.time(),
             poll=self.poll(key),
-            conformant=cache.conformant,
-            grants=cache.grants.values() if cache.conformant else (),
+            grants=cache.grants.values(),
         )
         return plan_gateway(self.builder(key), snapshot)

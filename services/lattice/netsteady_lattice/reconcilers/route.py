@@ -37,6 +37,7 @@ from netsteady_lattice.plan.route.publishing import SERVICE_ARN, dns_key
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.route.views import Views
 from netsteady_lattice.plan.tags import export_of
+from netsteady_lattice.reconcilers.joining import Joining
 from netsteady_lattice.reconcilers.owner import OwnerReconciler
 
 # Seconds to wait for ACM. A reconcile goes on without it, and is repeated once it has answered.
@@ -51,6 +52,7 @@ class RouteReconciler(OwnerReconciler):
         self.states: dict[Key, str] = {}  # as each route's latest plan found it
         self._awaiting_dns: set[Key] = set()  # planned while DNSEndpoints could not be read or written
         cache, inventory = self.cache, self.inventory
+        self._joining = Joining(cache, inventory)
         cache.classes.on_change(self._class_changed)
         cache.gateways.on_change(self._gateway_changed)
         for store in cache.routes.values():
@@ -122,7 +124,7 @@ class RouteReconciler(OwnerReconciler):
         if route is None or not self.cache.is_our_duty(route):
             return None
         snapshot = await self.snapshot(route)
-        if route.spec.hostnames and (snapshot.dns_unread or not snapshot.dns_served):
+        if snapshot.desired.hostname and (snapshot.dns_unread or not snapshot.dns_served):
             self._awaiting_dns.add(key)
         return plan_route(snapshot)
 
@@ -150,14 +152,23 @@ class RouteReconciler(OwnerReconciler):
         await inventory.refresh(self.list_age(key))
         groups = await self.read_groups(key)
         desired = self.cache.desired(route, groups)
-        candidates = await self._candidates(route, desired, self._read_service)
+        candidates = await self._candidates(route, desired, inventory.read_service)
         found = claim(desired, candidates, inventory.identity, self._elder(route, desired))
+        service = found.service
+        parts = await self._parts(service) if service else Parts()
+        if service:
+            groups = tuple(self._as_rules_show(group, service, parts) for group in groups)
+        desired = self.cache.desired(route, groups, parts, service)
         names = map(inventory.network_name, desired.gateways)
         networks = {name: await inventory.find_networks(name) for name in names}
-        parts = await self._parts(found.service, desired, networks) if found.service else Parts()
-        if found.service:
-            groups = tuple(self._as_rules_show(group, found.service, parts) for group in groups)
-            desired = self.cache.desired(route, groups, parts) if desired.rules.repeated else desired
+        parts = await self._with_tags(parts, desired, networks)
+        ahead = {
+            name: one for name, one in networks.items() if not desired_among(parts.associations, {name: one})
+        }
+        bars = await self._joining.bars(route, desired, service, ahead)
+        if bars and not service and not route.spec.hostnames:  # it can do without the listener's name
+            desired, bars = replace(desired, hostname="", certificate=""), {}
+        desired = replace(desired, name=found.name or desired.name)
         sources = dict.fromkeys(backend.source for backend in desired.rules.backends)
         certificates, unread = await self._certificates(key) if desired.certificate is None else ((), "")
         snapshot = RouteSnapshot(
@@ -167,6 +178,8 @@ class RouteReconciler(OwnerReconciler):
                 source: await self._imported(source) for source in sources if isinstance(source, ImportSpec)
             },
             networks=networks,
+            bars=bars,
+            moved=self.cache.desired(route, groups, parts, service, moved=True) if desired.old_form else None,
             certificates=certificates,
             certificates_unread=unread,
             groups=await self.group_state(key, groups, desired.groups),
@@ -175,7 +188,6 @@ class RouteReconciler(OwnerReconciler):
             auth_policy=self.cache.policies.auth_policy(key),
             identity=inventory.identity,
             invalid_status=self.settings.invalid_backend_status,
-            conformant=self.cache.conformant,
             handover_timeout=self.settings.handover_timeout,
             refusals=self.refusals(key),
             target_failures=self.targets.failures(key),
@@ -221,7 +233,7 @@ class RouteReconciler(OwnerReconciler):
             return await self.inventory.reader.associations(service.id)
         except AwsError as error:
             if error.code == "ResourceNotFoundException":
-                await self._read_service(service)  # so that the retry knows that it has gone
+                await self.inventory.read_service(service)  # so that the retry knows that it has gone
             raise
 
     async def _candidates(
@@ -238,7 +250,7 @@ class RouteReconciler(OwnerReconciler):
         # Lists may not show what another replica has just created, but its annotation leads there.
         arn = route.metadata.annotations.get(SERVICE_ARN, "")
         if is_arn(arn, "service/svc") and not services.just_gone(id_ := arn.rpartition("/")[2]):
-            observed = await self._read_service(ObservedService(id=id_, arn=arn, name=""))
+            observed = await self.inventory.read_service(ObservedService(id=id_, arn=arn, name=""))
             return [observed] if observed and self.inventory.identity.route_of(observed) == route.key else []
         return []
 
@@ -247,7 +259,7 @@ class RouteReconciler(OwnerReconciler):
         route = self.inventory.identity.route_of(known)
         steady = known.status == "ACTIVE" and route is not None and route not in self.refusal_memory
         tags = await self.inventory.verified_tags(known.arn) if steady else None
-        return replace(known, tags=tags) if tags else await self._read_service(known)
+        return replace(known, tags=tags) if tags else await self.inventory.read_service(known)
 
     def _as_rules_show(self, group: ObservedGroup, service: ObservedService, parts: Parts) -> ObservedGroup:
         """The rules have been read with our writes in them, while a group's own list of users may lag."""
@@ -277,14 +289,6 @@ class RouteReconciler(OwnerReconciler):
                     raise
         return health
 
-    async def _read_service(self, known: ObservedService) -> ObservedService | None:
-        try:
-            return await self.inventory.read_service(known)
-        except AwsError as error:
-            if error.code == "AccessDeniedException" and not self.inventory.identity.in_account(known.arn):
-                return known
-            raise
-
     def _elder(self, route: Route, desired: Desired) -> Key | None:
         """The oldest route without a service that wants the same name, unless that is this one."""
         if self.inventory.service_for(route.key):
@@ -295,21 +299,20 @@ class RouteReconciler(OwnerReconciler):
         )
         return elder_rival(route, (route for route in waiting if self.cache.desired(route).accepted))
 
-    async def _parts(self, service: ObservedService, desired: Desired, networks: Networks) -> Parts:
+    async def _parts(self, service: ObservedService) -> Parts:
         if service.status == "DELETE_IN_PROGRESS":
             return Parts()
-        listeners = await self.inventory.reader.listeners(service.id)
-        associations = await self.inventory.reader.associations(service.id)
-        staying = desired_among(associations, networks)
-        tags = {
-            association.arn: await self.inventory.read_tags(association.arn)
-            for association in associations
-            if association not in staying
-        }
+        reader = self.inventory.reader
+        return Parts(await reader.listeners(service.id), await reader.associations(service.id))
+
+    async def _with_tags(self, parts: Parts, desired: Desired, networks: Networks) -> Parts:
+        staying = desired_among(parts.associations, networks)
+        leaving = (link.arn for link in parts.associations if link not in staying)
+        tags = {arn: await self.inventory.read_tags(arn) for arn in leaving}
         if desired.tags.given or desired.takeover_from:
-            inner = [part.arn for part in Parts(listeners).inner()]
-            tags |= await self.inventory.tags([*inner, *(service.arn for service in staying)])
-        return Parts(listeners, associations, tags)
+            inner = [part.arn for part in parts.inner()]
+            tags |= await self.inventory.tags([*inner, *(link.arn for link in staying)])
+        return replace(parts, tags=tags)
 
     async def _imported(self, spec: ImportSpec) -> Sequence[ObservedGroup]:
         if not spec.arn:

@@ -4,6 +4,7 @@ Auth comes off a place only when its policy is deleted, or points at another pla
 mistyped or deleted target never opens anything.
 """
 
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -12,6 +13,7 @@ from typing import Any
 import msgspec
 
 from netsteady.model.keys import Key
+from netsteady_lattice.model import ADOPT
 from netsteady_lattice.model.policies import AuthPolicy
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.policy.precedence import PolicyCondition, PolicySnapshot, ResolvedTarget, judge
@@ -34,6 +36,7 @@ class Auth:
     successor: AuthPolicy | None = None  # the winner there, leaving out the policy that is being planned
     absent: tuple[Key, ...] = ()  # the targets of policies that would win there if those existed
     closing: tuple[Key, ...] = ()  # routes that are being deleted, and whose services it still guards
+    recorded: bool = False  # by some policy, as the place that it has closed
 
 
 def plan_auth(
@@ -56,7 +59,15 @@ def plan_auth(
         return
 
     condition = judge(snapshot)
-    if condition.accepted and snapshot.target:
+    if condition.accepted and current and _is_anothers(policy, current):
+        builder.explanation.append(
+            f"Somebody else set the auth of the {current.target}, so it stays as it is."
+        )
+        if not same_document(policy.spec.policy, current.document):
+            remedy = f'Annotate the policy {ADOPT}: "true" to replace it. Deleting the policy then opens it.'
+            condition = PolicyCondition("Conflicted", f"The {current.target} has other auth already.", remedy)
+            builder.waiting = True
+    elif condition.accepted and snapshot.target:
         add_finalizer(builder, policy)
         if problem := _problem(policy.spec.policy):
             condition = PolicyCondition(
@@ -84,13 +95,15 @@ def same_document(one: str, other: str) -> bool:
         return False
 
 
-def _meaning(value: Any) -> Hashable:
-    """To IAM, order never matters, and a list of one is the same as its member."""
+def _meaning(value: Any, member: str = "") -> Hashable:
+    """To IAM, order never matters, a list of one is the same as its member, and an account as its root."""
     if isinstance(value, dict):
-        return "object", frozenset((name, _meaning(inner)) for name, inner in value.items())
+        return "object", frozenset((name, _meaning(inner, name)) for name, inner in value.items())
     if isinstance(value, list):
-        members = frozenset(map(_meaning, value))
+        members = frozenset(_meaning(inner, member) for inner in value)
         return next(iter(members)) if len(members) == 1 else members
+    if member == "AWS" and isinstance(value, str):
+        value = re.sub(r"^arn:[a-z-]+:iam::(\d{12}):root$", r"\1", value)
     return msgspec.json.encode(value)
 
 
@@ -119,6 +132,17 @@ def _creation_under_way(builder: PlanBuilder, snapshot: PolicySnapshot[AuthPolic
 def _since_deletion(snapshot: PolicySnapshot[AuthPolicy]) -> timedelta:
     deleted = snapshot.policy.metadata.deletion_timestamp or snapshot.now
     return datetime.fromisoformat(snapshot.now) - datetime.fromisoformat(deleted)
+
+
+def _is_anothers(policy: AuthPolicy, observed: Auth) -> bool:
+    """Any namespace can have a Gateway with a network's name, and a policy on that."""
+    recorded = observed.recorded or policy.metadata.note(RESOURCE_ID) == observed.target.id
+    if observed.type == "NONE" or recorded or policy.metadata.adopts:
+        return False
+    if observed.target.type == "Service" and not observed.document:
+        return False
+    # A crash may have come between the write to AWS and the annotation. The finalizer precedes both.
+    return not (policy.finalized and same_document(policy.spec.policy, observed.document))
 
 
 def _is_work_of(policy: AuthPolicy, observed: Auth) -> bool:

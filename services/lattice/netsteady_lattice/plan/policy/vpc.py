@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from netsteady.model.keys import Key
 from netsteady.plan import Ref
+from netsteady_lattice.model import ADOPT
 from netsteady_lattice.model.policies import VpcPolicy
 from netsteady_lattice.plan.builder import PlanBuilder, RemovalCause
 from netsteady_lattice.plan.observed import Tags
@@ -122,6 +123,12 @@ def _maintain(
         if desired != link.groups:
             warn(builder, policy, f"securityGroupIds is not applied: {link.arn} is not ours to change.")
         return None
+
+    if not ours and not policy.metadata.adopts:
+        builder.explanation.append("It is left as it is, since somebody else made it.")
+        remedy = f'Annotate the policy {ADOPT}: "true". Deleting the policy then deletes the association.'
+        message = f"Somebody else made {link.arn}, with other security groups."
+        return PolicyCondition("Conflicted", message, remedy) if desired and desired != link.groups else None
 
     adopted = builder.retag(link.arn, link.tags, user_tags(builder, policy), identity.tags, "it has no owner")
     if link.groups and not desired:

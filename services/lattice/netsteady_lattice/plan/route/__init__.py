@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from netsteady.plan import Plan, Problem
+from netsteady.plan import Difference, Plan, Problem
 from netsteady.plan.patches import remove_finalizer
 from netsteady_lattice.model import FINALIZERS, Route
 from netsteady_lattice.plan.builder import PlanBuilder
@@ -20,6 +20,7 @@ from netsteady_lattice.plan.route.claim import best_certificate
 from netsteady_lattice.plan.route.differences import differences
 from netsteady_lattice.plan.route.explanation import explain
 from netsteady_lattice.plan.route.imports import spread_imports
+from netsteady_lattice.plan.route.kept import REMEDY, kept
 from netsteady_lattice.plan.route.publishing import SERVICE_ARN, dns_warnings, publish
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.specs import assign
@@ -43,9 +44,12 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
     binding, builder.removal = bind(snapshot), desired.removal
     certificate = desired.certificate
     if certificate is None:
-        certificate = best_certificate(desired.hostname, snapshot.certificates)
+        certificate = best_certificate(_domain(snapshot), snapshot.certificates)
     obstacle = (
-        snapshot.claim.problem or _risky_adoption(snapshot, binding) or _no_certificate(snapshot, certificate)
+        snapshot.claim.problem
+        or _hostname_taken(snapshot)
+        or _risky_adoption(snapshot, binding)
+        or _no_certificate(snapshot, certificate)
     )
     created = None
     if proceed := not obstacle and not route.unreadable:
@@ -56,11 +60,18 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
     builder.waiting |= obstacle is not None or any(isinstance(i, Problem) for i in binding.imported.values())
     builder.waiting |= bool(binding.standby)
 
+    old_ways = list(kept(desired, snapshot.moved))
     findings = Findings(
         rejection=desired.rejection or obstacle,
         invalid_backend=next(filter(None, map(binding.problem, desired.rules.backends)), None),
         dropped=desired.rules.dropped,
-        warnings=(*desired.warnings, *_unchangeable(snapshot), *dns_warnings(snapshot)),
+        record=desired.rules.skipped,
+        warnings=(
+            *(old.sentence for old in old_ways),
+            *desired.warnings,
+            *_unchangeable(snapshot),
+            *dns_warnings(snapshot),
+        ),
         failures=(*builder.failures(), *snapshot.target_failures),
     )
     report(builder, route, desired.parents, findings, snapshot.now)
@@ -70,11 +81,15 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
     explain(builder, snapshot, binding, findings)
     _list_problems(builder, snapshot, binding, findings)
     builder.differences += differences(snapshot, binding)
+    for old in old_ways:
+        builder.differences.append(Difference(old.sentence, REMEDY, "kept"))
+        if old.too_open:
+            builder.problem("MoreOpenThanWritten", old.sentence, REMEDY)
     no_certificate = obstacle is not None and obstacle.reason == "CertificateNotFound"
     plan = builder.plan(_CERTIFICATE_POLL if no_certificate else snapshot.poll)
     if findings.rejection or not desired.accepted:
         return replace(plan, note="rejected")
-    faulty = findings.invalid_backend or findings.dropped or findings.failures
+    faulty = findings.invalid_backend or findings.dropped or findings.failures or snapshot.bars
     return replace(plan, note="degraded" if faulty or not all(snapshot.networks.values()) else "serving")
 
 
@@ -139,7 +154,11 @@ def _list_problems(
     for invalid in filter(None, map(binding.problem, desired.rules.backends)):
         builder.problem("InvalidBackend", f"{invalid.reason}: {invalid}", invalid.remedy)
     for sentence in findings.dropped:
-        builder.problem("RuleDropped", sentence, "Rewrite the rule with matches that VPC Lattice has.")
+        builder.problem("RuleDropped", sentence, "Rewrite the rule with what VPC Lattice has.")
+    if plain := ", ".join(map(str, desired.rules.plain)):
+        sentence = f"The rule quota leaves no room to end these prefixes at a path segment: {plain}."
+        remedy = "Raise the quota of rules per listener and then --rule-quota, or use fewer matches."
+        builder.problem("PlainPrefix", sentence, remedy)
 
 
 def _plan_deletion(builder: PlanBuilder, snapshot: RouteSnapshot, age: float) -> Plan:
@@ -171,6 +190,17 @@ def _plan_deletion(builder: PlanBuilder, snapshot: RouteSnapshot, age: float) ->
     return builder.plan(snapshot.poll)
 
 
+def _domain(snapshot: RouteSnapshot) -> str:
+    service = snapshot.claim.service
+    return service.custom_domain if service else snapshot.desired.hostname
+
+
+def _hostname_taken(snapshot: RouteSnapshot) -> Problem | None:
+    """A custom domain is for good, so no service is made with one that it could not use."""
+    bar = None if snapshot.claim.service else next(iter(snapshot.bars.values()), None)
+    return bar and replace(bar, reason="Conflicted")
+
+
 def _risky_adoption(snapshot: RouteSnapshot, binding: Binding) -> Problem | None:
     """A route that names a hand-made service is meant to take it over with its traffic intact."""
     observed = snapshot.claim.service
@@ -191,7 +221,7 @@ def _risky_adoption(snapshot: RouteSnapshot, binding: Binding) -> Problem | None
 def _no_certificate(snapshot: RouteSnapshot, certificate: str) -> Problem | None:
     if certificate or snapshot.desired.certificate is not None or snapshot.certificates_unread:
         return None
-    message = f"no issued RSA-2048 certificate that may be listed in ACM covers {snapshot.desired.hostname}"
+    message = f"no issued RSA-2048 certificate that may be listed in ACM covers {_domain(snapshot)}"
     remedy = "Issue one and allow acm:ListCertificates, or name one in the listener's tls.options."
     return Problem("CertificateNotFound", message, remedy)
 
@@ -199,7 +229,7 @@ def _no_certificate(snapshot: RouteSnapshot, certificate: str) -> Problem | None
 def _unchangeable(snapshot: RouteSnapshot) -> list[str]:
     observed, desired = snapshot.claim.service, snapshot.desired
     warnings = []
-    if observed and observed.name != desired.name:
+    if observed and observed.name not in (desired.name, desired.spare_name):
         warnings.append(
             f"The service keeps its name {observed.name}: AWS cannot rename it to {desired.name}."
         )

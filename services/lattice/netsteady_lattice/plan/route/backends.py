@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
 from netsteady_lattice.model import (
+    EXPORTS,
     GROUP,
     BackendRef,
     Gateway,
@@ -17,7 +18,11 @@ from netsteady_lattice.model import (
 from netsteady_lattice.plan.builder import RemovalCause
 from netsteady_lattice.plan.matches import Match
 from netsteady_lattice.plan.names import is_arn
+from netsteady_lattice.plan.observed import ObservedService, Parts
 from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
+
+DEFAULT_RULE_QUOTA = 10
+REFUSED = "FilterNotApplied"  # the reason of a stand-in backend, whose rule answers 500
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,13 +35,18 @@ class Surroundings:
     imports: Mapping[Key, ServiceImport] = field(default_factory=dict)
     grants: Sequence[ReferenceGrant] = ()
     policies: Mapping[Key, GroupPolicy] = field(default_factory=dict)  # by Service
-    # Services that get this route's traffic through an inherited group: the one input from AWS.
+    # Services that get this route's traffic through an inherited group, or its heir.
     inherited: Set[Key] = frozenset()
     absent: tuple[Key, ...] = ()  # Gateways and classes that might make a parent ours
     # The backends that each rule forwards to, of the rules that have only inherited groups.
     inherited_rules: Mapping[Match, Set[str]] = field(default_factory=dict)
     hostname_served: bool = False  # by another route of ours that has backends
-    conformant: bool = False  # follow the Gateway API where that changes an answer
+    networks: Mapping[Key, str] = field(default_factory=dict)  # by Gateway, if not its namesake
+    unique_names: bool = False
+    rule_quota: int = DEFAULT_RULE_QUOTA
+    service: ObservedService | None = None
+    live: Parts | None = None  # of that service, if they have been read
+    old_form: bool = False  # it keeps the answers that it was made with
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +59,7 @@ class ImportSpec:
     vpc: str = ""
     cluster: str = ""
     arn: str = ""
+    welcome: tuple[str, ...] = ()  # clusters that may join later, or "all"
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +84,7 @@ def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
     warnings = (
         [f'The backendRef to {key} has the group {ref.group!r}, but should have "".'] if miscast else []
     )
-    if key.namespace != route.metadata.namespace and not _granted(route, key, around.grants):
+    if ungranted := key.namespace != route.metadata.namespace and not _granted(route, key, around.grants):
         remedy = f"Add a ReferenceGrant in {key.namespace} for {route.kind}s from {route.metadata.namespace}."
         if key not in around.inherited:
             cause = f"no ReferenceGrant in {key.namespace} allows their backends there"
@@ -81,7 +92,7 @@ def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
             return Backend(
                 str(key), weight, Problem("RefNotPermitted", f"no grant covers {key}", remedy), (), removal
             )
-        warnings.append(f"{key} has no grant, and is served only while its inherited group lasts. {remedy}")
+        warnings.append(f"{key} has no grant, and is served only because it was inherited. {remedy}")
     source: GroupSpec | ImportSpec | Problem
     removal = RemovalCause()
     if key in around.imports:
@@ -90,7 +101,7 @@ def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
     elif key not in around.services:
         source = not_found(key, f"{key} does not exist", f"Create {key}, or correct the backendRef.")
         removal = RemovalCause(absent=(key,) if key.name else ())  # deleting it was approval enough
-    elif not (address_type := around.services[key].address_type):
+    elif not (address_type := _address_type(around.services[key], around.old_form)):
         message = f"{key} must have exactly one IP family, so it cannot be dual-stack or ExternalName"
         source = Problem("UnsupportedValue", message, "Refer to a single-stack Service.")
         removal = RemovalCause(f"{key} does not have exactly one IP family")
@@ -114,8 +125,13 @@ def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
             version=version,
             address_type=address_type,
             health_overrides=policy.health,
+            heir=ungranted or (miscast and ref.group != "core"),
         )
     return Backend(str(key), weight, source, tuple(warnings), removal)
+
+
+def _address_type(service: Service, old_form: bool) -> str:
+    return "" if old_form and len(service.spec.ip_families) > 1 else service.address_type
 
 
 def not_found(key: Key, cause: str, remedy: str) -> Problem:
@@ -142,4 +158,6 @@ def _imported(key: Key, imported: ServiceImport, port: int) -> ImportSpec | Prob
     if arn and not is_arn(arn, "targetgroup/tg"):
         message = f"{arn[:200]!r} on {key} is not the ARN of a VPC Lattice target group"
         return Problem("InvalidExternalTargetGroup", message, "Correct the target-group-arn annotation.")
-    return ImportSpec(key, Key("ServiceExport", key.namespace, export or key.name), port, vpc, cluster, arn)
+    welcome = tuple(imported.metadata.annotations.get(EXPORTS, "").replace(",", " ").split())
+    exported = Key("ServiceExport", key.namespace, export or key.name)
+    return ImportSpec(key, exported, port, vpc, cluster, arn, welcome)

@@ -9,7 +9,7 @@ from netsteady.plan import Problem
 from netsteady_lattice.plan import tags
 from netsteady_lattice.plan.matches import Action, GroupId
 from netsteady_lattice.plan.observed import ObservedGroup
-from netsteady_lattice.plan.route.backends import Backend, ImportSpec, not_found
+from netsteady_lattice.plan.route.backends import REFUSED, Backend, ImportSpec, not_found
 from netsteady_lattice.plan.specs import GroupSpec
 
 _MAX_WEIGHT = 999
@@ -73,6 +73,11 @@ class Binding:
             return self.spread[backend.source]
         return [] if (group := self.group(backend, in_use)) is None else [group]
 
+    def status(self, backends: Sequence[Backend]) -> int:
+        """What a rule answers if it can forward to none of these."""
+        refused = any(isinstance(one.source, Problem) and one.source.reason == REFUSED for one in backends)
+        return 500 if refused else self.invalid_status
+
     def action(
         self, backends: Sequence[Backend], observed: Action | None = None, without: Set[GroupId] = frozenset()
     ) -> Action:
@@ -88,7 +93,7 @@ class Binding:
             for group in (group for group in groups if group not in without):
                 weights[group] += 0 if group in self.standby else weight * math.lcm(*counts) // count
         if not (largest := max(weights.values(), default=0)):
-            return Action(status=self.invalid_status)
+            return Action(status=self.status(backends))
         scale = max(largest, _MAX_WEIGHT)
         return Action(
             frozenset((g, math.ceil(weight * _MAX_WEIGHT / scale)) for g, weight in weights.items())

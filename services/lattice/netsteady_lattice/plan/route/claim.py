@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
-from netsteady_lattice.model import PREFIX
+from netsteady_lattice.model import ADOPT, PREFIX
 from netsteady_lattice.plan import tags
 from netsteady_lattice.plan.names import is_service_name
 from netsteady_lattice.plan.observed import Certificate, ObservedService
@@ -21,6 +21,7 @@ class Claim:
     service: ObservedService | None = None
     retag: str = ""  # why the service must get our tags, if it must
     problem: Problem | None = None
+    name: str = ""  # for a new service, if not the one that was desired
 
 
 def owned(
@@ -52,6 +53,9 @@ def claim(
         return Claim(
             problem=Problem("UnsupportedValue", f"the service name {desired.name!r} is not {rule}", _RENAME)
         )
+    sibling = elder or (named and identity.route_of(named))
+    if sibling and sibling != desired.route and desired.spare_name not in ("", desired.name):
+        return Claim(name=desired.spare_name)
     if named and (holder := _holder(named, desired, identity)):
         return Claim(
             problem=Problem("Conflicted", f"the service {desired.name} belongs to {holder}", _RENAME)
@@ -63,6 +67,11 @@ def claim(
         return Claim()
     if owner := (named.tags or {}).get(tags.MANAGED_BY):
         return Claim(named, "to tie it to its route" if mine else f"the route allows a takeover from {owner}")
+    # The first releases of the controller that we replace left other signs of a service being theirs.
+    was_ours = tags.ROUTE_NAME in (named.tags or {}) or named.domain == (desired.assigned_domain or None)
+    if not desired.adopts and not was_ours:
+        remedy = f'{_RENAME} Or annotate it {ADOPT}: "true", to replace that service\'s rules and own it.'
+        return Claim(problem=Problem("Conflicted", f"somebody else made the service {desired.name}", remedy))
     return Claim(named, "it has the route's name and no owner, so it is adopted")
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
-from netsteady_lattice.model import GATEWAY_API, PREFIX, GatewayListener, Route
+from netsteady_lattice.model import GATEWAY_API, Gateway, GatewayListener, Route
 from netsteady_lattice.plan.builder import RemovalCause
 from netsteady_lattice.plan.names import service_name
-from netsteady_lattice.plan.parents import Attachment, attachments, hostnames_meet
-from netsteady_lattice.plan.route.backends import Surroundings, backend_for
+from netsteady_lattice.plan.parents import Attachment, attachments, compatible, hostnames_meet
+from netsteady_lattice.plan.route.backends import Surroundings
+from netsteady_lattice.plan.route.hostnames import admitted, certificate_for
 from netsteady_lattice.plan.route.rules import Rules, rules_of
 from netsteady_lattice.plan.specs import GroupSpec
 from netsteady_lattice.plan.tags import UserTags
@@ -19,6 +20,10 @@ from netsteady_lattice.plan.tags import UserTags
 class Desired:
     route: Key
     name: str  # of the service, should one have to be found by name or created
+    spare_name: str = ""  # for when `name` was cut short, and another route has it for that reason
+    old_form: bool = False
+    adopts: bool = False  # a service that has its name and no owner
+    assigned_domain: str = ""  # of the service that it last had
     parents: tuple[Attachment, ...] = ()
     rejection: Problem | None = None  # of the route as a whole, whatever its parents say
     rules: Rules = Rules()
@@ -44,30 +49,33 @@ class Desired:
 
 def desired_for(route: Route, around: Surroundings) -> Desired:
     meta = route.metadata
-    parents = attachments(route, around.gateways, around.namespace_labels)
-    rules = rules_of(
-        route, lambda ref: backend_for(route, ref, around), around.conformant, around.inherited_rules
-    )
+    parents, rules = _parents(route, around), rules_of(route, around)
     rejection, tags = _rejection(route, rules), UserTags.of(meta)
     accepting = [] if rejection else [parent for parent in parents if parent.listeners]
-    # A service has one set of listeners, so the first Gateway to accept the route decides it.
+    # In the old form, the first Gateway to accept the route decides its listeners alone.
     deciding = [
-        listener for p in accepting if p.gateway.key == accepting[0].gateway.key for listener in p.listeners
+        listener
+        for parent in accepting
+        if not around.old_form or parent.gateway.key == accepting[0].gateway.key
+        for listener in parent.listeners
     ]
     hostname = _hostname(route, deciding, around)
+    domain = around.service.custom_domain.lower() if around.service else hostname
     listeners: dict[int, str] = {}
     for listener in deciding:
         listeners.setdefault(
             listener.port, "TLS_PASSTHROUGH" if listener.protocol == "TLS" else listener.protocol
         )
-    terminating = [listener.tls for listener in deciding if listener.tls and listener.tls.mode == "Terminate"]
-    named = filter(None, (tls.options.get(f"{PREFIX}certificate-arn", "").strip() for tls in terminating))
     in_spec_order = sorted(rules.ordered if accepting else (), key=lambda rule: rule.index)
     sources = (backend.source for rule in in_spec_order for backend in rule.backends)
     names = (parent.gateway.metadata.name for parent in accepting)
     return Desired(
         route=route.key,
-        name=service_name(route, around.conformant),
+        name=service_name(route, around.unique_names),
+        spare_name=service_name(route, unique=True),
+        old_form=around.old_form,
+        adopts=meta.adopts or bool(meta.note("service-name-override")),
+        assigned_domain=meta.note("lattice-assigned-domain-name") or "",
         parents=parents,
         rejection=rejection,
         rules=rules,
@@ -79,25 +87,36 @@ def desired_for(route: Route, around: Surroundings) -> Desired:
         listeners=listeners,
         groups=tuple(dict.fromkeys(source for source in sources if isinstance(source, GroupSpec))),
         gateways=() if _standalone(route, parents) else tuple(dict.fromkeys(names)),
-        certificate=next(named, None if terminating and hostname else ""),
+        certificate=certificate_for(domain, deciding, best_fit=not around.old_form),
     )
+
+
+def _parents(route: Route, around: Surroundings) -> tuple[Attachment, ...]:
+    def network_of(gateway: Gateway) -> str:
+        return around.networks.get(gateway.key, gateway.metadata.name)
+
+    live = around.live
+    ports = {one.port for one in live.listeners if one.protocol == "HTTPS"} if live else range(65536)
+    parents = attachments(route, around.gateways, around.namespace_labels, ports if around.old_form else ())
+    links = live.associations if live else ()
+    joined = {name for link in links for name in (link.network.name, link.network.id)}
+    judged = compatible(parents, network_of, joined)
+    if not around.old_form:
+        return judged
+    pairs = zip(parents, judged, strict=True)
+    return tuple(was if not live or network_of(was.gateway) in joined else now for was, now in pairs)
 
 
 def _hostname(route: Route, listeners: Sequence[GatewayListener], around: Surroundings) -> str:
     """The custom domain name for a new service. Only one service in a network can have it."""
     names = route.spec.hostnames
-    if not names or (around.hostname_served and not route.backend_keys()):
+    if around.hostname_served and not route.backend_keys():
         return ""
-    meeting = (
-        (name, listener.hostname)
-        for name in names
-        for listener in listeners
-        if hostnames_meet(listener.hostname, (name,))
-    )
-    pair = next(meeting, None) if around.conformant else None
-    return (
-        max(filter(None, pair), key=lambda name: (not name.startswith("*"), len(name))) if pair else names[0]
-    )
+    if around.old_form:
+        return names[0] if names else ""
+    # A listener's name is only on offer, so a service that was made without it lacks nothing.
+    made_without = around.service and not around.service.custom_domain
+    return "" if not names and (made_without or not route.backend_keys()) else admitted(route, listeners)
 
 
 def _miscast(parents: Sequence[Attachment]) -> list[str]:

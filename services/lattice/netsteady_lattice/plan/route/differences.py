@@ -4,10 +4,12 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
-from netsteady.plan import Difference
+from netsteady.plan import Difference, Problem
 from netsteady_lattice.model import PREFIX
+from netsteady_lattice.plan.route.backends import REFUSED
 from netsteady_lattice.plan.route.binding import Binding
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
+from netsteady_lattice.plan.tags import has_old_form
 
 _THEIRS = "aws-application-networking-k8s"
 _THEIR_TOP_PRIORITY = 100
@@ -25,12 +27,18 @@ def differences(snapshot: RouteSnapshot, binding: Binding) -> Iterator[Differenc
     yield from _rules(snapshot)
     yield from _backends(snapshot, binding)
     yield from _stored(snapshot)
-    if snapshot.conformant:
-        yield from _both(
-            "With --gateway-api-conformance, prefixes match whole segments and header values keep "
-            f"their case. {_THEIRS} does neither.",
-            "Leave that setting off until you no longer need the way back.",
+    matches = (rule.match for rule in desired.rules.ordered)
+    if not desired.old_form and any(one.headers or one.path.value[1:].endswith("/") for one in matches):
+        what = (
+            f"Its prefixes match whole segments, and header values keep their case. {_THEIRS} does neither."
         )
+        yield Difference(what, "Check that no other path or spelling must be kept out.", "rollback")
+        if has_old_form(snapshot.claim.service):
+            yield Difference(what, "Leave --gateway-api-conformance off, and the route unannotated.")
+    for backend in (backend for rule in desired.rules.ordered for backend in rule.backends):
+        if isinstance(backend.source, Problem) and backend.source.reason == REFUSED:
+            what = f"A rule with the filter {backend.name} answers 500. {_THEIRS} forwards without it."
+            yield from _both(what, "Remove the filter, and do its work in the backend.")
 
 
 def _both(what: str, remedy: str) -> Iterator[Difference]:
@@ -77,9 +85,8 @@ def _backends(snapshot: RouteSnapshot, binding: Binding) -> Iterator[Difference]
             yield Difference(
                 f"{backend.name} gets no requests: {problem}. {_THEIRS} may forward to it.", problem.remedy
             )
-    if binding.invalid_status == 404 and any(
-        all(map(binding.problem, r.backends)) for r in desired.rules.ordered
-    ):
+    invalid = (rule.backends for rule in desired.rules.ordered if all(map(binding.problem, rule.backends)))
+    if 404 in map(binding.status, invalid):
         yield from _both(
             f"A rule with no valid backend answers 404. {_THEIRS} answers 500 since version 2.0.2.",
             "Set --invalid-backend-status=500.",

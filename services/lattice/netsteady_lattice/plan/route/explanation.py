@@ -1,6 +1,6 @@
 """The sentences that open a route's plan: what serves it, and where each rule's requests go."""
 
-from netsteady_lattice.model import UNUSED_EXPORTS
+from netsteady_lattice.model import EXPORTS, UNUSED_EXPORTS
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.route.binding import Binding
 from netsteady_lattice.plan.route.imports import unused_exports
@@ -26,7 +26,8 @@ def explain(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, fin
     ]
     if unused := unused_exports(binding, snapshot):
         said.append(
-            f"Its imports leave out {', '.join(unused)}. To use them, empty the annotation {UNUSED_EXPORTS}."
+            f"Its imports leave out {', '.join(unused)}. To use them, annotate the import {EXPORTS}: all, "
+            f"or empty the route's annotation {UNUSED_EXPORTS}."
         )
     if (count := len(desired.groups) + len(binding.imported)) > MAX_GROUPS:
         said.append(
@@ -56,7 +57,7 @@ def _rule(rule: DesiredRule, snapshot: RouteSnapshot, binding: Binding) -> list[
         shares = ", ".join(f"{backend.name} (weight {backend.weight})" for backend in valid)
         fate = f"go to {shares}." + (causes and f" Left out: {causes}.")
     else:
-        answer = "are refused" if tls else f"get a {binding.invalid_status}"
+        answer = "are refused" if tls else f"get a {binding.status(rule.backends)}"
         fate = f"{answer}: {causes or f'rule {rule.index} has no backend with any weight'}."
     specs = (backend.source for backend in valid if isinstance(backend.source, GroupSpec))
     empty = (spec for spec in specs if not snapshot.groups.endpoints.get(spec))

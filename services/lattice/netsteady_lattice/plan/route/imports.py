@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
 from netsteady.plan import Problem
-from netsteady_lattice.model import UNUSED_EXPORTS
+from netsteady_lattice.model import KNOWN_EXPORTS, UNUSED_EXPORTS
 from netsteady_lattice.plan import tags
 from netsteady_lattice.plan.matches import GroupId
 from netsteady_lattice.plan.observed import ObservedGroup, can_serve
@@ -32,14 +32,30 @@ def spread_imports(binding: Binding, snapshot: RouteSnapshot) -> Binding:
 
 
 def unused_exports(binding: Binding, snapshot: RouteSnapshot) -> list[str]:
-    """Earlier controllers used one export only. What they left out stays out until the user says
-    otherwise, so that neither a switch nor an upgrade moves requests to another cluster."""
-    if (note := snapshot.route.metadata.annotations.get(UNUSED_EXPORTS)) is not None:
-        return list(filter(None, map(str.strip, note.split(","))))
-    in_use = snapshot.parts.groups()
-    return sorted(
-        {id_ for _, ids in _peers(binding, in_use) if ids[0] in in_use for id_ in ids if id_ not in in_use}
+    """Once an import is in use, no further cluster gets its requests unasked: that may be a test cluster.
+
+    The import can welcome it. So can the route, by striking its group from the list that we keep there.
+    """
+    notes, in_use = snapshot.route.metadata.annotations, snapshot.parts.groups()
+    listed, known = (
+        notes.get(name, "").replace(",", " ").split() for name in (UNUSED_EXPORTS, KNOWN_EXPORTS)
     )
+    clusters = {g.id: g.tags.get(tags.CLUSTER_NAME) for found in snapshot.imported.values() for g in found}
+    return sorted(
+        {
+            id_
+            for spec, ids in _peers(binding, in_use)
+            for id_ in ids
+            if id_ not in in_use and {"all", clusters[id_]}.isdisjoint(spec.welcome)
+            if id_ in listed or (id_ not in known and ids[0] in in_use)
+        }
+    )
+
+
+def export_notes(binding: Binding, snapshot: RouteSnapshot) -> dict[str, str]:
+    ids = {id_ for spec, ids in _peers(binding, snapshot.parts.groups()) if not spec.arn for id_ in ids}
+    lists = {UNUSED_EXPORTS: unused_exports(binding, snapshot), KNOWN_EXPORTS: sorted(ids)}
+    return {name: ",".join(listed) for name, listed in lists.items() if len(ids) > 1}
 
 
 def _peers(binding: Binding, in_use: Set[GroupId]) -> Iterator[tuple[ImportSpec, list[str]]]:

@@ -11,6 +11,7 @@ from netsteady_lattice.plan.groups import Made
 from netsteady_lattice.plan.matches import NOT_FOUND, Action, GroupId, Match, plainest_request
 from netsteady_lattice.plan.names import listener_name, rule_name
 from netsteady_lattice.plan.observed import ObservedListener, ObservedRule
+from netsteady_lattice.plan.route.backends import DEFAULT_RULE_QUOTA
 from netsteady_lattice.plan.route.binding import Binding
 from netsteady_lattice.plan.route.desired import Desired
 from netsteady_lattice.plan.route.handover import Handover, Staging, keep_standby, with_standby
@@ -18,7 +19,6 @@ from netsteady_lattice.plan.route.harm import Harms, removal_cause_of
 from netsteady_lattice.plan.route.ordering import Arranger, Goal, Placed, Step
 from netsteady_lattice.plan.route.rules import DesiredRule
 
-_DEFAULT_RULE_QUOTA = 10
 _STANDBY = " at weight 0"
 _WHY_STANDBY = "VPC Lattice checks a new group's targets only once a rule uses it"
 _MOVES = {
@@ -186,15 +186,12 @@ class Listeners:
 
         # What AWS refuses goes last, so that it holds up nothing else.
         arranger = Arranger(rules)
-        possible = (
-            self._meanwhile(port, r, g, present.get(r.match), full)
-            for r, g in zip(ordered, goals, strict=True)
-        )
+        possible = (self._meanwhile(port, r, g, present, full) for r, g in zip(ordered, goals, strict=True))
         arranger.reach([goal for goal in possible if goal and goal.match not in no_room], full=full)
         arranger.reach(goals)
         self._write_steps(port, listener, arranger.steps, {rule.name for rule in rules}, marks)
         self.kept |= {rule.id for rule in rules} - {str(step.rule) for step in arranger.steps if not step.new}
-        if missing and leftovers and not full and len(rules) + len(missing) > _DEFAULT_RULE_QUOTA:
+        if missing and leftovers and not full and len(rules) + len(missing) > DEFAULT_RULE_QUOTA:
             self._builder.explanation.append(
                 f"To leave no gap, the listener on port {port} holds {len(rules) + len(missing)} rules for a "
                 "moment. If its quota is lower, old rules are rewritten instead, which may leave one."
@@ -269,15 +266,20 @@ class Listeners:
         return found
 
     def _meanwhile(
-        self, port: int, rule: DesiredRule, goal: Goal, observed: Action | None, full: bool
+        self, port: int, rule: DesiredRule, goal: Goal, present: Mapping[Match, Action], full: bool
     ) -> Goal | None:
         """The goal, or the nearest thing to it that AWS has not refused."""
         subject = self._subject(port, goal.match)
-        if observed:
+        if observed := present.get(goal.match):
             hindered = goal.action.groups & self._made.refused or self._builder.refused("UpdateRule", subject)
             return replace(goal, action=observed) if hindered else goal
         if self._builder.refused("CreateRule", subject) and not full:
             return None
+        if goal.action.receiving & self._made.refused:
+            # Nobody gets that backend's share: its requests go where they did, or else get a 500.
+            request = plainest_request([goal.match])
+            served = any(action.weights and match.fits(request) for match, action in present.items())
+            return None if served else replace(goal, action=Action(status=500))
         return replace(goal, action=self._binding.action(rule.backends, without=self._made.refused))
 
     def _write_steps(

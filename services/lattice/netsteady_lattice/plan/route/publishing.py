@@ -1,12 +1,15 @@
 """Telling the cluster where a route's service is: two annotations, and a record for external-dns."""
 
+from collections.abc import Mapping
+
 from netsteady.model.keys import Key
 from netsteady.plan import KubeCall, Ref, Write
 from netsteady.plan.patches import guarded_patch
-from netsteady_lattice.model import DNS_ENDPOINTS, PREFIX, STILL_SERVING, UNUSED_EXPORTS, Route
+from netsteady_lattice.model import DNS_ENDPOINTS, PREFIX, STILL_SERVING, Route
+from netsteady_lattice.plan.associations import desired_among
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.route.binding import Binding
-from netsteady_lattice.plan.route.imports import unused_exports
+from netsteady_lattice.plan.route.imports import export_notes
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.tags import backend_of
 
@@ -50,24 +53,17 @@ def publish(
         and not snapshot.dns_unread
         and (write := _record(builder, snapshot, domain, _published_name(snapshot, binding)))
     ):
-        builder.add(write, waits_for=waits_for)
-    _note(
-        builder,
-        route,
-        STILL_SERVING,
-        _still_serving(builder, snapshot),
-        "to show which backends still get requests",
-    )
-    if UNUSED_EXPORTS not in route.metadata.annotations and any(not spec.arn for spec in binding.imported):
-        unused = ",".join(unused_exports(binding, snapshot))
-        _note(
-            builder, route, UNUSED_EXPORTS, unused, "to tell the exports that it leaves out from later ones"
-        )
+        outside = snapshot.networks and not desired_among(snapshot.parts.associations, snapshot.networks)
+        early = outside and write.action != "DeleteDNSEndpoint"
+        builder.add(write, waits_for=waits_for or ("the service to join a network" if early else ""))
+    serving = {STILL_SERVING: _still_serving(builder, snapshot)}
+    _note(builder, route, serving, "to show which backends still get requests")
+    _note(builder, route, export_notes(binding, snapshot), "to show which exports it leaves out")
 
 
-def _note(builder: PlanBuilder, route: Route, name: str, value: str | None, reason: str) -> None:
-    if value != route.metadata.annotations.get(name):
-        call = guarded_patch(route.resource, route.metadata, {"metadata": {"annotations": {name: value}}})
+def _note(builder: PlanBuilder, route: Route, notes: Mapping[str, str | None], reason: str) -> None:
+    if any(route.metadata.annotations.get(name) != value for name, value in notes.items()):
+        call = guarded_patch(route.resource, route.metadata, {"metadata": {"annotations": dict(notes)}})
         builder.add(Write(call=call, action="Annotate", reason=reason))
 
 
@@ -77,7 +73,11 @@ def _published_name(snapshot: RouteSnapshot, binding: Binding) -> str:
     name, backends = observed.custom_domain if observed else desired.hostname, desired.rules.backends
     # A record outlasts a backend's absence, since resolvers would cache that the name does not exist.
     serves = backends if snapshot.dns else [backend for backend in backends if not binding.problem(backend)]
-    return name if serves and snapshot.route.spec.hostnames and desired.admits(name) else ""
+    lost = not snapshot.parts.associations and any(
+        b.reason == "HostnameTaken" for b in snapshot.bars.values()
+    )
+    named = snapshot.route.spec.hostnames or desired.hostname
+    return name if serves and named and not lost and desired.admits(name) else ""
 
 
 def _still_serving(builder: PlanBuilder, snapshot: RouteSnapshot) -> str | None:
@@ -87,6 +87,8 @@ def _still_serving(builder: PlanBuilder, snapshot: RouteSnapshot) -> str | None:
     valid = {spec.service for spec in snapshot.desired.groups}
     held = {backend_of(group) for group in snapshot.groups.groups if braked and group.users} - valid
     adopted = {backend.name for rule in snapshot.desired.rules.adopted for backend in rule.backends}
+    if snapshot.moved:
+        held |= valid - {spec.service for spec in snapshot.moved.groups}
     return ",".join(sorted({*map(str, held), *adopted})) or None
 
 
@@ -119,4 +121,4 @@ def _owns_dns(snapshot: RouteSnapshot) -> bool:
 
 def _owner(route: Route) -> dict[str, object]:
     identity = {"kind": route.kind, "name": route.metadata.name, "uid": route.metadata.uid}
-    return {"apiVersion": route.resource.api_version(), **identity, "controller": True}
+    return {"apiVersion": route.api_version or route.resource.api_version(), **identity, "controller": True}

@@ -1,17 +1,20 @@
 """A route's rules as Lattice rules: one for each match, in the order in which they must be tried."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from netsteady.model.selectors import int64
-from netsteady_lattice.model import BackendRef, GrpcMethod, Route, RouteMatch, RouteRule
-from netsteady_lattice.plan.matches import Match, Text
-from netsteady_lattice.plan.route.backends import Backend
+from netsteady.plan import Problem
+from netsteady_lattice.model import GrpcMethod, HeaderMatch, Route, RouteMatch, RouteRule
+from netsteady_lattice.plan.matches import MAX_TEXT, Match, Text
+from netsteady_lattice.plan.route import filters, segments
+from netsteady_lattice.plan.route.backends import REFUSED, Backend, Surroundings, backend_for
 
 MAX_PRIORITY = 2000
 MAX_GROUPS = 10  # in a rule, and by default in a service
-_MAX_HEADERS, _MAX_HEADER_NAME, _MAX_TEXT = 5, 100, 200
+_MAX_HEADERS, _MAX_HEADER_NAME = 5, 100
+_PLAIN_PATTERN = re.compile(r"(\^?)(\.\*)?((?:[^\\.^$*+?()\[\]{}|]|\\\W)+)(\.\*)?(\$?)")
 
 
 class Unsupported(Exception):
@@ -34,52 +37,55 @@ class Rules:
     warnings: tuple[str, ...] = ()
     repeated: tuple[DesiredRule, ...] = ()  # left out, since another rule with other backends has the match
     adopted: tuple[DesiredRule, ...] = ()  # those of `ordered` that keep a match which an earlier rule has
+    skipped: tuple[str, ...] = ()  # a sentence for each filter that a rule in the old form goes without
+    plain: tuple[Match, ...] = ()  # prefixes that the quota leaves no room to end at a path segment
 
 
-def rules_of(
-    route: Route,
-    resolve: Callable[[BackendRef], Backend],
-    conformant: bool = False,
-    inherited: Mapping[Match, Set[str]] | None = None,
-) -> Rules:
-    """`inherited` has the backends that each rule forwards to, of those that the old controller wrote."""
+def rules_of(route: Route, around: Surroundings) -> Rules:
     found: list[DesiredRule] = []
     backends: list[Backend] = []
-    dropped, warnings = [], []
+    dropped, warnings, skipped = [], [], []
     for index, rule in enumerate(route.spec.rules):
-        try:
-            matches = _matches(route.kind, rule)
-        except Unsupported as cause:
-            dropped.append(f"Dropped Rule {index}: {cause}.")
+        matches, causes = _matches(route.kind, rule, around.old_form)
+        part = "one of its matches is left out, since " if matches else ""
+        dropped += [f"Dropped Rule {index}: {part}{cause}." for cause in causes]
+        if not matches:
             continue
-        if rule.filters or rule.timeouts or any(ref.filters for ref in rule.backend_refs):
-            warnings.append(f"Rule {index} has filters or timeouts, which VPC Lattice cannot apply.")
-        resolved = tuple(map(resolve, rule.backend_refs))
+        warnings += filters.ignored(index, rule)
+        resolved = tuple(backend_for(route, ref, around) for ref in rule.backend_refs)
         backends += resolved
-        found += [DesiredRule(index, match, resolved) for match in matches]
+        names = filters.needed(rule)
+        for match in matches:
+            if not names or (
+                around.old_form and filters.already_skipped(route, index, match, names, around.live)
+            ):
+                skipped += [filters.skipping(match, name) for name in names]
+                found.append(DesiredRule(index, match, resolved))
+            else:
+                dropped.append(filters.refusing(index, match, names))
+                lack = Problem(REFUSED, f"VPC Lattice cannot apply the filter {names[0]}")
+                found.append(DesiredRule(index, match, (Backend(names[0], 1, lack),)))
 
     numbers, failures = _numbers(route)
     if numbers:
         found.sort(key=lambda rule: numbers[rule.index])
     else:
         found.sort(key=_grpc_precedence if route.kind == "GRPCRoute" else _http_precedence)
-    if conformant:
-        found = [
-            replace(rule, match=match) for rule in found for match in _as_specified(rule.match, route.kind)
-        ]
     firsts: dict[Match, DesiredRule] = {}
     adopted = []
     for candidate in found:
         first = firsts.setdefault(candidate.match, candidate)
         # Of equal matches, the controller that we replace lets the last win. A switch must not undo that.
-        serving = None if conformant else (inherited or {}).get(candidate.match)
+        serving = around.inherited_rules.get(candidate.match) if around.old_form else None
         if _names(first) != serving and _names(candidate) == serving:
             firsts[candidate.match] = candidate
             adopted.append(candidate)
             warnings.append(
                 f"Rule {candidate.index} repeats a match of rule {first.index}, and keeps its requests."
             )
-    ordered = _numbered(list(firsts.values()), numbers) if numbers else firsts.values()
+    ordered, plain = list(firsts.values()), list[Match]()
+    if route.kind == "HTTPRoute" and not around.old_form:
+        ordered, plain = _by_segments(ordered, around)
     repeated = (
         candidate
         for candidate in found
@@ -87,7 +93,14 @@ def rules_of(
     )
     warnings += [*failures, *(warning for backend in backends for warning in backend.warnings)]
     return Rules(
-        (*ordered,), (*backends,), (*dropped,), (*dict.fromkeys(warnings),), (*repeated,), (*adopted,)
+        ordered=tuple(_numbered(ordered, numbers) if numbers else ordered),
+        backends=tuple(backends),
+        dropped=tuple(dict.fromkeys(dropped)),
+        warnings=tuple(dict.fromkeys(warnings)),
+        repeated=tuple(repeated),
+        adopted=tuple(adopted),
+        skipped=tuple(dict.fromkeys(skipped)),
+        plain=tuple(plain),
     )
 
 
@@ -95,22 +108,29 @@ def _names(rule: DesiredRule) -> set[str]:
     return {backend.name for backend in rule.backends}
 
 
-def _as_specified(match: Match, kind: str) -> list[Match]:
-    """Header values are compared with their case, and a prefix ends where a path segment does."""
-    headers = (
-        (name, Text.of(test.style, test.spelling, case_sensitive=True)) for name, test in match.headers
-    )
-    match, stem = replace(match, headers=tuple(headers)), match.path.value.rstrip("/")
-    if kind == "GRPCRoute" or match.path.style == "exact" or not stem or len(stem) == _MAX_TEXT:
-        return [match]
-    return [replace(match, path=_path(*path)) for path in (("exact", stem), ("prefix", f"{stem}/"))]
+def _by_segments(rules: Sequence[DesiredRule], around: Surroundings) -> tuple[list[DesiredRule], list[Match]]:
+    """The rules with their prefixes split, and the prefixes that had to stay plain."""
+    split = segments.split([rule.match for rule in rules], around.live, around.rule_quota)
+    firsts: dict[Match, DesiredRule] = {}
+    for rule in rules:
+        for match in split.get(rule.match, [rule.match]):
+            firsts.setdefault(match, replace(rule, match=match))
+    plain = [rule.match for rule in rules if rule.match not in split and segments.halves(rule.match)]
+    return list(firsts.values()), plain
 
 
-def _matches(kind: str, rule: RouteRule) -> list[Match]:
+def _matches(kind: str, rule: RouteRule, old_form: bool) -> tuple[list[Match], list[str]]:
+    """Those that Lattice has, and why it lacks the others. In the old form, one drops them all."""
     if len({(r.kind, r.namespace, r.name, r.port) for r in rule.backend_refs}) > MAX_GROUPS:
-        raise Unsupported(f"a rule can have at most {MAX_GROUPS} backends")
+        return [], [f"a rule can have at most {MAX_GROUPS} backends"]
     translate = _grpc_match if kind == "GRPCRoute" else _http_match
-    return [translate(match) for match in rule.matches or (RouteMatch(),)]
+    matches, causes = [], []
+    for match in rule.matches or (RouteMatch(),):
+        try:
+            matches.append(_with_headers(translate(match), match.headers, old_form))
+        except Unsupported as cause:
+            causes.append(str(cause))
+    return ([], causes[:1]) if causes and old_form else (matches, causes)
 
 
 def _http_match(match: RouteMatch) -> Match:
@@ -121,7 +141,7 @@ def _http_match(match: RouteMatch) -> Match:
     if not isinstance(match.method, str):
         raise Unsupported("an HTTP method must be a string")
     path = _path("exact" if match.path.type == "Exact" else "prefix", match.path.value)
-    return _with_headers(path, match.method, match)
+    return Match(path, match.method)
 
 
 def _grpc_match(match: RouteMatch) -> Match:
@@ -131,32 +151,48 @@ def _grpc_match(match: RouteMatch) -> Match:
     if called.method and not called.service:
         raise Unsupported("VPC Lattice cannot match a gRPC method without its service")
     path = f"/{called.service}/{called.method}" if called.service else "/"
-    return _with_headers(_path("exact" if called.method else "prefix", path), "POST", match)
+    return Match(_path("exact" if called.method else "prefix", path), "POST")
 
 
 def _path(style: str, value: str) -> Text:
-    if len(value) > _MAX_TEXT or not re.fullmatch(r"/[a-zA-Z0-9@:%_+.~#?&/=-]*", value):
-        limits = f"at most {_MAX_TEXT} letters, digits and @:%_+.~#?&/=-"
+    if len(value) > MAX_TEXT or not re.fullmatch(r"/[a-zA-Z0-9@:%_+.~#?&/=-]*", value):
+        limits = f"at most {MAX_TEXT} letters, digits and @:%_+.~#?&/=-"
         raise Unsupported(f"the path {value[:60]!r} must start with / and have {limits}")
     return Text.of(style, value, case_sensitive=True)
 
 
-def _with_headers(path: Text, method: str, match: RouteMatch) -> Match:
+def _with_headers(match: Match, headers: Sequence[HeaderMatch], old_form: bool) -> Match:
     tests: dict[str, Text] = {}
     spelling = []
-    for header in match.headers:
-        if header.type != "Exact":
+    for header in headers:
+        if header.type == "RegularExpression" and not old_form:
+            style, value = _plain_pattern(header.value)
+        elif header.type == "Exact":
+            style, value = "exact", header.value
+        else:
             raise Unsupported(f"VPC Lattice has no header match of type {header.type}")
-        if not 0 < len(header.name) <= _MAX_HEADER_NAME or not 0 < len(header.value) <= _MAX_TEXT:
+        if not 0 < len(header.name) <= _MAX_HEADER_NAME or not 0 < len(value) <= MAX_TEXT:
             raise Unsupported(
                 f"a header's name has 1 to {_MAX_HEADER_NAME} characters, and its value 1 to 200"
             )
         if header.name.lower() not in tests:
-            tests[header.name.lower()] = Text.of("exact", header.value, case_sensitive=False)
+            tests[header.name.lower()] = Text.of(style, value, case_sensitive=not old_form)
             spelling.append(header.name)
     if len(tests) > _MAX_HEADERS:
         raise Unsupported(f"a match can have at most {_MAX_HEADERS} headers")
-    return Match(path, method, tuple(sorted(tests.items())), tuple(spelling))
+    return replace(match, headers=tuple(sorted(tests.items())), spelling=tuple(spelling))
+
+
+def _plain_pattern(pattern: str) -> tuple[str, str]:
+    """The style and text of a regular expression that asks only for a value, a prefix or a substring."""
+    if parts := _PLAIN_PATTERN.fullmatch(pattern):
+        start, before, escaped, after, end = parts.groups()
+        text = re.sub(r"\\(.)", r"\1", escaped)
+        if not before:
+            return "prefix" if after or (start and not end) else "exact", text
+        if after:
+            return "contains", text
+    raise Unsupported(f"the regular expression {pattern[:60]!r} is more than a prefix or a substring")
 
 
 def _http_precedence(rule: DesiredRule) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from netsteady_lattice.plan.route.handover import Handover
 from netsteady_lattice.plan.route.harm import Harms, removal_cause_of
 from netsteady_lattice.plan.route.listeners import Listeners
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
-from netsteady_lattice.plan.tags import MANAGED_BY, backend_of, route_tags
+from netsteady_lattice.plan.tags import MANAGED_BY, NEW_FORM, backend_of, route_tags
 
 
 def converge(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, certificate: str) -> Ref | None:
@@ -68,7 +68,15 @@ def converge(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, ce
             listeners.converge(snapshot.parts.listeners)
             opted_out = snapshot.route.metadata.note("standalone") is not None
             associations.converge(
-                builder, service, name, snapshot.networks, snapshot.parts, identity, tags, opted_out
+                builder,
+                service,
+                name,
+                snapshot.networks,
+                snapshot.parts,
+                identity,
+                tags,
+                opted_out,
+                snapshot.bars,
             )
             _retag_parts(builder, snapshot, listeners.kept)
         releases = listeners.releases
@@ -127,7 +135,7 @@ def _create(builder: PlanBuilder, snapshot: RouteSnapshot, certificate: str) -> 
         # With no policy this denies everything, so the service is not open while its policy is on the way.
         "authType": "AWS_IAM" if policy else "",
     }
-    tags = desired.tags.plus(snapshot.identity.tags | route_tags(desired.route))
+    tags = desired.tags.plus(snapshot.identity.tags | route_tags(desired.route) | NEW_FORM)
     params: dict[str, Any] = {"name": desired.name, "tags": tags} | {k: v for k, v in optional.items() if v}
     waits_for = ""
     # Only the policy's deletion opens the service again, so it must not be able to go unnoticed.
@@ -145,7 +153,9 @@ def _retag(builder: PlanBuilder, snapshot: RouteSnapshot) -> list[str]:
     if claim.service is None:
         return []
     ours = snapshot.identity.tags | route_tags(desired.route) if claim.retag else {}
-    ids = builder.retag(claim.service.arn, claim.service.tags or {}, desired.tags, ours, claim.retag)
+    ours |= NEW_FORM if snapshot.route.moved else {}
+    why = claim.retag or "the route moves it to the Gateway API's matching"
+    ids = builder.retag(claim.service.arn, claim.service.tags or {}, desired.tags, ours, why)
     return ids if claim.retag else []
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from netsteady.model.objects import LifecycleMeta
+from netsteady.plan import Problem
 from netsteady_lattice.model import DnsEndpoint, Route
 from netsteady_lattice.plan.associations import Networks
 from netsteady_lattice.plan.builder import Refusals
@@ -20,6 +21,7 @@ from netsteady_lattice.plan.tags import Identity
 class RouteSnapshot:
     route: Route
     desired: Desired
+    moved: Desired | None = None  # what it would be, if the service left its old form
     auth_policy: LifecycleMeta | None = None  # of the IAMAuthPolicy that covers the route
     dns_served: bool = False  # the DNSEndpoint CRD is installed
     dns: DnsEndpoint | None = None
@@ -29,6 +31,7 @@ class RouteSnapshot:
     groups: GroupState = field(default_factory=GroupState)
     imported: Mapping[ImportSpec, Sequence[ObservedGroup]] = field(default_factory=dict)
     networks: Networks = field(default_factory=dict)
+    bars: Mapping[str, Problem] = field(default_factory=dict)  # why it cannot join each of them yet
     certificates: Sequence[Certificate] = ()
 
     identity: Identity
@@ -38,7 +41,6 @@ class RouteSnapshot:
     # The targets of the groups that requests may be about to leave or reach, by id, where they can be read.
     health: Mapping[GroupId, TargetStates] = field(default_factory=dict)
     handover_timeout: float = 0
-    conformant: bool = False
     certificates_unread: str = ""  # why ACM's are not known
     dns_unread: str = ""  # why it is not known whether the route has a DNSEndpoint
     now: float = 0  # seconds since the epoch

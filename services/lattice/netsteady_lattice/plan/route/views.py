@@ -112,6 +112,9 @@ class Views:
             said += [
                 f"Left out: {problem}." for problem in filter(None, map(self.binding.problem, rule.backends))
             ]
+        path = observed.match.path if observed and observed.match else None
+        if path and not path.value.endswith("/") and request.path[len(path.value) :][:1] not in ("", "/"):
+            said.append("That assumes that a prefix can end inside a path segment. AWS does not say.")
         if observed and not any(
             association.status == "ACTIVE" for association in self._snapshot.parts.associations
         ):

@@ -1,0 +1,29 @@
+"""A Gateway API prefix ends where a path segment does. In Lattice that takes two rules: /a, and /a/*."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from netsteady_lattice.plan.matches import MAX_TEXT, Match, Text
+from netsteady_lattice.plan.observed import Parts
+
+
+def halves(match: Match) -> list[Match]:
+    """Empty if the match needs no splitting."""
+    stem = match.path.value.rstrip("/")
+    if match.path.style == "exact" or not stem or len(stem) == MAX_TEXT:
+        return []
+    paths = ("exact", stem), ("prefix", f"{stem}/")
+    return [replace(match, path=Text.of(style, value, case_sensitive=True)) for style, value in paths]
+
+
+def split(matches: Sequence[Match], live: Parts | None, quota: int) -> dict[Match, list[Match]]:
+    """The halves of those that fit in a listener. What is live in halves stays so, whatever the quota."""
+    present = {rule.match for rule in live.rules()} if live else set()
+    room = max([quota, *(len(listener.rules) for listener in (live.listeners if live else ()))])
+    prefixes = {match: two for match in matches if (two := halves(match))}
+    wanted, chosen = set(matches), {}
+    for match, two in sorted(prefixes.items(), key=lambda item: not present.issuperset(item[1])):
+        then = wanted - {match} | {*two}
+        if present.issuperset(two) or len(then) <= max(room, len(wanted)):
+            wanted, chosen[match] = then, two
+    return chosen

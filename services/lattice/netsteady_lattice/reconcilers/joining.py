@@ -1,0 +1,98 @@
+"""What keeps a route's service out of a network for now: a domain that is taken, or auth not yet in force."""
+
+from netsteady.model.errors import AwsError
+from netsteady.model.keys import Key
+from netsteady.plan import Problem
+from netsteady_lattice.aws.inventory import Inventory
+from netsteady_lattice.aws.policies import read_auth
+from netsteady_lattice.cache import Cache, hosting
+from netsteady_lattice.cache.policies import network_slot
+from netsteady_lattice.model import Route
+from netsteady_lattice.plan.associations import Networks
+from netsteady_lattice.plan.observed import ObservedService
+from netsteady_lattice.plan.policy.auth import same_document
+from netsteady_lattice.plan.policy.precedence import ResolvedTarget, network_target, service_target, winner
+from netsteady_lattice.plan.route.desired import Desired
+from netsteady_lattice.plan.route.hostnames import Contender, holder
+
+_AUTH_GRACE = 60
+
+
+class Joining:
+    def __init__(self, cache: Cache, inventory: Inventory) -> None:
+        self._cache, self._inventory = cache, inventory
+
+    async def bars(
+        self, route: Route, desired: Desired, service: ObservedService | None, networks: Networks
+    ) -> dict[str, Problem]:
+        """`networks` are those that the service is yet to join."""
+        domain, bars = service.custom_domain if service else desired.hostname, {}
+        us = Contender(
+            name=str(route.key), has_service=bool(service), created=route.metadata.creation_timestamp
+        )
+        rivals = await self._rivals(route, domain.lower(), service) if domain and networks else []
+        for name, found in networks.items():
+            if rival := holder(name, us, rivals):
+                message = f"{rival} has the hostname {domain} in the service network {name}"
+                remedy = "A network has one service for each hostname. Merge the routes, or use another."
+                bars[name] = Problem("HostnameTaken", message, remedy)
+            elif service and len(found) == 1:
+                slots = [network_slot(found[0].name), network_slot(found[0].id)]
+                policy = await self._not_in_force([route.key], service_target(service))
+                if policy := policy or await self._not_in_force(slots, network_target(found[0])):
+                    remedy = f"See the status of {policy}."
+                    bars[name] = Problem(
+                        "AuthNotInForce", f"{policy} is not in force", remedy, grace=_AUTH_GRACE
+                    )
+        return bars
+
+    async def _not_in_force(self, slots: list[Key], target: ResolvedTarget) -> Key | None:
+        """AWS is asked, since a policy's status may speak of a resource that has been made again."""
+        policy = winner(
+            one
+            for one in self._cache.policies.auth.candidates(slots)
+            if one.target and (one.target.kind != "Gateway" or self._cache.our_gateway(one.target))
+        )
+        if policy is None:
+            return None
+        auth = await read_auth(self._inventory.reader, target) if target.active else None
+        in_force = auth and auth.type == "AWS_IAM" and same_document(policy.spec.policy, auth.document)
+        return None if in_force else policy.key
+
+    async def _rivals(self, route: Route, domain: str, own: ObservedService | None) -> list[Contender]:
+        cache, inventory = self._cache, self._inventory
+        rivals = [
+            await self._contender(service)
+            for service in inventory.services.find(("domain", domain))
+            if not own or service.id != own.id
+        ]
+        if rivals or own:
+            return rivals
+        labels = [hosting(domain), *(() if domain in route.spec.hostnames else route.gateway_keys())]
+        keys = {key for label in labels for key in cache.routes_with(label)} - {route.key}
+        for other in filter(None, (cache.route(key) for key in keys if not inventory.service_for(key))):
+            waiting = not other.rejected and not other.metadata.deletion_timestamp
+            if waiting and cache.desired(other).hostname == domain:
+                created = other.metadata.creation_timestamp
+                rivals.append(Contender(name=str(other.key), wanted=self._wanted(other), created=created))
+        return rivals
+
+    async def _contender(self, service: ObservedService) -> Contender:
+        key = self._inventory.identity.route_of(service)
+        route = self._cache.route(key) if key else None
+        try:
+            links = await self._inventory.reader.associations(service.id)
+        except AwsError as error:  # it has gone, or is another account's
+            if not error.denied and error.code != "ResourceNotFoundException":
+                raise
+            links = ()
+        return Contender(
+            name=str(key or f"the service {service.name}"),
+            joined=frozenset(name for link in links for name in (link.network.name, link.network.id)),
+            wanted=self._wanted(route) if route and not route.metadata.deletion_timestamp else frozenset(),
+            has_service=True,
+            created=route.metadata.creation_timestamp if route else "",
+        )
+
+    def _wanted(self, route: Route) -> frozenset[str]:
+        return frozenset(map(self._inventory.network_name, self._cache.desired(route).gateways))
