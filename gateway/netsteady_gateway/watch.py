@@ -84,6 +84,8 @@ class Watch:
     def _delay_after(self, error: KubeError) -> float:
         """An attempt costs an API server that is down nothing, and work must resume soon after its return."""
         if error.code == "Unreachable" or error.status in (502, 503):
+            # etcd may be restored meanwhile, and a watch from a version that is yet to come stays silent.
+            self._must_list |= not isinstance(error.__cause__, TimeoutError)
             self._failures.reset()  # a server that is starting refuses a few requests in other ways
             return self._outage.next(error.retry_after)
         return self._failures.next(error.retry_after)

@@ -245,7 +245,7 @@ def test_only_the_named_object_is_kept_and_a_directory_is_read_at_each_resync(cl
 
     assert cluster.read(KIND, "default")["metadata"]["finalizers"] == finalizers
     assert status(cluster, "other") is None
-    assert len(service.logs(msg="the cluster needs attention")) == 1
+    assert len(service.logs(msg="the cluster needs attention")) == 2, "once missing, once with no CNI"
     assert service.metric("netsteady_coordinator_other_objects") == 1
     assert phases_written(cluster) == ["Synced", "NotReady", "Synced"]
 

@@ -4,6 +4,7 @@ allocator. Nothing here decides anything about addresses."""
 import functools
 import itertools
 from dataclasses import dataclass
+from functools import partial
 from ipaddress import ip_network
 
 import msgspec
@@ -141,7 +142,7 @@ class Replica:
     def _show(self, key, obj):
         before, self.cache[key] = self.cache.get(key), obj
         if _fields(before) != _fields(obj):
-            put = self.allocator.put_node if key.kind == "Node" else self.allocator.put_pool
+            put = partial(self.allocator.put_node, now=0) if key.kind == "Node" else self.allocator.put_pool
             put(key.name, self._typed(key), self._paused(key))
 
     def _typed(self, key):

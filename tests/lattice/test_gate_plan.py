@@ -96,8 +96,8 @@ QUIET = {
     "an open gate is final": ({"subject": pod(condition={"status": "True"})}, "has passed"),
     "a pod without the gate": ({"subject": pod([OTHER])}, "lacks the gate"),
     "a pod that is being deleted": ({"subject": pod(deletionTimestamp=NOW)}, "being deleted"),
-    "a pod in no slice": ({"seats": ()}, "no EndpointSlice"),
-    "the endpoint of an earlier pod of that name": ({"subject": pod(uid="u1")}, "no EndpointSlice"),
+    "a pod in no slice": ({"seats": ()}, "no Service lists it"),
+    "the endpoint of an earlier pod of that name": ({"subject": pod(uid="u1")}, "no Service lists it"),
     "a Service that is no backend": ({"seats": [SEAT._replace(service=ADMIN)]}, "none of its Services"),
     "a condition that is right already": (
         {"subject": pod(condition={"status": "False", "reason": "Initial"})},

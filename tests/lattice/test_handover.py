@@ -1,7 +1,10 @@
 """Make before break, for rules and for targets, while AWS lags and its checks take time."""
 
+import math
+
 import pytest
 
+from netsteady_lattice.controller import Lattice
 from netsteady_sandbox.aws import Refusal
 
 from .cases import HTTP, HTTPS, TLS, ref, rule
@@ -139,7 +142,7 @@ def test_the_old_groups_targets_outlive_the_rule_change_unless_their_pods_go(wor
     assert world.run(60) == ["DeregisterTargets", "DeleteTargetGroup"]
 
 
-def test_the_old_group_follows_its_pods_while_it_waits_and_the_wait_ends(world):
+def test_the_old_group_follows_its_pods_while_it_waits_and_time_does_not_end_the_wait(world):
     world.start(60)
     world.lattice.health["10.9.0.2"] = "UNHEALTHY"
     world.route("shop", rule("/", "green"))
@@ -149,7 +152,9 @@ def test_the_old_group_follows_its_pods_while_it_waits_and_the_wait_ends(world):
     assert world.run(0.5) == ["RegisterTargets", "DeregisterTargets"]
     world.run(200)
     assert (world.reached(), world.gate("blue-2")) == ({"10.9.0.3:8080"}, "Healthy")
-    assert world.problems() == {("shop", "HandoverWaiting")}
+    world.run(3600)
+    assert (world.reached(), world.problems()) == ({"10.9.0.3:8080"}, {("shop", "HandoverWaiting")})
+    world.lattice.health.clear()
     world.run(120)
     assert (world.reached(), world.problems()) == ({GREEN}, set())
 
@@ -190,7 +195,7 @@ def test_a_selector_swap_keeps_the_old_pod_until_a_new_one_is_healthy(world, res
     (held,) = world.plan("shop").writes
     assert (held.action, held.wait.limit, [pod.name for pod in held.pods]) == (
         "DeregisterTargets",
-        300,
+        math.inf,
         ["blue-1"],
     )
     assert world.run(30) == ["DeregisterTargets"]
@@ -224,7 +229,7 @@ def test_a_kept_pod_is_deregistered_at_once_when_it(world, end):
     assert world.run(0.2) == ["DeregisterTargets"]
 
 
-def test_a_terminating_pod_is_never_kept_and_nor_is_one_that_nothing_replaces(world):
+def test_a_terminating_pod_is_never_kept_but_one_that_nothing_replaces_is(world):
     world.endpoints("blue", first := world.pod("blue-1", "10.9.0.1"))
     world.start(60)
     ending = first | {"conditions": {"ready": True, "terminating": True}}
@@ -237,7 +242,7 @@ def test_a_terminating_pod_is_never_kept_and_nor_is_one_that_nothing_replaces(wo
         "default/blue:80 would have no target in k8"
     ]
     world.manager.runtime.hold_writes("", "test")
-    assert world.run(0.5) == ["DeregisterTargets"]
+    assert (world.run(3600), world.problems()) == ([], {("shop", "BrakeEngaged")})
 
 
 def test_a_pod_that_returns_before_reads_show_its_deregistration_is_registered_and_checked_again(world):
@@ -253,3 +258,37 @@ def test_a_pod_that_returns_before_reads_show_its_deregistration_is_registered_a
     assert world.run(4) == ["RegisterTargets"]
     assert world.gate("blue-3") == "Initial", "the read that says HEALTHY is of the pod before"
     assert (world.run(60), world.gate("blue-3"), BLUE in world.reached()) == ([], "Healthy", True)
+
+
+def test_by_default_a_released_group_stays_filled_for_ninety_seconds(world):
+    world.start(200, rule_settle_time=world.world.settings(Lattice).rule_settle_time)
+    world.route("shop", rule("/", "green"), rule("/a", "green"))
+    assert any(world.run(0.5) and world.reached(path="/a") == {GREEN} for _ in range(120))
+    world.run(85)
+    assert registered(world) == [BLUE]
+    world.run(60)
+    assert registered(world) == []
+
+
+def test_a_rule_outlasts_the_creation_of_the_one_that_replaces_it(world):
+    world.start(60)
+    world.route("shop", rule("/", "blue"), rule("/a/b", "blue"))
+    assert "DeleteRule" not in world.run(12)
+    assert "DeleteRule" in world.run(30)
+
+
+@pytest.mark.parametrize("weights", [(0, 100), (20, 80)])
+def test_a_promotion_sends_no_more_requests_to_the_old_pods(world, weights):
+    world.route(
+        "shop", rule("/", *(ref(n, weight=w) for n, w in zip(("blue", "green"), weights, strict=True)))
+    )
+    world.start(60)
+    (stable,) = (group["id"] for group in world.groups(ServiceName="blue"))
+    seen = []
+    world.lattice.after_write = lambda call: seen.append((call.operation, world.lattice.targets(stable)))
+    world.cluster.patch("Service", "blue", {"spec": {"selector": {"version": "2"}}})
+    world.route("shop", rule("/", ref("blue", weight=100), ref("green", weight=0)))
+    world.run(1)  # the EndpointSlice controller is late
+    world.endpoints("blue", world.pod("green-1", "10.9.0.2"))
+    world.run(90)
+    assert [list(targets) for operation, targets in seen if operation == "UpdateRule"] == [[GREEN]]

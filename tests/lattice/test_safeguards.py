@@ -100,7 +100,7 @@ def test_the_brake_counts_routes_of_every_kind_before_the_first_is_taken_out(wor
 
 def test_a_rollout_goes_on_behind_the_brake_and_the_removals_go_when_it_ends(world):
     open_shops(world)
-    world.start()
+    world.start(brake_hold=600)
     world.gateway(HTTP | {"name": "htpp"})
     world.run(10)
     with pytest.MonkeyPatch.context() as standby:
@@ -259,7 +259,7 @@ def test_a_route_with_ten_rules_is_deleted_in_eleven_calls(world):
     assert (world.cluster.get("HTTPRoute", "shop"), len(world.lattice.all())) == (None, 1)
 
 
-def test_a_pod_that_names_its_route_is_gated_before_the_route_exists_and_reported_if_it_waits(world):
+def test_a_pod_that_names_its_route_is_gated_before_the_route_exists_and_released_if_none_comes(world):
     world.start(drain_delay=15)
     assert world.admit(POD).patch == []
     for where in ("labels", "annotations"):
@@ -271,13 +271,10 @@ def test_a_pod_that_names_its_route_is_gated_before_the_route_exists_and_reporte
 
     world.backend("cart")
     world.endpoints("cart", world.pod("cart-1", "10.9.0.1", gated=True))
-    world.run(290)
-    assert world.problems() == set()
+    world.run(55)
+    assert world.gate("cart-1") is None
     world.run(20)
-    assert world.problems() == {("cart-1", "GateOverdue")}
-    world.route("shop", rule("/", "cart"))
-    world.run(15)
-    assert (world.gate("cart-1"), world.problems()) == ("Healthy", set())
+    assert (world.gate("cart-1"), world.problems()) == ("Released", set())
 
 
 @pytest.mark.parametrize(("standby", "reason"), [("true", "Standby"), ("", "Unused")])

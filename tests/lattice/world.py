@@ -77,7 +77,7 @@ class World(Scene):
     def start(self, seconds=30, syncing=(), **options):
         """Also a restart: the new process remembers nothing. The kinds in `syncing` never sync."""
         self.stop()
-        settings = dataclasses.replace(self.world.settings(Lattice), **options)
+        settings = dataclasses.replace(self.world.settings(Lattice), **{"rule_settle_time": 15} | options)
         self.process = self.cluster.process = self.world.start(Lattice, settings)
         self.manager, self.service = self.process.manager, self.process.service
         self.process.feed.states = dict.fromkeys(syncing, State.SYNCING)

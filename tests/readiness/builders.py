@@ -8,6 +8,7 @@ from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.errors import AwsError
 from netsteady_readiness.model import FINALIZER, GATE_PREFIX, Binding, Ledger, Node, Pod, Service
 from netsteady_readiness.plan.binding.snapshot import Snapshot
+from netsteady_readiness.plan.desired import pod_targets
 from netsteady_readiness.plan.group import Health, Listed, Observed, Target
 from netsteady_readiness.plan.selection import Cluster, desired_targets
 
@@ -122,8 +123,9 @@ def snapshot(pods=(), group=None, *, of=None, world=None, **rest):
     world = world or cluster(slice_of(*(() if of.deleting else endpoints)), pods=pods)
     desired = desired_targets(of, world)
     usual = {
-        "observed": Observed(listing(group or {}), desired.pod_targets),
+        "observed": Observed(listing(group or {}), pod_targets(desired.members)),
         "subnets": [ip_network("10.0.0.0/16")],
+        "handover_timeout": 0,
         "gated": [pod for pod in pods if pod.gates],
     }
     return Snapshot(binding=of, desired=desired, now=NOW, **usual | rest)

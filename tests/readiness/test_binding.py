@@ -144,7 +144,7 @@ FAILURES = {
         False,
     ),
     "a stuck target": (
-        {"group": {1: HEALTHY}, "failures": stuck()},
+        {"pods": [2], "group": {1: HEALTHY, 2: HEALTHY}, "failures": stuck()},
         "FailedReconcile",
         "Failed reconcile due to 10.0.1.1:8080 cannot be deregistered",
         True,

@@ -38,7 +38,7 @@ class Fed:
     def __init__(self):
         settings = parse_settings(Settings, ["--cluster-name=shop", "--leader-elect=false"], {})
         self.cache = Cache(Runtime("readiness", settings, kube=None), settings)
-        Handlers(self.cache)
+        Handlers(self.cache, lambda _: False)
         self.stores = {store.resource.kind: store for store in self.cache.stores}
         nodes = binding(
             "nodes", targetType="instance", targetGroupARN="other", serviceRef={"name": "other", "port": 80}
@@ -129,4 +129,4 @@ def test_an_input_that_does_not_decode_holds_every_removal(key):
 
 def test_containers_variables_stay_off_the_feed():
     paths = Fed().cache.pods.paths
-    assert {path[2] for path in paths if path[:2] == ("spec", "containers")} == {"ports"}
+    assert {path[2] for path in paths if path[:2] == ("spec", "containers")} == {"lifecycle", "ports"}

@@ -78,11 +78,12 @@ def test_every_acceptable_target_gets_in_and_the_refused_ones_cost_one_status_wr
     world = World(dict.fromkeys(present, HEALTHY), bad=bad)
     world.settle(desired)
     assert world.live == desired - (bad - present)
-    assert world.status_writes == 1
+    writes = 2 if present and not desired else 1  # a new binding notes that it keeps what it found
+    assert world.status_writes == writes
 
     world.failures = Failures()
     world.settle(desired)
-    assert world.status_writes == 1
+    assert world.status_writes == writes
 
 
 @given(desired=NUMBERS, quota=st.integers(0, 40), bad=NUMBERS)

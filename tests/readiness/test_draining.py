@@ -34,8 +34,8 @@ class Gone:
         self.api, self.group = world.api, app.group
         self.binding = msgspec.convert(world.api.objects[app.key], Binding)
         kube, aws = world.clients()
-        self.elbv2 = Elbv2(SimpleNamespace(aws=aws))
-        self.draining = Draining(cache, Backends(cache, kube, ""), self.elbv2)
+        self.elbv2 = Elbv2(aws)
+        self.draining = Draining(cache, Backends(cache, kube, "", self.elbv2), self.elbv2)
 
     async def rule_stays_after(self, seconds):
         await sleep(seconds)

@@ -54,7 +54,7 @@ async def test_a_gate_that_no_binding_will_set_is_released_after_the_grace_perio
         if when == "before the pod":
             app.add(1)
         elif when == "after the pod":
-            world.api.delete(app.key)
+            world.api.remove(app.key)
         elif when == "abandoned":
             world.api.put(
                 app.key, metadata={"deletionTimestamp": "2027-01-01T00:00:00Z", "finalizers": ["other"]}
@@ -113,12 +113,12 @@ async def test_a_wait_is_timed_once_and_is_a_problem_while_it_is_overdue():
         assert 10 < waits("sum") - before[1] < 12
         world.api.delete(app.service)  # which releases a gate that is open already
         await sleep(0.5)
-        assert (app.gate(1)["message"], waits("count")) == ("Target Group Binding is deleted", before[0] + 1)
+        assert (app.gate(1)["message"], waits("count")) == ("Service shop/web does not exist", before[0] + 1)
 
 
 @pytest.mark.parametrize("created", ["before the start", "later"])
 @simulated
-async def test_a_pod_that_is_no_target_is_overdue_too_until_it_goes(created):
+async def test_a_pod_that_is_no_target_is_released_after_the_grace_period(created):
     world = World(*FAST)
     app = world.app()
     for _ in range(created == "before the start"):
@@ -129,9 +129,8 @@ async def test_a_pod_that_is_no_target_is_overdue_too_until_it_goes(created):
         for _ in range(created == "later"):
             app.add(1)
             app.select()
-        await seconds_until(lambda: problems(world) == [("web-1", "GateOverdue")], 9)
-        app.remove(1)
-        await seconds_until(lambda: not problems(world), 0.2)
+        assert await seconds_until(lambda: app.is_open(1), 5) > 3.5
+        assert app.gate(1)["message"] == "Service/shop/web does not select the pod"
 
 
 @simulated
@@ -225,7 +224,7 @@ async def test_only_a_patch_that_opens_a_gate_of_a_binding_is_timed_and_only_a_r
         app.group.set_health("healthy", *app.targets(1))
         await seconds_until(lambda: patch_errors() > errors, 2)
         assert waits("count") == counted
-        world.api.delete(app.key)
+        world.api.remove(app.key)
         world.api.errors.clear()
         await seconds_until(lambda: app.is_open(2), 5)
         assert waits("count") == 0

@@ -4,7 +4,7 @@ from netsteady.model.gates import GateState
 from netsteady_readiness.plan.binding.failures import Failures
 from netsteady_readiness.plan.binding.planner import Next, decide
 from netsteady_readiness.plan.group import DRAINING, REGISTERING, Health, Observed
-from netsteady_readiness.plan.pod_gate import OPEN, RELEASED, gate_writes, orphan_condition
+from netsteady_readiness.plan.pod_gate import OPEN, RELEASED, Orphan, gate_writes, orphan_condition
 
 from .builders import (
     GATE,
@@ -54,9 +54,15 @@ STATES = {
 @pytest.mark.parametrize("stored", [None, ("True",)], ids=["new", "once open"])
 @pytest.mark.parametrize(("health", "state"), STATES.values(), ids=list(STATES))
 def test_the_condition_follows_health_both_ways_and_only_a_closed_gate_is_polled(stored, health, state):
-    decision = decide(snapshot([pod(gate=stored)], {1: health}))
-    assert decision.conditions[pod().key].state == state
-    assert (decision.next is Next.HEALTH) == (state != OPEN)
+    decision = decide(snapshot([pod(gate=stored), 2], {1: health, 2: HEALTHY}))
+    stays_open = stored and health.state in ("resting", "")  # since AWS does not know
+    assert decision.conditions[pod().key].state == (None if stays_open else state)
+    assert (decision.next is Next.HEALTH) == (state != OPEN and not stays_open)
+
+
+@pytest.mark.parametrize("health", [health for health, state in STATES.values() if state != OPEN])
+def test_a_services_last_open_gate_does_not_close(health):
+    assert condition(pod(gate=("True",)), {1: health}).state is None
 
 
 @pytest.mark.parametrize("group", [{}, {1: DRAINING}])
@@ -132,14 +138,19 @@ def test_no_gate_is_set_before_the_finalizer():
     "cause", [{"of": deleting()}, {"world": cluster(service=None)}], ids=["deletion", "no Service"]
 )
 def test_cleaning_up_releases_every_gated_pod_even_if_aws_fails(cause):
-    assert condition(pod(containers="False"), observed=refusal("AccessDenied"), **cause).state == RELEASED
+    state = condition(pod(containers="False"), observed=refusal("AccessDenied"), **cause).state
+    assert state == (
+        RELEASED if "of" in cause else GateState("True", message="Service shop/web does not exist")
+    )
 
 
 def test_a_gate_without_a_binding_is_released_after_the_grace_period_unless_it_is_open():
     def orphan_patches(subject, grace_left):
         return [
             bool(w.waits_for)
-            for w in gate_writes(subject, {GATE: orphan_condition(subject, GATE, grace_left)}, NOW)
+            for w in gate_writes(
+                subject, {GATE: orphan_condition(subject, GATE, Orphan(grace_left, "gone"))}, NOW
+            )
         ]
 
     assert orphan_patches(pod(gate=CLOSED), 1) == [True]

@@ -4,8 +4,10 @@ from asyncio import sleep
 
 import pytest
 
+from netsteady.kube.lease import Term
 from netsteady.model.errors import KubeError
 from netsteady.model.keys import Key
+from netsteady.writes.safeguards import Approval
 
 from .simulated import (
     DENIED,
@@ -42,12 +44,14 @@ async def test_after_a_selector_swap_the_old_pods_stay_until_requests_reach_the_
         assert app.group.live() == app.targets(1, 2, 3, 4)
         assert (problems(world), ready(world, app)[0]) == ([("web", "HandoverWaiting")], "True")
         app.group.set_health("healthy", *app.targets(3))
-        assert 5 <= await seconds_until(lambda: app.group.live() == app.targets(3, 4)) < 8
+        assert 5 <= await seconds_until(lambda: app.group.live() == app.targets(1, 3, 4)) < 8
+        app.group.set_health("unhealthy", *app.targets(4))
+        assert 0 <= await seconds_until(lambda: app.group.live() == app.targets(3, 4)) < 8
         await sleep(1)
         assert problems(world) == []
-    written = {log["action"]: log["pods"] for log in world.logs if log["event"] == "write"}
-    assert written[DEREGISTER] == [str(app.pod(1)), str(app.pod(2))]
-    assert written[REGISTER] == [str(app.pod(3)), str(app.pod(4))]
+    written = [(log["action"], log["pods"]) for log in world.logs if log["event"] == "write" and log["pods"]]
+    assert [pods for action, pods in written if action == DEREGISTER] == [[str(app.pod(n))] for n in (2, 1)]
+    assert (REGISTER, [str(app.pod(3)), str(app.pod(4))]) in written
 
 
 @simulated
@@ -56,7 +60,7 @@ async def test_a_swap_made_while_no_replica_ran_is_held_too_and_no_longer_than_t
     app = blue_and_green(world)
     app.select(3, 4)
     async with world.running():
-        assert 60 <= await seconds_until(lambda: app.group.live() == app.targets(3, 4)) < 62
+        assert 60 <= await seconds_until(lambda: app.group.live() == app.targets(3, 4)) < 66
 
 
 @pytest.mark.parametrize("how", ["deleted", "terminating", "replaced"])
@@ -125,7 +129,7 @@ async def test_a_pod_that_could_serve_goes_only_on_a_new_read_of_the_others():
 @pytest.mark.parametrize("mistake", ["selector", "port", "label"])
 @simulated
 async def test_the_brake_holds_a_mistake_that_would_empty_many_groups(mistake, bindings, braked):
-    world = World()
+    world, braked = World(), braked or mistake == "selector"
     world.node("node", "i-0000000f", pool="edge")
     if mistake == "label":
         spec = {"nodeSelector": {"matchLabels": {"pool": "edge"}}}
@@ -146,7 +150,10 @@ async def test_the_brake_holds_a_mistake_that_would_empty_many_groups(mistake, b
         if braked and mistake != "label":
             apps[0].remove(1)
             assert await seconds_until(lambda: apps[0].group.live() == apps[0].targets(2)) < 0.2
-        await seconds_until(lambda: not any(app.group.live() for app in apps), 545)
+        await sleep(3600)
+        assert [bool(app.group.live()) for app in apps] == [braked] * bindings
+        world.process.runtime.approve(Approval("now"))
+        await seconds_until(lambda: not any(app.group.live() for app in apps), 2)
 
 
 @simulated
@@ -163,7 +170,7 @@ async def test_deleting_bindings_or_services_is_never_braked():
 
 
 @simulated
-async def test_the_brake_holds_the_closing_of_every_gate_when_the_load_balancer_fails_them_all():
+async def test_no_gate_closes_when_the_load_balancer_fails_them_all():
     world = World("--drift-check-period=10s")
     app = world.app()
     app.add(*range(1, 9), serving=True)
@@ -172,7 +179,7 @@ async def test_the_brake_holds_the_closing_of_every_gate_when_the_load_balancer_
         app.group.set_health("unhealthy", reason="Target.Timeout")
         await sleep(120)
         assert all(map(app.is_open, range(1, 9)))
-        assert {("web", "NoHealthyTarget"), ("web-1", "BrakeEngaged")} <= set(problems(world))
+        assert problems(world) == [("web", "NoHealthyTarget")]
         app.group.set_health("healthy")
         await sleep(20)
         assert problems(world) == []
@@ -210,7 +217,8 @@ async def test_a_new_leader_does_not_settle_on_a_read_that_lacks_the_last_ones_w
         await sleep(1)
     app.add(1, gated=False)
     async with world.running():
-        assert await seconds_until(app.group.live) < 21
+        world.process.lead(Term(2, clean=True, inherited=True))
+        assert await seconds_until(app.group.live) < 11
 
 
 @simulated

@@ -12,6 +12,7 @@ from bench import readiness_gates
 from netsteady.model.errors import AwsError, KubeError, NotFound, Unavailable
 from netsteady.model.keys import Key
 from netsteady.plan import Harm
+from netsteady.plan.removals import NO_PODS_SELECTED
 from netsteady_readiness.model import FINALIZER, STANDBY
 
 from .simulated import (
@@ -197,8 +198,8 @@ async def test_a_gate_past_its_time_names_its_pod_until_it_opens():
     app = world.app()
     async with world.running():
         app.add(1)
-        assert 299 < await seconds_until(lambda: problems(world)) < 302
-        assert problems(world) == [("web-1", "GateOverdue")]
+        assert 30 < await seconds_until(lambda: problems(world) == [("web", "NotServing")]) < 35
+        assert 265 < await seconds_until(lambda: ("web-1", "GateOverdue") in problems(world)) < 272
         app.group.set_health("healthy")
         await seconds_until(lambda: not problems(world), 5)
 
@@ -217,9 +218,7 @@ async def test_a_shadow_beside_a_settled_controller_has_nothing_pending_and_sees
         app.select()
         await sleep(5)
         (write,) = (await world.manager.explain(app.key)).writes
-        assert write.harm == Harm(
-            write.harm.what, "their Services no longer list any of the pods that were serving"
-        )
+        assert write.harm == Harm(write.harm.what, NO_PODS_SELECTED, at_once=True)
         world.elb.calls.clear()
         await sleep(150)
         assert len(calls(world, READ)) == 10
@@ -319,6 +318,7 @@ async def test_a_group_that_vanishes_under_a_write_is_reported_and_does_not_hold
         assert len(calls(world, REGISTER)) == 1
         delete(world, app)
         await seconds_until(lambda: app.key not in world.api.objects, 1)
+        await sleep(0.1)
         with pytest.raises(NotFound):
             await world.manager.service.reconcilers[0].examine(app.key)
 

@@ -182,17 +182,21 @@ def sent(decision):
     ]
 
 
-def test_rules_from_one_group_collapse_across_bindings_and_cidr_rules_never_do():
-    claims = [
-        claim("a", rule(80), rule(80, peer=OFFICE)),
-        claim("b", rule(443), rule(443, peer=OFFICE), rule(53, protocol="udp")),
-    ]
-    others = {rule(80, peer=OFFICE), rule(443, peer=OFFICE), rule(53, protocol="udp")}
-    assert {permission for _, permission in sent(decided(claims))} == others | {rule(80, 443)}
-    assert {permission for _, permission in sent(decided(claims, collapse=False))} == others | {
-        rule(80),
-        rule(443),
-    }
+def test_a_range_stands_for_two_ports_only_at_the_quota_or_if_it_is_live_and_is_a_problem():
+    claims = [claim("a", rule(80), rule(80, peer=OFFICE)), claim("b", rule(443), rule(443, peer=OFFICE))]
+    others = {rule(80, peer=OFFICE), rule(443, peer=OFFICE)}
+    exact = decided(claims)
+    assert ({sent_rule for _, sent_rule in sent(exact)}, exact.problems) == (
+        others | {rule(80), rule(443)},
+        [],
+    )
+    present = dict.fromkeys(others, OURS)
+    full = decided(claims, present, {rule(443): "RulesPerSecurityGroupLimitExceeded"})
+    assert sent(full) == [(AUTHORIZE, rule(80, 443))]
+    live = decided(claims, present | {rule(80, 443): OURS})
+    assert (sent(live), [problem.reason for problem in live.problems]) == ([], ["RuleTooWide"])
+    narrowed = decided(claims, present | {rule(80, 443): OURS}, collapse=False)
+    assert sent(narrowed) == [(AUTHORIZE, rule(80)), (AUTHORIZE, rule(443)), (REVOKE, rule(80, 443))]
 
 
 def test_a_rule_is_sent_with_our_description_in_the_list_for_its_kind_of_peer():
@@ -211,7 +215,7 @@ def test_other_peoples_rules_satisfy_a_need_and_are_never_revoked():
 
 
 def test_a_replacement_is_authorized_first_and_the_old_rule_stays_if_that_fails():
-    claims, present = [claim("a", rule(80), rule(443))], {rule(80): OURS}
+    claims, present = [claim("a", rule(80, 443))], {rule(80): OURS}
     new, old = decided(claims, present).steps
     assert (new.rule, old.rule, old.write.after) == (rule(80, 443), rule(80), (new.write.id,))
     assert sent(decided(claims, present, {rule(80, 443): "UnauthorizedOperation"}, due=True)) == [

@@ -30,7 +30,7 @@ from .builders import (
 )
 
 SHARED = binding(multiClusterTargetGroup=True)
-GONE = [DRAINING, Health("unhealthy.draining"), Health("unused", "Target.NotRegistered")]
+GONE = [DRAINING, Health("unhealthy.draining", DRAINING.reason), Health("unused", "Target.NotRegistered")]
 THERE = [HEALTHY, Health("unhealthy", "Target.Timeout"), Health("unused", "Target.NotInUse"), Health("")]
 
 

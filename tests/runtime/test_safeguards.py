@@ -1,6 +1,8 @@
-"""What holds a write back: bounded waits, the brake, a freeze, a second writer, an unconfirmed absence."""
+"""What holds a write back: handovers, the brake, a freeze, a second writer, an unconfirmed absence."""
 
+import math
 from asyncio import sleep
+from dataclasses import replace
 
 import pytest
 from structlog.testing import capture_logs
@@ -9,9 +11,7 @@ from netsteady.feed.interest import State
 from netsteady.model.errors import AwsError, KubeError
 from netsteady.model.keys import Key
 from netsteady.model.objects import PAUSED
-from netsteady.model.priority import Priority
-from netsteady.plan import BoundedWait, Harm, Plan
-from netsteady.plan.handover import handover
+from netsteady.plan import Harm, Plan, Wait
 from netsteady.serve.controller_api import describe_plan
 from netsteady.writes.holds import holds
 from netsteady.writes.repeats import Repeats
@@ -19,8 +19,9 @@ from netsteady.writes.safeguards import Safeguards
 from netsteady.writes.waits import Waits
 from tests.runtime.rig import key, rig, simulated, stored, write
 
-WAIT = BoundedWait("swap", "a healthy target", 300)
-TYPO = Harm("requests would get a 404", "the listener was renamed")
+WAIT = Wait("swap", "a healthy target", 300)
+TYPO = Harm("requests would get a 404", "the listener was renamed", limit=600)
+FOR_GOOD = replace(TYPO, limit=math.inf)
 
 
 async def explained(scene, name):
@@ -42,38 +43,14 @@ def new_leader(scene, holds):
         scene.reconciler.enqueue(plan)
 
 
-@pytest.mark.parametrize(
-    ("limit", "serving", "desired", "healthy", "waits"),
-    [
-        (300, True, True, False, True),
-        (300, True, True, True, False),
-        (300, True, False, False, False),
-        (300, False, True, False, False),
-        (0, True, True, False, False),
-    ],
-)
-def test_what_serves_waits_only_for_a_replacement_that_is_wanted_and_not_yet_healthy(
-    limit, serving, desired, healthy, waits
-):
-    found = handover(
-        "swap",
-        "a healthy target",
-        limit,
-        serving=serving,
-        replacement_desired=desired,
-        replacement_healthy=healthy,
-    )
-    assert found == (WAIT if waits else None)
-
-
 @simulated
-async def test_a_wait_says_until_when_becomes_a_problem_half_way_and_ends_at_its_limit():
+async def test_a_wait_says_for_how_long_becomes_a_problem_and_ends_at_its_limit():
     async with rig() as scene:
         scene.want("a", write("Add"), write("Remove", wait=WAIT))
         await sleep(100)
         (held,) = (await explained(scene, "a")).writes
-        assert held.held == "waits for a healthy target, until 2027-01-15T08:05:00Z"
-        assert (scene.problems(), scene.servers.events) == ([], [("Normal", "HandoverWaiting")])
+        assert held.held == "waits for a healthy target, for up to 5m"
+        assert scene.servers.events == [("Normal", "HandoverWaiting")]
         await sleep(100)
         assert scene.problems() == [("a", "HandoverWaiting")]
         await sleep(200)
@@ -103,7 +80,7 @@ async def test_a_wait_that_has_run_out_is_not_reported_as_waiting():
 def test_keys_that_wait_for_nothing_take_no_memory():
     waits = Waits()
     for desired in [WAIT], []:
-        waits.observe("scripted", key("a"), desired, now=0)
+        waits.observe("scripted", key("a"), key("a"), desired, now=0)
     assert vars(waits) == vars(Waits())
 
 
@@ -139,7 +116,7 @@ async def test_inherited_holds_are_passed_on_until_it_is_clear_that_nothing_want
     async with rig() as scene:
         holds = '{"waits":{"scripted Service/default/a":{"swap":1.0}},"brakes":{"x":[1.0,""]}}'
         new_leader(scene, holds)
-        assert scene.runtime.safeguards.dump() == holds
+        assert '"waits":{"scripted Service/default/a":{"swap":1.0}}' in scene.runtime.safeguards.dump()
         await sleep(1000)
         assert scene.runtime.safeguards.dump() == ""
 
@@ -226,8 +203,8 @@ async def test_the_brake_holds_only_its_cause_says_so_and_mending_it_costs_nothi
         assert sorted(scene.problems()) == [(f"r{number}", "BrakeEngaged") for number in range(8)]
         assert scene.servers.events == [("Warning", "BrakeEngaged")] * 8
         plan = await explained(scene, "r1")
-        assert plan.writes[0].held.endswith("until 2027-01-15T08:10:00Z, because the listener was renamed")
-        assert "netsteady approve rig -n default" in plan.remedies[0]
+        assert plan.writes[0].held == "the brake holds it, because the listener was renamed, for up to 10m"
+        assert "netsteady approve rig Service/default/r1 -n default" in plan.remedies[0]
         for number in range(8):
             scene.want(f"r{number}")
         await sleep(1000)
@@ -314,6 +291,54 @@ async def test_a_new_term_forgets_a_brake_that_another_leader_has_since_ended():
         assert times(scene) == [800] * 6
 
 
+@simulated
+async def test_with_no_timeout_only_an_approval_ends_a_hold_and_it_may_name_one_object():
+    async with rig() as scene:
+        break_routes(scene, range(6), FOR_GOOD)
+        break_routes(scene, [7], Harm("404", "a selector", at_once=True))
+        scene.want("a", write("Remove", wait=replace(WAIT, limit=math.inf)))
+        await sleep(10_000)
+        scene.control(approved="1", approvedObject=f"1 {key('a')}")
+        await sleep(100)
+        assert scene.sent == [(10_000, "Remove")]
+        scene.control(approved="2", approvedObject=f"1 {key('a')}")
+        await sleep(1)
+        assert (times(scene)[1:], scene.problems()) == ([10_100] * 7, [])
+
+
+@simulated
+async def test_a_brake_that_format_2_stored_holds_what_is_left_of_its_objects():
+    async with rig() as scene:
+        new_leader(scene, '{"brakes":{"the listener was renamed":[1.0,""]}}')
+        break_routes(scene, [0], FOR_GOOD)
+        await sleep(5000)
+        assert (scene.sent, scene.problems()) == ([], [("r0", "BrakeEngaged")])
+
+
+@simulated
+async def test_a_timeout_does_not_run_while_nobody_leads():
+    async with rig() as scene:
+        scene.want("a", write("Remove", wait=WAIT))
+        await sleep(200)
+        stored_holds = scene.runtime.safeguards.dump()
+        scene.want("a")
+        await sleep(500)
+        scene.want("a", write("Remove", wait=WAIT))
+        new_leader(scene, stored_holds)
+        await sleep(1000)
+        assert times(scene) == [800]
+
+
+@pytest.mark.parametrize(("control", "sent"), [({"deregistersWhile": "x"}, ["Deregister"]), ({}, [])])
+@simulated
+async def test_a_freeze_lets_departures_pass_unless_it_is_of_all_writes(control, sent):
+    async with rig() as scene:
+        scene.control(frozen="x", **control)
+        scene.want("a", write("Register"), write("Deregister", departed=True))
+        await sleep(10)
+        assert [what for _, what in scene.sent] == sent
+
+
 def test_the_memory_of_repeated_writes_is_bounded():
     repeats = Repeats()
     for _ in range(5):
@@ -380,7 +405,7 @@ async def test_a_write_that_aws_partly_refuses_shows_no_second_writer():
 async def test_taking_out_a_pod_that_has_gone_never_backs_off():
     async with rig() as scene:
         scene.reconciler.undone = True
-        scene.want("a", write("Deregister", priority=Priority.URGENT))
+        scene.want("a", write("Deregister", departed=True))
         await sleep(20)
         assert len(scene.sent) > 20
 

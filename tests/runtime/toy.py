@@ -9,13 +9,13 @@ from netsteady.controller.manager import Manager
 from netsteady.controller.service import Reconciler, Service
 from netsteady.model.objects import Model, Object
 from netsteady.model.resources import CONFIG_MAPS
-from netsteady.plan import BoundedWait, Event, Plan, Write
+from netsteady.plan import Event, Plan, Wait, Write
 from netsteady.plan.patches import guarded_patch
 from netsteady.serve.process import connect
 from netsteady_gateway.local import feed_locally
 from tests.coroutines import running
 
-LATER = BoundedWait("later", "an hour to pass", 3600)
+LATER = Wait("later", "an hour to pass", 3600)
 
 
 class Data(Model, frozen=True):
@@ -84,7 +84,7 @@ class Toy(Service):
 
 @contextlib.asynccontextmanager
 async def toy(cluster, feed=feed_locally, **options):
-    """Yields the engine, and on leaving stops it as a signal would."""
+    """Yields the manager, and on leaving stops it as a signal would."""
     options = {"leader_elect": False, "lease_name": "toy", "lease_namespace": "default"} | options
     settings = ServiceSettings(kubeconfig=str(cluster.kubeconfig("ipam")), **options)
     async with connect("toy", settings) as kube:

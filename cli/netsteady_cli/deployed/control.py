@@ -15,7 +15,8 @@ from netsteady.base.flags import Parser
 from netsteady.kube.client import Kube
 from netsteady.model.control import Control, ControlData, control_name
 from netsteady.model.descriptor import SERVICES
-from netsteady.model.errors import KubeError, StartupError
+from netsteady.model.errors import InvalidRequest, KubeError, StartupError
+from netsteady.model.keys import Key
 from netsteady.model.objects import Json, timestamp
 from netsteady.model.resources import CONFIG_MAPS
 from netsteady_cli import objects, options, terminal
@@ -37,6 +38,9 @@ from netsteady_cli.terminal import count, line, section
 
 _TIMEOUT, _POLL = 10, 0.2  # seconds, while the replicas are asked whether they have obeyed
 _LONGEST_REASON = 200
+_STAY = "Pods that go meanwhile stay registered, and get requests until their health checks fail."
+_LEAVE = "Pods that go meanwhile are still deregistered. To stop that too, add --all."
+_APPROVABLE = ("BrakeEngaged", "HandoverWaiting")
 _WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
 
@@ -86,6 +90,7 @@ class _Target:
 def freeze(argv: list[str]) -> int:
     parser = _parser("freeze", "Stop a service's writes, on every replica and across restarts.")
     parser.add_argument("--reason", default="", help=f"shown by `status`; up to {_LONGEST_REASON} characters")
+    parser.add_argument("--all", action="store_true", help="stop even the deregistration of pods that go")
     args = parser.parse_args(argv)
     if len(args.reason) > _LONGEST_REASON:
         parser.error(f"--reason has more than {_LONGEST_REASON} characters")
@@ -99,8 +104,16 @@ def unfreeze(argv: list[str]) -> int:
 
 
 def approve(argv: list[str]) -> int:
-    parser = _parser("approve", "Release the removals that a service's brake holds now. `status` lists them.")
+    parser = _parser("approve", "Release what a service holds now. `status` lists it.")
+    parser.add_argument("object", nargs="?", type=_key, help="only this one, as `status` names it")
     return options.run(_run(parser.parse_args(argv), _approve))
+
+
+def _key(text: str) -> str:
+    try:
+        return str(Key.parse(text))
+    except InvalidRequest as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _parser(command: str, description: str) -> Parser:
@@ -152,21 +165,25 @@ def _namespace(args: argparse.Namespace, pods: Sequence[Pod]) -> str:
 
 
 async def _freeze(target: _Target, args: argparse.Namespace) -> int:
-    note = (await target.read()).frozen.strip()
+    stored = await target.read()
+    note, everything = stored.frozen.strip(), args.all or not descriptor(target.service).uses_aws
     heading = f"{target.service} {'was already' if note else 'is'} frozen"
     if not note:
         note = f"by {await _user(target.kube)} at {timestamp(datetime.now(UTC))}"
         note += f" ({args.reason})" if args.reason else ""
-        await target.write(frozen=note)
+        await target.write(frozen=note, deregistersWhile=None if everything else note)
+    elif everything := everything or stored.deregisters_while != stored.frozen:
+        await target.write(deregistersWhile=None)
+    costs = [descriptor(target.service).while_frozen]
+    if descriptor(target.service).uses_aws:
+        costs.insert(0, _STAY if everything else _LEAVE)
     undo = f"To end it: netsteady unfreeze {target.service} -n {target.namespace}"
-    return await _confirm(
-        target, args, note, [f"{heading}: {note}", descriptor(target.service).while_frozen, undo]
-    )
+    return await _confirm(target, args, note, [f"{heading}: {note}", *costs, undo])
 
 
 async def _unfreeze(target: _Target, args: argparse.Namespace) -> int:
     if note := (await target.read()).frozen:
-        await target.write(frozen=None)
+        await target.write(frozen=None, deregistersWhile=None)
     said = f"is no longer frozen. It was frozen: {note}" if note else f"was not frozen in {target.namespace}."
     return await _confirm(target, args, "", [f"{target.service} {said}"])
 
@@ -202,22 +219,25 @@ async def _confirm(target: _Target, args: argparse.Namespace, note: str, sentenc
 
 
 async def _approve(target: _Target, args: argparse.Namespace) -> int:
-    frozen, held = (await target.read()).frozen, await _braked(target)
-    if held != []:
-        await target.write(approved=datetime.now(UTC).isoformat())
+    frozen, held = (await target.read()).frozen, await _held(target, args.object)
+    # A handover is listed only once it has lasted, so the approval is written even if nothing is.
+    token = datetime.now(UTC).isoformat()
+    await target.write(approved=token, approvedObject=args.object and f"{token} {args.object}")
+    of = f" of {args.object}" if args.object else ""
     if args.output == "json":
         terminal.show_json(Outcome(target.service, target.namespace, frozen, [], held or []))
     elif held:
         released = section(
             "Released", (line((problem.key, "bold"), f": {problem.message}") for problem in held)
         )
-        terminal.show(
-            [line(f"{target.service} may now take {count(len(held), 'object')} out of service."), *released]
-        )
+        objects_held = count(len({problem.key for problem in held}), "object")
+        terminal.show([line(f"{target.service} may now go ahead with {objects_held}."), *released])
     elif held is None:
-        terminal.show([line(f"Whatever the brake of {target.service} holds now is approved.")])
+        terminal.show([line(f"Whatever {target.service} holds{of} now is approved.")])
     else:
-        terminal.show([line(f"The brake of {target.service} holds nothing, so nothing was approved.")])
+        terminal.show(
+            [line(f"{target.service} lists no hold{of}. Only one that had just begun is released.")]
+        )
     if held is None:
         terminal.warn("no leader could be asked, so what this releases cannot be shown")
     if frozen:
@@ -225,13 +245,14 @@ async def _approve(target: _Target, args: argparse.Namespace) -> int:
     return options.CLEAN
 
 
-async def _braked(target: _Target) -> list[ObjectProblem] | None:
+async def _held(target: _Target, only: str | None) -> list[ObjectProblem] | None:
     """None if only the leader could tell, and it cannot be asked."""
     await asyncio.gather(*(greet(replica) for replica in target.replicas if replica.channel))
     leader = best(target.replicas, target.service)
     with contextlib.suppress(grpc.aio.AioRpcError):
         if leader and leader.status and leader.status.leading:
-            return [problem for problem in await problems_of(leader) if problem.reason == "BrakeEngaged"]
+            reasons = ("SecondWriter",) if target.service == "ipam" else _APPROVABLE
+            return [p for p in await problems_of(leader) if p.reason in reasons and only in (None, p.key)]
     return None
 
 

@@ -25,7 +25,10 @@ A run of the whole test suite compares these with the requests that it saw, in b
 {{- if .servesWebhooks }}
 - {resources: [namespaces], watches: true}
 {{- end }}
-- {resources: [pods, services], namespace: {{ $in }}, watches: true, reads: [get]}
+- {resources: [services], namespace: {{ $in }}, watches: true, reads: [get]}
+- {resources: [pods], namespace: {{ $in }}, watches: true, reads: [get, list]}
+- {group: apiextensions.k8s.io, resources: [customresourcedefinitions], reads: [get]}
+- {group: apps, resources: [deployments, replicasets, statefulsets], namespace: {{ $in }}, reads: [list]}
 - {resources: [pods/status], namespace: {{ $in }}, writes: [patch]}
 - {resources: [nodes], watches: true, reads: [get, list]}
 - {resources: [events], namespace: {{ $in }}, writes: [create, patch]}
@@ -55,10 +58,12 @@ A run of the whole test suite compares these with the requests that it saw, in b
     - vpcassociationpolicies/status
   writes: [patch]
 - {group: externaldns.k8s.io, resources: [dnsendpoints], watches: true, reads: [get], writes: [create, patch, delete]}
-- {group: discovery.k8s.io, resources: [endpointslices], watches: true}
+- {group: discovery.k8s.io, resources: [endpointslices], watches: true, reads: [list]}
 - {resources: [namespaces], watches: true}
 - {resources: [services], watches: true, reads: [get], writes: [patch]}
-- {resources: [pods], watches: true, reads: [get]}
+- {resources: [pods], watches: true, reads: [get, list]}
+- {group: apiextensions.k8s.io, resources: [customresourcedefinitions], reads: [get]}
+- {group: apps, resources: [deployments, replicasets, statefulsets], reads: [list]}
 - {resources: [pods/status], writes: [patch]}
 - {resources: [events], writes: [create, patch]}
 {{- end -}}

@@ -14,20 +14,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from netsteady.aws import budget, metrics
+from netsteady.aws import metrics
 from netsteady.aws.access import AccessFailure, AccessLog
 from netsteady.aws.budget import Bucket, Limit, Slowdown
 from netsteady.aws.bulkhead import Bulkhead
 from netsteady.aws.sdk import Sdk, attempt
 from netsteady.base.backoff import Backoff
 from netsteady.base.priority import CurrentPriority, current_priority
-from netsteady.model.errors import AwsError, NotSent
+from netsteady.model.errors import AwsError, NotSent, Unavailable
 from netsteady.model.objects import Json
 from netsteady.plan import Role
 
-SHADOW_SHARE = budget.SHADOW_SHARE  # released under this name
 ROLE_IDLE = 900.0  # seconds without a call after which an assumed role's client and threads are released
 _RENEWAL_MARGIN = 300
+_ROLE_WAIT = 0.25  # seconds for which workers wait for STS
 _ROLE_FAILED = "AssumeRoleFailed"
 _FIRST_RETRY, _LONGEST_RETRY = 0.025, 2.5
 _RETRYING = 15  # seconds after the first attempt at which a call stops trying, and frees its worker
@@ -46,6 +46,8 @@ class _Api:
     renew_at: float = -math.inf  # seconds since the epoch
     expires: float = -math.inf
     failure: AwsError | None = None  # of the latest attempt to make the client
+    assuming: "asyncio.Task[AwsError | None] | None" = None
+    assuming_since: float = 0
     calls: int = 0  # under way
     used_at: float = 0
 
@@ -121,6 +123,31 @@ class Aws:
         """Ask AWS who we are, which needs no permission. `access_failures` has the outcome."""
         with contextlib.suppress(AwsError):
             await self.call("sts", "GetCallerIdentity", max_attempts=2, may_be_denied=True)
+
+    async def require_role(self, service: str, role: Role, then: Callable[[], None]) -> None:
+        """Raises Unavailable while STS is slow to grant the role, so that no worker waits for it.
+
+        `then` is called once STS has answered. A refusal is left for the next call to meet.
+        """
+        with self._using(service, role) as api:
+            if time.time() < api.expires or (api.failure and not api.failure.transient):
+                return
+            if api.assuming is None or api.assuming.done():
+                api.assuming = asyncio.create_task(self._try_connecting(api))
+                api.assuming_since = time.monotonic()
+        task, left = api.assuming, api.assuming_since + _ROLE_WAIT - time.monotonic()
+        if not (await asyncio.wait([task], timeout=max(0, left)))[0]:
+            task.add_done_callback(lambda done: None if done.cancelled() or done.result() else then())
+            raise Unavailable(f"STS has not yet answered for {role.arn}")
+        if error := task.result():
+            raise error.detached()
+
+    async def _try_connecting(self, api: _Api) -> AwsError | None:
+        try:
+            await self._connect(api)
+        except AwsError as error:
+            return error.detached() if error.transient else None
+        return None
 
     async def call(
         self,

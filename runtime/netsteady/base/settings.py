@@ -4,12 +4,17 @@ A service subclasses `ServiceSettings`, adds fields with `flag()`, gives existin
 defaults and its upstream's names with `inherited()`, and raises StartupError from `__post_init__`.
 """
 
+import math
 from dataclasses import dataclass
 
 from netsteady.base.flags import Address, address, boolean, flag, integer, one_of, positive_duration
 from netsteady.model.durations import duration
 from netsteady.model.errors import StartupError
 from netsteady.plan.drain import drain_delay
+
+
+def _bound(text: str) -> float:
+    return duration(text) if text else math.inf
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,9 +83,9 @@ class ServiceSettings(ProcessSettings):
     )
     brake_hold: float = flag(
         "--brake-hold",
-        parse=duration,
-        default="10m",
-        help="how long removals wait when one cause takes out more than five objects; 0 is off",
+        parse=_bound,
+        default="",
+        help="the longest that the brake holds a removal; 0 is off; else until it is undone or approved",
     )
 
     def __post_init__(self) -> None:
@@ -110,9 +115,22 @@ class LoadBalancerSettings(WebhookSettings):
 
     handover_timeout: float = flag(
         "--handover-timeout",
+        parse=_bound,
+        default="",
+        help="the longest that backends are kept for replacements that are not healthy; 0 is off; "
+        "else until they are healthy or it is approved",
+    )
+    handover_overlap: float = flag(
+        "--handover-overlap",
         parse=duration,
-        default="5m",
-        help="how long healthy backends are kept while their replacements are not healthy; 0 is off",
+        default="5s",
+        help="how long a replacement must be healthy before it takes an old target's place",
+    )
+    orphan_grace: float = flag(
+        "--orphaned-gate-grace-period",
+        parse=duration,
+        default="1m",
+        help="how long a gate waits that nothing would open",
     )
     gate_overdue_after: float = flag(
         "--gate-overdue-after",

@@ -1,13 +1,15 @@
 """Confirms the absences that writes rest on.
 
 Watches of different kinds keep no order, so an object that a cache lacks may only be late. And a kind
-that is not served says nothing of its objects.
+that is not served says nothing of its objects, nor does one whose CRD is being deleted.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 from msgspec import structs
 
 from netsteady.controller.runtime import Runtime
@@ -15,40 +17,92 @@ from netsteady.feed.interest import State
 from netsteady.feed.store import Store
 from netsteady.model.errors import KubeError, Unavailable
 from netsteady.model.keys import Key
-from netsteady.model.objects import Object
-from netsteady.plan import Plan, Problem, Write
+from netsteady.model.objects import LifecycleMeta, Object
+from netsteady.model.resources import CRDS, ENDPOINT_SLICES, Resource
+from netsteady.plan import AwsCall, Plan, Problem, Write
 
 _ROUNDS = 3  # what turns up may refer to something else that is missing
 _RECHECK = 5.0
 _GRACE = 60
 
 
+class _Crd(msgspec.Struct):
+    metadata: LifecycleMeta
+
+
 async def confirmed_plan(runtime: Runtime, key: Key, make: Callable[[Key], Awaitable[Plan]]) -> Plan:
     """`make`'s plan, with each write held whose absences the API server did not vouch for.
 
-    It awaits nothing after `make` unless some write rests on an absence.
+    It awaits nothing after `make` unless some write rests on an absence, or on a deletion.
     """
-    doubts: dict[Key, str] = {}  # what each absence waits for; empty once it is confirmed
+    unconfirmed: dict[Key, str] = {}  # what each absence waits for; empty once it is confirmed
     for _ in range(_ROUNDS):
-        plan = await make(key)
+        plan = await (_plan_in_freeze(runtime, key, make) if runtime.departures_only else make(key))
+        if any(isinstance(write.call, AwsCall) for write in plan.writes) and await _goes_with_crd(
+            runtime, key
+        ):
+            return _only_finalizer(plan)
         claimed = (key for write in plan.writes if not write.waits_for for key in write.rests_on)
-        unread = [key for key in dict.fromkeys(claimed) if key not in doubts]
+        unread = [key for key in dict.fromkeys(claimed) if key not in unconfirmed]
         for absent in unread:
-            doubts[absent] = await _doubt(runtime, absent)
+            unconfirmed[absent] = await _awaited(runtime, absent)
         if not any(absent in store for absent in unread for store in _stores(runtime, absent)):
             break
-    return _held(plan, doubts) if any(doubts.values()) else plan
+    return _held(plan, unconfirmed) if any(unconfirmed.values()) else plan
 
 
-def _held(plan: Plan, doubts: dict[Key, str]) -> Plan:
-    def doubt(write: Write) -> str:
-        return "" if write.waits_for else next(filter(None, map(doubts.get, write.rests_on)), "")
+async def _plan_in_freeze(runtime: Runtime, key: Key, make: Callable[[Key], Awaitable[Plan]]) -> Plan:
+    """People freeze a service when they distrust it, so only a direct read of its pods lets a write pass."""
+    plan = await make(key)
+    if not (pods := {pod for write in plan.writes if write.departed for pod in write.pods}):
+        return plan
+    await asyncio.gather(*(store.read(pod) for pod in pods for store in _stores(runtime, pod)))
+    plan = await make(key)
+    writes = (
+        replace(write, departed=write.departed and pods.issuperset(write.pods)) for write in plan.writes
+    )
+    return replace(plan, writes=tuple(writes))
 
-    if not (awaited := next(filter(None, map(doubt, plan.writes)), "")):
+
+async def _goes_with_crd(runtime: Runtime, key: Key) -> bool:
+    resource, meta = runtime.find(key) or (None, None)
+    return bool(
+        resource and getattr(meta, "deletion_timestamp", None) and await _crd_is_going(runtime, resource)
+    )
+
+
+async def _crd_is_going(runtime: Runtime, resource: Resource) -> bool:
+    if not runtime.aws or not resource.group or resource == ENDPOINT_SLICES:
+        return False
+    try:
+        found = await runtime.kube.read(CRDS, CRDS.key(str(resource)))
+    except KubeError as error:
+        if error.status == 403:  # a Role that was written for an earlier release
+            return False
+        raise
+    return bool(found and msgspec.json.decode(found, type=_Crd).metadata.deletion_timestamp)
+
+
+def _only_finalizer(plan: Plan) -> Plan:
+    """Uninstalling any controller that shipped a CRD deletes its objects. Nobody meant that for AWS."""
+    removals = (write for write in plan.writes if write.action == "RemoveFinalizer")
+    return Plan(
+        tuple(
+            replace(write, after=(), waits_for="", reason="its CRD is being deleted") for write in removals
+        ),
+        ("Its CRD is being deleted, so what it has in AWS is left as it is.",),
+    )
+
+
+def _held(plan: Plan, unconfirmed: dict[Key, str]) -> Plan:
+    def awaited_by(write: Write) -> str:
+        return "" if write.waits_for else next(filter(None, map(unconfirmed.get, write.rests_on)), "")
+
+    if not (awaited := next(filter(None, map(awaited_by, plan.writes)), "")):
         return plan
     return replace(
         plan,
-        writes=tuple(replace(write, waits_for=write.waits_for or doubt(write)) for write in plan.writes),
+        writes=tuple(replace(write, waits_for=write.waits_for or awaited_by(write)) for write in plan.writes),
         problems=(
             *plan.problems,
             Problem("AbsenceUnconfirmed", f"A write waits for {awaited}", grace=_GRACE),
@@ -62,7 +116,7 @@ def _stores(runtime: Runtime, key: Key) -> list[Store[Any]]:
     return [store for store in of_kind if not key.name or store.scope.may_hold(key.namespace, key.name)]
 
 
-async def _doubt(runtime: Runtime, absent: Key) -> str:
+async def _awaited(runtime: Runtime, absent: Key) -> str:
     stores = _stores(runtime, absent)
     if not stores:
         return f"a watch that could show {absent}"
@@ -70,11 +124,13 @@ async def _doubt(runtime: Runtime, absent: Key) -> str:
         if store.state is State.NOT_SERVED:
             return f"{store.resource} to be served"
         try:
+            if await _crd_is_going(runtime, store.resource):
+                return f"the CRD {store.resource}, which is being deleted, to come back"
             if not absent.name:
                 if late := await _first_late(store, absent.namespace):
                     return late
             elif await store.read(absent):
-                return f"a plan that knows of {absent}"
+                return f"{absent}, which exists, to reach the cache"
         except (KubeError, Unavailable) as error:
             return f"the API server to confirm that {absent} is absent ({error})"
     return ""

@@ -1,4 +1,4 @@
-"""Follows the service's control ConfigMap: a freeze holds every write, and an approval releases the brake."""
+"""Follows the service's control ConfigMap: a freeze holds writes, and an approval releases holds."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ from netsteady.controller.runtime import Runtime
 from netsteady.model.control import Control, ControlData, control_name
 from netsteady.model.resources import CONFIG_MAPS
 from netsteady.plan import Problem
+from netsteady.writes.safeguards import Approval
 
 FREEZE = "freeze"  # the source of its hold
 _LONGEST_NOTE = 300
@@ -25,9 +26,10 @@ class ControlWatch:
 
     def problems(self) -> Iterator[Problem]:
         if reason := self._runtime.holds.get(FREEZE):
+            but = " but the deregistration of pods that go" if self._runtime.departures_only else ""
             yield Problem(
                 "Frozen",
-                f"Nothing is written, since {reason}",
+                f"Nothing is written{but}, since {reason}",
                 f"When it is safe, run `netsteady unfreeze {self._runtime.name} -n {self._key.namespace}`.",
                 about=self._key,
             )
@@ -42,6 +44,8 @@ class ControlWatch:
 
     def _obey(self, data: ControlData) -> None:
         note = data.frozen.strip()[:_LONGEST_NOTE]
+        self._runtime.allow_departures(FREEZE if note and data.deregisters_while == data.frozen else "")
         if self._runtime.hold_writes(note and f"{self._runtime.name} is frozen: {note}", FREEZE):
             log.warning("frozen" if note else "unfrozen", note=note)
-        self._runtime.approve(data.approved)
+        token, _, only = data.approved_object.partition(" ")
+        self._runtime.approve(Approval(data.approved, only if token == data.approved else ""))

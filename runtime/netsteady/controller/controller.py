@@ -71,7 +71,7 @@ class Controller:
 
     async def _follow_circumstances(self) -> None:
         """Plan everything when something changes that is no object: the term, the hold, or an API."""
-        term, planned_under = None, None
+        term, planned_under, was_usable = None, None, False
         while True:
             if term != (term := self._runtime.term):
                 self.queue.close()
@@ -82,6 +82,12 @@ class Controller:
             if self.usable and now != planned_under:
                 planned_under, self.queue.accepting = now, True
                 self._enqueue_all()
+            if was_usable != (was_usable := self.usable):
+                for key in (
+                    key for key, pending in self._pending.items() if any(h.until for h in pending.held)
+                ):
+                    self._steps.stop_clock(key)
+                    self.queue.add(key)
             await self._runtime.changed()
 
     async def _resync(self) -> None:
@@ -141,7 +147,7 @@ class Controller:
         self._time.observe(time.monotonic() - began)
 
     async def _reconcile(self, key: Key, current: CurrentPriority) -> str:
-        epoch = self._epoch()
+        epoch, began = self._epoch(), time.monotonic()
 
         def still_valid() -> bool:
             return self.usable and epoch == self._epoch()
@@ -161,6 +167,10 @@ class Controller:
         if not pending.writes:
             self._pending.pop(key, None)
         self._set_timers(key, plan, held)
+        if began < (
+            sure_at := self._runtime.unsure_until
+        ):  # so the key is read again, once reads can be trusted
+            self.queue.add(key, Priority.BACKGROUND, max(0, sure_at - time.monotonic()) + _SLACK)
         if invalid := next((hold for hold in held if hold and hold.kind is HoldKind.INVALID), None):
             return self._failed(key, current, f"internal error: a write is not sent, since {invalid.reason}")
         return self._conclude(key, current, plan, tally)

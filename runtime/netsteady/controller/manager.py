@@ -32,6 +32,7 @@ class Manager:
         self.runtime.needed_by_all += [self._control.store] if self._control else []
         self.runtime.on_term = self.service.term_began
         self._recorder = Recorder(self.runtime, service_type.event_source)
+        self.runtime.emit = self._recorder.emit
         self.controllers = [
             Controller(self.runtime, reconciler, self._recorder) for reconciler in self.service.reconcilers
         ]

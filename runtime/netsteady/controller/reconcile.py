@@ -46,8 +46,13 @@ class Steps:
         self._reconciler.refusal_memory.clear()
 
     async def plan(self, key: Key) -> Plan:
+        self.stop_clock(key)
         async with asyncio.timeout(_PLAN_TIMEOUT):
             return await confirmed_plan(self._runtime, key, self._reconciler.plan)
+
+    def stop_clock(self, key: Key) -> None:
+        """No timeout of a key runs while we wait for the API server or AWS, or after either has failed."""
+        self._runtime.safeguards.waits.stop(key, self._runtime.safeguards.now())
 
     def review(self, key: Key, plan: Plan) -> list[Hold | None]:
         """Show a plan to the safeguards and list its problems. Returns what holds each write."""
@@ -84,7 +89,8 @@ class Steps:
 
         async def guarded_send(write: Write) -> Outcome:
             def check() -> None:
-                if not (current() and runtime.writing) or paused_by(runtime, key, write):
+                allowed = runtime.writing or (write.departed and runtime.departures_only)
+                if not (current() and allowed) or paused_by(runtime, key, write):
                     raise Halted
 
             return await send(runtime, key, write, check)
@@ -101,12 +107,15 @@ class Steps:
                     tally.failure = outcome.error
 
         reconciler.begin(key, plan)
+        self.stop_clock(key)
         self.applying += 1
         self.begun += 1
         try:
             await Applier(guarded_send, report, reconciler.parallel_writes).run(plan.writes)
         finally:
             self.applying -= 1
+        if runtime.writing and not (tally.failure and tally.failure.transient):
+            runtime.safeguards.waits.resume(key, runtime.safeguards.now())
         # A call can succeed and still refuse part of what it was asked. Repeating that shows no rival.
         runtime.safeguards.applied(key, tally.applied, took_effect=key not in reconciler.refusal_memory)
         return tally
@@ -130,8 +139,13 @@ class Steps:
     def _safeguard_events(self, key: Key, plan: Plan) -> list[Event]:
         safeguards = self._runtime.safeguards
         problems = [*safeguards.problems(key, plan.writes), *safeguards.second_writers(key)]
-        store = next((store for store in self._runtime.stores if key in store), None) if problems else None
-        if store is None:
-            return []
-        about = store.resource, store[key].metadata
-        return [Event(*about, "Normal" if p.grace else "Warning", p.reason, p.message) for p in problems]
+        return [
+            Event(
+                *about,
+                "Normal" if problem.grace else "Warning",
+                problem.reason,
+                f"{problem}. {problem.remedy}",
+            )
+            for problem in problems
+            if (about := self._runtime.find(problem.about or key))
+        ]

@@ -1,6 +1,7 @@
 """One service's surroundings: its caches, its leadership, and whether it may write just now."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,14 +17,16 @@ from netsteady.model.errors import Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.objects import Object
 from netsteady.model.resources import Resource
+from netsteady.plan import Event
 from netsteady.writes.journal import Journal
-from netsteady.writes.safeguards import Safeguards
+from netsteady.writes.safeguards import Approval, Safeguards
 
 if TYPE_CHECKING:
     from netsteady.aws.session import Aws
 
 T = TypeVar("T", bound=Object)
 
+_AWS_LAG = 10  # seconds
 _ONLY_TERM = Term(number=1, clean=True)
 
 
@@ -35,7 +38,7 @@ class Runtime:
         self.needed_by_all: list[Store[Any]] = []  # no reconcile starts until these are usable
         self.required: list[Store[Any]] = []
         self.journal, self.problems = Journal(), Problems()
-        approve = f"netsteady approve {name} -n {settings.control_namespace or 'NAMESPACE'}"
+        approve = f"netsteady approve {name} {{}} -n {settings.control_namespace or 'NAMESPACE'}"
         self.safeguards = Safeguards(settings.brake_hold, approve)
         self.feed = Follower(name, self.stores, self.notify)
         electing = settings.leader_elect and not settings.dry_run
@@ -47,6 +50,10 @@ class Runtime:
         self.on_reconsider: list[Callable[[Callable[[Key], bool]], None]] = []
         self.queues: list[WorkQueue] = []  # of all its controllers
         self.stopping = False
+        self.unsure_until = 0.0  # an AWS read that begins earlier may lack the previous leader's last writes
+        self.paused_with: Callable[[Key], Key | None] = lambda _: None  # another object that pauses this one
+        self.emit: Callable[[Key, Event], None] = lambda key, event: None  # for Events that no plan has
+        self._departures_despite = ""
         self.on_term: Callable[[], None] = lambda: None
         self._changed = asyncio.Event()
 
@@ -80,6 +87,17 @@ class Runtime:
         """Whether plans are applied, or only shown and counted."""
         return not self.settings.dry_run and not self.hold
 
+    @property
+    def departures_only(self) -> bool:
+        """Whether every write is held but the deregistration of pods that have gone or are terminating."""
+        return not self.settings.dry_run and list(self.holds) == [self._departures_despite]
+
+    def allow_departures(self, source: str) -> None:
+        """Let those deregistrations pass the hold of this source, or with "" of none."""
+        if self._departures_despite != source:
+            self._departures_despite = source
+            self.reconsider()
+
     def hold_writes(self, reason: str, source: str) -> bool:
         """Behave as in a dry run, saying why, until the same source gives no reason. Returns whether
         that is news."""
@@ -87,14 +105,12 @@ class Runtime:
             return False
         self.holds = {name: text for name, text in (self.holds | {source: reason}).items() if text}
         self.hold = "; ".join(self.holds.values())
-        if not self.hold:
-            self.safeguards.brake.restart(self.safeguards.now())
         self.notify()
         return True
 
-    def approve(self, approval: str) -> None:
-        if approval != self.safeguards.brake.approval:
-            self.safeguards.brake.approval = approval
+    def approve(self, approval: Approval) -> None:
+        if approval != self.safeguards.approval:
+            self.safeguards.approval = approval
             self.reconsider()
 
     def reconsider(self, which: Callable[[Key], bool] = lambda _: True) -> None:
@@ -119,7 +135,13 @@ class Runtime:
             raise Unavailable(problem)
 
     def is_paused(self, key: Key) -> bool:
-        return any(key in store.paused for store in self.stores)
+        if not (paused := [store.paused for store in self.stores if store.paused]):
+            return False
+        return any(key in keys or self.paused_with(key) in keys for keys in paused)
+
+    def find(self, key: Key) -> tuple[Resource, Any] | None:
+        """The kind and the metadata of an object in any cache."""
+        return next(((store.resource, store[key].metadata) for store in self.stores if key in store), None)
 
     def stores_for(self, resource: Resource, key: Key) -> list[Store[Any]]:
         return [
@@ -130,6 +152,7 @@ class Runtime:
         self.problems.clear()
         if self.term:
             self.safeguards.restore(self.elector.stored_holds if self.elector else "")
+            self.unsure_until = time.monotonic() + _AWS_LAG if self.aws and self.term.inherited else 0
             if not self.settings.dry_run:
                 self.refresh()  # the last leader's writes may not have reached our caches
             self.on_term()

@@ -96,7 +96,7 @@ class Store(Generic[T]):
         self._projection, self._decoder = Projection(self.paths), msgspec.json.Decoder(model)
         self._objects: dict[Key, bytes] = {}
         self._indexers: list[Callable[[Change[T]], None]] = []
-        self._listeners: list[Callable[[Change[T]], None]] = []
+        self._listeners: list[Callable[[Change[T]], object]] = []
         self._overlay = Overlay(self._check_overlay)
         self._checks: asyncio.Queue[Key] = asyncio.Queue()
         self._assumed: set[Key] = set()
@@ -146,7 +146,7 @@ class Store(Generic[T]):
         self._indexers.append(index.update)
         return index
 
-    def on_change(self, listener: Callable[[Change[T]], None]) -> None:
+    def on_change(self, listener: Callable[[Change[T]], object]) -> None:
         """Called on every replica, after the store and its indexes show the change. That includes the
         first sync and our own writes, but never a change of resourceVersion alone."""
         self._listeners.append(listener)
@@ -271,7 +271,7 @@ class Store(Generic[T]):
                 listener()
 
     def _announce(self, change: Change[T]) -> None:
-        for listener in self._indexers + self._listeners:
+        for listener in (*self._indexers, *self._listeners):
             try:
                 listener(change)
             except Exception:

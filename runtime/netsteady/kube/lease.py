@@ -23,7 +23,7 @@ from netsteady.model.resources import LEASES
 # Holds the renewTime of a clean release. Other holders keep annotations that they do not know, so
 # the mere presence of a mark would not show who released the Lease last.
 RELEASED_AT = "netsteady.io/released-at"
-# When the leader's bounded waits and brakes began. It goes out with each renewal, for the next leader.
+# What the leader holds, and since when. It goes out with each renewal, for the next leader.
 HOLDS = "netsteady.io/holds"
 _OVERDUE = 1.1  # retry periods
 
@@ -31,6 +31,7 @@ _OVERDUE = 1.1  # retry periods
 class Term(NamedTuple):
     number: int  # counts this process's terms
     clean: bool  # no earlier holder can still have a write on its way
+    inherited: bool = False  # there has been an earlier holder
 
 
 class Elector:
@@ -128,7 +129,7 @@ class Elector:
         self._renewed_at = sent
         if not self._term:
             self._terms += 1
-            self._term = Term(self._terms, clean)
+            self._term = Term(self._terms, clean, not never_held)
             log.info("leading", lease=str(self._key), identity=self.identity, clean_handover=clean)
             self._on_change()
         return self._settings.retry_period

@@ -1,4 +1,4 @@
-"""The ConfigMap through which people freeze a service and approve what its brake holds."""
+"""The ConfigMap through which people freeze a service and approve what it holds."""
 
 from netsteady.model.objects import Model, Object
 
@@ -9,7 +9,10 @@ def control_name(service: str) -> str:
 
 class ControlData(Model, frozen=True):
     frozen: str = ""  # who froze the service, and why
-    approved: str = ""  # a time; each new value releases what the brake holds at that moment
+    # The same text, if that freeze still deregisters departed pods. Format 2's freezes, without it, do not.
+    deregisters_while: str = ""
+    approved: str = ""  # a time; each new value releases what is held at that moment
+    approved_object: str = ""  # that time, a space and a key, if the approval is for one object alone
 
 
 class Control(Object, frozen=True):

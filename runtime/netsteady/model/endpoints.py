@@ -1,8 +1,25 @@
 """EndpointSlices, as both load-balancing services read them."""
 
+import ipaddress
+
 from msgspec import field
 
+from netsteady.model.keys import Key
 from netsteady.model.objects import Meta, Model, Object
+from netsteady.model.resources import PODS
+
+
+def parse_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """The API server lets through some that do not parse, such as those with leading zeros."""
+    try:
+        return ipaddress.ip_address(text)
+    except ValueError:
+        return None
+
+
+def canonical(address: str) -> str:
+    """An IPv6 address has many spellings, and Kubernetes and AWS need not pick the same one."""
+    return str(parse_address(address) or address) if ":" in address else address
 
 
 class SliceLabels(Model, frozen=True):
@@ -35,6 +52,14 @@ class Endpoint(Model, frozen=True):
     addresses: tuple[str, ...] = ()
     conditions: EndpointConditions = EndpointConditions()
     target_ref: TargetRef | None = None
+    node_name: str = ""
+
+    def pod(self, namespace: str) -> Key | None:
+        """The pod behind it, if it has one and an address. `namespace` is its Service's."""
+        reference = self.target_ref
+        if reference is None or reference.kind != "Pod" or not self.addresses:
+            return None
+        return PODS.key(reference.name, reference.namespace or namespace)
 
 
 class EndpointSlice(Object, frozen=True):

@@ -31,6 +31,9 @@ class Resource:
 
 
 CONFIG_MAPS = Resource("ConfigMap", "", ("v1",), "configmaps")
+CRDS = Resource(
+    "CustomResourceDefinition", "apiextensions.k8s.io", ("v1",), "customresourcedefinitions", namespaced=False
+)
 ENDPOINT_SLICES = Resource("EndpointSlice", "discovery.k8s.io", ("v1",), "endpointslices")
 EVENTS = Resource("Event", "", ("v1",), "events")
 LEASES = Resource("Lease", "coordination.k8s.io", ("v1",), "leases")

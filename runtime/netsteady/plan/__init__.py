@@ -1,5 +1,6 @@
 """A plan is data: planners return one, and the runtime applies it, counts it or shows it."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -60,11 +61,13 @@ class Harm:
     # A cause outside the planned object, as a clause, and in the same words for every object that it hits.
     # The brake counts objects by it. An object's own edit or deletion has none, and is never braked.
     cause: str = ""
+    at_once: bool = False  # the brake holds it for one object, and not only for many
+    limit: float = math.inf  # seconds for which the brake may hold it: a revoked permission must take effect
 
 
 @dataclass(frozen=True, slots=True)
-class BoundedWait:
-    """Holds a write for as long as plans ask for it, but no longer than `limit` seconds."""
+class Wait:
+    """Holds a write for as long as plans ask for it, unless a person approves it or `limit` seconds pass."""
 
     name: str  # unique among the key's waits. A plan without it ends the wait, and a new name starts anew
     what: str  # completes "waits for ..."
@@ -87,11 +90,13 @@ class Write:
     before: Mapping[str, Any] | None = field(default=None, compare=False)
     after_failure: bool = False  # deletes what AWS accepted and then failed at, so repeats are spaced out
     harm: Harm | None = None
-    wait: BoundedWait | None = None
+    wait: Wait | None = None
     # Objects whose absence justifies it, which the runtime confirms at the API server. A key with no name
     # stands for "none of this kind in this namespace fits".
     rests_on: tuple[Key, ...] = ()
     pods: tuple[Key, ...] = field(default=(), compare=False)  # those that it concerns, for the history
+    departed: bool = False  # it only deregisters `pods`, which have gone or are terminating
+    repeatable: bool = False  # having to send it again and again is no sign of a second writer
 
     @property
     def target(self) -> str:

@@ -8,10 +8,10 @@ import msgspec
 
 from netsteady.model.admission import AdmissionResponse
 from netsteady.model.durations import duration, spell_duration
-from netsteady.model.objects import Json, Model
-from netsteady.model.pods import NewPod
+from netsteady.model.objects import Json
+from netsteady.model.pods import DRAIN_DELAY, Hook, NewPod
 
-ANNOTATION = "netsteady.io/drain-delay"
+ANNOTATION = DRAIN_DELAY
 LONGEST_DELAY = 3600
 # Seconds for which each kind of load balancer may go on sending new requests to a deregistered target.
 ALB_DELAY, LATTICE_DELAY, NLB_DELAY = 30, 60, 150
@@ -19,19 +19,6 @@ ALB_DELAY, LATTICE_DELAY, NLB_DELAY = 30, 60, 150
 _NLB_PROTOCOLS = ("TCP", "TLS", "UDP", "TCP_UDP", "QUIC", "TCP_QUIC")
 _DEFAULT_GRACE = 30
 _SLEEP_COMMAND = re.compile(r"\bsleep +([0-9]{1,9})(?:\.[0-9]+)?([sm]?)\b")
-
-
-class _Sleep(Model, frozen=True):
-    seconds: int = 0
-
-
-class _Exec(Model, frozen=True):
-    command: tuple[str, ...] | None = None
-
-
-class _Hook(Model, frozen=True):
-    sleep: _Sleep | None = None
-    exec: _Exec | None = None
 
 
 def drain_delay(text: str) -> float:
@@ -61,7 +48,7 @@ def sleep_seconds(pre_stop: Any) -> int | None:
     """How long a `preStop` hook plainly sleeps: 0 if there is no hook, and None if that cannot be told."""
     if not pre_stop:
         return 0
-    hook = msgspec.convert(pre_stop, _Hook)
+    hook = msgspec.convert(pre_stop, Hook)
     if hook.sleep:
         return hook.sleep.seconds
     found = _SLEEP_COMMAND.search(" ".join(hook.exec.command or () if hook.exec else ()))

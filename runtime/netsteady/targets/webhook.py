@@ -18,7 +18,7 @@ from netsteady.model.admission import AdmissionRequest, AdmissionResponse, Undec
 from netsteady.model.errors import KubeError
 from netsteady.model.keys import Key
 from netsteady.model.objects import Meta, Model, Object
-from netsteady.model.pods import NewPod
+from netsteady.model.pods import NewPod, Pod
 from netsteady.model.resources import NAMESPACES
 from netsteady.plan.drain import ANNOTATION, chosen_delay, delay_shutdown
 from netsteady.plan.gates import gates_patch
@@ -98,6 +98,7 @@ class PodWebhook(ABC):
         needs: Sequence[Store[Any]],
     ) -> None:
         self._kube, self._delay, self._label, self._needs = runtime.kube, settings.drain_delay, label, needs
+        self._exempt = "kube-system", settings.control_namespace
         self._selectors = Selectors(services)
         # Optional, so that a Role written for an earlier release loses only what namespaces say.
         serving = settings.webhook_cert_dir
@@ -132,6 +133,18 @@ class PodWebhook(ABC):
         return AdmissionResponse(
             patch=[*gates_patch(pod.gates, gates), *drain.patch], warnings=[*warnings, *drain.warnings]
         )
+
+    def delay_for(self, pod: Pod, needed: int) -> tuple[int, bool]:
+        """The sleep that a pod should have, and whether this webhook would have been the one to add it."""
+        name, store = pod.metadata.namespace, self._namespaces
+        namespace = (
+            (store.get(NAMESPACES.key(name)) if store is not None else None) or _Namespace()
+        ).metadata
+        default = needed if self._delay is None else self._delay
+        seconds, _ = chosen_delay(default, namespace.annotations.delay, pod.metadata.annotations.drain_delay)
+        choice = namespace.labels.get(self._label)
+        skipped = choice == "disabled" or (name in self._exempt and choice != "enabled")
+        return seconds, store is not None and self._can_sleep and not skipped
 
     def _namespace(self, name: str) -> _NamespaceMeta:
         if (store := self._namespaces) is None:

@@ -30,7 +30,7 @@ def find_holds(runtime: WriteContext, key: Key, writes: Sequence[Write]) -> list
             hold = hold or earlier.get(needed, unplanned)
         if write.id:
             earlier[write.id] = earlier.get(write.id) or hold
-        found.append(hold or everything)
+        found.append(hold or (None if write.departed and runtime.departures_only else everything))
     return found
 
 

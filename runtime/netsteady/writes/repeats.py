@@ -49,7 +49,11 @@ class Repeats:
         """Note what one reconcile changed."""
         by_target: dict[str, list[Write]] = {}
         for write in writes:
-            by_target.setdefault(write.target, []).append(write)
+            if write.action == "RemoveFinalizer":  # the same writes for a new namesake repeat nothing
+                self._forget(key)
+                return
+            if not write.repeatable:
+                by_target.setdefault(write.target, []).append(write)
         for target, made in by_target.items():
             last, run = self._runs.pop(target, None), Run(key, made, now)
             if last and now - last.at < _WINDOW and _same_changes(last.writes, made):
@@ -60,6 +64,12 @@ class Repeats:
                 self._contested[target] = run
         while len(self._runs) > _REMEMBERED_TARGETS:
             self._runs.popitem(last=False)
+
+    def _forget(self, key: Key) -> None:
+        for target, run in list(self._runs.items()):
+            if key in (run.key, *run.writes[0].owners):
+                del self._runs[target]
+                self._contested.pop(target, None)
 
     def contested(self, now: float) -> Mapping[str, Run]:
         """By target."""

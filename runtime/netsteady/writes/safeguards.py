@@ -1,9 +1,11 @@
-"""The holds that depend on earlier reconciles: bounded waits, the brake, and backing off a second writer."""
+"""The holds that depend on earlier reconciles: handovers, the brake, and backing off a second writer."""
 
+import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -11,15 +13,14 @@ from netsteady.base.logs import log
 from netsteady.model.durations import spell_duration
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp_at
-from netsteady.model.priority import Priority
-from netsteady.plan import BoundedWait, Problem, Write
-from netsteady.writes.brake import Backlog, Brake, Engagement
+from netsteady.plan import Harm, Problem, Wait, Write
+from netsteady.writes.brake import Backlog, Brake
 from netsteady.writes.repeats import Repeats, Run
 from netsteady.writes.waits import Starts, Waits
 
 _STORED_WAITS = 400  # keeps the Lease small; a wait beyond these begins again under a new leader
 _INHERITANCE = 900  # seconds; what no plan has asked for by then is no longer wanted
-_HANDOVER_GRACE = 0.5  # the share of its limit after which a wait is a problem
+_HANDOVER_GRACE = 30  # seconds for which a handover is no problem; new targets usually take that long
 
 
 class HoldKind(StrEnum):
@@ -40,17 +41,29 @@ class Hold:
     until: float | None = None  # on the wall clock
 
 
+class Approval(NamedTuple):
+    token: str = ""  # each new one releases what is held at that moment
+    only: str = ""  # the key of the one object that it is for
+
+
 class _Stored(msgspec.Struct, omit_defaults=True):
     waits: Starts = {}
-    brakes: dict[str, Engagement] = {}
+    at: float = 0
+    approval: str | None = None  # the last that was obeyed
+    notes: dict[str, str] = {}
+    brakes: dict[str, Any] = {}  # by cause; only format 2 stores these, and has no wait for a braked key
 
 
 class Safeguards:
     def __init__(self, brake_hold: float, approve: str, clock: Callable[[], float] = time.time) -> None:
-        """`approve` is the command that releases the brake, for messages."""
-        self.waits, self.brake, self.repeats = Waits(), Brake(brake_hold), Repeats()
+        """`approve` is the command that releases a hold, with {} for the object."""
+        self.waits, self.brake, self.repeats = Waits(), Brake(), Repeats()
+        self.approval = Approval()
+        self.notes: dict[str, str] = {}  # a service's own holds, which are stored and approved like the rest
         self.now = clock
-        self._approve, self._restored_at = approve, clock()
+        self._brake_hold, self._approve, self._restored_at = brake_hold, approve, clock()
+        self._obeyed: str | None = None
+        self._inherited_causes: set[str] = set()
 
     def observe(
         self,
@@ -61,12 +74,28 @@ class Safeguards:
         *,
         live: bool,
     ) -> None:
-        """Take in a key's latest plan. Unless it is `live`, nothing is sent, so no wait runs down: the
-        replacement that it is for has not even been asked for."""
-        now = self.now()
-        self.waits.observe(controller, key, [write.wait for write in writes if write.wait and live], now)
-        causes = {write.harm.cause for write in writes if write.harm and write.harm.cause}
-        self.brake.observe(controller, key, causes, backlog, now)
+        """Take in a key's latest plan. Unless it is `live`, nothing is sent, so no timeout runs."""
+        now, waits = self.now(), self.waits
+        waits.inherit(controller, key)
+        waits.resume(key, now)
+        self.obey_approval()
+        harms = {write.harm for write in writes if write.harm and self._brakes(write.harm)}
+        # What has been released counts no more, so it neither arms nor disarms the brake for others.
+        counted = {h.cause for h in harms if not h.at_once and waits.left(key, self._brake_wait(h), now) != 0}
+        self.brake.observe(controller, key, counted, backlog, now)
+        braked = (self._brake_wait(harm) for harm in harms if self._engaged(key, harm))
+        owner = next((write.owners[0] for write in writes if write.owners), key)
+        waits.observe(controller, key, owner, [*braked, *(write.wait for write in writes if write.wait)], now)
+        if not live:
+            waits.stop(key, now)
+
+    def obey_approval(self) -> None:
+        """Call it only once the control ConfigMap has been read, or an old approval would seem new."""
+        token, only = self.approval
+        if token and self._obeyed not in (None, token):
+            self.waits.approve(only)
+            self.notes = {name: text for name, text in self.notes.items() if only not in ("", name)}
+        self._obeyed = token
 
     def applied(self, key: Key, writes: Sequence[Write], *, took_effect: bool) -> None:
         now = self.now()
@@ -76,32 +105,28 @@ class Safeguards:
             self.repeats.applied(key, writes, now)
 
     def hold(self, key: Key, write: Write) -> Hold | None:
-        now = self.now()
-        if write.harm and (hold := self._braked(write.harm.cause, now)):
+        if hold := self._braked(key, write.harm) or self._waiting(key, write.wait):
             return hold
-        if write.wait and (hold := self._waiting(key, write.wait, now)):
-            return hold
-        # An urgent write takes out a pod that has gone, whose address may be reused.
-        if write.priority is not Priority.URGENT and (until := self.repeats.resume_at(write, now)):
+        if not write.departed and (until := self.repeats.resume_at(write, self.now())):
             reason = f"something keeps undoing it, so it is next sent at {timestamp_at(until)}"
             return Hold(HoldKind.SECOND_WRITER, reason, until)
         return None
 
-    def problems(self, key: Key, writes: Sequence[Write]) -> Iterator[Problem]:
-        """For each cause that the brake holds, and each wait that has begun."""
-        if not any(write.harm or write.wait for write in writes):
-            return
-        now = self.now()
-        for cause in dict.fromkeys(write.harm.cause for write in writes if write.harm):
-            if self.brake.holds_until(cause, now) and (hold := self._braked(cause, now)):
-                remedy = f"Undo that change. If it is meant, run `{self._approve}`."
-                yield Problem("BrakeEngaged", f"It stays in service for now: {hold.reason}", remedy)
-        for wait in dict.fromkeys(write.wait for write in writes if write.wait):
-            if (deadline := self.waits.deadline(key, wait)) and deadline > now:
-                until = timestamp_at(deadline)
-                message = f"The old backends keep serving while it waits for {wait.what}, until {until}"
-                remedy = "Find out why the new backends are not healthy, or undo the change."
-                yield Problem("HandoverWaiting", message, remedy, grace=wait.limit * _HANDOVER_GRACE)
+    def problems(self, key: Key, writes: Sequence[Write]) -> list[Problem]:
+        """For each cause that the brake holds, and each handover."""
+        found = []
+        for write in (write for write in writes if write.harm or write.wait):
+            about = write.owners[0] if write.owners else key
+            approve = f"If it is meant, run `{self._approve.format(about)}`."
+            if write.harm and self._engaged(key, write.harm) and (hold := self._braked(key, write.harm)):
+                message = f"It stays in service for now: {hold.reason}"
+                found.append(Problem("BrakeEngaged", message, f"Undo that change. {approve}", about=about))
+            if write.wait and (hold := self._waiting(key, write.wait)):
+                message = f"The old backends keep serving while the change {hold.reason}"
+                remedy = f"Find out why the new backends are not healthy, or undo the change. {approve}"
+                grace = min(_HANDOVER_GRACE, write.wait.limit / 2)
+                found.append(Problem("HandoverWaiting", message, remedy, about=about, grace=grace))
+        return list(dict.fromkeys(found))
 
     def second_writers(self, key: Key | None = None) -> list[Problem]:
         """Against this key's writes, or any."""
@@ -110,12 +135,12 @@ class Safeguards:
 
     def dump(self) -> str:
         """What the next leader needs, or nothing."""
-        if self.now() - self._restored_at > _INHERITANCE:
+        if (now := self.now()) - self._restored_at > _INHERITANCE:
             self.waits.drop_inherited()
-            self.brake.drop_inherited()
-        oldest = sorted(self.waits.dump().items(), key=lambda item: min(item[1].values(), default=0))
-        stored = _Stored(dict(oldest[:_STORED_WAITS]), self.brake.dump())
-        return msgspec.json.encode(stored).decode() if stored.waits or stored.brakes else ""
+            self._inherited_causes = set()
+        oldest = sorted(self.waits.dump(now).items(), key=lambda item: min(item[1].values(), default=0))
+        stored = _Stored(dict(oldest[:_STORED_WAITS]), now, self._obeyed, self.notes)
+        return msgspec.json.encode(stored).decode() if stored.waits or stored.notes else ""
 
     def restore(self, text: str) -> None:
         try:
@@ -123,27 +148,43 @@ class Safeguards:
         except msgspec.DecodeError as error:
             log.warning("the previous leader's holds cannot be read, so they begin again", cause=str(error))
             stored = _Stored()
-        self._restored_at, self.repeats = self.now(), Repeats()
-        self.waits.restore(stored.waits)
-        self.brake.restore(stored.brakes, self._restored_at)
+        now = self._restored_at = self.now()
+        self.brake, self.repeats, self.notes = Brake(), Repeats(), dict(stored.notes)
+        self._obeyed, self._inherited_causes = stored.approval, set(stored.brakes)
+        self.waits.restore(stored.waits, max(0, now - (stored.at or now)), now)
 
-    def _braked(self, name: str, now: float) -> Hold | None:
-        cause = self.brake.causes.get(name)
-        if until := self.brake.holds_until(name, now):
-            return Hold(
-                HoldKind.BRAKE, f"the brake holds it until {timestamp_at(until)}, because {name}", until
-            )
-        if cause and cause.backlog and not cause.engaged:
-            reason = f"the brake is counting the objects that are hit because {name}"
+    def _brakes(self, harm: Harm) -> bool:
+        return bool(harm.cause and self._brake_hold)
+
+    def _brake_wait(self, harm: Harm) -> Wait:
+        return Wait(f"brake: {harm.cause}", harm.cause, min(harm.limit, self._brake_hold))
+
+    def _engaged(self, key: Key, harm: Harm) -> bool:
+        """Once it has engaged for a key, it stays so whatever becomes of the others."""
+        begun = self.waits.left(key, self._brake_wait(harm), self.now()) is not None
+        return begun or harm.at_once or self.brake.engaged(harm.cause) or harm.cause in self._inherited_causes
+
+    def _braked(self, key: Key, harm: Harm | None) -> Hold | None:
+        if harm is None or not self._brakes(harm):
+            return None
+        if self._engaged(key, harm):
+            return self._hold(key, self._brake_wait(harm), HoldKind.BRAKE, "the brake holds it, because ")
+        if (cause := self.brake.causes.get(harm.cause)) and cause.backlog:
+            reason = f"the brake is counting the objects that are hit because {harm.cause}"
             return Hold(HoldKind.BRAKE, reason, cause.count_until)
         return None
 
-    def _waiting(self, key: Key, wait: BoundedWait, now: float) -> Hold | None:
-        deadline = self.waits.deadline(key, wait)
-        if deadline is not None and deadline <= now:
+    def _waiting(self, key: Key, wait: Wait | None) -> Hold | None:
+        return self._hold(key, wait, HoldKind.HANDOVER, "waits for ") if wait else None
+
+    def _hold(self, key: Key, wait: Wait, kind: HoldKind, opening: str) -> Hold | None:
+        if (left := self.waits.left(key, wait, now := self.now())) == 0:
             return None
-        bound = f"until {timestamp_at(deadline)}" if deadline else f"for up to {spell_duration(wait.limit)}"
-        return Hold(HoldKind.HANDOVER, f"waits for {wait.what}, {bound}", deadline)
+        if wait.limit == math.inf:
+            return Hold(kind, opening + wait.what)
+        return Hold(
+            kind, f"{opening}{wait.what}, for up to {spell_duration(wait.limit)}", left and now + left
+        )
 
 
 def _second_writer(target: str, run: Run) -> Problem:

@@ -27,6 +27,7 @@ class Ipam(Service):
     def term_began(self) -> None:
         term = self.runtime.term
         self._addresses.allocator.begin_term(clean=term is not None and term.clean)
+        self._addresses.inherit_pause()
 
     def may_release_lease(self) -> bool:
         return self._addresses.allocator.settled

@@ -1,5 +1,6 @@
 """Builds the lattice service from its parts."""
 
+import asyncio
 from collections.abc import Iterable, Mapping
 
 import grpc
@@ -12,6 +13,7 @@ from netsteady.model.admission import Webhook
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.plan import Problem
+from netsteady.targets.serving import Serving
 from netsteady.v1.lattice_pb2_grpc import add_LatticeServiceServicer_to_server
 from netsteady_lattice.api import Api
 from netsteady_lattice.aws import complete, connect
@@ -56,7 +58,11 @@ class Lattice(Service):
         )
         self.cache = cache = Cache(runtime, settings, inventory)
 
-        self.targets = targets = TargetsReconciler(cache, inventory, settings, self._plan_owner)
+        self._injector = Injector(runtime, settings, cache, inventory)
+        self._serving = Serving(runtime, cache.services, cache.pods, cache.backends.listed, self._injector)
+        self.targets = targets = TargetsReconciler(
+            runtime, cache, inventory, settings, self._serving, self._plan_owner
+        )
         shared = cache, inventory, targets, settings
         self.routes = {kind: RouteReconciler(store, *shared) for kind, store in cache.routes.items()}
         self._owners: dict[str, OwnerReconciler] = {
@@ -64,10 +70,7 @@ class Lattice(Service):
             "ServiceExport": ExportReconciler(cache.exports, *shared),
         }
         self._gc = GarbageCollector(cache, inventory, lambda owner: self._plan_owner(owner, Priority.POLL))
-        self._gates = PodGateReconciler(
-            runtime, cache, targets, settings.route_workers, settings.gate_overdue_after
-        )
-        self._injector = Injector(runtime, settings, cache, inventory)
+        self._gates = PodGateReconciler(cache, targets, settings)
         self.reconcilers = [
             GatewayClassReconciler(cache),
             GatewayReconciler(cache, inventory, settings.resync),
@@ -88,6 +91,9 @@ class Lattice(Service):
         return await complete(settings)
 
     async def run(self) -> None:
+        await asyncio.gather(self._serving.run(), self._follow_dns())
+
+    async def _follow_dns(self) -> None:
         """No route waits for DNSEndpoints, so the runtime does not reconcile any when they come back."""
         dns = self.cache.dns
         while True:
@@ -116,6 +122,7 @@ class Lattice(Service):
 
     def collect(self) -> Iterable[Metric]:
         yield from self._gates.collect()
+        yield from self._serving.collect()
         leading = self.runtime.term is not None
         states = {kind: route.states.values() if leading else () for kind, route in self.routes.items()}
         ours = [g for g in self.inventory.groups.all() if leading and self.inventory.identity.owner_of(g)]

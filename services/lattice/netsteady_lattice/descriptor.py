@@ -54,8 +54,7 @@ DESCRIPTOR = Descriptor(
         Watched(NAMESPACES),
         Watched(PODS, status=True),
     ),
-    while_frozen="Pods that go meanwhile stay registered, and get requests until their health checks fail. "
-    "New pods still get their gates, which stay closed, so rollouts wait. So do edits of routes.",
+    while_frozen="New pods still get their gates, which stay closed, so rollouts wait, as do edits.",
     gate=Gate(GATE, INJECT_LABEL),
     predecessor=Predecessor(
         name="aws-application-networking-k8s",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from netsteady.aws.budget import Limit, limits
-from netsteady.base.flags import Address, boolean, flag, inherited, integer, one_of
+from netsteady.base.flags import Address, boolean, duration, flag, inherited, integer, one_of
 from netsteady.base.settings import LoadBalancerSettings
 
 _UPSTREAM_CERT_DIR = "/etc/webhook-cert"
@@ -75,6 +75,13 @@ class Settings(LoadBalancerSettings):
         parse=_resync_seconds,
         default="600",
         help="seconds between full reconciles, which undo changes made in AWS; 0 is never",
+    )
+    rule_settle_time: float = flag(
+        "--rule-settle-time",
+        env=["RULE_SETTLE_TIME"],
+        parse=duration,
+        default="90s",
+        help="how long a change of rules or targets takes to reach every client",
     )
     invalid_backend_status: int = flag(
         "--invalid-backend-status",

@@ -17,6 +17,7 @@ from netsteady.model.admission import Webhook
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.plan import Plan
+from netsteady.targets.serving import Serving
 from netsteady.v1.readiness_pb2_grpc import add_ReadinessServiceServicer_to_server
 from netsteady_readiness import metrics
 from netsteady_readiness.api import Api
@@ -45,7 +46,6 @@ class Readiness(Service):
         super().__init__(runtime, settings)
         self._settings = settings
         self._cache = cache = Cache(runtime, settings)
-        Handlers(cache)
         self._account = account = Account(settings)
         runtime.aws, self._account_id = account.aws, "not known"
         self._guard = UpstreamGuard(runtime, settings, cache.pods)
@@ -56,15 +56,17 @@ class Readiness(Service):
         self._rules = RuleReconciler(
             settings, cache, ec2, Claims(settings, cache, backends, ec2, account.elbv2)
         )
-        snapshots = Snapshots(
-            cache, backends, account, runtime.kube, self._rules.progress, settings.max_targets
+        snapshots = Snapshots(cache, backends, account, runtime, self._rules.progress)
+        self._serving = Serving(
+            runtime, cache.services, cache.pods, cache.endpoints_of, self._webhooks.injector
         )
         self._bindings = BindingReconciler(
-            runtime, settings, cache, account, snapshots, conditions, self._explain_binding
+            runtime, settings, cache, account, snapshots, conditions, self._serving, self._explain_binding
         )
+        Handlers(cache, self._bindings.is_failing)
         self._gates = GateReconciler(settings, cache, conditions, self._explain_pod)
         self._rules.on_progress.append(self._bindings.enqueue)
-        self._explainer = Explainer(runtime, cache, self._bindings, self._gates, self._rules)
+        self._explainer = Explainer(runtime, cache, self._bindings, self._gates, self._rules, self._serving)
         self.reconcilers = (self._bindings, self._gates, self._rules)
 
     @classmethod
@@ -75,9 +77,10 @@ class Readiness(Service):
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._guard.run())
             tasks.create_task(self._warm_up())
+            tasks.create_task(self._serving.run())
             while True:
                 await asyncio.sleep(self._settings.retry_interval)
-                self._bindings.drop_old_readings()
+                self._bindings.drop_old_reads()
 
     def term_began(self) -> None:
         for reconciler in (self._bindings, self._gates, self._rules):
@@ -92,7 +95,7 @@ class Readiness(Service):
         return self._webhooks.by_path()
 
     def collect(self) -> Iterable[Metric]:
-        return metrics.waiting_gates(self._cache)
+        return *metrics.waiting_gates(self._cache), *self._serving.collect()
 
     def assumptions(self) -> Mapping[str, str]:
         return {

@@ -15,8 +15,7 @@ DESCRIPTOR = Descriptor(
         Watched(PODS, status=True),
         Watched(NODES),
     ),
-    while_frozen="Pods that go meanwhile stay registered, and get requests until their health checks fail. "
-    "New pods still get their gates, which stay closed, so rollouts wait.",
+    while_frozen="New pods still get their gates, which stay closed, so rollouts wait.",
     gate=Gate(GATE_PREFIX, INJECT_LABEL),
     predecessor=Predecessor(
         name="aws-load-balancer-controller",

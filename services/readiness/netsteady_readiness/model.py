@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 from msgspec import field
 
+from netsteady.model import pods
 from netsteady.model.endpoints import Endpoint, EndpointConditions, EndpointSlice, SlicePort, TargetRef
-from netsteady.model.gates import PodCondition, ReadinessGate, find_condition
 from netsteady.model.keys import Key
 from netsteady.model.objects import LifecycleMeta, Meta, Model, Object
-from netsteady.model.resources import PODS, SERVICES, Resource
+from netsteady.model.resources import SERVICES, Resource
 from netsteady.model.selectors import LabelSelector
 from netsteady.plan import Role
 
@@ -16,6 +16,9 @@ BINDINGS = Resource("TargetGroupBinding", "elbv2.k8s.aws", ("v1beta1",), "target
 ENDPOINTS = Resource("Endpoints", "", ("v1",), "endpoints")
 
 FINALIZER = "elbv2.k8s.aws/resources"
+# Beside aws-load-balancer-controller, so that its finalizer can go first. It loops on that while denied.
+OWN_FINALIZER = "netsteady.io/resources"
+TAKING_OVER = "TakingOver"  # a condition, while a new or edited binding keeps the targets that it found
 GATE_PREFIX = "target-health.elbv2.k8s.aws/"
 INJECT_LABEL = "elbv2.k8s.aws/pod-readiness-gate-inject"
 QUIC_PROTOCOLS = ("QUIC", "TCP_QUIC")
@@ -146,8 +149,14 @@ class Binding(Object, frozen=True):
 
     @property
     def finalized(self) -> bool:
-        """Whether it carries our finalizer."""
-        return FINALIZER in self.metadata.finalizers
+        """Whether it carries a finalizer of ours."""
+        return FINALIZER in self.metadata.finalizers or OWN_FINALIZER in self.metadata.finalizers
+
+    @property
+    def taking_over(self) -> bool:
+        """Whether it is new or edited, so that what its group holds may be nothing that it ever chose."""
+        noted = any(condition.get("type") == TAKING_OVER for condition in self.status.conditions or ())
+        return noted or self.status.observed_generation != self.metadata.generation
 
     @property
     def abandoned(self) -> bool:
@@ -167,14 +176,13 @@ class ServiceSpec(Model, frozen=True):
     ports: tuple[ServicePort, ...] = ()
     selector: dict[str, str] = {}
     publish_not_ready_addresses: bool = False
+    external_traffic_policy: str = ""
+    health_check_node_port: int = 0
 
 
 class Service(Object, frozen=True):
     metadata: ServiceMeta = ServiceMeta()
     spec: ServiceSpec = field(default_factory=ServiceSpec)
-
-    def port(self, reference: int | str) -> ServicePort | None:
-        return next(iter(self.ports(reference)), None)
 
     def ports(self, reference: int | str) -> list[ServicePort]:
         """A string is always a name. A number may stand for a port of each protocol."""
@@ -210,16 +218,15 @@ class Endpoints(Object, frozen=True):
         ]
 
 
-class PodAnnotations(Model, frozen=True):
+class PodAnnotations(pods.PodAnnotations, frozen=True):
     branch_interfaces: str = field(default="", name="vpc.amazonaws.com/pod-eni")
     quic_containers: str | None = field(
         default=None, name="service.beta.kubernetes.io/aws-load-balancer-quic-enabled-containers"
     )
 
 
-class PodMeta(Meta, frozen=True):
+class PodMeta(pods.PodMeta, frozen=True):
     annotations: PodAnnotations = PodAnnotations()
-    deletion_timestamp: str | None = None
 
 
 class ContainerPort(Model, frozen=True):
@@ -227,63 +234,36 @@ class ContainerPort(Model, frozen=True):
     container_port: int = 0
 
 
-class Container(Model, frozen=True):
+class Container(pods.Container, frozen=True):
     ports: tuple[ContainerPort, ...] = ()
 
 
-class InitContainer(Container, frozen=True):
+class InitContainer(Model, frozen=True):
+    ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""
 
 
-class PodSpec(Model, frozen=True):
+class PodSpec(pods.PodSpec, frozen=True):
     node_name: str = ""
-    readiness_gates: tuple[ReadinessGate, ...] = ()
     containers: tuple[Container, ...] = ()
     init_containers: tuple[InitContainer, ...] = ()
 
 
-class PodAddress(Model, frozen=True):
-    ip: str = ""
-
-
-class PodStatus(Model, frozen=True):
-    conditions: tuple[PodCondition, ...] = ()
-    addresses: tuple[PodAddress, ...] = field(default=(), name="podIPs")
-
-
-class Pod(Object, frozen=True):
+class Pod(pods.Pod, frozen=True):
     metadata: PodMeta = PodMeta()
     spec: PodSpec = PodSpec()
-    status: PodStatus = PodStatus()
-
-    @property
-    def key(self) -> Key:
-        return PODS.key(self.metadata.name, self.metadata.namespace)
 
     @property
     def gates(self) -> list[str]:
         """Those that belong to bindings."""
-        listed = dict.fromkeys(gate.condition_type for gate in self.spec.readiness_gates)
-        return [gate for gate in listed if gate.startswith(GATE_PREFIX)]
-
-    @property
-    def addresses(self) -> list[str]:
-        return [address.ip for address in self.status.addresses]
+        return [gate for gate in self.all_gates if gate.startswith(GATE_PREFIX)]
 
     def binding_of(self, gate: str) -> Key:
         return BINDINGS.key(gate.removeprefix(GATE_PREFIX), self.metadata.namespace)
 
-    def condition(self, kind: str) -> PodCondition:
-        return find_condition(self.status.conditions, kind) or PodCondition()
-
-    def has(self, kind: str) -> bool:
-        return self.condition(kind).status == "True"
-
     def named_port(self, name: str) -> int | None:
-        sidecars = (
-            container for container in self.spec.init_containers if container.restart_policy == "Always"
-        )
-        ports = (port for container in (*self.spec.containers, *sidecars) for port in container.ports)
+        ports = [port for container in self.spec.containers for port in container.ports]
+        ports += [port for c in self.spec.init_containers if c.restart_policy == "Always" for port in c.ports]
         return next((port.container_port for port in ports if port.name == name), None)
 
 

@@ -88,18 +88,6 @@ class Settings(LoadBalancerSettings):
     pod_workers: int = flag(
         "--max-concurrent-pod-patches", parse=integer(1, 1000), default="16", help="pods patched at once"
     )
-    orphan_grace: float = flag(
-        "--orphaned-gate-grace-period",
-        parse=duration,
-        default="1m",
-        help="how long a gate waits for a binding that does not exist",
-    )
-    handover_overlap: float = flag(
-        "--handover-overlap",
-        parse=duration,
-        default="5s",
-        help="how long old targets are kept after the first of their replacements is healthy",
-    )
     max_targets: int = flag(
         "--max-targets-per-target-group", parse=integer(), default="0", help="register no more; 0 is no cap"
     )
@@ -124,7 +112,7 @@ class Settings(LoadBalancerSettings):
         "--disable-restricted-sg-rules",
         parse=boolean,
         default="false",
-        help="one rule per port, in place of one range per source group",
+        help="never let one range stand for several ports: not at the quota, nor where one is live",
     )
     security_group_tags: Pairs = flag(
         "--service-target-eni-security-group-tags",

@@ -9,20 +9,31 @@ from prometheus_client import Counter
 
 from netsteady.controller.runtime import Runtime
 from netsteady.model.admission import AdmissionRequest, AdmissionResponse, Webhook
-from netsteady.model.errors import AwsError
+from netsteady.model.errors import AwsError, RemoteError
 from netsteady.model.keys import Key
 from netsteady.model.objects import Meta, Model
 from netsteady.model.pods import NewPod
+from netsteady.model.resources import CONFIG_MAPS
 from netsteady.plan.drain import ALB_DELAY, elb_delay
+from netsteady.plan.formatting import some_of
 from netsteady.plan.gates import GroupHealth
 from netsteady.targets.health import AWS_TIMEOUT, HealthReads
 from netsteady.targets.webhook import PodWebhook, Protection
 from netsteady_readiness import metrics
 from netsteady_readiness.aws.account import Account
 from netsteady_readiness.cache import Cache
-from netsteady_readiness.model import BINDINGS, GATE_PREFIX, INJECT_LABEL, Binding, BindingMeta, BindingSpec
+from netsteady_readiness.model import (
+    BINDINGS,
+    GATE_PREFIX,
+    INJECT_LABEL,
+    Binding,
+    BindingMeta,
+    BindingSpec,
+    Ledger,
+)
 from netsteady_readiness.plan import admission
 from netsteady_readiness.plan.admission import Denied, GroupFacts
+from netsteady_readiness.plan.binding.ledger import ledger_key
 from netsteady_readiness.settings import Settings
 
 _BINDING_PATH = "elbv2-k8s-aws-v1beta1-targetgroupbinding"
@@ -87,8 +98,8 @@ class Injector(PodWebhook):
 
 class Webhooks:
     def __init__(self, runtime: Runtime, settings: Settings, cache: Cache, account: Account) -> None:
-        self._cache, self._account = cache, account
-        self._injector = Injector(runtime, settings, cache, account) if settings.inject_gates else None
+        self._cache, self._account, self._kube = cache, account, runtime.kube
+        self.injector = Injector(runtime, settings, cache, account) if settings.inject_gates else None
 
     def by_path(self) -> Mapping[str, Webhook]:
         hooks = (
@@ -99,7 +110,7 @@ class Webhooks:
         return {path: _counting_denials(path, hook, counter) for path, hook, counter in hooks}
 
     async def _mutate_pod(self, request: AdmissionRequest) -> AdmissionResponse:
-        return await self._injector(request) if self._injector else AdmissionResponse()
+        return await self.injector(request) if self.injector else AdmissionResponse()
 
     async def _mutate_binding(self, request: AdmissionRequest) -> AdmissionResponse:
         if request.operation != "CREATE":
@@ -125,7 +136,23 @@ class Webhooks:
             admission.check_against_group(binding.spec, await self._group(binding.spec))
         else:
             admission.check_update(binding, old, same_group, self._account.vpc)
+            if old.shared and not binding.spec.shared:
+                await self._check_unshared(binding)
         return AdmissionResponse()
+
+    async def _check_unshared(self, binding: Binding) -> None:
+        """A binding that does not share its group removes every target that is not its own."""
+        try:
+            listed = await self._account.elbv2.targets(binding.spec)
+            whole = await self._kube.read(CONFIG_MAPS, ledger_key(binding))
+        except RemoteError as error:
+            raise Denied(
+                "checkOthersTargets", f"unable to tell whose targets the group holds: {error}"
+            ) from None
+        ours = msgspec.json.decode(whole, type=Ledger).names if whole else frozenset()
+        if others := {name for name, entry in listed.items() if entry.present} - ours:
+            message = "multiClusterTargetGroup cannot be turned off while the group holds others' targets: "
+            raise Denied("checkOthersTargets", message + some_of(others))
 
     async def _group(self, spec: BindingSpec) -> GroupFacts:
         try:

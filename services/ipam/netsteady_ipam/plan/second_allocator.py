@@ -35,6 +35,9 @@ class SecondAllocator:
         self.watched: dict[str, Watch] = {}
         self._last_seen = 0.0
 
+    def inherit(self, witness: NodeInfo, now: float) -> None:
+        self.witness, self._last_seen = witness, now
+
     def forget(self) -> None:
         self.witness = None
         self.watched.clear()

@@ -43,10 +43,12 @@ class AddressReconciler(Reconciler):
         self._ledger.second_allocator.pause = random.uniform(*PAUSES)
         self.metrics = Metrics(self._ledger)
         self._enqueueing = False
+        self._noted: str | None = None  # the witness that the Lease has; None until that has been read
         self._logged: dict[str, str] = {}  # the UIDs of nodes whose oddities have been logged, by name
         self._nodes.on_change(self._node_changed)
         self._pools.on_change(self._pool_changed)
         self._services.on_change(lambda _: self._enqueue_soon())
+        runtime.on_reconsider.append(lambda _: self.enqueue(NODES.key(self._noted)) if self._noted else None)
 
     @property
     def fence(self) -> Fence:
@@ -60,7 +62,24 @@ class AddressReconciler(Reconciler):
         node = self._ledger.nodes.get(key.name) if key.kind == NODES.kind else None
         return Priority.BACKGROUND if node and not node.waiting else Priority.CHANGE
 
+    def inherit_pause(self) -> None:
+        self._noted = None
+
+    def _sync_pause(self) -> None:
+        """The Lease keeps the pause for a second allocator for the next leader. An approval ends it."""
+        second, safeguards = self._ledger.second_allocator, self._runtime.safeguards
+        safeguards.obey_approval()
+        stored = next(iter(safeguards.notes), "").partition("/")[2]
+        if self._noted is None and stored and not second.witness:
+            known = self._ledger.nodes.get(stored) or NodeInfo(stored, "", "", {}, (), (), False, False, ())
+            second.inherit(known, time.time())
+        elif self._noted and not stored:
+            second.witness = None
+        self._noted = second.witness.name if second.witness else ""
+        safeguards.notes = {str(NODES.key(self._noted)): "second allocator"} if self._noted else {}
+
     async def plan(self, key: Key) -> Plan:
+        self._sync_pause()
         if key.kind == NODES.kind:
             plan = await self._plan_node(key)
         else:

@@ -29,7 +29,6 @@ from netsteady_lattice.plan.tags import Identity, backend_of, export_of
 USUAL_AGE = 60.0  # seconds for which a list is good; the garbage collector keeps the leader's younger
 SHORT_AGE = 5.0  # the same, for a reconcile that is waiting for something to appear
 _TAG_AGE = 600.0
-_PROPAGATION = 15.0  # seconds for which requests may still follow a rule that has been changed
 
 
 class Inventory:
@@ -70,9 +69,9 @@ class Inventory:
         elif old and new and old.users and not new.users:
             self._released[old.id] = time.monotonic()
 
-    def recently_used(self, group: ObservedGroup) -> bool:
+    def recently_used(self, group: ObservedGroup, seconds: float) -> bool:
         """The last leader may have changed a rule just before we took over."""
-        return time.monotonic() < max(self._released.get(group.id, 0), self._term_began) + _PROPAGATION
+        return time.monotonic() < max(self._released.get(group.id, 0), self._term_began) + seconds
 
     def owners_backed_by(self, service: Key) -> list[Key]:
         """Those with a group for this Service, whether or not they still refer to it."""

@@ -1,13 +1,13 @@
 """Reads from VPC Lattice, turned into the observed model. Nothing here is cached."""
 
 import asyncio
-import ipaddress
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from netsteady.aws.session import Aws
 from netsteady.base.backoff import doubling
+from netsteady.model.endpoints import canonical
 from netsteady.model.errors import AwsError
 from netsteady_lattice.aws.acm import list_certificates
 from netsteady_lattice.aws.recent import Documents, RecentWrites
@@ -120,7 +120,7 @@ class Reader:
 
     async def targets(self, group: str) -> TargetStates:
         found = await self.items("ListTargets", targetGroupIdentifier=group)
-        return {Target(_address(item["id"]), item.get("port", 0)): item["status"] for item in found}
+        return {Target(canonical(item["id"]), item.get("port", 0)): item["status"] for item in found}
 
     async def certificates(self) -> tuple[Certificate, ...]:
         return await list_certificates(self.aws)
@@ -174,12 +174,5 @@ def _rule(reply: Json) -> ObservedRule:
         priority=reply["priority"],
         match=Match.from_api(reply.get("match", {})),
         action=Action.from_api(reply["action"]),
+        created=reply["createdAt"].timestamp() if "createdAt" in reply else 0,
     )
-
-
-def _address(text: str) -> str:
-    """An IPv6 address has many spellings, and Kubernetes uses the shortest."""
-    try:
-        return str(ipaddress.ip_address(text))
-    except ValueError:
-        return text

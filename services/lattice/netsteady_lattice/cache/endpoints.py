@@ -1,18 +1,17 @@
 """Services' endpoints, and the pods behind their addresses."""
 
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 
 from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Change
-from netsteady.model.endpoints import Endpoint, EndpointSlice, TargetRef
+from netsteady.model.endpoints import Endpoint, EndpointSlice
 from netsteady.model.keys import Key
-from netsteady.model.resources import ENDPOINT_SLICES, PODS
-from netsteady_lattice.model.pods import Pod
-from netsteady_lattice.plan.observed import Occupant
+from netsteady.model.pods import Pod
+from netsteady.model.resources import ENDPOINT_SLICES, PODS, SERVICES
+from netsteady.plan.removals import Departure, Reason
+from netsteady.targets.departures import Departures
+from netsteady_lattice.model.pods import GATE, waits_only_for_us
 from netsteady_lattice.plan.pod_gate import PodEndpoint, unready_endpoints
-
-_DEPARTURES_KEPT = 10_000
 
 
 class Endpoints:
@@ -23,10 +22,11 @@ class Endpoints:
         self._by_unready_pod = self.slices.index(
             lambda endpoint_slice: [found.pod for found in unready_endpoints(endpoint_slice)]
         )
-        self._by_namespace = self.pods.index(lambda pod: [pod.metadata.namespace])
-        # Whose each address was when it left a Service. That tells a pod that lives on from its successor.
-        self._departed: OrderedDict[tuple[tuple[str, str], str], Endpoint] = OrderedDict()
-        self.slices.on_change(self._note_departures)
+        self.departures = Departures(self.pods, self.listed)
+        self.slices.on_change(self._slice_changed)
+
+    def listed(self, service: Key) -> list[Endpoint]:
+        return [endpoint for _, endpoint in _listed(self.of(service))]
 
     def of(self, service: Key) -> list[EndpointSlice]:
         return self._by_service.objects((service.namespace, service.name))
@@ -49,57 +49,44 @@ class Endpoints:
             for address, endpoint in _listed(slices)
             if endpoint.conditions.ready is False
             and not endpoint.conditions.terminating
-            and not self._occupant(service, endpoint).ready
+            and not ((pod := self._pod(service, endpoint)) and waits_only_for_us(pod))
         }
 
-    def occupants(
+    def reasons(
         self, service: Key, addresses: Iterable[str], slices: Sequence[EndpointSlice]
-    ) -> dict[str, Occupant]:
-        desired, found = set(addresses), dict[str, Occupant]()
-        for address, endpoint in _listed(slices if desired else ()):
-            # An address that passes from one pod to the next is listed twice for a while.
-            if address in desired and not found.get(address, Occupant()).running:
-                found[address] = self._occupant(service, endpoint)
-        for address in desired - found.keys():
-            if (where := ((service.namespace, service.name), address)) in self._departed:
-                found[address] = self._former_occupant(service, self._departed[where])
-        # What left before this process began can only be found by its address.
-        for pod in self._by_namespace.objects(service.namespace) if desired - found.keys() else ():
-            for pod_ip in pod.status.ips if pod.running else ():
-                if pod_ip.ip in desired:
-                    found.setdefault(pod_ip.ip, Occupant(pod.key, running=True, ready=True))
-        return found
+    ) -> dict[str, Departure]:
+        """By address: whose it is, and why it would have left a group that does not want it."""
+        asked, found = set(addresses), dict[str, Departure]()
+        for address, endpoint in _listed(slices if asked else ()):
+            pod = self._pod(service, endpoint) if address in asked else None
+            if address in asked and not endpoint.conditions.terminating and (pod is None or pod.running):
+                found[address] = Departure(_listed_reason(endpoint, pod), endpoint.pod(service.namespace))
+        return found | self.departures.of(service, asked - found.keys(), _unlisted_reason, search=True)
 
-    def _occupant(self, service: Key, endpoint: Endpoint) -> Occupant:
-        key, pod = self._pod(service, endpoint.target_ref)
-        running = not endpoint.conditions.terminating and (pod is None or pod.running)
-        ready = endpoint.conditions.ready is not False or (pod is not None and pod.ready_but_for_us)
-        return Occupant(key, running, ready)
-
-    def _former_occupant(self, service: Key, endpoint: Endpoint) -> Occupant:
-        key, pod = self._pod(service, endpoint.target_ref)
-        running = pod is not None and pod.running
-        presumed = key is not None and key not in self.pods and not endpoint.conditions.terminating
-        return Occupant(key, running, running, presumed)
-
-    def _pod(self, service: Key, ref: TargetRef | None) -> tuple[Key | None, Pod | None]:
-        if ref is None or ref.kind != "Pod":
-            return None, None
-        pod = self.pods.get(key := PODS.key(ref.name, service.namespace))
-        return key, pod if pod and ref.uid in ("", pod.metadata.uid) else None
-
-    def _note_departures(self, change: Change[EndpointSlice]) -> None:
-        if change.old is None:
-            return
-        staying = dict(
-            _listed([change.new] if change.new and change.new.service == change.old.service else [])
+    def _pod(self, service: Key, endpoint: Endpoint) -> Pod | None:
+        pod = self.pods.get(key) if (key := endpoint.pod(service.namespace)) else None
+        return (
+            pod if pod and endpoint.target_ref and endpoint.target_ref.uid in ("", pod.metadata.uid) else None
         )
-        for address, endpoint in _listed([change.old]):
-            if address not in staying:
-                self._departed[change.old.service, address] = endpoint
-                self._departed.move_to_end((change.old.service, address))
-        while len(self._departed) > _DEPARTURES_KEPT:
-            self._departed.popitem(last=False)
+
+    def _slice_changed(self, change: Change[EndpointSlice]) -> None:
+        if change.old:
+            namespace, name = change.old.service
+            after = change.new.endpoints if change.new and change.new.service == change.old.service else ()
+            self.departures.endpoints_changed(
+                SERVICES.key(name, namespace), change.old.endpoints or (), after or ()
+            )
+
+
+def _listed_reason(endpoint: Endpoint, pod: Pod | None) -> Reason:
+    if endpoint.conditions.ready is not False or (pod and waits_only_for_us(pod)):
+        return Reason.DESELECTED
+    # The node controller marks the pods of a silent node not Ready, and leaves their other conditions.
+    return Reason.UNREACHABLE if pod and pod.ready_but_for(GATE) and not pod.has("Ready") else Reason.UNREADY
+
+
+def _unlisted_reason(pod: Pod) -> Reason:
+    return Reason.UNREADY if pod.condition("ContainersReady").status == "False" else Reason.DESELECTED
 
 
 def _listed(slices: Sequence[EndpointSlice]) -> Iterator[tuple[str, Endpoint]]:

@@ -1,5 +1,6 @@
 """Collects one object's writes, in order, and knows which of them AWS has refused before."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from netsteady_lattice.plan.observed import Tags
 from netsteady_lattice.plan.tags import UserTags
 
 LATTICE = "vpc-lattice"
+_REVOCATION = 600  # seconds for which the brake may keep a withdrawn permission from taking effect
 
 
 Refusals = Mapping[tuple[str, str], Refusal]  # by a write's action and target
@@ -26,10 +28,12 @@ class RemovalCause:
 
     cause: str = ""  # for the brake: a clause that is the same for every object that it hits
     absent: tuple[Key, ...] = ()  # objects that the cache lacks, which the runtime then reads to be sure
+    revoked: bool = False  # somebody has withdrawn a permission
 
     def removal(self, what: str, otherwise: str = "") -> dict[str, Any]:
         """The arguments for a write after which `what` happens. `otherwise` is a cause to fall back on."""
-        return {"traffic": True, "harm": Harm(what, self.cause or otherwise), "rests_on": self.absent}
+        harm = Harm(what, self.cause or otherwise, limit=_REVOCATION if self.revoked else math.inf)
+        return {"traffic": True, "harm": harm, "rests_on": self.absent}
 
 
 class PlanBuilder:

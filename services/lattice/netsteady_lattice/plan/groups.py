@@ -6,14 +6,14 @@ from typing import Any
 
 from netsteady.model.keys import Key
 from netsteady.plan import Ref
-from netsteady.plan.handover import pods_to_confirm
+from netsteady.plan.removals import Departure, pods_to_confirm
 from netsteady_lattice.plan import tags
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.matches import GroupId
 from netsteady_lattice.plan.names import group_name
-from netsteady_lattice.plan.observed import ObservedGroup, Occupant, Target, TargetStates
+from netsteady_lattice.plan.observed import ObservedGroup, Target, TargetStates
 from netsteady_lattice.plan.specs import HEALTH_DEFAULTS, GroupSpec, assign
-from netsteady_lattice.plan.targets import Occupants, deregister, register
+from netsteady_lattice.plan.targets import Departures, deregister, register
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,7 +27,7 @@ class GroupState:
     registered: Mapping[str, TargetStates] = field(default_factory=dict)  # by group id
     endpoints: Mapping[GroupSpec, Set[Target]] = field(default_factory=dict)
     foreign_names: Set[str] = frozenset()  # of the account's other groups, if one must be created
-    occupants: Mapping[Key, Occupants] = field(default_factory=dict)  # by Service
+    departures: Mapping[Key, Departures] = field(default_factory=dict)  # by Service
     recently_used: Set[str] = frozenset()  # ids of groups that requests may still reach, though no rule does
 
 
@@ -76,11 +76,11 @@ def make_groups(
             builder.wait(f"The target group {name} is still being created.")
         with builder.behind(waits_for=f"{name} to become active" if starting else ""):
             if observed is not None:
-                pods = state.occupants.get(spec.service)
+                pods = state.departures.get(spec.service, {})
                 filling = register(builder, id_, name, state.endpoints[spec], observed, pods)
                 # Targets that AWS will not take must not hold up the rule for good.
                 made.filling[id_] = [] if builder.refused("RegisterTargets", name) else filling
-                deregister(builder, id_, name, state.endpoints[spec], observed, occupants=pods)
+                deregister(builder, id_, name, state.endpoints[spec], observed, pods)
             if group:
                 _update_health(builder, spec, group)
                 builder.retag(group.arn, group.tags, user_tags, {})
@@ -105,19 +105,19 @@ def remove_group(
     if group.status == "DELETE_IN_PROGRESS":
         builder.wait(f"The target group {group.name} is being deleted.")
         return
-    targets, pods = state.registered.get(group.id, {}), state.occupants.get(tags.backend_of(group), {})
-    running = {target for target in targets if pods.get(target.address, Occupant()).running}
+    targets, pods = state.registered.get(group.id, {}), state.departures.get(tags.backend_of(group), {})
+    running = {target for target in targets if pods.get(target.address, Departure()).lives}
     starting = f"{group.name} to become active" if group.status == "CREATE_IN_PROGRESS" else ""
     # A changed rule takes a moment to reach every client, so the old targets must outlive the change.
     quiet = "requests to stop reaching the group" if group.users or group.id in state.recently_used else ""
     surplus = "the group is no longer wanted"
     with builder.behind(after, starting):
         if quiet:
-            absent = *rests_on, *pods_to_confirm(pod.pod for pod in pods.values() if pod.presumed_gone)
-            deregister(builder, group.id, group.name, running, targets, surplus, pods, rests_on=absent)
+            absent = *rests_on, *pods_to_confirm(pods.values())
+            deregister(builder, group.id, group.name, running, targets, pods, surplus, rests_on=absent)
         with builder.behind(waits_for=quiet):
             rest = {target: targets[target] for target in running} if quiet else targets
-            deregister(builder, group.id, group.name, set(), rest, surplus, pods, rests_on=rests_on)
+            deregister(builder, group.id, group.name, set(), rest, pods, surplus, rests_on=rests_on)
         builder.aws(
             "DeleteTargetGroup",
             {"targetGroupIdentifier": group.id},

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from netsteady.model.keys import Key
+from netsteady.plan.removals import State
 from netsteady_lattice.plan.matches import Action, GroupId, Match
 
 Tags = Mapping[str, str]
@@ -27,19 +27,22 @@ class Target(NamedTuple):
 
 TargetStates = Mapping[Target, str]  # HEALTHY, DRAINING and so on
 SERVING = ("HEALTHY", "UNAVAILABLE")  # the second is how a group without health checks shows every target
+_STATES = {
+    "DRAINING": State.ABSENT,
+    "INITIAL": State.CHECKING,
+    "HEALTHY": State.HEALTHY,
+    "UNAVAILABLE": State.UNCHECKED,
+    "UNHEALTHY": State.UNHEALTHY,
+    "UNUSED": State.IDLE,
+}
 
 
 def can_serve(states: TargetStates) -> bool:
     return any(state in SERVING for state in states.values())
 
 
-class Occupant(NamedTuple):
-    """What Kubernetes says of a target's address."""
-
-    pod: Key | None = None  # the pod that has it, or had it last
-    running: bool = False  # if not, the address may soon be somebody else's
-    ready: bool = False  # or waiting only for our gate
-    presumed_gone: bool = False  # only because the cache lacks its pod
+def state_of(status: str) -> State:
+    return _STATES.get(status, State.UNKNOWN)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -73,6 +76,7 @@ class ObservedRule:
     priority: int
     match: Match
     action: Action
+    created: float = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -9,10 +9,11 @@ from netsteady.model.durations import spell_duration
 from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.gates import GateState, find_condition
 from netsteady.model.keys import Key
-from netsteady.model.resources import PODS, SERVICES
+from netsteady.model.pods import Pod
+from netsteady.model.resources import ENDPOINT_SLICES, PODS, SERVICES
 from netsteady.plan import Plan, Problem
 from netsteady.plan.gates import GroupHealth, set_gate
-from netsteady_lattice.model.pods import GATE, Pod
+from netsteady_lattice.model.pods import GATE, is_waiting
 from netsteady_lattice.plan.observed import Target, TargetStates, can_serve
 
 POLL = 10.0
@@ -67,6 +68,7 @@ class Snapshot:
     groups: Mapping[Key, Sequence[Group]]  # by Service; one that Lattice has no use for is left out
     unread: Mapping[Key, str] = field(default_factory=dict)  # why a Service's groups could not be read
     waited: float = math.inf  # seconds since the latest of these pods or their endpoints changed
+    grace_left: Mapping[Key, float] = field(default_factory=dict)  # for a pod that no group would take
 
 
 class _Finding(NamedTuple):
@@ -116,25 +118,20 @@ def plan_gates(snapshot: Snapshot) -> Plan:
 
 def _plan_pod(pod: Pod, endpoints: Sequence[PodEndpoint], snapshot: Snapshot) -> Plan:
     key = PODS.key(pod.metadata.name, pod.metadata.namespace)
-    if GATE not in pod.spec.gates:
+    if GATE not in pod.all_gates:
         return Plan(explanation=(f"{key} lacks the gate {GATE}, so it does not wait for VPC Lattice.",))
-    if not pod.waiting:
-        return Plan(explanation=(f"{key} {'has passed its gate' if pod.opened else 'is being deleted'}.",))
+    if not is_waiting(pod):
+        return Plan(explanation=(f"{key} {'has passed its gate' if pod.has(GATE) else 'is being deleted'}.",))
     # A StatefulSet reuses names, and its last pod's target may still be healthy.
     endpoints = [endpoint for endpoint in endpoints if endpoint.uid in ("", pod.metadata.uid)]
-    if not endpoints:
-        remedy = "Check that the pod has an IP address, and that a Service selects it."
-        return Plan(explanation=(f"{key} waits, but no EndpointSlice lists it yet.",), advice=(remedy,))
+    if is_orphan(endpoints, snapshot):
+        return _release(pod, endpoints, snapshot)
     if causes := [
         snapshot.unread[endpoint.service] for endpoint in endpoints if endpoint.service in snapshot.unread
     ]:
         return Plan(
             explanation=(f"{key} waits: its targets cannot be read: {causes[0]}",), recheck_after=POLL
         )
-    if not any(endpoint.service in snapshot.groups for endpoint in endpoints):
-        sentence = f"{key} waits, but none of its Services is exported or a backend of an accepted route."
-        remedy = "Restore the route or export, or recreate the pod, which will then get no gate."
-        return Plan(explanation=(sentence,), advice=(remedy,), recheck_after=POLL)
 
     findings = [
         finding
@@ -151,6 +148,33 @@ def _plan_pod(pod: Pod, endpoints: Sequence[PodEndpoint], snapshot: Snapshot) ->
         explanation=(f"{key} {'passes' if opens else 'waits at'} its gate: {sentence}.",),
         advice=(_REMEDIES[state.reason],) if state.reason in _REMEDIES else (),
         recheck_after=None if opens else POLL,
+    )
+
+
+def is_orphan(endpoints: Sequence[PodEndpoint], snapshot: Snapshot) -> bool:
+    """Whether nothing would ever open the gate of a pod with these endpoints."""
+    return not any(e.service in snapshot.groups or e.service in snapshot.unread for e in endpoints)
+
+
+def _release(pod: Pod, endpoints: Sequence[PodEndpoint], snapshot: Snapshot) -> Plan:
+    why = "none of its Services is exported or a backend of an accepted route"
+    remedy = "Restore the route or export."
+    if not endpoints:
+        why, remedy = (
+            "no Service lists it",
+            "Check that the pod has an IP address, and that a Service selects it.",
+        )
+    left = snapshot.grace_left.get(pod.key, math.inf)
+    if left > 0 or not pod.has("ContainersReady"):
+        said = f"{pod.key} waits, but {why}. If that lasts, its gate is released."
+        return Plan(explanation=(said,), advice=(remedy,), recheck_after=POLL)
+    write = set_gate(
+        pod.metadata, pod.status.conditions, GATE, GateState("True", "Released", why), snapshot.now, why
+    )
+    slices = () if endpoints else (ENDPOINT_SLICES.key("", pod.key.namespace),)
+    return Plan(
+        writes=(replace(write, pods=(pod.key,), rests_on=slices),) if write else (),
+        explanation=(f"{pod.key} passes its gate, since {why}.",),
     )
 
 

@@ -7,17 +7,30 @@ from typing import Any
 from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
-from netsteady.plan import Harm
-from netsteady.plan.handover import handover, pods_to_confirm
+from netsteady.plan import Harm, Problem
+from netsteady.plan.drain import LATTICE_DELAY
+from netsteady.plan.removals import (
+    NO_PODS_SELECTED,
+    Departure,
+    Group,
+    Reason,
+    Removals,
+    State,
+    Timing,
+    removals,
+)
+from netsteady.plan.serving import GRACE, Standing, not_serving
 from netsteady_lattice.model import Service
+from netsteady_lattice.model.pods import GATE
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.matches import GroupId
-from netsteady_lattice.plan.observed import SERVING, ObservedGroup, Occupant, Target, TargetStates
+from netsteady_lattice.plan.observed import SERVING, ObservedGroup, Target, TargetStates, can_serve, state_of
 from netsteady_lattice.plan.specs import GroupSpec
 
-Occupants = Mapping[str, Occupant]  # by address
+Departures = Mapping[str, Departure]  # by address
 
 _PER_CALL = 100
+_CHECKS = "Check the health check's path and port, and that security groups admit VPC Lattice."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,18 +39,21 @@ class GroupTargets:
     group: ObservedGroup
     states: TargetStates
     desired: Set[Target]
-    occupants: Occupants = field(default_factory=dict)  # of the targets that are missing or unwanted
+    departures: Departures = field(default_factory=dict)  # of the targets that are missing or unwanted
     awaited: bool = False  # the Service lists only pods that are not ready yet
+    receives: bool = True  # some rule gives it weight
+    counts_from: Mapping[Target, float] = field(default_factory=dict)  # as the previous plan left it
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TargetsSnapshot:
     """One owner's groups for one Service."""
 
+    service: Key
     groups: Sequence[GroupTargets]
+    timing: Timing
     absent: tuple[Key, ...] = ()  # the Service, if the cache lacks it
     undecodable: bool = False  # an EndpointSlice that may be the Service's
-    handover_timeout: float = 0
 
 
 def desired_targets(
@@ -78,48 +94,87 @@ def surplus(desired: Set[Target], states: TargetStates) -> list[Target]:
     return [target for target, state in states.items() if target not in desired and state != "DRAINING"]
 
 
-def plan_targets(builder: PlanBuilder, snapshot: TargetsSnapshot) -> None:
-    for group in snapshot.groups:
-        register(builder, group.group.id, group.group.name, group.desired, group.states, group.occupants)
-        _remove(builder, snapshot, group)
+def plan_targets(builder: PlanBuilder, snapshot: TargetsSnapshot) -> dict[str, Removals[Target]]:
+    """Returns what each group keeps, by its id."""
+    kept = {}
+    for sync in snapshot.groups:
+        register(builder, sync.group.id, sync.group.name, sync.desired, sync.states, sync.departures)
+        kept[sync.group.id] = _remove(builder, snapshot, sync)
+        if sync.receives and not can_serve(sync.states) and "UNHEALTHY" in sync.states.values():
+            message = (
+                f"AWS calls no target of {sync.group.name} healthy, so it sends requests to all of them."
+            )
+            builder.problems.append(
+                Problem("NoHealthyTarget", message, _CHECKS, about=builder.owner, grace=GRACE)
+            )
+    return kept
 
 
-def _remove(builder: PlanBuilder, snapshot: TargetsSnapshot, sync: GroupTargets) -> None:
-    group, name, states = sync.group, sync.group.name, sync.states
-    replaced = any(states.get(target) in SERVING for target in sync.desired)
-    gone, doubted, idle, serving = [], [], [], []
-    for target in surplus(sync.desired, states):
-        occupant = sync.occupants.get(target.address, Occupant())
-        if occupant.presumed_gone and states[target] in SERVING and not replaced:
-            doubted.append(target)
-        elif not occupant.running and (occupant.pod or not snapshot.undecodable):
-            gone.append(target)
-        elif states[target] in SERVING and occupant.ready:
-            serving.append(target)
-        else:
-            idle.append(target)
-    emptied = not sync.desired and any(states[one] in SERVING for one in (*gone, *doubted, *idle, *serving))
-    harm = Harm(f"{sync.spec} would have no target in {name}") if emptied and group.users else None
-
-    def remove(targets: Sequence[Target], why: str, **more: Any) -> None:
-        _calls(builder, "DeregisterTargets", group.id, name, targets, why, sync.occupants, **more)
-
-    remove(gone, "the pods have gone or are terminating", priority=Priority.URGENT, harm=harm)
-    pods = pods_to_confirm(sync.occupants[target.address].pod for target in doubted)
-    remove(doubted, "the pods have gone", priority=Priority.URGENT, rests_on=pods, harm=harm)
-    if sync.spec.retained and not sync.desired:
-        return  # the rest serve until the rules have left the group
-    wait = handover(
-        f"targets of {name}",
-        f"a new target in {name} to become healthy",
-        snapshot.handover_timeout,
-        serving=bool(serving and group.users),
-        replacement_desired=bool(sync.desired) or sync.awaited,
-        replacement_healthy=replaced,
+def standing(snapshot: TargetsSnapshot) -> Standing | None:
+    if not (groups := [sync for sync in snapshot.groups if sync.group.users]):
+        return None
+    serving = {*SERVING, "UNHEALTHY"}
+    dark = next((sync for sync in groups if sync.receives and serving.isdisjoint(sync.states.values())), None)
+    cause = None
+    if dark and dark.desired:
+        status = dark.states.get(target := min(dark.desired), "not registered")
+        remedy = "Check that the service is in a service network." if status == "UNUSED" else ""
+        cause = not_serving(f"target {target} is {status} in {dark.group.name}", remedy)
+    return Standing(
+        service=snapshot.service,
+        wanted=sum(len(sync.desired) for sync in groups),
+        healthy=sum(sync.states.get(target) in SERVING for sync in groups for target in sync.desired),
+        served=dark is None,
+        cause=cause,
+        gate=GATE,
+        delay=LATTICE_DELAY,
     )
+
+
+def _remove(builder: PlanBuilder, snapshot: TargetsSnapshot, sync: GroupTargets) -> Removals[Target]:
+    name, states = sync.group.name, sync.states
+    departures = {t: sync.departures.get(t.address, Departure()) for t in surplus(sync.desired, states)}
+    if not departures:
+        return Removals()
+    refused = builder.refused("RegisterTargets", name)
+    unregistered = State.IDLE if refused and not refused.over_quota else State.ABSENT
+    wanted = {target: state_of(states.get(target, "DRAINING")) for target in sync.desired}
+    group = Group(
+        wanted={target: unregistered if state is State.ABSENT else state for target, state in wanted.items()},
+        surplus={target: state_of(states[target]) if sync.receives else State.IDLE for target in departures},
+        departures=departures,
+        unready=sync.awaited,
+        full=bool(refused and refused.over_quota) and "DRAINING" not in states.values(),
+        counts_from=sync.counts_from,
+    )
+    kept = removals(group, snapshot.timing, f"targets of {name}")
+    emptied = (
+        not sync.desired and not kept.stay and sync.receives and any(states[t] in SERVING for t in departures)
+    )
+    harm = Harm(f"{sync.spec} would have no target in {name}") if emptied else None
+
+    def remove(targets: Set[Target], why: str, **more: Any) -> None:
+        _calls(builder, "DeregisterTargets", sync.group.id, name, targets, why, sync.departures, **more)
+
+    gone = {target for target, departure in departures.items() if departure.reason is Reason.GONE}
+    at_once = {"priority": Priority.URGENT, "departed": True, "harm": harm}
+    remove(gone - kept.unconfirmed, "the pods have gone or are terminating", **at_once)
+    remove(kept.unconfirmed, "the pods have gone", rests_on=kept.pods, **at_once)
+    strangers = {target for target, departure in departures.items() if departure.reason is Reason.UNKNOWN}
     with builder.behind(waits_for="an EndpointSlice that cannot be decoded" if snapshot.undecodable else ""):
-        remove(idle, "they are not ready, or no longer endpoints", rests_on=snapshot.absent, harm=harm)
-        remove(serving, "they are no longer endpoints", rests_on=snapshot.absent, harm=harm, wait=wait)
+        remove(strangers, "they are no longer endpoints", priority=Priority.URGENT, harm=harm)
+        if sync.spec.retained and not sync.desired:
+            return kept  # the rest serve until the rules have left the group
+        rest = departures.keys() - gone - strangers - kept.kept
+        remove(rest, "they are not ready, or no longer endpoints", rests_on=snapshot.absent, harm=harm)
+        remove(
+            kept.waiting, "they are no longer endpoints", rests_on=snapshot.absent, harm=harm, wait=kept.wait
+        )
+        cause = "" if snapshot.absent else NO_PODS_SELECTED
+        braked = Harm(f"{sync.spec} would have no target in {name}", cause, at_once=True)
+        remove(kept.braked, "they are no longer endpoints", rests_on=snapshot.absent, harm=braked)
+    builder.waiting |= bool(kept.stay)
+    return kept
 
 
 def register(
@@ -128,10 +183,13 @@ def register(
     name: str,
     desired: Set[Target],
     observed: TargetStates,
-    occupants: Occupants | None = None,
+    departures: Departures,
 ) -> list[str]:
+    targets = missing(desired, observed)
+    # AWS may not take a draining target back until it has gone.
+    returning = all(target in observed for target in targets)
     why = "the Service has new endpoints"
-    return _calls(builder, "RegisterTargets", group, name, missing(desired, observed), why, occupants or {})
+    return _calls(builder, "RegisterTargets", group, name, targets, why, departures, repeatable=returning)
 
 
 def deregister(
@@ -140,13 +198,13 @@ def deregister(
     name: str,
     desired: Set[Target],
     observed: TargetStates,
+    departures: Departures,
     why: str = "the endpoints have gone or are terminating",
-    occupants: Occupants | None = None,
     **more: Any,
 ) -> list[str]:
     """For a group that gets no requests, so that nothing need be handed over."""
     return _calls(
-        builder, "DeregisterTargets", group, name, surplus(desired, observed), why, occupants or {}, **more
+        builder, "DeregisterTargets", group, name, surplus(desired, observed), why, departures, **more
     )
 
 
@@ -157,7 +215,7 @@ def _calls(
     name: str,
     targets: Iterable[Target],
     why: str,
-    occupants: Occupants,
+    departures: Departures,
     **more: Any,
 ) -> list[str]:
     ids, ordered = [], sorted(targets)
@@ -166,7 +224,7 @@ def _calls(
         entries = [{"id": target.address, "port": target.port} for target in batch]
         shown = ", ".join(map(str, batch[:3])) + (f" and {len(batch) - 3} more" if batch[3:] else "")
         pods = dict.fromkeys(
-            filter(None, (occupants.get(target.address, Occupant()).pod for target in batch))
+            filter(None, (departures.get(target.address, Departure()).pod for target in batch))
         )
         params = {"targetGroupIdentifier": group, "targets": entries}
         ids.append(

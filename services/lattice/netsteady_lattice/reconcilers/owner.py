@@ -13,7 +13,7 @@ from netsteady.model.priority import Priority
 from netsteady.plan import Plan
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.model import FINALIZERS
+from netsteady_lattice.model import FINALIZERS, ROUTES
 from netsteady_lattice.plan.export import plan_orphans
 from netsteady_lattice.plan.groups import GroupState
 from netsteady_lattice.plan.observed import ObservedGroup, Target
@@ -143,17 +143,22 @@ class OwnerReconciler(AwsReconciler):
         for group in kept:
             targets[backend_of(group)].update(registered.get(group.id, ()))
         backends = self.cache.backends
+        settling = (
+            self.settings.rule_settle_time
+            if key in self.store and not deleting and self.kind in ROUTES
+            else 0
+        )
         return GroupState(
             groups=tuple(kept),
             registered=registered,
             endpoints=endpoints,
             foreign_names=names,
-            occupants={
-                service: backends.occupants(
-                    service, (target.address for target in found), backends.of(service)
-                )
+            departures={
+                service: backends.reasons(service, (target.address for target in found), backends.of(service))
                 for service, found in targets.items()
                 if found
             },
-            recently_used={group.id for group in kept if specs and self.inventory.recently_used(group)},
+            recently_used={
+                group.id for group in kept if settling and self.inventory.recently_used(group, settling)
+            },
         )

@@ -7,13 +7,13 @@ planned under the first by name, and so by one reconcile at a time.
 import math
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from prometheus_client import Metric
 
 from netsteady.base.logs import log
-from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Reconciler
 from netsteady.feed.store import Change, Store
 from netsteady.model.endpoints import EndpointSlice
@@ -21,25 +21,28 @@ from netsteady.model.errors import AwsError
 from netsteady.model.gates import find_condition
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp
+from netsteady.model.pods import Pod
 from netsteady.model.priority import Priority
 from netsteady.model.resources import PODS
 from netsteady.plan import Plan, Problem
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.metrics import gate_gauges
 from netsteady_lattice.model import STANDBY
-from netsteady_lattice.model.pods import Pod
+from netsteady_lattice.model.pods import is_waiting
 from netsteady_lattice.plan.observed import ObservedGroup
 from netsteady_lattice.plan.pod_gate import (
     POLL,
     Group,
     PodEndpoint,
     Snapshot,
+    is_orphan,
     overdue,
     plan_gates,
     unready_endpoints,
 )
 from netsteady_lattice.plan.tags import export_of
 from netsteady_lattice.reconcilers.targets import TargetsReconciler
+from netsteady_lattice.settings import Settings
 
 # Seconds for which a change is left to the reconcile that registers targets. Looking at once would nearly
 # always find no target yet, and cost a write and a whole poll.
@@ -47,23 +50,20 @@ _HEAD_START = 1.0
 
 
 class PodGateReconciler(Reconciler):
-    def __init__(
-        self,
-        runtime: Runtime,
-        cache: Cache,
-        targets: TargetsReconciler,
-        workers: int,
-        overdue_after: float = 300,
-    ) -> None:
+    def __init__(self, cache: Cache, targets: TargetsReconciler, settings: Settings) -> None:
         needs: list[Store[Any]] = [cache.pods, cache.slices, cache.services, cache.exports]
         needs += cache.routes.values()
-        super().__init__("podgate", needs=needs, kinds=[PODS.kind], workers=workers, max_backoff=POLL)
+        super().__init__(
+            "podgate", needs=needs, kinds=[PODS.kind], workers=settings.route_workers, max_backoff=POLL
+        )
         self._cache, self._pods = cache, cache.pods
-        self._targets, self._overdue_after = targets, overdue_after
+        self._targets, self._overdue_after = targets, settings.gate_overdue_after
+        self._grace = settings.orphan_grace
         # Only pods that wait and endpoints that are not ready are held, so both of these stay small.
         self._waiting: dict[Key, float] = {}  # since when its containers are ready, or 0
         self._unready: dict[Key, list[PodEndpoint]] = {}  # by pod; twice while it moves between slices
         self._changed: dict[Key, float] = {}  # when each last had a reason to be planned
+        self._orphaned: dict[Key, float] = {}  # since when no group would take each
         self._pods.on_change(self._pod_changed)
         cache.slices.on_change(self._slice_changed)
 
@@ -79,6 +79,8 @@ class PodGateReconciler(Reconciler):
         return Priority.CHANGE
 
     async def plan(self, key: Key) -> Plan:
+        if key.kind == PODS.kind:
+            return await self._plan([key] if self._planned_under(key) == key else [])
         unready = {
             endpoint.pod
             for endpoint_slice in self._cache.backends.of(key)
@@ -113,7 +115,29 @@ class PodGateReconciler(Reconciler):
         pods = [(pod, endpoints[key]) for key in keys if (pod := self._pods.get(key))]
         waited = time.monotonic() - max((self._changed.get(key, -math.inf) for key in keys), default=0)
         now = timestamp(datetime.now(UTC))
-        return plan_gates(Snapshot(now=now, pods=pods, groups=groups, unread=unread, waited=waited))
+        snapshot = Snapshot(
+            now=now,
+            pods=pods,
+            groups=groups,
+            unread=unread,
+            waited=waited,
+            grace_left={key: self._grace_left(key) for key in keys},
+        )
+        return replace(
+            plan_gates(snapshot), note=[key for key in keys if is_orphan(endpoints[key], snapshot)]
+        )
+
+    def finished(self, key: Key, plan: Plan) -> None:
+        for pod in plan.note or ():
+            if self._waiting.get(pod):
+                self._orphaned.setdefault(pod, time.monotonic())
+        for pod in [
+            pod for pod in self._orphaned if self._planned_under(pod) == key and pod not in plan.note
+        ]:
+            del self._orphaned[pod]
+
+    def _grace_left(self, pod: Key) -> float:
+        return self._orphaned.get(pod, now := time.monotonic()) + self._grace - now
 
     def _on_standby(self, group: ObservedGroup) -> bool:
         export = self._cache.exports.get(key) if (key := export_of(group)) else None
@@ -123,9 +147,11 @@ class PodGateReconciler(Reconciler):
         return sorted(set(self._unready.get(pod, ())))
 
     def _planned_under(self, pod: Key) -> Key | None:
-        return (
-            min((s.service for s in self._endpoints_of(pod)), default=None) if pod in self._waiting else None
-        )
+        """A pod that no Service lists is its own key, once only the gate keeps it from being Ready."""
+        if pod not in self._waiting:
+            return None
+        alone = pod if self._waiting[pod] else None
+        return min((endpoint.service for endpoint in self._endpoints_of(pod)), default=alone)
 
     def _plan_soon(self, pod: Key) -> None:
         if service := self._planned_under(pod):
@@ -134,9 +160,10 @@ class PodGateReconciler(Reconciler):
 
     def _pod_changed(self, change: Change[Pod]) -> None:
         old, new = change.old, change.new
-        if not (new and new.waiting):
+        if not (new and is_waiting(new)):
             self._waiting.pop(change.key, None)
             self._changed.pop(change.key, None)
+            self._orphaned.pop(change.key, None)
             return
         before, self._waiting[change.key] = self._waiting.get(change.key), _containers_ready_since(new)
         # A pod that was waiting already is being polled, and most of its changes are our own.

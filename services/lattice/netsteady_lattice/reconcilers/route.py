@@ -188,12 +188,16 @@ class RouteReconciler(OwnerReconciler):
             auth_policy=self.cache.policies.auth_policy(key),
             identity=inventory.identity,
             invalid_status=self.settings.invalid_backend_status,
+            changing_pods={s for s in route.backend_keys() if self.targets.is_changing_pods(key, s)},
             handover_timeout=self.settings.handover_timeout,
+            settle_time=self.settings.rule_settle_time,
             refusals=self.refusals(key),
             target_failures=self.targets.failures(key),
             now=time.time(),
             poll=self.poll(key),
         )
+        receiving = {group for action in parts.actions() for group in action.receiving}
+        self.targets.note_idle(key, set(map(str, parts.groups() - receiving)))
         health, dns = await self._health(snapshot), self.cache.dns
         unread = f"{dns.resource} is {dns.state} {dns.detail}".strip()
         return replace(

@@ -2,30 +2,55 @@
 endpoint change reads and writes the groups concerned and nothing else."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from netsteady.base.priority import current_priority
+from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Change, Store
 from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
+from netsteady.model.pods import Pod
 from netsteady.model.priority import Priority
-from netsteady.plan import Plan
+from netsteady.plan import Outcome, Plan, Result, Write
+from netsteady.plan.removals import Departure, Reason, Timing
+from netsteady.plan.serving import Standing
+from netsteady.targets.margins import Margins
+from netsteady.targets.serving import Serving
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.model.pods import Pod
+from netsteady_lattice.model import Service
+from netsteady_lattice.model.pods import waits_only_for_us
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import ObservedGroup, Target, TargetStates
 from netsteady_lattice.plan.specs import GroupSpec, retained_spec, upkeep
 from netsteady_lattice.plan.tags import backend_of
-from netsteady_lattice.plan.targets import GroupTargets, TargetsSnapshot, missing, plan_targets, surplus
+from netsteady_lattice.plan.targets import (
+    GroupTargets,
+    TargetsSnapshot,
+    missing,
+    plan_targets,
+    standing,
+    surplus,
+)
 from netsteady_lattice.reconcilers.base import AwsReconciler
 from netsteady_lattice.settings import Settings
 
 # Seconds for which a read and our own writes stand for a group's targets. So under churn, a change costs
 # the same whatever the group's size.
 _TRUST = 30.0
+_FIRST_LOOK = 10.0  # seconds until a group that does not serve yet is read again
+
+
+class _Note(NamedTuple):
+    failures: list[str]
+    standing: Standing | None
+    departures: list[Departure]  # of the surplus
+    counts_from: dict[str, Mapping[Target, float]]  # by group
 
 
 class Served(NamedTuple):
@@ -38,6 +63,10 @@ def work_key(owner: Key, service: Key) -> Key:
     return Key("Targets", owner.namespace, f"{owner.kind}:{owner.name}:{service.namespace}:{service.name}")
 
 
+def _has_deselected(note: _Note | None) -> bool:
+    return note is not None and any(departure.reason is Reason.DESELECTED for departure in note.departures)
+
+
 def _parts(key: Key) -> tuple[Key, Key]:
     kind, name, service = key.name.split(":", 2)
     return Key(kind, key.namespace, name), Key("Service", *service.split(":", 1))
@@ -47,7 +76,13 @@ class TargetsReconciler(AwsReconciler):
     """It needs no Gateway, grant or policy: where they are missing, a group's tags say what it holds."""
 
     def __init__(
-        self, cache: Cache, inventory: Inventory, settings: Settings, plan_owner: Callable[[Key], None]
+        self,
+        runtime: Runtime,
+        cache: Cache,
+        inventory: Inventory,
+        settings: Settings,
+        serving: Serving,
+        plan_owner: Callable[[Key], None],
     ) -> None:
         needs = [cache.services, cache.slices, cache.pods]
         super().__init__(
@@ -56,13 +91,23 @@ class TargetsReconciler(AwsReconciler):
         self._cache, self._plan_owner, self._settings = cache, plan_owner, settings
         self._owners: list[Store[Any]] = [*cache.routes.values(), cache.exports]
         self._failures: dict[Key, dict[Key, list[str]]] = {}  # by owner
-        self._leaving: dict[Key, set[Key | None]] = {}  # running pods that are registered but not desired
-        cache.services.on_change(lambda change: self.endpoints_changed(change.key))
+        self._runtime, self._serving, self._margins = runtime, serving, Margins(runtime, cache.pods)
+        self._unfinished: dict[Key, _Note] = {}  # the latest plans that left a target to remove
+        self._idle: dict[Key, Set[str]] = {}  # by owner: groups that its rules name only at weight 0
+        self._reselected: dict[Key, float] = {}  # when each Service last stopped selecting pods that run
+        cache.services.on_change(self._service_changed)
         cache.slices.on_change(self._slice_changed)
         cache.pods.on_change(self._pod_changed)
         for store in self._owners:
             store.on_change(self._owner_changed)
         inventory.groups.on_change(self._group_changed)
+
+    def _service_changed(self, change: Change[Service]) -> None:
+        if change.new is None:
+            self._reselected.pop(change.key, None)
+        elif change.old and change.old.spec.selector != change.new.spec.selector:
+            self._reselected[change.key] = time.monotonic()
+        self.endpoints_changed(change.key)
 
     def _slice_changed(self, change: Change[EndpointSlice]) -> None:
         for namespace, name in {version.service for version in change.versions}:
@@ -70,19 +115,23 @@ class TargetsReconciler(AwsReconciler):
 
     def _pod_changed(self, change: Change[Pod]) -> None:
         """No EndpointSlice shows either of these."""
-        for key, pods in self._leaving.items():
-            if change.key in pods:
-                self.enqueue(key, Priority.URGENT)
-        old, new = (pod is not None and pod.ready_but_for_us for pod in (change.old, change.new))
+        for key in self._cache.backends.departures.keepers(change.key):
+            self.enqueue(key, Priority.URGENT)
+        old, new = (pod is not None and waits_only_for_us(pod) for pod in (change.old, change.new))
         for endpoint in self._cache.backends.unready_of(change.key) if old != new else ():
             self.endpoints_changed(endpoint.service)
 
     def _owner_changed(self, change: Change[Any]) -> None:
+        if change.new is None:
+            self._idle.pop(change.key, None)
+            self._serving.report(change.key, None)
         for key in self.keys_of(change.key) if change.old is None and self.queue.accepting else ():
             self.enqueue(key, Priority.BACKGROUND)
 
     def _group_changed(self, old: ObservedGroup | None, new: ObservedGroup | None) -> None:
         """Once a group is in use, this reconciler takes its targets over from the route's."""
+        if old and old.users and not (new and new.users) and (owner := self.inventory.identity.owner_of(old)):
+            self.enqueue(work_key(owner, backend_of(old)), Priority.BACKGROUND)
         if new and new.users and not (old and old.users) and (owner := self.inventory.identity.owner_of(new)):
             for key in self.keys_of(owner):
                 self.enqueue(key, Priority.CHANGE if old else Priority.BACKGROUND)
@@ -112,7 +161,8 @@ class TargetsReconciler(AwsReconciler):
 
     def forget_all(self) -> None:
         super().forget_all()
-        self._leaving.clear()
+        self._unfinished.clear()
+        self._serving.clear()
         self._failures.clear()
 
     def endpoints_changed(self, service: Key) -> None:
@@ -127,6 +177,17 @@ class TargetsReconciler(AwsReconciler):
         for key in self.keys_of(owner):
             self.enqueue(key)
 
+    def note_idle(self, owner: Key, groups: Set[str]) -> None:
+        """Only a route's reconcile reads its rules."""
+        if self._idle.get(owner, set()) != groups:
+            self._idle[owner] = groups
+            self.invalidate(owner)
+
+    def is_changing_pods(self, owner: Key, service: Key) -> bool:
+        """Whether its groups may still send requests to running pods that the Service no longer selects."""
+        recent = time.monotonic() < self._reselected.get(service, -math.inf) + self._settings.rule_settle_time
+        return recent or _has_deselected(self._unfinished.get(work_key(owner, service)))
+
     async def behind(self, service: Key) -> list[Served]:
         """Every group that a Service's endpoints belong in, with its targets as they are now."""
         await self.inventory.refresh(float("inf"))
@@ -139,18 +200,23 @@ class TargetsReconciler(AwsReconciler):
         ]
 
     async def plan(self, key: Key) -> Plan:
-        plan, leaving = await self._plan(key, 0 if key in self.refusal_memory else _TRUST)
-        if leaving:  # whether they may go depends on health, which only a new read shows
-            plan, leaving = await self._plan(key, 0)
-        self._leaving.pop(key, None)
-        if leaving:
-            self._leaving[key] = leaving
+        trust = _FIRST_LOOK / 2 if current_priority().priority > Priority.CHANGE else _TRUST
+        if (sure_for := time.monotonic() - self._runtime.unsure_until) > 0:
+            trust = min(trust, sure_for)
+        plan = await self._plan(key, 0 if key in self.refusal_memory else trust)
+        if any(departure.lives for departure in plan.note.departures):
+            plan = await self._plan(
+                key, 0
+            )  # whether they may go depends on health, which only a new read shows
+        self._cache.backends.departures.keep(key, plan.note.departures)
         return plan
 
     async def explain(self, key: Key) -> Plan:
-        return (await self._plan(key, 0))[0]
+        plan = await self._plan(key, 0)
+        unserved = await self._serving.problems(filter(None, [plan.note.standing]))
+        return replace(plan, problems=(*unserved, *plan.problems))
 
-    async def _plan(self, key: Key, max_age: float) -> tuple[Plan, set[Key | None]]:
+    async def _plan(self, key: Key, max_age: float) -> Plan:
         owner, service = _parts(key)
         # However old the lists are: an endpoint change must not wait for the whole account to be read.
         await self.inventory.refresh(float("inf"))
@@ -172,25 +238,46 @@ class TargetsReconciler(AwsReconciler):
                 builder.problem("TargetsUnreadable", sentence, grace=_TRUST)
             builder.waiting |= self.inventory.targets.unsettled(group.id)
         slices = self._cache.backends.of(service)
+        settings = self._settings
         snapshot = TargetsSnapshot(
-            groups=[self._targets(*pair, slices) for pair in read],
+            service=service,
+            groups=[self._targets(key, *found, slices) for found in read],
+            timing=Timing(
+                time.monotonic(),
+                settings.handover_timeout,
+                settings.handover_overlap,
+                settings.rule_settle_time,
+            ),
             absent=() if service in self._cache.services else (service,),
             undecodable=any(unknown.namespace == service.namespace for unknown in self._cache.slices.unknown),
-            handover_timeout=self._settings.handover_timeout,
         )
-        plan_targets(builder, snapshot)
-        leaving = {
-            occupant.pod
-            for group in snapshot.groups
-            for target in surplus(group.desired, group.states)
-            if (occupant := group.occupants.get(target.address)) and occupant.running
-        }
-        return replace(builder.plan(self.poll(key)), note=builder.failures()), leaving
+        kept = plan_targets(builder, snapshot)
+        note = _Note(
+            builder.failures(),
+            standing(snapshot),
+            [
+                sync.departures[t.address]
+                for sync in snapshot.groups
+                for t in surplus(sync.desired, sync.states)
+            ],
+            {group: removals.counts_from for group, removals in kept.items()},
+        )
+        plan, now = builder.plan(self.poll(key)), snapshot.timing.now
+        pauses = [plan.recheck_after or math.inf, *(found.next_change(now) - now for found in kept.values())]
+        if note.standing and note.standing.healthy < note.standing.wanted:
+            pauses.append(max(self.poll(key), _TRUST if note.standing.served else _FIRST_LOOK))
+        pause = min(pauses)
+        return replace(plan, note=note, recheck_after=pause if pause < math.inf else None)
 
     def _targets(
-        self, spec: GroupSpec, group: ObservedGroup, states: TargetStates, slices: list[EndpointSlice]
+        self,
+        key: Key,
+        spec: GroupSpec,
+        group: ObservedGroup,
+        states: TargetStates,
+        slices: list[EndpointSlice],
     ) -> GroupTargets:
-        backends = self._cache.backends
+        backends, before = self._cache.backends, self._unfinished.get(key)
         desired = self._cache.endpoints(spec, group.address_type, states, slices)
         changing = (*missing(desired, states), *surplus(desired, states))
         return GroupTargets(
@@ -198,16 +285,28 @@ class TargetsReconciler(AwsReconciler):
             group=group,
             states=states,
             desired=desired,
-            occupants=backends.occupants(spec.service, (target.address for target in changing), slices),
+            departures=backends.reasons(spec.service, (target.address for target in changing), slices),
             awaited=not desired and bool(backends.unready_addresses(spec.service, slices)),
+            receives=bool(group.users) and group.id not in self._idle.get(spec.owner, ()),
+            counts_from=before.counts_from.get(group.id, {}) if before else {},
         )
+
+    def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
+        if outcome.result is Result.APPLIED:
+            self._margins.deregistered(_parts(key)[0], write)
+        return super().written(key, plan, write, outcome)
 
     def finished(self, key: Key, plan: Plan) -> None:
         super().finished(key, plan)
-        owner = _parts(key)[0]
+        (owner, service), note = _parts(key), plan.note or _Note([], None, [], {})
+        self._serving.report(owner, note.standing, service)
+        if _has_deselected(self._unfinished.pop(key, None)):
+            self._reselected[service] = time.monotonic()
+        if note.departures:
+            self._unfinished[key] = note
         before = self.failures(owner)
         others = {other: found for other, found in self._failures.pop(owner, {}).items() if other != key}
-        if kept := others | ({key: plan.note} if plan.note else {}):
+        if kept := others | ({key: note.failures} if note.failures else {}):
             self._failures[owner] = kept
         if self.failures(owner) != before:
             self._plan_owner(owner)

@@ -11,10 +11,10 @@ from netsteady.aws.cache import NO_ANSWER_YET, CachedRead, CachedReads
 from netsteady.aws.filters import filters
 from netsteady.aws.session import Aws
 from netsteady.base.logs import log
+from netsteady.model.endpoints import canonical
 from netsteady.model.errors import AwsError
 from netsteady_readiness.model import BindingSpec
 from netsteady_readiness.plan.binding.snapshot import Subnets
-from netsteady_readiness.plan.group import canonical
 from netsteady_readiness.plan.security_groups.needs import BY_INSTANCE, Interface, Place, Rule
 from netsteady_readiness.plan.security_groups.planner import SecurityGroup
 

@@ -94,4 +94,5 @@ def _checks_take(group: Mapping[str, Any]) -> float | None:
 def _listed(described: Mapping[str, Any]) -> Listed:
     target, health = described["Target"], described.get("TargetHealth", {})
     state = Health(health.get("State", ""), health.get("Reason", ""), health.get("Description", ""))
-    return Listed(Target.from_description(target), state, target.get("AvailabilityZone", ""))
+    shifted = described.get("AdministrativeOverride", {}).get("State", "").startswith("zonal_shift")
+    return Listed(Target.from_description(target), state, target.get("AvailabilityZone", ""), shifted)

@@ -1,6 +1,7 @@
 """The Kubernetes objects that readiness follows, with their indexes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,10 +13,13 @@ from netsteady.model.endpoints import Endpoint, EndpointSlice
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.model.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
-from netsteady_readiness.cache.departures import Departures
+from netsteady.plan.removals import Departure, Reason
+from netsteady.targets.departures import Departures
 from netsteady_readiness.cache.parts import Parts
 from netsteady_readiness.model import BINDINGS, ENDPOINTS, Binding, Endpoints, Node, Pod, Service, ServicePort
+from netsteady_readiness.plan.departures import node_reason, pod_reason
 from netsteady_readiness.plan.desired import Desired
+from netsteady_readiness.plan.group import Target
 from netsteady_readiness.plan.pod_gate import awaited_gates
 from netsteady_readiness.plan.selection import (
     Cluster,
@@ -23,12 +27,11 @@ from netsteady_readiness.plan.selection import (
     desired_targets,
     of_nodes,
     of_slices,
-    pod_key,
 )
 from netsteady_readiness.settings import Settings
 
 ServiceName = tuple[str, str]  # namespace and name
-_NODE_SHARDS = 32
+_NODE_SHARDS, _INSTANCES_KEPT = 32, 1000
 
 
 class Cache:
@@ -66,10 +69,13 @@ class Cache:
         self.missing_pods: dict[str, set[Key]] = {}  # by namespace: bindings that list a pod we lack
         self.nodes_by_instance = self.nodes.index(lambda node: filter(None, [node.instance]))
         self._shards = self.nodes.index(lambda node: [_shard(node.metadata.name)])
-        self.parts, self.departures = Parts(), Departures(self)
+        self.parts, self.departures = Parts(), Departures(self.pods, self.endpoints_of)
+        self._deleted_instances: deque[str] = deque(maxlen=_INSTANCES_KEPT)
         self.backends.on_change(self._backend_changed)
         self.pods.on_change(lambda change: self.parts.drop_listing([change.key]))
         self.nodes.on_change(self._node_changed)
+        if settings.beside_upstream:  # which erases our annotations from the bindings that it owns
+            runtime.paused_with = lambda key: self.bindings[key].service_key if key in self.bindings else None
 
     def desired(self, binding: Binding, server_ids: Mapping[str, ServerIds], protocol: str = "") -> Desired:
         backends = sorted(self._backends_by_service.keys(binding.service))
@@ -94,6 +100,7 @@ class Cache:
             server_ids=server_ids,
             fail_open=self._settings.fail_open,
             protocol=protocol,
+            endpoints=lambda: self.endpoints(binding.service),
             parts=parts,
         )
         desired = desired_targets(binding, cluster)
@@ -118,13 +125,35 @@ class Cache:
     def endpoints(self, service: ServiceName) -> list[Endpoint]:
         return endpoints_of(self.slices(service) or ())
 
+    def endpoints_of(self, service: Key) -> list[Endpoint]:
+        return self.endpoints((service.namespace, service.name))
+
+    def departures_of(
+        self, binding: Binding, desired: Desired, targets: Collection[Target], *, search: bool
+    ) -> dict[str, Departure]:
+        """By target name."""
+        if binding.spec.target_type == "instance":
+            return {target.name: self._node_departure(target.id, desired) for target in targets}
+        found = self.departures.of(
+            binding.service_key,
+            {target.id for target in targets},
+            lambda pod: pod_reason(pod, self.node(pod.spec.node_name), desired),
+            search=search,
+        )
+        return {target.name: found[target.id] for target in targets}
+
+    def _node_departure(self, instance: str, desired: Desired) -> Departure:
+        for node in self.nodes_by_instance.objects(instance):
+            return Departure(node_reason(node, desired), NODES.key(node.metadata.name))
+        return Departure(Reason.GONE if instance in self._deleted_instances else Reason.UNKNOWN)
+
     def _backend_changed(self, change: Change[Any]) -> None:
         self.parts.drop_source(change.key, change.key.namespace)
         if self.backends.ever_settled and change.versions:
             service = service_of(change.versions[0])
             if self.by_service.keys(service):
-                old, new = (set(endpoints_of(slices_of(version))) for version in (change.old, change.new))
-                self.departures.endpoints_changed(service, [*(old - new), *(new - old)])
+                old, new = (endpoints_of(slices_of(version)) for version in (change.old, change.new))
+                self.departures.endpoints_changed(SERVICES.key(service[1], service[0]), old, new)
 
     def _node_changed(self, change: Change[Node]) -> None:
         old, new = change.old, change.new
@@ -132,7 +161,7 @@ class Cache:
         if (old and old.ready) != (new and new.ready):
             self.parts.drop_listing(self.pods_by_node.keys(change.key.name))
         if old and not new:
-            self.departures.node_deleted(old.instance)
+            self._deleted_instances.append(old.instance)
 
     def _unreadable_inputs(self, binding: Binding, desired: Desired) -> Iterator[Key]:
         namespace = binding.metadata.namespace
@@ -181,5 +210,5 @@ def endpoints_of(slices: Iterable[EndpointSlice]) -> list[Endpoint]:
 
 def _unready_pods(backend: EndpointSlice | Endpoints) -> Iterator[Key]:
     for endpoint in endpoints_of(slices_of(backend)):
-        if endpoint.conditions.ready is False and (key := pod_key(endpoint, backend.metadata.namespace)):
+        if endpoint.conditions.ready is False and (key := endpoint.pod(backend.metadata.namespace)):
             yield key

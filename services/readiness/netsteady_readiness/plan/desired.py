@@ -41,6 +41,7 @@ class Desired:
     passed_over: ServicePort | None = None  # the first with the port's number, if another fits the protocol
     publishes_unready: bool = False
     keeps_tainted: bool = False
+    emptying: Set[str] = frozenset()  # nodes that are left out since their last local pod is terminating
     # Only of a part.
     reserve: list[Member] = field(default_factory=list)
     tainted: list[Member] = field(default_factory=list)  # Ready nodes that are tainted for removal
@@ -73,10 +74,6 @@ class Desired:
         for part in self.parts:
             found |= part.by_identity
         return found
-
-    @property
-    def pod_targets(self) -> frozenset[tuple[str, str]]:
-        return pod_targets(self.members)
 
     def named(self, names: Set[str]) -> list[Member]:
         holding = (part for part in self.parts or [self] if not part.names.isdisjoint(names))

@@ -1,25 +1,13 @@
 """Targets, and what AWS says of them."""
 
-import ipaddress
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from netsteady.model.endpoints import canonical
 from netsteady.model.errors import RemoteError
-
-
-def parse_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    """The API server lets through some that do not parse, such as those with leading zeros."""
-    try:
-        return ipaddress.ip_address(text)
-    except ValueError:
-        return None
-
-
-def canonical(address: str) -> str:
-    """An IPv6 address has many spellings, and Kubernetes and AWS need not pick the same one."""
-    return str(parse_address(address) or address) if ":" in address else address
+from netsteady.plan.removals import State
 
 
 class Target(NamedTuple):
@@ -54,16 +42,33 @@ class Health(NamedTuple):
 
 REGISTERING = Health("initial", "Elb.RegistrationInProgress", "Target registration is in progress")
 DRAINING = Health("draining", "Target.DeregistrationInProgress", "Target deregistration is in progress")
+_STATES = {
+    "initial": State.CHECKING,
+    "healthy": State.HEALTHY,
+    "unhealthy": State.UNHEALTHY,
+    "unhealthy.draining": State.UNHEALTHY,
+    "unused": State.IDLE,
+}
 
 
 class Listed(NamedTuple):
     target: Target
     health: Health
     zone: str = ""
+    shifted: bool = False  # a zonal shift keeps requests from it
 
     @property
     def present(self) -> bool:
-        return self.known and self.health.state not in ("draining", "unhealthy.draining")
+        """`unhealthy.draining` is a failed health check, unless its reason says otherwise."""
+        return self.known and self.health.state != "draining" and self.health.reason != DRAINING.reason
+
+    @property
+    def state(self) -> State:
+        if not self.present:
+            return State.ABSENT
+        if self.health.reason == "Target.HealthCheckDisabled":
+            return State.UNCHECKED
+        return State.IDLE if self.shifted else _STATES.get(self.health.state, State.UNKNOWN)
 
     @property
     def known(self) -> bool:
@@ -77,7 +82,7 @@ class Observed:
 
     listed: Mapping[str, Listed]  # by target name
     # The pairs of pod UID and target name that were wanted before the question was asked. A pod that
-    # came later may have inherited a healthy address, and this reading says nothing of that pod.
+    # came later may have inherited a healthy address, and this read says nothing of that pod.
     covers: frozenset[tuple[str, str]] = frozenset()
     amended: bool = False  # it includes writes of ours that AWS has accepted but not yet shown
 
@@ -93,6 +98,9 @@ class Observed:
     @cached_property
     def present(self) -> set[str]:
         return self._without(name for name, entry in self.troubled.items() if not entry.present)
+
+    def state(self, name: str) -> State:
+        return entry.state if (entry := self.listed.get(name)) else State.ABSENT
 
     def _without(self, names: Iterable[str]) -> set[str]:
         rest = set(self.listed)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cache
 from typing import NamedTuple
 
 from netsteady.model.durations import spell_duration
@@ -11,8 +12,9 @@ from netsteady.model.errors import RemoteError
 from netsteady.model.gates import GateState
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp
-from netsteady.plan import Difference, Harm, Plan, Problem, Write
+from netsteady.plan import Difference, Plan, Problem, Write
 from netsteady.plan.gates import set_gate
+from netsteady.plan.removals import State
 from netsteady_readiness.model import Binding, Pod
 from netsteady_readiness.plan.advice import remedy
 from netsteady_readiness.plan.desired import Desired
@@ -35,7 +37,6 @@ class DesiredCondition:
     stored: GateState = GateState("")  # what the pod had when this was decided
     since: float | None = None  # when the pod began to wait, in seconds since the epoch
     rests_on: tuple[Key, ...] = ()
-    harm: Harm | None = None
     target: str = ""  # the one that decides
 
     @property
@@ -44,7 +45,7 @@ class DesiredCondition:
 
     @property
     def waiting(self) -> bool:
-        """Whether a later reading could open the gate."""
+        """Whether a later read could open the gate."""
         return (self.state or self.stored).status != "True"
 
     @property
@@ -56,7 +57,9 @@ class Orphan(NamedTuple):
     """A gate that no binding will set."""
 
     grace_left: float
-    absent: bool  # if not, the binding is there, but only other controllers' finalizers keep it
+    why: str
+    absent: tuple[Key, ...] = ()  # what must really be missing
+    bound: bool = False  # the binding is there, but the pod is none of its targets
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,14 +68,13 @@ class Snapshot:
     conditions: Mapping[str, DesiredCondition]  # by gate: what each binding's latest reconcile asks for
     orphans: Mapping[str, Orphan]  # by gate
     now: datetime
-    overdue_after: float = 300
+    overdue_after: float
 
 
 def plan(snapshot: Snapshot) -> Plan:
     pod, conditions, pauses = snapshot.pod, dict(snapshot.conditions), []
     for gate, orphan in snapshot.orphans.items():
-        absences = (pod.binding_of(gate),) if orphan.absent else ()
-        conditions[gate] = replace(orphan_condition(pod, gate, orphan.grace_left), rests_on=absences)
+        conditions[gate] = orphan_condition(pod, gate, orphan)
         pauses.append(orphan.grace_left)
     problems = []
     for gate in awaited_gates(pod):
@@ -83,7 +85,7 @@ def plan(snapshot: Snapshot) -> Plan:
             pauses.append(left)
         else:
             problems.append(problem)
-    released = "; ".join(f"{pod.binding_of(gate)} does not exist" for gate in snapshot.orphans)
+    released = "; ".join(orphan.why for orphan in snapshot.orphans.values())
     kept_closed = f"{released}. readiness opens its gate, which aws-load-balancer-controller leaves closed."
     return Plan(
         writes=gate_writes(pod, conditions, timestamp(snapshot.now)),
@@ -135,33 +137,40 @@ def judge(
         if pod and pod.metadata.namespace == binding.metadata.namespace and gate in pod.gates:
             pods[pod.key] = pod
             targets[pod.key].add(target.name)
-    conditions = {}
+    conditions, others_serve = {}, cache(lambda: _is_served_by_others(gate, desired, observed))
     for key, pod in pods.items():
         stored = stored_state(pod, gate)
         by_target = (
             _by_target(pod, stored, name, observed, blocked, standby) for name in sorted(targets[key])
         )
         worst = min(by_target, key=lambda one: (one.state == OPEN, not one.waiting, one.state is None))
-        if worst.waiting and worst.was_open:
-            worst = _closing(worst, pod, observed, patient=standby or key in moving)
+        if worst.waiting and worst.was_open and worst.state:
+            # A closed gate takes its pod out of every Service, so closing them all would be an outage.
+            first_checks = worst.state.reason in _FIRST_CHECKS and (standby or key in moving)
+            unknown = observed.state(worst.target) is State.UNKNOWN
+            if first_checks or unknown or not others_serve():
+                worst = replace(worst, state=None)
         conditions[key] = replace(worst, since=waiting_since(pod, gate)) if worst.waiting else worst
     return conditions
 
 
-def release(pods: Iterable[Pod], gate: str, why: str) -> dict[Key, DesiredCondition]:
+def release(pods: Iterable[Pod], gate: str, why: str, *, deleting: bool) -> dict[Key, DesiredCondition]:
+    state = RELEASED if deleting else GateState("True", message=why)
     return {
-        pod.key: DesiredCondition(pod.metadata.uid, RELEASED, why, stored=stored_state(pod, gate))
+        pod.key: DesiredCondition(pod.metadata.uid, state, why, stored=stored_state(pod, gate))
         for pod in pods
     }
 
 
-def orphan_condition(pod: Pod, gate: str, grace_left: float) -> DesiredCondition:
-    """For a gate whose binding does not exist, so that nothing else would ever set it."""
-    why = f"{pod.binding_of(gate)} does not exist"
+def orphan_condition(pod: Pod, gate: str, orphan: Orphan) -> DesiredCondition:
+    uid, stored = pod.metadata.uid, stored_state(pod, gate)
     if pod.has(gate):
-        return DesiredCondition(pod.metadata.uid, None, why, stored=stored_state(pod, gate))
-    waits_for = "the end of the grace period, in case the binding is on its way" if grace_left > 0 else ""
-    return DesiredCondition(pod.metadata.uid, RELEASED, why, waits_for, stored_state(pod, gate))
+        return DesiredCondition(uid, None, orphan.why, stored=stored)
+    waits_for = (
+        "the end of the grace period, in case that is about to change" if orphan.grace_left > 0 else ""
+    )
+    state = GateState("True", message=orphan.why) if orphan.bound else RELEASED
+    return DesiredCondition(uid, state, orphan.why, waits_for, stored, rests_on=orphan.absent)
 
 
 def gate_writes(pod: Pod, conditions: Mapping[str, DesiredCondition], now: str) -> tuple[Write, ...]:
@@ -172,9 +181,7 @@ def gate_writes(pod: Pod, conditions: Mapping[str, DesiredCondition], now: str) 
             continue
         if write := set_gate(pod.metadata, pod.status.conditions, gate, condition.state, now, condition.why):
             write = replace(write, waits_for=condition.waits_for, rests_on=condition.rests_on)
-            writes.append(
-                replace(write, harm=condition.harm, owners=(pod.binding_of(gate),), pods=(pod.key,))
-            )
+            writes.append(replace(write, owners=(pod.binding_of(gate),), pods=(pod.key,)))
     return tuple(writes)
 
 
@@ -213,14 +220,10 @@ def _by_target(
     return condition(OPEN, f"AWS says that target {name} is healthy")
 
 
-def _closing(condition: DesiredCondition, pod: Pod, observed: Observed, *, patient: bool) -> DesiredCondition:
-    """A closed gate takes its pod out of every Service, so closing them all is an outage of our making."""
-    if condition.state and condition.state.reason in _FIRST_CHECKS:
-        return replace(condition, state=None) if patient else condition
-    if observed.healthy:
-        return condition
-    what = f"Pod {pod.metadata.name} leaves its Services, as do all others of its target group."
-    return replace(condition, harm=Harm(what, "AWS calls none of the targets in their groups healthy"))
+def _is_served_by_others(gate: str, desired: Desired, observed: Observed) -> bool:
+    """Whether some pod stays Ready when the gates of the targets that are not healthy close."""
+    healthy = (member.pod for member in desired.members if member.target.name in observed.healthy)
+    return any(pod is None or pod.ready_but_for(gate) for pod in healthy)
 
 
 def _overdue(snapshot: Snapshot, gate: str, condition: DesiredCondition | None) -> Problem:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from netsteady.model.endpoints import Endpoint, EndpointSlice
+from netsteady.model.endpoints import Endpoint, EndpointSlice, canonical
 from netsteady.model.keys import Key
-from netsteady.model.resources import ENDPOINT_SLICES, PODS
+from netsteady.model.resources import ENDPOINT_SLICES
 from netsteady.plan.formatting import some_of
 from netsteady_readiness.model import (
     ENDPOINTS,
@@ -18,9 +18,10 @@ from netsteady_readiness.model import (
     PodWithEnv,
     Service,
     ServicePort,
+    ServiceSpec,
 )
 from netsteady_readiness.plan.desired import Desired, Member
-from netsteady_readiness.plan.group import Target, canonical
+from netsteady_readiness.plan.group import Target
 
 COMPUTE_TYPE = "eks.amazonaws.com/compute-type"
 _EXCLUDING_LABELS = (
@@ -28,6 +29,16 @@ _EXCLUDING_LABELS = (
     "node.kubernetes.io/exclude-from-external-load-balancers",
     "alpha.service-controller.kubernetes.io/exclude-balancer",
 )
+_HANDLER_MARKS = (
+    "spot-itn",
+    "scheduled-maintenance",
+    "asg-lifecycle-termination",
+    "rebalance-recommendation",
+)
+_REMOVAL_TAINTS = {
+    "ToBeDeletedByClusterAutoscaler",
+    *(f"aws-node-termination-handler/{mark}" for mark in _HANDLER_MARKS),
+}
 # TCP_UDP and TCP_QUIC groups send both to one port, so either of the Service's ports will do.
 _TRANSPORTS = dict.fromkeys(("HTTP", "HTTPS", "TCP", "TLS"), "TCP") | dict.fromkeys(("UDP", "QUIC"), "UDP")
 
@@ -46,6 +57,7 @@ class Cluster:
     server_ids: Mapping[str, ServerIds] = field(default_factory=dict)  # by pod UID
     fail_open: bool = True
     protocol: str = ""  # the group's, if AWS has been asked
+    endpoints: Callable[[], Iterable[Endpoint]] = tuple  # the Service's
     # Gives what `slices` or `nodes` would, from parts that are already worked out.
     parts: Callable[[ServicePort], Sequence[Desired]] | None = None
 
@@ -83,28 +95,16 @@ def desired_targets(binding: Binding, cluster: Cluster) -> Desired:
     return desired
 
 
-def pod_key(endpoint: Endpoint, namespace: str) -> Key | None:
-    """The pod behind an endpoint, unless the endpoint does not count."""
-    reference = endpoint.target_ref
-    if reference is None or reference.kind != "Pod" or not endpoint.addresses:
-        return None
-    return PODS.key(reference.name, reference.namespace or namespace)
-
-
-def serves_load_balancers(node: Node, binding: Binding) -> bool:
-    return is_eligible(node, binding) and not is_tainted(node)
-
-
 def is_eligible(node: Node, binding: Binding) -> bool:
     labels, selector = node.metadata.labels, binding.spec.node_selector
     excluded = any(label in labels for label in _EXCLUDING_LABELS) or labels.get(COMPUTE_TYPE) == "fargate"
     return not excluded and (selector is None or selector.matches(labels))
 
 
-def is_tainted(node: Node) -> bool:
+def is_marked(node: Node) -> bool:
+    """For removal: by the cluster autoscaler, Karpenter or the node termination handler."""
     return any(
-        taint.key == "ToBeDeletedByClusterAutoscaler"
-        or (taint.key, taint.effect) == ("karpenter.sh/disrupted", "NoSchedule")
+        taint.key in _REMOVAL_TAINTS or (taint.key, taint.effect) == ("karpenter.sh/disrupted", "NoSchedule")
         for taint in node.spec.taints
     )
 
@@ -133,7 +133,20 @@ def _nodes(binding: Binding, port: ServicePort, cluster: Cluster) -> Desired:
     if not port.node_port:
         return Desired(invalid=f"port {port.port} of Service {'/'.join(binding.service)} has no nodePort")
     parts = cluster.parts(port) if cluster.parts else [of_nodes(binding, port, cluster.nodes())]
-    return _whole(parts, cluster, "nodes whose providerID names no EC2 instance")
+    whole = _whole(parts, cluster, "nodes whose providerID names no EC2 instance")
+    spec = cluster.service.spec if cluster.service else ServiceSpec()
+    if spec.external_traffic_policy == "Local" and not spec.health_check_node_port:
+        _leave_out_emptying(whole, list(cluster.endpoints()))
+    return whole
+
+
+def _leave_out_emptying(whole: Desired, endpoints: Sequence[Endpoint]) -> None:
+    """A check of the node port passes until the node's last pod has ended, and then requests fail."""
+    staying = {endpoint.node_name for endpoint in endpoints if endpoint.conditions.ready is not False}
+    leaving = {endpoint.node_name for endpoint in endpoints if endpoint.conditions.terminating}
+    if staying and (emptying := leaving - staying):
+        whole.members = [member for member in whole.members if member.node not in emptying]
+        whole.emptying, whole.parts = emptying, ()
 
 
 def _pods(binding: Binding, port: ServicePort, cluster: Cluster) -> Desired:
@@ -156,7 +169,7 @@ def of_nodes(binding: Binding, port: ServicePort, nodes: Iterable[Node]) -> Desi
         if node.ready not in ("True", "Unknown") or not is_eligible(node, binding):
             continue
         member = Member(Target(node.instance, port.node_port), node=node.metadata.name)
-        if is_tainted(node):
+        if is_marked(node):
             part.tainted += [member] if node.instance and node.ready == "True" else []
         elif node.instance:
             (part.members if node.ready == "True" else part.reserve).append(member)
@@ -204,7 +217,7 @@ def _endpoints(
     for endpoint_slice in slices:
         numbers = endpoint_slice.ports_for(port.name) if endpoint_slice.address_type in (family, "") else []
         for endpoint in endpoint_slice.endpoints or ():
-            if key := pod_key(endpoint, binding.metadata.namespace):
+            if key := endpoint.pod(binding.metadata.namespace):
                 address = canonical(endpoint.addresses[0])
                 yield from ((key, endpoint, Target(address, number)) for number in numbers)
 
@@ -226,7 +239,7 @@ def _standing(
     name = pod.spec.node_name
     node = cluster.node(name)
     if node and node.ready == "Unknown":
-        return _Standing.RESERVE, f"its node {name} has lost touch, and other targets are available"
+        return _Standing.RESERVE, f"the Ready condition of its node {name} is Unknown"
     if terminating:
         return _Standing.SURPLUS, "it is terminating"
     if node is None:

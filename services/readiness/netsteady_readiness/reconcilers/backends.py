@@ -20,16 +20,16 @@ _PARALLEL_READS = 8
 
 
 class Backends:
-    def __init__(self, cache: Cache, kube: Kube, quic_variable: str, elbv2: Elbv2 | None = None) -> None:
+    def __init__(self, cache: Cache, kube: Kube, quic_variable: str, elbv2: Elbv2) -> None:
         self._elbv2 = elbv2
         self._cache, self._kube, self._quic_variable = cache, kube, quic_variable
         self._server_ids: dict[str, ServerIds] = {}  # by pod UID; a pod's variables never change
-        self._observed = asyncio.Semaphore(_PARALLEL_READS)
+        self._reads = asyncio.Semaphore(_PARALLEL_READS)
         cache.pods.on_change(self._pod_changed)
 
     def known(self, binding: Binding) -> Desired:
         """From what is at hand."""
-        facts = self._elbv2.known_facts(binding.spec) if self._elbv2 else None
+        facts = self._elbv2.known_facts(binding.spec)
         return self._cache.desired(binding, self._server_ids, facts.protocol if facts else "")
 
     async def confirmed(self, binding: Binding) -> Desired:
@@ -38,7 +38,7 @@ class Backends:
             # Watches of different kinds keep no order, so the Service may have the port by now.
             await self._cache.services.read(binding.service_key)
             desired = self.known(binding)
-        if desired.needs_protocol and self._elbv2 and await self._elbv2.facts(binding.spec):
+        if desired.needs_protocol and await self._elbv2.facts(binding.spec):
             desired = self.known(binding)
         if desired.unread_pods:
             await asyncio.gather(*map(self._read_server_ids, desired.unread_pods))
@@ -52,7 +52,7 @@ class Backends:
     async def _read_server_ids(self, pod: Pod) -> None:
         # A pod that cannot be read stays undecided, and is asked for again by the next reconcile.
         with contextlib.suppress(KubeError, msgspec.ValidationError):
-            async with self._observed:
+            async with self._reads:
                 whole = await self._kube.read(PODS, pod.key)
             found = msgspec.json.decode(whole, type=PodWithEnv) if whole else None
             current = self._cache.pods.get(pod.key)

@@ -17,12 +17,15 @@ from netsteady.model.errors import NotFound, RemoteError, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.plan import AwsCall, Outcome, Plan, Result, Write, payload
+from netsteady.targets.margins import Margins
+from netsteady.targets.serving import Serving
 from netsteady_readiness import metrics
 from netsteady_readiness.aws.account import Account, health_reads_per_second
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import BINDINGS, Binding, Ledger
 from netsteady_readiness.plan.binding import ledger, timing
 from netsteady_readiness.plan.binding.planner import Decision, Next, decide
+from netsteady_readiness.plan.binding.problems import standing
 from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.binding.status import UPDATE_STATUS
 from netsteady_readiness.plan.binding.targets import DEREGISTER, REGISTER
@@ -68,6 +71,7 @@ class BindingReconciler(Reconciler):
         account: Account,
         snapshots: Snapshots,
         conditions: DesiredConditions,
+        serving: Serving,
         explain: Callable[[Key], Awaitable[Plan]],
     ) -> None:
         super().__init__(
@@ -86,7 +90,7 @@ class BindingReconciler(Reconciler):
         )
         self._memories: dict[Key, Memory] = {}
         self._turns = Turns(max(1, settings.workers // 2), self.enqueue)
-        self._term_began = time.monotonic()
+        self._serving, self._margins = serving, Margins(runtime, cache.pods)
         cache.on_input.append(self.enqueue)
         cache.bindings.on_change(self._binding_changed)
 
@@ -97,12 +101,15 @@ class BindingReconciler(Reconciler):
         return visible_priority(self._cache, self._cache.bindings[key])
 
     def forget_all(self) -> None:
-        self._term_began = time.monotonic()
         self._turns.clear()
         for key in list(self._memories):
             self._forget(key)
 
-    def drop_old_readings(self) -> None:
+    def is_failing(self, key: Key) -> bool:
+        pending = self._runtime.journal.pending[self.name].get(key)
+        return bool(pending and (pending.error or self._runtime.hold))
+
+    def drop_old_reads(self) -> None:
         """Kept for every binding, they would be a second copy of every target."""
         now = time.monotonic()
         for key, memory in self._memories.items():
@@ -124,6 +131,8 @@ class BindingReconciler(Reconciler):
             return Plan(explanation=(f"It cannot be decoded, so its group is left as it is: {cause}",))
         if binding is None:
             return Plan()
+        if (role := binding.spec.role) and not self._runtime.settings.dry_run:
+            await self._account.aws.require_role("elbv2", role, partial(self.enqueue, key))
         memory = self._memories[key] = self._memory(binding)
         if (
             memory.registered
@@ -132,7 +141,10 @@ class BindingReconciler(Reconciler):
             and not self._pacing.crowded
         ):
             await self._account.elbv2.facts(binding.spec, _FACTS_TIMEOUT)  # they say when to look
-        before, requeue = memory.observed, partial(self.enqueue, key) if self._runtime.writing else None
+        before, requeue = (
+            memory.observed,
+            None if self._runtime.settings.dry_run else partial(self.enqueue, key),
+        )
         try:
             snapshot = await self._snapshots.snapshot(binding, memory, self._pacing.freshness, requeue)
         except (RemoteError, Unavailable):
@@ -146,7 +158,7 @@ class BindingReconciler(Reconciler):
         self._log_changes(snapshot, before)
         snapshot = replace(snapshot, may_register=self._turns.is_turn_of(key))
         this = _Reconcile(snapshot, decide(snapshot), memory, began, random.uniform(0.9, 1.1))
-        self._watch(key, {leaver.key for leaver in snapshot.leavers.values() if leaver.lives and leaver.key})
+        self._cache.departures.keep(key, snapshot.departures.values())
         due, priority = self._next_read(this)
         delay = timing.recheck_after(snapshot, this.decision, due, self._interval)
         return replace(this.decision.plan, recheck_after=delay, recheck_priority=priority, note=this)
@@ -203,7 +215,8 @@ class BindingReconciler(Reconciler):
         metrics.time_stage("reconcile_targetgroupbinding", time.monotonic() - this.began)
         polling = self._runtime.writing and timing.awaited_targets(snapshot, decision)
         self._pacing.polling(key, _waited(snapshot, decision) if polling else None)
-        memory.due_at, memory.overlap_until = self._next_read(this)[0], decision.holds.overlap_until
+        memory.due_at, memory.counts_from = self._next_read(this)[0], decision.holds.counts_from
+        self._serving.report(key, standing(snapshot))
         memory.settled_on = hash(frozenset(snapshot.desired.names)) if decision.next is Next.DRIFT else None
         if polling or decision.absent or decision.surplus:
             memory.active_at = time.monotonic()
@@ -220,11 +233,6 @@ class BindingReconciler(Reconciler):
             return Memory(binding.version)
         return known if known.version == binding.version else known.edited(binding.version)
 
-    def _watch(self, key: Key, backends: set[Key]) -> None:
-        self._cache.departures.watched.pop(key, None)
-        if backends:
-            self._cache.departures.watched[key] = backends
-
     def _log_changes(self, snapshot: Snapshot, before: Observed | RemoteError | None) -> None:
         """For the timeline of `netsteady explain deploy/NAME`."""
         binding, after, pod_at = snapshot.binding, snapshot.observed, self._cache.departures.pod_at
@@ -238,7 +246,7 @@ class BindingReconciler(Reconciler):
         )
         changes = {
             "healthy": [backend.pod.key for backend in snapshot.desired.named(turned) if backend.pod],
-            "drained": [pod for target in left if (pod := pod_at(binding, target.id))],
+            "drained": [pod for target in left if (pod := pod_at(binding.service_key, target.id))],
         }
         for state, pods in changes.items():
             if pods:
@@ -278,7 +286,7 @@ class BindingReconciler(Reconciler):
             expected=expected_health(memory.took, facts.checks_take if facts else None),
             waited=_waited(snapshot, this.decision),
             drift=self._pacing.drift(len(self._cache.bindings)) * this.jitter,
-            inherited_until=self._term_began + READ_LAG,
+            inherited_until=self._runtime.unsure_until,
         )
         writing, gates_wait = self._runtime.writing, bool(self._cache.waiting.keys(snapshot.binding.key))
         return timing.next_read(
@@ -300,6 +308,7 @@ class BindingReconciler(Reconciler):
                 failures.registered(names, now)
             else:
                 failures.deregistered(names)
+                self._margins.deregistered(this.snapshot.binding.key, write)
         elif outcome.result is Result.UNKNOWN:
             memory.observed, memory.unsure_until = None, now + READ_LAG
             if adding:
@@ -328,7 +337,8 @@ class BindingReconciler(Reconciler):
         self._memories.pop(key, None)
         self._pacing.polling(key, None)
         self._cache.parts.release(key)
-        self._watch(key, set())
+        self._cache.departures.keep(key, ())
+        self._serving.report(key, None)
         self._turns.end(key)
         self._conditions.publish(key, {}, releasing=False)
 

@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from netsteady.kube.client import Kube
+from netsteady.controller.runtime import Runtime
 from netsteady.model.errors import AwsError, KubeError, RemoteError
 from netsteady.model.objects import timestamp_at
+from netsteady.plan.removals import Departure, Reason
 from netsteady_readiness.aws.account import Account
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Binding
@@ -16,7 +17,6 @@ from netsteady_readiness.plan.binding.snapshot import RuleProgress, Snapshot
 from netsteady_readiness.plan.binding.targets import surplus
 from netsteady_readiness.plan.desired import Desired, pod_targets
 from netsteady_readiness.plan.group import Observed
-from netsteady_readiness.plan.leavers import Fate, Leaver
 from netsteady_readiness.reconcilers.backends import Backends
 from netsteady_readiness.reconcilers.memory import Memory
 
@@ -30,26 +30,27 @@ class Snapshots:
         cache: Cache,
         backends: Backends,
         account: Account,
-        kube: Kube,  # unused, but a released argument
+        runtime: Runtime,
         rule_progress: Callable[[Binding], RuleProgress],
-        max_targets: int,
     ) -> None:
         self._cache, self._backends, self._account = cache, backends, account
-        self._rule_progress, self._max_targets = rule_progress, max_targets
+        self._runtime, self._rule_progress = runtime, rule_progress
+        self._max_targets = account.settings.max_targets
 
     async def snapshot(
         self, binding: Binding, memory: Memory, freshness: float, requeue: Callable[[], None] | None = None
     ) -> Snapshot:
         """Reads the group into `memory`, unless that holds a read younger than `freshness`.
 
-        With `requeue` it is for a reconcile that writes. That waits for no EC2 call, works from an older
-        read where that is safe, and reads only the targets in question.
+        With `requeue` it is for a reconcile, which waits for no EC2 call. One that writes works from an
+        older read where that is safe, and reads only the targets in question.
         """
         spec, desired = binding.spec, await self._desired(binding)
         rival = rival_of(binding, self._cache.by_group.objects(spec.arn))
+        cached = bool(requeue) and self._runtime.writing
         readable = spec.arn and not (desired.invalid or rival or binding.abandoned)
-        if readable and self._must_read(binding, desired, memory, freshness, allow_cached=bool(requeue)):
-            await self._read_group(binding, desired, memory, allow_cached=bool(requeue))
+        if readable and self._must_read(binding, desired, memory, freshness, allow_cached=cached):
+            await self._read_group(binding, desired, memory, allow_cached=cached)
             # The wait for a token may have been long, and a pod that has left meanwhile must go now.
             desired = await self._desired(binding)
         observed = memory.observed if readable and not desired.invalid else None
@@ -63,7 +64,7 @@ class Snapshots:
             if spec.target_type == "ip" and not desired.names <= observed.present:
                 snapshot = await self._with_zones(snapshot, requeue)
             leaving = surplus(binding, desired, observed, snapshot.ledger, snapshot.recalled)
-            snapshot = replace(snapshot, leavers=self._leavers(binding, desired, observed, leaving))
+            snapshot = replace(snapshot, departures=self._departures(binding, desired, observed, leaving))
         return replace(
             snapshot,
             now=timestamp_at(time.time()),
@@ -74,7 +75,9 @@ class Snapshots:
             max_targets=self._max_targets,
             handover_timeout=settings.handover_timeout,
             handover_overlap=settings.handover_overlap,
-            overlap_until=memory.overlap_until,
+            counts_from=memory.counts_from,
+            inherited=memory.whole_at < self._runtime.unsure_until,
+            beside_upstream=settings.beside_upstream,
             dry_run=settings.dry_run,
             every_gate=not requeue,
         )
@@ -91,7 +94,7 @@ class Snapshots:
         if not allow_cached or self._max_targets or isinstance(observed, RemoteError):
             return memory.age >= freshness
         leaving = surplus(binding, desired, observed, None, memory.ledger)
-        return timing.is_too_old(memory.age, self._leavers(binding, desired, observed, leaving).values())
+        return timing.is_too_old(memory.age, self._departures(binding, desired, observed, leaving).values())
 
     async def _read_group(
         self, binding: Binding, desired: Desired, memory: Memory, *, allow_cached: bool
@@ -108,6 +111,10 @@ class Snapshots:
                 binding, desired, before, ours, time.monotonic() - memory.whole_at, period
             )
         covers, began = pod_targets(desired.gated), time.monotonic()
+        if memory.whole_at < self._runtime.unsure_until:
+            asked = None
+        if began < self._runtime.unsure_until:  # the previous leader may have deregistered what looks healthy
+            covers = frozenset(pair for pair in covers if pair[1] in memory.registered)
 
         def sent() -> None:
             nonlocal began
@@ -124,14 +131,14 @@ class Snapshots:
         if asked and surprised:
             await self._read_group(binding, desired, memory, allow_cached=False)
 
-    def _leavers(
+    def _departures(
         self, binding: Binding, desired: Desired, observed: Observed, names: set[str]
-    ) -> dict[str, Leaver]:
+    ) -> dict[str, Departure]:
         if not names:
             return {}
         targets = [observed.listed[name].target for name in names]
-        last_healthy = bool(observed.healthy) and observed.healthy <= names
-        return self._cache.departures.leavers(binding, desired, targets, search=last_healthy)
+        replaced = bool(desired.names) and desired.names <= observed.healthy
+        return self._cache.departures_of(binding, desired, targets, search=not (replaced or binding.deleting))
 
     async def _with_ledger(self, snapshot: Snapshot, observed: Observed, memory: Memory) -> Snapshot:
         binding, error = snapshot.binding, None
@@ -145,11 +152,11 @@ class Snapshots:
         recalled = memory.ledger
         if binding.deleting and len(self._cache.by_group.keys(binding.spec.arn)) == 1:
             targets = [observed.listed[name].target for name in observed.present]
-            traced = self._cache.departures.leavers(binding, Desired(), targets, search=False)
+            traced = self._cache.departures_of(binding, Desired(), targets, search=False)
             recalled |= {
                 name
                 for name, departure in traced.items()
-                if departure.key or departure.fate is not Fate.UNKNOWN
+                if departure.key or departure.reason is not Reason.UNKNOWN
             }
         return replace(snapshot, recalled=recalled, ledger_error=error)
 

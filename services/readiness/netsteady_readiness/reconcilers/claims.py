@@ -74,7 +74,8 @@ class Claims:
         are still there."""
         return {group for known in self._known.values() for group, _ in known.claim.ports}
 
-    async def current(self) -> list[tuple[Binding, Claim]]:
+    async def current(self, *, patient: bool) -> list[tuple[Binding, Claim]]:
+        """If `patient`, a transient fault of EC2 is raised, and not taken into the claims."""
         async with self._tracing:
             keys, now = sorted(self._claiming.keys(True)), time.monotonic()
             outdated, self._outdated, self._traced = self._outdated, set(), set(keys)
@@ -84,7 +85,7 @@ class Claims:
                 self._known[key] = replace(self._known[key], until=0)
             stale = [key for key in keys if key not in self._known or self._known[key].until <= now]
             for start in range(0, len(stale), _BINDINGS_PER_ROUND):
-                await self._trace(stale[start : start + _BINDINGS_PER_ROUND])
+                await self._trace(stale[start : start + _BINDINGS_PER_ROUND], patient)
             return [(known.trace.binding, known.claim) for known in map(self._known.get, keys) if known]
 
     def _input_changed(self, key: Key, _: Priority) -> None:
@@ -94,7 +95,7 @@ class Claims:
             for listener in self.on_outdated:
                 listener()
 
-    async def _trace(self, keys: list[Key]) -> None:
+    async def _trace(self, keys: list[Key], patient: bool) -> None:
         traces = []
         for key in keys:
             if (binding := self._cache.bindings.get(key)) and not binding.abandoned:
@@ -106,6 +107,8 @@ class Claims:
             groups, failures = await self._groups_of(places)
             failure = ""
         except AwsError as error:
+            if error.transient and patient:
+                raise
             groups, failures, failure = {}, {}, f"network interfaces cannot be read: {error}"
         for trace in traces:
             lost = {failure or failures[place] for place, _ in trace.new.values() if place not in groups}
@@ -153,7 +156,7 @@ class Claims:
         if old and (lost := old.claim.needs.rules - (new.claim.needs.rules if new else set())):
             self.draining.add(old.trace.binding, lost, self._backends_that_left(old, new))
         elif new and not old:
-            self.draining.inherit(new.trace.binding, rules_anywhere(new.trace.binding, new.claim.needs))
+            self.draining.inherit(new.trace.binding, rules_anywhere(new.trace.binding))
 
     @staticmethod
     def _backends_that_left(old: _Known, new: _Known | None) -> set[str]:

@@ -16,7 +16,7 @@ from netsteady_readiness.plan.security_groups.needs import Rule, still_draining
 from netsteady_readiness.reconcilers.backends import Backends
 from netsteady_readiness.reconcilers.memory import READ_LAG
 
-_LONGEST = 4500  # seconds: AWS's longest deregistration delay, after a handover and the brake
+_LONGEST = 4500  # seconds after the last read that showed old targets: over AWS's longest drain
 _READS_PER_RECONCILE = 20
 _TIMEOUT = 2  # seconds; new rules must not wait for ELB
 
@@ -89,6 +89,7 @@ class Draining:
         found = still_draining(listed, desired, wait.left if spec.shared else None) | (unlisted - desired)
         if wait.read_at >= wait.unsure_until:
             wait.targets = found if wait.targets is None else wait.targets & found
+            wait.until = wait.read_at + _LONGEST
 
     async def _note_ledger(self, wait: _Wait) -> None:
         try:

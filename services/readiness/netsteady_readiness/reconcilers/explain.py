@@ -10,9 +10,11 @@ from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp
 from netsteady.plan import Plan, Write
 from netsteady.plan.formatting import sentence
+from netsteady.targets.serving import Serving
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Pod
 from netsteady_readiness.plan.advice import remedy
+from netsteady_readiness.plan.binding.problems import standing
 from netsteady_readiness.plan.explain import GET_A_GATE, NO_GATE, summary, why_no_target
 from netsteady_readiness.plan.pod_gate import DesiredCondition, gate_writes, orphan_condition
 from netsteady_readiness.reconcilers.binding import BindingReconciler, Finding
@@ -45,8 +47,9 @@ class Explainer:
         bindings: BindingReconciler,
         gates: GateReconciler,
         rules: RuleReconciler,
+        serving: Serving,
     ) -> None:
-        self._runtime, self._cache = runtime, cache
+        self._runtime, self._cache, self._serving = runtime, cache, serving
         self._bindings, self._gates, self._rules = bindings, gates, rules
 
     async def binding(self, key: Key) -> Plan:
@@ -65,7 +68,10 @@ class Explainer:
             else []
         )
         writes = (*plan.writes, *self._rules.writes_for(key), *patches)
-        return replace(plan, writes=writes, explanation=(*plan.explanation, *read))
+        unserved = await self._serving.problems(filter(None, [standing(finding.snapshot)]))
+        return replace(
+            plan, writes=writes, explanation=(*plan.explanation, *read), problems=(*unserved, *plan.problems)
+        )
 
     async def pod(self, key: Key) -> PodAccount:
         if cause := self._cache.pods.unknown.get(key):
@@ -86,9 +92,8 @@ class Explainer:
 
     async def _gate(self, pod: Pod, gate: str) -> GateAccount:
         key, now = pod.binding_of(gate), timestamp(datetime.now(UTC))
-        if self._gates.is_gone(key):
-            left = self._gates.grace_left(pod, gate)
-            orphan = orphan_condition(pod, gate, left)
+        if (found := self._gates.orphan(pod, gate)) and not found.bound:
+            left, orphan = found.grace_left, orphan_condition(pod, gate, found)
             following = (
                 "" if orphan.settled else f"Unless it appears, the gate is released in {max(0, left):.0f} s."
             )
@@ -101,6 +106,10 @@ class Explainer:
         if condition is None:
             fixes = tuple(problem.remedy for problem in finding.decision.problems if problem.stalls)
             following = "" if pod.has(gate) else "The gate stays as it is until the pod is a target."
+            if found:
+                following = (
+                    f"Unless it becomes one, the gate is released in {max(0, found.grace_left):.0f} s."
+                )
             return GateAccount(
                 gate,
                 finding,

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from msgspec import structs
+
 from netsteady.feed.store import Change, Store
 from netsteady.model.keys import Key
 from netsteady.model.objects import Object
 from netsteady.model.priority import Priority
 from netsteady_readiness.cache import Cache, ServiceName, endpoints_of, service_of, slices_of
 from netsteady_readiness.model import ENDPOINTS, Binding, Node, Pod
-from netsteady_readiness.plan.selection import is_eligible, is_tainted
+from netsteady_readiness.plan.selection import is_eligible, is_marked
 
 T = TypeVar("T", bound=Object)
 
@@ -17,8 +19,8 @@ T = TypeVar("T", bound=Object)
 class Handlers:
     """None of them costs more as the cluster gains pods, nodes or Services."""
 
-    def __init__(self, cache: Cache) -> None:
-        self._cache = cache
+    def __init__(self, cache: Cache, is_failing: Callable[[Key], bool]) -> None:
+        self._cache, self._is_failing = cache, is_failing
         cache.bindings.on_change(self._binding_changed)
         cache.services.on_change(
             lambda change: self._enqueue_service((change.key.namespace, change.key.name))
@@ -35,12 +37,16 @@ class Handlers:
             self._enqueue_service(service_of(backend))
 
     def _enqueue_keepers(self, backend: Key) -> None:
-        watched = self._cache.departures.watched
-        self._cache.enqueue(
-            [binding for binding, kept in watched.items() if backend in kept], Priority.URGENT
-        )
+        self._cache.enqueue(self._cache.departures.keepers(backend), Priority.URGENT)
 
     def _binding_changed(self, change: Change[Binding]) -> None:
+        if (
+            change.old
+            and change.new
+            and _is_status_change(change.old, change.new)
+            and self._is_failing(change.key)
+        ):
+            return  # its retry will see to that, and another writer of statuses must not hasten it
         self._cache.enqueue(
             [change.key], Priority.URGENT if change.new and change.new.deleting else Priority.CHANGE
         )
@@ -111,13 +117,25 @@ def _follow(store: Store[T], listener: Callable[[Change[T]], None]) -> None:
     store.on_change(lambda change: listener(change) if store.ever_settled else None)
 
 
+def _is_status_change(old: Binding, new: Binding) -> bool:
+    before, after = (structs.replace(binding.metadata, resource_version="") for binding in (old, new))
+    return before == after and old.status != new.status
+
+
 def _as_backend(pod: Pod) -> object:
     meta = pod.metadata
-    return meta.uid, meta.annotations, meta.deletion_timestamp, pod.spec.node_name, pod.has("ContainersReady")
+    return (
+        meta.uid,
+        meta.annotations,
+        pod.running,
+        pod.addresses,
+        pod.spec.node_name,
+        pod.has("ContainersReady"),
+    )
 
 
 def _as_target(node: Node | None, binding: Binding) -> object:
-    return (node.instance, node.ready, is_tainted(node)) if node and is_eligible(node, binding) else None
+    return (node.instance, node.ready, is_marked(node)) if node and is_eligible(node, binding) else None
 
 
 def _loses_a_backend(change: Change[Any]) -> bool:

@@ -38,7 +38,7 @@ class Memory:
     )
     registered: dict[str, float] = field(default_factory=dict)  # when, for each that is not healthy yet
     took: tuple[Window, ...] = ()  # how long the latest registrations took to turn healthy
-    overlap_until: float = 0
+    counts_from: Mapping[str, float] = field(default_factory=dict)  # for the replacements in a handover
     ledger: frozenset[str] = frozenset()  # as last seen or written
 
     @property

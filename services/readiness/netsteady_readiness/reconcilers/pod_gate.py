@@ -9,7 +9,7 @@ from netsteady.controller.service import Reconciler
 from netsteady.feed.store import Change
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
-from netsteady.model.resources import PODS
+from netsteady.model.resources import ENDPOINT_SLICES, PODS
 from netsteady.plan import KubeCall, Outcome, Plan, Result, Write
 from netsteady_readiness import metrics
 from netsteady_readiness.cache import Cache
@@ -91,9 +91,23 @@ class GateReconciler(Reconciler):
         """Whether, as far as the cache knows, nothing will ever set this binding's gate."""
         return key not in self._cache.bindings.unknown and sets_no_gate(self._cache.bindings.get(key))
 
-    def grace_left(self, pod: Pod, gate: str) -> float:
-        now = time.monotonic()
-        return self._orphaned.get(pod.key, {}).get((pod.metadata.uid, gate), now) + self._grace - now
+    def orphan(self, pod: Pod, gate: str) -> Orphan | None:
+        """Unless the gate's binding sets it, or is about to."""
+        key, now, cache = pod.binding_of(gate), time.monotonic(), self._cache
+        left = self._orphaned.get(pod.key, {}).get((pod.metadata.uid, gate), now) + self._grace - now
+        if self.is_gone(key):
+            return Orphan(left, f"{key} does not exist", () if key in cache.bindings else (key,))
+        binding = cache.bindings.get(key)
+        if binding is None or gate not in awaited_gates(pod) or self._conditions.get(key, pod.key):
+            return None
+        if binding.spec.target_type == "instance":
+            return Orphan(left, f"{key} registers nodes and not pods", bound=True)
+        if any(endpoint.pod(key.namespace) == pod.key for endpoint in cache.endpoints(binding.service)):
+            return None
+        slices = (
+            (ENDPOINT_SLICES.key("", key.namespace),) if cache.backends.resource == ENDPOINT_SLICES else ()
+        )
+        return Orphan(left, f"{binding.service_key} does not select the pod", slices, bound=True)
 
     def forget_all(self) -> None:
         self._orphaned.clear()
@@ -103,11 +117,7 @@ class GateReconciler(Reconciler):
         if pod is None or key in self._cache.pods.unknown:
             return Plan()
         closed = (gate for gate in pod.gates if not pod.has(gate))
-        orphans = {
-            gate: Orphan(self.grace_left(pod, gate), pod.binding_of(gate) not in self._cache.bindings)
-            for gate in closed
-            if self.is_gone(pod.binding_of(gate))
-        }
+        orphans = {gate: orphan for gate in closed if (orphan := self.orphan(pod, gate))}
         conditions = {
             gate: condition
             for gate in pod.gates

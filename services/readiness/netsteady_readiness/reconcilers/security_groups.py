@@ -18,6 +18,7 @@ from netsteady_readiness.aws.ec2 import Ec2
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Binding, Version
 from netsteady_readiness.plan.binding.snapshot import RuleProgress
+from netsteady_readiness.plan.binding.timing import OUTAGE
 from netsteady_readiness.plan.security_groups.needs import Rule
 from netsteady_readiness.plan.security_groups.planner import (
     OURS,
@@ -62,6 +63,7 @@ class RuleReconciler(Reconciler):
         self._expected: dict[str, Expectations[Rule, str]] = defaultdict(Expectations)  # by group
         self._progress: dict[Key, tuple[Version, RuleProgress]] = {}
         self._latest = RulesDecision((), {}, ())
+        self._failing_since: float | None = None
         self.on_progress: list[Callable[[Key], None]] = []
         claims.on_outdated.append(lambda: self.enqueue(KEY))
 
@@ -85,12 +87,24 @@ class RuleReconciler(Reconciler):
         return [step.write for step in self._latest.steps if key in step.bindings]
 
     async def plan(self, key: Key) -> Plan:
-        traced = await self._claims.current()
+        """A fault of EC2 reaches bindings' statuses only once it has lasted, as one of ELB does."""
+        began = time.monotonic()
+        patient = began - (self._failing_since or began) <= OUTAGE
+        try:
+            plan = await self._plan(patient=patient)
+        except AwsError:
+            self._failing_since = self._failing_since or began
+            raise
+        self._failing_since = None if patient or not plan.note.decision.unfinished else self._failing_since
+        return plan
+
+    async def _plan(self, *, patient: bool) -> Plan:
+        traced = await self._claims.current(patient=patient)
         claims, versions = [claim for _, claim in traced], {b.key: b.version for b, _ in traced}
         try:
             decision = await self._decide(claims)
         except AwsError as error:
-            if error.transient and not claims:
+            if error.transient and (patient or not claims):
                 raise
             problem = RuleProgress(problems=(f"security groups cannot be read: {error}",))
             decision = RulesDecision(

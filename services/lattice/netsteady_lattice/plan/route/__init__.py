@@ -11,6 +11,7 @@ from datetime import datetime
 
 from netsteady.plan import Difference, Plan, Problem
 from netsteady.plan.patches import remove_finalizer
+from netsteady.plan.serving import not_serving
 from netsteady_lattice.model import FINALIZERS, Route
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.parents import Attachment
@@ -153,6 +154,9 @@ def _list_problems(
         return
     for invalid in filter(None, map(binding.problem, desired.rules.backends)):
         builder.problem("InvalidBackend", f"{invalid.reason}: {invalid}", invalid.remedy)
+    for rule in desired.rules.ordered:
+        if rule.backends and all(causes := list(map(binding.problem, rule.backends))) and causes[0]:
+            builder.problems.append(not_serving(str(causes[0]), causes[0].remedy))
     for sentence in findings.dropped:
         builder.problem("RuleDropped", sentence, "Rewrite the rule with what VPC Lattice has.")
     if plain := ", ".join(map(str, desired.rules.plain)):

@@ -88,7 +88,7 @@ def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
         remedy = f"Add a ReferenceGrant in {key.namespace} for {route.kind}s from {route.metadata.namespace}."
         if key not in around.inherited:
             cause = f"no ReferenceGrant in {key.namespace} allows their backends there"
-            removal = RemovalCause(cause, (Key("ReferenceGrant", key.namespace, ""),))
+            removal = RemovalCause(cause, (Key("ReferenceGrant", key.namespace, ""),), revoked=True)
             return Backend(
                 str(key), weight, Problem("RefNotPermitted", f"no grant covers {key}", remedy), (), removal
             )

@@ -133,7 +133,8 @@ def _removal(route: Route, parents: Sequence[Attachment], around: Surroundings) 
     causes += [f"{key} does not exist" for key in around.absent]
     if not parents:  # beside a parent of ours, another controller's Gateway is nothing unusual
         causes += [f"{key} is not of a VPC Lattice class" for key in route.gateway_keys()]
-    return RemovalCause(next(iter(causes), ""), around.absent)
+    revoked = any(parent.problem and parent.problem.reason == "NotAllowedByListeners" for parent in parents)
+    return RemovalCause(next(iter(causes), ""), around.absent, revoked)
 
 
 def _rejection(route: Route, rules: Rules) -> Problem | None:

@@ -1,19 +1,22 @@
 """Make before break for rules: requests that are being served move only to groups that can serve them.
 
 Lattice checks a group's targets only while a rule uses it. So a new group first joins the rule that it
-will take requests from, at weight 0, and the writes that would move those requests wait until it has a
-healthy target.
+will take requests from, at weight 0, and the writes that would move those requests wait until its targets
+can take them over.
 """
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
-from netsteady.plan import BoundedWait, Ref
-from netsteady.plan.handover import handover
+from netsteady.plan import Ref, Wait
+from netsteady.plan.removals import takes_over
 from netsteady_lattice.plan.matches import Action, GroupId, Match
-from netsteady_lattice.plan.observed import ObservedRule, TargetStates, can_serve
+from netsteady_lattice.plan.observed import ObservedRule, Target, TargetStates, state_of
 from netsteady_lattice.plan.route.ordering import Goal
 from netsteady_lattice.plan.route.rules import MAX_GROUPS
+
+_TOGETHER = 5  # seconds; of two rules that were made as close as this, neither replaces the other
+_TRUSTED: TargetStates = {Target("", 0): "HEALTHY"}  # for a group whose targets we may not read
 
 
 @dataclass(slots=True)
@@ -21,7 +24,7 @@ class Staging:
     """For one listener."""
 
     additions: dict[str, set[GroupId]] = field(default_factory=dict)  # to join each rule at weight 0, by id
-    waits: dict[Match, BoundedWait] = field(default_factory=dict)  # for writes to the rule with that match
+    waits: dict[Match, Wait] = field(default_factory=dict)  # for writes to the rule with that match
 
 
 @dataclass(slots=True, kw_only=True)
@@ -33,6 +36,9 @@ class Handover:
     in_use: set[GroupId] = field(default_factory=set)  # by any rule, also after the additions so far
     names: Mapping[GroupId, str] = field(default_factory=dict)
     unborn: Set[GroupId] = frozenset()  # AWS will not create them, so no rule can take them
+    unsettled: Set[GroupId] = frozenset()  # requests to them may still reach pods that they no longer want
+    young: Set[GroupId] = frozenset()  # so new that their targets may not have reached every client
+    settle_time: float = 0
 
     def stage(self, observed: Sequence[ObservedRule], goals: Sequence[Goal]) -> Staging:
         staging = Staging()
@@ -44,22 +50,43 @@ class Handover:
             else []
         )
         for position, goal in enumerate(goals):
-            cold = {group for group in goal.action.receiving if not self._can_serve(group)}
             holder = holders.get(goal.match)
+            if holder and self.limit and (rising := _rising(holder.action, goal.action) & self.unsettled):
+                what = f"the old pods to leave {self._spell(rising)}"
+                staging.waits[goal.match] = Wait(f"rules to {self._spell(rising)}", what, self.limit)
+            cold = {group for group in goal.action.receiving if not self._can_serve(group)}
             # The rule with the same match comes first, as the best place for the new groups.
             for rule in sorted(serving, key=lambda other: other is not holder) if cold else ():
-                new = cold - rule.action.receiving
+                failing_open = self._statuses(rule.action.receiving) == {"UNHEALTHY"}
+                new = {
+                    group
+                    for group in cold - rule.action.receiving
+                    if not self._can_serve(group, failing_open)
+                }
                 stays_ahead = positions.get(rule.match, position) < position
                 shadowed = holder and holder.priority < rule.priority  # so none of these requests reach it
                 if not new or stays_ahead or shadowed or not rule.match.overlaps(goal.match):
                     continue
-                if wait := self._wait(goal.action.receiving - rule.action.receiving, new):
-                    staging.waits.setdefault(goal.match, wait)
-                    hosting = self._add(staging, rule, new)
-                    # Its removal would let requests fall through, and its update would undo the addition.
-                    if rule.match not in positions or hosting:
-                        staging.waits.setdefault(rule.match, wait)
+                wait = self._wait(goal.action.receiving - rule.action.receiving, new)
+                staging.waits.setdefault(goal.match, wait)
+                hosting = self._add(staging, rule, new)
+                # Deleting this rule would send its requests to the next, and updating it would drop the
+                # group at weight 0.
+                if rule.match not in positions or hosting:
+                    staging.waits.setdefault(rule.match, wait)
         return staging
+
+    def is_being_replaced(
+        self, leftover: str | int, observed: Sequence[ObservedRule], goals: Sequence[Goal], now: float
+    ) -> bool:
+        """Whether a rule that takes over its requests is so new that some clients may not have it yet."""
+        created = {rule.match: rule.created for rule in observed}
+        return bool(self.settle_time) and any(
+            created.get(goal.match, now) > max(now - self.settle_time, old.created + _TOGETHER)
+            for old in observed
+            for goal in goals
+            if old.id == leftover and goal.match.overlaps(old.match)
+        )
 
     def _add(self, staging: Staging, rule: ObservedRule, groups: Set[GroupId]) -> bool:
         """Returns whether the rule is what keeps any of these groups in use."""
@@ -70,23 +97,38 @@ class Handover:
             self.in_use.update(joining)
         return not groups.isdisjoint(rule.action.groups | added)
 
-    def _wait(self, incoming: Set[GroupId], cold: Set[GroupId]) -> BoundedWait | None:
+    def _wait(self, incoming: Set[GroupId], cold: Set[GroupId]) -> Wait:
         # Named after all the incoming groups, so that it does not begin again as each turns healthy.
-        name, what = f"rules to {self._spell(incoming)}", f"a healthy target in {self._spell(cold)}"
-        return handover(
-            name, what, self.limit, serving=True, replacement_desired=True, replacement_healthy=False
+        return Wait(
+            f"rules to {self._spell(incoming)}", f"healthy targets in {self._spell(cold)}", self.limit
         )
 
-    def _can_serve(self, group: GroupId) -> bool:
-        """One whose targets we may not read gets the benefit of the doubt."""
-        return not isinstance(group, Ref) and (group not in self.health or can_serve(self.health[group]))
+    def _can_serve(self, group: GroupId, failing_open: bool = False) -> bool:
+        """With `failing_open`, the requests would come from groups that have no healthy target either."""
+        if isinstance(group, Ref) or group in self.unsettled:
+            return False
+        statuses = [status for status in self.health.get(group, _TRUSTED).values() if status != "DRAINING"]
+        unproven = group in self.young and "UNAVAILABLE" in statuses
+        return not unproven and takes_over(list(map(state_of, statuses)), failing_open)
 
     def _worth_keeping(self, group: GroupId) -> bool:
         """That its pods are being replaced is no reason to leave it for one that has never served."""
-        return self._can_serve(group) or "INITIAL" in self.health.get(group, {}).values()
+        return bool(self._statuses([group]) - {"UNUSED"})
+
+    def _statuses(self, groups: Iterable[GroupId]) -> set[str]:
+        return {status for group in groups for status in self.health.get(group, _TRUSTED).values()} - {
+            "DRAINING"
+        }
 
     def _spell(self, groups: Iterable[GroupId]) -> str:
         return " and ".join(sorted(self.names.get(group, str(group)) for group in groups))
+
+
+def _rising(old: Action, new: Action) -> set[GroupId]:
+    """The groups that get some of a rule's requests, and are to get a larger share."""
+    before, after = dict(old.weights), dict(new.weights)
+    total, new_total = sum(before.values()), sum(after.values())
+    return {g for g in old.receiving if after.get(g, 0) * total > before[g] * new_total}
 
 
 def keep_standby(goal: Goal, observed: Action | None, stranded: Set[GroupId]) -> Goal:

@@ -47,5 +47,7 @@ class Harms:
 def removal_cause_of(invalid: Sequence[Backend]) -> RemovalCause:
     cause = next(filter(None, (backend.removal.cause for backend in invalid)), "")
     return RemovalCause(
-        cause, tuple(dict.fromkeys(key for backend in invalid for key in backend.removal.absent))
+        cause,
+        tuple(dict.fromkeys(key for backend in invalid for key in backend.removal.absent)),
+        any(backend.removal.revoked for backend in invalid),
     )

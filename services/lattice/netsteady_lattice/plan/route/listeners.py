@@ -180,7 +180,9 @@ class Listeners:
             after = (
                 [id_ for ids in staged_by.values() for id_ in ids] if wait else staged_by.get(step.rule, ())
             )
-            return {"wait": wait, "after": after} | (
+            replaced = not step.new and self._handover.is_being_replaced(step.rule, rules, goals, self._now)
+            waits_for = "the rule that replaces it to reach every client" if replaced else ""
+            return {"wait": wait, "after": after, "waits_for": waits_for} | (
                 self._harm(port, step, observed, goals) if observed else {}
             )
 
@@ -346,6 +348,7 @@ class Listeners:
         *,
         traffic: bool = True,
         after: Iterable[str] = (),
+        waits_for: str = "",
         **more: Any,
     ) -> str:
         """A write that replaces one action by another, once the groups that it brings in can serve."""
@@ -359,7 +362,7 @@ class Listeners:
             why,
             traffic=traffic,
             after=[*after, *(write for group in added for write in self._made.filling.get(group, ()))],
-            waits_for=f"{starting[0]} to become active" if starting else "",
+            waits_for=f"{starting[0]} to become active" if starting else waits_for,
             **more,
         )
         for group in old_groups - new_groups:

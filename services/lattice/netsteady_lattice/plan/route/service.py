@@ -7,7 +7,8 @@ from netsteady.plan import Ref
 from netsteady_lattice.model import FINALIZERS
 from netsteady_lattice.plan import associations
 from netsteady_lattice.plan.builder import PlanBuilder, RemovalCause
-from netsteady_lattice.plan.groups import make_groups, remove_group
+from netsteady_lattice.plan.groups import Made, make_groups, remove_group
+from netsteady_lattice.plan.matches import GroupId
 from netsteady_lattice.plan.observed import ObservedService
 from netsteady_lattice.plan.route.binding import Binding
 from netsteady_lattice.plan.route.handover import Handover
@@ -15,6 +16,7 @@ from netsteady_lattice.plan.route.harm import Harms, removal_cause_of
 from netsteady_lattice.plan.route.listeners import Listeners
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.tags import MANAGED_BY, NEW_FORM, backend_of, route_tags
+from netsteady_lattice.plan.targets import surplus
 
 
 def converge(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, certificate: str) -> Ref | None:
@@ -41,6 +43,9 @@ def converge(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, ce
             in_use=snapshot.parts.groups(),
             names=made.names,
             unborn=made.refused,
+            unsettled=_unsettled(snapshot, made),
+            young={g.id for g in snapshot.groups.groups if snapshot.now < g.created + snapshot.settle_time},
+            settle_time=snapshot.settle_time,
         )
         harms = Harms(
             binding=binding,
@@ -87,6 +92,15 @@ def converge(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, ce
             why, arn = f"{desired.route} no longer forwards to it", observed.arn if observed else ""
             remove_group(builder, group, snapshot.groups, why, arn, releases.get(group.id, ()), absent)
     return service if isinstance(service, Ref) else None
+
+
+def _unsettled(snapshot: RouteSnapshot, made: Made) -> set[GroupId]:
+    return {
+        group
+        for spec, group in made.ids.items()
+        if spec.service in snapshot.changing_pods
+        or surplus(snapshot.groups.endpoints[spec], snapshot.health.get(group, {}))
+    }
 
 
 def tear_down(builder: PlanBuilder, snapshot: RouteSnapshot) -> None:

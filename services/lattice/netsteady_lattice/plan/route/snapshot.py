@@ -1,8 +1,9 @@
 """Everything that one route's plan depends on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
+from netsteady.model.keys import Key
 from netsteady.model.objects import LifecycleMeta
 from netsteady.plan import Problem
 from netsteady_lattice.model import DnsEndpoint, Route
@@ -40,7 +41,9 @@ class RouteSnapshot:
     target_failures: Sequence[str] = ()  # from the plans of its groups' targets
     # The targets of the groups that requests may be about to leave or reach, by id, where they can be read.
     health: Mapping[GroupId, TargetStates] = field(default_factory=dict)
+    changing_pods: Set[Key] = frozenset()  # Services that have just stopped selecting pods that still run
     handover_timeout: float = 0
+    settle_time: float = 0
     certificates_unread: str = ""  # why ACM's are not known
     dns_unread: str = ""  # why it is not known whether the route has a DNSEndpoint
     now: float = 0  # seconds since the epoch

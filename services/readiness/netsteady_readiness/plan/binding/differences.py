@@ -30,7 +30,8 @@ def differences(snapshot: Snapshot, conditions: Mapping[Key, DesiredCondition]) 
     ]:
         yield Difference(
             f"The gates of {some_of(closing)} are open though AWS does not call their targets healthy. "
-            "readiness closes them, which takes the pods out of every Service.",
+            "readiness closes them while other targets are healthy, which takes the pods "
+            "out of every Service.",
             "Mend the health check first.",
         )
     if desired.keeps_tainted:

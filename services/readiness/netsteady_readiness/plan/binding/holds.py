@@ -1,66 +1,69 @@
-"""Which removals wait: for a replacement to turn healthy, or for the brake."""
+"""A binding's group as the rule for removals sees it, and the harm of emptying it."""
 
-import math
 from collections.abc import Set
-from dataclasses import dataclass
 
-from netsteady.plan import BoundedWait, Harm
-from netsteady.plan.handover import handover
+from netsteady.plan import Harm
+from netsteady.plan.removals import (
+    NO_PODS_SELECTED,
+    Departure,
+    Group,
+    Reason,
+    Removals,
+    State,
+    Timing,
+    removals,
+)
 from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.group import Observed
-from netsteady_readiness.plan.leavers import Fate
 
 
-@dataclass(frozen=True, slots=True)
-class Holds:
-    names: Set[str] = frozenset()  # the targets that `wait` and `cause` apply to
-    wait: BoundedWait | None = None
-    cause: str = ""  # for the brake
-    empties: str = ""  # what stops being served once all the surplus has gone, if anything
-    overlap_until: float = 0  # for the next snapshot
-
-    def harm(self, *, held: bool) -> Harm | None:
-        return Harm(self.empties, self.cause if held else "") if self.empties else None
-
-
-def holds(snapshot: Snapshot, observed: Observed, surplus: Set[str]) -> Holds:
-    if not surplus:
-        return Holds()
+def holds(snapshot: Snapshot, observed: Observed, surplus: Set[str], blocked: Set[str]) -> Removals[str]:
+    """`blocked` are the wanted targets that AWS refuses."""
     binding, desired = snapshot.binding, snapshot.desired
-    served = not observed.healthy <= surplus
-    empties = ""
-    if not desired.names and not desired.undecided and observed.present <= surplus:
-        empties = f"Target group {binding.spec.group_name} is left with no target, so its requests fail."
-    # With no replacement at hand, a pod that fails its probes goes, as it does from its Service.
-    fates = (Fate.UNREADY, Fate.DESELECTED) if desired.names else (Fate.DESELECTED,)
-    serving = {name for name in surplus & observed.healthy if snapshot.leaver(name).fate in fates}
-    if not serving or binding.deleting:
-        return Holds(empties=empties)
-    # AWS calls a target healthy a little before every node of the load balancer sends to it.
-    until = min(snapshot.overlap_until, snapshot.clock + snapshot.handover_overlap) if served else math.inf
-    wait = handover(
-        "targets",
-        "requests to reach the new targets" if served else "a new target to turn healthy",
-        snapshot.handover_timeout,
-        serving=True,
-        # Slices can list new pods before the cache has them.
-        replacement_desired=bool(desired.names or desired.undecided) or desired.starting,
-        replacement_healthy=snapshot.clock >= until,
+    if not surplus or binding.deleting:
+        return Removals()
+    departures = {name: _departure(snapshot, name) for name in surplus}
+    if not any(departure.lives or departure.presumed for departure in departures.values()):
+        return Removals()  # as in most rollouts, which need no look at the whole group
+    draining = any(not entry.present for entry in observed.troubled.values())
+    capped = bool(snapshot.failures.full) or 0 < snapshot.max_targets <= len(observed.listed)
+    refused = set() if capped else blocked
+    wanted = {name: State.IDLE if name in refused else observed.state(name) for name in desired.names}
+    # Slices can list new pods before the cache has them.
+    wanted |= {f"{address}:{port}": State.ABSENT for address, port in desired.undecided if not wanted}
+    group = Group(
+        wanted=wanted,
+        surplus={name: observed.state(name) for name in surplus},
+        departures=departures,
+        zones={name: entry.zone for name, entry in observed.listed.items()},
+        unready=desired.starting,
+        full=capped and bool(blocked) and not draining,
+        counts_from=snapshot.counts_from,
     )
-    if wait:
-        return Holds(serving, wait, empties=empties, overlap_until=until)
-    cause = _cause(snapshot) if empties else ""
-    return Holds(serving if cause else frozenset(), cause=cause, empties=empties)
+    return removals(group, Timing(snapshot.clock, snapshot.handover_timeout, snapshot.handover_overlap))
 
 
-def _cause(snapshot: Snapshot) -> str:
-    """In the same words for every binding, since one bad chart or label can hit many Services at once."""
+def _departure(snapshot: Snapshot, name: str) -> Departure:
+    departure = snapshot.departure(name)
+    # Otherwise a stranger is a pod that went while no replica ran, or was registered by mistake.
+    found = departure.reason is Reason.UNKNOWN and not departure.key and snapshot.binding.taking_over
+    return departure._replace(reason=Reason.DESELECTED) if found else departure
+
+
+def harm(snapshot: Snapshot, observed: Observed, leaving: Set[str], *, braked: bool) -> Harm | None:
+    """Of deregistering some of the `leaving` targets."""
     binding, desired = snapshot.binding, snapshot.desired
-    edited = binding.status.observed_generation != binding.metadata.generation
-    if edited or binding.service_key in desired.absences:
-        return ""
+    if desired.names or desired.undecided or not observed.present <= leaving:
+        return None
+    what = f"Target group {binding.spec.group_name} is left with no target, so its requests fail."
+    if not braked:
+        return Harm(what)
+    if desired.missing_backend and binding.taking_over:
+        return Harm(what, "it names a Service or port that does not exist", at_once=True)
+    if binding.service_key in desired.absences:
+        return Harm(what)
     if desired.missing_backend:
-        return "their Services no longer have the ports that they name"
+        return Harm(what, "their Services no longer have the ports that they name")
     if binding.spec.target_type == "instance":
-        return "no Ready node has the labels that they need any more"
-    return "their Services no longer list any of the pods that were serving"
+        return Harm(what, "no Ready node has the labels that they need any more", at_once=binding.taking_over)
+    return Harm(what, NO_PODS_SELECTED, at_once=True)

@@ -40,7 +40,7 @@ def ledger_writes(
     if desired - entered:
         entered = desired | (entered & lingering)
         enter = _patch(ledger, entered, ENTER, "a shared group's targets are recorded before they are added")
-    leaving = set() if removals.postponed else removals.names - removals.blocked.keys() - removals.holds.names
+    leaving = set() if removals.postponed else removals.names - removals.blocked.keys() - removals.holds.kept
     final = desired | (entered & (lingering - leaving))
     after = tuple(write.id for write in (*removals.calls, enter) if write)
     if snapshot.cleaning_up and not final:

@@ -4,17 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+from msgspec import structs
+
 from netsteady.model.errors import AwsError, RemoteError
 from netsteady.model.keys import Key
 from netsteady.plan import Event, Plan, Write
 from netsteady.plan.formatting import counted, sentence, some_of
 from netsteady.plan.patches import add_finalizer, remove_finalizer
-from netsteady_readiness.model import BINDINGS, FINALIZER, Binding
+from netsteady.plan.removals import Removals, State
+from netsteady_readiness.model import BINDINGS, FINALIZER, OWN_FINALIZER, Binding
 from netsteady_readiness.plan.advice import remedy
 from netsteady_readiness.plan.binding.differences import differences
-from netsteady_readiness.plan.binding.holds import Holds
 from netsteady_readiness.plan.binding.ledger import ledger_writes
-from netsteady_readiness.plan.binding.problems import all_unhealthy, causes, listed_problems, notices
+from netsteady_readiness.plan.binding.problems import causes, listed_problems, notices
 from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.binding.status import UPDATE_STATUS, NotReady, report
 from netsteady_readiness.plan.binding.targets import REGISTER, Changes, additions, removals
@@ -45,7 +47,7 @@ class Decision:
     absent: frozenset[str] = frozenset()
     surplus: frozenset[str] = frozenset()
     blocked: Mapping[str, RemoteError] = field(default_factory=dict)  # those of the two that AWS refuses
-    holds: Holds = field(default_factory=Holds)
+    holds: Removals[str] = field(default_factory=Removals)
 
 
 @dataclass(slots=True)
@@ -85,11 +87,9 @@ def decide(snapshot: Snapshot) -> Decision:
     )
     closing, events = _closing_writes(snapshot, work, conditions, problems)
     writes = [*work.writes, *closing]
-    if not binding.finalized:
-        first = add_finalizer(
-            BINDINGS, binding.metadata, FINALIZER, "its targets must be removed when it goes"
-        )
+    if first := _finalizers_first(snapshot):
         writes = [first, *(replace(write, after=(first.id, *write.after)) for write in writes)]
+    if not binding.finalized:
         conditions = {
             key: replace(condition, waits_for="the binding's finalizer")
             for key, condition in conditions.items()
@@ -122,6 +122,19 @@ def decide(snapshot: Snapshot) -> Decision:
     )
 
 
+def _finalizers_first(snapshot: Snapshot) -> Write | None:
+    binding, meta = snapshot.binding, snapshot.binding.metadata
+    if binding.deleting:
+        why = "aws-load-balancer-controller tries to clean up for as long as its finalizer is there"
+        both = {FINALIZER, OWN_FINALIZER} <= set(meta.finalizers)
+        return replace(remove_finalizer(BINDINGS, meta, FINALIZER, why), id=FINALIZER) if both else None
+    wanted = (FINALIZER, OWN_FINALIZER) if snapshot.beside_upstream else (FINALIZER,)
+    if not (missing := [name for name in wanted if name not in meta.finalizers]):
+        return None
+    meta = structs.replace(meta, finalizers=(*meta.finalizers, *missing[:-1]))
+    return add_finalizer(BINDINGS, meta, missing[-1], "its targets must be removed when it goes")
+
+
 def _usable_read(snapshot: Snapshot) -> Observed | None:
     if snapshot.cleaning_up and group_is_gone(snapshot.observed):
         return Observed({})
@@ -129,7 +142,8 @@ def _usable_read(snapshot: Snapshot) -> Observed | None:
 
 
 def _group_work(snapshot: Snapshot, observed: Observed) -> _GroupWork:
-    removed, added = removals(snapshot, observed), additions(snapshot, observed)
+    added = additions(snapshot, observed)
+    removed = removals(snapshot, observed, added)
     unseen = {name for name, until in snapshot.failures.unseen.items() if until > snapshot.clock}
     unseen = set() if group_is_gone(snapshot.observed) else unseen - observed.present
     enter, strike = ledger_writes(
@@ -156,14 +170,14 @@ def _conditions(
     binding = snapshot.binding
     if snapshot.cleaning_up:
         why = f"{binding.key} is being deleted" if binding.deleting else snapshot.desired.missing_backend
-        released = release(snapshot.gated, binding.gate, why)
+        released = release(snapshot.gated, binding.gate, why, deleting=binding.deleting)
         return {key: replace(write, rests_on=snapshot.desired.absences) for key, write in released.items()}
     blocked = work.added.blocked
     if failure := snapshot.failures.failures.get(REGISTER):
         blocked = dict.fromkeys(work.added.names, failure) | blocked
     if observed is None:
         return {}
-    moving = {leaver.pod for leaver in map(snapshot.leaver, work.removed.holds.names) if leaver.pod}
+    moving = {pod for name in work.removed.holds.kept if (pod := snapshot.departure(name).pod)}
     return judge(
         binding,
         snapshot.desired,
@@ -180,6 +194,12 @@ def _only_lacks_ready(snapshot: Snapshot, problems: Sequence[NotReady]) -> bool:
     binding = snapshot.binding
     observed = binding.status.observed_generation == binding.metadata.generation
     return snapshot.dry_run and observed and not (problems or binding.status.ready or binding.deleting)
+
+
+def _keeps_what_it_found(snapshot: Snapshot, work: _GroupWork) -> bool:
+    """Only the status can tell a later plan that these targets are no leftovers of the binding's own."""
+    kept = work.removed.holds.kept
+    return any(snapshot.desired.missing_backend or not snapshot.departure(name).key for name in kept)
 
 
 def _closing_writes(
@@ -203,6 +223,7 @@ def _closing_writes(
             snapshot.now,
             after=after,
             waits_for="" if stalled else waits_for,
+            taking_over=binding.taking_over and (None if stalled else _keeps_what_it_found(snapshot, work)),
         )
         absences = snapshot.desired.absences if snapshot.desired.missing_backend else ()
         return [replace(write, rests_on=absences) for write in writes], events
@@ -210,7 +231,11 @@ def _closing_writes(
         waits_for = "the release of the pods' gates"
     elif work.unseen:
         waits_for = "a recent registration to show, so that it can be undone"
-    last = remove_finalizer(BINDINGS, binding.metadata, FINALIZER, "nothing of the binding is left", after)
+    elif snapshot.inherited:
+        waits_for = "a read that shows the previous leader's last writes"
+    others = tuple(name for name in binding.metadata.finalizers if name != OWN_FINALIZER)
+    meta = structs.replace(binding.metadata, finalizers=others)
+    last = remove_finalizer(BINDINGS, meta, FINALIZER, "nothing of the binding is left", after)
     return [replace(last, waits_for=waits_for)], []
 
 
@@ -236,7 +261,9 @@ def _next(
         return Next.HEALTH
     unfinished = work.writes or work.added.names or any(write.waits_for for write in writes)
     unfinished = unfinished or not all(condition.settled for condition in conditions.values())
-    unfinished = unfinished or bool(snapshot.ledger_error) or all_unhealthy(snapshot, observed)
+    unfinished = unfinished or bool(snapshot.ledger_error or work.removed.holds.stay or desired.failing_open)
+    unfinished = unfinished or (bool(desired.names) and not snapshot.standby and not observed.healthy)
+    unfinished = unfinished or any(observed.state(name) is State.CHECKING for name in observed.troubled)
     unknown = desired.unknown_pods or desired.undecided or desired.removals_blocked
     return Next.RETRY if unfinished or unknown or snapshot.binding.deleting else Next.DRIFT
 
@@ -260,11 +287,13 @@ def _explanation(
             f"{registered} registered, {healthy} healthy"
         )
     if desired.failing_open:
-        yield "every backend is on a node that has lost touch, so all of them are kept"
+        yield "every backend's node has stopped reporting, so all of them are kept"
     if desired.keeps_tainted:
         yield "every Ready node is tainted for removal, so all of them are kept"
     if (kept := work.removed.holds).wait:
-        yield f"healthy targets are kept while it waits for {kept.wait.what}: {some_of(kept.names)}"
+        yield f"targets that serve are kept while it waits for {kept.wait.what}: {some_of(kept.waiting)}"
+    if kept.stay:
+        yield f"targets on silent or tainted nodes still serve, and stay: {some_of(kept.stay)}"
     if _only_lacks_ready(snapshot, problems):
         yield "once readiness may write, it adds the Ready condition, which moves no traffic"
     if work.removed.names:
@@ -282,5 +311,5 @@ def _explanation(
         f"{key.name} ({condition.why})" for key, condition in conditions.items() if condition.waiting
     ]:
         yield f"pods wait at its gate: {some_of(waiting)}"
-    elif observed and not problems and not work.writes and not binding.deleting:
+    elif observed and observed.healthy and not (problems or work.writes or binding.deleting):
         yield "the group holds what it should, and no target's gate is closed"

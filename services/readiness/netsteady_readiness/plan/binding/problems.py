@@ -4,15 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from netsteady.model.errors import AwsError, RemoteError
 from netsteady.plan import Problem
+from netsteady.plan.drain import elb_delay
 from netsteady.plan.formatting import sentence, some_of
+from netsteady.plan.removals import State
+from netsteady.plan.serving import GRACE, Standing, not_serving
 from netsteady_readiness.model import STANDBY
 from netsteady_readiness.plan.advice import remedy
 from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.binding.status import NotReady
 from netsteady_readiness.plan.binding.targets import Changes
-from netsteady_readiness.plan.group import Observed
-
-_UNHEALTHY_GRACE = 60
+from netsteady_readiness.plan.group import Observed, group_is_gone
 
 
 def causes(
@@ -57,11 +58,40 @@ def notices(snapshot: Snapshot) -> list[str]:
     return [*snapshot.desired.notices, *malformed]
 
 
-def all_unhealthy(snapshot: Snapshot, observed: Observed | None) -> bool:
-    if observed is None or observed.healthy or not snapshot.desired.names:
-        return False
-    listed = map(observed.listed.get, snapshot.desired.names)
-    return all(entry and entry.health.state == "unhealthy" for entry in listed)
+def standing(snapshot: Snapshot) -> Standing | None:
+    """None if it cannot be told, or there is nothing left to serve."""
+    binding, desired, observed = snapshot.binding, snapshot.desired, snapshot.observed
+    if binding.deleting or not (isinstance(observed, Observed) or group_is_gone(observed)):
+        return None
+    listed = observed if isinstance(observed, Observed) else Observed({})
+    cause, states = None, {entry.state for entry in listed.troubled.values()}
+    # With every pod on a silent node, failing open reaches none.
+    fails_open = State.UNHEALTHY in states and not desired.failing_open
+    served = (
+        bool(listed.healthy or states & {State.UNCHECKED, State.UNKNOWN}) or fails_open or snapshot.standby
+    )
+    if isinstance(observed, RemoteError):
+        cause = not_serving(str(observed), remedy(observed.code))
+    elif desired.missing_backend:
+        cause = not_serving(desired.missing_backend, "Create it, or correct spec.serviceRef.")
+    elif desired.failing_open:
+        nodes = some_of({member.node for member in desired.members})
+        cause = not_serving(f"the Ready condition of node {nodes} is Unknown", "Mend or delete the node.")
+    elif not served and desired.names:
+        health = entry.health if (entry := listed.listed.get(name := min(desired.names))) else None
+        said = f"{health.state} ({health.reason})" if health else "not registered"
+        cause = not_serving(f"target {name} is {said}", remedy(health.reason if health else ""))
+    elif binding.spec.target_type == "instance":
+        cause = not_serving("no Ready node fits spec.nodeSelector", "Correct the selector, or add a node.")
+    return Standing(
+        service=binding.service_key,
+        wanted=len(desired.names),
+        healthy=len(desired.names & listed.healthy),
+        served=served,
+        cause=cause,
+        gate=binding.gate if binding.spec.target_type == "ip" else "",
+        delay=elb_delay(binding.spec.target_group_protocol),
+    )
 
 
 def listed_problems(
@@ -76,7 +106,15 @@ def listed_problems(
         yield Problem(
             "SkippedBackend", sentence(f"it has {text}"), "Correct that, or exclude it from the binding."
         )
-    if observed and all_unhealthy(snapshot, observed):
-        health = observed.listed[min(snapshot.desired.names)].health
-        message = f"AWS calls every target of {snapshot.binding.spec.group_name} unhealthy ({health.reason})."
-        yield Problem("NoHealthyTarget", message, remedy(health.reason), grace=_UNHEALTHY_GRACE)
+    troubled = observed.troubled if observed else {}
+    wanted = {name: entry for name, entry in troubled.items() if name in snapshot.desired.names}
+    failing = [entry.health for entry in wanted.values() if entry.state is State.UNHEALTHY]
+    if observed and failing and not observed.healthy:
+        message = (
+            f"AWS calls no target of {snapshot.binding.spec.group_name} healthy ({failing[0].reason}), "
+            "so the load balancer fails open and sends requests to all of them."
+        )
+        yield Problem("NoHealthyTarget", message, remedy(failing[0].reason), grace=GRACE)
+    if unknown := [name for name, entry in wanted.items() if entry.state is State.UNKNOWN]:
+        message = f"AWS does not know the health of {some_of(unknown)}, so their gates stay as they are."
+        yield Problem("HealthUnknown", message, "If this lasts, ask AWS Support.", grace=GRACE)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
 
 from netsteady.model.errors import RemoteError
+from netsteady.plan.removals import Departure
 from netsteady_readiness.model import Binding, Ledger, Pod
 from netsteady_readiness.plan.binding.failures import Failures
 from netsteady_readiness.plan.desired import Desired
 from netsteady_readiness.plan.group import Observed
-from netsteady_readiness.plan.leavers import Leaver
 
 Subnets = Sequence[IPv4Network | IPv6Network]
 
@@ -28,7 +28,7 @@ class Snapshot:
     desired: Desired
     observed: Observed | RemoteError | None  # None if the group was not read, since nothing may be done to it
     now: str  # as Kubernetes spells a time
-    clock: float = 0  # the same moment, for comparing with the times in `setbacks`
+    clock: float = 0  # the same moment, for comparing with the times in `failures`
     ledger: Ledger | None = None
     gated: Sequence[Pod] = ()  # every pod that has the binding's gate; needed only when it is cleaning up
     subnets: Subnets | RemoteError | None = None  # of the group's VPC; needed only to register addresses
@@ -37,19 +37,21 @@ class Snapshot:
     rules: RuleProgress = RuleProgress()
     rival: str = ""  # an older binding that has the same group and does not share it
     max_targets: int = 0
-    leavers: Mapping[str, Leaver] = field(default_factory=dict)  # by name, for the surplus targets
+    departures: Mapping[str, Departure] = field(default_factory=dict)  # by name, for the surplus targets
     # Of a shared group: the targets known to be ours without the ledger, and why that cannot be read.
     recalled: frozenset[str] = frozenset()
     ledger_error: RemoteError | None = None
     handover_timeout: float = 0
     handover_overlap: float = 0
-    overlap_until: float = 0  # as the previous plan left it
+    counts_from: Mapping[str, float] = field(default_factory=dict)  # as the previous plan left it
+    inherited: bool = False  # the read may lack the previous leader's last writes
+    beside_upstream: bool = False
     may_register: bool = True  # False while other bindings have their turn at the budget for writes
     dry_run: bool = False
     every_gate: bool = True  # False leaves out the gates that are open and stay so
 
-    def leaver(self, name: str) -> Leaver:
-        return self.leavers.get(name, Leaver())
+    def departure(self, name: str) -> Departure:
+        return self.departures.get(name, Departure())
 
     @property
     def standby_mark(self) -> str:

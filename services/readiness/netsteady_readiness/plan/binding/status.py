@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from netsteady.model.errors import RemoteError
 from netsteady.plan import Event, Write
 from netsteady.plan.patches import condition, guarded_patch, merge_conditions
-from netsteady_readiness.model import BINDINGS, Binding
+from netsteady_readiness.model import BINDINGS, TAKING_OVER, Binding
 
 UPDATE_STATUS = "UpdateStatus"
 _SUCCESS = "Successfully reconciled"
@@ -46,8 +46,12 @@ def report(
     *,
     after: tuple[str, ...],
     waits_for: str,
+    taking_over: bool | None,
 ) -> tuple[list[Write], list[Event]]:
-    """Events follow the status write that first tells of them, so not even a restart repeats one."""
+    """Events follow the status write that first tells of them, so not even a restart repeats one.
+
+    `taking_over` is None if that is not known.
+    """
     meta, stored = binding.metadata, binding.status
     skipped = [NotReady("SkippedBackend", notice) for notice in notices]
     message = "; ".join(
@@ -55,7 +59,10 @@ def report(
     )
     reason = problems[0].reason if problems else "SuccessfullyReconciled"
     ready = condition("Ready", not problems, reason, message, meta.generation)
-    conditions = merge_conditions(stored.conditions or (), [ready], now)
+    kept = "Targets that were in the group keep serving until the binding's own can take over"
+    marks = [condition(TAKING_OVER, True, "HandoverWaiting", kept, meta.generation)] if taking_over else []
+    lasting = [c for c in stored.conditions or () if c.get("type") != TAKING_OVER or taking_over is not False]
+    conditions = merge_conditions(lasting, [ready, *marks], now)
 
     status: dict[str, object] = {} if conditions == stored.conditions else {"conditions": conditions}
     applied = not binding.deleting and not any(problem.stalls for problem in problems)

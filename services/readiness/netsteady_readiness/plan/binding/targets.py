@@ -1,23 +1,24 @@
 """The calls that bring a group from the targets it has to those that are wanted."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from netsteady.model.endpoints import parse_address
 from netsteady.model.errors import RemoteError
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.model.resources import NODES
 from netsteady.plan import AwsCall, Write
 from netsteady.plan.formatting import some_of
-from netsteady.plan.handover import pods_to_confirm
+from netsteady.plan.removals import Reason, Removals
 from netsteady_readiness.model import Binding, Ledger
 from netsteady_readiness.plan.binding.failures import BATCH
-from netsteady_readiness.plan.binding.holds import Holds, holds
+from netsteady_readiness.plan.binding.holds import harm, holds
 from netsteady_readiness.plan.binding.snapshot import Snapshot, Subnets
 from netsteady_readiness.plan.desired import Desired, Member
-from netsteady_readiness.plan.group import Observed, parse_address
-from netsteady_readiness.plan.leavers import Fate
+from netsteady_readiness.plan.group import Observed
 
 REGISTER, DEREGISTER = "RegisterTargets", "DeregisterTargets"
 
@@ -31,8 +32,10 @@ class Changes:
     retries: list[Write] = field(default_factory=list)  # for blocked targets, whether due or not
     blocked: dict[str, RemoteError] = field(default_factory=dict)
     postponed: bool = False  # some are neither blocked nor in a call, and the next plan will have them
-    holds: Holds = field(default_factory=Holds)
-    held: list[Write] = field(default_factory=list)  # for `holds.names`; the runtime says when they go
+    holds: Removals[str] = field(default_factory=Removals)
+    held: list[Write] = field(
+        default_factory=list
+    )  # for those that `holds` keeps; the runtime says when they go
 
 
 def surplus(
@@ -49,12 +52,13 @@ def surplus(
     return {name for name in names if observed.listed[name].target[:2] not in desired.undecided}
 
 
-def removals(snapshot: Snapshot, observed: Observed) -> Changes:
+def removals(snapshot: Snapshot, observed: Observed, added: Changes) -> Changes:
     binding, desired, refusals = snapshot.binding, snapshot.desired, snapshot.failures.removals
     names = surplus(binding, desired, observed, snapshot.ledger, snapshot.recalled)
     if desired.removals_blocked:
-        names = {name for name in names if snapshot.leaver(name).fate is Fate.GONE}
-    kept, doubted = holds(snapshot, observed, names), _doubted(snapshot, observed, names)
+        names = {name for name in names if snapshot.departure(name).reason is Reason.GONE}
+    kept = holds(snapshot, observed, names, added.blocked.keys())
+    names -= kept.stay
     if binding.deleting:
         why = "the binding is being deleted"
     else:
@@ -63,37 +67,40 @@ def removals(snapshot: Snapshot, observed: Observed) -> Changes:
         )
 
     def call(batch: Sequence[str]) -> Write:
-        listed, leavers = (observed.listed[name] for name in batch), list(map(snapshot.leaver, batch))
+        listed, departures = (observed.listed[name] for name in batch), list(map(snapshot.departure, batch))
         described = [entry.target.description(entry.zone) for entry in listed]
-        urgent = any(leaver.fate is not Fate.DESELECTED for leaver in leavers)
-        held = batch[0] in kept.names
+        urgent = any(departure.reason is not Reason.DESELECTED for departure in departures)
         absences = dict.fromkeys(key for name in batch for key in _absences(snapshot, name))
-        pods = pods_to_confirm(snapshot.leaver(name).pod for name in batch if name in doubted)
+        priority = Priority.URGENT if urgent else Priority.CHANGE
         return replace(
-            _write(
-                binding, DEREGISTER, batch, described, why, Priority.URGENT if urgent else Priority.CHANGE
-            ),
-            rests_on=(*absences, *pods),
-            pods=tuple(dict.fromkeys(leaver.pod for leaver in leavers if leaver.pod)),
-            harm=kept.harm(held=held),
-            wait=kept.wait if held else None,
+            _write(binding, DEREGISTER, batch, described, why, priority),
+            rests_on=(*absences, *(kept.pods if batch[0] in kept.unconfirmed else ())),
+            pods=tuple(dict.fromkeys(departure.pod for departure in departures if departure.pod)),
+            departed=all(departure.pod and departure.reason is Reason.GONE for departure in departures),
+            harm=harm(snapshot, observed, names, braked=batch[0] in kept.braked),
+            wait=kept.wait if batch[0] in kept.waiting else None,
         )
 
     def batches(some: Set[str]) -> list[list[str]]:
-        """Those that nothing can delay go in calls of their own."""
-        unsure = {name for name in some if name in doubted or _absences(snapshot, name)}
-        return [*refusals.batches(sorted(some - unsure)), *refusals.batches(sorted(unsure))]
+        """Targets share a call only if nothing can delay one and not the others."""
+        alike = defaultdict(list)
+        for name in sorted(some):
+            departure = snapshot.departure(name)
+            departed = departure.pod and departure.reason is Reason.GONE
+            alike[name in kept.unconfirmed, bool(_absences(snapshot, name)), not departed].append(name)
+        return [batch for kind in sorted(alike) for batch in refusals.batches(alike[kind])]
 
-    blocked = {name: error for name, error in refusals.refused.items() if name in names - kept.names}
-    free = batches(names - blocked.keys() - kept.names)
+    held = names & kept.kept
+    blocked = {name: error for name, error in refusals.refused.items() if name in names - held}
+    free = batches(names - blocked.keys() - held)
     return Changes(
         names=names,
         calls=[call(batch) for batch in free],
         retries=_retries(call, refusals.due(blocked, snapshot.clock), blocked),
         blocked=blocked,
-        postponed=sum(map(len, free)) + len(blocked) + len(kept.names) < len(names),
+        postponed=sum(map(len, free)) + len(blocked) + len(held) < len(names),
         holds=kept,
-        held=[call(batch) for batch in batches(kept.names)],
+        held=[call(batch) for batch in batches(held)],
     )
 
 
@@ -124,7 +131,7 @@ def additions(snapshot: Snapshot, observed: Observed) -> Changes:
         blocked |= dict.fromkeys(new, failures.full)
         new, due = [], (due + new[:1] if snapshot.clock >= failures.full_until else [])
     batches = failures.additions.batches(sorted(returning + new[: failures.room]))
-    turn = "" if snapshot.may_register else "its turn at the budget for writes"
+    turn = "" if snapshot.may_register else "the AWS write rate limit"
     return Changes(
         names=names,
         calls=[replace(call(batch), waits_for=turn) for batch in batches],
@@ -134,21 +141,14 @@ def additions(snapshot: Snapshot, observed: Observed) -> Changes:
     )
 
 
-def _doubted(snapshot: Snapshot, observed: Observed, names: Set[str]) -> set[str]:
-    """The targets that would have to stay if their pods turned out to be there after all."""
-    presumed = {name for name in names if snapshot.leaver(name).presumed and name in observed.healthy}
-    needed = presumed and not snapshot.cleaning_up and observed.healthy.isdisjoint(snapshot.desired.names)
-    return presumed if needed else set()
-
-
 def _absences(snapshot: Snapshot, name: str) -> tuple[Key, ...]:
     """The objects that must really be missing for this target to be removed."""
-    fate, desired = snapshot.leaver(name).fate, snapshot.desired
-    if fate is Fate.GONE:
+    reason, desired = snapshot.departure(name).reason, snapshot.desired
+    if reason is Reason.GONE:
         return ()
     if snapshot.cleaning_up or snapshot.binding.spec.target_type == "ip":
         return (*desired.absences, *map(NODES.key, sorted(filter(None, desired.absent_nodes))))
-    return (NODES.key(""),) if fate is Fate.UNKNOWN else ()
+    return (NODES.key(""),) if reason is Reason.UNKNOWN else ()
 
 
 def _zone(member: Member, subnets: Subnets, snapshot: Snapshot) -> str:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from itertools import islice
 
 from netsteady.model.priority import Priority
+from netsteady.plan.removals import Departure
 from netsteady_readiness.model import QUIC_PROTOCOLS, Binding
 from netsteady_readiness.plan.binding.planner import Decision, Next
 from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.desired import Desired
 from netsteady_readiness.plan.group import Observed, Target
-from netsteady_readiness.plan.leavers import Leaver
 from netsteady_readiness.plan.pacing import Expected, Pacing
 
 OUTAGE = 60  # seconds of failing reads after which the status says so; a blip is not worth two writes
@@ -41,11 +41,15 @@ def next_read(
     if snapshot.observed is None:
         pause = times.drift if decision.next is Next.DRIFT else pacing.retry_interval
         return snapshot.clock + pause, Priority.BACKGROUND
+    due, priority = _due(snapshot, decision, times, pacing, writing=writing, gates_wait=gates_wait)
+    return min(due, times.inherited_until if snapshot.inherited else due), priority
+
+
+def _due(
+    snapshot: Snapshot, decision: Decision, times: Times, pacing: Pacing, *, writing: bool, gates_wait: bool
+) -> tuple[float, Priority]:
     if decision.next is Next.DRIFT:
-        due = times.whole_at + times.drift
-        if writing and times.read_at < times.inherited_until:
-            due = min(due, times.inherited_until)
-        return max(due, times.read_at + pacing.freshness), Priority.BACKGROUND
+        return max(times.whole_at + times.drift, times.read_at + pacing.freshness), Priority.BACKGROUND
     since, names = times.wrote_at or times.read_at, awaited_targets(snapshot, decision)
     if decision.absent and not snapshot.may_register and not names and not decision.holds.wait:
         return times.read_at + times.drift, Priority.BACKGROUND  # the read after its turn will do
@@ -68,7 +72,7 @@ def next_read(
 def recheck_after(snapshot: Snapshot, decision: Decision, read_due: float, retry_interval: float) -> float:
     """Seconds until the next read, retry or end of an overlap. It also caps the back-off after a failure."""
     failures, now = snapshot.failures, snapshot.clock
-    moments = [failures.additions.retry_at, failures.removals.retry_at, decision.holds.overlap_until]
+    moments = [failures.additions.retry_at, failures.removals.retry_at, decision.holds.next_change(now)]
     moments += [] if decision.next is Next.DRIFT else [now + retry_interval]
     return max(0, min([read_due, *(moment for moment in moments if moment > now)]) - now) + _TIMER_SLACK
 
@@ -85,10 +89,10 @@ def awaited_targets(snapshot: Snapshot, decision: Decision) -> set[str]:
     return names - decision.absent
 
 
-def is_too_old(age: float, leavers: Iterable[Leaver]) -> bool:
+def is_too_old(age: float, departures: Iterable[Departure]) -> bool:
     """Adding a target, or removing one whose pod has gone, is right whatever the group holds by now.
     Removing one that could still serve is right only while others are healthy."""
-    return age >= _RECENT and any(leaver.lives for leaver in leavers)
+    return age >= _RECENT and any(departure.lives for departure in departures)
 
 
 def in_question(

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from netsteady.model.endpoints import canonical, parse_address
 from netsteady_readiness.model import Binding, Ingress, IngressPort, Node, Peer, Pod
 from netsteady_readiness.plan.desired import Member
-from netsteady_readiness.plan.group import Listed, canonical, parse_address
+from netsteady_readiness.plan.group import Listed
 from netsteady_readiness.plan.selection import COMPUTE_TYPE
 
 BY_INSTANCE = "instance-id"
@@ -133,21 +134,10 @@ def needs_of(binding: Binding, backends: Sequence[tuple[str, Pod | None]]) -> Ne
     return needs
 
 
-def rules_anywhere(binding: Binding, needs: Needs) -> set[tuple[str, Rule]]:
-    """Those that its earlier backends may have needed, on security groups that are not known."""
-    rules = {rule for _, rule in needs.rules}
-    for entry in binding.spec.ingress:
-        for port in entry.ports or ():
-            if isinstance(port.port, int):
-                low, high = port.port, port.port
-            elif port.port is None or not needs.rules:
-                low, high = 0, _HIGHEST_PORT
-            else:
-                continue
-            rules |= {
-                Rule((port.protocol or "TCP").lower(), low, high, peer) for peer in _peers(entry, set())
-            }
-    return {("", rule) for rule in rules}
+def rules_anywhere(binding: Binding) -> set[tuple[str, Rule]]:
+    """Rules that the binding's earlier pods or ports may have needed, on any security group."""
+    peers = peers_of(binding)
+    return {("", Rule(protocol, 0, _HIGHEST_PORT, peer)) for protocol in ("tcp", "udp") for peer in peers}
 
 
 def still_draining(listed: Mapping[str, Listed], desired: Set[str], ours: Set[str] | None) -> set[str]:

@@ -1,7 +1,8 @@
 """The plan for all security groups. Bindings share rules, so only their union says what may go."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Container, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -75,6 +76,7 @@ class RulesDecision:
     unfinished: bool = False  # worth another look before the next drift check
     draining: Set[Key] = frozenset()  # the bindings whose old targets keep a rule
     foreign: Mapping[str, str] = field(default_factory=dict)  # groups that keep unneeded rules, and why
+    too_wide: Sequence[str] = ()
 
     @property
     def differences(self) -> list[Difference]:
@@ -84,7 +86,11 @@ class RulesDecision:
     @property
     def problems(self) -> list[Problem]:
         fix = "Check --cluster-name. If no other cluster needs those rules, remove them by hand."
-        return [Problem("ForeignSecurityGroup", text, fix) for text in self.foreign.values()]
+        narrow = "Once the group has room for a rule for each port, set --disable-restricted-sg-rules."
+        return [
+            *(Problem("ForeignSecurityGroup", text, fix) for text in self.foreign.values()),
+            *(Problem("RuleTooWide", text, narrow) for text in self.too_wide),
+        ]
 
 
 @dataclass(slots=True)
@@ -97,7 +103,7 @@ class _Kept:
 
 
 def decide_rules(snapshot: RulesSnapshot) -> RulesDecision:
-    union = _union(snapshot.claims, snapshot.collapse)
+    union, too_wide = _union(snapshot)
     steps: list[Step] = []
     kept = _Kept()
     for group in sorted(snapshot.groups):
@@ -120,21 +126,38 @@ def decide_rules(snapshot: RulesSnapshot) -> RulesDecision:
     troubled = any(progress[claim.key].problems or not claim.needs.complete for claim in snapshot.claims)
     unfinished = bool(steps or troubled or (kept.explanation and not snapshot.one_namespace))
     explanation = [*kept.explanation, *kept.foreign.values()]
-    return RulesDecision(steps, progress, explanation, unfinished, kept.draining, kept.foreign)
+    return RulesDecision(steps, progress, explanation, unfinished, kept.draining, kept.foreign, too_wide)
 
 
-def _union(claims: Iterable[Claim], collapse: bool) -> dict[str, dict[Rule, list[Claim]]]:
-    """By security group: each rule that it should have, and who needs it."""
-    alike: dict[tuple[str, Rule], list[tuple[Rule, Claim]]] = defaultdict(list)
-    for claim in claims:
+def _union(snapshot: RulesSnapshot) -> tuple[dict[str, dict[Rule, list[Claim]]], list[str]]:
+    """By security group: each rule that it should have, and who needs it. Then the rules that open more.
+
+    One range stands for a source group's ports only if it is there already, or the group is full.
+    """
+    alike: dict[tuple[str, Rule], dict[Rule, list[Claim]]] = defaultdict(lambda: defaultdict(list))
+    for claim in snapshot.claims:
         for group, rule in claim.needs.rules:
-            kind = rule._replace(low=0, high=0) if collapse and rule.from_group else rule
-            alike[group, kind].append((rule, claim))
+            alike[group, rule._replace(low=0, high=0) if rule.from_group else rule][rule].append(claim)
+    full = {at for (at, _), refusal in snapshot.refusals.items() if refusal.code == OVER_QUOTA}
     union: dict[str, dict[Rule, list[Claim]]] = defaultdict(dict)
+    too_wide = []
     for (group, kind), asked in alike.items():
-        low, high = min(rule.low for rule, _ in asked), max(rule.high for rule, _ in asked)
-        union[group][kind._replace(low=low, high=high)] = [claim for _, claim in asked]
-    return union
+        span = kind._replace(low=min(rule.low for rule in asked), high=max(rule.high for rule in asked))
+        present = snapshot.groups[group].rules if group in snapshot.groups else {}
+        crowded = group in full and not asked.keys() <= present.keys()
+        if not snapshot.collapse or not (crowded or present.get(span) == OURS):
+            union[group] |= asked
+            continue
+        union[group][span] = [claim for claims in asked.values() for claim in claims]
+        if _has_gap(sorted(asked)):
+            ports = some_of([str(rule).split()[1] for rule in asked])
+            too_wide.append(f"{group} admits {span}, though bindings ask only for {ports}.")
+    return union, too_wide
+
+
+def _has_gap(rules: Sequence[Rule]) -> bool:
+    highest = itertools.accumulate((rule.high for rule in rules), max)
+    return any(rule.low > high + 1 for high, rule in zip(highest, rules[1:], strict=False))
 
 
 def _steps(

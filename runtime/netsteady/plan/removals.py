@@ -1,0 +1,186 @@
+"""The one rule for taking targets out of a group: none that serves goes until others serve in its place,
+unless its pod has gone or a person approves.
+
+| Why the target is not wanted                   | It goes                                                 |
+| ---------------------------------------------- | ------------------------------------------------------- |
+| Its pod has gone, is terminating or has moved  | At once                                                 |
+| It does not serve                              | At once                                                 |
+| Its pod is not ready                           | Once any wanted target is healthy, or if none is wanted |
+| Its node is marked for removal                 | Once any wanted target is healthy                       |
+| Its node has lost the API server               | Once AWS calls it unhealthy                             |
+| A selector, port or backend no longer picks it | As fast as wanted targets turn healthy, zone by zone    |
+| The same, and no target is wanted              | When the brake lets it                                  |
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Mapping, Set
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Generic, NamedTuple, TypeVar
+
+from netsteady.model.keys import Key
+from netsteady.model.resources import PODS
+from netsteady.plan import Wait
+
+T = TypeVar("T", bound=Hashable)
+
+NO_PODS_SELECTED = "its Service no longer selects the pods that serve, and selects no others"
+_PODS_CONFIRMED = 10  # a few show whether the watch is late, and more would delay those that have gone
+_SHARE_FREED = 10  # one in so many targets makes room in a full group
+
+
+class Reason(Enum):
+    GONE = auto()  # it has gone, is terminating or has a new address, so the old one may be reused
+    UNKNOWN = auto()  # somebody else registered it, or it went while no replica was running
+    UNREADY = auto()
+    MARKED = auto()  # its node is about to be removed
+    UNREACHABLE = auto()  # only the node controller calls it not ready, since its kubelet is silent
+    DESELECTED = auto()  # it could go on serving
+
+
+class Departure(NamedTuple):
+    """Why a target is no longer wanted."""
+
+    reason: Reason = Reason.UNKNOWN
+    key: Key | None = None  # of its pod or node
+    presumed: bool = False  # it is gone only in that the cache lacks its pod
+
+    @property
+    def lives(self) -> bool:
+        return self.reason not in (Reason.GONE, Reason.UNKNOWN)
+
+    @property
+    def pod(self) -> Key | None:
+        return self.key if self.key and self.key.kind == PODS.kind else None
+
+
+class State(Enum):
+    ABSENT = auto()  # wanted, and not registered yet
+    CHECKING = auto()
+    HEALTHY = auto()
+    UNCHECKED = auto()  # the group has no health checks, so it gets requests at once
+    UNHEALTHY = auto()  # it gets requests only while no target is healthy
+    IDLE = auto()  # it gets none, and that will not change by itself
+    UNKNOWN = auto()  # AWS does not know
+
+
+SERVING = (State.HEALTHY, State.UNCHECKED)
+_NO_VERDICT = (State.ABSENT, State.CHECKING, State.UNKNOWN)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Group(Generic[T]):
+    wanted: Mapping[T, State]
+    surplus: Mapping[T, State]  # registered, ours to remove, and not wanted
+    departures: Mapping[T, Departure]  # of the surplus
+    zones: Mapping[T, str] = field(default_factory=dict)
+    unready: bool = False  # the Service also selects pods that are not ready
+    full: bool = False  # wanted targets wait for room, and no draining one is about to make any
+    # When each replacement that has been waited for counts, as the previous plan left it.
+    counts_from: Mapping[T, float] = field(default_factory=dict)
+
+
+class Timing(NamedTuple):
+    now: float
+    timeout: float  # 0 turns handovers off
+    overlap: float  # AWS calls a target healthy a little before every node of the load balancer sends to it
+    unchecked: float = 0  # the same for a target that has no health check to show that it has spread
+
+
+@dataclass(frozen=True, slots=True)
+class Removals(Generic[T]):
+    """The surplus that none of these sets names goes now."""
+
+    stay: Set[T] = frozenset()  # no write is planned for them
+    waiting: Set[T] = frozenset()  # for `wait`
+    braked: Set[T] = frozenset()  # nothing would take their place
+    unconfirmed: Set[T] = frozenset()  # they go once a direct read agrees that `pods` have gone
+    pods: tuple[Key, ...] = ()
+    wait: Wait | None = None
+    counts_from: Mapping[T, float] = field(default_factory=dict)  # for the next plan
+
+    @property
+    def kept(self) -> set[T]:
+        return {*self.stay, *self.waiting, *self.braked}
+
+    def next_change(self, now: float) -> float:
+        return min((at for at in self.counts_from.values() if at > now), default=math.inf)
+
+
+def removals(group: Group[T], timing: Timing, name: str = "targets") -> Removals[T]:
+    """`name` tells this group's wait from those of the same key's other groups."""
+    serving, failing_open = _serving(group)
+    by_reason = {
+        reason: {target for target in serving if group.departures[target].reason is reason}
+        for reason in Reason
+    }
+    counts_from = _counts_from(group, timing)
+    wanted = {
+        target: State.CHECKING if state in SERVING and counts_from.get(target, 0) > timing.now else state
+        for target, state in group.wanted.items()
+    }
+    needed = not any(state in SERVING for state in wanted.values())
+    stay = {target for target in by_reason[Reason.UNREACHABLE] if group.surplus[target] is State.HEALTHY}
+    stay |= by_reason[Reason.MARKED] if needed and not failing_open else set()
+    presumed = {target for target in by_reason[Reason.GONE] if group.departures[target].presumed and needed}
+    pods = pods_to_confirm(group.departures[target] for target in presumed)
+    old = by_reason[Reason.DESELECTED]
+    if not wanted and not group.unready:
+        return Removals(stay, braked=old, unconfirmed=presumed, pods=pods)
+    waiting = _to_keep(old, wanted, group, failing_open)
+    if wanted and not takes_over(wanted.values(), failing_open) and needed:
+        waiting |= by_reason[Reason.UNREADY]
+    if not waiting or not timing.timeout:
+        marked = counts_from if stay & by_reason[Reason.MARKED] else {}
+        return Removals(stay, unconfirmed=presumed, pods=pods, counts_from=marked)
+    wait = Wait(name, "the new targets to turn healthy", timing.timeout)
+    return Removals(stay, waiting, unconfirmed=presumed, pods=pods, wait=wait, counts_from=counts_from)
+
+
+def pods_to_confirm(departures: Iterable[Departure]) -> tuple[Key, ...]:
+    pods = {departure.pod for departure in departures if departure.presumed and departure.pod}
+    return tuple(sorted(pods)[:_PODS_CONFIRMED])
+
+
+def takes_over(states: Collection[State], failing_open: bool) -> bool:
+    """Whether these targets may have all the requests of others, which may themselves only fail open."""
+    if not states or any(state in _NO_VERDICT for state in states):
+        return False
+    healthy = sum(state in SERVING for state in states)
+    return 2 * healthy >= len(states) or (failing_open and (healthy > 0 or State.UNHEALTHY in states))
+
+
+def _serving(group: Group[T]) -> tuple[list[T], bool]:
+    """The surplus that gets requests, and whether that is only because no target at all is healthy."""
+    failing_open = not any(state in SERVING for state in (*group.wanted.values(), *group.surplus.values()))
+    states = (*SERVING, State.UNKNOWN, *([State.UNHEALTHY] if failing_open else []))
+    serving = [target for target, state in group.surplus.items() if state in states]
+    return serving, failing_open and State.UNKNOWN not in group.surplus.values()
+
+
+def _counts_from(group: Group[T], timing: Timing) -> dict[T, float]:
+    delays = {State.HEALTHY: timing.overlap, State.UNCHECKED: max(timing.overlap, timing.unchecked)}
+    return {
+        target: min(group.counts_from[target], timing.now + delays[state]) if state in SERVING else math.inf
+        for target, state in group.wanted.items()
+        if state not in SERVING or target in group.counts_from
+    }
+
+
+def _to_keep(old: set[T], wanted: Mapping[T, State], group: Group[T], failing_open: bool) -> set[T]:
+    if not old or takes_over(wanted.values(), failing_open):
+        return set()
+    ordered, states = sorted(old, key=str), Counter(wanted.values())
+    healthy = {target for target, state in wanted.items() if state in SERVING}
+    if group.full and not states[State.CHECKING] and len(healthy) >= states[State.UNHEALTHY]:
+        freed = max(1, len(ordered) // _SHARE_FREED) if healthy or ordered[1:] else 0
+        return set(ordered[freed:])
+    if not healthy:
+        return old
+    # By default a Network Load Balancer serves each zone from that zone's targets alone.
+    starting = {group.zones.get(target) for target, state in wanted.items() if state in _NO_VERDICT}
+    bare = starting - {group.zones.get(target) for target in healthy} - {None, ""}
+    kept = {target for target in old if group.zones.get(target) in bare}
+    others = sorted(old - kept, key=lambda target: (group.zones.get(target) not in starting, str(target)))
+    return kept.union(others[: max(0, len(wanted) - len(healthy) - len(kept))])

@@ -1,0 +1,155 @@
+"""Reports whether users are served: as problems, as series, and as Events for a namespace's team."""
+
+import asyncio
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from prometheus_client import Metric
+
+from netsteady.base.metrics import gauge
+from netsteady.controller.runtime import Runtime
+from netsteady.feed.store import Store
+from netsteady.model.endpoints import Endpoint
+from netsteady.model.keys import Key
+from netsteady.model.objects import timestamp_at
+from netsteady.model.pods import Pod
+from netsteady.plan import Event, Problem
+from netsteady.plan.serving import GRACE, Standing, is_protected, missed_by_webhook
+from netsteady.targets.diagnosis import Diagnoses
+from netsteady.targets.webhook import PodWebhook
+
+_PERIOD = 2  # seconds
+_REPEAT = 600  # an Event expires, so one that still holds is sent again
+_CACHE_LAG = 5  # seconds in which the webhook's cache may lack a new binding or selector
+
+
+class _Said(NamedTuple):
+    message: str
+    since: float
+    sent_at: float | None = None
+
+
+class Serving:
+    """Reconcilers `report` what they find. Further reads are left to `run`, which holds no worker."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        services: Store[Any],
+        pods: Store[Any],
+        endpoints: Callable[[Key], Iterable[Endpoint]],
+        webhook: PodWebhook | None,
+    ) -> None:
+        self._runtime, self._services, self._pods = runtime, services, pods
+        self._endpoints, self._webhook = endpoints, webhook
+        self._diagnoses = Diagnoses(runtime.kube, services, pods)
+        self._standings: dict[Key, dict[Key, Standing]] = {}  # by owner and Service
+        self._unprotected: dict[Key, int] = {}
+        self._backends_since: dict[
+            Key, dict[Key, tuple[object, str]]
+        ] = {}  # each one's selector, and since when
+        self._changed: set[Key] = set()
+        self._troubled: set[Key] = set()
+        self._said: dict[Key, _Said] = {}
+        self._warned: set[Key] = set()
+
+    def report(self, owner: Key, standing: Standing | None, service: Key | None = None) -> None:
+        """Replaces what was reported of the owner's use of `service`, or with None of any."""
+        found = self._standings.pop(owner, {})
+        found = {key: kept for key, kept in found.items() if service not in (None, key)}
+        if standings := found | ({standing.service: standing} if standing else {}):
+            self._standings[owner] = standings
+        self._changed.add(owner)
+
+    def clear(self) -> None:
+        for owner in list(self._standings):
+            self.report(owner, None)
+
+    async def problems(self, standings: Iterable[Standing]) -> list[Problem]:
+        unserved = [standing for standing in standings if not standing.served]
+        return [p for found in unserved if (p := found.cause or await self._diagnoses.of(found.service))]
+
+    def collect(self) -> Iterator[Metric]:
+        wanted, healthy = Counter[Key](), Counter[Key]()
+        for owner, standings in self._standings.items() if self._runtime.term else ():
+            wanted[owner] = sum(standing.wanted for standing in standings.values())
+            healthy[owner] = sum(standing.healthy for standing in standings.values())
+        labels = "kind", "namespace", "name"
+        yield gauge("netsteady_wanted_targets", "Targets that it should have", labels, wanted.items())
+        yield gauge(
+            "netsteady_healthy_targets", "Those of them that AWS calls healthy", labels, healthy.items()
+        )
+        unprotected = [(owner, self._unprotected.get(owner, 0)) for owner in wanted]
+        yield gauge(
+            "netsteady_unprotected_pods", "Pods that lack a gate or a long enough sleep", labels, unprotected
+        )
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_PERIOD)
+            if not self._runtime.term or self._runtime.problem():
+                continue
+            changed, self._changed = self._changed, set()
+            for owner in changed:
+                self._count_unprotected(owner)
+                await asyncio.sleep(0)
+            for owner in changed | self._troubled:
+                standings = list(self._standings.get(owner, {}).values())
+                self._runtime.problems.report("serving", owner, await self.problems(standings))
+                troubled = any(not found.served or found.healthy < found.wanted for found in standings)
+                (self._troubled.add if troubled else self._troubled.discard)(owner)
+            listed = defaultdict(list)
+            for entry in self._runtime.problems.listed():
+                listed[entry.key].append(entry.problem)
+            for owner in {*self._troubled, *self._said, *(listed.keys() & self._standings.keys())}:
+                self._announce(owner, listed[owner])
+
+    def _count_unprotected(self, owner: Key) -> None:
+        count, missed, known, since = 0, [], self._backends_since.pop(owner, {}), {}
+        for key, standing in self._standings.get(owner, {}).items():
+            selector = service.spec.selector if (service := self._services.get(key)) else None
+            # An older pod may have been behind nothing when it was admitted.
+            since[key] = known.get(key, (None, ""))
+            if key not in known or known[key][0] != selector:
+                since[key] = selector, timestamp_at(time.time() + _CACHE_LAG)
+            for pod in self._pods_of(key):
+                delay, owed = self._webhook.delay_for(pod, standing.delay) if self._webhook else (0, False)
+                count += not is_protected(pod, standing.gate, delay)
+                bare = not any(container.lifecycle.pre_stop for container in pod.spec.containers)
+                if bare and selector and delay and owed and pod.metadata.creation_timestamp > since[key][1]:
+                    missed.append(pod.metadata.name)
+        self._unprotected.pop(owner, None)
+        if since:
+            self._backends_since[owner], self._unprotected[owner] = since, count
+        self._runtime.problems.report("webhook", owner, [missed_by_webhook(missed)] if missed else [])
+
+    def _pods_of(self, service: Key) -> list[Pod]:
+        keys = {endpoint.pod(service.namespace) for endpoint in self._endpoints(service)}
+        return [pod for key in keys if key and (pod := self._pods.get(key)) and pod.running]
+
+    def _announce(self, owner: Key, problems: Sequence[Problem]) -> None:
+        """A rollout changes the counts all the time, so they are news only once they have lasted."""
+        standings, now = self._standings.get(owner, {}).values(), time.monotonic()
+        wanted, healthy = sum(found.wanted for found in standings), sum(found.healthy for found in standings)
+        lines = (f"{problem.reason}: {problem}" for problem in problems)
+        message = "\n".join((f"{healthy} of {wanted} targets are healthy", *lines))
+        said = self._said.get(owner)
+        said = self._said[owner] = said if said and said.message == message else _Said(message, now)
+        about = (
+            self._runtime.find(owner)
+            if self._runtime.writing and not self._runtime.is_paused(owner)
+            else None
+        )
+        if not problems and healthy == wanted:
+            del self._said[owner]
+            if about and owner in self._warned:
+                self._runtime.emit(owner, Event(*about, "Normal", "ServingChanged", message))
+            self._warned.discard(owner)
+        elif (
+            about and (problems or now - said.since >= GRACE) and now >= (said.sent_at or -_REPEAT) + _REPEAT
+        ):
+            self._runtime.emit(owner, Event(*about, "Warning", "ServingChanged", message))
+            self._said[owner] = said._replace(sent_at=now)
+            self._warned.add(owner)
