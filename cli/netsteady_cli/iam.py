@@ -1,20 +1,21 @@
 """`netsteady iam-policy`: the least policy for a service with given flags."""
 
-import argparse
 import importlib
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+import botocore.loaders
+
 from netsteady.base.flags import Parser, add_flags
 from netsteady.model.descriptor import SERVICES
 from netsteady.model.iam import Statement, policy
 from netsteady_cli import terminal
 from netsteady_cli.components import descriptor, service_type
+from netsteady_cli.flags import role_arn
 from netsteady_cli.service_flags import unchecked_settings
 
-ROLE_ARN = re.compile(r"arn:aws[a-z-]*:iam::([0-9]{12}|\*):role/[\w+=,.@/*-]{1,600}", re.ASCII)
 _DESCRIPTION = """Print the least IAM policy for a service, as JSON. It takes the service's own flags and
 variables, and calls nothing. With --dry-run it is the policy of a shadow, which is enough for `plan` too."""
 
@@ -33,10 +34,19 @@ def statements(
     return found
 
 
-def role_arn(text: str) -> str:
-    if not ROLE_ARN.fullmatch(text):
-        raise argparse.ArgumentTypeError(f"{text[:100]!r} is not like arn:aws:iam::123456789012:role/NAME")
-    return text
+def partition_of(region: str) -> str:
+    found = (p["id"] for p in _partitions() if region in p["regions"] or re.match(p["regionRegex"], region))
+    return str(next(found, "aws"))
+
+
+def home_region(partition: str) -> str:
+    """Where IAM answers: it has one endpoint in each partition."""
+    found = (p["outputs"]["implicitGlobalRegion"] for p in _partitions() if p["id"] == partition)
+    return str(next(found, "us-east-1"))
+
+
+def _partitions() -> Any:
+    return botocore.loaders.Loader().load_data("partitions")["partitions"]
 
 
 def main(argv: list[str]) -> int:
@@ -54,7 +64,8 @@ def main(argv: list[str]) -> int:
         return 0
     settings: Any = unchecked_settings(service_type(args.service), args)
     chosen = statements(args.service, settings, args.assume_role, args.options)
-    terminal.show_json(policy(chosen, settings.region, getattr(settings, "account", "")))
+    account = getattr(settings, "account", "")
+    terminal.show_json(policy(chosen, settings.region, account, partition_of(settings.region)))
     return 0
 
 

@@ -16,12 +16,14 @@ from dataclasses import dataclass, replace
 from netsteady.base.flags import Parser
 from netsteady.base.logs import log
 from netsteady.kube.client import Kube
+from netsteady.kube.connect import connect
 from netsteady.model.errors import KubeError, StartupError
 from netsteady.model.objects import Json
 from netsteady.model.resources import Resource
-from netsteady.serve.process import connect, run_until_signalled
+from netsteady.serve.process import run_until_signalled
 from netsteady_cli import certs, options
 from netsteady_cli.certs import CA, Secrets
+from netsteady_cli.flags import add_cluster_flags, namespace_name
 
 _SECRETS = Resource("Secret", "", ("v1",), "secrets")
 _MUTATING, _VALIDATING = (
@@ -159,9 +161,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         description="Create the Secrets for mutual TLS that are missing, and keep the CA in the caBundle of "
         "webhook configurations, until stopped. The chart runs this when tls.source is chart.",
     )
-    parser.add_argument(
-        "-n", "--namespace", type=options.namespace_name, required=True, help="where the Secrets are"
-    )
+    parser.add_argument("-n", "--namespace", type=namespace_name, required=True, help="where the Secrets are")
     parser.add_argument(
         "--holder", action="append", choices=certs.HOLDERS, required=True, help="gets a Secret; repeatable"
     )
@@ -169,7 +169,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         parser.add_argument(
             f"--{kind}", action="append", default=[], metavar="NAME", help="a configuration; repeatable"
         )
-    options.add_cluster_flags(parser)
+    add_cluster_flags(parser)
     return parser.parse_args(argv)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from netsteady.base.flags import did_you_mean
+from netsteady.model import resources
 from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import StartupError
 from netsteady.model.keys import Key
@@ -14,7 +16,9 @@ WORKLOADS = tuple(
     Resource(kind, "apps", ("v1",), f"{kind.lower()}s")
     for kind in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")
 )
+INGRESSES = Resource("Ingress", "networking.k8s.io", ("v1",), "ingresses")
 _SHORT_NAMES = {
+    "Ingress": ("ing",),
     "Pod": ("po",),
     "Deployment": ("deploy",),
     "StatefulSet": ("sts",),
@@ -56,6 +60,7 @@ def _explained_by(service: str) -> list[Kind]:
 
 
 KINDS = (*kinds_of((PODS, *WORKLOADS)), *(kind for name in SERVICES for kind in _explained_by(name)))
+FRONTS = kinds_of((resources.SERVICES, INGRESSES))  # explained by the bindings and routes that serve them
 
 
 def gate_service(gate: str) -> str:
@@ -71,7 +76,8 @@ def parse_target(
     kind = next((kind for kind in kinds if kind.is_called(word)), None)
     if kind is None:
         known = ", ".join(kind.resource.kind.lower() for kind in kinds)
-        raise StartupError(f"cannot {verb} a {word[:100]!r}; the kinds are {known}")
+        hint = did_you_mean(word.lower(), known.split(", "))
+        raise StartupError(f"cannot {verb} a {word[:100]!r}; {hint or f'the kinds are {known}'}")
     resource = kind.resource
     if not 1 <= len(rest) <= 1 + resource.namespaced or not all(rest):
         raise StartupError(f"name one object, as in {resource.kind.lower()}/NAME")

@@ -15,16 +15,32 @@ from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
 from netsteady.feed.interest import State
 from netsteady.kube.client import Kube
-from netsteady.model.errors import AwsError, StartupError
+from netsteady.kube.connect import connect
+from netsteady.model.errors import AwsError, KubeError, StartupError
+from netsteady_cli.deployed.pods import NoPods, find_pods, pod_settings
+from netsteady_cli.service_flags import unchecked_settings
 from netsteady_cli.terminal import Progress
 from netsteady_gateway.local import feed_locally
 
 _FAILING_WATCH_TIMEOUT = 10
+_IDENTITY = ("cluster_name", "region", "vpc", "vpc_id", "account")  # as the services name these settings
 _TICK = 0.02
 
 
-def dry_settings(service: type[Service], args: argparse.Namespace) -> ServiceSettings:
-    """From the service's own flags and variables. No flag can turn the dry run off."""
+async def dry_settings(service: type[Service], args: argparse.Namespace) -> ServiceSettings:
+    """From the service's own flags and variables. No flag can turn the dry run off.
+
+    What they leave open of the cluster's identity is taken from the service's pods, if those agree on it.
+    """
+    given = unchecked_settings(service, args)
+    missing = [name for name in _IDENTITY if getattr(given, name, None) == ""]
+    if missing:
+        with contextlib.suppress(NoPods, KubeError):  # a plan needs no right to read them
+            async with connect("plan", given) as kube:
+                deployed = list(map(pod_settings, await find_pods(kube, given, [service.name], None)))
+            for name in missing:
+                if len(values := {getattr(settings, name) for settings in deployed}) == 1 and all(values):
+                    setattr(args, name, list(values))
     return dataclasses.replace(read_flags(args, service.settings_type, os.environ), dry_run=True)
 
 

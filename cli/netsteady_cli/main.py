@@ -1,16 +1,19 @@
 """Picks a command, and imports it only then: a service's process holds no other's code."""
 
+import contextlib
+import gc
 import importlib
-import importlib.metadata
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from netsteady.base.flags import did_you_mean
 from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import StartupError, first_of
 from netsteady.model.text import printable
-from netsteady_cli import components
+from netsteady_cli import components, usage
+from netsteady_cli.flags import GLOBAL_FLAGS
 
 
 class Command(NamedTuple):
@@ -20,6 +23,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "demo": Command("netsteady_cli.components:demo", "play four stories against a local control plane"),
+    "get": Command("netsteady_cli.get.command:main", "list bindings and routes, and whether each is serving"),
     "plan": Command("netsteady_cli.plan.command:main", "show what a service would write, and why"),
     "explain": Command(
         "netsteady_cli.explain.command:main", "say why an object is as it is, and what mends it"
@@ -33,6 +37,8 @@ COMMANDS = {
     "freeze": Command("netsteady_cli.deployed.control:freeze", "stop a service's writes"),
     "unfreeze": Command("netsteady_cli.deployed.control:unfreeze", "let a frozen service write again"),
     "approve": Command("netsteady_cli.deployed.control:approve", "release the removals that the brake holds"),
+    "support-bundle": Command("netsteady_cli.deployed.bundle:main", "write one archive for a bug report"),
+    "completion": Command("", "print the script that completes commands in bash, zsh or fish"),
     "iam-policy": Command("netsteady_cli.iam:main", "print the least IAM policy for a service"),
     "certs": Command("netsteady_cli.certs:main", "print the Secrets for mutual TLS, or rotate them"),
     "issuer": Command("netsteady_cli.issuer:main", "make missing certificates in the cluster, for the chart"),
@@ -59,19 +65,63 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: list[str]) -> int:
-    name, *rest = argv or ["--help"]
+    if "_ARGCOMPLETE" in os.environ or argv[:1] in (["completion"], ["__complete"]):
+        from netsteady_cli import completion
+
+        return completion.main(argv, [*COMMANDS, *SERVICES, "help", "version"])
+    name, *rest = _command_first(argv)
+    if name == "help" and rest:
+        name, rest = rest[0], [*rest[1:], "--help"]
     if name in ("-h", "--help", "help"):
-        print("usage: netsteady COMMAND [FLAGS]\n")
-        print(*(f"  {name:<13}{command.summary}" for name, command in COMMANDS.items()), sep="\n")
-        print(*(f"  {service:<13}{components.descriptor(service).summary}" for service in SERVICES), sep="\n")
-        print("\n`netsteady COMMAND --help` lists a command's flags.")
-        return 0
+        return _help()
     if name in ("--version", "version"):
-        print(importlib.metadata.version("netsteady"))
+        print(importlib.import_module("importlib.metadata").version("netsteady"))
         return 0
     if name in SERVICES:
         return components.service(name, rest)
     if name not in COMMANDS:
-        raise StartupError(f"there is no command {name!r}; see `netsteady --help`")
+        hint = did_you_mean(name, [*COMMANDS, *SERVICES]) or "see `netsteady --help`"
+        raise StartupError(f"there is no command {name[:100]!r}; {hint}")
+    if name in usage.PARSERS and rest in (["-h"], ["--help"]):
+        usage.PARSERS[name]().print_help()
+        return 0
     module, _, function = COMMANDS[name].entry.partition(":")
-    return int(getattr(importlib.import_module(module), function)(rest))
+    with _without_collections():
+        entry = getattr(importlib.import_module(module), function)
+    return int(entry(rest))
+
+
+def _command_first(argv: list[str]) -> list[str]:
+    """As with kubectl, the flags that all commands share may come before the command."""
+    words, moved = list(argv), []
+    while words and words[0].partition("=")[0] in GLOBAL_FLAGS:
+        flag = words.pop(0)
+        moved += [flag] if "=" in flag or not words else [flag, words.pop(0)]
+    if not words or words[0] in ("help", "version"):
+        return words or ["--help"]
+    return [words[0], *moved, *words[1:]]
+
+
+def _help() -> int:
+    with _without_collections():
+        summaries = {name: command.summary for name, command in COMMANDS.items()}
+        summaries |= {service: components.descriptor(service).summary for service in SERVICES}
+    print("usage: netsteady COMMAND [FLAGS]\n")
+    print(*(f"  {name:<16}{summary}" for name, summary in summaries.items()), sep="\n")
+    print("\n`netsteady help COMMAND` lists a command's flags.")
+    return 0
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Imports make many objects and no garbage, so looking for it is a fifth of a short command's time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def kubectl_complete() -> int:
+    """What kubectl runs to complete the words after `kubectl netsteady`."""
+    return main(["__complete", *sys.argv[1:]])

@@ -1,6 +1,7 @@
 """Reading objects for the commands' own use, cut down to the fields that they look at."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 import msgspec
@@ -127,16 +128,37 @@ class Pod(Model, frozen=True):
         return found is not None and found.status == "True"
 
 
+class PodIndex:
+    """Finds the pods of a selector without looking at the rest of the namespace."""
+
+    def __init__(self, pods: Iterable[Pod]) -> None:
+        self._by_label: dict[tuple[str, str, str], list[Pod]] = defaultdict(list)
+        for pod in pods:
+            for name, value in pod.metadata.labels.items():
+                self._by_label[pod.metadata.namespace, name, value].append(pod)
+
+    def selected(self, namespace: str, selector: Mapping[str, str] | None) -> list[Pod]:
+        """As for a Service, an empty selector selects nothing."""
+        if not selector:
+            return []
+        fewest = min((self._by_label.get((namespace, *label), []) for label in selector.items()), key=len)
+        return [pod for pod in fewest if selector.items() <= pod.metadata.labels.items()]
+
+
 class Item(Model, frozen=True):
     """An object of any kind but Pod, with whichever of these fields it has."""
 
     metadata: FullMeta = FullMeta()
     spec: Json = {}
+    status: Json = {}
     endpoints: tuple[Json, ...] | None = None
     webhooks: tuple[Json, ...] | None = None
     rules: tuple[Json, ...] | None = None
     subjects: tuple[Json, ...] | None = None
     role_ref: Json = {}
+
+    def key(self, resource: Resource) -> Key:
+        return resource.key(self.metadata.name, self.metadata.namespace)
 
 
 async def read(kube: Kube, resource: Resource, key: Key, model: type[T]) -> T | None:

@@ -7,13 +7,19 @@ from collections.abc import Mapping, Sequence
 from netsteady.base.flags import Parser, add_flags, declared, read_flags
 from netsteady.base.settings import ServiceSettings
 from netsteady.controller.service import Service
+from netsteady_cli.flags import CLUSTER_FLAGS
 from netsteady_cli.objects import Pod
-
-_CLUSTER_FLAGS = ("kubeconfig", "context", "apiserver")
 
 
 def cluster_flags(args: argparse.Namespace) -> list[str]:
-    return [f"--{name}={value}" for name in _CLUSTER_FLAGS if (value := vars(args)[name])]
+    """The same flags again, for a service's parser."""
+    given = vars(args) | {"request_timeout": args.request_timeout and f"{args.request_timeout:.3f}s"}
+    return [
+        f"{flag}={value}"
+        for name, flag in CLUSTER_FLAGS.items()
+        for value in (given[name] if name == "as_groups" else [given[name]])
+        if value
+    ]
 
 
 def unchecked_settings(
@@ -38,7 +44,7 @@ def settings_of(
     parser.parse_known_args(container.args if container else (), parsed)
     variables = {variable.name: variable.value for variable in container.env} if container else {}
     for name, flag in declared(service.settings_type).items():
-        if name in _CLUSTER_FLAGS or "endpoint" in name:
+        if name in CLUSTER_FLAGS or "endpoint" in name:
             setattr(parsed, name, None)
         else:
             environ |= {variable: variables[variable] for variable in flag.env if variables.get(variable)}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 import msgspec
+import yaml
 from rich.console import Console
 from rich.text import Text
 
@@ -16,6 +17,8 @@ from netsteady.model.text import printable
 
 Part = str | tuple[str, str]  # text, or text and its style
 Progress = Callable[[str], None]
+
+_NAMES_SHOWN, _ENTRIES_SHOWN = 5, 20
 
 
 def line(*parts: Part) -> Text:
@@ -45,6 +48,18 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def first(entries: Sequence[Sequence[Text]]) -> list[Text]:
+    """The lines of as many entries as a person will read."""
+    more = len(entries) - _ENTRIES_SHOWN
+    rest = [line((f"and {more:,} more, which -o json lists", "dim"))] if more > 0 else []
+    return [text for entry in entries[:_ENTRIES_SHOWN] for text in entry] + rest
+
+
 def show(lines: Iterable[Text]) -> None:
     _console(sys.stdout).print(Text("\n").join(lines))
 
@@ -52,6 +67,11 @@ def show(lines: Iterable[Text]) -> None:
 def show_json(value: Any, *, indent: int | None = 2) -> None:
     # The standard encoder escapes everything outside printable ASCII; msgspec's lets C1 controls through.
     print(json.dumps(msgspec.to_builtins(value), indent=indent), flush=True)
+
+
+def show_yaml(value: Any, *, separate: bool) -> None:
+    text = yaml.safe_dump(msgspec.to_builtins(value), sort_keys=False, explicit_start=separate)
+    print(text, end="", flush=True)
 
 
 def warn(text: str) -> None:

@@ -4,9 +4,10 @@ import asyncio
 
 import grpc
 
+from netsteady.kube.connect import connect
 from netsteady.model.errors import StartupError
 from netsteady.serve.http import Probes
-from netsteady.serve.process import connect, listening, mutual_tls, run_until_signalled
+from netsteady.serve.process import listening, mutual_tls, run_until_signalled
 from netsteady.v1.gateway_pb2_grpc import add_GatewayServiceServicer_to_server
 from netsteady_gateway.api import GatewayApi
 from netsteady_gateway.gateway import Gateway

@@ -138,8 +138,8 @@ def test_the_commands_find_the_leader_and_follow_it_through_a_failover(
         leader, standby = sorted(("ipam", "ipam-2"), key=lambda label: not product[label].logs(msg="leading"))
 
         rows = [line.split() for line in laptop.run("status", "-n", HOME, code=None).stdout.splitlines()]
-        assert ["ipam", f"{HOME}/{leader}", "leader"] in [row[:3] for row in rows]
-        assert ["ipam", f"{HOME}/{standby}", "standby"] in [row[:3] for row in rows]
+        assert ["ipam", leader, "leader"] in [row[:3] for row in rows]
+        assert ["ipam", standby, "standby"] in [row[:3] for row in rows]
         assert ["gpu", "10.128.0.0/22", "[##########..........]", "50%", "2", "of", "4", "serving"] in rows
         assert f"Answered by {HOME}/{leader}, the leader" in laptop.run("explain", "node/plain").stdout
 
@@ -158,7 +158,7 @@ def test_the_commands_find_the_leader_and_follow_it_through_a_failover(
         status = laptop.json("status", code=2)
         [gone] = [replica for replica in status["replicas"] if replica["role"] == "unreachable"]
         assert gone["name"] == f"{HOME}/{leader}"
-        assert "connection refused" in gone["problems"][0]
+        assert "connection refused" in gone["problems"][0] and f"on node {NODE}" in gone["problems"][0]
 
         # A kubeconfig that may read the cluster, but not reach the pods, still gets an answer.
         laptop.grant(
@@ -176,5 +176,5 @@ def test_the_commands_find_the_leader_and_follow_it_through_a_failover(
     refused = laptop.run(
         "status", f"--address=ipam={product[standby].address}", f"--tls-dir={stranger}", code=1
     )
-    assert "unreachable" in refused.stdout
+    assert "no answer to GetStatus: its certificate is not from the CA" in refused.stdout
     laptop.assert_only_read()

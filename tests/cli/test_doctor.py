@@ -8,13 +8,19 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
+from netsteady.base.flags import declared
 from netsteady.model.descriptor import SERVICES
 from netsteady.model.resources import PODS
+from netsteady_cli.components import service_type
+from netsteady_cli.deployed.pods import pod_settings
 from netsteady_cli.doctor.checks import diagnose
 from netsteady_cli.doctor.checks.permissions import ROLES, Request, allows
+from netsteady_cli.doctor.report import render
 from netsteady_cli.doctor.snapshot import Snapshot, resources
 from netsteady_cli.objects import Item, Pod
 from netsteady_ipam.model import CLUSTER_CIDRS
+from netsteady_lattice.model import TLS_ROUTES
+from netsteady_readiness.model import INJECT_LABEL
 from netsteady_sandbox.api import manifest
 from tests.cli import scenes
 from tests.cli.laptop import RBAC, READ
@@ -24,7 +30,7 @@ from tests.deploy import chart
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
 RESOURCES = {resource.kind: resource for resource in resources(SERVICES)}
 FINALIZER = "elbv2.k8s.aws/resources"
-SLEEP = {"preStop": {"sleep": {"seconds": 20}}}
+SLEEP = {"preStop": {"sleep": {"seconds": 60}}}
 
 
 def pod(
@@ -43,8 +49,17 @@ def ours(component, *args):
     return pod(component, labels=labels, container={"args": [component, *args]}, serviceAccountName=component)
 
 
-def web(gates=(WEB_GATE,), lifecycle=SLEEP, **options):
+def web(gates=(WEB_GATE,), lifecycle=SLEEP, grace=90, **options):
+    options["terminationGracePeriodSeconds"] = grace
     return pod("web-0", labels={"app": "web"}, gates=gates, container={"lifecycle": lifecycle}, **options)
+
+
+def namespace(**metadata):
+    return manifest("v1", "Namespace", "default", metadata=metadata)
+
+
+def annotated(obj, name, value):
+    return obj | {"metadata": obj["metadata"] | {"annotations": {name: value}}}
 
 
 def spiderpool(**env):
@@ -112,6 +127,12 @@ DELETED = {"finalizers": [FINALIZER], "deletionTimestamp": "2030-01-01T11:59:00Z
 CHECKPOINTED = bound(annotations={"elbv2.k8s.aws/checkpoint": "a/b"})
 BESIDE = ours("readiness", "--beside-upstream=true")
 BESIDE["metadata"]["creationTimestamp"] = "2030-01-01T12:00:00Z"
+QUIC = annotated(web(), "service.beta.kubernetes.io/aws-load-balancer-quic-enabled-containers", "main")
+FRONTED = annotated(
+    manifest("networking.k8s.io/v1", "Ingress", "shop"),
+    "alb.ingress.kubernetes.io/enable-frontend-nlb",
+    "true",
+)
 ERROR, WARNING = "error", "warning"
 
 # By check, then by rule: the service, the objects, and each finding's severity with words from it.
@@ -124,6 +145,17 @@ CASES = {
             [ours("readiness", "--beside-upstream", "--dry-run"), stamped(60)],
             [],
         ),
+    },
+    "switch": {
+        "nothing of ours injects QUIC ids": ("readiness", [QUIC], [(WARNING, "QUIC server ids")]),
+        "nor the agent": (
+            "readiness",
+            [web(containers=[{"name": "alb-target-control-agent"}])],
+            [(WARNING, "target control agent")],
+        ),
+        "beside upstream, its webhooks stay": ("readiness", [QUIC, BESIDE], []),
+        "a frontend NLB will break": ("readiness", [FRONTED, OLD_ELB], [(WARNING, "frontend NLB")]),
+        "and is broken beside upstream too": ("readiness", [FRONTED, BESIDE], [(ERROR, "frontend NLB")]),
     },
     "old-controller": {
         "upstream may run beside readiness": ("readiness", [OLD_ELB, BESIDE], []),
@@ -255,11 +287,39 @@ CASES = {
     },
     "rollouts": {
         "gate, sleep and grace": ("readiness", [*BEHIND, web()], []),
-        "no gate": ("readiness", [*BEHIND, web(gates=())], [(WARNING, "pod-readiness-gate-inject=enabled")]),
+        "no gate": ("readiness", [*BEHIND, web(gates=())], [(WARNING, "Replace the pods")]),
+        "no gate where the namespace opts out": (
+            "readiness",
+            [*BEHIND, web(gates=()), namespace(labels={INJECT_LABEL: "disabled"})],
+            [(WARNING, f"{INJECT_LABEL}-`")],
+        ),
+        "a sleep too short for an NLB": (
+            "readiness",
+            [scenes.service("web"), scenes.binding("web", targetGroupProtocol="TCP"), web()],
+            [(WARNING, "sleep of 60 s, and the load balancer may send them requests for 150 s")],
+        ),
+        "unless that delay was chosen": (
+            "readiness",
+            [
+                scenes.service("web"),
+                scenes.binding("web", targetGroupProtocol="TCP"),
+                web(),
+                namespace(annotations={"netsteady.io/drain-delay": "1m"}),
+            ],
+            [],
+        ),
+        "opting out makes no pod safe": (
+            "readiness",
+            [*BEHIND, web(lifecycle={}), namespace(annotations={"netsteady.io/drain-delay": "0"})],
+            [(WARNING, "Make the container's preStop hook sleep 30 s")],
+        ),
         "no sleep": ("readiness", [*BEHIND, web(lifecycle={})], [(WARNING, "no preStop sleep")]),
         "a sleep as long as the grace": (
             "readiness",
-            [*BEHIND, web(lifecycle={"preStop": {"exec": {"command": ["sh", "-c", "sleep 30; quit"]}}})],
+            [
+                *BEHIND,
+                web(lifecycle={"preStop": {"exec": {"command": ["sh", "-c", "sleep 30; quit"]}}}, grace=30),
+            ],
             [(WARNING, "terminationGracePeriodSeconds to 60")],
         ),
         "a hook that cannot be read is trusted": (
@@ -272,10 +332,10 @@ CASES = {
             [*BEHIND, web(containers=[{"ports": [{"containerPort": 8080}]}, {"lifecycle": SLEEP}])],
             [(WARNING, "no preStop sleep")],
         ),
-        "instance targets": (
+        "instance targets need the sleep, and no gate": (
             "readiness",
             [scenes.service("web"), scenes.binding("web", targetType="instance"), web((), {})],
-            [],
+            [(WARNING, "no preStop sleep")],
         ),
         "behind a route": ("lattice", [*ROUTED, web()], [(WARNING, scenes.LATTICE_GATE)]),
         "behind another controller's route": ("lattice", [ROUTED[0], *ROUTED[2:], web()], []),
@@ -314,6 +374,23 @@ def test_a_missing_crd_matters_only_to_a_service_that_is_named_or_deployed():
         diagnose(snapshot(ours("ipam", "--dry-run"), **absent), []),
     ):
         assert [finding.check for finding in found.findings] == ["crds"]
+
+
+def test_the_old_lattice_controller_must_be_upgraded_before_its_crds_are():
+    old = pod("old", image="a.test/aws-gateway-controller:v2.0.2")
+    found = diagnose(snapshot(old, not_served=frozenset([TLS_ROUTES])), ["lattice"]).findings
+    assert ["to 2.1 or later" in finding.fix for finding in found if finding.check == "crds"] == [True]
+
+
+def test_two_thousand_pods_with_one_fault_take_a_few_lines():
+    pods = (pod(f"web-{number}", labels={"app": "web"}) for number in range(2000))
+    lines = [text.plain for text in render(diagnose(snapshot(*BEHIND, *pods), []))]
+    assert len(lines) == 11 and "and 1,995 more" in lines[2]
+
+
+def test_a_pods_flags_count_under_any_of_their_names():
+    for name in declared(service_type("readiness").settings_type)["namespace"].names:
+        assert pod_settings(snapshot(ours("readiness", f"{name}=shop")).pods[0]).namespace == "shop"
 
 
 def test_what_could_not_be_read_is_said_and_not_taken_for_missing():
@@ -389,5 +466,5 @@ def test_doctor_only_reads_and_the_fixes_that_it_prints_work(cluster, laptop):
     assert "readiness, webhooks: this kubeconfig may not list mutatingwebhookconfigurations" in shown
     assert "readiness, iam: the role is not known" in shown
     assert "readiness, differences: it has no pod" in shown
-    assert shown.endswith("Found nothing wrong. 3 checks could not be made.\n")
+    assert shown.endswith("Found nothing wrong. 4 checks could not be made.\n")
     laptop.assert_only_read()

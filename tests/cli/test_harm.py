@@ -1,5 +1,7 @@
 """The parts of a verdict that no planner gives, and how it is printed."""
 
+import json
+
 import msgspec
 import pytest
 import yaml
@@ -99,7 +101,7 @@ def test_what_the_pods_show(pods, old, new, workload, harm, doubt):
     later = (
         pods
         if workload == SAME
-        else rolled_out(pods, WEB, workload and msgspec.convert(workload, WorkloadSpec))
+        else rolled_out(pods, {WEB: workload and msgspec.convert(workload, WorkloadSpec)})
     )
 
     found = pod_harm(BACKEND, Moments(View(old, pods), View(new, pods), View(new, later)), is_new=False)
@@ -109,7 +111,7 @@ def test_what_the_pods_show(pods, old, new, workload, harm, doubt):
 
 
 def test_a_route_may_be_turned_to_a_service_whose_workload_comes_with_it_and_not_to_an_empty_one():
-    coming = rolled_out([], WEB, msgspec.convert(deployment(http=8080), WorkloadSpec))
+    coming = rolled_out([], {WEB: msgspec.convert(deployment(http=8080), WorkloadSpec)})
     nothing, empty = View(None, []), View(service(), [])
     assert pod_harm(BACKEND, Moments(nothing, empty, View(service(), coming)), is_new=True) == ("", "")
     assert "no ready pod" in pod_harm(BACKEND, Moments(nothing, empty, empty), is_new=True)[0]
@@ -255,3 +257,18 @@ def test_doctor_finds_before_a_rollback_a_block_that_upstream_would_give_again(c
     findings = laptop.json("doctor", "ipam", code=2)["findings"]
 
     assert ("rollback", "Node/only-a") in [(finding["check"], finding["subject"]) for finding in findings]
+
+
+def test_an_edit_reads_only_the_groups_that_it_touches_and_old_trouble_is_no_harm(cluster, aws, laptop):
+    groups = {name: aws.elb.create_group(name).arn for name in ("web", "other")}
+    cluster.apply(*map(scenes.service, groups), *(scenes.binding(*group) for group in groups.items()))
+    cluster.apply(scenes.binding("broken", groups["web"]))  # a rival, whose Service does not exist
+
+    def plan(*words, **options):
+        return laptop.plan("readiness", *words, "--fail-on=harm", **options)
+
+    assert plan("-f", "-", stdin=json.dumps(scenes.service("web")))["verdict"] == "safe"
+    assert groups["other"] not in str([call.params for call in aws.calls])
+    # Nothing but the service's own handlers says that this hands the group to the rival.
+    found = plan("--delete", "tgb/web", code=None)
+    assert "TargetGroupBinding/default/broken" not in [harm["key"] for harm in found["harm"]]

@@ -68,14 +68,15 @@ def test_a_rollout_shows_where_its_time_went_for_the_new_pod_and_the_one_that_ha
         wrote(7, "RegisterTargets", "Pod/shop/web-api-7c9-ccccc"),
         saw(46, "healthy", NEW),
         wrote(48, "DeregisterTargets", OLD),
+        Record(at(78), "departure", pods=[OLD], margin=30.2),
         saw(108, "drained", OLD),
     ]
     found = timeline.timelines(WEB, [pod(NEW, 0, ready=5, opened=47)], records)
 
-    *_, old, new, slowest = (text.plain for text in timeline.render(found, []))
+    *_, new, _, old, slowest = (text.plain for text in timeline.render(found, []))
 
-    assert old.split() == ["web-5d8-bbbbb", "(gone)", "-", "-", "-", "-", "-", "-", "12:00:48", "+1m"]
-    assert new.split() == ["web-7c9-ccccc", "12:00:00", "+5s", "+1s", "+40s", "+1s", "-", "-", "-"]
+    assert old.split() == ["web-5d8-bbbbb", "(gone)", "-", "12:00:48", "+1m", "30s"]
+    assert new.split() == ["web-7c9-ccccc", "12:00:00", "+5s", "+1s", "+40s", "+1s"]
     assert slowest.endswith("from registered to healthy: 40s, the median of 1 pod.")
 
 

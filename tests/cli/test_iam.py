@@ -86,6 +86,8 @@ FLAGS = {
     ),
     f"readiness --assume-role=arn:aws:iam::{ACCOUNT}:role/binder": (":role/binder", "Deny"),
     "readiness --aws-region=cn-north-1": ("arn:aws-cn:ec2:cn-north-1:", "arn:aws:"),
+    "readiness --aws-region=eusc-de-east-1": ("arn:aws-eusc:ec2:", "arn:aws:"),
+    "readiness --aws-region=us-iso-east-1": ("arn:aws-iso:ec2:", "arn:aws:"),
     "readiness --deny-upstream": ('"Deny"', "Allow"),
     "lattice": ("ec2:DescribeTags", "logs:"),
     "lattice --cluster-name=a --access-logs": ("logs:CreateLogDelivery", "ec2:DescribeTags"),
@@ -163,6 +165,21 @@ async def test_doctor_wants_exactly_one_of_upstream_and_readiness_to_keep_the_ta
     aws.iam.attach(role, policy([DENY_UPSTREAM]))
     assert await check(annotated, BESIDE) == []
     assert "nothing keeps the bindings' targets" in (await check(annotated))[0]
+
+
+async def test_an_organizations_rule_against_unused_regions_proves_nothing_either_way(aws, role):
+    elsewhere = {"StringNotEquals": {"aws:RequestedRegion": REGION}}
+    deny = {"Statement": [{"Effect": "Deny", "Action": "*", "Resource": "*", "Condition": elsewhere}]}
+    aws.iam.organization, aws.iam.batches = [ALLOW_ALL, deny], False
+    aws.iam.attach(role, policy(TABLES["readiness"].STATEMENTS))
+    settings, bound = settings_of(service_type("readiness"), None, [], {}), scenes.binding("web", GROUP)
+
+    assert await roles.own_role(snapshot(bound), "readiness", settings, role) == []
+    assert "is not denied" in said(await roles.upstream_role(snapshot(OLD_ELB, BESIDE, bound), role))[0]
+    # With no binding and no flag, nothing tells the region.
+    assert set(map(type, await roles.own_role(snapshot(), "readiness", settings, role))) == {Skipped}
+    for ours_too in ([], [BESIDE]):
+        assert "nothing proves" in said(await roles.upstream_role(snapshot(OLD_ELB, *ours_too), role))[0]
 
 
 def test_a_pod_gives_its_flags_and_variables_but_no_address_to_send_credentials_to():

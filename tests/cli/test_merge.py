@@ -5,9 +5,9 @@ import json
 import pytest
 
 from netsteady.base.settings import ProcessSettings
+from netsteady.kube.connect import connect
 from netsteady.model.errors import StartupError
 from netsteady.model.resources import ENDPOINT_SLICES, NAMESPACES, NODES, SERVICES
-from netsteady.serve.process import connect
 from netsteady_cli.manifests.merge import LAST_APPLIED, Rules, applied
 from netsteady_cli.manifests.read import Manifest
 from netsteady_cli.manifests.schema import Schema

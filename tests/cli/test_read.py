@@ -51,6 +51,7 @@ def test_each_object_knows_its_line():
 
 
 BOMB = HEAD + "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
+CHAIN = "a0: &a0 []\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 901))
 BROKEN = {
     "bad indentation": (HEAD + "metadata:\n  name: a\n labels: {}\n", "in.yaml:5: "),
     "a tab": (HEAD + "metadata:\n\tname: a\n", "in.yaml:4: not valid YAML: a tab"),
@@ -76,6 +77,10 @@ BROKEN = {
     "an alias inside itself": (HEAD + "a: &a [*a]", "in.yaml:3: the alias *a contains itself"),
     "deep YAML": ("- " * 1_000_000, "in.yaml:1: it is nested more than 100 deep"),
     "deep JSON": ('{"a":' * 1_000_000, "in.yaml:1: not valid JSON: it is nested too deep"),
+    "a repeated key over a chain of aliases": (HEAD + CHAIN + "b: *a900\nb: [*a899, 1]", "appears twice"),
+    "or with equal values": (HEAD + CHAIN + "b: *a900\nb: [*a899]", "nested more than 100 deep"),
+    "a key of 5,000 digits": (HEAD + f"? {'9' * 5000}\n: a", "in.yaml:3: not a valid int"),
+    "or hexadecimal ones": (HEAD + f"? 0x{'f' * 5000}\n: a", "a number is too long"),
     "too much": (b"#" * (MAX_BYTES + 1), "exceed 8 MiB in all"),
 }
 

@@ -7,11 +7,11 @@ import json
 from netsteady.base.settings import ServiceSettings
 from netsteady.controller.manager import Manager
 from netsteady.controller.service import Reconciler, Service
+from netsteady.kube.connect import connect
 from netsteady.model.objects import Model, Object
 from netsteady.model.resources import CONFIG_MAPS
 from netsteady.plan import Event, Plan, Wait, Write
 from netsteady.plan.patches import guarded_patch
-from netsteady.serve.process import connect
 from netsteady_gateway.local import feed_locally
 from tests.coroutines import running
 

@@ -26,13 +26,12 @@ from netsteady_cli.deployed.replicas import (
     Finder,
     NoAccess,
     Replica,
-    add_reach_flags,
-    add_tls_flags,
     best,
     greet,
 )
 from netsteady_cli.deployed.status import problems_of
 from netsteady_cli.deployed.status_report import ObjectProblem
+from netsteady_cli.flags import add_cluster_flags, add_reach_flags, add_tls_flags, new_parser
 from netsteady_cli.objects import Pod
 from netsteady_cli.terminal import count, line, section
 
@@ -117,11 +116,9 @@ def _key(text: str) -> str:
 
 
 def _parser(command: str, description: str) -> Parser:
-    parser = options.new_parser(
-        command, description, "the service's control namespace; else that of its pods"
-    )
+    parser = new_parser(command, description, "the service's control namespace; else that of its pods")
     parser.add_argument("service", choices=SERVICES)
-    options.add_cluster_flags(parser)
+    add_cluster_flags(parser)
     add_reach_flags(parser)
     add_tls_flags(parser)
     return parser

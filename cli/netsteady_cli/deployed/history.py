@@ -17,10 +17,12 @@ from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp
 from netsteady.model.resources import PODS
 from netsteady_cli.deployed.pods import component_of, pod_settings, replica_name
+from netsteady_cli.deployed.replicas import PATIENCE
 from netsteady_cli.objects import Pod
 
-WRITE, TARGET_CHANGED = "write", "target changed"  # the messages of the lines that are kept
-_MARKS = tuple(f'"{message}"'.encode() for message in (WRITE, TARGET_CHANGED))
+# The messages of the lines that are kept.
+WRITE, TARGET_CHANGED, DEPARTURE = "write", "target changed", "departure"
+_MARKS = tuple(f'"{message}"'.encode() for message in (WRITE, TARGET_CHANGED, DEPARTURE))
 _TIMEOUT = 120
 _FIRST_LINE = timedelta(minutes=1)  # a container whose log begins later than this has had it rotated
 # What each kind of workload adds to its own name to name a pod, in the alphabet of generated names.
@@ -49,6 +51,7 @@ class Record(msgspec.Struct):
     cause: str = ""
     state: str = ""  # of a target that has changed
     pods: list[str] = []
+    margin: float | None = None  # of a departure: seconds from the deregistration to the container's end
     service: str = ""  # these two say whose log it was in
     replica: str = ""
 
@@ -73,16 +76,18 @@ def concerns(subject: Key, named: str) -> bool:
     return (kind, name) == (subject.kind, subject.name)
 
 
-async def read_history(kube: Kube, pods: Sequence[Pod], since: float | None) -> History:
+async def read_history(
+    kube: Kube, pods: Sequence[Pod], since: float | None, patience: float = PATIENCE
+) -> History:
     """`since` is in seconds before now; None is all that the logs have."""
     history = History()
-    await asyncio.gather(*(_read_pod(kube, pod, since, history) for pod in pods))
+    await asyncio.gather(*(_read_pod(kube, pod, since, patience, history) for pod in pods))
     return History(
         sorted(history.records, key=lambda line: line.ts), sorted(history.gaps), sorted(history.errors)
     )
 
 
-async def _read_pod(kube: Kube, pod: Pod, since: float | None, history: History) -> None:
+async def _read_pod(kube: Kube, pod: Pod, since: float | None, patience: float, history: History) -> None:
     name, service = replica_name(pod), component_of(pod)
     container = next((status for status in pod.status.container_statuses if status.name == service), None)
     restarts = container.restart_count if container else 0
@@ -91,20 +96,20 @@ async def _read_pod(kube: Kube, pod: Pod, since: float | None, history: History)
     for previous in (True, False) if restarts else (False,):
         params = {"previous": str(previous).lower()} | ({"container": service} if container else {})
         try:
-            async for text in _lines(kube, pod, params | window):
+            if start := await first_line_at(kube, pod, params, patience):
+                began[previous] = start
+            async for text in log_lines(kube, pod, params | window):
                 if any(mark in text for mark in _MARKS):
                     with contextlib.suppress(msgspec.DecodeError):
                         record = msgspec.json.decode(text, type=Record)
                         record.service, record.replica = service, name
                         history.records.append(record)
-            async for text in _lines(kube, pod, params | {"timestamps": "true", "limitBytes": "40"}):
-                with contextlib.suppress(ValueError):
-                    began[previous] = datetime.fromisoformat(text.partition(b" ")[0].decode())
         except KubeError as error:
             if error.status == 400:  # a container that has not started, or has been removed
                 history.gaps.append(f"{name}: {error.message}")
             else:
-                history.errors.append(f"{name}: its log cannot be read: {error}")
+                history.errors.append(f"{name}: its log on node {pod.spec.node_name} cannot be read: {error}")
+                return
     start = datetime.now(UTC) - timedelta(seconds=since) if since else datetime.min.replace(tzinfo=UTC)
     running = container.state.get("running", {}).get("startedAt") if container else None
     history.gaps += [f"{name}: {gap}" for gap in gaps(pod, restarts, running, began, start)]
@@ -132,8 +137,21 @@ def gaps(
     return found
 
 
-async def _lines(kube: Kube, pod: Pod, params: dict[str, str]) -> AsyncIterator[bytes]:
+async def first_line_at(kube: Kube, pod: Pod, params: dict[str, str], patience: float) -> datetime | None:
+    """A live kubelet answers this at once, however long the log, so it is asked first."""
+    head = [
+        text
+        async for text in log_lines(kube, pod, params | {"timestamps": "true", "limitBytes": "40"}, patience)
+    ]
+    with contextlib.suppress(ValueError, IndexError):
+        return datetime.fromisoformat(head[0].partition(b" ")[0].decode())
+    return None
+
+
+async def log_lines(
+    kube: Kube, pod: Pod, params: dict[str, str], timeout: float = _TIMEOUT
+) -> AsyncIterator[bytes]:
     path = PODS.path(pod.metadata.namespace, pod.metadata.name, "log")
-    async with kube.stream("GET", path, params, timeout=_TIMEOUT) as reply:
+    async with kube.stream("GET", path, params, timeout=timeout) as reply:
         async for text in reply.content:
             yield text

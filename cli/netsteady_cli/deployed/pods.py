@@ -1,6 +1,6 @@
 """Finds netsteady's own pods, and reads their flags."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from netsteady.base.settings import ProcessSettings
@@ -10,10 +10,10 @@ from netsteady.model.errors import KubeError, StartupError
 from netsteady.model.resources import PODS
 from netsteady_cli import objects, options
 from netsteady_cli.components import service_type
+from netsteady_cli.flags import COMPONENTS
 from netsteady_cli.objects import Pod
 from netsteady_cli.service_flags import settings_of
 
-COMPONENTS = ("gateway", *SERVICES)
 NAME_LABEL, COMPONENT_LABEL = "app.kubernetes.io/name", "app.kubernetes.io/component"
 OURS = {"labelSelector": f"{NAME_LABEL}=netsteady"}
 _USUAL_NAMESPACE = "netsteady-system"
@@ -47,13 +47,18 @@ def control_namespace(pod: Pod) -> str:
     return str(pod_settings(pod).control_namespace or pod.metadata.namespace)
 
 
+def _guesses(settings: ProcessSettings) -> Iterator[str]:
+    yield ""
+    yield from dict.fromkeys((options.context_namespace(settings), _USUAL_NAMESPACE))
+
+
 async def find_pods(
     kube: Kube, settings: ProcessSettings, components: Collection[str], namespace: str | None
 ) -> list[Pod]:
     """Raises NoPods sooner than return none."""
     # An on-call Role reaches one namespace, so a refused search of them all is no failure.
-    guesses, refused = ("", options.context_namespace(settings), _USUAL_NAMESPACE), False
-    for guess in (namespace,) if namespace else dict.fromkeys(guesses):
+    refused = False
+    for guess in (namespace,) if namespace else _guesses(settings):
         try:
             listed = await objects.read_list(kube, PODS, Pod, guess, OURS)
         except KubeError as error:

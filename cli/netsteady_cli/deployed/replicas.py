@@ -5,31 +5,46 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import grpc
 
-from netsteady.base.flags import Address, Parser, address
 from netsteady.kube.client import Kube
+from netsteady.kube.connect import connect
 from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import KubeError, StartupError
 from netsteady.model.objects import Model
 from netsteady.model.resources import Resource
-from netsteady.serve.process import connect
 from netsteady.serve.rpc import KEEPALIVE
 from netsteady.serve.tls import Certificates
 from netsteady.v1 import controller_pb2, gateway_pb2
 from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
 from netsteady.v1.gateway_pb2_grpc import GatewayServiceStub
 from netsteady_cli import objects, options
-from netsteady_cli.deployed.pods import COMPONENTS, component_of, find_pods, replica_name
+from netsteady_cli.deployed.pods import component_of, find_pods, replica_name
 from netsteady_cli.deployed.tunnel import Tunnel
+from netsteady_cli.flags import COMPONENTS, ON_CALL_SECRET, Given
 from netsteady_cli.objects import Pod
 
 TIMEOUT = 15
-_SECRET = "netsteady-oncall"
+PATIENCE = 2  # seconds for a first sign of life: a pod on a dead node never gives one
 _SECRETS = Resource("Secret", "", ("v1",), "secrets")
 _TLS_FILES = ("ca.crt", "tls.key", "tls.crt")  # in the order in which gRPC takes them
+_UNTRUSTED = "its certificate is not from the CA that was given, or is for another name"
+# What gRPC's core says of a connection that failed, and what that means. The first that fits counts.
+_TRANSPORT = {
+    "certificate_verify": _UNTRUSTED,
+    "verification": _UNTRUSTED,
+    "peer name": _UNTRUSTED,
+    "connection refused": "connection refused",
+    "errors resolving": "its name does not resolve",
+    "dns resolution": "its name does not resolve",
+    "handshake": "the TLS handshake failed; it may run with --plaintext",
+    "failed to connect": "the connection failed or was closed; it may not trust the client certificate",
+    "socket closed": "the connection was closed",
+    "connection reset": "the connection was closed",
+    "ping timeout": "it stopped answering",
+}
 _MAX_REPLY = 64 << 20  # a plan lists every target of a large group
 
 
@@ -41,11 +56,6 @@ class _Secret(Model, frozen=True):
     data: dict[str, bytes] = {}
 
 
-class Given(NamedTuple):
-    component: str  # empty if it is to be found out
-    address: Address
-
-
 @dataclass(slots=True)
 class Replica:
     component: str
@@ -54,10 +64,24 @@ class Replica:
     tunnel: Tunnel | None = None
     status: controller_pb2.GetStatusResponse | None = None  # of a service that has answered
     error: str = ""  # why it has not answered
+    node: str = ""
+    patience: float = PATIENCE
 
-    def describe(self, error: grpc.aio.AioRpcError) -> str:
-        broken = self.tunnel.failure if self.tunnel and error.code() is grpc.StatusCode.UNAVAILABLE else ""
-        return broken or error.details() or error.code().name
+    @property
+    def where(self) -> str:
+        return f", on node {self.node}" if self.node else ""
+
+    def describe(self, error: grpc.aio.AioRpcError, call: str) -> str:
+        code, details = error.code(), error.details() or ""
+        if code is grpc.StatusCode.DEADLINE_EXCEEDED:
+            return f"no answer to {call} in time{self.where}"
+        if code is not grpc.StatusCode.UNAVAILABLE:
+            return details or f"it answered {call} with {code.name}"
+        if self.tunnel and self.tunnel.failure:
+            return f"no answer to {call}{self.where}: {self.tunnel.failure}"
+        # A service uses this code too, with a sentence of its own.
+        cause = next((text for mark, text in _TRANSPORT.items() if mark in details.lower()), "")
+        return f"no answer to {call}{self.where}: {cause}" if cause else details
 
 
 def best(replicas: Sequence[Replica], service: str) -> Replica | None:
@@ -70,33 +94,6 @@ def best(replicas: Sequence[Replica], service: str) -> Replica | None:
     return min(ranked)[1] if ranked else None
 
 
-def add_reach_flags(parser: Parser) -> None:
-    parser.add_argument(
-        "--address",
-        action="append",
-        type=_given,
-        metavar="[NAME=]HOST:PORT",
-        help="ask this process, and do not look for pods; may be repeated",
-    )
-    parser.add_argument("--system-namespace", type=options.namespace_name, help="where netsteady's pods are")
-
-
-def add_tls_flags(parser: Parser) -> None:
-    parser.add_argument("--tls-dir", help=f"ca.crt, tls.crt and tls.key; else from the Secret {_SECRET}")
-    parser.add_argument("--plaintext", action="store_true", help="no TLS, for a loopback --address")
-
-
-def _given(text: str) -> Given:
-    component, _, where = text.rpartition("=")
-    try:
-        if component not in ("", *COMPONENTS):
-            raise ValueError(f"NAME is one of {', '.join(COMPONENTS)}")
-        parsed = address(where)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(f"{text[:100]!r}: {error}") from None
-    return Given(component, Address(parsed.host or "127.0.0.1", parsed.port))
-
-
 class Finder:
     """Use as an async context manager."""
 
@@ -104,6 +101,7 @@ class Finder:
         self._given: list[Given] = args.address or []
         self._namespace, self._settings = namespace, options.cluster_settings(args)
         self._own = _own_credentials(args, self._given)
+        self.patience = self._settings.request_timeout or PATIENCE
         self._stack = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> "Finder":
@@ -148,7 +146,7 @@ class Finder:
         return await find_pods(self.kube, self._settings, components, self._namespace)
 
     async def _on_call_credentials(self, namespace: str) -> grpc.ChannelCredentials:
-        key = _SECRETS.key(_SECRET, namespace)
+        key = _SECRETS.key(ON_CALL_SECRET, namespace)
         try:
             secret = await objects.read(self.kube, _SECRETS, key, _Secret)
         except KubeError as error:
@@ -162,12 +160,14 @@ class Finder:
     async def _in_pod(
         self, stack: contextlib.AsyncExitStack, pod: Pod, credentials: grpc.ChannelCredentials, greeted: bool
     ) -> Replica:
-        replica = Replica(component_of(pod), replica_name(pod))
+        replica = Replica(
+            component_of(pod), replica_name(pod), node=pod.spec.node_name, patience=self.patience
+        )
         ports = [
             p.container_port for container in pod.spec.containers for p in container.ports if p.name == "grpc"
         ]
         if pod.status.phase != "Running":
-            replica.error = f"the pod is {pod.status.phase}"
+            replica.error = f"the pod is {pod.status.phase}{replica.where}"
         elif not ports:
             replica.error = "the pod has no port named grpc"
         else:
@@ -183,11 +183,11 @@ class Finder:
         where, errors = str(given.address), []
         for component in COMPONENTS if self._own and not given.component else (given.component,):
             channel = await stack.enter_async_context(_channel(where, component, self._own))
-            replica = Replica(component, where, channel)
+            replica = Replica(component, where, channel, patience=self.patience)
             if await greet(replica):
                 return replica
             errors.append(replica.error)
-            if "verif" not in replica.error.lower() and "peer name" not in replica.error.lower():
+            if _UNTRUSTED not in replica.error:
                 break
         return Replica(given.component, where, error=errors[-1])
 
@@ -219,7 +219,7 @@ async def greet(replica: Replica) -> bool:
     try:
         try:
             status = await ControllerServiceStub(replica.channel).GetStatus(
-                controller_pb2.GetStatusRequest(), timeout=TIMEOUT
+                controller_pb2.GetStatusRequest(), timeout=replica.patience
             )
             replica.component, replica.status = status.service if status.service in SERVICES else "", status
         except grpc.aio.AioRpcError as error:
@@ -229,5 +229,5 @@ async def greet(replica: Replica) -> bool:
             await GatewayServiceStub(replica.channel).ListFeeds(request, timeout=TIMEOUT)
             replica.component = "gateway"
     except grpc.aio.AioRpcError as error:
-        replica.error = replica.describe(error)
+        replica.error = replica.describe(error, "GetStatus")
     return not replica.error

@@ -16,15 +16,13 @@ from netsteady.v1 import controller_pb2, feed_pb2, gateway_pb2, ipam_pb2
 from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
 from netsteady.v1.gateway_pb2_grpc import GatewayServiceStub
 from netsteady.v1.ipam_pb2_grpc import IpamServiceStub
-from netsteady_cli import objects, options, terminal
-from netsteady_cli.deployed.pods import COMPONENT_LABEL, COMPONENTS, OURS, NoPods
+from netsteady_cli import objects, options, terminal, usage
+from netsteady_cli.deployed.pods import COMPONENT_LABEL, OURS, NoPods
 from netsteady_cli.deployed.replicas import (
     TIMEOUT,
     Finder,
     NoAccess,
     Replica,
-    add_reach_flags,
-    add_tls_flags,
     best,
 )
 from netsteady_cli.deployed.status_report import (
@@ -36,33 +34,25 @@ from netsteady_cli.deployed.status_report import (
     changes,
     render,
 )
+from netsteady_cli.flags import COMPONENTS
 from netsteady_cli.kinds import WORKLOADS
 
-_DESCRIPTION = """Show what is wrong and what is held, each component's leader, feed and queue, and how full
-the pools are. Exits 0 if all is well, 2 if it shows a problem, and 1 if no replica answered."""
 _DEPLOYMENTS = WORKLOADS[0]
 _WATCH_PERIOD = 2
 
 
 def main(argv: list[str]) -> int:
-    parser = options.new_parser("status", _DESCRIPTION, "short for --system-namespace")
-    parser.add_argument(
-        "-w", "--watch", action="store_true", help="then print each change, until interrupted"
-    )
-    options.add_cluster_flags(parser)
-    add_reach_flags(parser)
-    add_tls_flags(parser)
-    return options.run(_status(parser.parse_args(argv)))
+    return options.run(_status(usage.status().parse_args(argv)))
 
 
 async def _status(args: argparse.Namespace) -> int:
     async with Finder(args, args.system_namespace or args.namespace) as finder:
         with terminal.progress():
-            report = await _report(finder, args)
+            report = await ask_all(finder, args)
         if args.output == "json":
             _show_json(report, indent=None if args.watch else 2)
         else:
-            terminal.show(render(report))
+            terminal.show(render(report, wide=args.output == "wide"))
         if args.watch:
             await _watch(finder, args, report)
     if all(replica.role == "unreachable" for replica in report.replicas):
@@ -74,7 +64,7 @@ async def _watch(finder: Finder, args: argparse.Namespace, last: StatusReport) -
     while True:
         await asyncio.sleep(_WATCH_PERIOD)
         try:
-            report = await _report(finder, args)
+            report = await ask_all(finder, args)
         except (KubeError, NoAccess, NoPods) as error:
             # What cannot be asked has not been mended.
             report = msgspec.structs.replace(last, unknown=f"cannot ask the replicas: {error}")
@@ -90,9 +80,9 @@ def _show_json(report: StatusReport, indent: int | None) -> None:
     terminal.show_json(msgspec.to_builtins(report) | {"problems": report.troubles}, indent=indent)
 
 
-async def _report(finder: Finder, args: argparse.Namespace) -> StatusReport:
+async def ask_all(finder: Finder, args: argparse.Namespace) -> StatusReport:
     async with finder.replicas(COMPONENTS) as replicas:
-        pools = await _pools(best(replicas, "ipam"))
+        pools = await pools_of(best(replicas, "ipam"))
         statuses = await asyncio.gather(*map(_replica, replicas))
     return StatusReport(statuses, pools, [] if args.address else await _without_pods(finder, replicas))
 
@@ -129,13 +119,13 @@ async def _replica(replica: Replica) -> ReplicaStatus:
         try:
             return await (_service(replica, replica.status) if replica.status else _gateway(replica))
         except grpc.aio.AioRpcError as failure:
-            error = replica.describe(failure)
-    return ReplicaStatus(replica.component, replica.name, "unreachable", problems=[error])
+            error = replica.describe(failure, "its lists")
+    return ReplicaStatus(replica.component, replica.name, "unreachable", problems=[error], node=replica.node)
 
 
 async def _service(replica: Replica, status: controller_pb2.GetStatusResponse) -> ReplicaStatus:
-    request = controller_pb2.ListPendingRequest(page_size=MAX_PAGE_SIZE)
-    pending = (await ControllerServiceStub(replica.channel).ListPending(request, timeout=TIMEOUT)).keys
+    method = ControllerServiceStub(replica.channel).ListPending
+    pending = await _all(method, controller_pb2.ListPendingRequest, "keys")
     problems = [status.problem] if status.problem else []
     listed = await problems_of(replica)
     if not listed:  # which would name them
@@ -162,6 +152,7 @@ async def _service(replica: Replica, status: controller_pb2.GetStatusResponse) -
         ],
         assumptions=dict(sorted(status.assumptions.items())),
         listed=listed,
+        node=replica.node,
     )
 
 
@@ -174,17 +165,17 @@ async def _gateway(replica: Replica) -> ReplicaStatus:
         f"the watch of {w.scope} fails: {w.detail}" for w in watches if w.state == feed_pb2.STATE_STALE
     ]
     feed = f"feeds {sum(feed.followed for feed in feeds)} of {len(feeds)}"
-    return ReplicaStatus("gateway", replica.name, "gateway", feed=feed, problems=problems)
+    return ReplicaStatus("gateway", replica.name, "gateway", feed=feed, problems=problems, node=replica.node)
 
 
-async def _pools(ipam: Replica | None) -> list[PoolRange]:
+async def pools_of(ipam: Replica | None) -> list[PoolRange]:
     if ipam is None or ipam.status is None or ipam.status.problem:
         return []
     method = IpamServiceStub(ipam.channel).ListClusterCidrs
     try:
         pools = await _all(method, ipam_pb2.ListClusterCidrsRequest, "cluster_cidrs")
     except grpc.aio.AioRpcError as error:
-        ipam.error = ipam.describe(error)
+        ipam.error = ipam.describe(error, "ListClusterCidrs")
         return []
     found = []
     for pool in pools:

@@ -1,6 +1,6 @@
 """What `status` has learnt, as data and as text. Pure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from rich.text import Text
@@ -8,7 +8,7 @@ from rich.text import Text
 from netsteady.model.durations import spell_duration
 from netsteady.model.objects import timestamp
 from netsteady_cli.options import Report
-from netsteady_cli.terminal import Part, count, line, section, table
+from netsteady_cli.terminal import Part, count, first, line, section, table
 
 _BAR, _NEARLY_FULL = 20, 0.9
 _SHOWN = 20
@@ -46,6 +46,7 @@ class ReplicaStatus(Report, frozen=True):
     pending: list[PendingKey] = []
     assumptions: dict[str, str] = {}
     listed: list[ObjectProblem] = []
+    node: str = ""
 
 
 class PoolRange(Report, frozen=True):
@@ -101,22 +102,26 @@ class StatusReport(Report, frozen=True):
         ]
 
 
-def render(report: StatusReport) -> list[Text]:
+def render(report: StatusReport, *, wide: bool = False) -> list[Text]:
     replicas, now = report.replicas, datetime.now(UTC)
-    header = "COMPONENT", "REPLICA", "ROLE", "FEED", "QUEUE", "PENDING", "VERSION"
     held = dict.fromkeys(f"{replica.component}: {replica.hold}" for replica in replicas if replica.hold)
     paused = sorted({key for replica in replicas for key in replica.paused})
-    pending = [_pending(key) for replica in replicas for key in replica.pending]
-    pools = table(("POOL", "RANGE", "USAGE", "BLOCKS", "STATE"), map(_pool, report.pools))
+    pending = [[_pending(key)] for replica in replicas for key in replica.pending]
+    clear = "No problems, but some writes are held." if held or paused or report.holds else "No problems."
     return [
-        *table(header, map(_row, replicas)),
-        *([Text(), *pools] if report.pools else []),
+        *_replica_table(replicas, wide),
+        *([Text(), *pool_table(report.pools)] if report.pools else []),
         *section("All writes held", map(line, held), "bold yellow"),
-        *section("Held", _first([line(hold) for hold in report.holds]), "bold yellow"),
-        *section("Paused: planned, but not written", _first([line(key) for key in paused]), "bold yellow"),
-        *section("Pending", _first(pending)),
+        *section("Held", first([[line(hold)] for hold in report.holds]), "bold yellow"),
+        *section("Paused: planned, but not written", first([[line(key)] for key in paused]), "bold yellow"),
+        *section("Pending", first(pending)),
         *section("Problems", [*map(line, report.faults), *_problems(report.listed, now)], "bold red"),
+        *([Text(), line((clear, "bold green"))] if replicas and not report.troubles else []),
     ]
+
+
+def pool_table(pools: Iterable[PoolRange]) -> list[Text]:
+    return table(("POOL", "RANGE", "USAGE", "BLOCKS", "STATE"), map(_pool, pools))
 
 
 def changes(old: StatusReport, new: StatusReport, now: datetime) -> list[Text]:
@@ -150,19 +155,27 @@ def _problems(listed: list[ObjectProblem], now: datetime) -> Iterator[Text]:
             yield line((f"and {len(same) - _SHOWN:,} more with {reason}, which -o json lists", "dim"))
 
 
-def _row(replica: ReplicaStatus) -> list[Part]:
-    style = {"leader": "green", "unreachable": "red"}.get(replica.role, "")
-    plans = replica.role in ("leader", "shadow")
-    numbers = (f"{number:,}" if plans else "-" for number in (replica.queued, replica.pending_writes))
-    feed = replica.feed or "-", "red" if replica.problems else ""
-    return [
-        replica.component or "-",
-        replica.name,
-        (replica.role, style),
-        feed,
-        *numbers,
-        replica.version or "-",
-    ]
+def _replica_table(replicas: Sequence[ReplicaStatus], wide: bool) -> list[Text]:
+    """What is the same in every row is left to -o wide, so that the rest fits 100 columns."""
+    one_home = len({replica.name.rpartition("/")[0] for replica in replicas}) == 1 and not wide
+    versions = wide or len({replica.version for replica in replicas if replica.version}) > 1
+
+    def row(replica: ReplicaStatus) -> list[Part]:
+        style = {"leader": "green", "unreachable": "red"}.get(replica.role, "")
+        plans = replica.role in ("leader", "shadow")
+        feed = replica.feed if wide else replica.feed.partition(",")[0]
+        return [
+            replica.component or "-",
+            replica.name.rpartition("/")[2] if one_home else replica.name,
+            (replica.role, style),
+            (feed or "-", "red" if replica.problems else ""),
+            *(f"{number:,}" if plans else "-" for number in (replica.queued, replica.pending_writes)),
+            *[replica.version or "-"] * versions,
+            *[replica.node or "-"] * wide,
+        ]
+
+    header = ["COMPONENT", "REPLICA", "ROLE", "FEED", "QUEUE", "PENDING"]
+    return table(header + ["VERSION"] * versions + ["NODE"] * wide, map(row, replicas))
 
 
 def _pool(pool_range: PoolRange) -> list[Part]:
@@ -189,9 +202,3 @@ def _pool(pool_range: PoolRange) -> list[Part]:
 def _pending(pending: PendingKey) -> Text:
     failure = (f"; its last reconcile failed: {pending.error}", "red") if pending.error else ""
     return line(f"{pending.key}: {count(pending.writes, 'write')}", failure)
-
-
-def _first(lines: list[Text]) -> Iterator[Text]:
-    yield from lines[:_SHOWN]
-    if len(lines) > _SHOWN:
-        yield line(("and more, which -o json lists", "dim"))

@@ -17,7 +17,7 @@ from netsteady.model.errors import KubeError, StartupError
 from netsteady.model.keys import Key
 from netsteady.v1.controller_pb2 import WatchWritesRequest
 from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
-from netsteady_cli import options, terminal
+from netsteady_cli import options, terminal, usage
 from netsteady_cli.deployed.history import WRITE, concerns, read_history
 from netsteady_cli.deployed.pods import NoPods
 from netsteady_cli.deployed.replicas import (
@@ -25,13 +25,9 @@ from netsteady_cli.deployed.replicas import (
     Finder,
     NoAccess,
     Replica,
-    add_reach_flags,
-    add_tls_flags,
 )
 from netsteady_cli.kinds import parse_target
 
-_DESCRIPTION = """List the writes that were attempted, oldest first, with their reasons: the last 1,000 of
-each replica or, with --since or an object, those in the pods' logs, which outlast a crash."""
 _LOOK_AGAIN = 3  # seconds between searches for replicas that are new, or back
 _PODS_SHOWN = 10
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -55,17 +51,7 @@ class Attempt(options.Report, frozen=True):
 
 
 def main(argv: list[str]) -> int:
-    parser = options.new_parser(
-        "writes", _DESCRIPTION, "the object's; with none, short for --system-namespace"
-    )
-    parser.add_argument(
-        "words", nargs="*", metavar="SERVICE|KIND/NAME", help="only these services, or this object"
-    )
-    parser.add_argument("--since", type=options.seconds, metavar="DURATION", help="such as 1h or 90s")
-    parser.add_argument("-f", "--follow", action="store_true", help="go on printing, until interrupted")
-    options.add_cluster_flags(parser)
-    add_reach_flags(parser)
-    add_tls_flags(parser)
+    parser = usage.writes()
     args = parser.parse_intermixed_args(argv)
     named = [word for word in args.words if "/" in word]
     services = [word for word in args.words if "/" not in word]
@@ -123,7 +109,9 @@ class _Reader:
 
     async def logs(self) -> bool:
         """Whether every log could be read."""
-        found = await read_history(self._finder.kube, await self._finder.pods(self._services), self._since)
+        found = await read_history(
+            self._finder.kube, await self._finder.pods(self._services), self._since, self._finder.patience
+        )
         for write in (record for record in found.records if record.msg == WRITE):
             self._print(
                 Attempt(
@@ -220,7 +208,7 @@ class _Reader:
                         pods=list(write.pods),
                     )
         except grpc.aio.AioRpcError as error:
-            self._complain(replica.name, replica.describe(error))
+            self._complain(replica.name, replica.describe(error, "WatchWrites"))
 
     def _print(self, attempt: Attempt) -> None:
         last = self._latest.get(attempt.replica)

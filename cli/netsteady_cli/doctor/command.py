@@ -9,7 +9,7 @@ from netsteady.kube.client import Kube
 from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import KubeError, StartupError, Unavailable
 from netsteady.model.resources import PODS, Resource
-from netsteady_cli import objects, options, terminal
+from netsteady_cli import objects, options, terminal, usage
 from netsteady_cli.components import descriptor, service_type
 from netsteady_cli.doctor import roles
 from netsteady_cli.doctor.checks import diagnose
@@ -17,25 +17,12 @@ from netsteady_cli.doctor.checks.controllers import our_pods
 from netsteady_cli.doctor.differences import differences
 from netsteady_cli.doctor.report import Skipped, render
 from netsteady_cli.doctor.snapshot import Snapshot, resources
-from netsteady_cli.iam import role_arn
 from netsteady_cli.objects import Item
 from netsteady_cli.service_flags import cluster_flags, settings_of
 
-_DESCRIPTION = """Find what would break a switch to netsteady, a rollback or a rollout, and print each fix.
-Exits 0 if it finds nothing, 2 if it does, and 1 on an error. It goes by the flags of a service's pods; with
-one SERVICE, that service's own flags may follow, as --name=value."""
-
 
 def main(argv: list[str]) -> int:
-    parser = options.new_parser("doctor", _DESCRIPTION, "examine only this namespace's workloads and objects")
-    parser.add_argument("services", nargs="*", metavar="SERVICE", help="else those that the cluster uses")
-    parser.add_argument("--fail-on", choices=("any", "error"), default="any", help="what gives exit code 2")
-    role: dict[str, Any] = {"type": role_arn, "metavar": "ARN"}
-    parser.add_argument(
-        "--role", **role, help="check this IAM role; else that of the service's ServiceAccount"
-    )
-    parser.add_argument("--upstream-role", **role, help="likewise, the role of aws-load-balancer-controller")
-    options.add_cluster_flags(parser)
+    parser = usage.doctor()
     args, flags = parser.parse_known_intermixed_args(argv)
     if unknown := [name for name in args.services if name not in SERVICES]:
         parser.error(f"{unknown[0]!r} is not one of {', '.join(SERVICES)}")

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from netsteady_cli.doctor.snapshot import Finding
 from netsteady_cli.options import CLEAN, FOUND, Report
-from netsteady_cli.terminal import count, line, section
+from netsteady_cli.terminal import count, first, line, section, some
 
 
 class Skipped(Report, frozen=True):
@@ -33,16 +33,24 @@ def render(diagnosis: Diagnosis) -> list[Text]:
     if not diagnosis.services:
         return [line("This cluster uses none of the services. Name one to check it all the same.")]
     lines = [line((f"Checked for {', '.join(diagnosis.services)}", "bold"))]
+    checks: dict[tuple[str, str, str], dict[tuple[str, str], list[str]]] = {}
     for finding in diagnosis.findings:
-        severity = finding.severity, "bold red" if finding.severity == "error" else "bold yellow"
-        lines += [
-            Text(),
-            line(
-                severity, (f" {finding.subject}", "bold"), (f"  ({finding.service}, {finding.check})", "dim")
-            ),
-            line(f"  {finding.problem}"),
-            line(("  fix: ", "cyan"), finding.fix),
-        ]
+        alike = checks.setdefault((finding.severity, finding.service, finding.check), {})
+        alike.setdefault((finding.problem, finding.fix), []).append(finding.subject)
+    # By check, so that a thousand findings of one hide none of another.
+    for (severity, service, check), alike in checks.items():
+        label = severity, "bold red" if severity == "error" else "bold yellow"
+        lines += first(
+            [
+                [
+                    Text(),
+                    line(label, (f" {some(subjects)}", "bold"), (f"  ({service}, {check})", "dim")),
+                    line(f"  {problem}"),
+                    line(("  fix: ", "cyan"), fix),
+                ]
+                for (problem, fix), subjects in alike.items()
+            ]
+        )
     skipped = (line(f"{skip.service}, {skip.check}: {skip.cause}") for skip in diagnosis.skipped)
     errors = sum(finding.severity == "error" for finding in diagnosis.findings)
     found = f"{count(errors, 'error')}, {count(len(diagnosis.findings) - errors, 'warning')}."

@@ -12,6 +12,7 @@ from netsteady_cli.deployed.pods import pod_settings
 from netsteady_cli.doctor.checks.controllers import old_one_runs, old_pods, our_pods, we_write
 from netsteady_cli.doctor.report import Skipped
 from netsteady_cli.doctor.snapshot import SERVICE_ACCOUNTS, Finding, Snapshot
+from netsteady_cli.flags import ROLE_ARN
 from netsteady_cli.objects import Pod
 from netsteady_readiness.descriptor import DESCRIPTOR as READINESS
 from netsteady_readiness.iam import DENY_UPSTREAM
@@ -21,7 +22,7 @@ Results = list[Finding | Skipped]
 
 _ROLE = "eks.amazonaws.com/role-arn"
 _UNKNOWN = f"its ServiceAccount has no annotation {_ROLE} that could be read"
-_REGIONS = {"aws-cn": "cn-north-1", "aws-us-gov": "us-gov-west-1"}  # IAM has one endpoint in each partition
+_UNSURE = "conditions or the organization's policies decide"
 _GROUPS_CHECKED = 50
 
 
@@ -29,7 +30,7 @@ def role_of(snapshot: Snapshot, pods: Iterable[Pod], usual_account: str = "") ->
     accounts = {(pod.metadata.namespace, pod.spec.service_account_name or "default") for pod in pods}
     for meta in (account.metadata for account in snapshot.lists.get(SERVICE_ACCOUNTS, ())):
         used = (meta.namespace, meta.name) in accounts or (not accounts and meta.name == usual_account)
-        if used and iam.ROLE_ARN.fullmatch(role := meta.annotations.get(_ROLE, "")):
+        if used and ROLE_ARN.fullmatch(role := meta.annotations.get(_ROLE, "")):
             return str(role)
     return ""
 
@@ -43,20 +44,19 @@ async def own_role(snapshot: Snapshot, service: str, settings: Any, given: str) 
     own = (spec.get("targetGroupARN") for spec in specs if not spec.get("iamRoleArnToAssume"))
     groups = sorted(set(filter(None, own)))
     aws, results = _client(role), Results()
+    (_, partition, _, _, account, *_), region = role.split(":"), settings.region or _region(snapshot)
     for statement in iam.statements(service, settings, assumed):
         if statement.sid.endswith("Rules") and not any(spec.get("networking") for spec in specs):
             continue
         # A role may rightly be limited to the cluster's own groups, which a wildcard would not match.
         exact = groups[:_GROUPS_CHECKED] if statement.sid == "WriteTargets" else []
-        [document] = policy([statement], settings.region or aws.region, role.split(":")[4])["Statement"]
+        [document] = policy([statement], region or aws.region, account, partition)["Statement"]
         try:
-            answers = await _simulate(aws, role, statement, exact or document["Resource"])
+            answers = await _simulate(aws, role, statement, exact or document["Resource"], region)
         except AwsError as error:
             return [*results, Skipped("iam", service, f"{role} cannot be checked: {error}")]
         if unsure := [answer["EvalActionName"] for answer in answers if _depends(answer)]:
-            results.append(
-                Skipped("iam", service, f"conditions decide whether {role} may {', '.join(unsure)}")
-            )
+            results.append(Skipped("iam", service, f"{_UNSURE} whether {role} may {', '.join(unsure)}"))
         if denied := list(
             dict.fromkeys(answer["EvalActionName"] for answer in answers if _is_denied(answer))
         ):
@@ -93,9 +93,13 @@ async def upstream_role(snapshot: Snapshot, given: str) -> Results:
         return []
     role, cause, answers = given or role_of(snapshot, old_pods(snapshot, service), name), _UNKNOWN, []
     try:
-        answers = await _simulate(_client(role), role, DENY_UPSTREAM, ["*"]) if role else []
+        answers = (
+            await _simulate(_client(role), role, DENY_UPSTREAM, ["*"], _region(snapshot)) if role else []
+        )
     except AwsError as error:
         cause = str(error)
+    if any(map(_hidden, answers)):
+        cause, answers = f"{_UNSURE} what it may do", []
     if not answers:
         unproven = (
             f"nothing proves that {name} is denied, since {cause}{'' if role else '; pass --upstream-role'}"
@@ -117,21 +121,55 @@ async def upstream_role(snapshot: Snapshot, given: str) -> Results:
 
 
 def _client(role: str) -> Aws:
-    return Aws(_REGIONS.get(role.split(":")[1], "us-east-1"), max_attempts=3)
+    return Aws(iam.home_region(role.split(":")[1]), max_attempts=3)
 
 
-async def _simulate(aws: Aws, role: str, statement: Statement, resources: Sequence[str]) -> list[Json]:
-    params: Json = {"PolicySourceArn": role, "ActionNames": list(statement.actions)}
+def _region(snapshot: Snapshot) -> str:
+    """As the cluster's own objects give it; empty if none does."""
+    arns = (binding.spec.get("targetGroupARN") or "" for binding in snapshot.lists.get(BINDINGS, ()))
+    return next((arn.split(":")[3] for arn in arns if arn.count(":") >= 5), "")
+
+
+async def _simulate(
+    aws: Aws, role: str, statement: Statement, resources: Sequence[str], region: str
+) -> list[Json]:
+    # Without the region, the common rule against unused regions would deny every action.
+    context = {"aws:RequestedRegion": region, "iam:AWSServiceName": statement.linked_service}
+    entries = [
+        {"ContextKeyName": name, "ContextKeyValues": [value], "ContextKeyType": "string"}
+        for name, value in context.items()
+        if value
+    ]
+    params: Json = {"PolicySourceArn": role, "ContextEntries": entries}
     if list(resources) != ["*"]:
         params["ResourceArns"] = list(resources)
-    if statement.linked_service:
-        entry = {"ContextKeyValues": [statement.linked_service], "ContextKeyType": "string"}
-        params["ContextEntries"] = [{"ContextKeyName": "iam:AWSServiceName"} | entry]
-    return await aws.list_all("iam", "SimulatePrincipalPolicy", params)
+
+    async def ask(*actions: str) -> list[Json]:
+        return await aws.list_all("iam", "SimulatePrincipalPolicy", params | {"ActionNames": list(actions)})
+
+    try:
+        return await ask(*statement.actions)
+    except AwsError as error:
+        if error.code != "InvalidInput" or len(statement.actions) == 1:
+            raise
+    # Actions that take different kinds of resource cannot share a request.
+    return [answer for action in statement.actions for answer in await ask(action)]
+
+
+def _hidden(answer: Json) -> bool:
+    """Whether a Deny may be only for lack of context. IAM does not say what an organization's rule lacked."""
+    by_organization = answer.get("OrganizationsDecisionDetail", {}).get("AllowedByOrganizations") is False
+    return by_organization or (answer["EvalDecision"] == "explicitDeny" and _lacks_context(answer))
+
+
+def _lacks_context(answer: Json) -> bool:
+    return any(
+        part.get("MissingContextValues") for part in (answer, *answer.get("ResourceSpecificResults", ()))
+    )
 
 
 def _depends(answer: Json) -> bool:
-    return answer["EvalDecision"] == "implicitDeny" and bool(answer.get("MissingContextValues"))
+    return _hidden(answer) or (answer["EvalDecision"] != "allowed" and _lacks_context(answer))
 
 
 def _is_denied(answer: Json) -> bool:

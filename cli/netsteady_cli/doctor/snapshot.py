@@ -1,12 +1,13 @@
 """What the checks look at, and what they give back."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from netsteady.model.resources import ENDPOINT_SLICES, LEASES, PODS, SERVICES, Resource
+from netsteady.model.resources import ENDPOINT_SLICES, LEASES, NAMESPACES, PODS, SERVICES, Resource
 from netsteady_cli.components import descriptor
+from netsteady_cli.kinds import INGRESSES
 from netsteady_cli.objects import FullMeta, Item, Pod
 from netsteady_cli.options import Report
 
@@ -61,7 +62,7 @@ class Snapshot:
         return [pod for pod in found if not pod.finished]
 
 
-def resources(services: Iterable[str]) -> list[Resource]:
+def resources(services: Sequence[str]) -> list[Resource]:
     """All that the checks of these services read."""
     common = (PODS, SERVICES, ENDPOINT_SLICES, LEASES, SERVICE_ACCOUNTS, *WEBHOOK_CONFIGURATIONS, *RBAC)
     own = (
@@ -69,7 +70,7 @@ def resources(services: Iterable[str]) -> list[Resource]:
         for name in services
         for resource in (*descriptor(name).required_crds, *descriptor(name).finalizers)
     )
-    return list(dict.fromkeys((*common, *own)))
+    return list(dict.fromkeys((*common, NAMESPACES, *[INGRESSES] * ("readiness" in services), *own)))
 
 
 def kubectl(verb: str, resource: Resource, meta: FullMeta, rest: str = "") -> str:

@@ -11,22 +11,18 @@ from netsteady.model.keys import Key
 from netsteady.model.objects import Model
 from netsteady.model.resources import PODS
 from netsteady.model.selectors import LabelSelector
-from netsteady_cli import local, objects, options, terminal
+from netsteady_cli import local, objects, options, terminal, usage
 from netsteady_cli.components import service_type
-from netsteady_cli.deployed.history import History, read_history
-from netsteady_cli.deployed.pods import NoPods, find_pods
-from netsteady_cli.deployed.replicas import Finder, NoAccess, add_reach_flags, add_tls_flags, best
-from netsteady_cli.explain import pods
+from netsteady_cli.deployed.history import concerns, read_history
+from netsteady_cli.deployed.pods import NoPods, component_of, find_pods, replica_name
+from netsteady_cli.deployed.replicas import PATIENCE, Finder, NoAccess, best
+from netsteady_cli.explain import fronts, pods
 from netsteady_cli.explain.report import Answer, Explanation, render
 from netsteady_cli.explain.sources import ask_deployed, ask_locally
 from netsteady_cli.explain.timeline import PodTimeline, timelines
-from netsteady_cli.kinds import GATES, Kind, parse_target
+from netsteady_cli.kinds import FRONTS, GATES, KINDS, WORKLOADS, Kind, parse_target
 from netsteady_cli.objects import Pod
 from netsteady_cli.service_flags import cluster_flags
-
-_DESCRIPTION = """Say why a pod or workload is not Ready, why a route gives 404, why a node has its CIDR or
-none, or why the coordinator is NotReady, and what would mend it. For planning here, the service's own flags
-may follow the object's name, and its variables are read."""
 
 Questions = dict[str, list[Key]]  # by service
 
@@ -40,22 +36,7 @@ class _Workload(Model, frozen=True):
 
 
 def main(argv: list[str]) -> int:
-    parser = options.new_parser("explain", _DESCRIPTION, "the object's namespace; else the context's")
-    parser.add_argument("target", metavar="KIND/NAME", help="such as pod/web-0, deploy/web or node/a")
-    parser.add_argument(
-        "--from",
-        dest="source",
-        choices=("auto", "deployed", "local"),
-        default="auto",
-        help="ask the deployed service, or plan here; auto plans here if the service cannot be reached",
-    )
-    parser.add_argument("--service", choices=GATES, help="for pods: ask this one, gate or no gate")
-    parser.add_argument(
-        "--since", type=options.seconds, default="1h", help="how far back a workload's timeline goes (1h)"
-    )
-    options.add_cluster_flags(parser)
-    add_reach_flags(parser)
-    add_tls_flags(parser)
+    parser = usage.explain()
     args, rest = parser.parse_known_args(argv)
     if args.address and args.source == "local":
         parser.error("--address excludes --from=local")
@@ -63,7 +44,7 @@ def main(argv: list[str]) -> int:
     if "/" not in args.target and rest and not rest[0].startswith("-"):
         words.append(rest.pop(0))
     namespace = args.namespace or options.context_namespace(options.cluster_settings(args))
-    return options.run(_explain(args, rest, *parse_target(words, namespace)))
+    return options.run(_explain(args, rest, *parse_target(words, namespace, (*KINDS, *FRONTS))))
 
 
 async def _explain(args: argparse.Namespace, service_flags: list[str], kind: Kind, key: Key) -> int:
@@ -75,13 +56,11 @@ async def _explain(args: argparse.Namespace, service_flags: list[str], kind: Kin
             answers += await _from_deployed(args, questions, all_needed=bool(kind.service or answers))
         for name, keys in questions.items():
             service = service_type(name)
-            settings = local.dry_settings(service, parsed[name])
+            settings = await local.dry_settings(service, parsed[name])
             async with options.cluster("explain", settings) as kube:
                 answers += await ask_locally(service, settings, kube, keys, progress)
         progress("Reading the services' logs")
-        timeline, gaps = (
-            await _timeline(args, key, found) if kind.resource != PODS and not kind.service else ([], [])
-        )
+        timeline, gaps = await _timeline(args, key, found) if kind.resource in WORKLOADS else ([], [])
     answers = [answer for answer in answers if answer.service or answer.explanation]
     if not any(answer.explanation or answer.writes for answer in answers) and (failed := _errors(answers)):
         raise StartupError(failed[0])
@@ -97,15 +76,22 @@ async def _timeline(
     args: argparse.Namespace, key: Key, found: list[Pod]
 ) -> tuple[list[PodTimeline], list[str]]:
     """And what is missing from it."""
-    settings = options.cluster_settings(args)
+    settings, gating = (
+        options.cluster_settings(args),
+        {name for pod in found for name in pods.services_of(pod)},
+    )
     try:
         async with options.cluster("explain", settings) as kube:
-            history = await read_history(
-                kube, await find_pods(kube, settings, GATES, args.system_namespace), args.since
-            )
+            ours = await find_pods(kube, settings, gating or GATES, args.system_namespace)
+            history = await read_history(kube, ours, args.since, settings.request_timeout or PATIENCE)
     except NoPods as error:
-        history = History(gaps=[f"Only the pods' own times are shown: {error}"])
-    return timelines(key, found, history.records), history.gaps + history.errors
+        return timelines(key, found, []), [f"Only the pods' own times are shown: {error}"] * bool(gating)
+    # What a log lacks matters only if its service has had to do with this workload.
+    about = (record for record in history.records if any(concerns(key, name) for name in record.pods))
+    involved = gating | {record.service for record in about}
+    names = tuple(f"{replica_name(pod)}:" for pod in ours if component_of(pod) in involved)
+    notes = [note for note in history.gaps + history.errors if note.startswith(names)]
+    return timelines(key, found, history.records), notes
 
 
 def _errors(answers: Sequence[Answer]) -> list[str]:
@@ -135,6 +121,9 @@ async def _questions(
     """What the objects themselves show, the keys to put to each service, and the pods that were read."""
     if kind.service:
         return [], {kind.service: [key]}, []
+    if kind in FRONTS:
+        async with options.cluster("explain", options.cluster_settings(args)) as kube:
+            return *await fronts.questions(kube, key), []
     blind = {name: [key] for name in ([args.service] if args.service else GATES)}
     if kind.resource == PODS and args.address:
         return [], blind, []

@@ -7,7 +7,7 @@ import grpc
 from netsteady.base.settings import ServiceSettings
 from netsteady.controller.service import Service
 from netsteady.kube.client import Kube
-from netsteady.model.errors import InvalidRequest, NotFound, RemoteError, Unavailable
+from netsteady.model.errors import InvalidRequest, NotFound, RemoteError, Unavailable, attributed
 from netsteady.model.keys import Key
 from netsteady.serve.controller_api import describe_plan
 from netsteady.v1.controller_pb2 import PlanRequest
@@ -18,6 +18,7 @@ from netsteady_cli.explain.report import Answer, answer
 from netsteady_cli.terminal import Progress
 
 _PLAN_TIMEOUT = 120  # a plan may wait for its share of the AWS budget
+_STANDBY = "No leader answered. A standby writes nothing, and does not know what its leader holds."
 
 
 async def ask_deployed(replica: Replica, keys: Sequence[Key]) -> list[Answer]:
@@ -29,9 +30,11 @@ async def ask_deployed(replica: Replica, keys: Sequence[Key]) -> list[Answer]:
     for key in map(str, keys):
         try:
             plan = await stub.Plan(PlanRequest(key=key), timeout=_PLAN_TIMEOUT)
+            if not (status.leading or status.dry_run):
+                plan.explanation.append(_STANDBY)
             answers.append(answer(key, service, source, plan, dict(sorted(status.assumptions.items()))))
         except grpc.aio.AioRpcError as error:
-            answers.append(Answer(key, service, source, [], error=replica.describe(error)))
+            answers.append(Answer(key, service, source, [], error=replica.describe(error, "Plan")))
     return answers
 
 
@@ -47,5 +50,5 @@ async def ask_locally(
                 plan = describe_plan(manager.runtime, key, await manager.explain(key))
                 answers.append(answer(str(key), service.name, "local", plan, assumptions))
             except (NotFound, Unavailable, RemoteError, InvalidRequest) as error:
-                answers.append(Answer(str(key), service.name, "local", [], error=str(error)))
+                answers.append(Answer(str(key), service.name, "local", [], error=attributed(error)))
     return answers

@@ -15,7 +15,7 @@ from netsteady_cli.deployed.history import Record, concerns
 from netsteady_cli.kinds import gate_service
 from netsteady_cli.objects import Pod
 from netsteady_cli.options import Report
-from netsteady_cli.terminal import count, line, section, table
+from netsteady_cli.terminal import Part, count, line, section, table
 
 WAY_IN = ("created", "containers ready", "registered", "healthy", "gate open")
 WAY_OUT = ("deleted", "deregistered", "drained")
@@ -33,6 +33,7 @@ class PodTimeline(Report, frozen=True):
     pod: str
     steps: dict[str, datetime]  # those that are known, in order
     gone: bool = False
+    margin: float | None = None  # seconds from its deregistration to its end; below 0 if it ended first
 
 
 def timelines(subject: Key, pods: Sequence[Pod], records: Sequence[Record]) -> list[PodTimeline]:
@@ -40,7 +41,13 @@ def timelines(subject: Key, pods: Sequence[Pod], records: Sequence[Record]) -> l
     live = {str(pod.key): _own_steps(pod) for pod in pods}
     # By pod and whether it has gone, then by step and target group. A StatefulSet reuses its pods' names.
     seen: dict[tuple[str, bool], dict[tuple[str, str], datetime]] = defaultdict(dict)
+    margins: dict[tuple[str, bool], list[float]] = defaultdict(list)
     for record in records:
+        for name in record.pods:
+            if record.margin is not None and (name in live or concerns(subject, name)):
+                margins[
+                    name, "deleted" not in live.get(name, ()) or record.ts < live[name]["deleted"]
+                ].append(record.margin)
         step = _STEPS.get(record.state or (record.action if record.result == "applied" else ""))
         for name in record.pods or [record.target]:
             if step and (name in live or concerns(subject, name)):
@@ -52,9 +59,8 @@ def timelines(subject: Key, pods: Sequence[Pod], records: Sequence[Record]) -> l
         # A pod behind several groups has made a step once it has made it in all of them.
         logged = {step: at for (step, _), at in sorted(seen[name, gone].items(), key=lambda item: item[1])}
         known = logged if gone else live[name] | logged
-        found.append(
-            PodTimeline(name, {step: known[step] for step in WAY_IN + WAY_OUT if step in known}, gone)
-        )
+        steps = {step: known[step] for step in WAY_IN + WAY_OUT if step in known}
+        found.append(PodTimeline(name, steps, gone, min(margins[name, gone], default=None)))
     return sorted(found, key=lambda timeline: (not timeline.gone, min(timeline.steps.values()), timeline.pod))
 
 
@@ -87,24 +93,39 @@ def render(found: Sequence[PodTimeline], notes: Sequence[str]) -> list[Text]:
     if not found:
         return []
     shown = sorted(found, key=lambda timeline: max(timeline.steps.values()))[-_SHOWN:]
-    rows = [
-        [
-            timeline.pod.rpartition("/")[2] + " (gone)" * timeline.gone,
-            *_cells(timeline, WAY_IN),
-            *_cells(timeline, WAY_OUT),
-        ]
-        for timeline in found
-        if timeline in shown
-    ]
+    shown = [timeline for timeline in found if timeline in shown]
     more = [f"And {count(len(found) - _SHOWN, 'earlier pod')}, which -o json lists."] * (len(found) > _SHOWN)
     return section(
         "Timeline (UTC; + is the time since the step before)",
         [
-            *table(["POD", *(step.upper().replace(" ", "-") for step in WAY_IN + WAY_OUT)], rows),
+            *_table(shown, WAY_IN),
+            *_table(shown, WAY_OUT),
             *map(line, _slowest(found)),
             *(line((note, "dim")) for note in (*more, *notes)),
         ],
     )
+
+
+def _table(found: Sequence[PodTimeline], way: Sequence[str]) -> list[Text]:
+    """One for each way, since both together would not fit 100 columns."""
+    out = way == WAY_OUT
+    rows = [
+        [
+            timeline.pod.rpartition("/")[2] + " (gone)" * timeline.gone,
+            *_cells(timeline, way),
+            *[_margin(timeline.margin)] * out,
+        ]
+        for timeline in found
+        if not timeline.steps.keys().isdisjoint(way)
+    ]
+    header = ["POD", *(step.upper().replace(" ", "-") for step in way), *["MARGIN"] * out]
+    return table(header, rows) if rows else []
+
+
+def _margin(seconds: float | None) -> Part:
+    if seconds is None:
+        return "-"
+    return spell_duration(seconds) if seconds >= 0 else (f"ended {spell_duration(-seconds)} early", "red")
 
 
 def _legs(timeline: PodTimeline, way: Sequence[str]) -> dict[tuple[str, str], float]:

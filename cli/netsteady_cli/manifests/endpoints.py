@@ -1,7 +1,7 @@
 """What Kubernetes would make of an edit: a workload's pods, and a Service's endpoints. Pure."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -11,7 +11,7 @@ from netsteady.model.gates import PodCondition
 from netsteady.model.keys import Key
 from netsteady.model.objects import Json, Model
 from netsteady.model.selectors import LabelSelector
-from netsteady_cli.objects import FullMeta, Pod, PodSpec, PodStatus
+from netsteady_cli.objects import FullMeta, Pod, PodIndex, PodSpec, PodStatus
 
 SERVICE_LABEL = "kubernetes.io/service-name"
 # A workload's controller adds these to the labels of its template.
@@ -34,24 +34,35 @@ class WorkloadSpec(Model, frozen=True):
     replicas: int | None = None
 
 
-def rolled_out(pods: Sequence[Pod], workload: Key, spec: WorkloadSpec | None) -> list[Pod]:
-    """A namespace's pods once a workload has this spec, or is gone. They keep their names and addresses."""
-    selector = spec.selector if spec else None
-    own: list[Pod] = []
-    others: list[Pod] = []
+def rolled_out(pods: Sequence[Pod], workloads: Mapping[Key, WorkloadSpec | None]) -> list[Pod]:
+    """A namespace's pods once its workloads have these specs, or are gone.
+
+    The pods keep their names and addresses, and those that no workload changes are the same objects.
+    """
+    owned: dict[Key, list[Pod]] = defaultdict(list)
     for pod in pods:
-        owned = pod.workload == workload or (
-            pod.workload == pod.key and selector and selector.matches(pod.metadata.labels)
-        )
-        (own if owned else others).append(pod)
+        owned[pod.workload].append(pod)
+    bare = [pod for pod in pods if pod.workload == pod.key]
+    index, later = PodIndex(bare), []
+    for workload, spec in workloads.items():
+        own = owned.pop(workload, [])
+        if selector := spec.selector if spec else None:
+            labels = selector.match_labels
+            for pod in index.selected(workload.namespace, labels) if labels else bare:
+                own += owned.pop(pod.key, []) if selector.matches(pod.metadata.labels) else []
+        later += _replaced(own, workload, spec)
+    return [pod for others in owned.values() for pod in others] + later
+
+
+def _replaced(own: list[Pod], workload: Key, spec: WorkloadSpec | None) -> list[Pod]:
     if spec is None or spec.replicas == 0:
-        return others
+        return []
     if spec.template is None:
-        return list(pods)
+        return own
     # A workload with no pod yet is taken to start one that becomes ready. Its address cannot be known.
     ready = PodStatus("Running", (PodCondition("Ready", "True"),))
     future = Pod(FullMeta(workload.name, workload.namespace), status=ready)
-    return others + [_from_template(pod, spec.template) for pod in own or [future]]
+    return [_from_template(pod, spec.template) for pod in own or [future]]
 
 
 def _from_template(pod: Pod, template: _Template) -> Pod:

@@ -34,6 +34,7 @@ class _Edit:
     result: Json | None  # an object that is deleted stays for as long as it has finalizers
     deleted: bool = False
     note: str = ""
+    unchanged: bool = False
 
 
 @dataclass(slots=True)
@@ -152,7 +153,9 @@ class _Builder:
             remarks.append("It is given more than once, and the last counts")
         state = "is unchanged" if unchanged else "is edited" if live else "is new, with the server's defaults"
         note = ". ".join((f"{key} {state}", *remarks)) + "."
-        self.overlay.edits[resource.group, key] = _Edit(manifest.place, stores, live, result, note=note)
+        self.overlay.edits[resource.group, key] = _Edit(
+            manifest.place, stores, live, result, note=note, unchanged=unchanged
+        )
 
     async def delete(self, resource: Resource, key: Key, place: str, live: Json | None = None) -> bool:
         """False if there is no such object."""

@@ -1,6 +1,6 @@
 """Follows an edit through the pods: gives each Service that it touches the endpoints that it would get."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -12,7 +12,7 @@ from netsteady.model.resources import ENDPOINT_SLICES, PODS, SERVICES
 from netsteady_cli import objects
 from netsteady_cli.manifests.endpoints import SERVICE_LABEL, View, as_endpoints, rolled_out
 from netsteady_cli.manifests.overlay import Overlay
-from netsteady_cli.objects import Item, Pod
+from netsteady_cli.objects import Item, Pod, PodIndex
 
 _MANAGED_BY, _CONTROLLER = "endpointslice.kubernetes.io/managed-by", "endpointslice-controller.k8s.io"
 
@@ -23,24 +23,48 @@ class Moments(NamedTuple):
     rolled_out: View
 
 
+class _Namespace(NamedTuple):
+    moments: tuple[PodIndex, PodIndex, PodIndex]
+    moved: PodIndex  # the pods that the edit is about, as they are and as they would be
+
+
 class PodChanges:
     def __init__(self, runtime: Runtime, overlay: Overlay) -> None:
         self._runtime, self._overlay = runtime, overlay
-        self._pods: dict[str, list[list[Pod]]] = {}  # by namespace, then by moment
+        self._namespaces: dict[str, _Namespace] = {}
         self._assumed: dict[Key, list[Key]] = {}  # by Service, the slices that stand for its real ones
+        edited = (key for _, key in overlay.edits if key.kind == PODS.kind)
+        self._moving = {key.namespace for key in (*edited, *overlay.workloads)}
 
-    def touches(self, service: Key) -> bool:
-        edited = (key for _, key in self._overlay.edits if key.kind == PODS.kind)
-        moved = {key.namespace for key in (*edited, *self._overlay.workloads)}
-        return ("", service) in self._overlay.edits or service.namespace in moved
+    async def touches(self, service: Key) -> bool:
+        if ("", service) in self._overlay.edits:
+            return True
+        if service.namespace not in self._moving:
+            return False
+        moved = (await self._namespace(service.namespace)).moved
+        return bool(moved.selected(service.namespace, self._selector(service)))
+
+    async def selected(self, service: Key) -> list[Pod]:
+        """Before the edit."""
+        before = (await self._namespace(service.namespace)).moments[0]
+        return before.selected(service.namespace, self._selector(service))
+
+    def _selector(self, service: Key) -> Mapping[str, str] | None:
+        found = (store.get(service) for store in self._runtime.stores_for(SERVICES, service))
+        return next((obj.spec.selector for obj in found if obj), None)
 
     async def moments(self, service: Key) -> Moments:
         if edit := self._overlay.edits.get(("", service)):
             live, result = edit.live, None if edit.deleted else edit.result
         else:
             live = result = await objects.read(self._runtime.kube, SERVICES, service, Json)
-        before, applied, later = await self._pods_in(service.namespace)
-        return Moments(View(live, before), View(result, applied), View(result, later))
+        indexes = (await self._namespace(service.namespace)).moments
+        return Moments(
+            *(
+                View(obj, pods.selected(service.namespace, View(obj, ()).spec.get("selector")))
+                for obj, pods in zip((live, result, result), indexes, strict=True)
+            )
+        )
 
     async def follow(self, service: Key, old: View, new: View) -> bool:
         """Whether the Service's endpoints differ between two moments. If so, the new ones are assumed."""
@@ -79,22 +103,19 @@ class PodChanges:
         keys = (ENDPOINT_SLICES.key(meta.name, meta.namespace) for meta in own)
         return [key for key in keys if (ENDPOINT_SLICES.group, key) not in self._overlay.edits]
 
-    async def _pods_in(self, namespace: str) -> Sequence[list[Pod]]:
-        if namespace not in self._pods:
-            before = await objects.read_list(self._runtime.kube, PODS, Pod, namespace) or []
+    async def _namespace(self, name: str) -> _Namespace:
+        if name not in self._namespaces:
+            before = await objects.read_list(self._runtime.kube, PODS, Pod, name) or []
             edits = {
-                key: edit
-                for (_, key), edit in self._overlay.edits.items()
-                if key[:2] == (PODS.kind, namespace)
+                key: edit for (_, key), edit in self._overlay.edits.items() if key[:2] == (PODS.kind, name)
             }
-            by_key = {pod.key: pod for pod in before}
-            by_key |= {
-                key: msgspec.convert(edit.result, Pod) for key, edit in edits.items() if not edit.deleted
-            }
-            later = applied = [
-                pod for key, pod in by_key.items() if not (key in edits and edits[key].deleted)
-            ]
-            for workload, spec in self._overlay.workloads.items():
-                later = rolled_out(later, workload, spec) if workload.namespace == namespace else later
-            self._pods[namespace] = [before, applied, later]
-        return self._pods[namespace]
+            edited = [msgspec.convert(edit.result, Pod) for edit in edits.values() if not edit.deleted]
+            applied = [pod for pod in before if pod.key not in edits] + edited
+            workloads = {key: spec for key, spec in self._overlay.workloads.items() if key.namespace == name}
+            later = rolled_out(applied, workloads)
+            untouched = set(map(id, before)) & set(map(id, later))
+            self._namespaces[name] = _Namespace(
+                (PodIndex(before), PodIndex(applied), PodIndex(later)),
+                PodIndex(pod for pod in (*before, *edited, *later) if id(pod) not in untouched),
+            )
+        return self._namespaces[name]

@@ -18,6 +18,7 @@ MAX_BYTES = 8 << 20  # of all input together
 MAX_VALUES = 1_000_000  # once aliases are expanded
 MAX_DEPTH = 100
 _MAX_EXPANDED_BYTES = 4 * MAX_BYTES
+_MAX_BITS = 1024  # what Go reads, as a float
 _SUFFIXES = (".yaml", ".yml", ".json")
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _SPACE = re.compile(r"\s*")
@@ -97,6 +98,8 @@ class Reader:
                     f"{name}:{line}", value, [f"{name}:{number}" for number in item_lines]
                 )
             ]
+        except RecursionError:  # through aliases and merge keys
+            raise StartupError(f"{name}: it is nested more than {MAX_DEPTH} deep") from None
         except UnicodeDecodeError as error:
             line = data.count(b"\n", 0, error.start) + 1
             raise StartupError(f"{name}:{line}: this is not UTF-8 text; save it as that") from None
@@ -158,11 +161,30 @@ class _Loader(yaml.CSafeLoader):
         for key, value in node.value:
             if isinstance(key.value, str) and key.value != "<<":
                 first = seen.setdefault(key.value, value)
-                build = self.construct_object
-                if first is not value and build(first, True) != build(value, True):
+                if first is not value and not self._same(first, value):
                     problem = f"the key {key.value[:100]!r} appears twice, with two values; is a --- missing?"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
+
+    def _same(self, first: yaml.Node, second: yaml.Node) -> bool:
+        """By their nodes and without recursion: aliases can nest a value far deeper than its text."""
+        pairs = [(first, second)]
+        while pairs:
+            a, b = pairs.pop()
+            if a is b:
+                continue
+            if isinstance(a, yaml.ScalarNode) and isinstance(b, yaml.ScalarNode):
+                if self.construct_object(a) != self.construct_object(b):
+                    return False
+            elif type(a) is not type(b) or len(a.value) != len(b.value):
+                return False
+            elif isinstance(a, yaml.SequenceNode):
+                pairs += zip(a.value, b.value, strict=True)
+            else:
+                by_key = (sorted(n.value, key=lambda item: _text(item[0])) for n in (a, b))
+                for ours, theirs in zip(*by_key, strict=True):
+                    pairs += zip(ours, theirs, strict=True)
+        return True
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         tag = node.tag.rpartition(":")[2]
@@ -173,6 +195,10 @@ class _Loader(yaml.CSafeLoader):
             return super().construct_object(node, deep)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise yaml.MarkedYAMLError(problem=f"not a valid {tag}", problem_mark=node.start_mark) from None
+
+
+def _text(node: yaml.Node) -> str:
+    return node.value if isinstance(node.value, str) else ""
 
 
 def _describe(error: yaml.MarkedYAMLError) -> str:
@@ -234,6 +260,8 @@ def _plain(value: Any, place: str, depth: int) -> Any:
         return int(value) if value.is_integer() else value
     if isinstance(value, str) and not value.isascii():
         return value.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair
+    if isinstance(value, int) and value.bit_length() > _MAX_BITS:
+        raise StartupError(f"{place}: a number is too long; quote it")
     if not isinstance(value, str | int | None):
         raise StartupError(f"{place}: the value {str(value)[:60]} has no form in JSON; quote it")
     return value

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from netsteady.base.flags import Parser, add_flags
+from netsteady.base.flags import add_flags
 from netsteady.base.settings import ServiceSettings
 from netsteady.controller.preview import Preview, Work
 from netsteady.controller.runtime import Runtime
@@ -15,13 +15,15 @@ from netsteady.controller.service import Service
 from netsteady.model.control import Control, control_name
 from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import KubeError
+from netsteady.model.keys import Key
 from netsteady.model.resources import CONFIG_MAPS
 from netsteady.plan import KubeCall, Plan, Write, payload, resolve
 from netsteady.writes.holds import find_holds
 from netsteady.writes.safeguards import HoldKind
-from netsteady_cli import local, objects, options, terminal
+from netsteady_cli import local, objects, options, terminal, usage
 from netsteady_cli.components import service_type
 from netsteady_cli.deployed.pods import NoPods, control_namespace, find_pods
+from netsteady_cli.flags import CLUSTER_FLAGS
 from netsteady_cli.manifests.overlay import Overlay, prepare
 from netsteady_cli.manifests.read import Manifest, read_manifests, unread
 from netsteady_cli.plan import report
@@ -29,11 +31,11 @@ from netsteady_cli.plan.diff import changes
 from netsteady_cli.plan.edit import Damage, try_edit
 from netsteady_cli.plan.harm import caused, planned_harm
 from netsteady_cli.plan.markdown import markdown
+from netsteady_cli.service_flags import unchecked_settings
 
-_DESCRIPTION = """Print what a service would write, and why, without writing anything. It takes the service's
-own flags and variables. Exits 0 if there is nothing to write, 2 if there is, and 1 on an error. With
---fail-on=harm: 0 if the edit is safe, 2 if it takes something out of service, and 1 if it cannot tell."""
-_TAKE_A_NAME = ("-n", "--namespace", "-f", "--filename", "--base", "--context")
+_ATTEMPTS = 3
+_PARTLY = "Only what they touch was planned; leave out -f to plan everything."
+_TAKE_A_NAME = ("-n", "--namespace", "-f", "--filename", "--base", *CLUSTER_FLAGS.values())
 
 
 class _Edit(NamedTuple):
@@ -45,15 +47,14 @@ class _Edit(NamedTuple):
 def main(argv: list[str]) -> int:
     position = _service_position(argv)
     if position is None:
-        parser = _parser("plan")
-        parser.add_argument("service", choices=SERVICES)
+        parser = usage.plan()
         parser.parse_known_args(argv)
         parser.error(f"name a service first: {', '.join(SERVICES)}")
     service = service_type(argv[position])
-    parser = _parser(f"plan {service.name}")
+    parser = usage.plan(service.name)
     add_flags(parser, service.settings_type)
     args = parser.parse_args(argv[:position] + argv[position + 1 :])
-    settings = local.dry_settings(service, args)
+    log_level = unchecked_settings(service, args).log_level if args.log_level else "error"
     if args.base and not args.filename:
         parser.error("--base needs -f")
     if [*args.filename, *args.base].count("-") > 1:
@@ -63,9 +64,7 @@ def main(argv: list[str]) -> int:
         for paths in (args.filename, args.base)
     )
     edit = _Edit(manifests, base, unread(args.filename, recursive=args.recursive))
-    return options.run(
-        _plan(service, settings, edit, args), settings.log_level if args.log_level else "error"
-    )
+    return options.run(_plan(service, edit, args), log_level)
 
 
 def _service_position(argv: Sequence[str]) -> int | None:
@@ -77,72 +76,14 @@ def _service_position(argv: Sequence[str]) -> int | None:
     return None
 
 
-def _parser(command: str) -> Parser:
-    # A service's own flags share this parser, and one of them may be stored as `namespace`.
-    parser = options.new_parser(
-        command,
-        _DESCRIPTION,
-        "for manifests that name none; else the context's",
-        "markdown",
-        dest="default_namespace",
-    )
-    files: dict[str, Any] = {"action": "append", "default": [], "metavar": "FILE|DIR|-"}
-    parser.add_argument(
-        "-f", "--filename", **files, help="plan as if these had been applied; may be repeated"
-    )
-    parser.add_argument(
-        "--base", **files, help="the manifests before the edit: what -f lacks of them is removed"
-    )
-    parser.add_argument("-R", "--recursive", action="store_true", help="read the folders inside DIR too")
-    parser.add_argument(
-        "--delete", action="append", default=[], metavar="KIND/NAME", help="plan as if this had been deleted"
-    )
-    parser.add_argument(
-        "--fail-on", choices=("any", "traffic", "harm"), default="any", help="what gives exit code 2"
-    )
-    return parser
-
-
-async def _plan(
-    service: type[Service], settings: ServiceSettings, edit: _Edit, args: argparse.Namespace
-) -> int:
+async def _plan(service: type[Service], edit: _Edit, args: argparse.Namespace) -> int:
+    settings, also = await local.dry_settings(service, args), set[Key]()
     with terminal.progress() as progress:
-        async with (
-            options.cluster("plan", settings) as kube,
-            local.synced_manager(service, settings, kube, progress) as manager,
-        ):
-            runtime, overlay, edited = manager.runtime, Overlay(), bool(edit.manifests or args.delete)
-            assumptions = await local.assumptions(manager)
-            if edited:
-                progress("Merging the manifests")
-                namespace = args.default_namespace or options.context_namespace(settings)
-                hooks = manager.service.webhooks()
-                overlay = await prepare(
-                    runtime, edit.manifests, namespace, base=edit.base, deletions=args.delete, webhooks=hooks
-                )
-            preview = await manager.plan_all(progress)
-            live = dict(preview.plans)
-            if edited:
-                damage = await try_edit(manager, overlay, progress)
-            else:  # as before a switch: the problems are there already, and the writes are not
-                problems = {work: Plan(problems=plan.problems) for work, plan in live.items()}
-                damage = Damage(list(dict.fromkeys(planned_harm(problems, live))))
-            runtime.require_synced()
-            unseen = [f"Could not read {store.scope}." for store in runtime.stores if not store.known]
-            unseen += [f"{folder} was not read; pass -R." for folder in edit.unread]
-            outcome = report.PlanReport(
-                service=service.name,
-                assumptions=assumptions,
-                notes=[*local.blind_spots(runtime), *await _freezes(runtime)],
-                manifests=overlay.notes,
-                effects=report.effects(live, preview.plans),
-                writes=list(_writes(runtime, live, preview.plans)),
-                problems=report.problems(preview.plans),
-                errors=_failures(runtime, preview, overlay),
-                harm=damage.harm,
-                doubts=[*overlay.doubts, *damage.doubts, *(unseen if edited else ())],
-                differences=report.differences(preview.plans),
-            )
+        for _ in range(_ATTEMPTS):
+            outcome, unexpected = await _attempt(service, settings, edit, args, also, progress)
+            if not unexpected:
+                break
+            also |= unexpected
     if args.output == "json":
         terminal.show_json(msgspec.to_builtins(outcome) | {"verdict": outcome.verdict})
     elif args.output == "markdown":
@@ -151,6 +92,54 @@ async def _plan(
         verdict = [terminal.line((report.verdict_line(outcome), "bold"))] if args.fail_on == "harm" else []
         terminal.show([*report.render(outcome), *verdict])
     return outcome.exit_code(args.fail_on)
+
+
+async def _attempt(
+    service: type[Service],
+    settings: ServiceSettings,
+    edit: _Edit,
+    args: argparse.Namespace,
+    also: set[Key],
+    progress: terminal.Progress,
+) -> tuple[report.PlanReport, set[Key]]:
+    """With a service of its own: one that has seen the edit remembers it."""
+    async with (
+        options.cluster("plan", settings) as kube,
+        local.synced_manager(service, settings, kube, progress) as manager,
+    ):
+        runtime, overlay, edited = manager.runtime, Overlay(), bool(edit.manifests or args.delete)
+        preview, assumptions = manager.preview, await local.assumptions(manager)
+        if edited:
+            progress("Merging the manifests")
+            namespace = args.default_namespace or options.context_namespace(settings)
+            hooks = manager.service.webhooks()
+            overlay = await prepare(
+                runtime, edit.manifests, namespace, base=edit.base, deletions=args.delete, webhooks=hooks
+            )
+            damage = await try_edit(manager, overlay, also, progress)
+            live = damage.live
+        else:  # as before a switch: the problems are there already, and the writes are not
+            live = dict((await manager.plan_all(progress)).plans)
+            problems = {work: Plan(problems=plan.problems) for work, plan in live.items()}
+            damage = Damage(list(dict.fromkeys(planned_harm(problems, live))))
+        await runtime.feed.catch_up()
+        runtime.require_synced()
+        unseen = [f"Could not read {store.scope}." for store in runtime.stores if not store.known]
+        unseen += [f"{folder} was not read; pass -R." for folder in edit.unread]
+        outcome = report.PlanReport(
+            service=service.name,
+            assumptions=assumptions,
+            notes=[*local.blind_spots(runtime), *await _freezes(runtime)],
+            manifests=overlay.notes + [_PARTLY] * (damage.planned is not None),
+            effects=report.effects(live, preview.plans),
+            writes=list(_writes(runtime, live, preview.plans)),
+            problems=report.problems(preview.plans),
+            errors=_failures(runtime, preview, overlay),
+            harm=damage.harm,
+            doubts=[*overlay.doubts, *damage.doubts, *(unseen if edited else ())],
+            differences=report.differences(preview.plans),
+        )
+    return outcome, damage.unexpected
 
 
 async def _freezes(runtime: Runtime) -> list[str]:

@@ -10,9 +10,9 @@ from netsteady.controller.preview import Work
 from netsteady.plan import Plan
 from netsteady_cli.options import CLEAN, FAILED, FOUND, Report
 from netsteady_cli.plan.diff import Change
-from netsteady_cli.terminal import count, line, section
+from netsteady_cli.terminal import count, line, section, some
 
-_CHANGES_SHOWN, _VALUE_SHOWN, _KEYS_SHOWN = 40, 400, 5
+_CHANGES_SHOWN, _VALUE_SHOWN = 40, 400
 
 
 class PlannedWrite(Report, frozen=True):
@@ -132,7 +132,7 @@ def grouped(findings: Iterable[Finding]) -> list[Finding]:
     keys: dict[tuple[str, str], list[str]] = {}
     for finding in findings:
         keys.setdefault((finding.what, finding.remedy), []).append(finding.key)
-    return [Finding(_some(named), *said) for said, named in keys.items()]
+    return [Finding(some(named), *said) for said, named in keys.items()]
 
 
 def verdict_line(report: PlanReport) -> str:
@@ -143,11 +143,6 @@ def verdict_line(report: PlanReport) -> str:
         return f"Harm: {first.key}: {first.what.removesuffix('.')}{f' (and {more:,} more)' if more else ''}."
     causes = [f"{error.key}: {error.error}" for error in report.errors] + report.doubts
     return f"Cannot tell: {causes[0]}"
-
-
-def _some(keys: list[str]) -> str:
-    more = len(keys) - _KEYS_SHOWN
-    return ", ".join(keys[:_KEYS_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def render(report: PlanReport) -> list[Text]:

@@ -2,19 +2,15 @@
 
 import argparse
 import asyncio
-import re
 import time
 from collections.abc import Callable
 from email.utils import parsedate_to_datetime
 
-from yarl import URL
-
-from netsteady.base.flags import integer
 from netsteady.kube.client import Kube
 from netsteady.model.errors import KubeError, StartupError, first_of
 from netsteady.model.keys import Key
 from netsteady.model.resources import Resource
-from netsteady_cli import objects, options, terminal
+from netsteady_cli import objects, options, terminal, usage
 from netsteady_cli.deployed.history import Record, read_history
 from netsteady_cli.deployed.pods import NoPods, find_pods
 from netsteady_cli.kinds import GATES, WORKLOADS, kinds_of, parse_target
@@ -25,31 +21,12 @@ from netsteady_cli.rehearse.run import CLOCK_TOLERANCE, Run, Script, Stopped
 from netsteady_cli.rehearse.traffic import Load
 from netsteady_cli.rehearse.workload import Workload, method_for
 
-_DESCRIPTION = """Replace a pod while sending requests to a URL, and say which step lost any. Real users'
-requests fail wherever these do. Exits 0 if none failed, 2 if some did, and 1 if it could not finish."""
 _KINDS = kinds_of(resource for resource in WORKLOADS if resource.kind in ("Deployment", "StatefulSet"))
 _MOST_IN_FLIGHT = 1000  # each takes a file descriptor
 
 
 def main(argv: list[str]) -> int:
-    parser = options.new_parser("rehearse", _DESCRIPTION, "the workload's namespace; else the context's")
-    add = parser.add_argument
-    add("target", nargs="+", metavar="KIND/NAME", help="deploy/NAME or sts/NAME")
-    add("--url", required=True, type=_url, help="reaches the workload through its load balancer")
-    add("-H", "--header", action="append", default=[], type=_header, help="'NAME: VALUE'; may be repeated")
-    add("--expect-status", type=options.checked(integer(200, 499)), metavar="CODE", help="else any 2xx")
-    add("-k", "--insecure", action="store_true", help="do not verify the URL's certificate")
-    add("--all", action="store_true", help="replace every pod in turn, until one loses requests")
-    add("-y", "--yes", action="store_true", help="do not ask")
-    add("--rate", type=options.checked(integer(1, 200)), default=10, help="requests a second (10)")
-    for flag, default, text in (
-        ("--max-time", "5s", "a request that takes longer has failed"),
-        ("--settle", "30s", "go on this long after the last step and the last failure"),
-        ("--timeout", "10m", "give up on a pod's replacement after this long"),
-    ):
-        add(flag, type=options.seconds, default=default, metavar="DURATION", help=f"{text} ({default})")
-    add("--system-namespace", type=options.namespace_name, help="where netsteady's pods are")
-    options.add_cluster_flags(parser)
+    parser = usage.rehearse()
     args = parser.parse_args(argv)
     if args.rate * args.max_time > _MOST_IN_FLIGHT:
         parser.error(f"--rate times --max-time allows more than {_MOST_IN_FLIGHT:,} requests in flight")
@@ -60,25 +37,6 @@ def main(argv: list[str]) -> int:
     namespace = args.namespace or options.context_namespace(options.cluster_settings(args))
     kind, key = parse_target(args.target, namespace, _KINDS, "rehearse")
     return options.run(_rehearse(args, kind.resource, key))
-
-
-def _url(text: str) -> URL:
-    try:
-        if (url := URL(text)).scheme in ("http", "https") and url.host and url.port:
-            return url
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError("use http://HOST/PATH or https://HOST/PATH")
-
-
-def _header(text: str) -> tuple[str, str]:
-    found = re.fullmatch(r"([\w!#$%&'*+.^`|~-]+): *([ -~]*)", text, re.ASCII)
-    if not found:
-        raise argparse.ArgumentTypeError("use 'NAME: VALUE', in printable ASCII")
-    name, value = found[1], found[2].strip()
-    if name.lower() == "host" and not re.fullmatch(r"[\w.-]+(:[0-9]{1,5})?", value):
-        raise argparse.ArgumentTypeError("use 'Host: NAME' or 'Host: NAME:PORT'")
-    return name, value
 
 
 async def _rehearse(args: argparse.Namespace, resource: Resource, key: Key) -> int:

@@ -11,7 +11,7 @@ from netsteady.model.errors import KubeError
 from netsteady.model.keys import Key
 from netsteady.model.resources import PODS
 from netsteady.model.selectors import LabelSelector
-from netsteady_cli.doctor.checks.rollouts import pre_stop_seconds
+from netsteady.plan.drain import sleep_seconds
 from netsteady_cli.kinds import gate_service
 from netsteady_cli.objects import Pod
 from netsteady_cli.rehearse.analysis import (
@@ -55,7 +55,7 @@ class SeenPod:
     def facts(self, logged: dict[str, float]) -> PodFacts:
         spec, steps = self.pod.spec, self.steps | logged
         # The first container to stop ends the service: a proxy is as necessary as the server behind it.
-        sleeps = [pre_stop_seconds(container) for container in spec.containers]
+        sleeps = [sleep_seconds(container.lifecycle.pre_stop) for container in spec.containers]
         sleep = None if None in sleeps else min(filter(None, sleeps)) if all(sleeps) else 0
         if sleep and DELETED in steps and steps[DELETED] + sleep <= steps.get(ENDED, 0):
             steps[SLEEP_ENDED] = steps[DELETED] + sleep

@@ -90,7 +90,9 @@ def attempt(client: Any, operation: str, params: Json, checks: Sequence[Callable
         raise AwsError(400, "InvalidParameters", " ".join(str(error).split())) from None
     except (*_SDK_ERRORS, OSError, ValueError) as error:
         # An error before signing comes from the source of credentials, and says nothing of this call.
-        raise (_translated(error) if current.signed else _no_credentials(error)) from None
+        if not current.signed:
+            raise _no_credentials(error) from None
+        raise _translated(error).of(f"AWS {client.meta.service_model.service_id}", operation) from None
 
 
 def _translated(error: Any) -> AwsError:

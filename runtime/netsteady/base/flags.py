@@ -2,9 +2,10 @@
 
 import argparse
 import dataclasses
+import difflib
 import ipaddress
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -116,12 +117,22 @@ def declared(settings: Any) -> dict[str, Flag]:
     return {field.name: field.metadata["flag"] for field in dataclasses.fields(settings)}
 
 
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """Empty if nothing is close."""
+    close = difflib.get_close_matches(word[:100], list(known), 1, 0.7)
+    return f"did you mean {close[0]}?" if close else ""
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **{"allow_abbrev": False, **kwargs})
 
     def error(self, message: str) -> NoReturn:
-        raise StartupError(f"{message}; see `{self.prog} --help`")
+        hint = ""
+        if wrong := re.search(r"(?:unrecognized arguments: |invalid choice: ')([\w-]+)", message):
+            known = (word for a in self._actions for word in (*a.option_strings, *(a.choices or ())))
+            hint = did_you_mean(wrong[1], known)
+        raise StartupError(f"{message}; {hint or f'see `{self.prog} --help`'}")
 
 
 def add_flags(parser: argparse.ArgumentParser, settings: type[Any]) -> None:

@@ -24,6 +24,11 @@ class ProcessSettings:
     )
     context: str = flag("--context", help="kubeconfig context; else the current one")
     apiserver: str = flag("--apiserver", help="URL of the API server, overriding the configured one")
+    as_user: str = flag("--as", help="impersonate this user at the API server")
+    as_groups: tuple[str, ...] = flag("--as-group", repeated=True, help="and this group; may be repeated")
+    request_timeout: float = flag(
+        "--request-timeout", parse=duration, default="0", help="for each request to the API server; 0 is 30s"
+    )
     listen: Address = flag("--listen", parse=address, default=":9400", help="address for gRPC")
     metrics_listen: Address = flag(
         "--metrics-listen", parse=address, default=":9401", help="address for /metrics, /healthz and /readyz"

@@ -64,15 +64,17 @@ class Manager:
         if runtime.elector and writes_ended and self.service.may_release_lease():
             await runtime.elector.release()
 
-    async def plan_all(self, progress: Callable[[str], None]) -> Preview:
-        """Plan every key once, and send nothing. A later call plans only the keys that changes enqueued."""
+    async def plan_all(
+        self, progress: Callable[[str], None], wanted: Callable[[Key], bool] = lambda _: True
+    ) -> Preview:
+        """Plan each wanted key once, and send nothing. A later call plans only what changes enqueued."""
         unplanned = [controller for controller in self.controllers if not controller.queue.accepting]
         for controller in unplanned:
             controller.queue.accepting = True
         for controller in unplanned:
             for key in list(controller.reconciler.keys()):
                 controller.queue.add(key)
-        await plan_due(self.runtime, self.controllers, self.preview, progress)
+        await plan_due(self.runtime, self.controllers, self.preview, progress, wanted)
         return self.preview
 
     async def explain(self, key: Key) -> Plan:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from netsteady.controller.controller import Controller
 from netsteady.controller.runtime import Runtime
-from netsteady.model.errors import AwsError, RemoteError, Unavailable
+from netsteady.model.errors import AwsError, RemoteError, Unavailable, attributed
 from netsteady.model.keys import Key
 from netsteady.plan import Plan
 
@@ -32,7 +32,11 @@ class Preview:
 
 
 async def plan_due(
-    runtime: Runtime, controllers: Sequence[Controller], preview: Preview, progress: Callable[[str], None]
+    runtime: Runtime,
+    controllers: Sequence[Controller],
+    preview: Preview,
+    progress: Callable[[str], None],
+    wanted: Callable[[Key], bool],
 ) -> None:
     aws, done, total = runtime.aws, 0, 0
 
@@ -52,7 +56,7 @@ async def plan_due(
                 preview.failures.pop(work, None)
             except Exception as error:
                 expected = isinstance(error, RemoteError | Unavailable)
-                preview.failures[work] = str(error) if expected else f"internal error: {error!r}"
+                preview.failures[work] = attributed(error) if expected else f"internal error: {error!r}"
                 preview.plans.pop(work, None)
             done += 1
             progress(f"Planning: {done:,} of {total:,}")
@@ -66,8 +70,9 @@ async def plan_due(
         while idle < 2:
             await asyncio.sleep(_PAUSE / 2)
             idle = 0 if aws and aws.busy else idle + 1
-        due = {controller: await controller.queue.drain(_GATHERING) for controller in controllers}
+        due = {c: list(filter(wanted, await c.queue.drain(_GATHERING))) for c in controllers}
         if not any(due.values()):
+            await runtime.feed.catch_up()
             return
         total += sum(map(len, due.values()))
         async with asyncio.TaskGroup() as tasks:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import os
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, TypeVar
@@ -21,6 +22,7 @@ from netsteady.model.resources import Resource
 T = TypeVar("T")
 
 PAGE_SIZE = 500
+_WHO = "the API server"
 _TIMEOUT = 30
 _CREDENTIALS_AGE = 60  # service-account tokens rotate
 _LONGEST_RETRY_AFTER = 60
@@ -64,7 +66,10 @@ def status_error(body: bytes | msgspec.Raw, status: int = 0, retry_after: float 
 class Kube:
     """Use as an async context manager. Every failure is a KubeError, and nothing is retried here."""
 
-    def __init__(self, load_credentials: Callable[[], Credentials], user_agent: str) -> None:
+    def __init__(
+        self, load_credentials: Callable[[], Credentials], user_agent: str, timeout: float = 0
+    ) -> None:
+        self._timeout = timeout or _TIMEOUT
         self._load_credentials, self._user_agent = load_credentials, user_agent
         self._credentials, self._loaded_at = load_credentials(), time.monotonic()
         self._rejected = False
@@ -93,7 +98,7 @@ class Kube:
         params: Mapping[str, str] | None = None,
         body: Any = None,
         content_type: str = "application/json",
-        timeout: float = _TIMEOUT,
+        timeout: float = 0,
         check: Callable[[], None] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful reply, not yet read. `timeout` covers reading it too.
@@ -117,7 +122,7 @@ class Kube:
                 server_hostname=credentials.tls_server_name,
                 proxy=credentials.proxy,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=5),
+                timeout=aiohttp.ClientTimeout(total=timeout or self._timeout, sock_connect=5),
             ) as reply:
                 code = str(reply.status)
                 metrics.KUBE_REQUESTS.labels(code, method, self._host).inc()
@@ -126,13 +131,12 @@ class Kube:
                     self._rejected |= reply.status == 401
                     wait = reply.headers.get("Retry-After", "")
                     seconds = min(int(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 0
-                    raise status_error(await reply.read(), reply.status, seconds)
+                    raise status_error(await reply.read(), reply.status, seconds).of(_WHO, f"{method} {path}")
                 yield reply
         except (aiohttp.ClientError, TimeoutError) as error:
             if code == "<error>":
                 metrics.KUBE_REQUESTS.labels(code, method, self._host).inc()
-            cause = str(error) or "no answer in time"
-            raise KubeError(0, "Unreachable", f"API server {self.server}: {cause}") from error
+            raise self._unreachable(error).of(_WHO, f"{method} {path}") from error
 
     async def request(self, method: str, path: str, **options: Any) -> bytes:
         async with self.stream(method, path, **options) as reply:
@@ -146,7 +150,7 @@ class Kube:
         # The API server passes this on, and a kubelet answers 406 to anything narrower.
         headers = [*credentials.headers(), ("Accept", "*/*")]
         try:
-            async with asyncio.timeout(_TIMEOUT):
+            async with asyncio.timeout(self._timeout):
                 return await self._session.ws_connect(
                     URL(self.server + path, encoded=True).with_query(params),
                     protocols=[protocol],
@@ -158,8 +162,20 @@ class Kube:
         except aiohttp.WSServerHandshakeError as error:
             raise KubeError(error.status, f"HTTP {error.status}", f"no WebSocket at {path}") from error
         except (aiohttp.ClientError, TimeoutError) as error:
-            cause = str(error) or "no answer in time"
-            raise KubeError(0, "Unreachable", f"API server {self.server}: {cause}") from error
+            raise self._unreachable(error).of(_WHO, f"GET {path}") from error
+
+    def _unreachable(self, error: Exception) -> KubeError:
+        cause = str(error) or "no answer in time"
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            why = getattr(error.certificate_error, "verify_message", "") or "it cannot be verified"
+            cause = f"its certificate is not trusted ({why}); check the address and the CA"
+        elif isinstance(error, aiohttp.ClientSSLError) or "[SSL" in cause:
+            cause = "the TLS handshake failed; check that it serves HTTPS, and the client certificate"
+        elif isinstance(error, aiohttp.ClientConnectorDNSError):
+            cause = f"the name {error.host} does not resolve"
+        elif isinstance(error, aiohttp.ClientConnectorError) and error.errno:
+            cause = f"cannot connect to {error.host}:{error.port}: {os.strerror(error.errno).lower()}"
+        return KubeError(0, "Unreachable", f"API server {self.server}: {cause}")
 
     async def read(
         self, resource: Resource, key: Key, version: str = "", confirm: bool = False

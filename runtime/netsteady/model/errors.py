@@ -32,6 +32,16 @@ class RemoteError(Exception):
     def __init__(self, status: int, code: str, message: str, retry_after: float = 0) -> None:
         super().__init__(f"{code}: {message}")
         self.status, self.code, self.message, self.retry_after = status, code, message, retry_after
+        self._origin = "", ""
+
+    def of(self, who: str, call: str) -> Self:
+        self._origin = who, call
+        return self
+
+    def attributed(self) -> str:
+        """For a person, who does not know what was being done."""
+        who, call = self._origin
+        return f"{who} {'refused' if self.status else 'did not answer'} {call}: {self}" if who else str(self)
 
     def detached(self) -> Self:
         """A copy to keep. A traceback holds its frames, which hold the error before it, and so on back."""
@@ -120,3 +130,7 @@ _BAD_CREDENTIALS = {
 def first_of(errors: BaseException) -> BaseException:
     """The first real error in a group, however many task groups it has passed through."""
     return first_of(errors.exceptions[0]) if isinstance(errors, BaseExceptionGroup) else errors
+
+
+def attributed(error: BaseException) -> str:
+    return error.attributed() if isinstance(error, RemoteError) else str(error)

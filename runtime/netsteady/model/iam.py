@@ -23,13 +23,11 @@ def actions(prefix: str, operations: str) -> tuple[str, ...]:
     return tuple(f"{prefix}:{operation}" for operation in operations.split())
 
 
-def partition_of(region: str) -> str:
-    return "aws-cn" if region.startswith("cn-") else "aws-us-gov" if region.startswith("us-gov-") else "aws"
-
-
-def policy(statements: Iterable[Statement], region: str = "", account: str = "") -> Json:
+def policy(
+    statements: Iterable[Statement], region: str = "", account: str = "", partition: str = "aws"
+) -> Json:
     """The document that IAM takes. Without a region or an account, it holds for any."""
-    place = {"partition": partition_of(region), "region": region or "*", "account": account or "*"}
+    place = {"partition": partition, "region": region or "*", "account": account or "*"}
     return {"Version": "2012-10-17", "Statement": [_document(statement, place) for statement in statements]}
 
 

@@ -13,9 +13,9 @@ from netsteady.controller.control import FREEZE
 from netsteady.controller.manager import Manager
 from netsteady.controller.runtime import Runtime
 from netsteady.feed.wire import GATEWAY_IDENTITY, state_to_wire
+from netsteady.kube.connect import version
 from netsteady.model.keys import Key
 from netsteady.plan import Plan, Problem, Write, payload, prerequisites, resolve
-from netsteady.serve.process import version
 from netsteady.v1 import controller_pb2 as pb
 from netsteady.v1 import controller_pb2_grpc, feed_pb2_grpc
 from netsteady.writes.holds import holds

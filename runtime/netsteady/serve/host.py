@@ -10,10 +10,11 @@ from netsteady.base.flags import Address
 from netsteady.base.settings import ServiceSettings, WebhookSettings
 from netsteady.controller.manager import Manager
 from netsteady.controller.service import Service
+from netsteady.kube.connect import connect
 from netsteady.serve.controller_api import ControllerApi, FeedApi
 from netsteady.serve.gauges import service_gauges
 from netsteady.serve.http import Probes, serve_http
-from netsteady.serve.process import connect, listening, mutual_tls, run_until_signalled
+from netsteady.serve.process import listening, mutual_tls, run_until_signalled
 from netsteady.serve.tls import Certificates
 from netsteady.serve.webhooks import rotating_context, webhook_app
 from netsteady.v1.controller_pb2_grpc import add_ControllerServiceServicer_to_server

@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import functools
 import gc
-import importlib.metadata
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
@@ -20,22 +18,11 @@ from prometheus_client.registry import Collector
 from netsteady.base.logs import configure_logs, log
 from netsteady.base.metrics import gauge
 from netsteady.base.settings import ProcessSettings
-from netsteady.kube.client import Kube
-from netsteady.kube.credentials import load_credentials
+from netsteady.kube.connect import version
 from netsteady.model.errors import StartupError
 from netsteady.serve.http import Probes, serve_http
 from netsteady.serve.rpc import serve_rpc
 from netsteady.serve.tls import Certificates
-
-
-@functools.cache
-def version() -> str:
-    return importlib.metadata.version("netsteady")
-
-
-def connect(component: str, settings: ProcessSettings) -> Kube:
-    load = functools.partial(load_credentials, settings.kubeconfig, settings.context, settings.apiserver)
-    return Kube(load, f"netsteady-{component}/{version()}")
 
 
 def mutual_tls(settings: ProcessSettings) -> Certificates | None:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 from netsteady.model.descriptor import SERVICES
 from netsteady_cli.components import descriptor
-from netsteady_cli.doctor.checks import controllers, leftovers, permissions, rollouts
+from netsteady_cli.doctor.checks import controllers, leftovers, permissions, rollouts, switch
 from netsteady_cli.doctor.report import Diagnosis, Skipped
 from netsteady_cli.doctor.snapshot import Finding, Snapshot, Unreadable
 
 CHECKS: dict[str, Callable[[Snapshot, str], Iterator[Finding]]] = {
     "old-controller": controllers.old_controller,
     "upstream": leftovers.upstream_writes,
+    "switch": switch.upstream_features,
     "webhooks": leftovers.dead_webhooks,
     "crds": controllers.missing_crds,
     "permissions": permissions.permissions,

@@ -10,13 +10,17 @@ from netsteady_cli.deployed.pods import component_of, pod_settings
 from netsteady_cli.doctor.snapshot import Finding, Snapshot
 from netsteady_cli.objects import Container, Item, Pod
 from netsteady_coordinator.model import COORDINATORS
-from netsteady_lattice.model import CONTROLLER_NAME
+from netsteady_lattice.model import CONTROLLER_NAME, TLS_ROUTES
 
 # Beyond the Lease's own duration, since this machine's clock is not the holder's.
 _CLOCK_SKEW = timedelta(seconds=30)
 _SPLIT = (
     "a split by namespace cuts traffic, since it revokes our security-group rules, "
     "and its webhook refuses pods in the namespaces that it does not watch"
+)
+_OLD_TLS_ROUTES = (
+    "First bring aws-application-networking-k8s to 2.1 or later: before that it needs v1alpha2, which the "
+    "standard CRDs no longer serve, so it would crash, and they cannot be downgraded. "
 )
 _OUR_IDENTITY = re.compile(r".*_[0-9a-f]{12}")
 
@@ -116,6 +120,7 @@ def missing_crds(snapshot: Snapshot, service: str) -> Iterator[Finding]:
                 "error",
                 f"CustomResourceDefinition/{resource}",
                 f"The cluster does not serve {resource.kind} in {resource.api_version()}.",
+                f"{_OLD_TLS_ROUTES if resource == TLS_ROUTES and old_one_runs(snapshot, service) else ''}"
                 f"Install that CRD from its project's release; see docs/{service}.md.",
             )
 

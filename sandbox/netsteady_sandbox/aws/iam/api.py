@@ -22,6 +22,8 @@ class Iam(Backend):
     def __init__(self, sts: Sts) -> None:
         super().__init__()
         self.page = 100  # the most actions that one reply of the simulator judges
+        self.organization: list[Json] = []  # service control policies, which only the simulator applies
+        self.batches = True  # whether the simulator takes several actions with ResourceArns
         self._sts = sts
         self._policies: dict[str, list[Json]] = {}  # by the ARN of a user or role
 
@@ -59,6 +61,8 @@ class Iam(Backend):
         known = ":user/" in principal or principal in self._sts.roles
         if not known or principal.split(":")[4] != self._call.account:
             raise Refusal("NoSuchEntity", f"The entity {principal} cannot be found.")
+        if not self.batches and p.get("ResourceArns") and len(p["ActionNames"]) > 1:
+            raise Refusal("InvalidInput", "These actions require different authorization information.")
         policies = [
             *self._policies.get(principal, [ALLOW_ALL]),
             *map(json.loads, p.get("PolicyInputList", ())),
@@ -71,12 +75,15 @@ class Iam(Backend):
             decisions: dict[str, Decision] = {
                 arn: decide(policies, Access(action, arn, context)) for arn in p.get("ResourceArns") or ["*"]
             }
+            allowed = decide(self.organization or [ALLOW_ALL], Access(action, "*", context)) == "allowed"
+            decisions = decisions if allowed else dict.fromkeys(decisions, "explicitDeny")
             by_resource = [
                 {"EvalResourceName": arn, "EvalResourceDecision": it} for arn, it in decisions.items()
             ]
             return {
                 "EvalActionName": action,
                 "EvalResourceName": "*",
+                "OrganizationsDecisionDetail": {"AllowedByOrganizations": allowed},
                 "EvalDecision": min(decisions.values(), key=_STRICTEST_FIRST.index),
                 "ResourceSpecificResults": by_resource if p.get("ResourceArns") else None,
             }

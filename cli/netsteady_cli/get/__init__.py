@@ -1,0 +1,1 @@
+"""`netsteady get`: whether each binding and route is serving, from what a namespace's own team may read."""

@@ -1,0 +1,51 @@
+"""The rows of `get` as text. Pure."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from netsteady_cli.get.serving import Remark, Row
+from netsteady_cli.terminal import Part, count, first, line, section, table
+
+
+def render(rows: Sequence[Row], *, namespaces: bool, wide: bool) -> list[Text]:
+    header = ["NAMESPACE"] * namespaces + ["NAME", "HEALTHY", "NEXT-ROLLOUT", "HOLDS", "PROBLEMS"]
+    cells = ([row.namespace] * namespaces + _cells(row, wide) for row in rows)
+    risks = {(risk.workload, risk.problem): risk for row in rows for risk in row.risks}.values()
+    unsafe = [
+        [line((risk.workload, "bold"), f": {risk.problem}"), line(("  fix: ", "cyan"), risk.fix)]
+        for risk in risks
+    ]
+    return [
+        *table(header + ["SERVICES", "UNPROTECTED-PODS"] * wide, cells),
+        *section("Held", first([[said] for row in rows for said in _said(row, row.holds)]), "bold yellow"),
+        *section(
+            "Problems", first([[said] for row in rows for said in _said(row, row.problems)]), "bold red"
+        ),
+        *section("Unsafe to roll out", first(unsafe), "bold yellow"),
+    ]
+
+
+def _name(row: Row) -> str:
+    return f"{'tgb' if row.kind == 'TargetGroupBinding' else row.kind.lower()}/{row.name}"
+
+
+def _cells(row: Row, wide: bool) -> list[Part]:
+    healthy, wanted = ("?" if number is None else str(number) for number in (row.healthy, row.wanted))
+    lacking = Counter(lacks for lacks, _ in {(risk.lacks, pod) for risk in row.risks for pod in risk.pods})
+    cells: list[Part] = [
+        _name(row),
+        (f"{healthy}/{wanted}", "" if healthy == wanted else "red"),
+        (row.rollout, "green" if row.rollout == "safe" else "yellow"),
+        (",".join(hold.reason for hold in row.holds) or "-", "yellow"),
+        (",".join(problem.reason for problem in row.problems) or "-", "red"),
+    ]
+    services = ",".join(service.rpartition("/")[2] for service in row.services)
+    pods = ", ".join(f"{count(number, 'pod')}: {lacks}" for lacks, number in sorted(lacking.items()))
+    return [*cells, services or "-", pods or "-"] if wide else cells
+
+
+def _said(row: Row, remarks: Sequence[Remark]) -> Iterator[Text]:
+    for remark in remarks:
+        yield line((str(row.key), "bold"), f"  {remark.reason}: {remark.message}")

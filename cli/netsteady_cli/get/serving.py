@@ -1,0 +1,176 @@
+"""What the objects say of each binding and route: its targets, its problems and its next rollout. Pure."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence, Set
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+from netsteady.model.keys import Key
+from netsteady.model.objects import PAUSED, Json, Meta, Model
+from netsteady.model.resources import ENDPOINT_SLICES, EVENTS, NAMESPACES, PODS, SERVICES, Resource
+from netsteady_cli.backends import USERS, Backend, users
+from netsteady_cli.backends import backends as backends_of
+from netsteady_cli.objects import FullMeta, Item, Pod, PodIndex
+from netsteady_cli.options import Report
+from netsteady_cli.protection import lapses
+from netsteady_lattice.model import CONTROLLER_NAME
+
+REASON = "ServingChanged"
+_CURRENT = timedelta(minutes=15)  # a service repeats its warning more often than this
+_COUNTS = re.compile(r"([0-9]{1,9}) of ([0-9]{1,9}) targets are healthy")
+_HOLDS = ("HandoverWaiting", "BrakeEngaged")
+_VERDICTS = ("Ready", "Accepted", "ResolvedRefs")
+
+
+class Event(Model, frozen=True):
+    metadata: Meta = Meta()
+    involved_object: Meta = Meta()
+    message: str = ""
+    last_timestamp: datetime | None = None
+
+
+class Remark(Report, frozen=True):
+    reason: str
+    message: str
+
+
+class Risk(Report, frozen=True):
+    """What the pods of one workload lack."""
+
+    workload: str
+    lacks: str
+    problem: str
+    fix: str
+    pods: list[str]
+
+
+class Row(Report, frozen=True):
+    kind: str
+    namespace: str
+    name: str
+    services: list[str]
+    healthy: int | None  # None if it cannot be told
+    wanted: int | None
+    rollout: Literal["safe", "unsafe", "unknown"]
+    holds: list[Remark]
+    problems: list[Remark]
+    risks: list[Risk]
+
+    @property
+    def key(self) -> Key:
+        return Key(self.kind, self.namespace, self.name)
+
+    @property
+    def troubled(self) -> bool:
+        return bool(self.problems) or any(hold.reason in _HOLDS for hold in self.holds)
+
+
+class Survey:
+    """`refused` has the lists that could not be read, each with its namespace."""
+
+    def __init__(
+        self, lists: Callable[[Resource], Sequence[Any]], refused: Set[tuple[Resource, str]], now: datetime
+    ) -> None:
+        self._lists, self._refused = lists, refused
+        self._services = {obj.key(SERVICES): obj for obj in lists(SERVICES)}
+        self._namespaces = {obj.metadata.name: obj.metadata for obj in lists(NAMESPACES)}
+        self._pods: dict[Key, Pod] = {pod.key: pod for pod in lists(PODS) if not pod.finished}
+        self._staying = PodIndex(pod for pod in self._pods.values() if not pod.metadata.deletion_timestamp)
+        self._endpoints: dict[Key, list[Json]] = defaultdict(list)
+        for obj in lists(ENDPOINT_SLICES):
+            name = obj.metadata.labels.get("kubernetes.io/service-name", "")
+            self._endpoints[SERVICES.key(name, obj.metadata.namespace)] += obj.endpoints or ()
+        self._backends: dict[Key, list[Backend]] = defaultdict(list)
+        for backend in (backend for service in USERS for backend in backends_of(service, lists)):
+            self._backends[backend.user].append(backend)
+        current = (e for e in lists(EVENTS) if e.last_timestamp and now - e.last_timestamp < _CURRENT)
+        # Times are in whole seconds. By uid, since an object that is made again starts afresh.
+        ordered = sorted(current, key=lambda e: (e.last_timestamp, e.metadata.resource_version.zfill(20)))
+        self._said: dict[str, str] = {event.involved_object.uid: event.message for event in ordered}
+
+    def rows(self) -> list[Row]:
+        found = (self._row(key, obj) for service in USERS for key, obj in users(service, self._lists))
+        return sorted(found, key=lambda row: (row.namespace, row.kind, row.name))
+
+    def _row(self, key: Key, obj: Item) -> Row:
+        backends = self._backends[key]
+        services = list(dict.fromkeys(backend.service for backend in backends))
+        counts, remarks = _parse(self._said.get(obj.metadata.uid, ""))
+        conditions = _conditions(obj)
+        remarks += [
+            Remark(condition.get("reason") or f"Not{condition['type']}", condition.get("message", ""))
+            for condition in conditions
+            if condition.get("type") in _VERDICTS and condition.get("status") == "False"
+        ]
+        if unseen := key.kind != "ServiceExport" and not (conditions or obj.status.get("observedGeneration")):
+            remarks.append(Remark("NotReconciled", "No controller has reported on it yet."))
+        remarks = list({remark.reason: remark for remark in reversed(remarks)}.values())[::-1]
+        healthy, wanted = self._counts(backends, services)
+        if counts and (remarks or counts[0] < counts[1] or wanted is None):
+            healthy, wanted = counts
+        elif unseen or self._hidden(key.namespace, EVENTS):
+            healthy = None
+        holds = [remark for remark in remarks if remark.reason in _HOLDS]
+        if obj.metadata.annotations.get(PAUSED, "").strip().lower() == "true":
+            holds.append(Remark("Paused", f"Nothing is written for it until {PAUSED} is removed."))
+        risks = self._risks(backends)
+        blind = any(self._hidden(service.namespace, SERVICES, PODS) for service in services)
+        return Row(
+            *key,
+            services=list(map(str, services)),
+            healthy=healthy,
+            wanted=wanted,
+            rollout="unsafe" if risks or holds else "unknown" if blind else "safe",
+            holds=holds,
+            problems=[remark for remark in remarks if remark.reason not in _HOLDS],
+            risks=risks,
+        )
+
+    def _hidden(self, namespace: str, *resources: Resource) -> bool:
+        return any((resource, where) in self._refused for resource in resources for where in ("", namespace))
+
+    def _counts(self, backends: list[Backend], services: list[Key]) -> tuple[int | None, int | None]:
+        """With no warning, a ready endpoint is healthy. One that waits only for its gate is wanted too."""
+        of_nodes = any(not backend.gate for backend in backends)
+        if of_nodes or any(self._hidden(service.namespace, ENDPOINT_SLICES) for service in services):
+            return None, None
+        ready: dict[tuple[Key, str], bool] = {}
+        for service in services:
+            for endpoint in self._endpoints[service]:
+                state, name = endpoint.get("conditions", {}), endpoint.get("targetRef", {}).get("name", "")
+                pod, is_ready = (
+                    self._pods.get(PODS.key(name, service.namespace)),
+                    state.get("ready") is not False,
+                )
+                if not state.get("terminating") and (is_ready or (pod and pod.has("ContainersReady"))):
+                    # A pod with both families is in two slices, and one target.
+                    ready[service, name or endpoint["addresses"][0]] = is_ready
+        return sum(ready.values()), len(ready)
+
+    def _risks(self, backends: list[Backend]) -> list[Risk]:
+        found: dict[tuple[str, str, str, str], dict[str, None]] = defaultdict(dict)
+        for backend in backends:
+            if service := self._services.get(backend.service):
+                home = backend.service.namespace
+                for pod in self._staying.selected(home, service.spec.get("selector")):
+                    for lapse in lapses(pod, backend, service, self._namespaces.get(home, FullMeta())):
+                        found[str(pod.workload), *lapse][pod.metadata.name] = None
+        return [Risk(*risk, sorted(pods)) for risk, pods in sorted(found.items())]
+
+
+def _parse(message: str) -> tuple[tuple[int, int] | None, list[Remark]]:
+    """The message decides, not the type: Events that were combined keep the type of the first."""
+    first, *rest = message.split("\n")
+    counts = _COUNTS.search(first)
+    remarks = [Remark(reason, text) for reason, colon, text in (r.partition(": ") for r in rest) if colon]
+    return (int(counts[1]), int(counts[2])) if counts else None, remarks
+
+
+def _conditions(obj: Item) -> list[Json]:
+    parents: Iterator[Json] = (
+        parent
+        for parent in obj.status.get("parents") or ()
+        if parent.get("controllerName") == CONTROLLER_NAME
+    )
+    return [condition for holder in (obj.status, *parents) for condition in holder.get("conditions") or ()]
