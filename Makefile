@@ -6,7 +6,7 @@ UNITS := runtime gateway readiness lattice coordinator ipam
 # Long property searches and real waits, which `make test` runs.
 SLOW_UNITS := ipam/test_safety.py lattice/test_ordering.py lattice/test_inventory.py
 
-.PHONY: demo unit test e2e lint format protos bench soak constraints
+.PHONY: demo unit test e2e conformance lint format protos bench soak constraints
 
 demo: .venv/.demo ## Play the four stories against a local control plane
 	@$(BIN)/netsteady demo $(ARGS)
@@ -20,6 +20,9 @@ test: lint ## Linters, and every test that needs no root
 
 e2e: .venv/.dev ## The chart in real pods, carrying real requests. Needs root: see docs/e2e.md
 	@$(BIN)/python -m tests.e2e $(ARGS)
+
+conformance: .venv/.dev ## The Gateway API's own suite, against the stand-in. Needs Go
+	@$(BIN)/python -m tests.conformance $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -8,7 +8,7 @@ from netsteady_lattice.model import ADOPT
 from netsteady_sandbox.aws import ACCOUNT, Refusal
 from netsteady_sandbox.aws.lattice import SERVICE_LINK
 
-from .cases import HTTP, rule
+from .cases import HTTP, HTTPS, rule
 
 HOST = "shop.example.com"
 
@@ -130,3 +130,11 @@ def test_a_listeners_hostname_goes_to_one_route_and_the_others_do_without(world)
         world.route(name, rule("/", "cart"))
     world.start()
     assert (len(joined(world)), published(world), world.problems()) == (2, ["shop-dns"], set())
+
+
+def test_a_route_that_waits_for_its_listeners_certificate_counts_as_attached(world):
+    world.gateway(HTTPS | {"hostname": HOST, "tls": {}})
+    world.route("shop", rule("/", "cart"))
+    world.start()
+    (listener,) = world.cluster.get("Gateway", "town")["status"]["listeners"]
+    assert (world.conditions("shop")["Accepted"], listener["attachedRoutes"]) == ("CertificateNotFound", 1)

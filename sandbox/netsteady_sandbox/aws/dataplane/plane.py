@@ -116,7 +116,7 @@ class DataPlane:
             self._lattice_urls[port] = f"http://{self._host}:{own}"
         return self._lattice_urls[port]
 
-    def add_pod(self, target: str, name: str = "") -> EchoPod:
+    def add_pod(self, target: str, name: str = "", answer: Handler | None = None) -> EchoPod:
         """Starts a server on loopback that gets whatever is sent to `target`, which is "address:port"."""
         host, _, port = target.rpartition(":")
         address = Address(host, int(port))
@@ -126,7 +126,7 @@ class DataPlane:
                 del self._network.pods[address]
 
         pod = EchoPod(name or target, stop)
-        pod.port = self._network.pods[address] = self._run(self._serve(pod.answer, "127.0.0.1"))
+        pod.port = self._network.pods[address] = self._run(self._serve(answer or pod.answer, "127.0.0.1"))
         return pod
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:

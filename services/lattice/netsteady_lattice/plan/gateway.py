@@ -167,7 +167,9 @@ def _meaning(value: Any) -> Any:
 
 def _attached_to(route: Route, snapshot: GatewaySnapshot) -> set[str]:
     """The names of the listeners that count this route."""
-    if route.metadata.deletion_timestamp or route.rejected:
+    # A missing certificate is the listener's lack, and the Gateway API counts routes whatever that lacks.
+    uncertified = any(condition.get("reason") == "CertificateNotFound" for condition in route.conditions)
+    if route.metadata.deletion_timestamp or (route.rejected and not uncertified):
         return set()
     labels = snapshot.namespace_labels.get(route.metadata.namespace, {})
     found = attachments(route, {snapshot.gateway.key: snapshot.gateway}, labels)
