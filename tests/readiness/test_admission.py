@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from netsteady.model.pods import NewPod, NewPodMeta
-from netsteady_readiness.model import GATE_PREFIX, NAMED_BINDINGS
+from netsteady_readiness.model import GATE_PREFIX, NAMED_BINDINGS, Service, ServiceSpec
 from netsteady_readiness.plan import admission
 from netsteady_readiness.plan.admission import Denied, GroupFacts
 
@@ -20,6 +20,15 @@ def test_a_binding_that_can_set_no_gate_gives_a_warning_and_leaves_the_pod_uncha
     gates, (warning,) = admission.with_gates([LEGACY], {unfit.metadata.name: unfit})
     assert gates == [LEGACY]
     assert warning.startswith(f"no readiness gate {unfit.gate} was added")
+
+
+@pytest.mark.parametrize(
+    ("target_type", "policy", "delay"),
+    [("instance", "Local", 75), ("instance", "Cluster", 30), ("ip", "Local", 30)],
+)
+def test_a_pod_sleeps_longer_if_its_node_must_serve_until_another_is_healthy(target_type, policy, delay):
+    service = Service(spec=ServiceSpec(external_traffic_policy=policy))
+    assert admission.drain_delay(binding(targetType=target_type), service, "HTTP") == delay
 
 
 def test_gates_are_appended_once_whatever_the_port_and_displace_legacy_ones():

@@ -96,11 +96,14 @@ class Node:
         run(*self._ctr(), "tasks", "kill", "--signal=SIGKILL", container_id.rpartition("/")[2])
 
     @contextlib.contextmanager
-    def without_api_server(self) -> Iterator[None]:
-        """The node and its pods lose their way to the API server, and keep every other."""
+    def dropping(self, match: str) -> Iterator[None]:
+        """Loses the packets from the node, or to or from its pods, that an nftables expression matches.
+
+        With an empty one, the node is dead to everybody else.
+        """
         nft = "nsenter", f"--net=/run/netns/{self.name}", "nft"
         chain = "add chain ip cut out { type filter hook postrouting priority 0; }"
-        run(*nft, f"add table ip cut; {chain}; add rule ip cut out ip daddr {ADDRESS} tcp dport 6443 drop")
+        run(*nft, f"add table ip cut; {chain}; add rule ip cut out {match} drop")
         try:
             yield
         finally:

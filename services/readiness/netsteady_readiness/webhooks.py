@@ -14,7 +14,7 @@ from netsteady.model.keys import Key
 from netsteady.model.objects import Meta, Model
 from netsteady.model.pods import NewPod
 from netsteady.model.resources import CONFIG_MAPS
-from netsteady.plan.drain import ALB_DELAY, elb_delay
+from netsteady.plan.drain import ALB_DELAY
 from netsteady.plan.formatting import some_of
 from netsteady.plan.gates import GroupHealth
 from netsteady.targets.health import AWS_TIMEOUT, HealthReads
@@ -81,10 +81,10 @@ class Injector(PodWebhook):
 
     async def _delay_behind(self, binding: Binding) -> int:
         """Bindings that were made before their CRD had `targetGroupProtocol` lack it."""
-        if protocol := binding.spec.target_group_protocol:
-            return elb_delay(protocol)
-        facts = await self._elbv2.facts(binding.spec, AWS_TIMEOUT)
-        return elb_delay(facts.protocol if facts else "")
+        if not (protocol := binding.spec.target_group_protocol):
+            facts = await self._elbv2.facts(binding.spec, AWS_TIMEOUT)
+            protocol = facts.protocol if facts else ""
+        return admission.drain_delay(binding, self._cache.services.get(binding.service_key), protocol)
 
     async def _serves(self, binding: Binding) -> bool:
         health = await self._health.get(binding.key, lambda: self._cache.slices(binding.service) or ())

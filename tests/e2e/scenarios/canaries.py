@@ -1,5 +1,6 @@
-"""The writes of Argo Rollouts' Gateway API plugin and of Flagger: a release that is aborted, and then one
-that is promoted. Neither tool reads the route's status, so the steps wait only for pods and for the clock.
+"""The writes of Argo Rollouts' Gateway API plugin and of Flagger.
+
+Neither tool reads the route's status, so the steps wait only for pods and for the clock.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ from tests.e2e.scenarios.rollouts import roll
 from tests.e2e.spaces import serving
 
 PAUSE = 15  # between steps, and so the time that netsteady has to carry one out
+SETTLE = 90  # after its selector has moved, a Service gets no larger share for this long
 HASH = "rollouts-pod-template-hash"
 HEADER = {"name": "x-canary", "value": "yes"}
 FOR_TESTERS = [{"path": {"type": "PathPrefix", "value": "/"}, "headers": [HEADER]}]
@@ -56,6 +58,7 @@ class Canary:
     def traffic(self):
         """Gives a set, for the pods that only the header route led to."""
         tested = set()
+        self._run.acted.set()  # The next waves' scenarios do not disturb this one, or wait for it.
         with self._run.traffic(self.users, self.testers) as (users, testers):
             yield tested
         assert tested <= testers.answers.keys() - users.answers.keys(), (users.answers, testers.answers)
@@ -69,46 +72,68 @@ class Canary:
         self._run.notes.append("no answer from a retired version")
 
 
-def argo_rollouts(run):
+class Rollout(Canary):
     """Both Services select by a ReplicaSet's hash, and a selector moves only once its pods are available."""
-    space = run.space()
-    first, bad, good = (
-        App(space, name, replicas=1, labels={"rollout": "shop", HASH: name}) for name in ("v1", "v2", "v3")
-    )
-    for service in ("stable", "canary"):
-        first.add_service(service, selector={"rollout": "shop", HASH: first.name})
-    canary, by_header = Canary(run, first, _split(0)), _only("canary") | {"matches": FOR_TESTERS}
 
-    def select(service, app):
-        space.patch("Service", service, {"selector": {HASH: app.name}})
+    BY_HEADER = _only("canary") | {"matches": FOR_TESTERS}
 
-    def release(app):
-        app.start(known=False).await_rollout()
-        select("canary", app)
+    def __init__(self, run):
+        self._space = run.space()
+        self.first = self._revision("v1")
+        for service in ("stable", "canary"):
+            self.first.add_service(service, selector={"rollout": "shop", HASH: self.first.name})
+        super().__init__(run, self.first, _split(0))
 
-    def scale_down(app):
-        time.sleep(30)  # the default of scaleDownDelaySeconds, and of abortScaleDownDelaySeconds
-        _scale(app, 0)
+    def _revision(self, name):
+        return App(self._space, name, replicas=1, labels={"rollout": "shop", HASH: name})
 
-    with canary.traffic() as tested:
-        release(bad)
+    def select(self, service, app):
+        self._space.patch("Service", service, {"selector": {HASH: app.name}})
+
+    def release(self, name):
+        app = self._revision(name).start(known=False)
+        app.await_rollout()
+        self.select("canary", app)
+        return app
+
+    def abort(self, app):
+        self.select("canary", self.first)
+        self.write(_split(0))
+        self.retire(app.names())
+
+
+def _scale_down(app):
+    time.sleep(30)  # the default of scaleDownDelaySeconds, and of abortScaleDownDelaySeconds
+    _scale(app, 0)
+
+
+def argo_abort(run):
+    rollout = Rollout(run)
+    with rollout.traffic() as tested:
+        bad = rollout.release("v2")
         tested |= bad.names()
-        canary.step(_split(0), by_header)
-        select("canary", first)
-        canary.write(_split(0))
-        canary.retire(tested)
-        scale_down(bad)
+        rollout.step(_split(0), Rollout.BY_HEADER)
+        time.sleep(SETTLE + PAUSE)
+        rollout.abort(bad)
+        _scale_down(bad)
 
-        release(good)
-        canary.step(_split(20), by_header)
-        canary.write(_split(100), by_header)
-        canary.retire(first.names())
+
+def argo_promotion(run):
+    """The canary's group has just held an aborted version, which must get none of the next one's share."""
+    rollout = Rollout(run)
+    with rollout.traffic():
+        rollout.abort(rollout.release("v2"))
+        good = rollout.release("v3")
+        rollout.step(_split(20))
+        time.sleep(SETTLE)
+        rollout.step(_split(50))
+        rollout.write(_split(100))
+        rollout.retire(rollout.first.names())
         time.sleep(PAUSE)
-        select("stable", good)
-        canary.write(_split(100))
-        canary.write(_split(0))
-        canary.users.app = canary.testers.app = good
-        scale_down(first)
+        rollout.select("stable", good)
+        rollout.write(_split(0))
+        rollout.users.app = rollout.testers.app = good
+        _scale_down(rollout.first)
 
 
 def flagger(run):

@@ -132,6 +132,7 @@ def port_change(run):
 
     app = App(space, "web")
     front = serving(space.bind(app, source=balancer, networking=networking(PORT)))
+    front.group.drained_after = 300  # as in AWS by default; the old rule goes once its targets have drained
     fronts = with_inside(run, [front])
     yield
 
@@ -165,7 +166,7 @@ def node_cut_off(run):
 
     with run.traffic(*everywhere):
         since = len(run.stage.aws.calls)
-        with node.without_api_server():
+        with node.dropping("tcp dport 6443"):
             equal(ready, "Unknown", f"{node.name} unreachable")
             until(lambda: all(len(front.app.ready()) == 1 for front in fronts), "its pods not Ready")
             time.sleep(15)

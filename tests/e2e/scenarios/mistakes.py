@@ -74,6 +74,8 @@ def health_check_typo(run):
     with run.traffic(*with_inside(run, fronts)):
         set_path("/helthz")
         until(lambda: set(binding.group.states().values()) == {"unhealthy"}, "every target unhealthy")
+        # AWS tells nobody, and a settled group is read only every five minutes. A new pod has it read now.
+        space.patch("Deployment", binding.app.name, {"replicas": 3})
         await_problems(run, space, [front.app.name for front in fronts])
         set_path("/")
 

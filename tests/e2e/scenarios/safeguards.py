@@ -62,6 +62,7 @@ def rollout_in_freeze(run):
     """The rollout waits, with its old pods serving, and goes on when the freeze ends."""
     fronts = run.space().behind_both(replicas=1)
     yield
+    run.await_earlier()
     apps = [front.app for front in fronts]
     before = [app.names() for app in apps]
 

@@ -7,12 +7,21 @@ from dataclasses import dataclass
 from netsteady.model.admission import AdmissionResponse
 from netsteady.model.pods import NewPod
 from netsteady.model.selectors import is_qualified_name
+from netsteady.plan.drain import elb_delay
 from netsteady.plan.gates import GroupHealth, names_in
-from netsteady_readiness.model import GATE_PREFIX, NAMED_BINDINGS, QUIC_PROTOCOLS, Binding, BindingSpec
+from netsteady_readiness.model import (
+    GATE_PREFIX,
+    NAMED_BINDINGS,
+    QUIC_PROTOCOLS,
+    Binding,
+    BindingSpec,
+    Service,
+)
 from netsteady_readiness.plan.group import Listed
 
 _LEGACY_GATE_PREFIX = "target-health.alb.ingress.k8s.aws"
 _MOST_NAMED = 32
+_NODE_CHECKS = 45  # seconds: two health checks 15 s apart, and the handover that follows them
 _VPC_ID = re.compile(r"vpc-([0-9a-f]{8}|[0-9a-f]{17}|[0-9a-f]{32})")
 
 
@@ -44,6 +53,15 @@ def named_bindings(pod: NewPod) -> tuple[list[str], list[str]]:
 
 def registers_pods(binding: Binding) -> bool:
     return binding.spec.target_type == "ip" and not binding.deleting
+
+
+def drain_delay(binding: Binding, service: Service | None, protocol: str) -> int:
+    """Under `externalTrafficPolicy: Local`, no gate makes a rollout wait for the new pod's node to turn
+    healthy. The old pod's node stays registered until then, so the load balancer's lag begins only then."""
+    local = service and service.spec.external_traffic_policy == "Local"
+    by_node_port = service and not service.spec.health_check_node_port
+    waits = binding.spec.target_type == "instance" and local and by_node_port
+    return elb_delay(protocol) + (_NODE_CHECKS if waits else 0)
 
 
 def group_health(targets: Iterable[Listed]) -> GroupHealth:

@@ -99,9 +99,8 @@ class Handover:
 
     def _wait(self, incoming: Set[GroupId], cold: Set[GroupId]) -> Wait:
         # Named after all the incoming groups, so that it does not begin again as each turns healthy.
-        return Wait(
-            f"rules to {self._spell(incoming)}", f"healthy targets in {self._spell(cold)}", self.limit
-        )
+        what = "the old pods to leave" if cold <= self.unsettled else "healthy targets in"
+        return Wait(f"rules to {self._spell(incoming)}", f"{what} {self._spell(cold)}", self.limit)
 
     def _can_serve(self, group: GroupId, failing_open: bool = False) -> bool:
         """With `failing_open`, the requests would come from groups that have no healthy target either."""

@@ -252,6 +252,7 @@ def _next(
     # Reading sooner does nothing for a pod whose target AWS refuses.
     blocked = {backend.pod.key for backend in desired.named(work.added.blocked.keys()) if backend.pod}
     handing_over = work.removed.holds.wait and not desired.names <= work.added.blocked.keys()
+    handing_over = handing_over or bool(work.removed.holds.stay and desired.emptying)
     if (
         observed.amended
         or work.unseen
