@@ -245,6 +245,14 @@ def test_without_health_checks_an_unready_pod_is_not_kept_when_none_is_on_its_wa
     assert world.run(1) == ["DeregisterTargets"]
 
 
+def test_a_pod_that_is_ready_again_before_its_slice_says_so_stays(world):
+    steady, back = world.pod("steady", "10.9.0.1"), world.pod("back", "10.9.0.2")
+    calls_for(world, steady, back, seconds=60)
+    conditions = [{"type": kind, "status": "True"} for kind in ("ContainersReady", "Ready")]
+    world.cluster.patch("Pod", "back", {"status": {"conditions": conditions}})
+    assert "DeregisterTargets" not in calls_for(world, steady, back | {"conditions": {"ready": False}})
+
+
 def test_a_refusal_is_forgotten_when_its_target_goes(world):
     world.lattice.rejects = lambda target: target["id"] == "10.9.0.2"
     calls_for(world, "10.1.0.1", "10.9.0.2")

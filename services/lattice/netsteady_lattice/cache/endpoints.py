@@ -81,8 +81,9 @@ class Endpoints:
 def _listed_reason(endpoint: Endpoint, pod: Pod | None) -> Reason:
     if endpoint.conditions.ready is not False or (pod and waits_only_for_us(pod)):
         return Reason.DESELECTED
-    # The node controller marks the pods of a silent node not Ready, and leaves their other conditions.
-    return Reason.UNREACHABLE if pod and pod.ready_but_for(GATE) and not pod.has("Ready") else Reason.UNREADY
+    # The node controller marks the pods of a silent node not Ready, and leaves their other conditions. When
+    # the node is back, the pod is Ready a moment before its slice says so.
+    return Reason.UNREACHABLE if pod and pod.ready_but_for(GATE) else Reason.UNREADY
 
 
 def _unlisted_reason(pod: Pod) -> Reason:
