@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from netsteady.base.flags import Parser, integer
 from netsteady.model.descriptor import SERVICES
+from netsteady.model.keys import Key
 from netsteady_cli.flags import (
     add_cluster_flags,
     add_reach_flags,
@@ -21,6 +22,7 @@ from netsteady_cli.flags import (
 if TYPE_CHECKING:
     from yarl import URL
 
+LONGEST_REASON = 200
 _NOUNS = {"binding": "bindings", "tgb": "bindings", "route": "routes", "pool": "pools", "cc": "pools"}
 
 
@@ -171,6 +173,34 @@ def rehearse() -> Parser:
     return parser
 
 
+def _control(command: str, description: str) -> Parser:
+    return _reaching(
+        new_parser(command, description, "the service's control namespace; else that of its pods")
+    )
+
+
+def freeze() -> Parser:
+    parser = _control("freeze", "Stop these services' writes, on every replica and across restarts.")
+    parser.add_argument("services", nargs="+", choices=SERVICES)
+    parser.add_argument("--reason", default="", help=f"shown by `status`; up to {LONGEST_REASON} characters")
+    parser.add_argument("--all", action="store_true", help="stop even the deregistration of pods that go")
+    return parser
+
+
+def unfreeze() -> Parser:
+    parser = _control("unfreeze", "Let frozen services write again.")
+    parser.add_argument("services", nargs="+", choices=SERVICES)
+    return parser
+
+
+def approve() -> Parser:
+    parser = _control("approve", "Release what a service holds now. `status` lists it.")
+    parser.add_argument("service", choices=SERVICES)
+    key = checked(lambda text: str(Key.parse(text)))
+    parser.add_argument("object", nargs="?", type=key, help="only this one, as `status` names it")
+    return parser
+
+
 def completion() -> Parser:
     description = "Print a completion script, as in `source <(netsteady completion bash)`."
     parser = Parser(prog="netsteady completion", description=description)
@@ -208,5 +238,8 @@ PARSERS: dict[str, Callable[[], Parser]] = {
     "doctor": doctor,
     "rehearse": rehearse,
     "support-bundle": support_bundle,
+    "freeze": freeze,
+    "unfreeze": unfreeze,
+    "approve": approve,
     "completion": completion,
 }

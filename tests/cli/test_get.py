@@ -97,7 +97,7 @@ CASES = {
         [binding(), event("1 of 1 targets are healthy\nBrakeEngaged: until noon")],
         "1/1 unsafe BrakeEngaged",
     ),
-    "so does a pause": ([annotated(binding(), "netsteady.io/paused", "true")], "0/0 unsafe Paused"),
+    "so does a pause": ([annotated(binding(), "netsteady.io/paused", "true")], "None/0 unsafe Paused"),
     "and a missing gate": ([binding(), *APP, web(gates=())], "1/1 unsafe"),
     "and a short sleep": ([binding(targetGroupProtocol="TCP"), *APP, web()], "1/1 unsafe"),
     "what no controller has seen is not green": ([binding({}), *APP], "None/1 safe NotReconciled"),

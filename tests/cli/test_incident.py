@@ -109,7 +109,10 @@ def test_a_freeze_that_no_replica_obeys_is_an_error_and_a_missing_configmap_is_m
     assert "did not obey" in ignored.stderr and ignored.stdout == ""
 
     unseen = laptop.run("freeze", "readiness", "-n", "default")
-    assert "stay registered" in unseen.stdout and "no replica has confirmed it" in unseen.stderr
+    assert "still deregistered" in unseen.stdout and "no replica has confirmed it" in unseen.stderr
+    assert laptop.run("freeze", "lattice", "coordinator", "-n", "default").stdout.count("is frozen") == 2
+    partly = laptop.run("unfreeze", "lattice", "coordinator", "-n", "default", "--as=nobody", code=1)
+    assert "lattice: the API server refused" in partly.stderr and "coordinator: " in partly.stderr
     made = cluster.read("ConfigMap", "netsteady-readiness-control")
     assert made["metadata"]["labels"] == {"app.kubernetes.io/managed-by": "Helm"}
     assert (
@@ -124,9 +127,9 @@ def test_a_freeze_that_no_replica_obeys_is_an_error_and_a_missing_configmap_is_m
             ["BrakeEngaged", "InvalidBackend"],
             True,
             True,
-            "1 object out of service.\n\nReleased\n  HTTPRoute/shop/a: ",
+            "go ahead with 1 object.\n\nReleased\n  HTTPRoute/shop/a: ",
         ),
-        (["InvalidBackend"], True, False, "holds nothing"),
+        (["InvalidBackend"], True, True, "lists no hold"),
         ([], False, True, "what this releases cannot be shown"),
     ],
 )
@@ -140,7 +143,7 @@ async def test_approve_shows_what_it_releases_where_the_leader_can_say(
         service="lattice", replicas=[replica], read=AsyncMock(return_value=ControlData()), write=AsyncMock()
     )
 
-    await control._approve(target, SimpleNamespace(output="text"))
+    await control._approve(target, SimpleNamespace(output="text", object=None))
 
     assert target.write.called is written
     assert words in "".join(capsys.readouterr())

@@ -74,6 +74,16 @@ def test_it_serves_an_ingress_until_it_is_denied_and_again_once_it_is_allowed(cl
         group.set_health("healthy")
         settles(lambda: gate(1), "True")
 
+        cluster.patch(BINDING, name, {"metadata": {"annotations": {"netsteady.io/paused": "true"}}}, "shop")
+        cluster.patch("Ingress", "web", {"metadata": {"annotations": {"edited": "yes"}}}, "shop")
+        settles(
+            lambda: (
+                "netsteady.io/paused"
+                in str(cluster.read(BINDING, name, "shop")["metadata"].get("annotations"))
+            ),
+            False,
+        )
+
         # Its cache of healthy targets lets it past the first denied call, as far as the rules.
         aws.iam.attach(upstream.role, DENY)
         run_pods(cluster)
@@ -91,6 +101,9 @@ def test_it_serves_an_ingress_until_it_is_denied_and_again_once_it_is_allowed(cl
         eventually(lambda: aws.calls[mark:])
         cluster.delete("Ingress", "web", "shop")
         warns("FailedCleanup")
+        # No back-off would allow so many: each status wakes it again.
+        eventually(lambda: len(aws.calls) - mark > 30)
+        assert "RequestID" in cluster.read(BINDING, name, "shop")["status"]["conditions"][0]["message"]
         assert (aws.writes(mark), gate(2)) == ((), None)
         assert cluster.get("Ingress", "web", "shop")
 

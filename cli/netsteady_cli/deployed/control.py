@@ -11,15 +11,12 @@ from datetime import UTC, datetime
 
 import grpc
 
-from netsteady.base.flags import Parser
 from netsteady.kube.client import Kube
 from netsteady.model.control import Control, ControlData, control_name
-from netsteady.model.descriptor import SERVICES
-from netsteady.model.errors import InvalidRequest, KubeError, StartupError
-from netsteady.model.keys import Key
+from netsteady.model.errors import KubeError, StartupError, attributed
 from netsteady.model.objects import Json, timestamp
 from netsteady.model.resources import CONFIG_MAPS
-from netsteady_cli import objects, options, terminal
+from netsteady_cli import objects, options, terminal, usage
 from netsteady_cli.components import descriptor
 from netsteady_cli.deployed.pods import NoPods, control_namespace, find_pods
 from netsteady_cli.deployed.replicas import (
@@ -31,12 +28,10 @@ from netsteady_cli.deployed.replicas import (
 )
 from netsteady_cli.deployed.status import problems_of
 from netsteady_cli.deployed.status_report import ObjectProblem
-from netsteady_cli.flags import add_cluster_flags, add_reach_flags, add_tls_flags, new_parser
 from netsteady_cli.objects import Pod
 from netsteady_cli.terminal import count, line, section
 
 _TIMEOUT, _POLL = 10, 0.2  # seconds, while the replicas are asked whether they have obeyed
-_LONGEST_REASON = 200
 _STAY = "Pods that go meanwhile stay registered, and get requests until their health checks fail."
 _LEAVE = "Pods that go meanwhile are still deregistered. To stop that too, add --all."
 _APPROVABLE = ("BrakeEngaged", "HandoverWaiting")
@@ -86,45 +81,39 @@ class _Target:
         }
 
 
+Act = Callable[[_Target, argparse.Namespace], Awaitable[int]]
+
+
 def freeze(argv: list[str]) -> int:
-    parser = _parser("freeze", "Stop a service's writes, on every replica and across restarts.")
-    parser.add_argument("--reason", default="", help=f"shown by `status`; up to {_LONGEST_REASON} characters")
-    parser.add_argument("--all", action="store_true", help="stop even the deregistration of pods that go")
-    args = parser.parse_args(argv)
-    if len(args.reason) > _LONGEST_REASON:
-        parser.error(f"--reason has more than {_LONGEST_REASON} characters")
-    return options.run(_run(args, _freeze))
+    parser = usage.freeze()
+    args = parser.parse_intermixed_args(argv)
+    if len(args.reason) > usage.LONGEST_REASON:
+        parser.error(f"--reason has more than {usage.LONGEST_REASON} characters")
+    return options.run(_run_each(args, _freeze))
 
 
 def unfreeze(argv: list[str]) -> int:
-    return options.run(
-        _run(_parser("unfreeze", "Let a frozen service write again.").parse_args(argv), _unfreeze)
-    )
+    return options.run(_run_each(usage.unfreeze().parse_intermixed_args(argv), _unfreeze))
 
 
 def approve(argv: list[str]) -> int:
-    parser = _parser("approve", "Release what a service holds now. `status` lists it.")
-    parser.add_argument("object", nargs="?", type=_key, help="only this one, as `status` names it")
-    return options.run(_run(parser.parse_args(argv), _approve))
+    return options.run(_run(usage.approve().parse_args(argv), _approve))
 
 
-def _key(text: str) -> str:
-    try:
-        return str(Key.parse(text))
-    except InvalidRequest as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+async def _run_each(args: argparse.Namespace, act: Act) -> int:
+    """All at once, and whatever becomes of the others: in an incident, no service should wait for another."""
+
+    async def one(service: str) -> int:
+        try:
+            return await _run(argparse.Namespace(**vars(args), service=service), act)
+        except (StartupError, KubeError) as error:
+            terminal.warn(f"{service}: {attributed(error)}")
+            return options.FAILED
+
+    return max(await asyncio.gather(*map(one, dict.fromkeys(args.services))))
 
 
-def _parser(command: str, description: str) -> Parser:
-    parser = new_parser(command, description, "the service's control namespace; else that of its pods")
-    parser.add_argument("service", choices=SERVICES)
-    add_cluster_flags(parser)
-    add_reach_flags(parser)
-    add_tls_flags(parser)
-    return parser
-
-
-async def _run(args: argparse.Namespace, act: Callable[[_Target, argparse.Namespace], Awaitable[int]]) -> int:
+async def _run(args: argparse.Namespace, act: Act) -> int:
     async with contextlib.AsyncExitStack() as stack:
         kube = await stack.enter_async_context(options.cluster("control", options.cluster_settings(args)))
         pods = await _pods(kube, args)

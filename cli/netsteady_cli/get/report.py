@@ -38,8 +38,8 @@ def _cells(row: Row, wide: bool) -> list[Part]:
         _name(row),
         (f"{healthy}/{wanted}", "" if healthy == wanted else "red"),
         (row.rollout, "green" if row.rollout == "safe" else "yellow"),
-        (",".join(hold.reason for hold in row.holds) or "-", "yellow"),
-        (",".join(problem.reason for problem in row.problems) or "-", "red"),
+        (",".join(dict.fromkeys(hold.reason for hold in row.holds)) or "-", "yellow"),
+        (",".join(dict.fromkeys(problem.reason for problem in row.problems)) or "-", "red"),
     ]
     services = ",".join(service.rpartition("/")[2] for service in row.services)
     pods = ", ".join(f"{count(number, 'pod')}: {lacks}" for lacks, number in sorted(lacking.items()))

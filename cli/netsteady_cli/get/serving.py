@@ -98,21 +98,28 @@ class Survey:
         services = list(dict.fromkeys(backend.service for backend in backends))
         counts, remarks = _parse(self._said.get(obj.metadata.uid, ""))
         conditions = _conditions(obj)
+        told = {remark.reason for remark in remarks}
         remarks += [
             Remark(condition.get("reason") or f"Not{condition['type']}", condition.get("message", ""))
             for condition in conditions
             if condition.get("type") in _VERDICTS and condition.get("status") == "False"
+            if condition.get("reason") not in told
         ]
         if unseen := key.kind != "ServiceExport" and not (conditions or obj.status.get("observedGeneration")):
             remarks.append(Remark("NotReconciled", "No controller has reported on it yet."))
-        remarks = list({remark.reason: remark for remark in reversed(remarks)}.values())[::-1]
+        remarks = list(dict.fromkeys(remarks))  # a route has the same conditions for each parent
+        # aws-load-balancer-controller erases the annotations of its bindings, so their Services' count too.
+        marked = [self._services.get(service) for service in services if key.kind == "TargetGroupBinding"]
+        paused = any(
+            o and o.metadata.annotations.get(PAUSED, "").strip().lower() == "true" for o in (obj, *marked)
+        )
         healthy, wanted = self._counts(backends, services)
         if counts and (remarks or counts[0] < counts[1] or wanted is None):
             healthy, wanted = counts
-        elif unseen or self._hidden(key.namespace, EVENTS):
+        elif unseen or paused or self._hidden(key.namespace, EVENTS):  # then no Event is no good news
             healthy = None
         holds = [remark for remark in remarks if remark.reason in _HOLDS]
-        if obj.metadata.annotations.get(PAUSED, "").strip().lower() == "true":
+        if paused:
             holds.append(Remark("Paused", f"Nothing is written for it until {PAUSED} is removed."))
         risks = self._risks(backends)
         blind = any(self._hidden(service.namespace, SERVICES, PODS) for service in services)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+import uuid
 
 from botocore.exceptions import ClientError
 
@@ -37,13 +38,10 @@ class Bindings:
         except AWS_ERRORS as error:
             step = "cleanup" if deleted else "reconcile"
             context.event(BINDING, binding, f"Failed{step.title()}", f"Failed {step} due to {error}")
-            if deleted and condition(binding, "Ready").get("message") != str(error):
-                failed = {
-                    "type": "Ready",
-                    "status": "False",
-                    "reason": "FailedCleanup",
-                    "message": str(error),
-                }
+            if deleted:
+                # The request's id makes each text new, so each failure wakes it again.
+                message = f"{error}, RequestID: {uuid.uuid4()}"
+                failed = {"type": "Ready", "status": "False", "reason": "FailedCleanup", "message": message}
                 conditions = [failed | {"lastTransitionTime": now()}]
                 context.patch(BINDING, binding, {"status": {"conditions": conditions}}, "status")
             raise

@@ -14,12 +14,12 @@ from ..aws import ACCOUNT, ALLOW_ALL, Aws
 from ..aws.elb import Group
 from ..polling import eventually
 from .admission import CONFIGURATION, Admission
-from .bindings import Bindings, checkpoint
+from .bindings import FINALIZER, Bindings, checkpoint
 from .context import AWS_ERRORS, BINDING, Context, View, name_of, now
 from .ingresses import Ingresses, is_ours
 
 NAME = "aws-load-balancer-controller"
-_LOOK_EVERY, _RENEW_EVERY, _LONGEST_BACKOFF = 0.3, 2, 1000
+_LOOK_EVERY, _LOOP_EVERY, _RENEW_EVERY, _LONGEST_BACKOFF = 0.3, 0.03, 2, 1000
 
 
 @dataclass
@@ -29,6 +29,12 @@ class _Turn:
     inputs: object = None
     due: float = math.inf
     failures: int = 0
+
+
+def _is_releasing(binding: Object) -> bool:
+    return "deletionTimestamp" in binding["metadata"] and FINALIZER in binding["metadata"].get(
+        "finalizers", ()
+    )
 
 
 class LoadBalancerController:
@@ -126,10 +132,12 @@ class LoadBalancerController:
     def group_of(self, ingress: str, namespace: str = "default") -> Group:
         return self._aws.elb.groups[self.binding_of(ingress, namespace)["spec"]["targetGroupARN"]]
 
-    def _repeat(self, work: Callable[[], None], pause: float) -> None:
-        while not self._stopping.wait(pause):
+    def _repeat(self, work: Callable[[], bool | None], pause: float) -> None:
+        """`work` returns True to be run again at once."""
+        hurried = None
+        while not self._stopping.wait(_LOOP_EVERY if hurried else pause):
             try:
-                work()
+                hurried = work()
             except (Refused, OSError) as error:
                 self.errors.append(str(error))
 
@@ -140,7 +148,7 @@ class LoadBalancerController:
             manifest("coordination.k8s.io/v1", "Lease", f"{NAME}-leader", self._namespace, spec=spec)
         )
 
-    def _reconciler(self, context: Context) -> Callable[[], None]:
+    def _reconciler(self, context: Context) -> Callable[[], bool]:
         bindings, ingresses = Bindings(context, self._cluster_name), Ingresses(context, self._security_group)
         turns: dict[str, _Turn] = {}  # by uid
 
@@ -159,13 +167,16 @@ class LoadBalancerController:
                 wait, turn.failures = min(_LOOK_EVERY * 2**turn.failures, _LONGEST_BACKOFF), turn.failures + 1
             turn.due = time.monotonic() + wait
 
-        def look() -> None:
+        def look() -> bool:
             view = View.read(self._api, self._watched)
             for binding in view.bindings.values():
-                take_turn(binding, checkpoint(binding, view), bindings.reconcile, view)
+                # Any change to a binding that is being deleted wakes it, past its back-off.
+                version = _is_releasing(binding) and binding["metadata"]["resourceVersion"]
+                take_turn(binding, (checkpoint(binding, view), version), bindings.reconcile, view)
             services = {name: service["spec"] for name, service in view.services.items()}
             for ingress in filter(is_ours, view.ingresses.values()):
                 inputs = ingress["spec"], ingress["metadata"].get("annotations"), services
                 take_turn(ingress, inputs, ingresses.reconcile, view)
+            return any(map(_is_releasing, view.bindings.values()))
 
         return look

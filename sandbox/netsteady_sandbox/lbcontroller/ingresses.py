@@ -78,6 +78,9 @@ class Ingresses:
             context.api.apply(manifest("elbv2.k8s.aws/v1beta1", BINDING, name, namespace, **body))
             context.writes.append(f"create {BINDING}/{namespace}/{name}")
             return True
+        annotations = present["metadata"].get("annotations", {})
+        if foreign := [name for name in annotations if not name.startswith("elbv2.k8s.aws/checkpoint")]:
+            context.patch(BINDING, present, {"metadata": {"annotations": dict.fromkeys(foreign)}})
         if not spec.items() <= present["spec"].items():
             context.patch(BINDING, present, {"spec": spec})
         generation = present["metadata"]["generation"]
