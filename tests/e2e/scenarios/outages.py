@@ -41,7 +41,7 @@ def outages(run):
 
         def mistype():
             space.patch("Service", "mistyped", {"selector": {"app": "mistpyed"}})
-            return watch.until_told(mistyped, "mistpyed")
+            return watch.until_told(mistyped, "no longer selects the pods")
 
         def break_image():
             space.patch("Deployment", "broken", {"strategy": {"rollingUpdate": {"maxUnavailable": 1}}})
