@@ -15,6 +15,7 @@ from netsteady_sandbox.polling import eventually
 from .cases import AT, HTTP, HTTPS, TLS, at, prefix, ref, rule
 from .scene import GATEWAY_API, LATTICE_API, PATIENCE, Scene, becomes, to
 
+SOON = "--rule-settle-time=1s"
 CHANGE = ["RegisterTargets", "DeregisterTargets"]
 
 
@@ -22,11 +23,11 @@ def test_a_route_follows_its_service_with_the_fewest_writes_and_explains_itself(
     scene = Scene(product)
     lattice, menu = scene.lattice, scene.backend("menu")
     scene.route("shop", rule("/cart", "cart"), rule("/", "menu", "mneu"))
-    product.start(lattice=[])
+    product.start(lattice=[SOON])
     scene.joined(1)
     scene.reports("shop", Accepted="Accepted", ResolvedRefs="BackendNotFound")
     assert [lattice.route("shop-default", path=path) for path in ("/cart", "/")] == [404, [to(menu)]]
-    assert len(lattice.writes()) == 7
+    assert len(lattice.writes()) == 8
 
     domain = lattice.one("service")["dnsEntry"]["domainName"]
     becomes(lambda: scene.cluster.read("Gateway", "town")["status"]["addresses"][0]["value"], domain)
@@ -43,7 +44,7 @@ def test_a_route_follows_its_service_with_the_fewest_writes_and_explains_itself(
     ]
     models = scene.api.GetRoute(pb.GetRouteRequest(key=trace.route))
     for model in (models.wanted, models.live):
-        assert [rule.match for rule in model.listeners[0].rules] == ["/cart*", "/*", ""]
+        assert [rule.match for rule in model.listeners[0].rules] == ["/cart", "/cart/*", "/*", ""]
         assert (model.networks, list(model.groups[0].targets)) == (["town"], [menu])
     assert [route.state for route in scene.api.ListRoutes(pb.ListRoutesRequest()).routes] == ["degraded"]
     assert product["lattice"].metric("netsteady_lattice_routes", state="degraded") == 1
@@ -58,7 +59,9 @@ def test_a_route_follows_its_service_with_the_fewest_writes_and_explains_itself(
 
     mark = len(lattice.log)
     scene.serves("shop", [to(scene.backend("cart"))], path="/cart")
-    assert lattice.writes(mark) == ["CreateTargetGroup", "RegisterTargets", "UpdateRule"]
+    becomes(
+        lambda: lattice.writes(mark), ["CreateTargetGroup", "RegisterTargets", "UpdateRule", "UpdateRule"]
+    )
     product.settle()
 
     mark = len(lattice.log)
@@ -71,13 +74,15 @@ def test_a_route_follows_its_service_with_the_fewest_writes_and_explains_itself(
     assert calls in (["ListTargets", *CHANGE], CHANGE), "a recent read is not repeated"
     mark = len(lattice.log)
     product.assert_restart_writes_nothing()
-    assert sum(call.operation == "GetRule" for call in lattice.log[mark:]) == 2, (
+    assert sum(call.operation == "GetRule" for call in lattice.log[mark:]) == 3, (
         "one pass reads each rule once"
     )
 
     mark = len(lattice.log)
     scene.cluster.delete("Service", "cart")
-    becomes(lambda: lattice.writes(mark), ["UpdateRule", "DeregisterTargets", "DeleteTargetGroup"])
+    becomes(
+        lambda: lattice.writes(mark), ["UpdateRule", "UpdateRule", "DeregisterTargets", "DeleteTargetGroup"]
+    )
     assert lattice.route("shop-default", path="/cart") == 404
     assert any("/services/cart" in line for line in scene.cluster.requests("get")), (
         "absence is confirmed first"
@@ -116,7 +121,7 @@ def test_what_the_old_controller_made_is_kept_its_litter_is_swept_and_nothing_fo
     assert product.writes() == ()
 
     mark = len(lattice.log)
-    product.start(lattice=[], env={"DISABLE_TAGGING_SERVICE_API": "True"})
+    product.start(lattice=[SOON], env={"DISABLE_TAGGING_SERVICE_API": "True"})
     becomes(lambda: {resource["id"] for resource in lattice.all()}, kept)
     scene.reports("shop", Accepted="Accepted", ResolvedRefs="ResolvedRefs")
     product.settle()
@@ -149,11 +154,11 @@ def test_bad_input_and_refusals_show_in_conditions_while_everything_else_keeps_s
     scene.route("shop", rule("/", "cart"), rule("/menu", "menu"), by_query)
     scene.route("twin", notes={"service-name-override": "shop-default"})
     scene.route("svc")
-    product.start(lattice=[])
+    product.start(lattice=[SOON])
     scene.serves("shop", [to(cart)])
     scene.reports("shop", Accepted="Accepted", PartiallyInvalid="UnsupportedValue", Programmed="AwsRefused")
     assert "ServiceQuotaExceededException" in scene.conditions("shop")["Programmed"]["message"]
-    assert lattice.route("shop-default", path="/menu") == 404
+    assert lattice.route("shop-default", path="/menu") == 500
     scene.reports("twin", Accepted="Conflicted")
     scene.reports("svc", Accepted="UnsupportedValue")
     eventually(
@@ -214,7 +219,7 @@ def test_grpc_tls_certificates_dns_grants_and_a_gateway_that_stops_accepting(pro
     scene.route("pay", pay, kind="GRPCRoute", hostnames=["pay.example.com"])
     scene.route("vault", {"backendRefs": [ref("vault")]}, kind="TLSRoute", hostnames=["vault.example.com"])
     product.start(
-        lattice=[], env={"DEFAULT_SERVICE_NETWORK": "shared", "ENABLE_SERVICE_NETWORK_OVERRIDE": "true"}
+        lattice=[SOON], env={"DEFAULT_SERVICE_NETWORK": "shared", "ENABLE_SERVICE_NETWORK_OVERRIDE": "true"}
     )
     call = {"port": 443, "method": "POST", "path": "/Till/Pay"}
     scene.serves("vault", [to(vault)], port=8443)
@@ -272,7 +277,7 @@ def test_an_export_is_imported_and_outlives_its_importer(product):
     scene.route("shop", rule("/", {"name": "basket", "kind": "ServiceImport"}))
     spec = {"type": "ClusterSetIP", "ports": []}
     scene.apply("ServiceImport", "basket", LATTICE_API, notes={"export-name": "cart"}, spec=spec)
-    product.start(lattice=[])
+    product.start(lattice=[SOON])
     scene.reports("shop", ResolvedRefs="BackendNotFound")
     scene.apply("ServiceExport", "cart", LATTICE_API, notes={"federation": "amazon-vpc-lattice"})
     scene.serves("shop", [to(cart)])
@@ -313,7 +318,7 @@ def test_nothing_is_made_twice_while_lists_lag_replies_are_lost_and_the_process_
 
     product.aws.intercept = lose_each_first_reply
     seen = lattice.record(lambda: {resource["id"]: resource["kind"] for resource in lattice.all()})
-    product.start(lattice=[])
+    product.start(lattice=[SOON])
     scene.route("shop", rule("/", "cart"))
     eventually(lambda: lattice.all("service"))
     product.restart()
@@ -337,7 +342,7 @@ def test_nothing_is_made_twice_while_lists_lag_replies_are_lost_and_the_process_
 def test_random_edits_misroute_no_request_after_any_write(product):
     scene, chance = Scene(product, HTTP), random.Random(5)
     lattice, targets = scene.lattice, {name: scene.backend(name) for name in "abcd"}
-    lattice.page, lattice.quotas["rule"] = 100, 12
+    lattice.page, lattice.quotas["rule"] = 100, 24
     matches = [(path, header) for path in ("/", "/x", "/x/y", "/z") for header in ("", "p", "q")]
     requests = list(itertools.product(("/", "/x", "/x/y", "/z"), ("", "p", "q", "pq")))
 
@@ -372,7 +377,7 @@ def test_random_edits_misroute_no_request_after_any_write(product):
         return [[to(targets[backend])] if backend else 404 for backend in firsts]
 
     scene.route("shop")
-    product.start(lattice=["--aws-api-throttle=VPC Lattice:.=500:500"])
+    product.start(lattice=[SOON, "--rule-quota=12", "--aws-api-throttle=VPC Lattice:.=500:500"])
     becomes(answers, old := [404] * len(requests))
     for _ in range(10):
         seen, new = lattice.record(answers), edit()
@@ -388,10 +393,10 @@ def test_random_edits_misroute_no_request_after_any_write(product):
         rule("/", "b"),
         metadata={"annotations": at(standalone="true") | {AT + "rule-0-priority": None}},
     )
-    becomes(lambda: len(lattice.rules("shop-default")), 3)
+    becomes(lambda: len(lattice.rules("shop-default")), 4)
     scene.serves("shop", [to(targets["a"])], path="/old")
     scene.joined(0)
-    lattice.quotas["rule"] = 2
+    lattice.quotas["rule"] = 3
     scene.route("shop", rule("/new", "a"), rule("/", "b"))
     scene.serves("shop", [to(targets["a"])], path="/new")
     scene.reports("shop", Programmed=None)

@@ -3,6 +3,7 @@
 import pytest
 
 from netsteady_lattice.model import MATCHING, STILL_SERVING
+from netsteady_sandbox.aws import Refusal
 
 from .cases import HTTPS, ref, rule
 
@@ -130,3 +131,21 @@ def test_a_route_is_not_programmed_while_its_change_is_held(world):
     world.lattice.health.clear()
     world.run(20)
     assert "Programmed" not in world.conditions("shop")
+
+
+def test_a_refusal_that_is_over_is_not_reported_while_a_change_is_held(world):
+    def refuse(call):
+        if call.operation == "ListRules":
+            raise Refusal("AccessDenied")
+
+    world.backend("cart")
+    world.route("shop", rule("/", "cart"))
+    world.start()
+    world.lattice.health[world.backend("till").partition(":")[0]] = "INITIAL"
+    world.lattice.before = refuse
+    world.route("shop", rule("/", "till"))
+    world.run(5)
+    assert world.conditions("shop")["Programmed"] == "AwsRefused"
+    world.lattice.before = lambda call: None
+    world.run(30)
+    assert world.conditions("shop")["Programmed"] == "Pending"

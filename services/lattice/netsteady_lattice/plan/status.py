@@ -100,7 +100,7 @@ def _conditions(
     if not findings.judged:
         found = [condition for condition in before if condition.get("type") != "Programmed"]
     # A new process has not met the refusal yet, so what the last one reported stands until the writes land.
-    last, unfinished = _find(before, "Programmed"), builder.aws_writes() or builder.creating
+    last, unfinished = _find(before, "Programmed"), builder.unhindered() or builder.creating
     reported = last.get("message", "") if unfinished and last.get("reason") == "AwsRefused" else ""
     if message := " ".join(findings.failures) or reported:
         found.append(condition_for("Programmed", Problem("AwsRefused", message), generation))
