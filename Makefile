@@ -6,7 +6,7 @@ UNITS := runtime gateway readiness lattice coordinator ipam
 # Long property searches and real waits, which `make test` runs.
 SLOW_UNITS := ipam/test_safety.py lattice/test_ordering.py lattice/test_inventory.py
 
-.PHONY: demo unit test e2e conformance lint format protos bench soak constraints
+.PHONY: demo unit test e2e conformance lint format protos bench search soak constraints
 
 demo: .venv/.demo ## Play the four stories against a local control plane
 	@$(BIN)/netsteady demo $(ARGS)
@@ -40,7 +40,10 @@ protos: .venv/.dev ## Generate the stubs again
 bench: .venv/.bench ## Measure netsteady beside its peers
 	$(BIN)/python -m bench $(ARGS)
 
-soak: .venv/.dev ## The fault suite, at length
+search: .venv/.dev ## Every mistake, in the simulated world
+	$(BIN)/python -m tests.search
+
+soak: search ## The fault suite, at length
 	$(BIN)/python -m tests.faults $(ARGS)
 
 constraints: ## Pin the newest versions that pyproject.toml allows

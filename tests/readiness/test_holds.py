@@ -285,3 +285,61 @@ async def test_a_shared_binding_leaks_nothing_when_its_namespace_takes_the_ledge
     async with world.running():
         await seconds_until(lambda: app.key not in world.api.objects, 30)
     assert app.group.live() == {"10.9.9.9:8080"}
+
+
+@simulated
+async def test_a_target_under_a_zonal_shift_is_no_replacement():
+    world = World()
+    app = blue_and_green(world)
+    async with world.running():
+        await sleep(1)
+        app.select(3, 4)
+        await sleep(5)
+        app.group.shift(*app.targets(3, 4))
+        app.group.set_health("healthy")
+        await sleep(100)
+        assert app.group.live() == app.targets(1, 2, 3, 4)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@simulated
+async def test_a_new_binding_with_a_mistyped_service_keeps_the_targets_that_it_found(restart):
+    world = World()
+    app = world.app(spec={"serviceRef": {"name": "wbe", "port": 80}})
+    app.group.register([{"Id": "10.9.9.9", "Port": 8080}])
+    app.group.set_health("healthy")
+    for _ in range(1 + restart):
+        async with world.running():
+            await sleep(100)
+            assert (app.group.live(), ("web", "BrakeEngaged") in problems(world)) == ({"10.9.9.9:8080"}, True)
+
+
+@simulated
+async def test_a_role_that_sts_does_not_answer_for_delays_no_other_binding():
+    world = World()
+    app = world.app()
+    app.add(1, 2, serving=True)
+    async with world.running():
+        await sleep(1)
+        world.elb.hung.add("AssumeRole")
+        for number in range(20):
+            world.app(f"far-{number}", {"iamRoleArnToAssume": f"arn:aws:iam::210987654321:role/r{number}"})
+        await sleep(1)
+        app.remove(1)
+        assert await seconds_until(lambda: app.group.live() == app.targets(2)) < 0.5
+
+
+@simulated
+async def test_beside_upstream_its_finalizer_goes_first_and_ours_waits_for_the_targets():
+    world = World("--beside-upstream")
+    app = world.app()
+    app.add(1, serving=True)
+    async with world.running():
+        await sleep(1)
+        world.elb.errors[DEREGISTER] = DENIED
+        world.api.delete(app.key)
+        await sleep(1)
+        assert world.api.objects[app.key]["metadata"]["finalizers"] == ["netsteady.io/resources"]
+        world.elb.errors.clear()
+        await seconds_until(lambda: app.key not in world.api.objects, 20)
+        assert app.group.live() == set()

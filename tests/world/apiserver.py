@@ -10,12 +10,12 @@ import msgspec
 from netsteady.kube.client import Kube, ObjectMissing
 from netsteady.model.errors import KubeError
 from netsteady.model.keys import Key
-from netsteady.model.resources import CONFIG_MAPS, LEASES, NAMESPACES, NODES, PODS
+from netsteady.model.resources import CONFIG_MAPS, CRDS, LEASES, NAMESPACES, NODES, PODS
 from netsteady_sandbox.crds import KINDS
 
 from .clock import now
 
-_KNOWN = (CONFIG_MAPS, LEASES, NAMESPACES, NODES, PODS, *KINDS)
+_KNOWN = (CONFIG_MAPS, CRDS, LEASES, NAMESPACES, NODES, PODS, *KINDS)
 _CLUSTER_SCOPED = {getattr(kind, "kind", None) or kind.name for kind in _KNOWN if not kind.namespaced}
 
 

@@ -6,6 +6,7 @@ import functools
 import time
 from unittest import mock
 
+from structlog.processors import format_exc_info
 from structlog.testing import capture_logs
 
 from netsteady.aws import session
@@ -36,7 +37,7 @@ def simulation(start=START):
         mock.patch.object(Expectations.__init__, "__defaults__", defaults),
         mock.patch("netsteady.controller.runtime.Follower", Feed),
         mock.patch("netsteady.aws.session.attempt", attempt),
-        capture_logs() as logs,
+        capture_logs(processors=[format_exc_info]) as logs,
         asyncio.Runner(loop_factory=lambda: Loop(clock)) as runner,
     ):
         loop = runner.get_loop()
@@ -120,9 +121,9 @@ class Process:
         if not self.task.cancelled():
             self.task.result()
 
-    def lead(self, term: Term | None):
+    def lead(self, term: Term | None, holds=""):
         """For a process without election: begin this term, or with None, stand by."""
-        self.runtime.elector = mock.Mock(term=term, stored_holds="")
+        self.runtime.elector = mock.Mock(term=term, stored_holds=holds)
         self.runtime.term_changed()
 
     def problems(self):

@@ -91,6 +91,7 @@ def _only_finalizer(plan: Plan) -> Plan:
             replace(write, after=(), waits_for="", reason="its CRD is being deleted") for write in removals
         ),
         ("Its CRD is being deleted, so what it has in AWS is left as it is.",),
+        note=plan.note,
     )
 
 

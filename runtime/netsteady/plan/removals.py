@@ -182,5 +182,11 @@ def _to_keep(old: set[T], wanted: Mapping[T, State], group: Group[T], failing_op
     starting = {group.zones.get(target) for target, state in wanted.items() if state in _NO_VERDICT}
     bare = starting - {group.zones.get(target) for target in healthy} - {None, ""}
     kept = {target for target in old if group.zones.get(target) in bare}
-    others = sorted(old - kept, key=lambda target: (group.zones.get(target) not in starting, str(target)))
+    # After a change of port, a pod that is healthy on the new one has no need of the old.
+    moved = set(map(_host, healthy))
+    others = sorted(old - kept, key=lambda t: (_host(t) in moved, group.zones.get(t) not in starting, str(t)))
     return kept.union(others[: max(0, len(wanted) - len(healthy) - len(kept))])
+
+
+def _host(target: Hashable) -> str:
+    return str(target).rpartition(":")[0] or str(target)

@@ -31,7 +31,7 @@ _USUAL_REASONS = {
     "unused": "Target.NotInUse",
     "unavailable": "Target.HealthCheckDisabled",
     "draining": "Target.DeregistrationInProgress",
-    "unhealthy.draining": "Target.DeregistrationInProgress",
+    "unhealthy.draining": "Target.FailedHealthChecks",  # it stays registered, and returns if it recovers
 }
 
 
@@ -63,6 +63,7 @@ class Target:
     reason: str = _USUAL_REASONS["initial"]
     due: float = math.inf  # when it turns healthy, or is gone if it is draining
     since: float = field(default=0, compare=False)  # when its health checks began
+    shifted: bool = False  # a zonal shift keeps requests from it
 
     @property
     def name(self) -> str:
@@ -70,7 +71,7 @@ class Target:
 
     @property
     def draining(self) -> bool:
-        return self.state.endswith("draining")
+        return self.reason == "Target.DeregistrationInProgress"
 
     def turned(self, state: str, reason: str = "", after: float | None = None) -> "Target":
         due = math.inf if after is None else time.monotonic() + after
@@ -84,6 +85,7 @@ class Target:
             "Target": {"Id": self.id, "Port": self.port} | target,
             "HealthCheckPort": str(self.port),
             "TargetHealth": {"State": self.state} | health,
+            "AdministrativeOverride": {"State": "zonal_shift_active"} if self.shifted else None,
         }
 
 
@@ -147,6 +149,11 @@ class Group:
         with self.lock:
             for name in names or self.live():
                 self._targets[name] = self._targets[name].turned(state, reason)
+
+    def shift(self, *names: str) -> None:
+        """Puts the named targets under a zonal shift."""
+        with self.lock:
+            self._targets |= {name: replace(self._targets[name], shifted=True) for name in names}
 
     def finish_draining(self) -> None:
         with self.lock:

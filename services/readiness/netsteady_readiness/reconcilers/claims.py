@@ -65,7 +65,7 @@ class Claims:
         self._claiming = cache.bindings.index(lambda binding: [bool(binding.spec.ingress)])
         self._known: dict[Key, _Known] = {}
         self._traced: set[Key] = set()  # the known ones, and those being traced just now
-        self._outdated: set[Key] = set()
+        self.outdated: set[Key] = set()  # since they were last traced
         self._tracing = asyncio.Lock()
         cache.on_input.append(self._input_changed)
 
@@ -78,7 +78,7 @@ class Claims:
         """If `patient`, a transient fault of EC2 is raised, and not taken into the claims."""
         async with self._tracing:
             keys, now = sorted(self._claiming.keys(True)), time.monotonic()
-            outdated, self._outdated, self._traced = self._outdated, set(), set(keys)
+            outdated, self.outdated, self._traced = self.outdated, set(), set(keys)
             for key in self._known.keys() - self._traced:
                 self._replace(key, None)
             for key in outdated & self._known.keys():
@@ -91,7 +91,7 @@ class Claims:
     def _input_changed(self, key: Key, _: Priority) -> None:
         if key in self._claiming.keys(True) or key in self._traced:
             # A standby traces nothing, and must not collect the keys of bindings that come and go.
-            self._outdated |= self._traced & {key}
+            self.outdated |= self._traced & {key}
             for listener in self.on_outdated:
                 listener()
 

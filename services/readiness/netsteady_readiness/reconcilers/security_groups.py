@@ -118,12 +118,18 @@ class RuleReconciler(Reconciler):
         return Plan(
             problems=tuple(decision.problems),
             differences=tuple(decision.differences),
-            writes=tuple(step.write for step in decision.steps),
+            writes=tuple(self._unless_outdated(step.write) for step in decision.steps),
             explanation=(f"{len(claims)} of the bindings ask for rules.", *problems, *decision.explanation),
             # An install without `networking` may well lack the permission to look.
             recheck_after=pause if claims or self._used else None,
             note=_Reconcile(decision, versions),
         )
+
+    def _unless_outdated(self, write: Write) -> Write:
+        """While EC2 and ELB were being read, a binding may have come to need the rule again."""
+        if write.action == REVOKE and not self._claims.outdated.isdisjoint(write.owners):
+            return replace(write, waits_for="a new look at the bindings that changed")
+        return write
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
         this: _Reconcile = plan.note

@@ -53,9 +53,11 @@ def _departure(snapshot: Snapshot, name: str) -> Departure:
 def harm(snapshot: Snapshot, observed: Observed, leaving: Set[str], *, braked: bool) -> Harm | None:
     """Of deregistering some of the `leaving` targets."""
     binding, desired = snapshot.binding, snapshot.desired
-    if desired.names or desired.undecided or not observed.present <= leaving:
+    emptied = observed.present <= leaving
+    if desired.names or desired.undecided or not (emptied or braked):
         return None
-    what = f"Target group {binding.spec.group_name} is left with no target, so its requests fail."
+    left = "no target, so its requests fail" if emptied else "no target of this binding"
+    what = f"Target group {binding.spec.group_name} is left with {left}."
     if not braked:
         return Harm(what)
     if desired.missing_backend and binding.taking_over:

@@ -1,0 +1,89 @@
+"""What both load-balancing services say of serving and of departures, in the search's estates."""
+
+from asyncio import get_running_loop, sleep
+
+import pytest
+
+from netsteady.model.keys import Key
+from netsteady.writes.safeguards import Approval
+from tests.search.estate import deployment, pod
+from tests.search.runner import ESTATES, serving
+from tests.world import merged, now, simulated
+
+APPS = {"readiness": ("web", "web"), "lattice": ("menu", "shop")}  # the Service, and what it is behind
+both = pytest.mark.parametrize("service", APPS)
+
+
+def listed(estate, reason):
+    return [
+        str(entry.problem) for entry in estate.process.manager.problems() if entry.problem.reason == reason
+    ]
+
+
+def events(estate, reason):
+    return [(e["type"], e["message"]) for e in estate.api.recorded if e.get("reason") == reason]
+
+
+def pods_of(app):
+    return [Key("Pod", "default", f"{app}-{number}") for number in range(4)]
+
+
+@both
+@simulated
+async def test_a_mistyped_selector_is_not_serving_once_approved_and_the_label_is_named(service):
+    estate, (app, owner) = await serving(ESTATES[service]), APPS[service]
+    original = estate.manifests[Key("Service", "default", app)]
+    estate.apply(merged(original, {"spec": {"selector": {"app": app + "x"}}}))
+    await sleep(100)
+    assert (len(listed(estate, "BrakeEngaged")), listed(estate, "NotServing")) == (1, [])
+    estate.process.runtime.approve(Approval("now"))
+    await sleep(40)
+    (said,) = listed(estate, "NotServing")
+    assert f"the pods of Deployment/{app} have app={app}" in said
+    assert events(estate, "ServingChanged")[-1][0] == "Warning"
+    estate.apply(original)
+    for _ in range(24):
+        await sleep(5)
+        estate.tick()
+    assert (estate.process.problems(), events(estate, "ServingChanged")[-1][0]) == ([], "Normal")
+    wanted = estate.process.metric("netsteady_wanted_targets", name=owner)
+    assert estate.process.metric("netsteady_healthy_targets", name=owner) == wanted >= 4
+
+
+@pytest.mark.parametrize(("replicas", "cause"), [(0, None), (4, "has created no pod")])
+@both
+@simulated
+async def test_a_workload_without_pods_is_not_serving_unless_it_is_scaled_to_zero(service, replicas, cause):
+    estate, (app, _) = await serving(ESTATES[service]), APPS[service]
+    estate.apply(deployment(app, replicas))
+    for key in pods_of(app):
+        estate.delete(key)
+    await sleep(59)
+    assert [cause in said for said in listed(estate, "NotServing")] == ([True] if cause else [])
+
+
+@pytest.mark.parametrize("refused", [False, True])
+@both
+@simulated
+async def test_each_departure_is_measured_and_one_that_ended_first_is_a_warning(service, refused):
+    estate, (app, _) = await serving(ESTATES[service]), APPS[service]
+    if refused:
+        estate.world.account.hung.add("DeregisterTargets")
+        get_running_loop().call_later(40, estate.world.account.hung.clear)
+    estate.delete(pods_of(app)[0])
+    await sleep(90)
+    (margin,) = (log["margin"] for log in get_running_loop().logs if log["event"] == "departure")
+    assert -25 < margin < -9 if refused else 29 < margin <= 30
+    assert len(events(estate, "PodEndedFirst")) == refused
+
+
+@both
+@simulated
+async def test_a_pod_that_the_webhook_missed_is_a_problem_but_an_older_one_is_not(service):
+    estate, (app, owner) = await serving(ESTATES[service], ["--webhook-cert-dir=/certs"]), APPS[service]
+    before = estate.process.metric("netsteady_unprotected_pods", name=owner)
+    estate.apply(merged(pod(f"{app}-5", "10.0.1.5", app=app), {"metadata": {"creationTimestamp": now()}}))
+    await sleep(5)
+    (said,) = listed(estate, "PodsUnprotected")
+    assert f"not reached when {app}-5 started" in said
+    assert estate.process.metric("netsteady_unprotected_pods", name=owner) == before + 1 > 4
