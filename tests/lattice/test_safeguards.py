@@ -285,3 +285,24 @@ def test_gates_open_behind_an_export_that_nothing_imports_only_if_it_says_so(wor
     world.apply("ServiceExport", "cart", LATTICE_API, metadata={"annotations": notes})
     world.start()
     assert world.gate("cart-1") == reason
+
+
+def test_a_label_on_a_namespace_costs_no_call_unless_it_changes_what_is_admitted(world):
+    selector = {"from": "Selector", "selector": {"matchLabels": {"team": "shop"}}}
+    world.cluster.patch(
+        "Gateway", "town", {"spec": {"listeners": [HTTP | {"allowedRoutes": {"namespaces": selector}}]}}
+    )
+    cart = world.backend("cart")
+    world.route("shop", rule("/", "cart"))
+    world.start(100)
+    world.cluster.patch("Namespace", "default", {"metadata": {"labels": {"team": "shop"}}})
+    world.run(100)
+    assert world.reached() == {cart}
+    calls = len(world.account.calls)
+    world.cluster.patch("Namespace", "default", {"metadata": {"labels": {"cost-centre": "7"}}})
+    world.run(5)
+    assert {call.operation for call in world.account.calls[calls:]} <= {
+        "ListServices",
+        "ListTargetGroups",
+        "ListServiceNetworks",
+    }

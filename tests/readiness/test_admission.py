@@ -1,3 +1,4 @@
+import contextlib
 import re
 from dataclasses import replace
 
@@ -151,3 +152,19 @@ def test_a_pod_can_name_bindings_that_do_not_exist_yet(labels, annotation, names
     found, said = admission.named_bindings(NewPod(NewPodMeta(labels, {NAMED_BINDINGS: annotation})))
     assert (found, len(said)) == (names, warnings)
     assert admission.with_gates([], dict.fromkeys(found)) == ([GATE_PREFIX + name for name in names], [])
+
+
+@pytest.mark.parametrize(
+    ("tags", "refused"),
+    [
+        ({"team": "shop"}, False),
+        ({"elbv2.k8s.aws/cluster": "prod"}, False),
+        ({"elbv2.k8s.aws/cluster": "staging"}, True),
+        ({"eks:eks-cluster-name": "staging"}, True),
+        ({"kubernetes.io/cluster/staging": "owned"}, True),
+        ({"kubernetes.io/cluster/staging": "shared", "kubernetes.io/cluster/prod": "shared"}, False),
+    ],
+)
+def test_a_group_that_is_tagged_only_for_other_clusters_is_refused(tags, refused):
+    with pytest.raises(Denied, match="the cluster staging") if refused else contextlib.nullcontext():
+        admission.check_cluster(tags, "prod")

@@ -64,6 +64,13 @@ def test_bindings_are_completed_and_checked_and_new_pods_get_their_gates(scene, 
         cluster.apply(binding_manifest("new", targetGroupName="missing"))
     with pytest.raises(Refused, match="is already bound to"):
         cluster.apply(binding_manifest("new", targetGroupARN=group.arn))
+    theirs = aws.elb.create_group("theirs")
+    theirs.tags["elbv2.k8s.aws/cluster"] = "staging"
+    with pytest.raises(Refused, match="tagged for the cluster staging"):
+        cluster.apply(binding_manifest("theirs", "other", targetGroupARN=theirs.arn))
+    cluster.apply(
+        binding_manifest("theirs", "other", targetGroupARN=theirs.arn, multiClusterTargetGroup=True)
+    )
     with pytest.raises(Refused, match=r"immutable fields: spec\.targetGroupName"):
         cluster.patch(BINDING, "web", {"spec": {"targetGroupName": "other"}})
     assert (

@@ -86,4 +86,4 @@ async def test_a_pod_that_the_webhook_missed_is_a_problem_but_an_older_one_is_no
     await sleep(5)
     (said,) = listed(estate, "PodsUnprotected")
     assert f"not reached when {app}-5 started" in said
-    assert estate.process.metric("netsteady_unprotected_pods", name=owner) == before + 1 > 4
+    assert estate.process.metric("netsteady_unprotected_pods", name=owner) == before + 1

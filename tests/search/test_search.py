@@ -40,12 +40,18 @@ def first_healthy_takes_all(old, wanted, *_):
 BOTH = ("readiness", "lattice")
 TYPO = {"readiness": "web", "lattice": "menu"}
 FAULTS = {
-    "closing the last gates": (["readiness"], "a mistyped health check", (pod_gate, "_is_served_by_others", lambda *_: True), ()),
-    "no brake for one selector": (BOTH, "Service/default/{} spec.selector.app mistyped", None, ["--brake-hold=0"]),
-    "a handover that times out": (BOTH, "Service/default/{} spec.ports.0.targetPort mistyped", None, ["--handover-timeout=5m"]),
-    "the first healthy target takes all": (BOTH, "a swap of selector", (removals, "_to_keep", first_healthy_takes_all), ()),
-    "a deleted CRD counts as approval": (["lattice"], "the CRD of HTTPRoute deleted", (absences, "_crd_is_going", never), ()),
-    "a new leader forgets the old port": (["readiness"], "a change of port", (claims, "rules_anywhere", lambda _: set()), ()),
+    "closing the last gates": (
+        ["readiness"], "a mistyped health check", (pod_gate, "_is_served_by_others", lambda *_: True), ()),
+    "no brake for one selector": (
+        BOTH, "Service/default/{} spec.selector.app mistyped", None, ["--brake-hold=0"]),
+    "a handover that times out": (
+        BOTH, "Service/default/{} spec.ports.0.targetPort mistyped", None, ["--handover-timeout=5m"]),
+    "the first healthy target takes all": (
+        BOTH, "a swap of selector", (removals, "_to_keep", first_healthy_takes_all), ()),
+    "a deleted CRD counts as approval": (
+        ["lattice"], "the CRD of HTTPRoute deleted", (absences, "_crd_is_going", never), ()),
+    "a new leader forgets the old port": (
+        ["readiness"], "a change of port", (claims, "rules_anywhere", lambda _: set()), ()),
 }  # fmt: skip
 
 

@@ -58,9 +58,8 @@ class Trial:
             self._violated(4, f"it ends with {estate.answers()} and {estate.process.problems()}")
         errors = [log for log in asyncio.get_running_loop().logs if log["log_level"] == "error"]
         if errors or estate.process.task.done():
-            self.violations[0] = (
-                f"the service raised: {[log.get('exception') for log in errors[:1]] or estate.process.task.exception()!r}"
-            )
+            cause = errors[0].get("exception") if errors else estate.process.task.exception()
+            self.violations[0] = f"the service raised: {cause!r}"
 
     async def _intercept(self, request):
         if request.method != "GET":

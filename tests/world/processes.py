@@ -129,7 +129,7 @@ class Process:
     def problems(self):
         return sorted((listed.key.name, listed.problem.reason) for listed in self.manager.problems())
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         samples = (sample for family in self.service.collect() for sample in family.samples)
         named = (sample for sample in samples if sample.name == name)
         return sum(sample.value for sample in named if labels.items() <= sample.labels.items())

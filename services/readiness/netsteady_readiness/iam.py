@@ -22,6 +22,12 @@ STATEMENTS = (
         optional=True,
     ),
     Statement(
+        "ReadTags",
+        "Refusing a new binding for a target group that is tagged for another cluster",
+        actions(_ELB, "DescribeTags"),
+        optional=True,
+    ),
+    Statement(
         "WriteTargets",
         "Keeping targets",
         actions(_ELB, "RegisterTargets DeregisterTargets"),

@@ -99,6 +99,7 @@ class Injector(PodWebhook):
 class Webhooks:
     def __init__(self, runtime: Runtime, settings: Settings, cache: Cache, account: Account) -> None:
         self._cache, self._account, self._kube = cache, account, runtime.kube
+        self._cluster = settings.cluster_name
         self.injector = Injector(runtime, settings, cache, account) if settings.inject_gates else None
 
     def by_path(self) -> Mapping[str, Webhook]:
@@ -134,11 +135,20 @@ class Webhooks:
         if old is None:
             admission.check_new(binding, same_group)
             admission.check_against_group(binding.spec, await self._group(binding.spec))
+            if binding.spec.arn and not binding.spec.shared:
+                await self._check_cluster(binding.spec)
         else:
             admission.check_update(binding, old, same_group, self._account.vpc)
             if old.shared and not binding.spec.shared:
                 await self._check_unshared(binding)
         return AdmissionResponse()
+
+    async def _check_cluster(self, spec: BindingSpec) -> None:
+        try:
+            tags = await self._account.elbv2.tags(spec)
+        except AwsError as error:
+            raise Denied("checkCluster", f"unable to read the tags of {spec.arn}: {error}") from None
+        admission.check_cluster(tags, self._cluster)
 
     async def _check_unshared(self, binding: Binding) -> None:
         """A binding that does not share its group removes every target that is not its own."""

@@ -110,6 +110,13 @@ class Elb(Backend):
             "NextMarker": str(end) if end < len(groups) else None,
         }
 
+    def _describe_tags(self, p: Json) -> Json:
+        def described(arn: str) -> Json:
+            tags = _found(self._by_arn(arn)).tags
+            return {"ResourceArn": arn, "Tags": [{"Key": key, "Value": tags[key]} for key in tags]}
+
+        return {"TagDescriptions": [described(arn) for arn in p["ResourceArns"]]}
+
     def _register_targets(self, p: Json) -> None:
         self._changing(p).register(_batch(p))
 

@@ -111,6 +111,7 @@ class Group:
     _targets: dict[str, Target] = field(default_factory=dict, repr=False)
     health_check: HealthCheck | None = None
     history: History[dict[str, Target]] = field(default_factory=History, repr=False, compare=False)
+    tags: dict[str, str] = field(default_factory=dict)
     _in_use: bool = True
 
     @property

@@ -106,6 +106,9 @@ class Cache:
         gateway_class = self.classes.get(model.GATEWAY_CLASSES.key(gateway.spec.gateway_class_name))
         return gateway if is_our_gateway(gateway, gateway_class) else None
 
+    def our_parents(self, route: Route) -> dict[Key, Gateway]:
+        return {key: found for key in route.gateway_keys() if (found := self.our_gateway(key))}
+
     def is_our_duty(self, route: Route) -> bool:
         return is_our_route(route, map(self.our_gateway, route.gateway_keys()))
 
@@ -130,7 +133,7 @@ class Cache:
         rules = parts.rules() if parts else ()
         elsewhere = {key.namespace for key in backends} - {route.metadata.namespace}
         around = Surroundings(
-            gateways={key: found for key in route.gateway_keys() if (found := self.our_gateway(key))},
+            gateways=self.our_parents(route),
             namespace_labels=self.namespace_labels(route.metadata.namespace),
             services={key: self.services[key] for key in backends if key in self.services},
             imports={key: self.imports[key] for key in backends if key in self.imports},

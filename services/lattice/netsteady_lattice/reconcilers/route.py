@@ -15,7 +15,7 @@ from netsteady.plan import Plan
 from netsteady_lattice.aws.inventory import SHORT_AGE, USUAL_AGE
 from netsteady_lattice.aws.lattice import group_of
 from netsteady_lattice.cache import granted_by, named
-from netsteady_lattice.model import Gateway, GatewayClass, Route, RouteObject
+from netsteady_lattice.model import Gateway, GatewayClass, Namespace, Route, RouteObject
 from netsteady_lattice.plan.associations import Networks, desired_among
 from netsteady_lattice.plan.matches import GroupId
 from netsteady_lattice.plan.names import is_arn, service_name
@@ -29,6 +29,7 @@ from netsteady_lattice.plan.observed import (
     TargetStates,
 )
 from netsteady_lattice.plan.ownership import elder_rival
+from netsteady_lattice.plan.parents import attachments
 from netsteady_lattice.plan.route import plan_foreign_route, plan_refused_read, plan_route
 from netsteady_lattice.plan.route.backends import ImportSpec
 from netsteady_lattice.plan.route.claim import Claim, claim, owned
@@ -57,8 +58,8 @@ class RouteReconciler(OwnerReconciler):
         cache.gateways.on_change(self._gateway_changed)
         for store in cache.routes.values():
             store.on_change(self._route_changed)
-        for source in (cache.namespaces, cache.imports):
-            source.on_change(lambda change: self.enqueue_all(cache.routes_with(change.key)))
+        cache.namespaces.on_change(self._namespace_changed)
+        cache.imports.on_change(lambda change: self.enqueue_all(cache.routes_with(change.key)))
         cache.grants.on_change(
             lambda change: self.enqueue_all(cache.routes_with(granted_by(change.key.namespace)))
         )
@@ -78,6 +79,14 @@ class RouteReconciler(OwnerReconciler):
         old, new = (obj and (obj.spec, obj.metadata.note("standalone")) for obj in (change.old, change.new))
         if old != new:
             self.enqueue_all(self.cache.routes_with(change.key))
+
+    def _namespace_changed(self, change: Change[Namespace]) -> None:
+        """Its labels decide only which listeners admit its routes."""
+        labels = [version.metadata.labels if version else {} for version in (change.old, change.new)]
+        for route in filter(None, map(self.cache.route, self.cache.routes_with(change.key))):
+            before, after = (attachments(route, self.cache.our_parents(route), one) for one in labels)
+            if before != after:
+                self.enqueue_all([route.key])
 
     def _route_changed(self, change: Change[RouteObject]) -> None:
         if change.key.kind == self.kind:

@@ -84,6 +84,25 @@ class Elbv2:
             checks_take=_checks_take(found),
         )
 
+    async def tags(self, spec: BindingSpec) -> dict[str, str]:
+        """Empty if the role may not read them, as a role that was made only to keep targets may not."""
+        try:
+            reply = await self._aws.call(
+                "elbv2",
+                "DescribeTags",
+                {"ResourceArns": [spec.arn]},
+                role=spec.role,
+                max_attempts=_WEBHOOK_ATTEMPTS,
+                may_be_denied=True,
+            )
+        except AwsError as error:
+            if not error.denied:
+                raise
+            return {}
+        return {
+            tag["Key"]: tag.get("Value", "") for of in reply["TagDescriptions"] for tag in of.get("Tags", ())
+        }
+
 
 def _checks_take(group: Mapping[str, Any]) -> float | None:
     """An Application Load Balancer admits a new target at its first passed check."""

@@ -8,6 +8,7 @@ from netsteady.model.admission import AdmissionResponse
 from netsteady.model.pods import NewPod
 from netsteady.model.selectors import is_qualified_name
 from netsteady.plan.drain import elb_delay
+from netsteady.plan.formatting import some_of
 from netsteady.plan.gates import GroupHealth, names_in
 from netsteady_readiness.model import (
     GATE_PREFIX,
@@ -23,6 +24,9 @@ _LEGACY_GATE_PREFIX = "target-health.alb.ingress.k8s.aws"
 _MOST_NAMED = 32
 _NODE_CHECKS = 45  # seconds: two health checks 15 s apart, and the handover that follows them
 _VPC_ID = re.compile(r"vpc-([0-9a-f]{8}|[0-9a-f]{17}|[0-9a-f]{32})")
+
+_CLUSTER_KEY = "kubernetes.io/cluster/"  # followed by the cluster's name
+_CLUSTER_TAGS = ("elbv2.k8s.aws/cluster", "eks:eks-cluster-name")
 
 
 class Denied(Exception):
@@ -140,6 +144,17 @@ def check_against_group(spec: BindingSpec, group: GroupFacts) -> None:
         raise Denied("checkTargetGroupProtocol", message)
     if protocol in QUIC_PROTOCOLS and spec.target_type == "instance":
         raise Denied("checkTargetGroupProtocol", "QUIC protocol is not supported for Instance target types.")
+
+
+def check_cluster(tags: Mapping[str, str], cluster: str) -> None:
+    """For a binding that does not share its group, and so would remove the other cluster's targets."""
+    owners = {key.removeprefix(_CLUSTER_KEY) for key in tags if key.startswith(_CLUSTER_KEY)}
+    owners |= {tags[key] for key in _CLUSTER_TAGS if tags.get(key)}
+    if owners and cluster not in owners:
+        remedy = "set multiClusterTargetGroup: true to share it, or change its tags"
+        raise Denied(
+            "checkCluster", f"the target group is tagged for the cluster {some_of(owners)}: {remedy}"
+        )
 
 
 def check_update(binding: Binding, old: BindingSpec, same_group: Sequence[Binding], cluster_vpc: str) -> None:
