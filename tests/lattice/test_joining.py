@@ -93,12 +93,13 @@ def test_a_service_that_another_account_shares_holds_no_name(world):
     assert (len(world.lattice.all("service")), theirs["tags"], joined(world)) == (2, {}, ["shop-default"])
 
 
-def test_routes_whose_names_are_cut_to_the_same_each_get_a_service(world):
+def test_routes_whose_names_are_cut_to_the_same_get_a_service_if_they_have_a_hostname(world):
     world.backend("cart")
     for name in ("checkout-api-public-v1", "checkout-api-public-v2"):
-        world.route(name, rule("/", "cart"))
+        world.route(name, rule("/", "cart"), hostnames=[f"{name}.example.com"])
+    world.route("checkout-api-public-v3", rule("/", "cart"))
     world.start()
-    assert (len(joined(world)), world.problems()) == (2, set())
+    assert (len(joined(world)), world.problems()) == (2, {("checkout-api-public-v3", "RouteNotAccepted")})
     assert "checkout-api-public-default" in joined(world)
 
 

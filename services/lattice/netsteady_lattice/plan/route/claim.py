@@ -54,7 +54,8 @@ def claim(
             problem=Problem("UnsupportedValue", f"the service name {desired.name!r} is not {rule}", _RENAME)
         )
     sibling = elder or (named and identity.route_of(named))
-    if sibling and sibling != desired.route and desired.spare_name not in ("", desired.name):
+    # Clients of a custom domain never see the service's name. Others do, so it is their user's to choose.
+    if desired.hostname and sibling not in (None, desired.route) and desired.spare_name != desired.name:
         return Claim(name=desired.spare_name)
     if named and (holder := _holder(named, desired, identity)):
         return Claim(
