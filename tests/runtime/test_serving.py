@@ -1,10 +1,15 @@
 """What both load-balancing services say of serving and of departures, in the search's estates."""
 
 from asyncio import get_running_loop, sleep
+from dataclasses import replace
 
 import pytest
 
 from netsteady.model.keys import Key
+from netsteady.model.objects import Meta
+from netsteady.model.resources import SERVICES
+from netsteady.plan import Event
+from netsteady.writes.events import History
 from netsteady.writes.safeguards import Approval
 from tests.search.estate import deployment, pod
 from tests.search.runner import ESTATES, serving
@@ -87,3 +92,10 @@ async def test_a_pod_that_the_webhook_missed_is_a_problem_but_an_older_one_is_no
     (said,) = listed(estate, "PodsUnprotected")
     assert f"not reached when {app}-5 started" in said
     assert estate.process.metric("netsteady_unprotected_pods", name=owner) == before + 1
+
+
+def test_a_change_of_serving_is_not_dropped_with_the_other_events_of_a_busy_object():
+    history, noise = History(), Event(SERVICES, Meta("web"), "Normal", "DeploySucceed", "")
+    assert [bool(history.admit(noise, 1)) for _ in range(30)][-1] is False
+    changes = [replace(noise, reason="ServingChanged", message=str(n), is_state=True) for n in range(30)]
+    assert [history.admit(event, 1)[1] for event in changes] == [event.message for event in changes]

@@ -118,6 +118,7 @@ class Event:
     reason: str
     message: str
     after: tuple[str, ...] = ()
+    is_state: bool = False  # readers take the latest as true, so it is never dropped or merged
 
 
 @dataclass(frozen=True, slots=True)

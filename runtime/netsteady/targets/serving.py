@@ -21,6 +21,7 @@ from netsteady.targets.diagnosis import Diagnoses
 from netsteady.targets.webhook import PodWebhook
 
 _PERIOD = 2  # seconds
+_SPACING = 10  # between two warnings about one object
 _REPEAT = 600  # an Event expires, so one that still holds is sent again
 _CACHE_LAG = 5  # seconds in which the webhook's cache may lack a new binding or selector
 
@@ -28,7 +29,7 @@ _CACHE_LAG = 5  # seconds in which the webhook's cache may lack a new binding or
 class _Said(NamedTuple):
     message: str
     since: float
-    sent_at: float | None = None
+    sent: bool = False
 
 
 class Serving:
@@ -53,7 +54,7 @@ class Serving:
         self._changed: set[Key] = set()
         self._troubled: set[Key] = set()
         self._said: dict[Key, _Said] = {}
-        self._warned: set[Key] = set()
+        self._warned: dict[Key, float] = {}  # when last
 
     def report(self, owner: Key, standing: Standing | None, service: Key | None = None) -> None:
         """Replaces what was reported of the owner's use of `service`, or with None of any."""
@@ -142,14 +143,13 @@ class Serving:
             if self._runtime.writing and not self._runtime.is_paused(owner)
             else None
         )
+        due = self._warned.get(owner, -_REPEAT) + (_REPEAT if said.sent else _SPACING)
         if not problems and healthy == wanted:
             del self._said[owner]
             if about and owner in self._warned:
-                self._runtime.emit(owner, Event(*about, "Normal", "ServingChanged", message))
-            self._warned.discard(owner)
-        elif (
-            about and (problems or now - said.since >= GRACE) and now >= (said.sent_at or -_REPEAT) + _REPEAT
-        ):
-            self._runtime.emit(owner, Event(*about, "Warning", "ServingChanged", message))
-            self._said[owner] = said._replace(sent_at=now)
-            self._warned.add(owner)
+                self._runtime.emit(owner, Event(*about, "Normal", "ServingChanged", message, is_state=True))
+            self._warned.pop(owner, None)
+        elif about and (problems or now - said.since >= GRACE) and now >= due:
+            self._runtime.emit(owner, Event(*about, "Warning", "ServingChanged", message, is_state=True))
+            self._said[owner] = said._replace(sent=True)
+            self._warned[owner] = now

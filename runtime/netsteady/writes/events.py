@@ -45,14 +45,14 @@ class History:
         """The series and message for this event, unless the object has had too many."""
         self.tokens = min(_BURST, self.tokens + (now - (self.filled or now)) / _REFILL)
         self.filled = now
-        if self.tokens < 1:
+        if self.tokens < 1 and not event.is_state:
             return None
-        self.tokens -= 1
+        self.tokens -= not event.is_state
         self.series = {
             key: series for key, series in self.series.items() if now - series.seen < _SIMILAR_WINDOW
         }
         message = event.message[:_MAX_MESSAGE]
-        key: tuple[str, str | None] = event.reason, message
+        key: tuple[str, str | None] = event.reason, event.type if event.is_state else message
         if key not in self.series and sum(reason == event.reason for reason, _ in self.series) >= _SIMILAR:
             key, message = (event.reason, None), _COMBINED + message
         name = f"{event.about.name[:230].rstrip('.-')}.{time.time_ns():x}"
