@@ -156,7 +156,8 @@ def test_readiness_may_touch_config_maps_only_where_it_is_told():
 
 def test_a_watched_namespace_narrows_the_roles_and_the_webhooks():
     objects = render(enable("readiness", watchNamespace="shop"))
-    assert {grant.resource for grant in granted(of_kind(objects, "ClusterRole"))} == {"nodes", "namespaces"}
+    everywhere = {grant.resource for grant in granted(of_kind(objects, "ClusterRole"))}
+    assert everywhere == {"nodes", "namespaces", "customresourcedefinitions"}
     hooks = [hook for configuration in of_kind(objects, *WEBHOOKS) for hook in configuration["webhooks"]]
     selected = [hook["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"] for hook in hooks]
     assert selected == ["shop"] * 5

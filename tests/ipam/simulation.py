@@ -117,7 +117,10 @@ class Replica:
             self.allocator.confirm(key.name, self._typed(key))
         if not (obj := self._typed(key)):
             return []
-        plan = (self.allocator.plan_node if key.kind == "Node" else self.allocator.plan_pool)(obj.metadata)
+        allocator = self.allocator
+        plan = (
+            allocator.plan_node(obj.metadata, 0) if key.kind == "Node" else allocator.plan_pool(obj.metadata)
+        )
         writes = [write for write in plan.writes if not write.waits_for and not self._paused(key)]
         for write in writes:
             self.busy.add(key)

@@ -149,8 +149,9 @@ class Scene:
         return condition["status"], condition["reason"]
 
     def warnings(self, name="web"):
-        """The reason of each Warning, as often as it was raised."""
+        """The reason of each Warning, as often as it was raised, but for the summary of them all."""
         events = (event for event in self.cluster.events(BINDING, name) if event["type"] == "Warning")
+        events = (event for event in events if event["reason"] != "ServingChanged")
         return sorted(event["reason"] for event in events for _ in range(event.get("count", 1)))
 
     def ledger(self, name="web"):

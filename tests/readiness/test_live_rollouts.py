@@ -89,9 +89,11 @@ def test_a_rollout_costs_two_patches_a_pod_explains_itself_and_then_costs_nothin
     assert cluster.read(BINDING, "web")["metadata"]["annotations"] == leftover
     assert not scene.requests("get", "configmaps")
 
+    scene.add_pods(3)  # or the gate would stay open, as the Service's last
+    scene.open_gates(group, 3)
     group.register([{"Id": "10.0.1.99", "Port": 8080}])
     group.set_health("unhealthy", *targets(2), reason="Target.Timeout")
-    settles(lambda: (group.live(), scene.gate(2).get("reason")), (targets(2), "Target.Timeout"))
+    settles(lambda: (group.live(), scene.gate(2).get("reason")), (targets(2, 3), "Target.Timeout"))
     assert "security group" in scene.readiness.plan("Pod/default/web-2").remedies[0]
 
     scene.unbind()

@@ -4,7 +4,7 @@ import json
 from functools import partial
 
 from netsteady_sandbox.aws.ec2 import Rule
-from netsteady_sandbox.polling import settles, stays
+from netsteady_sandbox.polling import eventually, settles, stays
 from netsteady_sandbox.product import CLUSTER_NAME
 
 from .scene import BINDING, FAST_DRIFT, READY, targets
@@ -155,3 +155,26 @@ def test_a_new_leader_keeps_a_shared_groups_rule_while_reads_do_not_show_the_tar
     settles(lambda: cluster.get(BINDING, "web"), None)
     assert group.states() == dict.fromkeys(targets(1), "draining")
     stays(partial(ec2.rules, nodes), {tcp(8080, 8080, OFFICE): OURS}, 1.5)
+
+
+def test_a_new_leader_keeps_the_rule_of_a_binding_that_has_gone_until_its_targets_have_drained(
+    scene, cluster, aws, product
+):
+    ec2 = aws.ec2
+    nodes = ec2.add_security_group(tags=OWNED)
+    scene.node("ec2", ec2.add_instance("10.0.1.1", groups=[nodes]))
+    scene.add_pods(1, gates=(), node="ec2")
+    group = scene.bind(networking=ingress(OFFICE, 8080))
+    scene.start("--leader-elect=true", "--leader-election-namespace=default")
+    rule = {tcp(8080, 8080, OFFICE): OURS}
+    settles(partial(ec2.rules, nodes), rule)
+    scene.unbind()
+    eventually(lambda: group.arn in str(cluster.list("Lease", "default")))
+    scene.readiness.stop()
+    product.resume()
+    eventually(
+        lambda: scene.readiness.metric("controller_runtime_reconcile_total", controller="securityGroups")
+    )
+    stays(partial(ec2.rules, nodes), rule, 1.5)
+    group.finish_draining()
+    settles(partial(ec2.rules, nodes), {})

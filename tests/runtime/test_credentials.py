@@ -81,7 +81,7 @@ async def test_an_intermediate_ca_is_trusted_and_the_kubeconfigs_impersonation_i
     await (server := TestServer(app, host="127.0.0.1")).start_server(ssl=tls)
     async with server:
         assert await ask("intermediate.crt") == [["Bearer t"], ["viewer"], ["a", "b"]]
-        with pytest.raises(KubeError, match="CERTIFICATE_VERIFY_FAILED"):
+        with pytest.raises(KubeError, match="certificate is not trusted"):
             await ask("sibling.crt")
 
 

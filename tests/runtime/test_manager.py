@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import time
 
 import pytest
@@ -154,9 +155,13 @@ async def test_the_start_of_a_wait_reaches_the_next_leader_on_the_lease(cluster)
     put(cluster, "a", want="later")
     async with toy(cluster, **ELECTED) as first:
         await until(lambda: first.runtime.journal.pending_writes() and stored())
-        deadline = first.runtime.safeguards.waits.deadline(key("a"), LATER)
+        written = json.loads(stored())["at"]
+        moment = time.time() + 1
+        left = first.runtime.safeguards.waits.left(key("a"), LATER, moment)
     async with toy(cluster, **ELECTED) as second:
-        assert await until(lambda: second.runtime.safeguards.waits.deadline(key("a"), LATER)) == deadline
+        inherited = await until(lambda: second.runtime.safeguards.waits.left(key("a"), LATER, moment))
+        # Only the time without a leader is added.
+        assert left <= inherited + 1e-3 and inherited < left + time.time() - written
         put(cluster, "a", want="x")
         await until(lambda: not stored())
 
@@ -188,7 +193,7 @@ async def test_a_lease_expires_by_our_own_clock_and_never_by_the_time_written_in
         await asyncio.sleep(0.5)
         assert manager.runtime.term is None
         hand_lease_to(cluster, "other", "2099-01-01")
-        assert await until(lambda: manager.runtime.term) == Term(1, clean=False)
+        assert await until(lambda: manager.runtime.term) == Term(1, clean=False, inherited=True)
 
 
 async def test_another_programs_release_is_not_taken_for_a_clean_one(cluster):

@@ -53,7 +53,8 @@ class ApiServer:
         self.objects = {}  # by key. A change stores a new dict, so an earlier one can be kept to compare
         self.on_change = []  # called with the key
         self.requests = []  # the services', other than for Events
-        self.recorded = []  # the bodies of Events
+        self.recorded = []  # Events, as each write left them
+        self._events = {}
         self.late = set()  # kinds whose changes do not reach the services' caches
         self.unserved = set()  # as "plural.group"
         self.errors = {}  # for every request about a kind
@@ -115,7 +116,9 @@ class ApiServer:
             return b'{"major": "1", "minor": "34"}'
         request = self._parse(method, path, body)
         if request.plural == "events":
-            self.recorded.append(body)
+            name = body.get("metadata", {}).get("name") or path.rpartition("/")[2]
+            self._events[name] = self._events.get(name, {}) | body
+            self.recorded.append(self._events[name])
             return b"{}"
         self.requests.append(request)
         await self.intercept(request)

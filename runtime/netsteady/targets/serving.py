@@ -21,6 +21,7 @@ from netsteady.targets.diagnosis import Diagnoses
 from netsteady.targets.webhook import PodWebhook
 
 _PERIOD = 2  # seconds
+_SETTLING = 20  # a new leader learns of an object's groups one by one, and must not publish half of them
 _SPACING = 10  # between two warnings about one object
 _REPEAT = 600  # an Event expires, so one that still holds is sent again
 _CACHE_LAG = 5  # seconds in which the webhook's cache may lack a new binding or selector
@@ -88,9 +89,11 @@ class Serving:
         )
 
     async def run(self) -> None:
+        blind_at = time.monotonic()
         while True:
             await asyncio.sleep(_PERIOD)
             if not self._runtime.term or self._runtime.problem():
+                blind_at = time.monotonic()
                 continue
             changed, self._changed = self._changed, set()
             for owner in changed:
@@ -101,6 +104,8 @@ class Serving:
                 self._runtime.problems.report("serving", owner, await self.problems(standings))
                 troubled = any(not found.served or found.healthy < found.wanted for found in standings)
                 (self._troubled.add if troubled else self._troubled.discard)(owner)
+            if time.monotonic() < blind_at + _SETTLING:
+                continue
             listed = defaultdict(list)
             for entry in self._runtime.problems.listed():
                 listed[entry.key].append(entry.problem)

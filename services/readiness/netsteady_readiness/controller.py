@@ -54,7 +54,7 @@ class Readiness(Service):
         ec2, conditions = account.ec2, DesiredConditions()
 
         self._rules = RuleReconciler(
-            settings, cache, ec2, Claims(settings, cache, backends, ec2, account.elbv2)
+            settings, cache, ec2, Claims(settings, cache, backends, ec2, account.elbv2), runtime.safeguards
         )
         snapshots = Snapshots(cache, backends, account, runtime, self._rules.progress)
         self._serving = Serving(

@@ -1,22 +1,26 @@
 """Remembers the rules that a binding has stopped needing, until its old targets have drained."""
 
 import asyncio
+import contextlib
 import math
 import time
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field
+
+import msgspec
 
 from netsteady.model.errors import AwsError, KubeError
 from netsteady.model.keys import Key
 from netsteady_readiness.aws.elbv2 import Elbv2
 from netsteady_readiness.cache import Cache
-from netsteady_readiness.model import Binding
+from netsteady_readiness.model import Binding, BindingMeta
 from netsteady_readiness.plan.group import group_is_gone
-from netsteady_readiness.plan.security_groups.needs import Rule, still_draining
+from netsteady_readiness.plan.security_groups.needs import Rule, rules_anywhere, still_draining
 from netsteady_readiness.reconcilers.backends import Backends
 from netsteady_readiness.reconcilers.memory import READ_LAG
 
 _LONGEST = 4500  # seconds after the last read that showed old targets: over AWS's longest drain
+_NOTED = 100  # the Lease has little room
 _READS_PER_RECONCILE = 20
 _TIMEOUT = 2  # seconds; new rules must not wait for ELB
 
@@ -38,6 +42,7 @@ class Draining:
     def __init__(self, cache: Cache, backends: Backends, elbv2: Elbv2) -> None:
         self._cache, self._backends, self._elbv2 = cache, backends, elbv2
         self._waits: dict[tuple[Key, str], _Wait] = {}  # by binding and group
+        self._noted: set[str] = set()
 
     def add(self, binding: Binding, rules: Set[tuple[str, Rule]], left: Iterable[str] = ()) -> None:
         if rules:
@@ -51,6 +56,24 @@ class Draining:
         self.add(binding, rules)
         if binding.spec.shared and (wait := self._waits.get((binding.key, binding.spec.arn))):
             wait.unsure_until = time.monotonic() + READ_LAG
+
+    def exchange(self, notes: Mapping[str, str]) -> dict[str, str]:
+        """Take in the deleted bindings that the previous leader noted, and return ours for the next.
+        Nothing else would tell it that their targets are still draining."""
+        for name in notes.keys() - self._noted:
+            with contextlib.suppress(msgspec.DecodeError):
+                binding = msgspec.json.decode(notes[name], type=Binding)
+                self.inherit(binding, rules_anywhere(binding))
+        last = (wait.binding for wait in self._waits.values())
+        gone = [old for old in last if not (now := self._cache.bindings.get(old.key)) or now.deleting]
+        ours = {
+            str(old.key): msgspec.json.encode(
+                Binding(BindingMeta(old.metadata.name, old.metadata.namespace), old.spec)
+            ).decode()
+            for old in gone[-_NOTED:]
+        }
+        self._noted = set(ours)
+        return ours
 
     def rules(self) -> dict[Key, frozenset[tuple[str, Rule]]]:
         now, found = time.monotonic(), dict[Key, frozenset[tuple[str, Rule]]]()

@@ -14,6 +14,7 @@ from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.plan import Outcome, Plan, Result, Write
+from netsteady.writes.safeguards import Safeguards
 from netsteady_readiness.aws.ec2 import Ec2
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Binding, Version
@@ -46,7 +47,9 @@ class _Reconcile:
 
 
 class RuleReconciler(Reconciler):
-    def __init__(self, settings: Settings, cache: Cache, ec2: Ec2, claims: Claims) -> None:
+    def __init__(
+        self, settings: Settings, cache: Cache, ec2: Ec2, claims: Claims, safeguards: Safeguards
+    ) -> None:
         super().__init__(
             "securityGroups",
             needs=cache.stores,
@@ -56,6 +59,7 @@ class RuleReconciler(Reconciler):
             max_backoff=settings.retry_interval,
         )
         self._settings, self._cache, self._ec2, self._claims = settings, cache, ec2, claims
+        self._safeguards = safeguards
         self._groups: dict[str, SecurityGroup] = {}
         self._read_at = float("-inf")
         self._used: set[str] = set()  # groups that hold rules of ours, or are about to
@@ -195,6 +199,7 @@ class RuleReconciler(Reconciler):
         self._ever_used |= in_use
 
         def decide() -> RulesDecision:
+            self._safeguards.notes = draining.exchange(self._safeguards.notes)
             snapshot = RulesSnapshot(
                 claims=claims,
                 groups=self._groups,
