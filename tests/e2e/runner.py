@@ -12,6 +12,8 @@ from tests.e2e.spaces import Space
 from tests.e2e.waiting import together
 
 RATE = 3
+# Two cores that start every workload at once stall, and requests then time out for no fault of netsteady's.
+STAGGER, PREPARING = 2, 4
 
 
 class Skipped(Exception):
@@ -132,14 +134,15 @@ def play_all(stage, waves):
 
 def _play_in_turn(waves):
     runs = [run for wave in waves for run in wave]
-    with ThreadPoolExecutor(2 * len(runs) or 1) as pool:
+    with ThreadPoolExecutor(2 * len(runs) or 1) as pool, ThreadPoolExecutor(PREPARING) as preparing:
         early = []
         for number, wave in enumerate(waves):
             for run in wave:
                 run.earlier = runs[: runs.index(wave[0])]
                 pool.submit(run.finish)
+                time.sleep(STAGGER)
             if number == 0:
-                early = [pool.submit(run.prepare) for run in runs[len(wave) :]]
+                early = [preparing.submit(run.prepare) for run in runs[len(wave) :]]
             for run in wave:
                 run.acted.wait()
             for preparation in early:

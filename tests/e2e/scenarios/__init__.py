@@ -24,6 +24,9 @@ from . import (
 # when they have only the load balancers' lag left to wait for.
 WAVES = (
     (
+        canaries.argo_abort,
+        canaries.argo_promotion,
+        canaries.flagger,
         rollouts.binding_rollout,
         rollouts.route_rollout,
         rollouts.own_short_sleep,
@@ -39,22 +42,19 @@ WAVES = (
         mistakes.selector_typo,
         mistakes.health_check_typo,
         mistakes.swap_to_unhealthy,
-        canaries.argo_abort,
-        canaries.argo_promotion,
-        canaries.flagger,
         rehearsals.rehearse,
         rehearsals.rehearse_slow,
         installation.scrape,
     ),
     (disruptions.second_apply, disruptions.ca_replaced),
     (docs.docs, safeguards.rollout_in_freeze, rollouts.timeline),
+    (outages.outages,),
     (disruptions.leader_killed,),
     (disruptions.port_change,),
     (disruptions.readiness_down,),
     (problems.problems,),
     (endurance.hundred_rollouts, endurance.local_nlb),
     (disruptions.node_cut_off,),
-    (outages.outages,),
     # These leave netsteady's pods on one node, then readiness in dry run, and then install it afresh.
     (safeguards.node_drain,),
     (switching.switch_and_back,),

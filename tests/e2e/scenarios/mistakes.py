@@ -7,7 +7,7 @@ from tests.e2e.apps import App
 from tests.e2e.scenarios.rollouts import roll
 from tests.e2e.waiting import together, until
 
-ROUTES = 8
+ROUTES = 6  # the fewest that engage the brake
 DWELL = 15  # how long a mistake is left after `status` has named it
 
 
@@ -28,7 +28,7 @@ def with_inside(run, fronts):
 
 
 def many_routes(space):
-    """The fronts of eight routes that lead to one app. The first is named after the app."""
+    """The fronts of six routes that lead to one app. The first is named after the app."""
     app = App(space, "api", replicas=1)
     names = [app.name, *(f"route-{number}" for number in range(1, ROUTES))]
     routes = together(lambda name: space.route(app, name), names)
@@ -37,7 +37,7 @@ def many_routes(space):
 
 
 def listener_typo(run):
-    """The listener that eight routes name is renamed."""
+    """The listener that six routes name is renamed."""
     space = run.space()
     with run.traffic(*many_routes(space), rate=1):
         space.rename_listener("htpp")
