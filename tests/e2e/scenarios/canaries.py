@@ -149,8 +149,8 @@ def flagger(run):
     with canary.traffic() as tested:
         _scale(candidate, 1)
         tested |= candidate.names()
-        canary.step(*a_b(100))
-        time.sleep(PAUSE)
+        canary.write(*a_b(100))
+        time.sleep(60)  # Flagger's default interval
         canary.write(*a_b(0))
         canary.retire(tested)
         _scale(candidate, 0)

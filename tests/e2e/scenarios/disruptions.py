@@ -51,7 +51,7 @@ def second_apply(run):
                 f"helm template netsteady k8s/chart -n {NAMESPACE} -f values.yaml | kubectl apply -f -"
             )
             time.sleep(10)
-    assert run.release.secret("gateway")["ca.crt"] == authority
+        assert run.release.secret("gateway")["ca.crt"] == authority
 
 
 def readiness_down(run):
