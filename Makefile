@@ -6,7 +6,7 @@ UNITS := runtime gateway readiness lattice coordinator ipam
 # Long property searches and real waits, which `make test` runs.
 SLOW_UNITS := ipam/test_safety.py lattice/test_ordering.py lattice/test_inventory.py
 
-.PHONY: demo unit test e2e conformance lint format protos bench search soak constraints
+.PHONY: demo unit test e2e conformance lint format protos docs bench search soak constraints
 
 demo: .venv/.demo ## Play the four stories against a local control plane
 	@$(BIN)/netsteady demo $(ARGS)
@@ -18,7 +18,7 @@ unit: .venv/.dev ## The tests of planners and the runtime that need no API serve
 test: lint ## Linters, and every test that needs no root
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal -rs $(ARGS)
 
-e2e: .venv/.dev ## The chart in real pods, carrying real requests. Needs root: see docs/e2e.md
+e2e: .venv/.dev ## The chart in real pods, carrying real requests. Needs root: see docs/testing.md
 	@$(BIN)/python -m tests.e2e $(ARGS)
 
 conformance: .venv/.dev ## The Gateway API's own suite, against the stand-in. Needs Go
@@ -36,6 +36,9 @@ format: .venv/.dev
 
 protos: .venv/.dev ## Generate the stubs again
 	$(BIN)/python tools/generate_protos.py
+
+docs: .venv/.dev ## Generate the tables of docs/reference.md again
+	$(BIN)/python tools/reference.py
 
 bench: .venv/.bench ## Measure netsteady beside its peers
 	$(BIN)/python -m bench $(ARGS)

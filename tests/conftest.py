@@ -1,4 +1,4 @@
-"""Fixtures for tests against a real API server. docs/sandbox.md describes them."""
+"""Fixtures for tests against a real API server. docs/testing.md describes them."""
 
 import shutil
 import signal

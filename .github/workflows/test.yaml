@@ -19,7 +19,7 @@ jobs:
           python-version: "3.11"
       - run: make test
 
-  # GitHub's own runners cannot host the cluster: see docs/e2e.md. Set the variable E2E_RUNNER to the label of
+  # GitHub's own runners cannot host the cluster: see docs/testing.md. Set the variable E2E_RUNNER to the label of
   # one that can, or this job shows as skipped. It runs as root there, so it never runs a fork's code.
   e2e:
     if: vars.E2E_RUNNER != '' && !github.event.pull_request.head.repo.fork

@@ -128,7 +128,7 @@ lattice:
   defaultServiceNetwork: ""
   # Follow the Gateway API where aws-application-networking-k8s does not, as with 500 for an invalid backend
   # and prefixes that match whole path segments. This changes how existing routes answer: see
-  # docs/lattice-reference.md.
+  # docs/lattice.md.
   gatewayAPIConformance: false
   handoverTimeout: ""
   drainDelay: ""

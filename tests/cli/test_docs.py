@@ -1,4 +1,4 @@
-"""The examples that are programs: the controller of add-a-controller.md, and the step of pipeline.md."""
+"""The examples that are programs: the controller in examples/, and the CI step of docs/commands.md."""
 
 import re
 import subprocess
@@ -13,7 +13,7 @@ from netsteady_sandbox.ports import free_address
 from netsteady_sandbox.process import Process
 from tests.cli import scenes
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
 WITH_ZONES = """
 import sys
 from netsteady.model import descriptor
@@ -24,15 +24,8 @@ sys.exit(main())
 
 
 def test_the_example_controller_runs_and_the_commands_know_it(cluster, laptop, tmp_path):
-    page, package = (DOCS / "add-a-controller.md").read_text(), tmp_path / "netsteady_zones"
-    package.mkdir()
-    for name, code in [
-        ("__init__.py", ""),
-        *re.findall(r"^`(\w+\.py)` .*?```python\n(.*?)```", page, re.M | re.S),
-    ]:
-        (package / name).write_text(code)
     laptop.command = sys.executable, "-c", WITH_ZONES
-    laptop.env |= {"PYTHONPATH": str(tmp_path), "KUBECONFIG": str(cluster.kubeconfig())}
+    laptop.env |= {"PYTHONPATH": str(ROOT / "examples"), "KUBECONFIG": str(cluster.kubeconfig())}
     zoned = manifest("v1", "Node", "a", metadata={"labels": {"topology.kubernetes.io/zone": "east"}})
     cluster.apply(zoned, scenes.node("b"))
     assert "annotate nodes with their zones" in laptop.run("--help").stdout
@@ -69,7 +62,9 @@ def test_the_example_controller_runs_and_the_commands_know_it(cluster, laptop, t
 def test_the_pipeline_step_passes_a_safe_edit_and_fails_on_harm_and_on_a_failed_plan(
     cluster, laptop, tmp_path
 ):
-    step = yaml.safe_load(re.search(r"```yaml\n(.*?)```", (DOCS / "pipeline.md").read_text(), re.S)[1])[-1]
+    step = yaml.safe_load(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/commands.md").read_text(), re.S)[1])[
+        -1
+    ]
     repository, tools = tmp_path / "repository", tmp_path / "bin"
     (repository / "manifests").mkdir(parents=True)
     tools.mkdir()

@@ -1,4 +1,4 @@
-"""The IAM tables against the source and the docs, the command, and doctor's checks of roles."""
+"""The IAM tables against the source, the command, and doctor's checks of roles."""
 
 import json
 import re
@@ -22,7 +22,6 @@ from tests.cli import scenes
 from tests.cli.policies import TABLES
 from tests.cli.test_doctor import BESIDE, OLD_ELB, ours, snapshot
 
-PAGE = Path(__file__).parents[2] / "docs/iam.md"
 APIS = {
     "readiness": {"elbv2": "elasticloadbalancing", "ec2": "ec2"},
     "lattice": {"vpc-lattice": "vpc-lattice", "resourcegroupstaggingapi": "tag", "acm": "acm", "ec2": "ec2"},
@@ -49,19 +48,6 @@ def test_a_table_has_exactly_the_operations_that_the_source_names(service):
     assert {action for call in called for action in call.actions} == set(named.values())
     for call in called:
         assert {not re.search(":(Describe|List|Get)", action) for action in call.actions} == {call.writes}
-
-
-def rows(statements):
-    for statement in statements:
-        needed = (
-            f"With `{statement.option}`" if statement.option else "To write" if statement.writes else "Always"
-        )
-        yield f"| {statement.sid} | {needed} | {statement.purpose} | `{'`, `'.join(statement.actions)}` |"
-
-
-@pytest.mark.parametrize("service", TABLES)
-def test_the_docs_list_each_table(service):
-    assert "\n".join(("--- |", *rows(TABLES[service].STATEMENTS), "")) in PAGE.read_text()
 
 
 @pytest.fixture

@@ -1,1 +1,1 @@
-"""The chart in real pods, carrying real requests. `make e2e` runs it, and docs/e2e.md describes it."""
+"""The chart in real pods, carrying real requests. `make e2e` runs it, and docs/testing.md describes it."""

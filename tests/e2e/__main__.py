@@ -81,7 +81,7 @@ def main(argv):
     if options.home:
         return inside(options)
     if not options.kubeconfig and (reason := host.obstacle()):
-        raise StartupError(f"this machine cannot host the cluster: {reason}. See docs/e2e.md")
+        raise StartupError(f"this machine cannot host the cluster: {reason}. See docs/testing.md")
     options.home, code = Path(tempfile.mkdtemp(prefix="netsteady-e2e-")), None
     try:
         code = outside(options, argv)

@@ -42,7 +42,7 @@ def commands(page):
         elif inline and (page.name, section) in RUNBOOKS and _USES_A_TOOL.match(inline):
             yield Command(page.name, section, line, " ".join(inline.split()), definitions)
         elif language in ("sh", "console"):
-            for offset, statement in _statements(
+            for offset, statement in statements(
                 [line.removeprefix(indent) for line in block.splitlines()], language
             ):
                 if _DEFINITION.match(statement):
@@ -51,7 +51,7 @@ def commands(page):
                     yield Command(page.name, section, line + offset, statement, definitions)
 
 
-def _statements(lines, language):
+def statements(lines, language):
     """Each with the number of its first line. One runs on for as long as bash finds it unfinished."""
     held = []
     for number, line in enumerate(lines, 1):

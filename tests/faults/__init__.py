@@ -1,1 +1,1 @@
-"""The seeded fault suite. docs/reliability.md describes it."""
+"""The seeded fault suite. docs/testing.md describes it."""

@@ -79,9 +79,9 @@ class Serving:
             wanted[owner] = sum(standing.wanted for standing in standings.values())
             healthy[owner] = sum(standing.healthy for standing in standings.values())
         labels = "kind", "namespace", "name"
-        yield gauge("netsteady_wanted_targets", "Targets that it should have", labels, wanted.items())
+        yield gauge("netsteady_wanted_targets", "Targets of a binding or route", labels, wanted.items())
         yield gauge(
-            "netsteady_healthy_targets", "Those of them that AWS calls healthy", labels, healthy.items()
+            "netsteady_healthy_targets", "Wanted targets that AWS calls healthy", labels, healthy.items()
         )
         unprotected = [(owner, self._unprotected.get(owner, 0)) for owner in wanted]
         yield gauge(

@@ -29,4 +29,4 @@ def gate_gauges(waiting_since: Collection[float]) -> Iterator[Metric]:
     meaning = "Pods whose containers are ready and whose gate is not open"
     yield gauge("netsteady_lattice_waiting_gates", meaning, (), [((), len(waiting_since))])
     name, oldest = "netsteady_lattice_oldest_waiting_gate_timestamp_seconds", min(waiting_since, default=0)
-    yield gauge(name, "When the first of those began to wait, or 0", (), [((), oldest)])
+    yield gauge(name, "When the longest wait for a gate began, or 0", (), [((), oldest)])

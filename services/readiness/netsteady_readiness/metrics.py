@@ -87,7 +87,7 @@ def waiting_gates(cache: "Cache") -> Iterator[Metric]:
     )
     oldest = GaugeMetricFamily(
         "netsteady_readiness_oldest_waiting_gate_timestamp_seconds",
-        "When the longest of those waits began, or 0",
+        "When the longest wait for a gate began, or 0",
         labels=_BINDING,
     )
     for labels, beginnings in waits.items():

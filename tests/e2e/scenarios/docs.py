@@ -22,8 +22,6 @@ from tests.e2e.waiting import together, until
 # Each pattern is looked for in "PAGE, SECTION: COMMAND".
 NOT_RUN = {
     r"kubectl apply .*(https://|\$raw/)": "needs the internet",
-    r"kubectl describe certificate": "needs cert-manager",
-    r"kubectl get mutatingwebhookconfiguration aws-": "needs the old controller",
     r"netsteady rehearse": "the scenario rehearse runs it",
     r"netsteady demo": "starts a cluster of its own; make test runs it",
     r"^operate.md, Certificates: .*(add-ca|drop-old-ca)": "the scenario ca-replaced runs it",

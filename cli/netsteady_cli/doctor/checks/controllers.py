@@ -121,7 +121,7 @@ def missing_crds(snapshot: Snapshot, service: str) -> Iterator[Finding]:
                 f"CustomResourceDefinition/{resource}",
                 f"The cluster does not serve {resource.kind} in {resource.api_version()}.",
                 f"{_OLD_TLS_ROUTES if resource == TLS_ROUTES and old_one_runs(snapshot, service) else ''}"
-                f"Install that CRD from its project's release; see docs/{service}.md.",
+                "Install that CRD from its project's release; see docs/install.md.",
             )
 
 

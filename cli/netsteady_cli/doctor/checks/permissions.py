@@ -93,7 +93,7 @@ def _lacking(snapshot: Snapshot, service: str, pod: Pod, requests: list[Request]
             "error",
             f"ServiceAccount/{namespace}/{account}",
             f"For {service} to work it must {', '.join(lacking)}, and no Role lets it.",
-            f"Install the chart's roles again, or grant what docs/{service}.md lists.",
+            "Install the chart's roles again; see docs/security.md.",
         )
 
 

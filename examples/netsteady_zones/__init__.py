@@ -1,0 +1,1 @@
+"""An example service: it copies each node's zone into an annotation."""
