@@ -25,7 +25,6 @@ def short_waits():
     for name in (
         "plan.pod_gate.POLL",
         "reconcilers.base._USUAL_POLL",
-        "aws.inventory._PROPAGATION",
         "aws.tagging._REST",
     ):
         _replace(f"netsteady_lattice.{name}", 1)

@@ -113,7 +113,8 @@ def test_bad_bindings_say_so_once_and_hold_up_nothing_else(scene, cluster, aws, 
 
     scene.open_gates(group, 1, 3)
     settles(lambda: (scene.gate(2)["reason"], len(full.live())), ("InvalidTarget", 3))
-    settles(lambda: [scene.gate(4, "stray"), scene.gate(4, "never-made")], [RELEASED, RELEASED])
+    no_service = {"status": "True", "message": "Service default/later does not exist"}
+    settles(lambda: [scene.gate(4, "stray"), scene.gate(4, "never-made")], [no_service, RELEASED])
     assert [request.name for request in scene.requests("get", "targetgroupbindings")].count("never-made") == 1
     reasons = dict.fromkeys(["web", "lost", "full", "young"], "FailedReconcile") | {
         "stray": "BackendNotFound"
@@ -302,7 +303,7 @@ def test_endpoints_objects_serve_in_place_of_slices(scene, cluster):
     scene.start("--enable-endpoint-slices=false")
     settles(scene.ready, ("False", "BackendNotFound"))
     scene.add_pods(1, 2)
-    settles(partial(scene.gate, 2), RELEASED)
+    settles(partial(scene.gate, 2), {"status": "True", "message": "Endpoints default/web does not exist"})
     unready = [{"ip": "10.0.1.1", "targetRef": scene.endpoints[1]["targetRef"]}]
     cluster.apply(
         manifest("v1", "Endpoints", "web", subsets=[{"notReadyAddresses": unready, "ports": PORTS}])

@@ -74,7 +74,8 @@ def test_rules_follow_every_kind_of_backend_and_a_bad_source_fails_only_its_bind
             [own, fargate, hyperpod], for_pods
         )
 
-    settles(rules, expected({tcp(8080, 9000, balancer): OURS}))
+    both = {tcp(8080, 8080, balancer): OURS, tcp(9000, 9000, balancer): OURS}
+    settles(rules, expected(both))
     settles(
         lambda: [scene.ready(name) for name in ("web", "typo")], [READY, ("False", "FailedNetworkReconcile")]
     )
@@ -86,12 +87,11 @@ def test_rules_follow_every_kind_of_backend_and_a_bad_source_fails_only_its_bind
 
     since = len(aws.calls)
     scene.unbind("extra")
-    settles(rules, expected({tcp(8080, 9000, balancer): OURS, tcp(8080, 8080, balancer): OURS}))
-    stays(rules, expected({tcp(8080, 9000, balancer): OURS, tcp(8080, 8080, balancer): OURS}), 1)
+    stays(rules, expected(both), 1)
     extra.finish_draining()
     settles(rules, expected({tcp(8080, 8080, balancer): OURS}))
     on_nodes = [call.operation for call in aws.calls[since:] if call.params.get("GroupId") == nodes]
-    assert on_nodes == [AUTHORIZE, REVOKE]
+    assert on_nodes == [REVOKE]
 
     ec2.rule_quota = 2
     cluster.patch(BINDING, "web", {"spec": {"networking": ingress(balancer, 8081)}})

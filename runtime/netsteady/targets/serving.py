@@ -21,7 +21,7 @@ from netsteady.targets.diagnosis import Diagnoses
 from netsteady.targets.webhook import PodWebhook
 
 _PERIOD = 2  # seconds
-_SETTLING = 20  # a new leader learns of an object's groups one by one, and must not publish half of them
+_SETTLING = 20  # until a new leader has seen all, what its predecessor said of an unchanged object stands
 _SPACING = 10  # between two warnings about one object
 _REPEAT = 600  # an Event expires, so one that still holds is sent again
 _CACHE_LAG = 5  # seconds in which the webhook's cache may lack a new binding or selector
@@ -104,12 +104,13 @@ class Serving:
                 self._runtime.problems.report("serving", owner, await self.problems(standings))
                 troubled = any(not found.served or found.healthy < found.wanted for found in standings)
                 (self._troubled.add if troubled else self._troubled.discard)(owner)
-            if time.monotonic() < blind_at + _SETTLING:
-                continue
             listed = defaultdict(list)
             for entry in self._runtime.problems.listed():
                 listed[entry.key].append(entry.problem)
-            for owner in {*self._troubled, *self._said, *(listed.keys() & self._standings.keys())}:
+            owners = {*self._troubled, *self._said, *(listed.keys() & self._standings.keys())}
+            if time.monotonic() < blind_at + _SETTLING:
+                owners &= self._runtime.journal.recently_written()
+            for owner in owners:
                 self._announce(owner, listed[owner])
 
     def _count_unprotected(self, owner: Key) -> None:

@@ -47,6 +47,10 @@ class Journal:
         self._recent.append(Attempt(self._count, datetime.now(UTC), key, write, result, error))
         self._grown.set()
 
+    def recently_written(self) -> set[Key]:
+        applied = (attempt for attempt in self._recent if attempt.result is Result.APPLIED)
+        return {key for attempt in applied for key in (attempt.key, *attempt.write.owners)}
+
     async def attempts(self, after: int, follow: bool) -> AsyncIterator[Attempt]:
         """A slow reader misses what has left the record; it never holds up a write."""
         while True:
