@@ -1,7 +1,7 @@
-"""Confirms the absences that writes rest on.
+"""Asks the API server whether an object is really absent before a write relies on that.
 
-Watches of different kinds keep no order, so an object that a cache lacks may only be late. And a kind
-that is not served says nothing of its objects, nor does one whose CRD is being deleted.
+Watches of different kinds are not ordered, so an object missing from a cache may only be late. Nothing is
+known about a kind that is not served, or whose CRD is being deleted.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from netsteady.model.objects import LifecycleMeta, Object
 from netsteady.model.resources import CRDS, ENDPOINT_SLICES, Resource
 from netsteady.plan import AwsCall, Plan, Problem, Write
 
-_ROUNDS = 3  # what turns up may refer to something else that is missing
+_ROUNDS = 3  # an object that turns up may refer to another missing one
 _RECHECK = 5.0
 _GRACE = 60
 
@@ -31,9 +31,9 @@ class _Crd(msgspec.Struct):
 
 
 async def confirmed_plan(runtime: Runtime, key: Key, make: Callable[[Key], Awaitable[Plan]]) -> Plan:
-    """`make`'s plan, with each write held whose absences the API server did not vouch for.
+    """`make`'s plan, holding each write that relies on an absence the API server did not confirm.
 
-    It awaits nothing after `make` unless some write rests on an absence, or on a deletion.
+    Awaits nothing after `make` unless a write relies on an absence or a deletion.
     """
     unconfirmed: dict[Key, str] = {}  # what each absence waits for; empty once it is confirmed
     for _ in range(_ROUNDS):
@@ -52,7 +52,7 @@ async def confirmed_plan(runtime: Runtime, key: Key, make: Callable[[Key], Await
 
 
 async def _plan_in_freeze(runtime: Runtime, key: Key, make: Callable[[Key], Awaitable[Plan]]) -> Plan:
-    """People freeze a service when they distrust it, so only a direct read of its pods lets a write pass."""
+    """Plan again after a live read of the departed pods: a frozen service's cache may be wrong."""
     plan = await make(key)
     if not (pods := {pod for write in plan.writes if write.departed for pod in write.pods}):
         return plan
@@ -84,7 +84,7 @@ async def _crd_is_going(runtime: Runtime, resource: Resource) -> bool:
 
 
 def _only_finalizer(plan: Plan) -> Plan:
-    """Uninstalling any controller that shipped a CRD deletes its objects. Nobody meant that for AWS."""
+    """Leave AWS alone: the object is being deleted only because its CRD is, as in an uninstall."""
     removals = (write for write in plan.writes if write.action == "RemoveFinalizer")
     return Plan(
         tuple(
@@ -148,5 +148,5 @@ async def _first_late(store: Store[Any], namespace: str) -> str:
 
 
 def _unversioned(obj: Object | None) -> Object | None:
-    """The gateway sends nothing for a change to fields that we do not read, so versions may differ."""
+    """The object without resourceVersion, which lags when only fields that we do not read change."""
     return obj and structs.replace(obj, metadata=structs.replace(obj.metadata, resource_version=""))

@@ -9,7 +9,7 @@ from netsteady.model.resources import CONFIG_MAPS
 from netsteady.plan import Problem
 from netsteady.writes.safeguards import Approval
 
-FREEZE = "freeze"  # the source of its hold
+FREEZE = "freeze"  # its `source` for `hold_writes`
 _LONGEST_NOTE = 300
 _GRACE = 30
 
@@ -18,7 +18,7 @@ class ControlWatch:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._key = CONFIG_MAPS.key(control_name(runtime.name), runtime.settings.control_namespace)
-        # Optional, so that a Role written for an earlier release stops nothing. It is a problem all the same.
+        # Optional, so that an earlier release's Role does not stop the service. It is reported as a problem.
         self.store = runtime.watch(
             CONFIG_MAPS, Control, namespace=self._key.namespace, name=self._key.name, optional=True
         )

@@ -24,7 +24,7 @@ from netsteady.writes.journal import Pending
 from netsteady.writes.safeguards import Hold, HoldKind
 
 _RESULTS = ("success", "error", "requeue", "requeue_after")
-_CONFLICTS_TOLERATED = 5  # in a row; after that, reading the object again is evidently no cure
+_CONFLICTS_TOLERATED = 5  # in a row; any more count as a failure
 _SLACK = 0.01  # so that a timer does not fire just short of a hold's end
 
 
@@ -70,7 +70,7 @@ class Controller:
         return plan
 
     async def _follow_circumstances(self) -> None:
-        """Plan everything when something changes that is no object: the term, the hold, or an API."""
+        """Enqueue every key when the leader term, the hold on writes or a store's state changes."""
         term, planned_under, was_usable = None, None, False
         while True:
             if term != (term := self._runtime.term):
@@ -100,7 +100,7 @@ class Controller:
         for key in list(self.reconciler.keys()):
             try:
                 priority = self.reconciler.priority(key)
-            except Exception:  # its reconcile will meet the same fault, and report it
+            except Exception:  # the key's reconcile will raise the same error, and report it
                 priority = Priority.BACKGROUND
             self.queue.add(key, priority)
 
@@ -155,7 +155,7 @@ class Controller:
         plan = await self._steps.plan(key)
         begun = self._steps.begun
         await self._runtime.feed.catch_up()
-        # If that yielded, another reconcile may have reserved what this plan counts on.
+        # If `catch_up` yielded, another reconcile may have reserved what this plan relies on.
         if not still_valid() or begun != self._steps.begun:
             self.queue.add(key, current.priority)
             return "requeue"
@@ -169,7 +169,7 @@ class Controller:
         self._set_timers(key, plan, held)
         if began < (
             sure_at := self._runtime.unsure_until
-        ):  # so the key is read again, once reads can be trusted
+        ):  # reconcile again once AWS reads include the previous leader's writes
             self.queue.add(key, Priority.BACKGROUND, max(0, sure_at - time.monotonic()) + _SLACK)
         if invalid := next((hold for hold in held if hold and hold.kind is HoldKind.INVALID), None):
             return self._failed(key, current, f"internal error: a write is not sent, since {invalid.reason}")
@@ -189,7 +189,7 @@ class Controller:
         if error := tally.failure or stuck:
             return self._failed(key, current, str(error), error, tally.retry_after)
         self._runtime.problems.report(self._failures, key, ())
-        # Only another plan can say that the writes have mended a problem.
+        # Plan again: only a new plan can show that the writes fixed a problem.
         if tally.tried and (plan.problems or not self.reconciler.conclusive(key)):
             self.queue.add(
                 key, current.priority, max(tally.retry_after, self.queue.back_off(key, failed=False))
@@ -215,5 +215,5 @@ class Controller:
         return "error"
 
     def _epoch(self) -> object:
-        """A plan is void once this has changed."""
+        """A plan must not be applied once this value has changed."""
         return self._runtime.term, self._runtime.feed.epoch

@@ -1,4 +1,4 @@
-"""One service at work, with no listeners: what both its own process and a one-off command run."""
+"""Runs one service without its servers. Used by the service's process and by one-off commands."""
 
 import asyncio
 import contextlib
@@ -78,7 +78,7 @@ class Manager:
         return self.preview
 
     async def explain(self, key: Key) -> Plan:
-        """Raises InvalidRequest for a kind that this service does not plan, NotFound or Unavailable."""
+        """Plan one key. Raises NotFound, Unavailable, or InvalidRequest for another service's kind."""
         reconciler = next(
             (reconciler for reconciler in self.service.reconcilers if key.kind in reconciler.kinds), None
         )
@@ -96,7 +96,7 @@ class Manager:
         return await confirmed_plan(self.runtime, key, reconciler.explain)
 
     def problems(self) -> list[Listed]:
-        """What is wrong now, oldest first. A standby reconciles nothing, so it knows of the service alone."""
+        """Current problems, oldest first. A standby has only those of the service as a whole."""
         self.runtime.problems.report("service", self._own_key, self._service_problems())
         return self.runtime.problems.listed()
 

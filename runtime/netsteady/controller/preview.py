@@ -1,4 +1,4 @@
-"""Plans every key of a service, and then whatever that or a change made due, until nothing is.
+"""Plans every key of a service, then the keys enqueued meanwhile, until the queues are empty.
 
 `Controller.run` would not do: it polls, and on a small AWS budget the polls of the first keys could keep the
 last from ever being planned.
@@ -14,11 +14,11 @@ from netsteady.model.errors import AwsError, RemoteError, Unavailable, attribute
 from netsteady.model.keys import Key
 from netsteady.plan import Plan
 
-# A busy cluster never leaves the queues empty. What is still due after this many rounds is its churn.
+# A busy cluster never empties the queues. Keys still queued after this many rounds are ordinary churn.
 _ROUNDS = 8
 _ATTEMPTS = 3
 _PAUSE = 0.05
-_GATHERING = 3  # seconds; a shorter delay only gathers changes, and a longer one is a poll
+_GATHERING = 3  # seconds; a shorter delay only batches changes, and a longer one is a poll
 
 Work = tuple[str, Key]  # a reconciler's name, and one of its keys
 
@@ -27,7 +27,7 @@ Work = tuple[str, Key]  # a reconciler's name, and one of its keys
 class Preview:
     plans: dict[Work, Plan] = field(default_factory=dict)
     failures: dict[Work, str] = field(default_factory=dict)
-    # By AWS operation. A service turns a refused read into a status or a fallback, but it blinds a preview.
+    # Failed reads, by AWS operation. A running service falls back, but a preview is then incomplete.
     unanswered: dict[str, str] = field(default_factory=dict)
 
 
@@ -41,7 +41,7 @@ async def plan_due(
     aws, done, total = runtime.aws, 0, 0
 
     def note_failure(operation: str, error: AwsError) -> None:
-        # A denial that the service expects, and does without, is not among its access failures.
+        # `access_failures` leaves out denials of optional calls.
         if error.transient or (
             aws and any(failure.operation == operation for failure in aws.access_failures())
         ):
@@ -65,7 +65,7 @@ async def plan_due(
     if aws:
         aws.on_failure = note_failure
     for _ in range(_ROUNDS):
-        # A read can outlast the plan that began it, and between two of its steps no call is under way.
+        # A background read can outlast its plan, and is briefly idle between calls. So check twice.
         idle = 0
         while idle < 2:
             await asyncio.sleep(_PAUSE / 2)
@@ -83,7 +83,7 @@ async def plan_due(
 
 
 async def _plan(controller: Controller, key: Key) -> Plan:
-    """A remote call has had its retries already, but data that was not to be had may be by now."""
+    """Retry on Unavailable only: remote calls have been retried already."""
     for attempt in range(1, _ATTEMPTS):
         try:
             return await controller.preview(key)

@@ -11,7 +11,7 @@ from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
 
-_RETRY_GRACE = 30  # seconds for which a failure may be a hiccup
+_RETRY_GRACE = 30  # seconds before a failing reconcile is listed as a problem
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ class Problems:
         self._by_source.clear()
 
     def listed(self) -> list[Listed]:
-        """Those past their grace, each once, oldest first."""
+        """The problems older than their grace period, without duplicates, oldest first."""
         now = time.time()
         found: dict[tuple[Key, str, str], Listed] = {}
         everything = (entry for listed in self._by_source.values() for entry in listed)
@@ -56,7 +56,7 @@ class Problems:
 
 
 def failure_problem(cause: str, error: Exception | None) -> Problem:
-    """For a reconcile that failed. A denial will not pass by itself, so it has no grace."""
+    """The problem for a failed reconcile. An AWS denial is permanent, so it has no grace period."""
     if isinstance(error, AwsError) and (error.denied or error.unauthenticated):
         return access_problem(error, "a call")
     return Problem("ReconcileFailed", cause, "It is retried. The service's log has more.", grace=_RETRY_GRACE)

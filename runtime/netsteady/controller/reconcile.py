@@ -27,7 +27,7 @@ class Tally:
 
     tried: bool = False
     applied: list[Write] = dataclasses.field(default_factory=list)
-    failure: RemoteError | None = None  # one that the reconciler has not dealt with
+    failure: RemoteError | None = None  # an error that `written` did not handle
     conflict: RemoteError | None = None  # the object had changed
     retry_after: float = 0
 
@@ -37,7 +37,7 @@ class Steps:
 
     def __init__(self, runtime: Runtime, reconciler: Reconciler, recorder: Recorder) -> None:
         self.applying = 0  # reconciles that are sending writes
-        self.begun = 0  # and those that ever began to
+        self.begun = 0  # reconciles that have ever begun to send
         self._runtime, self._reconciler, self._recorder = runtime, reconciler, recorder
         self._standing: dict[Key, set[tuple[str, Event]]] = {}  # Events that have gone out in this term
 
@@ -51,7 +51,7 @@ class Steps:
             return await confirmed_plan(self._runtime, key, self._reconciler.plan)
 
     def stop_clock(self, key: Key) -> None:
-        """No timeout of a key runs while we wait for the API server or AWS, or after either has failed."""
+        """Pause the key's hold timeouts while we wait for the API server or AWS, or after either fails."""
         self._runtime.safeguards.waits.stop(key, self._runtime.safeguards.now())
 
     def review(self, key: Key, plan: Plan) -> list[Hold | None]:
@@ -66,7 +66,7 @@ class Steps:
         return find_holds(runtime, key, plan.writes)
 
     def _backlog(self) -> Backlog:
-        """Of every controller, since one cause can hit several kinds, each with a queue of its own."""
+        """The backlog of all controllers, since one cause can affect several kinds."""
         backlogs = [queue.backlog() for queue in self._runtime.queues]
         return lambda besides: any(remains(besides) for remains in backlogs)
 
@@ -78,7 +78,7 @@ class Steps:
     async def apply(
         self, key: Key, plan: Plan, held: Sequence[Hold | None], pending: Pending, current: Callable[[], bool]
     ) -> Tally:
-        """`current` says whether the plan may still be acted on."""
+        """Send the writes that are not held. `current` says whether the plan is still valid."""
         runtime, reconciler = self._runtime, self._reconciler
         positions = [number for number, hold in enumerate(held) if not hold]
         tally = Tally(tried=bool(positions))
@@ -116,7 +116,7 @@ class Steps:
             self.applying -= 1
         if runtime.writing and not (tally.failure and tally.failure.transient):
             runtime.safeguards.waits.resume(key, runtime.safeguards.now())
-        # A call can succeed and still refuse part of what it was asked. Repeating that shows no rival.
+        # A call can succeed and still refuse some items. Retrying those is no sign of a second writer.
         runtime.safeguards.applied(key, tally.applied, took_effect=key not in reconciler.refusal_memory)
         return tally
 

@@ -37,7 +37,7 @@ class RefusalMemory:
         return key in self._records
 
     def of(self, key: Key) -> dict[Any, Refusal]:
-        """For a snapshot. The item that has gone longest without a try comes first."""
+        """The key's refusals, least recently tried first."""
         now = time.monotonic()
         return {item: record.as_of(now) for item, record in self._records.get(key, {}).items()}
 
@@ -64,7 +64,7 @@ class RefusalMemory:
         )
 
     def accepted(self, key: Key, item: Hashable) -> bool:
-        """Returns whether it had been refused."""
+        """Forget the item's refusal, and return whether there was one."""
         records = self._records.get(key, {})
         was_refused = records.pop(item, None) is not None
         if not records:
@@ -72,16 +72,16 @@ class RefusalMemory:
         return was_refused
 
     def retry_now(self, key: Key, which: Callable[[Any, Refusal], bool] = lambda *_: True) -> None:
-        """For when an input has changed, or a deletion may have made room under a quota.
+        """End the backoff, after an input changed or a deletion may have freed quota.
 
-        Not for a write that was accepted: each such attempt changes inputs by itself.
+        Accepted writes keep their backoff: each attempt changes the inputs itself.
         """
         for item, refusal in self.of(key).items():
             if not refusal.accepted and which(item, refusal):
                 self._records[key][item].retry_at = 0
 
     def keep_only(self, key: Key, items: Container[Any]) -> None:
-        """An accepted write is remembered while its replacement is being made, so that the pauses grow."""
+        """Forget all other items, except accepted writes: their backoff must keep growing."""
         for item, record in list(self._records.get(key, {}).items()):
             if item not in items and not record.accepted:
                 self.accepted(key, item)

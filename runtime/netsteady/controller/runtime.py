@@ -1,4 +1,4 @@
-"""One service's surroundings: its caches, its leadership, and whether it may write just now."""
+"""One service's shared state: its caches, its leadership, and whether it may write now."""
 
 import asyncio
 import time
@@ -45,7 +45,7 @@ class Runtime:
         self.elector = Elector(kube, settings, self.term_changed) if electing else None
         if self.elector:
             self.elector.holds = self.safeguards.dump
-        self.holds: dict[str, str] = {}  # why all writes are held, by source
+        self.holds: dict[str, str] = {}  # the reasons for holding all writes, by source
         self.hold = ""  # those reasons together
         self.on_reconsider: list[Callable[[Callable[[Key], bool]], None]] = []
         self.queues: list[WorkQueue] = []  # of all its controllers
@@ -68,8 +68,10 @@ class Runtime:
         optional: bool = False,
         required: bool = False,
     ) -> Store[T]:
-        """Declare an interest. A missing CRD stops nothing, but is a problem if the kind is `required`.
-        An `optional` one may fail too."""
+        """Watch a resource, and return its store.
+
+        A missing CRD stops nothing, but is a problem if `required`. An `optional` watch may also fail.
+        """
         scope = Scope(resource, namespace if resource.namespaced else "", name, tuple((labels or {}).items()))
         store = Store(scope, model, self.kube, optional=optional)
         self.stores.append(store)
@@ -93,14 +95,13 @@ class Runtime:
         return not self.settings.dry_run and list(self.holds) == [self._departures_despite]
 
     def allow_departures(self, source: str) -> None:
-        """Let those deregistrations pass the hold of this source, or with "" of none."""
+        """Let departed pods be deregistered despite the hold from `source`. "" turns that off."""
         if self._departures_despite != source:
             self._departures_despite = source
             self.reconsider()
 
     def hold_writes(self, reason: str, source: str) -> bool:
-        """Behave as in a dry run, saying why, until the same source gives no reason. Returns whether
-        that is news."""
+        """Hold all writes until `source` passes an empty reason. Returns whether the reason changed."""
         if reason == self.holds.get(source, ""):
             return False
         self.holds = {name: text for name, text in (self.holds | {source: reason}).items() if text}
@@ -114,7 +115,7 @@ class Runtime:
             self.reconsider()
 
     def reconsider(self, which: Callable[[Key], bool] = lambda _: True) -> None:
-        """Enqueue the keys that have writes pending, since what held them may have ended."""
+        """Enqueue the keys with pending writes, since their holds may have ended."""
         for enqueue in self.on_reconsider:
             enqueue(which)
 
@@ -123,14 +124,14 @@ class Runtime:
         self.feed.refresh()
 
     def problem(self) -> str:
-        """Why the caches cannot be trusted, or nothing if they can."""
+        """Why the caches cannot be trusted, or "" if they can."""
         if not self.feed.following:
             return "no gateway is feeding this service"
         waiting = (store for store in self.stores if not store.settled)
         return "; ".join(f"{s.scope} is {s.state}{s.detail and f' ({s.detail})'}" for s in waiting)
 
     def require_synced(self) -> None:
-        """For the start of a gRPC method."""
+        """Raise Unavailable unless the caches are synced. Call it first in a gRPC method."""
         if problem := self.problem():
             raise Unavailable(problem)
 

@@ -40,7 +40,7 @@ class Reconciler(ABC):
     ) -> None:
         self.name = name  # the `controller` label
         self.needs = needs  # no reconcile or write starts unless all of these are usable
-        self.kinds = kinds  # of the keys that `Plan` hands to `explain`
+        self.kinds = kinds  # the kinds that `explain` accepts
         self.workers = workers
         self.parallel_writes = parallel_writes  # within one plan
         self.resync = resync  # seconds between reconciles over every key, plus up to 20%; 0 is never
@@ -53,16 +53,18 @@ class Reconciler(ABC):
 
     @abstractmethod
     def keys(self) -> Iterable[Key]:
-        """All the work there is. Asked when work starts, at each resync, and when an API comes or goes."""
+        """Every key to reconcile. Called at start, at each resync, and when an API comes or goes."""
 
     def priority(self, key: Key) -> Priority:
-        """For each of `keys`, so that what is visibly wrong goes first after a restart."""
+        """The priority of one of `keys`, so that what is visibly wrong goes first after a restart."""
         return Priority.BACKGROUND
 
     @abstractmethod
     async def plan(self, key: Key) -> Plan:
-        """Gather the snapshot and call the planner. May read and fill caches, but commits to nothing:
-        dry runs and `Plan` requests come through here too. The key's object may be gone."""
+        """Build the snapshot and call the planner. The key's object may be gone.
+
+        May fill caches, but must reserve nothing: dry runs and `Plan` requests call this too.
+        """
 
     async def explain(self, key: Key) -> Plan:
         """For a `Plan` request, which may run beside a reconcile, and on a standby."""
@@ -82,7 +84,7 @@ class Reconciler(ABC):
         return False
 
     def conclusive(self, key: Key) -> bool:
-        """After a reconcile that sent something: True spares the next, which would find nothing to do."""
+        """Return True to skip the follow-up reconcile after writes, if it would find nothing to do."""
         return False
 
     def finished(self, key: Key, plan: Plan) -> None:  # noqa: B027
@@ -102,14 +104,14 @@ class Service(ABC):
 
     @classmethod
     async def complete_settings(cls, settings: Any) -> Any:
-        """Find out what flags left open, such as the region, before `__init__`. May raise StartupError."""
+        """Fill in what the flags omit, such as the region, before `__init__`. May raise StartupError."""
         return settings
 
     async def run(self) -> None:  # noqa: B027
         """Runs on every replica until shutdown. An exception ends the process."""
 
     def term_began(self) -> None:  # noqa: B027
-        """This replica now leads (see `runtime.term`). Forget what another leader may have outdated."""
+        """This replica now leads (see `runtime.term`). Drop state that another leader may have made stale."""
 
     def may_release_lease(self) -> bool:
         """At shutdown, once writes have ended. False makes the successor treat our exit as a crash."""
@@ -123,11 +125,11 @@ class Service(ABC):
         """
 
     def webhooks(self) -> Mapping[str, Webhook]:
-        """By path."""
+        """The service's admission webhooks, by URL path."""
         return {}
 
     def problems(self) -> Iterable[Problem]:
-        """Those that belong to no one plan. Asked at each scrape and `status`."""
+        """Problems of the service as a whole. Called at each scrape and `status`."""
         return ()
 
     def collect(self) -> Iterable[Metric]:
@@ -135,5 +137,5 @@ class Service(ABC):
         return ()
 
     def assumptions(self) -> Mapping[str, str]:
-        """What plans rest on and a person should check, such as the cluster's name and VPC."""
+        """Settings that plans depend on and a person should check, such as the cluster's name and VPC."""
         return {}

@@ -15,8 +15,8 @@ from netsteady.model.priority import Priority
 
 _FIRST_BACKOFF = 0.005
 _LONGEST_FOLLOW_UP = 1.0  # after writes that all succeeded
-# So that nothing starves, one turn in so many goes to whichever key has waited longest, once that is this
-# many seconds. It is a share and not a promotion, since a start-up's backlog would bury urgent keys.
+# Against starvation: one turn in _AGED_TURN goes to the oldest key that has waited _AGED_AFTER seconds.
+# Promoting old keys instead would bury urgent ones under the backlog at start-up.
 _AGED_TURN, _AGED_AFTER = 4, 1.0
 
 
@@ -31,16 +31,16 @@ class WorkQueue:
         self.name = name
         self.accepting = False
         self._background_slots, self._max_backoff = background_slots, max_backoff
-        # A key in `_desired` is owed a reconcile that starts later. It is in exactly one lane, that of its
-        # priority, unless it is running: then `done` puts it there.
+        # A key in `_desired` needs a reconcile that has not started yet. It is in exactly one lane, that of
+        # its priority, unless it is running: then `done` puts it there.
         self._desired: dict[Key, Priority] = {}
         self._lanes: list[OrderedDict[Key, float]] = [OrderedDict() for _ in Priority]
         self._running: dict[Key, _Running] = {}
         self._timers: dict[Key, tuple[float, Priority, asyncio.TimerHandle]] = {}
         self._failures: dict[Key, int] = {}
         self._follow_ups: dict[Key, int] = {}
-        self._added: dict[Key, float] = {}  # when each wanted key became so
-        self._turns = 0  # since the last that went by age
+        self._added: dict[Key, float] = {}  # when each key in `_desired` was added
+        self._turns = 0  # since a key was last picked by age
         self._sleepers: list[asyncio.Future[None]] = []
         self._adds = metrics.QUEUE_ADDS.labels(name, name)
         self._retries = metrics.QUEUE_RETRIES.labels(name, name)
@@ -79,7 +79,7 @@ class WorkQueue:
         self._wake_one()
 
     def backlog(self) -> Callable[[Collection[Key]], bool]:
-        """A test of whether any key, besides those given, is still owed a reconcile that it is owed now."""
+        """Returns a function: is any key that is queued now, other than those given, still unfinished?"""
         now = time.monotonic()
 
         def remains(besides: Collection[Key]) -> bool:
@@ -104,8 +104,7 @@ class WorkQueue:
         return keys
 
     def back_off(self, key: Key, *, failed: bool) -> float:
-        """The seconds until the next reconcile of a key that is not settled. Only failures in a row make
-        that long."""
+        """Seconds until an unsettled key's next reconcile. Only consecutive failures make it long."""
         counts, longest = self._failures, self._max_backoff
         if failed:
             self._retries.inc()

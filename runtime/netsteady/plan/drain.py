@@ -28,7 +28,7 @@ def drain_delay(text: str) -> float:
 
 
 def elb_delay(protocol: str) -> int:
-    """A target group's protocol tells an NLB's from an ALB's. One that is not known counts as an ALB's."""
+    """The delay for an NLB or an ALB, by the group's protocol. An unknown protocol counts as an ALB's."""
     return NLB_DELAY if protocol in _NLB_PROTOCOLS else ALB_DELAY
 
 
@@ -45,7 +45,7 @@ def chosen_delay(default: float, of_namespace: str | None, of_pod: str | None) -
 
 
 def sleep_seconds(pre_stop: Any) -> int | None:
-    """How long a `preStop` hook plainly sleeps: 0 if there is no hook, and None if that cannot be told."""
+    """Seconds that a `preStop` hook sleeps: 0 if there is no hook, None if it is not a plain sleep."""
     if not pre_stop:
         return 0
     hook = msgspec.convert(pre_stop, Hook)
@@ -56,7 +56,7 @@ def sleep_seconds(pre_stop: Any) -> int | None:
 
 
 def delay_shutdown(pod: NewPod, seconds: int) -> AdmissionResponse:
-    """Makes each container sleep at least this long, and keeps the time that the pod had after its sleep.
+    """Make each container sleep at least `seconds` in preStop, and extend the grace period to match.
 
     The grace period grows only by what the pod's longest sleep grows. So a second call, after another
     webhook has added a container, adds none, and two services leave the longer of their delays.

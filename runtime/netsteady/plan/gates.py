@@ -16,7 +16,7 @@ _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
 class GroupHealth(IntEnum):
-    """A gate that nobody asked for is added only if the highest of its groups is SERVING.
+    """A gate is added by default only if the highest value among its target groups is SERVING.
 
     A failing group would keep the gate closed whatever the others say, and the gate ignores an unused one.
     """
@@ -28,7 +28,7 @@ class GroupHealth(IntEnum):
 
 
 def presumed_health(last: GroupHealth | None, slices: Iterable[EndpointSlice]) -> GroupHealth:
-    """While AWS does not answer: what it last said, or else that a Service with a ready pod serves.
+    """A guess while AWS does not answer: the last known health, or SERVING if a pod is ready.
 
     New pods cannot be registered meanwhile, so a rollout without gates would empty the group.
     """
@@ -55,7 +55,7 @@ def set_gate(
     stored = find_condition(conditions, gate) or PodCondition()
     if GateState(stored.status, stored.reason, stored.message) == desired:
         return None
-    # Text that is merely left out survives a strategic merge, and we would patch again for ever.
+    # Send null: an omitted reason or message survives a strategic merge, and we would patch for ever.
     condition = {
         "type": gate,
         "status": desired.status,

@@ -19,7 +19,7 @@ def guarded_patch(resource: Resource, meta: Meta, body: Mapping[str, Any], subre
 
 
 def add_finalizer(resource: Resource, meta: LifecycleMeta, finalizer: str, reason: str) -> Write:
-    """Its id is the finalizer's name."""
+    """The write's id is the finalizer's name, for use in `after`."""
     call = guarded_patch(resource, meta, {"metadata": {"finalizers": [*meta.finalizers, finalizer]}})
     return Write(call=call, action="AddFinalizer", reason=reason, id=finalizer)
 
@@ -38,8 +38,10 @@ def condition(kind: str, holds: bool, reason: str, message: str, generation: int
 
 
 def merge_conditions(stored: Sequence[Json], desired: Sequence[Json], now: str) -> list[Json]:
-    """Lay `wanted` over `stored` by type. The result equals `stored` when there is nothing to write:
-    order is kept, and a transition time moves only with its status."""
+    """Merge `desired` into `stored` by type, keeping the order.
+
+    lastTransitionTime changes only with the status, so the result equals `stored` if nothing changed.
+    """
     merged = {condition.get("type"): condition for condition in stored}
     for new in desired:
         old = merged.get(new["type"], {})

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Refusal:
     code: str
     message: str
-    standing: bool = True  # False while it may only be a clash with something in progress
+    standing: bool = True  # False while the cause may be a passing conflict
     due: bool = True  # whether it is time to try again
     accepted: bool = False  # AWS accepted the write, but the failure that it cleans up will probably recur
 

@@ -26,17 +26,17 @@ from netsteady.plan import Wait
 T = TypeVar("T", bound=Hashable)
 
 NO_PODS_SELECTED = "its Service no longer selects the pods that serve, and selects no others"
-_PODS_CONFIRMED = 10  # a few show whether the watch is late, and more would delay those that have gone
-_SHARE_FREED = 10  # one in so many targets makes room in a full group
+_PODS_CONFIRMED = 10  # a few reads show whether the watch lags; more would delay the deregistration
+_SHARE_FREED = 10  # a full group drops one old target in this many, to make room
 
 
 class Reason(Enum):
-    GONE = auto()  # it has gone, is terminating or has a new address, so the old one may be reused
-    UNKNOWN = auto()  # somebody else registered it, or it went while no replica was running
+    GONE = auto()  # the pod is gone, terminating or has a new address; the old one may be reused
+    UNKNOWN = auto()  # someone else registered the target, or its pod went while no replica ran
     UNREADY = auto()
     MARKED = auto()  # its node is about to be removed
-    UNREACHABLE = auto()  # only the node controller calls it not ready, since its kubelet is silent
-    DESELECTED = auto()  # it could go on serving
+    UNREACHABLE = auto()  # the node controller marked the pod not ready because its kubelet is silent
+    DESELECTED = auto()  # no longer selected, but still able to serve
 
 
 class Departure(NamedTuple):
@@ -44,7 +44,7 @@ class Departure(NamedTuple):
 
     reason: Reason = Reason.UNKNOWN
     key: Key | None = None  # of its pod or node
-    presumed: bool = False  # it is gone only in that the cache lacks its pod
+    presumed: bool = False  # GONE only because the cache lacks the pod
 
     @property
     def lives(self) -> bool:
@@ -77,7 +77,7 @@ class Group(Generic[T]):
     zones: Mapping[T, str] = field(default_factory=dict)
     unready: bool = False  # the Service also selects pods that are not ready
     full: bool = False  # wanted targets wait for room, and no draining one is about to make any
-    # When each replacement that has been waited for counts, as the previous plan left it.
+    # From the previous plan: when each replacement target starts to count as serving.
     counts_from: Mapping[T, float] = field(default_factory=dict)
 
 
@@ -85,16 +85,16 @@ class Timing(NamedTuple):
     now: float
     timeout: float  # 0 turns handovers off
     overlap: float  # AWS calls a target healthy a little before every node of the load balancer sends to it
-    unchecked: float = 0  # the same for a target that has no health check to show that it has spread
+    unchecked: float = 0  # the overlap for a target without health checks
 
 
 @dataclass(frozen=True, slots=True)
 class Removals(Generic[T]):
-    """The surplus that none of these sets names goes now."""
+    """Surplus targets that are in none of these sets are deregistered now."""
 
     stay: Set[T] = frozenset()  # no write is planned for them
-    waiting: Set[T] = frozenset()  # for `wait`
-    braked: Set[T] = frozenset()  # nothing would take their place
+    waiting: Set[T] = frozenset()  # held until `wait` ends
+    braked: Set[T] = frozenset()  # held by the brake: no target would replace them
     unconfirmed: Set[T] = frozenset()  # they go once a direct read agrees that `pods` have gone
     pods: tuple[Key, ...] = ()
     wait: Wait | None = None
@@ -109,7 +109,7 @@ class Removals(Generic[T]):
 
 
 def removals(group: Group[T], timing: Timing, name: str = "targets") -> Removals[T]:
-    """`name` tells this group's wait from those of the same key's other groups."""
+    """Decide which surplus targets stay. `name` tells apart the waits of one key's groups."""
     serving, failing_open = _serving(group)
     by_reason = {
         reason: {target for target in serving if group.departures[target].reason is reason}
@@ -144,7 +144,7 @@ def pods_to_confirm(departures: Iterable[Departure]) -> tuple[Key, ...]:
 
 
 def takes_over(states: Collection[State], failing_open: bool) -> bool:
-    """Whether these targets may have all the requests of others, which may themselves only fail open."""
+    """Whether targets in these states may take all traffic. The bar is lower if the old ones fail open."""
     if not states or any(state in _NO_VERDICT for state in states):
         return False
     healthy = sum(state in SERVING for state in states)

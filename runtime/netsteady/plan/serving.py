@@ -16,14 +16,14 @@ GRACE = 30  # seconds for which a backend may be without a target that serves
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Standing:
-    """Of one Service behind a binding, route or export, as the latest reconcile found it."""
+    """The state of one Service behind a binding, route or export, as of the latest reconcile."""
 
     service: Key
     wanted: int
     healthy: int  # of the wanted targets
     served: bool  # some target gets its requests, or it is meant to get none
-    cause: Problem | None = None  # why not. Without one, the Service has no endpoint to offer
-    gate: str = ""  # that its pods should have
+    cause: Problem | None = None  # why it is not served; None if the Service has no endpoint
+    gate: str = ""  # the readiness gate that its pods should have
     delay: int = 0  # the sleep that its load balancer needs
 
 
@@ -32,7 +32,7 @@ def not_serving(cause: str, remedy: str) -> Problem:
 
 
 def why_no_pod(service: Key, selector: Mapping[str, str], pods: Sequence[DescribedPod]) -> Problem | None:
-    """`pods` are those that the selector matches. None if none of them is meant to run."""
+    """Why none of the selected `pods` is a target, or None if none of them is meant to run."""
     if not selector:
         return not_serving(
             f"{service} has no selector and no ready endpoint", "Check what writes its slices."
@@ -72,7 +72,7 @@ def _likeness(selector: Mapping[str, str], labels: Mapping[str, str]) -> float:
 
 
 def is_protected(pod: Pod, gate: str, delay: int) -> bool:
-    """Whether a rollout waits for its load balancer, and it outlasts its deregistration."""
+    """Whether the pod has the readiness gate, and a preStop sleep of at least `delay`."""
     sleeps = (sleep_seconds(container.lifecycle.pre_stop) or 0 for container in pod.spec.containers)
     return min(sleeps, default=delay) >= delay and gate in ("", *pod.all_gates)
 

@@ -1,4 +1,4 @@
-"""What became of the pod behind a target that is no longer wanted. AWS knows only the target's address."""
+"""What became of the pod behind a surplus target. AWS knows only the target's address."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable
@@ -20,7 +20,7 @@ class _Owner(NamedTuple):
 
 
 class Departures:
-    """Every replica keeps these, so a new leader knows them too. Services go by their keys."""
+    """Which pod last had each address of a Service. Standbys track this too, for a failover."""
 
     def __init__(self, pods: Store[Any], endpoints: Callable[[Key], Iterable[Endpoint]]) -> None:
         self._pods, self._endpoints = pods, endpoints
@@ -32,7 +32,7 @@ class Departures:
         self._note(service, (*(before - after), *(after - before)))
 
     def keep(self, key: Key, departures: Iterable[Departure]) -> None:
-        """No EndpointSlice will tell when one of these goes, so `keepers` must."""
+        """Record the pods and nodes that `key` keeps registered. No EndpointSlice will report their end."""
         self._kept.pop(key, None)
         if living := {departure.key for departure in departures if departure.lives and departure.key}:
             self._kept[key] = living
@@ -47,7 +47,7 @@ class Departures:
     def of(
         self, service: Key, addresses: Collection[str], why: Callable[[Any], Reason], *, search: bool
     ) -> dict[str, Departure]:
-        """By address. `why` judges a pod that still runs there.
+        """Each address's departure. `why` gives the reason for a pod that still runs at the address.
 
         `search` also looks through the namespace's pods, as is needed after a restart or a change of Service.
         """

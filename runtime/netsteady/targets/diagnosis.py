@@ -16,7 +16,8 @@ from netsteady.model.workloads import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, 
 from netsteady.plan import Problem
 from netsteady.plan.serving import not_serving, why_no_pod, why_no_workload
 
-# Seconds for which an answer stands. A cluster may have many Services at zero, and a new pod ends that one.
+# Seconds for which an answer is cached. Many Services may be scaled to zero, so that answer is kept longer,
+# until a new pod appears.
 _PROBLEM_AGE, _AT_ZERO_AGE = 15, 300
 
 
@@ -33,7 +34,7 @@ class Diagnoses:
         pods.on_change(self._pod_changed)
 
     async def of(self, service: Key) -> Problem | None:
-        """None if it is scaled to zero."""
+        """Why the Service has no endpoint, or None if it is scaled to zero."""
         answer = self._answers.get(service.namespace, {}).get(service)
         if answer is None or answer.until <= time.monotonic():
             try:

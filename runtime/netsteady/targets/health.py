@@ -1,7 +1,7 @@
-"""Whether a group serves, for a webhook that must decide on a gate that nobody asked for.
+"""Whether a target group serves, for a webhook that decides whether to add a gate by default.
 
-Each replica asks AWS itself, and only when such a pod is created. A standby has no other way to know, and
-what the leader read at its last drift check may be minutes old.
+Each replica asks AWS itself when such a pod is created: a standby has no other source, and the leader's last
+read may be minutes old.
 """
 
 from collections.abc import Awaitable, Callable, Iterable
@@ -14,7 +14,7 @@ from netsteady.model.keys import Key
 from netsteady.plan.gates import GroupHealth, presumed_health
 
 AWS_TIMEOUT = 1.0  # seconds; the chart gives the whole webhook three
-# A stale "does not serve" costs a pod its gate, and so requests. A stale "serves" only saves calls.
+# A stale "not serving" admits a pod without its gate, which loses requests. So it expires sooner.
 _SERVING_AGE, _OTHER_AGE = 5.0, 1.0
 _KEPT = 4096
 
@@ -24,7 +24,7 @@ class HealthReads:
         self._read_of = lru_cache(_KEPT)(lambda key: CachedRead(partial(read, key)))
 
     async def get(self, key: Key, slices: Callable[[], Iterable[EndpointSlice]]) -> GroupHealth:
-        """Pods that come together share one read. `slices` stand in for an AWS that does not answer."""
+        """Concurrent admissions share one read. If AWS does not answer, `slices` decide."""
         read: CachedRead[GroupHealth] = self._read_of(key)
         max_age = _SERVING_AGE if read.last is GroupHealth.SERVING else _OTHER_AGE
         try:

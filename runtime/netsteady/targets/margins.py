@@ -25,12 +25,12 @@ _KEPT = 10_000
 class Margins:
     def __init__(self, runtime: Runtime, pods: Store[Any]) -> None:
         self._runtime, self._pods = runtime, pods
-        self._deregistered: dict[Key, float] = {}  # of the pods that are terminating
-        self._ended: OrderedDict[Key, float] = OrderedDict()  # of those that were told to stop, and did
+        self._deregistered: dict[Key, float] = {}  # when, for pods that are still terminating
+        self._ended: OrderedDict[Key, float] = OrderedDict()  # when, for pods not yet deregistered
         pods.on_change(self._pod_changed)
 
     def deregistered(self, owner: Key, write: Write) -> None:
-        """For a deregistration that AWS has accepted, on behalf of this binding, route or export."""
+        """Record a deregistration that AWS accepted. `owner` is its binding, route or export."""
         now, late = time.monotonic(), []
         for key in write.pods if write.departed else ():
             pod: Pod | None = self._pods.get(key)

@@ -1,4 +1,4 @@
-"""Reports whether users are served: as problems, as series, and as Events for a namespace's team."""
+"""Reports whether users are served: as problems, metrics and Events."""
 
 import asyncio
 import time
@@ -21,9 +21,9 @@ from netsteady.targets.diagnosis import Diagnoses
 from netsteady.targets.webhook import PodWebhook
 
 _PERIOD = 2  # seconds
-_SETTLING = 20  # until a new leader has seen all, what its predecessor said of an unchanged object stands
+_SETTLING = 20  # seconds for which a new leader sends Events only about objects that it has written
 _SPACING = 10  # between two warnings about one object
-_REPEAT = 600  # an Event expires, so one that still holds is sent again
+_REPEAT = 600  # Events expire, so a warning that still applies is sent again
 _CACHE_LAG = 5  # seconds in which the webhook's cache may lack a new binding or selector
 
 
@@ -58,7 +58,7 @@ class Serving:
         self._warned: dict[Key, float] = {}  # when last
 
     def report(self, owner: Key, standing: Standing | None, service: Key | None = None) -> None:
-        """Replaces what was reported of the owner's use of `service`, or with None of any."""
+        """Replace the owner's standing for `service`, or all its standings if that is None."""
         found = self._standings.pop(owner, {})
         found = {key: kept for key, kept in found.items() if service not in (None, key)}
         if standings := found | ({standing.service: standing} if standing else {}):
@@ -117,7 +117,7 @@ class Serving:
         count, missed, known, since = 0, [], self._backends_since.pop(owner, {}), {}
         for key, standing in self._standings.get(owner, {}).items():
             selector = service.spec.selector if (service := self._services.get(key)) else None
-            # An older pod may have been behind nothing when it was admitted.
+            # A pod older than the selector may have had no load balancer when it was admitted.
             since[key] = known.get(key, (None, ""))
             if key not in known or known[key][0] != selector:
                 since[key] = selector, timestamp_at(time.time() + _CACHE_LAG)
@@ -137,7 +137,7 @@ class Serving:
         return [pod for key in keys if key and (pod := self._pods.get(key)) and pod.running]
 
     def _announce(self, owner: Key, problems: Sequence[Problem]) -> None:
-        """A rollout changes the counts all the time, so they are news only once they have lasted."""
+        """Send ServingChanged. Counts churn in a rollout, so without a problem they must last GRACE."""
         standings, now = self._standings.get(owner, {}).values(), time.monotonic()
         wanted, healthy = sum(found.wanted for found in standings), sum(found.healthy for found in standings)
         lines = (f"{problem.reason}: {problem}" for problem in problems)

@@ -25,7 +25,8 @@ from netsteady.plan.gates import gates_patch
 
 _FIRST_WITH_SLEEP = 30  # the minor version; an older API server would refuse the pod
 _VERSION_AGE, _VERSION_TIMEOUT = 600, 1
-# Argo Rollouts adds this label to its Services' selectors. No label can have the value.
+# Argo Rollouts adds this label to its Services' selectors. "*" is not a valid label value, so it is safe as a
+# wildcard.
 _REVISION = "rollouts-pod-template-hash"
 _ANY_REVISION = {_REVISION: "*"}
 
@@ -47,7 +48,7 @@ class Protection(NamedTuple):
     """What a service asks for a new pod."""
 
     gates: Sequence[str]  # all that the pod should have, its own included
-    delay: int  # the longest that its load balancers need; 0 if it is behind none
+    delay: int  # the longest drain delay that its load balancers need; 0 if it has none
     warnings: Sequence[str]
 
 
@@ -83,9 +84,9 @@ class Selectors:
 
 
 class PodWebhook(ABC):
-    """Every replica answers. Build it in the service's `__init__`, since it declares an interest.
+    """Runs on every replica. Build it in the service's `__init__`, since it starts a watch.
 
-    It stands before nearly every pod of the cluster, so a pod that is behind nothing causes no call.
+    Nearly every pod in the cluster passes through it, so a pod with no load balancer causes no call.
     """
 
     def __init__(
@@ -100,7 +101,7 @@ class PodWebhook(ABC):
         self._kube, self._delay, self._label, self._needs = runtime.kube, settings.drain_delay, label, needs
         self._exempt = "kube-system", settings.control_namespace
         self._selectors = Selectors(services)
-        # Optional, so that a Role written for an earlier release loses only what namespaces say.
+        # Optional: with an earlier release's Role, only namespace labels and annotations are ignored.
         serving = settings.webhook_cert_dir
         self._namespaces = runtime.watch(NAMESPACES, _Namespace, optional=True) if serving else None
         self._can_sleep, self._version_read_at = True, -math.inf
@@ -135,7 +136,7 @@ class PodWebhook(ABC):
         )
 
     def delay_for(self, pod: Pod, needed: int) -> tuple[int, bool]:
-        """The sleep that a pod should have, and whether this webhook would have been the one to add it."""
+        """The preStop sleep that a pod should have, and whether this webhook should have added it."""
         name, store = pod.metadata.namespace, self._namespaces
         namespace = (
             (store.get(NAMESPACES.key(name)) if store is not None else None) or _Namespace()
@@ -150,7 +151,7 @@ class PodWebhook(ABC):
         if (store := self._namespaces) is None:
             return _NamespaceMeta()
         if not (store.settled or store.ever_settled):
-            # The API server knows the namespace's label, and has picked the hook's failure policy by it.
+            # Let the failure policy decide: the API server picked it by the namespace's label.
             raise Undecided(f"{store.scope} is {store.state}")
         return (store.get(NAMESPACES.key(name)) or _Namespace()).metadata
 

@@ -12,7 +12,7 @@ from netsteady.plan import KubeCall, Outcome, Ref, Result, Write, payload, prere
 
 
 class Applier:
-    """One run through some writes. `report` is given each once: its position, and the write as sent."""
+    """Applies one plan's writes. `report` is called once for each, with its position and sent form."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Applier:
         self,
         position: int,
         write: Write,
-        needed: list[asyncio.Task[Outcome]] | None,  # None if it comes after a write that there is not
+        needed: list[asyncio.Task[Outcome]] | None,  # None if a prerequisite is not in the plan
         previous: asyncio.Task[Outcome] | None,
     ) -> Outcome:
         outcome = Outcome(Result.SKIPPED)
@@ -69,7 +69,7 @@ class Applier:
         return outcome
 
     def _completed(self, write: Write) -> Write:
-        """With the values that earlier writes returned."""
+        """The write with its `Ref`s and resourceVersion filled in from earlier writes' replies."""
         body = payload(write)
         if self._replies and references(body):
             body = resolve(body, self._look_up)

@@ -21,7 +21,7 @@ Backlog = Callable[[Collection[Key]], bool]
 class Cause:
     backlog: Backlog | None = None  # None once the count is complete
     count_until: float = 0
-    wanting: set[tuple[str, Key]] = field(default_factory=set)  # by controller
+    wanting: set[tuple[str, Key]] = field(default_factory=set)  # (controller, key) of each planned removal
     let_through: dict[Key, float] = field(default_factory=dict)  # so that a slow trickle adds up too
     engaged: bool = False
 
@@ -37,7 +37,7 @@ class Brake:
     def observe(
         self, controller: str, key: Key, causes: Set[str], backlog: Callable[[], Backlog], now: float
     ) -> None:
-        """Note the causes for which a key's latest plan would take it out of service."""
+        """Record the causes for which the key's latest plan would remove serving targets."""
         for name, cause in list(self.causes.items()):
             cause.let_through = {other: at for other, at in cause.let_through.items() if at > now - _WINDOW}
             if name not in causes:
@@ -59,7 +59,7 @@ class Brake:
             found.let_through[key] = now
 
     def finish_counts(self, now: float) -> set[Key]:
-        """End the counts that are complete, and give the keys that were waiting for them."""
+        """End the counts that are complete, and return the keys that were waiting for them."""
         waiting: set[Key] = set()
         for cause in self.causes.values():
             if cause.backlog and (cause.engaged or now >= cause.count_until or not cause.backlog(cause.keys)):

@@ -1,4 +1,4 @@
-"""What sending a write needs of its surroundings. The service's `Runtime` provides it."""
+"""The part of `Runtime` that sending a write needs."""
 
 from typing import TYPE_CHECKING, Any, Protocol
 

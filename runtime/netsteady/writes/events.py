@@ -17,7 +17,7 @@ from netsteady.plan import Event, KubeCall, Result, Write
 from netsteady.writes.context import WriteContext
 from netsteady.writes.sender import send
 
-_BURST, _REFILL = 25, 300  # per object: so many at once, then one in so many seconds
+_BURST, _REFILL = 25, 300  # per object: the burst, then seconds per Event
 _SIMILAR, _SIMILAR_WINDOW = 10, 600  # more messages than this for one reason are merged
 _REMEMBERED_OBJECTS, _BACKLOG = 4096, 10_000
 _MAX_MESSAGE, _ATTEMPTS = 1024, 3
@@ -35,7 +35,7 @@ class _Series:
 
 @dataclass(slots=True)
 class History:
-    """What has been said about one object."""
+    """The recent Events of one object, and its rate limit."""
 
     tokens: float = _BURST
     filled: float | None = None
@@ -91,7 +91,7 @@ class Recorder:
         exists, backoff = series.count > 1, Backoff(0.2, 2)
         for _ in range(_ATTEMPTS):
             outcome = await send(self._runtime, key, self._write(event, series, message, exists), self._check)
-            if exists and outcome.result is Result.OUTDATED:  # it has expired
+            if exists and outcome.result is Result.OUTDATED:  # the stored Event has expired
                 exists = False
             elif outcome.error and outcome.error.transient:
                 await asyncio.sleep(backoff.next(outcome.error.retry_after))

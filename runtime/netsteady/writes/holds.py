@@ -14,7 +14,7 @@ def paused_by(runtime: WriteContext, key: Key, write: Write) -> Key | None:
 
 
 def find_holds(runtime: WriteContext, key: Key, writes: Sequence[Write]) -> list[Hold | None]:
-    """For each write, what holds it. One that comes after a held write shares that hold."""
+    """Each write's hold, or None. A write that depends on a held write shares its hold."""
     everything = None
     if runtime.settings.dry_run:
         everything = Hold(HoldKind.DRY_RUN, "dry run")
@@ -24,7 +24,7 @@ def find_holds(runtime: WriteContext, key: Key, writes: Sequence[Write]) -> list
     found = []
     for write in writes:
         hold = _own_hold(runtime, key, write)
-        # Looking for references costs a walk through the body, which a plan's first write can do without.
+        # Finding `Ref`s walks the whole body. Skip that while there is no earlier write to refer to.
         for needed in sorted(prerequisites(write) if earlier else write.after):
             unplanned = Hold(HoldKind.INVALID, f"it comes after {needed!r}, which is no earlier write")
             hold = hold or earlier.get(needed, unplanned)

@@ -52,7 +52,7 @@ class Journal:
         return {key for attempt in applied for key in (attempt.key, *attempt.write.owners)}
 
     async def attempts(self, after: int, follow: bool) -> AsyncIterator[Attempt]:
-        """A slow reader misses what has left the record; it never holds up a write."""
+        """Yield the attempts since `after`. A slow reader misses some, and never delays a write."""
         while True:
             for attempt in [record for record in self._recent if record.sequence > after]:
                 after = attempt.sequence

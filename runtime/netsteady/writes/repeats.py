@@ -1,7 +1,7 @@
 """Notices a second writer: we keep having to make the same change to the same thing.
 
-A change that we reverse ourselves, as for a pod that flaps, is a different write in between, and so starts
-the count again.
+A change that we reverse ourselves, as for a flapping pod, puts a different write in between, which resets the
+count.
 """
 
 from collections import OrderedDict
@@ -13,7 +13,7 @@ from netsteady.base.backoff import doubling
 from netsteady.model.keys import Key
 from netsteady.plan import Write, payload
 
-THRESHOLD = 4  # the same writes, so many reconciles in a row
+THRESHOLD = 4  # consecutive reconciles with the same writes
 _WINDOW = 900  # seconds; a longer gap starts the count again
 _LONGEST_PAUSE = 60
 _LINGER = 30
@@ -29,14 +29,14 @@ class Run:
     writes: list[Write]
     at: float
     count: int = 1
-    gap: float = 0  # since the time before
+    gap: float = 0  # seconds since the previous repeat
 
     @property
     def resume_at(self) -> float:
         return self.at + doubling(1, _LONGEST_PAUSE, self.count - THRESHOLD)
 
     def is_current(self, now: float) -> bool:
-        """The other writer is taken to have stopped once it has missed its turn."""
+        """False once the next repeat is overdue: the other writer has presumably stopped."""
         return now < self.resume_at + 2 * self.gap + _LINGER
 
 
@@ -49,7 +49,7 @@ class Repeats:
         """Note what one reconcile changed."""
         by_target: dict[str, list[Write]] = {}
         for write in writes:
-            if write.action == "RemoveFinalizer":  # the same writes for a new namesake repeat nothing
+            if write.action == "RemoveFinalizer":  # a new object with the same name starts a new count
                 self._forget(key)
                 return
             if not write.repeatable:
@@ -72,7 +72,7 @@ class Repeats:
                 self._contested.pop(target, None)
 
     def contested(self, now: float) -> Mapping[str, Run]:
-        """By target."""
+        """The runs that show an active second writer, by target."""
         self._contested = {target: run for target, run in self._contested.items() if run.is_current(now)}
         return self._contested
 

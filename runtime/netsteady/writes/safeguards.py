@@ -18,9 +18,9 @@ from netsteady.writes.brake import Backlog, Brake
 from netsteady.writes.repeats import Repeats, Run
 from netsteady.writes.waits import Starts, Waits
 
-_STORED_WAITS = 400  # keeps the Lease small; a wait beyond these begins again under a new leader
-_INHERITANCE = 900  # seconds; what no plan has asked for by then is no longer wanted
-_HANDOVER_GRACE = 30  # seconds for which a handover is no problem; new targets usually take that long
+_STORED_WAITS = 400  # keeps the Lease small; further waits restart under a new leader
+_INHERITANCE = 900  # seconds until inherited waits that no plan has claimed are dropped
+_HANDOVER_GRACE = 30  # seconds before a handover is listed as a problem; new targets usually take that long
 
 
 class HoldKind(StrEnum):
@@ -42,16 +42,16 @@ class Hold:
 
 
 class Approval(NamedTuple):
-    token: str = ""  # each new one releases what is held at that moment
-    only: str = ""  # the key of the one object that it is for
+    token: str = ""  # each new token releases the writes held at that moment
+    only: str = ""  # the key of the one object approved, or "" for all
 
 
 class _Stored(msgspec.Struct, omit_defaults=True):
     waits: Starts = {}
     at: float = 0
-    approval: str | None = None  # the last that was obeyed
+    approval: str | None = None  # the last token that was applied
     notes: dict[str, str] = {}
-    brakes: dict[str, Any] = {}  # by cause; only format 2 stores these, and has no wait for a braked key
+    brakes: dict[str, Any] = {}  # by cause; only in format 2, which stores no wait for a braked key
 
 
 class Safeguards:
@@ -74,13 +74,13 @@ class Safeguards:
         *,
         live: bool,
     ) -> None:
-        """Take in a key's latest plan. Unless it is `live`, nothing is sent, so no timeout runs."""
+        """Record a key's latest plan. Unless `live`, nothing is sent, so its timeouts are paused."""
         now, waits = self.now(), self.waits
         waits.inherit(controller, key)
         waits.resume(key, now)
         self.obey_approval()
         harms = {write.harm for write in writes if write.harm and self._brakes(write.harm)}
-        # What has been released counts no more, so it neither arms nor disarms the brake for others.
+        # Released removals are not counted, so they do not affect the brake for other keys.
         counted = {h.cause for h in harms if not h.at_once and waits.left(key, self._brake_wait(h), now) != 0}
         self.brake.observe(controller, key, counted, backlog, now)
         braked = (self._brake_wait(harm) for harm in harms if self._engaged(key, harm))
@@ -113,7 +113,7 @@ class Safeguards:
         return None
 
     def problems(self, key: Key, writes: Sequence[Write]) -> list[Problem]:
-        """For each cause that the brake holds, and each handover."""
+        """A problem for each braked cause and each waiting handover."""
         found = []
         for write in (write for write in writes if write.harm or write.wait):
             about = write.owners[0] if write.owners else key
@@ -129,12 +129,12 @@ class Safeguards:
         return list(dict.fromkeys(found))
 
     def second_writers(self, key: Key | None = None) -> list[Problem]:
-        """Against this key's writes, or any."""
+        """A problem for each second writer that undoes this key's writes, or any key's."""
         runs = self.repeats.contested(self.now()).items()
         return [_second_writer(target, run) for target, run in runs if key in (None, run.key)]
 
     def dump(self) -> str:
-        """What the next leader needs, or nothing."""
+        """The state for the next leader, as JSON, or "" if there is none."""
         if (now := self.now()) - self._restored_at > _INHERITANCE:
             self.waits.drop_inherited()
             self._inherited_causes = set()
@@ -160,7 +160,7 @@ class Safeguards:
         return Wait(f"brake: {harm.cause}", harm.cause, min(harm.limit, self._brake_hold))
 
     def _engaged(self, key: Key, harm: Harm) -> bool:
-        """Once it has engaged for a key, it stays so whatever becomes of the others."""
+        """Once engaged for a key, the brake stays engaged for that key, whatever happens to the others."""
         begun = self.waits.left(key, self._brake_wait(harm), self.now()) is not None
         return begun or harm.at_once or self.brake.engaged(harm.cause) or harm.cause in self._inherited_causes
 

@@ -62,7 +62,7 @@ async def _send_to_kubernetes(runtime: WriteContext, call: KubeCall, check: Chec
                 _METHODS.get(call.verb, "PATCH"), path, body=call.body, content_type=content_type, check=check
             )
             decoded = msgspec.json.decode(reply)
-            # A deletion answers with the object only if that lingers on a finalizer.
+            # DELETE returns the object only if a finalizer keeps it.
             gone = decoded.get("kind") == "Status"
             for own_write in own_writes:
                 own_write.landed(None if gone else reply)
@@ -86,7 +86,7 @@ def _planned_from_the_past(call: KubeCall, error: KubeError) -> bool:
 
 
 def _is_addressed(call: KubeCall, found: Object | None) -> bool:
-    """A 404 for an object that is there means that something else is not, such as its /status."""
+    """Whether `found` is the call's object. If so, a 404 was for something else, such as /status."""
     uid = {**call.body.get("preconditions", {}), **call.body.get("metadata", {})}.get("uid")
     return found is not None and found.metadata.uid == uid
 

@@ -7,7 +7,7 @@ from netsteady.plan import Wait
 
 Starts = dict[str, dict[str, float]]  # by controller and key, then by the wait's name
 
-_APPROVED = 0.0  # in place of a start
+_APPROVED = 0.0  # stored in place of the start time
 
 
 class Waits:
@@ -18,12 +18,12 @@ class Waits:
 
     def __init__(self) -> None:
         self._starts: dict[Key, dict[str, dict[str, float]]] = {}  # by key, controller and name
-        self._owners: dict[Key, Key] = {}  # the object by which people know each key
+        self._owners: dict[Key, Key] = {}  # the object that each key is approved by
         self._stopped: dict[Key, float] = {}
         self._inherited: Starts = {}
 
     def inherit(self, controller: str, key: Key) -> None:
-        """Take over what the last leader stored for a key. The next `observe` keeps what is still wanted."""
+        """Adopt the key's waits from the previous leader. `observe` then drops those no longer planned."""
         if starts := self._inherited.pop(f"{controller} {key}", None):
             self._starts.setdefault(key, {})[controller] = starts
 
@@ -49,14 +49,14 @@ class Waits:
                 starts |= _later(starts, now - since, now)
 
     def left(self, key: Key, wait: Wait, now: float) -> float | None:
-        """Seconds until it runs out, 0 once it has or is approved, and None if it has not begun."""
+        """Seconds until the wait times out: 0 if it has or is approved, None if it has not begun."""
         for starts in self._starts.get(key, {}).values():
             if (start := starts.get(wait.name)) is not None:
                 return 0 if start == _APPROVED else max(0, start + wait.limit - self._stopped.get(key, now))
         return None
 
     def approve(self, only: str) -> None:
-        """Release what is held at this moment: of one object, or with "" of all."""
+        """Release the current waits of the object `only`, or of all objects if that is ""."""
         own = (found for key, found in self._starts.items() if only in ("", str(self._owners.get(key))))
         inherited = (
             starts for name, starts in self._inherited.items() if only in ("", name.partition(" ")[2])
@@ -73,7 +73,7 @@ class Waits:
         return own | self._inherited
 
     def restore(self, stored: Starts, leaderless: float, now: float) -> None:
-        """The `leaderless` seconds since they were stored do not count."""
+        """Load the previous leader's waits. The `leaderless` seconds do not count towards timeouts."""
         self._starts, self._owners, self._stopped = {}, {}, {}
         self._inherited = {name: _later(starts, leaderless, now) for name, starts in stored.items()}
 
@@ -82,5 +82,5 @@ class Waits:
 
 
 def _later(starts: dict[str, float], seconds: float, now: float) -> dict[str, float]:
-    """None is after `now`, though the last leader's clock may have been ahead of ours."""
+    """Shift the start times, but not past `now`: the previous leader's clock may have been ahead."""
     return {name: start and min(start + seconds, now) for name, start in starts.items()}

@@ -90,7 +90,7 @@ class Api(LatticeServiceServicer):
         return await self._routes[key.kind].snapshot(route)
 
     async def _route_at(self, host: str) -> Key:
-        """What AWS would answer to comes before what a route merely asks for."""
+        """The route for a host. A domain that AWS serves wins over a hostname that a route only asks for."""
         await self._inventory.refresh()
         names = host, f"*.{host.partition('.')[2]}"
         services = self._inventory.services.all()

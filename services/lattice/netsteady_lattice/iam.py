@@ -1,4 +1,4 @@
-"""What lattice needs of IAM. A test holds Read and Write to the calls in the source."""
+"""The IAM permissions that lattice needs. A test checks Read and Write against the source's calls."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""What readiness needs of IAM. A test holds this to the calls in the source."""
+"""The IAM permissions that readiness needs. A test checks them against the calls in the source."""
 
 from typing import TYPE_CHECKING
 
@@ -56,8 +56,8 @@ STATEMENTS = (
     ),
 )
 
-# For aws-load-balancer-controller's role. It reads a group's health before it touches any target, gate or
-# rule, and through a binding's own role it would get past the other three.
+# For aws-load-balancer-controller's role. That controller reads a group's health before it touches any
+# target, gate or rule. AssumeRole is denied too, or a binding's own role would bypass the rest.
 DENY_UPSTREAM = Statement(
     "LeaveTargetsToNetsteady",
     "Keeps aws-load-balancer-controller from the targets of bindings",

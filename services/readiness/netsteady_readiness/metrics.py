@@ -1,4 +1,4 @@
-"""The series of readiness. Those that start with `awslbc_` are aws-load-balancer-controller's."""
+"""readiness's metrics. The `awslbc_` names match aws-load-balancer-controller's."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -72,9 +72,9 @@ def time_stage(stage: str, seconds: float) -> None:
 
 
 def waiting_gates(cache: "Cache") -> Iterator[Metric]:
-    """From the cache alone, so that they stay true while AWS is down, and on a standby."""
-    # Anyone who can create a pod can name a gate, so those without a binding share one series. It is
-    # always there, which gives alerts something to see when nothing waits.
+    """Gauges of closed gates. They need only the cache, so they work on a standby or while AWS is down."""
+    # Anyone who can create a pod can name a gate, so gates without a binding share one series. That series
+    # always exists, so that alerts have data when no gate waits.
     waits: dict[tuple[str, str], list[float | None]] = {("", ""): []}
     for key in cache.waiting:
         labels = (key.namespace, key.name) if key in cache.bindings else ("", "")

@@ -1,4 +1,4 @@
-"""The fields that readiness reads. Naming one here is what puts it on the feed."""
+"""The fields that readiness reads. The feed carries only the fields declared here."""
 
 from typing import Any, NamedTuple
 
@@ -16,9 +16,10 @@ BINDINGS = Resource("TargetGroupBinding", "elbv2.k8s.aws", ("v1beta1",), "target
 ENDPOINTS = Resource("Endpoints", "", ("v1",), "endpoints")
 
 FINALIZER = "elbv2.k8s.aws/resources"
-# Beside aws-load-balancer-controller, so that its finalizer can go first. It loops on that while denied.
+# Added with --beside-upstream, so that FINALIZER can be removed first. While FINALIZER is there,
+# aws-load-balancer-controller keeps retrying a cleanup that IAM denies.
 OWN_FINALIZER = "netsteady.io/resources"
-TAKING_OVER = "TakingOver"  # a condition, while a new or edited binding keeps the targets that it found
+TAKING_OVER = "TakingOver"  # condition type: a new or edited binding keeps the targets that it found
 GATE_PREFIX = "target-health.elbv2.k8s.aws/"
 INJECT_LABEL = "elbv2.k8s.aws/pod-readiness-gate-inject"
 QUIC_PROTOCOLS = ("QUIC", "TCP_QUIC")
@@ -112,7 +113,7 @@ class BindingStatus(Model, frozen=True):
 
 
 class Version(NamedTuple):
-    """Changes when a binding is edited, marked for deletion or made anew, but not with its status."""
+    """Changes when a binding is edited, marked for deletion or recreated, but not with its status."""
 
     uid: str
     generation: int
@@ -154,13 +155,13 @@ class Binding(Object, frozen=True):
 
     @property
     def taking_over(self) -> bool:
-        """Whether it is new or edited, so that what its group holds may be nothing that it ever chose."""
+        """Whether the binding is new or edited, so its group may hold targets that it did not register."""
         noted = any(condition.get("type") == TAKING_OVER for condition in self.status.conditions or ())
         return noted or self.status.observed_generation != self.metadata.generation
 
     @property
     def abandoned(self) -> bool:
-        """Only other controllers' finalizers keep it in existence."""
+        """Whether it is being deleted and only other controllers' finalizers remain."""
         return self.deleting and not self.finalized
 
 
@@ -185,7 +186,7 @@ class Service(Object, frozen=True):
     spec: ServiceSpec = field(default_factory=ServiceSpec)
 
     def ports(self, reference: int | str) -> list[ServicePort]:
-        """A string is always a name. A number may stand for a port of each protocol."""
+        """The ports with this name or number. One number may match a port of each protocol."""
         return [port for port in self.spec.ports if reference in (port.port, port.name)]
 
 
@@ -204,7 +205,7 @@ class Endpoints(Object, frozen=True):
     subsets: tuple[EndpointSubset, ...] | None = None
 
     def as_slices(self) -> list[EndpointSlice]:
-        """Their empty `address_type` stands for both families."""
+        """The subsets as EndpointSlices. Their empty `address_type` means both IP families."""
         return [
             EndpointSlice(
                 ports=subset.ports,
@@ -255,7 +256,7 @@ class Pod(pods.Pod, frozen=True):
 
     @property
     def gates(self) -> list[str]:
-        """Those that belong to bindings."""
+        """The pod's readiness gates that belong to bindings."""
         return [gate for gate in self.all_gates if gate.startswith(GATE_PREFIX)]
 
     def binding_of(self, gate: str) -> Key:
@@ -282,7 +283,7 @@ class PodSpecWithEnv(Model, frozen=True):
 
 
 class PodWithEnv(Object, frozen=True):
-    """Only ever read directly: variables are large and may hold secrets, so they stay off the feed."""
+    """Read directly and never cached: environment variables are large and may hold secrets."""
 
     spec: PodSpecWithEnv = PodSpecWithEnv()
 

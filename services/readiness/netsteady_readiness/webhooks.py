@@ -80,7 +80,7 @@ class Injector(PodWebhook):
         return Protection(gates, max(delays, default=ALB_DELAY if has_gate else 0), [*typos, *warnings])
 
     async def _delay_behind(self, binding: Binding) -> int:
-        """Bindings that were made before their CRD had `targetGroupProtocol` lack it."""
+        """The binding's drain delay. AWS is asked if an older binding lacks `targetGroupProtocol`."""
         if not (protocol := binding.spec.target_group_protocol):
             facts = await self._elbv2.facts(binding.spec, AWS_TIMEOUT)
             protocol = facts.protocol if facts else ""
@@ -151,7 +151,7 @@ class Webhooks:
         admission.check_cluster(tags, self._cluster)
 
     async def _check_unshared(self, binding: Binding) -> None:
-        """A binding that does not share its group removes every target that is not its own."""
+        """Deny unsharing a group that holds others' targets, since the binding would remove them."""
         try:
             listed = await self._account.elbv2.targets(binding.spec)
             whole = await self._kube.read(CONFIG_MAPS, ledger_key(binding))

@@ -1,7 +1,7 @@
 """One shared view of the account's networks, services, target groups and tags.
 
-Account-wide lists are repeated as time passes, never for each reconcile. Lists lag, so what our own
-writes and direct reads showed is laid over them.
+Account-wide lists are refreshed by age, not on each reconcile. They lag, so the results of our own writes and
+direct reads are overlaid on them.
 """
 
 import math
@@ -26,7 +26,7 @@ from netsteady_lattice.plan.observed import (
 )
 from netsteady_lattice.plan.tags import Identity, backend_of, export_of
 
-USUAL_AGE = 60.0  # seconds for which a list is good; the garbage collector keeps the leader's younger
+USUAL_AGE = 60.0  # seconds for which a list is cached; the leader's garbage collector refreshes sooner
 SHORT_AGE = 5.0  # the same, for a reconcile that is waiting for something to appear
 _TAG_AGE = 600.0
 
@@ -74,7 +74,7 @@ class Inventory:
         return time.monotonic() < max(self._released.get(group.id, 0), self._term_began) + seconds
 
     def owners_backed_by(self, service: Key) -> list[Key]:
-        """Those with a group for this Service, whether or not they still refer to it."""
+        """The owners of groups for this Service, whether or not they still refer to it."""
         return list(filter(None, map(self.identity.owner_of, self.groups.find(("backed by", service)))))
 
     def invalidate(self) -> None:
@@ -102,7 +102,7 @@ class Inventory:
         return self._only_network or gateway_name
 
     def standing_for(self, networks: Iterable[Network | None], gateways: Iterable[Key]) -> list[Key]:
-        """Those of the Gateways that stand for one of the networks."""
+        """The Gateways that map to one of the networks."""
         names = {name for network in networks if network for name in (network.id, network.name)}
         return [gateway for gateway in gateways if self.network_name(gateway.name) in names]
 
@@ -123,7 +123,7 @@ class Inventory:
         return await self._certificate_list.get(USUAL_AGE, timeout=timeout, then=then)
 
     async def tags(self, arns: Sequence[str]) -> dict[str, Tags | None]:
-        """Up to ten minutes old. Use `read_tags` before relying on them to delete or take over."""
+        """Tags up to ten minutes old. Use `read_tags` before deleting or adopting a resource."""
         return await self._tags.get(arns)
 
     async def read_tags(self, arn: str) -> Tags | None:
@@ -131,7 +131,7 @@ class Inventory:
         return tags
 
     async def verified_tags(self, arn: str) -> Tags | None:
-        """Read from VPC Lattice itself within the last minute, which spans the steps of a deletion."""
+        """Tags read from VPC Lattice itself within the last minute, long enough for one deletion."""
         return (await self._verified_tags.get([arn]))[arn]
 
     async def _verify_tags(self, arns: Sequence[str]) -> dict[str, Tags | None]:
@@ -155,7 +155,7 @@ class Inventory:
         return group
 
     async def read_targets(self, group: ObservedGroup, max_age: float = 0) -> TargetStates | None:
-        """With our own writes, though AWS may not show them yet. None if the group has gone."""
+        """The group's targets, with our unconfirmed writes applied. None if the group is gone."""
         if max_age and (states := self.targets.recent(group.id, max_age)) is not None:
             return states
         try:
@@ -220,7 +220,7 @@ class Inventory:
         services = await self.reader.items("ListServices")
         groups = await self.reader.items("ListTargetGroups")
         tags = await self.tags([item["arn"] for item in (*services, *groups)])
-        # Every reconcile of a term waits for its first list, so announcing that one would only repeat them.
+        # Every reconcile waits for a term's first list, so reporting that list as drift would repeat them.
         first = self._resource_list.age == math.inf
         self.services.take_list((service_of(s, tags[s["arn"]]) for s in services), began, first=first)
         self.groups.take_list((group_of(g, tags[g["arn"]]) for g in groups), began, first=first)

@@ -35,7 +35,7 @@ PAGE = 100
 
 class Reader:
     def __init__(self, aws: Aws, *, tagging_api: bool, account: str) -> None:
-        """`account` is ours. That another's resources cannot be read is no problem."""
+        """`account` is our own. Denied reads of other accounts' resources are expected."""
         self.aws, self._account = aws, account
         self.recent, self.documents = RecentWrites(), Documents()
         self._search = TagSearch(aws) if tagging_api else None
@@ -79,7 +79,7 @@ class Reader:
         return None if reply is None else dict(reply.get("tags", {}))
 
     async def many_tags(self, arns: Sequence[str]) -> dict[str, Tags | None]:
-        """Of one to `PAGE` resources."""
+        """The tags of between one and `PAGE` resources."""
         found: dict[str, Tags | None] = dict(await self._search.tags(arns)) if self._search else {}
         rest = [arn for arn in arns if arn not in found]
         return found | dict(zip(rest, await asyncio.gather(*map(self.tags, rest)), strict=True))

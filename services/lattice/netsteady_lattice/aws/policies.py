@@ -61,6 +61,6 @@ async def read_subscriptions(
             tags=await reader.tags(arn) or {},
         )
         for arn, item in found.items()
-        # A network's logs of resource traffic are apart from those of its services.
+        # Skip a network's resource-traffic logs, which are separate from its service logs.
         if item and item.get("serviceNetworkLogType") != "RESOURCE"
     ]

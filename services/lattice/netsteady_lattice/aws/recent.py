@@ -15,7 +15,7 @@ from netsteady_lattice.plan.policy.auth import same_document
 
 Json = Mapping[str, Any]
 
-_BOUND = 15.0  # seconds after which a read is believed whatever it shows
+_BOUND = 15.0  # seconds after which we trust a read that does not show our write
 _UNSEEN = object()
 # The parameter that narrows a list, which the create has too.
 _SCOPES = {
@@ -100,7 +100,7 @@ class RecentWrites:
 
 
 class Documents:
-    """What AWS made of the auth policies that we put. It may reword one, each time it is put."""
+    """Our auth policy documents as sent and as stored. AWS may reformat one on each put."""
 
     def __init__(self) -> None:
         self._last: dict[str, tuple[str, str]] = {}  # as sent and as stored, by resource id
@@ -109,7 +109,10 @@ class Documents:
         self._last[id_] = sent, "" if same_document(sent, echoed) else echoed
 
     def as_sent(self, id_: str, read: str) -> str:
-        """Unless the reply to the put showed a rewording, the first read after it is taken to."""
+        """The document as we sent it, if `read` is AWS's rewording of it.
+
+        The rewording is taken from the reply to the put, or else from the first read after it.
+        """
         if id_ not in self._last or not read:
             return read
         sent, stored = self._last[id_]

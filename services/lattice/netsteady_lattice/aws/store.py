@@ -48,11 +48,11 @@ class IndexedStore(Generic[T]):
         self._listeners.append(listener)
 
     def on_drift(self, listener: Callable[[T], None]) -> None:
-        """Called for each item that a list shows to have come, changed or gone since the one before."""
+        """Called for each item that a list shows as added, changed or removed since the previous list."""
         self._drift_listeners.append(listener)
 
     def learn(self, id_: str, item: T | None) -> None:
-        """Take what a write or a direct read has shown, which beats any list that began earlier."""
+        """Store the result of a write or direct read. It overrides any list that began earlier."""
         self._present.forget(id_)
         self._gone.forget(id_)
         if item is None:

@@ -9,11 +9,11 @@ from netsteady.base.logs import log
 from netsteady.model.errors import AwsError
 from netsteady_lattice.plan.observed import Tags
 
-_TIMEOUT, _REST = 4.0, 60.0  # seconds to wait for an answer, and to leave it alone after a failure
+_TIMEOUT, _REST = 4.0, 60.0  # seconds to wait for an answer, and to skip the API after a failure
 
 
 class TagSearch:
-    """It only saves calls: VPC Lattice is asked for whatever this leaves out, because it lags or fails."""
+    """An optimisation only. This API lags and may fail, so missing tags are read from VPC Lattice."""
 
     def __init__(self, aws: Aws) -> None:
         self._aws, self._resting_until = aws, 0.0

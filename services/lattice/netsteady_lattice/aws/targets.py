@@ -7,7 +7,7 @@ from netsteady.aws.expectations import Expectations
 from netsteady.plan import AwsCall, Outcome, Result
 from netsteady_lattice.plan.observed import Target, TargetStates
 
-_BOUND = 30.0  # seconds after which a read is believed whatever it shows
+_BOUND = 30.0  # seconds after which we trust a read that does not show our write
 
 
 @dataclass(slots=True)
@@ -24,7 +24,7 @@ class KnownTargets:
         self._groups: dict[str, _Group] = {}
 
     def recent(self, group: str, max_age: float) -> TargetStates | None:
-        """None unless the last read is this young, and nothing casts doubt on it."""
+        """The last read, or None if it is older than `max_age` or may be wrong."""
         known = self._groups.get(group)
         if known is None or known.began < time.monotonic() - max_age or self.unsettled(group):
             return None

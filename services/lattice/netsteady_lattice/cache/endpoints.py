@@ -43,7 +43,7 @@ class Endpoints:
         )
 
     def unready_addresses(self, service: Key, slices: Sequence[EndpointSlice]) -> set[str]:
-        """Those that are not ready for some reason other than our gate."""
+        """The addresses that are not ready for a reason other than our gate."""
         return {
             address
             for address, endpoint in _listed(slices)
@@ -55,7 +55,7 @@ class Endpoints:
     def reasons(
         self, service: Key, addresses: Iterable[str], slices: Sequence[EndpointSlice]
     ) -> dict[str, Departure]:
-        """By address: whose it is, and why it would have left a group that does not want it."""
+        """By address: its pod, and the reason to give if its target is surplus."""
         asked, found = set(addresses), dict[str, Departure]()
         for address, endpoint in _listed(slices if asked else ()):
             pod = self._pod(service, endpoint) if address in asked else None

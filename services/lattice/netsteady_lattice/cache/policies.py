@@ -1,4 +1,4 @@
-"""The cache of the policies: who competes for what, and what routes and exports need to know of it."""
+"""The policy cache: which policies compete for a target, and what routes and exports need of them."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, Protocol
@@ -72,7 +72,7 @@ class Policies:
         return settings_of(first) if first else None
 
     def auth_policy(self, route: Key) -> LifecycleMeta | None:
-        """The winner, for whose sake a new service for this route must be closed from the start."""
+        """The route's winning auth policy. With one, its service is created with auth on."""
         first = winner(self.auth.candidates([route]))
         return first.metadata if first else None
 
@@ -92,7 +92,7 @@ class Policies:
 
 
 def is_edit(change: Change[P]) -> bool:
-    """As opposed to a change of status, annotations or finalizers, which is usually our own."""
+    """Whether this is a user's edit, not a change of status, annotations or finalizers."""
     old, new = (
         policy and (policy.metadata.uid, policy.spec, policy.deleting) for policy in (change.old, change.new)
     )

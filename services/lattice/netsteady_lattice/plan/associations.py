@@ -12,14 +12,14 @@ Networks = Mapping[str, Sequence[Network]]  # what was found under each wanted n
 
 
 def desired_among(observed: Sequence[ObservedAssociation], networks: Networks) -> list[ObservedAssociation]:
-    """An association also counts by its own word, so that a network missing from lists loses nothing."""
+    """The associations to keep. Their own name or id counts too, in case lists omit the network."""
     ids = {network.id for found in networks.values() for network in found}
     unlisted = {name for name, found in networks.items() if not found}
     return [a for a in observed if a.network.id in ids or unlisted & {a.network.id, a.network.name}]
 
 
 def network_problem(builder: PlanBuilder, name: str, found: Sequence[Network]) -> Problem | None:
-    """Has the plan wait unless exactly one network was found. The result is for a Gateway's status."""
+    """Make the plan wait unless exactly one network was found. The result is for a Gateway's status."""
     if not found:
         remedy = f"Create the service network {name}, or have it shared with this account."
         sentence = f"No service network has the name or id {name}, so no client can come through it."

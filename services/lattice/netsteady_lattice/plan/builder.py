@@ -26,7 +26,7 @@ Refusals = Mapping[tuple[str, str], Refusal]  # by a write's action and target
 class RemovalCause:
     """Why something is removed, as far as that lies outside the planned object."""
 
-    cause: str = ""  # for the brake: a clause that is the same for every object that it hits
+    cause: str = ""  # for the brake: the same text for every object with this cause
     absent: tuple[Key, ...] = ()  # objects that the cache lacks, which the runtime then reads to be sure
     revoked: bool = False  # somebody has withdrawn a permission
 
@@ -45,7 +45,7 @@ class PlanBuilder:
         self.events: list[Event] = []
         self.problems: list[Problem] = []
         self.differences: list[Difference] = []
-        self.removal = RemovalCause()  # on which the planned object as a whole loses what it has in AWS
+        self.removal = RemovalCause()  # why the planned object loses all that it has in AWS
         self.creating = False  # something that may yet end in CREATE_FAILED
         self._failures: dict[str, str] = {}  # a sentence, by the subject of the deletion
         self.waiting = False  # for something in AWS, which sends no event
@@ -101,7 +101,7 @@ class PlanBuilder:
         return write.id
 
     def deleting(self, what: str, name: str, status: str, failure: str = "") -> str:
-        """The subject for a deletion. One that follows a failure is reported, and spaced out if it recurs."""
+        """The subject of a delete call. Deleting a failed resource is reported, and backs off if repeated."""
         if not status.endswith("_FAILED"):
             return name
         self.waiting = True
@@ -133,14 +133,14 @@ class PlanBuilder:
 
     @contextmanager
     def behind(self, after: Iterable[str] = (), waits_for: str = "") -> Iterator[None]:
-        """Put every AWS write of the block behind these writes, or behind something in progress."""
+        """Make every AWS write in the block wait for these writes, or for something in progress."""
         outer = self._first, self._waits_for
         self._first, self._waits_for = (*self._first, *after), self._waits_for or waits_for
         yield
         self._first, self._waits_for = outer
 
     def unhindered(self) -> list[str]:
-        """The ids of the AWS writes so far that cannot be held, were not refused, and follow none such."""
+        """The ids of the AWS writes so far that cannot be held, were not refused, and depend on no such."""
         hindered: set[str] = set()
         for write in self.writes:
             held = write.waits_for or write.wait or (write.harm and write.harm.cause)
@@ -195,7 +195,7 @@ class PlanBuilder:
         self.writes.append(replace(write, **changes))
 
     def plan(self, poll: float) -> Plan:
-        """`poll` is the seconds until the next look, should anything in AWS be awaited."""
+        """Build the plan. `poll` is the requeue delay in seconds, if it waits for anything in AWS."""
         retried = "It is deleted and made again, less and less often. If this lasts, ask AWS Support."
         troubles = [
             *(Problem("AwsFailed", failure, retried) for failure in self._failures.values()),

@@ -1,5 +1,7 @@
-"""Two finalizers that guard nothing in AWS. They are kept as the controller that we replace left them:
-every ServiceImport has one, and Services may have one from its old releases."""
+"""Two finalizers that guard nothing in AWS, kept for compatibility with the upstream controller.
+
+Every ServiceImport has one, and Services may have one from that controller's old releases.
+"""
 
 from netsteady.model.objects import LifecycleMeta
 from netsteady.model.resources import Resource

@@ -159,7 +159,7 @@ def _write_status(
 
 
 def _meaning(value: Any) -> Any:
-    """Neither the order of a list nor an empty member is a difference."""
+    """Normalise for comparison: list order and empty members are ignored."""
     if isinstance(value, dict):
         return sorted((name, _meaning(member)) for name, member in value.items() if member not in ([], None))
     return sorted(map(_meaning, value), key=repr) if isinstance(value, list) else value
@@ -167,7 +167,7 @@ def _meaning(value: Any) -> Any:
 
 def _attached_to(route: Route, snapshot: GatewaySnapshot) -> set[str]:
     """The names of the listeners that count this route."""
-    # A missing certificate is the listener's lack, and the Gateway API counts routes whatever that lacks.
+    # A missing certificate is the listener's problem, and the Gateway API still counts its routes.
     uncertified = any(condition.get("reason") == "CertificateNotFound" for condition in route.conditions)
     if route.metadata.deletion_timestamp or (route.rejected and not uncertified):
         return set()

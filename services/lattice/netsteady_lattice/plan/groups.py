@@ -18,9 +18,9 @@ from netsteady_lattice.plan.targets import Departures, deregister, register
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GroupState:
-    """One owner's live groups, and the targets of those whose targets are this plan's business.
+    """One owner's observed groups, and the targets of the groups that this plan manages.
 
-    Once a wanted group is in use, its targets have a plan of their own, which waits for nothing else.
+    Once a desired group is in use, a separate plan manages its targets, so they wait for nothing else.
     """
 
     groups: tuple[ObservedGroup, ...] = ()
@@ -50,7 +50,7 @@ def make_groups(
     user_tags: tags.UserTags,
     uid: str,
 ) -> Made:
-    """`uid` is the owner's, which keeps new names apart from those of an earlier namesake."""
+    """`uid` is the owner's. It keeps group names apart from those of an earlier owner of the same name."""
     made, assigned = Made(), assign(specs, state.groups)
     for spec in specs:
         if group := assigned.get(spec):
@@ -59,7 +59,7 @@ def make_groups(
         elif spec.address_type:
             settings = f"{spec.port} {spec.protocol} {spec.version} {spec.address_type}"
             seed = f"{identity.managed_by} {uid} {spec} {settings}"
-            # A failed group goes before its replacement comes, which spaces the attempts out.
+            # A failed group is deleted before its replacement is created, which spaces out the attempts.
             failed = [g for g in state.groups if _has_failed(builder, g) and spec.holds_same_targets(g)]
             taken = {group.name for group in state.groups if group not in failed} | state.foreign_names
             name, observed = group_name(spec.named_after, seed, taken), {}
@@ -171,7 +171,7 @@ def _update_health(builder: PlanBuilder, spec: GroupSpec, group: ObservedGroup) 
 
 
 def no_group_policy(service: Key) -> Key:
-    """The absence that a return to the defaults rests on."""
+    """The policy that must be confirmed absent before a group returns to the defaults."""
     return Key("TargetGroupPolicy", service.namespace, "")
 
 

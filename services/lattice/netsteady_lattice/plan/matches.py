@@ -68,7 +68,7 @@ class Match:
     path: Text = ANY_PATH
     method: str = ""
     headers: tuple[tuple[str, Text], ...] = ()  # sorted; names in lower case
-    # The names as the route spells and orders them. The controller that we replace knows a rule by that.
+    # The header names as the route spells and orders them. The upstream controller identifies rules by that.
     spelling: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
@@ -117,7 +117,7 @@ class Match:
 
 
 def plainest_request(matches: Iterable[Match]) -> Request:
-    """Of the requests that fit all of some overlapping matches, one that fits as few others as can be."""
+    """A request that fits all these overlapping matches, and as few other matches as possible."""
     matches = list(matches)
     path = max((match.path for match in matches), key=lambda text: (text.style == "exact", len(text.value)))
     return Request(

@@ -13,7 +13,7 @@ _LISTENER_SUFFIXES = {"HTTP": "http", "HTTPS": "https", "TLS_PASSTHROUGH": "tls"
 
 
 def service_name(route: Route, unique: bool = False) -> str:
-    """With `unique`, a name that would be cut short or illegal ends in letters that keep it apart."""
+    """With `unique`, a name that would be truncated or invalid gets a distinguishing suffix."""
     key, name = route.key, _stem(route.key)
     if unique and not (name == f"{key.name}-{key.namespace}" and is_service_name(name)):
         stem = _mended(f"{_cut(key.name, 18)}-{_cut(key.namespace, 10)}")
@@ -26,7 +26,7 @@ def is_service_name(name: str) -> bool:
 
 
 def is_arn(text: str, kind: str) -> bool:
-    """Anybody may have edited an annotation into something that AWS would refuse to look up.
+    """Whether `text` is an ARN of this kind. Anyone can edit an annotation into something else.
 
     `kind` is a resource type with the prefix of its ids, such as "targetgroup/tg".
     """
@@ -46,8 +46,10 @@ def rule_name(now: float, priority: int, taken: Container[str]) -> str:
 
 
 def group_name(backend: Key, seed: str, taken: Container[str]) -> str:
-    """The last ten letters follow from `seed`. A group that lists do not show yet thus cannot be made
-    twice, even by another process: AWS refuses the second for its name."""
+    """A name whose last ten letters are derived from `seed`.
+
+    So no process can create a group twice while lists lag: AWS refuses the duplicate name.
+    """
     stem = _mended(f"k8s-{_cut(backend.namespace, 55)}-{_cut(backend.name, 55)}")
     names = (f"{stem}-{_letters(f'{seed} {attempt}')}" for attempt in itertools.count())
     return next(name for name in names if name not in taken)

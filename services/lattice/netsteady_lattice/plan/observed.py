@@ -113,7 +113,7 @@ class ObservedService:
 
 @dataclass(frozen=True, slots=True)
 class Parts:
-    """What hangs off one service."""
+    """The resources that belong to one service."""
 
     listeners: tuple[ObservedListener, ...] = ()
     associations: tuple[ObservedAssociation, ...] = ()

@@ -19,7 +19,7 @@ class Attachment:
 
 
 def possible_kinds(listener: GatewayListener) -> tuple[str, ...]:
-    """None for a protocol that Lattice cannot serve."""
+    """The route kinds that a listener can take: none if Lattice cannot serve its protocol."""
     if listener.protocol == "TLS":
         return ("TLSRoute",) if listener.tls and listener.tls.mode == "Passthrough" else ()
     return {"HTTP": ("HTTPRoute",), "HTTPS": ("HTTPRoute", "GRPCRoute")}.get(listener.protocol, ())
@@ -84,8 +84,10 @@ def _judge(
 def compatible(
     parents: Sequence[Attachment], network_of: Callable[[Gateway], str], joined: Container[str]
 ) -> tuple[Attachment, ...]:
-    """Listeners belong to the service, so each network that it joins gets them all. A parent that cannot
-    share them is refused. Those whose networks are `joined` already have the first say."""
+    """Refuse the parents whose listeners conflict. Parents in networks already `joined` win.
+
+    Listeners belong to the Lattice service, so every network that it joins gets all of them.
+    """
     by_network: dict[str, list[GatewayListener]] = {}
     for parent in sorted(parents, key=lambda parent: network_of(parent.gateway) not in joined):
         if parent.listeners:

@@ -18,11 +18,11 @@ _DEFAULT_LIMITS = (
     # AWS allows reads this much, and all calls together no more. With a bucket for reads alone, the sweep
     # after a restart would spend the account's allowance and get deregistrations throttled.
     Limit(_ELB, ".", 10, 40),
-    # EC2's allowance is also what the network plugin lives on.
+    # The CNI plugin shares EC2's rate limit.
     Limit("EC2", "^Describe", 5, 50),
     Limit("EC2", "^(Authorize|Revoke)", 2.5, 25),
 )
-_UNLIMITED_READS = 50  # a second; what polling is paced for when --aws-api-throttle sets no limit on reads
+_UNLIMITED_READS = 50  # per second; paces polling when --aws-api-throttle does not limit reads
 
 
 def limits(settings: Settings) -> list[Limit]:
@@ -46,7 +46,7 @@ def connect(settings: Settings) -> Aws:
 
 
 async def complete(settings: Settings) -> Settings:
-    """With the region and the VPC. Instance metadata is asked only for what the flags leave open."""
+    """The settings with region and VPC filled in. Uses instance metadata only if flags omit them."""
     region, vpc = settings.region, settings.vpc_id
     given = {"--aws-region": region, "--aws-vpc-id": vpc or settings.vpc_tags}
     if missing := [name for name, value in given.items() if not value]:

@@ -24,7 +24,7 @@ _VALUES_PER_CALL = 199  # EC2 takes 200 filter values, and one goes to the VPC
 AGE = 600  # seconds for which subnets, interfaces and tags are kept; no event tells of a change
 _FOREIGN_VPC_AGE = 300
 _PAGE = {"MaxResults": 1000}
-# Unless asked for them, these leave out the instances and interfaces of EKS Auto Mode.
+# These calls omit EKS Auto Mode's instances and interfaces unless asked to include them.
 _HIDING, _MANAGED = ("DescribeInstances", "DescribeNetworkInterfaces"), {"IncludeManagedResources": True}
 _PEERS = {"UserIdGroupPairs": "GroupId", "IpRanges": "CidrIp", "Ipv6Ranges": "CidrIpv6"}
 
@@ -42,7 +42,7 @@ class Ec2:
     async def subnets(
         self, spec: BindingSpec, timeout: float | None = None, then: Callable[[], None] | None = None
     ) -> Subnets | AwsError | None:
-        """Those of the group's VPC. After `timeout` seconds it gives None, and calls `then` later."""
+        """The subnets of the group's VPC. After `timeout` seconds, returns None and calls `then` later."""
         vpc = spec.vpc_id or self._vpc
         read = self._subnets.setdefault(vpc, CachedRead(partial(self._read_subnets, vpc)))
         try:
@@ -52,17 +52,17 @@ class Ec2:
             if read.last is None:
                 return None if error.code == NO_ANSWER_YET else error
             found = read.last
-        # Another account's VPC is out of our sight, and none of our addresses is in it.
+        # We cannot read another account's VPC, and none of our addresses is in it.
         return () if _is_foreign(found, spec) else found
 
     def expire_subnets(self, spec: BindingSpec, older_than: float) -> None:
-        """After a refusal that a new subnet would explain."""
+        """Drop the cached subnets, after a refusal that a new subnet would explain."""
         read = self._subnets.get(spec.vpc_id or self._vpc)
         if read and older_than < read.age < math.inf:
             read.invalidate()
 
     async def interfaces(self, places: Collection[Place]) -> dict[Place, Interface]:
-        """Leaves out those that cannot be found. An address that the cache lacks is asked about afresh."""
+        """Each place's network interface, if found. Cache misses are always read from EC2."""
         asked = defaultdict(set)
         for name, value in (source for place in places if not self._known(place) for source in place.sources):
             asked[name].add(value)
@@ -167,7 +167,7 @@ def _max_age(last: Subnets | AwsError | None, spec: BindingSpec) -> float:
 
 
 def _blocks(described: Json) -> Iterator[str]:
-    """Of a subnet or a VPC."""
+    """The CIDR blocks of a subnet or a VPC."""
     yield from filter(None, [described.get("CidrBlock")])
     for kind in ("CidrBlock", "Ipv6CidrBlock"):
         associations = described.get(f"{kind}AssociationSet", ())

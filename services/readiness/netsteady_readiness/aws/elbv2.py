@@ -25,7 +25,7 @@ class Elbv2:
     async def targets(
         self, spec: BindingSpec, only: Sequence[Target] = (), sent: Callable[[], None] | None = None
     ) -> dict[str, Listed]:
-        """Those asked for, or else the whole group: the call has no pages. `sent` is told of each attempt."""
+        """The targets in `only`, or the whole group (not paginated). Calls `sent` at each attempt."""
         params: dict[str, Any] = {"TargetGroupArn": spec.arn}
         if only:
             params["Targets"] = [{"Id": target.id, "Port": target.port} for target in only]
@@ -40,7 +40,7 @@ class Elbv2:
         return read.last if (read := self._facts.get(spec.arn)) else None
 
     async def facts(self, spec: BindingSpec, timeout: float | None = None) -> GroupFacts | None:
-        """None if AWS will not say: a policy that is enough to keep targets need not allow the call."""
+        """None if AWS refuses: a minimal IAM policy need not allow DescribeTargetGroups."""
         read = self._facts.setdefault(spec.arn, CachedRead(partial(self._read_facts, spec)))
         try:
             return await read.get(
@@ -85,7 +85,7 @@ class Elbv2:
         )
 
     async def tags(self, spec: BindingSpec) -> dict[str, str]:
-        """Empty if the role may not read them, as a role that was made only to keep targets may not."""
+        """The group's tags, or none if IAM denies DescribeTags, as a minimal role may."""
         try:
             reply = await self._aws.call(
                 "elbv2",
@@ -105,7 +105,7 @@ class Elbv2:
 
 
 def _checks_take(group: Mapping[str, Any]) -> float | None:
-    """An Application Load Balancer admits a new target at its first passed check."""
+    """Seconds until a new target can be healthy. An ALB needs only one passed check."""
     checks = 1 if group.get("Protocol") in ("HTTP", "HTTPS") else group.get("HealthyThresholdCount", 1)
     return group.get("HealthCheckIntervalSeconds", 0) * checks or None
 

@@ -1,7 +1,6 @@
-"""Keeps a busy binding's desired targets in parts, so that a change costs one part and not all of them.
+"""Caches a busy binding's desired targets in parts, so that a change recomputes only one part.
 
-A part is what one EndpointSlice, or one shard of the nodes, contributes. It is dropped when anything that
-it was worked out from changes.
+A part comes from one EndpointSlice or one shard of the nodes, and is dropped when any input changes.
 """
 
 from collections.abc import Callable, Hashable, Iterable
@@ -26,7 +25,7 @@ class Parts:
         self._kept: dict[str, dict[Key, _Kept]] = {}  # by namespace, then by binding
 
     def keep(self, binding: Key) -> None:
-        """Parts hold decoded pods, which is too much memory to spend on a binding that is not changing."""
+        """Cache parts for this binding. Only for busy bindings, since parts hold decoded pods."""
         self._kept.setdefault(binding.namespace, {}).setdefault(binding, _Kept())
 
     def release(self, binding: Key) -> None:

@@ -22,7 +22,7 @@ from netsteady_readiness.plan.group import Listed
 
 _LEGACY_GATE_PREFIX = "target-health.alb.ingress.k8s.aws"
 _MOST_NAMED = 32
-_NODE_CHECKS = 45  # seconds: two health checks 15 s apart, and the handover that follows them
+_NODE_CHECKS = 45  # seconds: two health checks 15 s apart, then the handover
 _VPC_ID = re.compile(r"vpc-([0-9a-f]{8}|[0-9a-f]{17}|[0-9a-f]{32})")
 
 _CLUSTER_KEY = "kubernetes.io/cluster/"  # followed by the cluster's name
@@ -60,8 +60,11 @@ def registers_pods(binding: Binding) -> bool:
 
 
 def drain_delay(binding: Binding, service: Service | None, protocol: str) -> int:
-    """Under `externalTrafficPolicy: Local`, no gate makes a rollout wait for the new pod's node to turn
-    healthy. The old pod's node stays registered until then, so the load balancer's lag begins only then."""
+    """The preStop sleep that the binding's pods need.
+
+    Longer for instance targets under `externalTrafficPolicy: Local`: the old pod's node stays registered
+    until the new pod's node is healthy.
+    """
     local = service and service.spec.external_traffic_policy == "Local"
     by_node_port = service and not service.spec.health_check_node_port
     waits = binding.spec.target_type == "instance" and local and by_node_port
@@ -147,7 +150,7 @@ def check_against_group(spec: BindingSpec, group: GroupFacts) -> None:
 
 
 def check_cluster(tags: Mapping[str, str], cluster: str) -> None:
-    """For a binding that does not share its group, and so would remove the other cluster's targets."""
+    """Deny an unshared binding for another cluster's group: it would remove that cluster's targets."""
     owners = {key.removeprefix(_CLUSTER_KEY) for key in tags if key.startswith(_CLUSTER_KEY)}
     owners |= {tags[key] for key in _CLUSTER_TAGS if tags.get(key)}
     if owners and cluster not in owners:
@@ -160,9 +163,9 @@ def check_cluster(tags: Mapping[str, str], cluster: str) -> None:
 def check_update(binding: Binding, old: BindingSpec, same_group: Sequence[Binding], cluster_vpc: str) -> None:
     spec = binding.spec
     if spec == old:
-        return  # or a binding that has become invalid could never lose its finalizer
+        return  # otherwise a binding that has become invalid could never lose its finalizer
     _check_required(spec)
-    # The third value is what an unset field already means, so it may be spelt out later.
+    # The third value is the field's default. Setting an unset field to that is allowed.
     immutable = {
         "spec.targetGroupARN": (old.arn, spec.arn, ""),
         "spec.targetGroupName": (old.target_group_name, spec.target_group_name, ""),

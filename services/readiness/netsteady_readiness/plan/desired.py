@@ -18,7 +18,7 @@ class Member(NamedTuple):
 
 @dataclass
 class Desired:
-    """Of a whole binding, or of the part of it that one slice or some nodes give."""
+    """The desired targets of a binding, or of one part: one EndpointSlice, or some nodes."""
 
     members: list[Member] = field(default_factory=list)  # several pods may share one target
     missing_backend: str = ""  # what does not exist; the group is then to be emptied
@@ -29,7 +29,7 @@ class Desired:
     # Whatever is not known, and so must not lead to a removal.
     undecided: set[tuple[str, int]] = field(default_factory=set)  # ids and ports
     removals_blocked: str = ""  # why no target at all may be removed
-    # What the caller may want to look up before it relies on this.
+    # What the caller may need to read before it relies on this result.
     unknown_pods: bool = False
     absent_nodes: set[str] = field(default_factory=set)
     unread_pods: list[Pod] = field(default_factory=list)  # their QUIC server ids are needed
@@ -41,13 +41,13 @@ class Desired:
     passed_over: ServicePort | None = None  # the first with the port's number, if another fits the protocol
     publishes_unready: bool = False
     keeps_tainted: bool = False
-    emptying: Set[str] = frozenset()  # nodes that are left out since their last local pod is terminating
-    # Only of a part.
+    emptying: Set[str] = frozenset()  # nodes left out because their last local pod is terminating
+    # Set only on a part.
     reserve: list[Member] = field(default_factory=list)
     tainted: list[Member] = field(default_factory=list)  # Ready nodes that are tainted for removal
     skipped: set[str] = field(default_factory=set)
-    listed: set[Key] = field(default_factory=set)  # every pod that it rests on
-    # Only of a whole, and only if its members are theirs. It then takes its views from them.
+    listed: set[Key] = field(default_factory=set)  # every pod that the part depends on
+    # Set only on a whole whose members all come from these parts. Its properties then reuse theirs.
     parts: Sequence["Desired"] = field(default=(), compare=False, repr=False)
 
     @cached_property
@@ -63,7 +63,7 @@ class Desired:
 
     @cached_property
     def gated(self) -> list[Member]:
-        """Those with a gate, of any binding, whose condition is anything but plainly True."""
+        """The members whose pod has any gate that is not True, or that has a reason or message."""
         if self.parts:
             return [backend for part in self.parts for backend in part.gated]
         return [member for member in self.members if member.pod and not _is_plainly_open(member.pod)]
@@ -85,7 +85,7 @@ class Identity(NamedTuple):
 
     target: str
     node: str
-    pod: tuple[str, str] | None  # its UID, and its annotation about an interface of its own
+    pod: tuple[str, str] | None  # its UID, and its pod-eni annotation
 
 
 def pod_targets(members: Iterable[Member]) -> frozenset[tuple[str, str]]:

@@ -72,7 +72,7 @@ class Listed(NamedTuple):
 
     @property
     def known(self) -> bool:
-        """Asked about a particular target that it does not have, AWS lists it all the same."""
+        """False for the placeholder that AWS returns when asked about an unregistered target."""
         return self.health[:2] != ("unused", "Target.NotRegistered")
 
 
@@ -81,14 +81,14 @@ class Observed:
     """A group's targets as DescribeTargetHealth showed them, with our own writes since."""
 
     listed: Mapping[str, Listed]  # by target name
-    # The pairs of pod UID and target name that were wanted before the question was asked. A pod that
-    # came later may have inherited a healthy address, and this read says nothing of that pod.
+    # The (pod UID, target name) pairs that were desired before the read began. A later pod may have inherited
+    # a healthy address, so this read says nothing about that pod.
     covers: frozenset[tuple[str, str]] = frozenset()
     amended: bool = False  # it includes writes of ours that AWS has accepted but not yet shown
 
     @cached_property
     def troubled(self) -> dict[str, Listed]:
-        """Those that are not healthy, which are few."""
+        """The targets that are not healthy, usually few."""
         return {name: entry for name, entry in self.listed.items() if entry.health.state != "healthy"}
 
     @cached_property
@@ -116,5 +116,5 @@ class Observed:
 
 
 def group_is_gone(error: object) -> bool:
-    """Of a read of a whole group. The ARN is its only parameter, so a ValidationError is about the ARN."""
+    """For a whole-group read. The ARN is its only parameter, so a ValidationError is about the ARN."""
     return isinstance(error, RemoteError) and error.code in ("TargetGroupNotFound", "ValidationError")

@@ -12,8 +12,8 @@ _FASTEST_POLL = 1.0
 _TIMEOUT = 0.01
 _POLL_SHARE, _DRIFT_SHARE = 0.6, 0.25
 SAMPLES = 5
-_CLOSE = 0.3  # seconds between looks around the moment when a target is expected to turn healthy
-_LONGEST_TRUST = 5  # the longest pause on the strength of an expectation, which may be wrong
+_CLOSE = 0.3  # seconds between polls around the time when a target should turn healthy
+_LONGEST_TRUST = 5  # seconds; the longest pause based on an estimate, which may be wrong
 _AGREEMENT = 1
 
 
@@ -30,7 +30,7 @@ class Expected(NamedTuple):
 
 
 def expected_health(took: Sequence[Window], checks_take: float | None) -> Expected | None:
-    """None if nothing says when to look, as when earlier targets took very different times."""
+    """When a new target should turn healthy. None if unknown, as when earlier ones varied widely."""
     if not took:
         return Expected(Window(checks_take, checks_take + _CLOSE), False) if checks_take else None
     earliest, latest = max(timing.earliest for timing in took), min(timing.latest for timing in took)
@@ -59,7 +59,7 @@ class Pacing:
         (earliest, latest), left = expected.window, expected.window.latest - missed
         if left < _CLOSE / 3:
             return min(self.retry_interval, _CLOSE * self._stretch)
-        # Each look inside the window narrows it for the next target.
+        # Each poll inside the window narrows the estimate for the next target.
         step = min(_FASTEST_POLL, max(_CLOSE, (latest - earliest) / 2))
         look = max(missed, earliest) + step - missed
         trust = _LONGEST_TRUST if expected.measured else min(_LONGEST_TRUST, max(2 * _FASTEST_POLL, missed))
@@ -74,11 +74,11 @@ class Pacing:
 
     @property
     def freshness(self) -> float:
-        """How long a reading serves in place of a new one, so that a burst of changes costs one read."""
+        """Seconds for which a read is reused, so that a burst of changes costs one read."""
         return 0.9 * min(self.poll(0), self.drift_period)
 
     def polling(self, key: Key, waited: float | None) -> None:
-        """Count a binding among those that share the polls, or with None, no longer."""
+        """Add a binding to those that share the polling budget, or remove it if `waited` is None."""
         self._demand -= self._demands.pop(key, 0)
         if waited is not None:
             self._demands[key] = 1 / self._unhindered(waited)

@@ -28,7 +28,7 @@ _FIRST_CHECKS = (REGISTERING.reason, "Elb.InitialHealthChecking")
 
 @dataclass(frozen=True, slots=True)
 class DesiredCondition:
-    """On one gate of one pod."""
+    """The desired condition of one gate of one pod."""
 
     uid: str
     state: GateState | None  # None leaves the condition as it is
@@ -37,7 +37,7 @@ class DesiredCondition:
     stored: GateState = GateState("")  # what the pod had when this was decided
     since: float | None = None  # when the pod began to wait, in seconds since the epoch
     rests_on: tuple[Key, ...] = ()
-    target: str = ""  # the one that decides
+    target: str = ""  # the target whose health decides
 
     @property
     def was_open(self) -> bool:
@@ -59,7 +59,7 @@ class Orphan(NamedTuple):
     grace_left: float
     why: str
     absent: tuple[Key, ...] = ()  # what must really be missing
-    bound: bool = False  # the binding is there, but the pod is none of its targets
+    bound: bool = False  # the binding exists, but the pod is not one of its targets
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +126,7 @@ def judge(
     standby: bool = False,
     moving: Container[Key] = (),
 ) -> dict[Key, DesiredCondition]:
-    """For each desired pod that has the gate. All of a pod's targets must be healthy to open it.
+    """The condition of each desired pod with the gate. It opens once all the pod's targets are healthy.
 
     Unless `every`, those whose gate is open and stays so are left out.
     `moving` pods still serve on another port.

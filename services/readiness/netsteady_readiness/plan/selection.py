@@ -47,7 +47,7 @@ ServerIds = Sequence[tuple[frozenset[int], str]]  # for each container that has 
 
 @dataclass(frozen=True, slots=True)
 class Cluster:
-    """What the choice of targets rests on, apart from the binding."""
+    """The inputs of target selection, apart from the binding."""
 
     service: Service | None
     slices: Sequence[EndpointSlice] | None  # None if the Service's Endpoints object is missing
@@ -58,7 +58,7 @@ class Cluster:
     fail_open: bool = True
     protocol: str = ""  # the group's, if AWS has been asked
     endpoints: Callable[[], Iterable[Endpoint]] = tuple  # the Service's
-    # Gives what `slices` or `nodes` would, from parts that are already worked out.
+    # Cached parts, used in place of `slices` or `nodes`.
     parts: Callable[[ServicePort], Sequence[Desired]] | None = None
 
 
@@ -102,7 +102,7 @@ def is_eligible(node: Node, binding: Binding) -> bool:
 
 
 def is_marked(node: Node) -> bool:
-    """For removal: by the cluster autoscaler, Karpenter or the node termination handler."""
+    """Whether the cluster autoscaler, Karpenter or the node termination handler is removing the node."""
     return any(
         taint.key in _REMOVAL_TAINTS or (taint.key, taint.effect) == ("karpenter.sh/disrupted", "NoSchedule")
         for taint in node.spec.taints
@@ -141,7 +141,7 @@ def _nodes(binding: Binding, port: ServicePort, cluster: Cluster) -> Desired:
 
 
 def _leave_out_emptying(whole: Desired, endpoints: Sequence[Endpoint]) -> None:
-    """A check of the node port passes until the node's last pod has ended, and then requests fail."""
+    """Drop nodes whose last local pod is terminating. Their health check passes until it is too late."""
     staying = {endpoint.node_name for endpoint in endpoints if endpoint.conditions.ready is not False}
     leaving = {endpoint.node_name for endpoint in endpoints if endpoint.conditions.terminating}
     if staying and (emptying := leaving - staying):

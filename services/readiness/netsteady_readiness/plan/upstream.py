@@ -1,4 +1,4 @@
-"""Whether a Lease that belongs to somebody else is being renewed."""
+"""Whether aws-load-balancer-controller's Lease is being renewed."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -8,7 +8,7 @@ from datetime import datetime
 from netsteady.model.objects import Model
 
 _USUAL_DURATION = 15
-_MISSED_RENEWALS = 5  # seconds; it renews every two
+_MISSED_RENEWALS = 5  # seconds; the holder renews every two
 _POD_IDENTITY = re.compile(r"(.+-)[a-z0-9]{6,10}-[a-z0-9]{5}_[0-9a-f-]{36}")  # a Deployment's pod, and a UUID
 _CLOCK_SKEW = 60  # the most that the holder's clock is taken to be behind ours
 
@@ -33,7 +33,8 @@ def sighted(previous: Sighting | None, lease: Lease, clock: float, epoch: float)
     """`clock` is monotonic, and `epoch` is the same moment in seconds since 1970."""
     if previous:
         return previous if previous.spec == lease.spec else Sighting(lease.spec, clock)
-    # A stopped controller leaves its Lease held. Without this, every later start of ours would sit it out.
+    # A stopped controller does not release its Lease. Use renewTime, or each start of ours would wait for
+    # that Lease to expire.
     age = epoch - lease.spec.renew_time.timestamp() - _CLOCK_SKEW if lease.spec.renew_time else 0
     return Sighting(lease.spec, clock - max(0, age))
 
@@ -41,14 +42,14 @@ def sighted(previous: Sighting | None, lease: Lease, clock: float, epoch: float)
 def is_alive(
     sighting: Sighting, clock: float, pods: Callable[[], Iterable[str] | None] = lambda: None
 ) -> bool:
-    """`pods` gives the names of those in the Lease's namespace, if they are known."""
+    """`pods` returns the names of the pods in the Lease's namespace, if known."""
     holder = sighting.spec.holder_identity
-    # Twice the duration, since its own standby takes a little over one to step in.
+    # Twice the duration, since the holder's standby takes a little over one to step in.
     if not holder or clock - sighting.renewed >= 2 * (
         sighting.spec.lease_duration_seconds or _USUAL_DURATION
     ):
         return False
-    # It does not release its Lease. But once its Deployment has no pod, there is no standby to wait for.
+    # The holder does not release its Lease. But once its Deployment has no pod, no standby can take over.
     deployment = _POD_IDENTITY.fullmatch(holder)
     if not deployment or clock - sighting.renewed < _MISSED_RENEWALS or (names := pods()) is None:
         return True

@@ -1,4 +1,4 @@
-"""A binding's wanted targets, completed by the direct reads that the cache cannot stand in for."""
+"""A binding's desired targets: from the cache, plus direct reads of what the cache lacks."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ class Backends:
         cache.pods.on_change(self._pod_changed)
 
     def known(self, binding: Binding) -> Desired:
-        """From what is at hand."""
+        """The desired targets from cached data only."""
         facts = self._elbv2.known_facts(binding.spec)
         return self._cache.desired(binding, self._server_ids, facts.protocol if facts else "")
 

@@ -55,7 +55,7 @@ class _Reconcile:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """The answer to a question about a binding."""
+    """A binding's snapshot and decision, for the API and `explain`."""
 
     snapshot: Snapshot
     decision: Decision
@@ -110,7 +110,7 @@ class BindingReconciler(Reconciler):
         return bool(pending and (pending.error or self._runtime.hold))
 
     def drop_old_reads(self) -> None:
-        """Kept for every binding, they would be a second copy of every target."""
+        """Free idle bindings' cached reads, which would otherwise be a second copy of every target."""
         now = time.monotonic()
         for key, memory in self._memories.items():
             if memory.age > 2 * self._interval and now - memory.active_at > _ACTIVE:
@@ -153,7 +153,7 @@ class BindingReconciler(Reconciler):
             raise
         current = self._cache.bindings.get(key)
         if current is None or current.version != binding.version:
-            return Plan()  # it went or was edited meanwhile, so it is queued again
+            return Plan()  # deleted or edited meanwhile, so it is queued again
         self._raise_if_transient(snapshot, memory)
         self._log_changes(snapshot, before)
         snapshot = replace(snapshot, may_register=self._turns.is_turn_of(key))
@@ -167,7 +167,7 @@ class BindingReconciler(Reconciler):
         return await self._explain(key)
 
     async def examine(self, key: Key) -> Finding:
-        """Stores nothing, which could overwrite what a running reconcile has just learnt."""
+        """Plan on a copy of the binding's memory, so that a running reconcile is not disturbed."""
         if cause := self._cache.bindings.unknown.get(key):
             raise Unavailable(f"{key} cannot be decoded: {cause}")
         binding = self._cache.bindings.get(key)
@@ -183,7 +183,7 @@ class BindingReconciler(Reconciler):
         for write in plan.writes:
             if write.action == REGISTER:
                 self._turns.begin(key)
-                self._expect_listing(this, write)  # already, since the binding may go while the call waits
+                self._expect_listing(this, write)  # before the call: the binding may be deleted meanwhile
         self._publish(this)  # now, so that no gate waits for this reconcile's AWS tokens
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
@@ -234,7 +234,7 @@ class BindingReconciler(Reconciler):
         return known if known.version == binding.version else known.edited(binding.version)
 
     def _log_changes(self, snapshot: Snapshot, before: Observed | RemoteError | None) -> None:
-        """For the timeline of `netsteady explain deploy/NAME`."""
+        """Log targets that turned healthy or drained, for the timeline of `netsteady explain deploy/NAME`."""
         binding, after, pod_at = snapshot.binding, snapshot.observed, self._cache.departures.pod_at
         if before is after or not isinstance(before, Observed) or not isinstance(after, Observed):
             return
@@ -297,7 +297,7 @@ class BindingReconciler(Reconciler):
         self._account.elbv2.unlisted.expect(this.snapshot.binding.spec.arn, _target_names(write), READ_LAG)
 
     def _learn(self, this: _Reconcile, write: Write, outcome: Outcome) -> bool:
-        """Returns whether it was a refusal that the next plan goes around."""
+        """Record a target write's outcome. Returns True for a refusal that the next plan works around."""
         assert isinstance(write.call, AwsCall)
         memory, spec, error = this.memory, this.snapshot.binding.spec, outcome.error
         described, failures, now = write.call.params["Targets"], memory.failures, time.monotonic()

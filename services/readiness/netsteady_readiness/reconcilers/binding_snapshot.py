@@ -1,4 +1,4 @@
-"""Gathers the snapshot of one binding, for a reconcile or for somebody's question."""
+"""Builds the snapshot of one binding, for a reconcile or an API request."""
 
 import time
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from netsteady_readiness.plan.group import Observed
 from netsteady_readiness.reconcilers.backends import Backends
 from netsteady_readiness.reconcilers.memory import Memory
 
-# Seconds for which a reconcile waits for EC2. Meanwhile a pod that goes could not be deregistered.
+# Seconds that a reconcile waits for EC2. Short, since no pod can be deregistered meanwhile.
 _EC2_TIMEOUT = 0.05
 
 
@@ -42,8 +42,8 @@ class Snapshots:
     ) -> Snapshot:
         """Reads the group into `memory`, unless that holds a read younger than `freshness`.
 
-        With `requeue` it is for a reconcile, which waits for no EC2 call. One that writes works from an
-        older read where that is safe, and reads only the targets in question.
+        Reconciles pass `requeue`, and do not wait for EC2. While writes are allowed, they also reuse an older
+        read where that is safe, and read only the targets in question.
         """
         spec, desired = binding.spec, await self._desired(binding)
         rival = rival_of(binding, self._cache.by_group.objects(spec.arn))
@@ -148,7 +148,7 @@ class Snapshots:
                 return replace(snapshot, ledger=ledger)
         except KubeError as failure:
             error = failure
-        # Deleting a namespace takes its ledgers, Roles and bindings in any order.
+        # Deleting a namespace deletes its ledgers, Roles and bindings in any order.
         recalled = memory.ledger
         if binding.deleting and len(self._cache.by_group.keys(binding.spec.arn)) == 1:
             targets = [observed.listed[name].target for name in observed.present]

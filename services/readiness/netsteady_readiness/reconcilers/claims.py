@@ -44,7 +44,7 @@ class _Backend(NamedTuple):
 @dataclass(slots=True)
 class _Trace:
     binding: Binding
-    traced_at: float  # when the oldest of its backends was
+    traced_at: float  # when its oldest backend was looked up
     backends: dict[Identity, _Backend] = field(default_factory=dict)
     new: dict[Identity, tuple[Place, Member]] = field(default_factory=dict)  # those still to be looked up
     complete: bool = True
@@ -64,8 +64,8 @@ class Claims:
         self.draining = Draining(cache, backends, elbv2)
         self._claiming = cache.bindings.index(lambda binding: [bool(binding.spec.ingress)])
         self._known: dict[Key, _Known] = {}
-        self._traced: set[Key] = set()  # the known ones, and those being traced just now
-        self.outdated: set[Key] = set()  # since they were last traced
+        self._traced: set[Key] = set()  # the keys in `_known`, and those being traced now
+        self.outdated: set[Key] = set()  # changed since they were last traced
         self._tracing = asyncio.Lock()
         cache.on_input.append(self._input_changed)
 
@@ -75,7 +75,7 @@ class Claims:
         return {group for known in self._known.values() for group, _ in known.claim.ports}
 
     async def current(self, *, patient: bool) -> list[tuple[Binding, Claim]]:
-        """If `patient`, a transient fault of EC2 is raised, and not taken into the claims."""
+        """Every binding's claim. If `patient`, a transient EC2 error is raised, not put in the claims."""
         async with self._tracing:
             keys, now = sorted(self._claiming.keys(True)), time.monotonic()
             outdated, self.outdated, self._traced = self.outdated, set(), set(keys)
@@ -149,7 +149,7 @@ class Claims:
         return trace
 
     def _replace(self, key: Key, new: _Known | None) -> None:
-        """What the binding stops needing here may still be needed by targets on their way out."""
+        """Store the binding's new claim. Rules that it drops are kept while its old targets drain."""
         old = self._known.pop(key, None)
         if new:
             self._known[key] = new
@@ -182,7 +182,7 @@ class Claims:
                 groups[place] = choose_group(interface, tags, settings.cluster_name, required)
             except ValueError as error:
                 failures[place] = str(error)
-                for name in interface.groups:  # the cure is a change of tags, so read them again next time
+                for name in interface.groups:  # the fix is to change tags, so do not cache them
                     self._ec2.tags.forget(name)
         return groups, failures
 
@@ -202,7 +202,7 @@ def _take_in(trace: _Trace, groups: dict[Place, str]) -> None:
 def _claim(trace: _Trace, lost: set[str], failure: str) -> Claim:
     binding, backends = trace.binding, set(trace.backends.values())
     if binding.deleting:
-        # Its rules may be on a group that only its backends lead to, so a failed read must hold it.
+        # Only its backends lead to the groups that hold its rules, so a failed read blocks the deletion.
         needs = Needs(problems={failure} & lost)
     else:
         needs = needs_of(binding, [])

@@ -20,7 +20,7 @@ from netsteady_readiness.reconcilers.backends import Backends
 from netsteady_readiness.reconcilers.memory import READ_LAG
 
 _LONGEST = 4500  # seconds after the last read that showed old targets: over AWS's longest drain
-_NOTED = 100  # the Lease has little room
+_NOTED = 100  # deleted bindings stored in the Lease, which has little room
 _READS_PER_RECONCILE = 20
 _TIMEOUT = 2  # seconds; new rules must not wait for ELB
 
@@ -33,7 +33,8 @@ class _Wait:
     left: set[str] = field(default_factory=set)  # of a shared group: targets known to be ours
     # The previous leader may have struck targets off the ledger that reads do not yet show as draining.
     unsure_until: float = 0
-    # Fixed by the first read, or in a busy group it would wait for ever new ones.
+    # Set by the first read. Otherwise, in a busy group, newly draining targets would extend the wait for
+    # ever.
     targets: set[str] | None = None
     read_at: float = -math.inf
 
@@ -52,14 +53,16 @@ class Draining:
             wait.targets, wait.read_at = None, -math.inf
 
     def inherit(self, binding: Binding, rules: Set[tuple[str, Rule]]) -> None:
-        """For a binding that is seen for the first time. Nothing is known of what left it before."""
+        """Start a wait for a binding seen for the first time: its earlier targets may still be draining."""
         self.add(binding, rules)
         if binding.spec.shared and (wait := self._waits.get((binding.key, binding.spec.arn))):
             wait.unsure_until = time.monotonic() + READ_LAG
 
     def exchange(self, notes: Mapping[str, str]) -> dict[str, str]:
-        """Take in the deleted bindings that the previous leader noted, and return ours for the next.
-        Nothing else would tell it that their targets are still draining."""
+        """Load the deleted bindings that the previous leader stored, and return ours for the next.
+
+        A new leader has no other way to learn that their targets are still draining.
+        """
         for name in notes.keys() - self._noted:
             with contextlib.suppress(msgspec.DecodeError):
                 binding = msgspec.json.decode(notes[name], type=Binding)
@@ -118,7 +121,7 @@ class Draining:
         try:
             ledger = await self._backends.ledger(wait.binding)
         except KubeError as error:
-            if error.transient:  # a denial lasts, as when a deleted namespace takes its Role along
+            if error.transient:  # a 403 is permanent, as when a deleted namespace's Role is gone
                 raise
         else:
             wait.left.update(ledger.names if ledger else ())

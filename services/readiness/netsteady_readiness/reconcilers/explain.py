@@ -1,4 +1,4 @@
-"""Answers to questions about a pod or a binding. They are worked out afresh, so a standby can give them."""
+"""Explains a pod or a binding. Everything is computed on request, so a standby can answer."""
 
 import time
 from dataclasses import dataclass, replace
@@ -53,7 +53,7 @@ class Explainer:
         self._bindings, self._gates, self._rules = bindings, gates, rules
 
     async def binding(self, key: Key) -> Plan:
-        """With the writes that other reconcilers make on its account."""
+        """The binding's plan, plus the gate and rule writes that other reconcilers make for it."""
         finding = await self._bindings.examine(key)
         binding, plan, now = finding.snapshot.binding, finding.decision.plan, timestamp(datetime.now(UTC))
         patches = [

@@ -17,7 +17,7 @@ T = TypeVar("T", bound=Object)
 
 
 class Handlers:
-    """None of them costs more as the cluster gains pods, nodes or Services."""
+    """No handler's cost grows with the number of pods, nodes or Services."""
 
     def __init__(self, cache: Cache, is_failing: Callable[[Key], bool]) -> None:
         self._cache, self._is_failing = cache, is_failing
@@ -46,7 +46,7 @@ class Handlers:
             and _is_status_change(change.old, change.new)
             and self._is_failing(change.key)
         ):
-            return  # its retry will see to that, and another writer of statuses must not hasten it
+            return  # a retry is scheduled; another writer of the status must not bypass the backoff
         self._cache.enqueue(
             [change.key], Priority.URGENT if change.new and change.new.deleting else Priority.CHANGE
         )
@@ -102,7 +102,7 @@ class Handlers:
 
 
 def visible_priority(cache: Cache, binding: Binding) -> Priority:
-    """What can be told without asking AWS."""
+    """The binding's priority, judged from the cache alone."""
     conditions = [endpoint.conditions for endpoint in cache.endpoints(binding.service)]
     if binding.deleting or any(condition.terminating for condition in conditions):
         return Priority.URGENT
@@ -113,7 +113,7 @@ def visible_priority(cache: Cache, binding: Binding) -> Priority:
 
 
 def _follow(store: Store[T], listener: Callable[[Change[T]], None]) -> None:
-    """Spares the listener the first sync, after which every binding is planned anyway."""
+    """Call `listener` on changes, but not during the first sync: every binding is planned after that."""
     store.on_change(lambda change: listener(change) if store.ever_settled else None)
 
 

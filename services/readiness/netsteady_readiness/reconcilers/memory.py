@@ -15,7 +15,7 @@ from netsteady_readiness.plan.binding.failures import Failures
 from netsteady_readiness.plan.group import DRAINING, REGISTERING, Listed, Observed, Target
 from netsteady_readiness.plan.pacing import SAMPLES, Window
 
-READ_LAG = 20  # seconds after which a read that does not show a write of ours is believed
+READ_LAG = 20  # seconds after which we trust a read that does not show our write
 
 
 @dataclass(slots=True)
@@ -27,7 +27,7 @@ class Memory:
     read_at: float = 0  # when the latest read began
     failures: Failures = field(default_factory=Failures)
     settled_on: int | None = None  # the desired targets' hash, if the last reconcile had nothing to do
-    failing_since: float | None = None  # since when every read has failed for a transient cause
+    failing_since: float | None = None  # when reads began to fail with transient errors
     due_at: float = 0  # when the group is read next
     whole_at: float = 0  # when all of it was last read
     wrote_at: float | None = None  # the first write since the latest read
@@ -38,7 +38,7 @@ class Memory:
     )
     registered: dict[str, float] = field(default_factory=dict)  # when, for each that is not healthy yet
     took: tuple[Window, ...] = ()  # how long the latest registrations took to turn healthy
-    counts_from: Mapping[str, float] = field(default_factory=dict)  # for the replacements in a handover
+    counts_from: Mapping[str, float] = field(default_factory=dict)  # see `Group.counts_from`
     ledger: frozenset[str] = frozenset()  # as last seen or written
 
     @property
@@ -53,19 +53,19 @@ class Memory:
         return replace(self, expected=copy.deepcopy(self.expected), registered=dict(self.registered))
 
     def edited(self, version: Version) -> "Memory":
-        """An edit may have cured any refusal, but it recalls no call."""
+        """The memory for an edited binding: refusals are forgotten, but unconfirmed writes are kept."""
         failures = Failures(unseen=self.failures.unseen, zonal_until=self.failures.zonal_until)
         return replace(self, version=version, observed=None, failures=failures, settled_on=None)
 
     def wrote(self, described: Sequence[Mapping[str, Any]], *, adding: bool) -> None:
-        """Lay a write that AWS accepted over this read and later ones, until one of them shows it."""
+        """Overlay a write that AWS accepted on this read and later ones, until a read shows it."""
         before = self.observed if isinstance(self.observed, Observed) else Observed({})
         after, now = before.after(described, REGISTERING if adding else DRAINING), time.monotonic()
         for name in (Target.from_description(description).name for description in described):
             earlier = before.listed.get(name)
             self.expected.expect(name, after.listed[name], _is_in if adding else _is_out, before=earlier)
             self.registered.pop(name, None)
-            if adding and earlier is None:  # one that returns must be read soon, to tell new answers from old
+            if adding and earlier is None:  # a re-registered target is polled soon, to spot stale reads
                 self.registered[name] = now
         self.observed = after if before is self.observed else None
         self.wrote_at = self.wrote_at or now
@@ -77,7 +77,7 @@ class Memory:
         began: float,
         covers: frozenset[tuple[str, str]],
     ) -> Observed:
-        """Take in a read of the `asked` targets, or with None of the whole group."""
+        """Record a read of the `asked` targets, or of the whole group if that is None."""
         if asked is None:
             listed, self.whole_at = self.expected.overlay(found, began), began
         else:

@@ -27,7 +27,7 @@ from netsteady_readiness.settings import Settings
 
 
 class DesiredConditions:
-    """Holds only those that are not settled, so its size follows the rollouts and not the cluster."""
+    """The desired gate conditions that are not settled yet. Grows with rollouts, not with the cluster."""
 
     def __init__(self) -> None:
         self.on_new: list[Callable[[Key], None]] = []  # told of a pod whose condition changed
@@ -92,7 +92,7 @@ class GateReconciler(Reconciler):
         return key not in self._cache.bindings.unknown and sets_no_gate(self._cache.bindings.get(key))
 
     def orphan(self, pod: Pod, gate: str) -> Orphan | None:
-        """Unless the gate's binding sets it, or is about to."""
+        """The gate as an orphan, or None if its binding sets it or is about to."""
         key, now, cache = pod.binding_of(gate), time.monotonic(), self._cache
         left = self._orphaned.get(pod.key, {}).get((pod.metadata.uid, gate), now) + self._grace - now
         if self.is_gone(key):
@@ -166,11 +166,11 @@ class GateReconciler(Reconciler):
                 old and new and self._was_overwritten(old, new, gate)
             ):
                 self._cache.enqueue([binding])
-                if self._conditions.get(binding, change.key):  # it may come out the same, and wake nobody
+                if self._conditions.get(binding, change.key):  # an equal result would not enqueue the pod
                     self.enqueue(change.key)
 
     def _was_overwritten(self, old: Pod, new: Pod, gate: str) -> bool:
-        """Whether the condition changed other than by our patch, which needs no second look at AWS."""
+        """Whether someone else changed the condition. Our own patch needs no new read of AWS."""
         condition, stored = self._conditions.get(new.binding_of(gate), new.key), stored_state(new, gate)
         return stored != stored_state(old, gate) and (condition is None or condition.state != stored)
 

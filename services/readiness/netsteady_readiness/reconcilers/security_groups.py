@@ -91,7 +91,7 @@ class RuleReconciler(Reconciler):
         return [step.write for step in self._latest.steps if key in step.bindings]
 
     async def plan(self, key: Key) -> Plan:
-        """A fault of EC2 reaches bindings' statuses only once it has lasted, as one of ELB does."""
+        """An EC2 failure reaches bindings' statuses only after OUTAGE seconds, like an ELB failure."""
         began = time.monotonic()
         patient = began - (self._failing_since or began) <= OUTAGE
         try:
@@ -124,13 +124,13 @@ class RuleReconciler(Reconciler):
             differences=tuple(decision.differences),
             writes=tuple(self._unless_outdated(step.write) for step in decision.steps),
             explanation=(f"{len(claims)} of the bindings ask for rules.", *problems, *decision.explanation),
-            # An install without `networking` may well lack the permission to look.
+            # An install that does not use `networking` may lack the IAM permission to poll.
             recheck_after=pause if claims or self._used else None,
             note=_Reconcile(decision, versions),
         )
 
     def _unless_outdated(self, write: Write) -> Write:
-        """While EC2 and ELB were being read, a binding may have come to need the rule again."""
+        """Hold a revocation if one of its bindings changed during the reads, and so may need the rule."""
         if write.action == REVOKE and not self._claims.outdated.isdisjoint(write.owners):
             return replace(write, waits_for="a new look at the bindings that changed")
         return write
@@ -176,7 +176,7 @@ class RuleReconciler(Reconciler):
                     listener(binding)
 
     def _already_says_so(self, key: Key, progress: RuleProgress) -> bool:
-        """Spares a thousand settled bindings a second reconcile after each restart."""
+        """Whether the status shows this progress already. Saves a reconcile per binding after a restart."""
         binding = self._cache.bindings.get(key)
         if binding is None:
             return True

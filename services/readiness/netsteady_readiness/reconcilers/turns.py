@@ -6,11 +6,11 @@ from netsteady.model.keys import Key
 
 
 class Turns:
-    """Without it, a burst of new pods has every worker wait to write, and no gate opens meanwhile."""
+    """Limits how many bindings register at once, so that a burst of pods cannot block every worker."""
 
     def __init__(self, slots: int, enqueue: Callable[[Key], None]) -> None:
         self._slots, self._enqueue = slots, enqueue
-        self._holders: set[Key] = set()  # registering, or woken to
+        self._holders: set[Key] = set()  # registering, or enqueued to register
         self._waiting: dict[Key, None] = {}  # oldest first; empty while a slot is free
 
     def is_turn_of(self, key: Key) -> bool:
@@ -23,7 +23,7 @@ class Turns:
         self._holders.add(key)
 
     def end(self, key: Key, *, waits: bool = False) -> None:
-        """After every reconcile, failed ones too, or its slot would be lost."""
+        """Release the key's slot. Call it after every reconcile, including failed ones."""
         self._holders.discard(key)
         if waits:
             self._waiting.setdefault(key)

@@ -39,7 +39,7 @@ class UpstreamGuard:
             try:
                 self._hold(await self._reason())
             except (KubeError, msgspec.ValidationError) as error:
-                # Once it has been read, the last answer stands: a hiccup of the API server is no news of it.
+                # After one successful read, keep the last answer when the API server fails.
                 if not self._ever_read:
                     self._hold(
                         f"{self._key} cannot be read, so aws-load-balancer-controller may be running: {error}"

@@ -1,7 +1,7 @@
 """IAMAuthPolicy.
 
-Auth comes off a place only when its policy is deleted, or points at another place that exists. So a
-mistyped or deleted target never opens anything.
+Auth is removed from a service or network only when its policy is deleted, or moves to another one that
+exists. So a mistyped or deleted target never turns auth off.
 """
 
 import re
@@ -28,21 +28,21 @@ _LONGEST_CREATION = timedelta(minutes=5)
 
 @dataclass(frozen=True, slots=True)
 class Auth:
-    """How one place authenticates now."""
+    """The current auth settings of one service or network."""
 
     target: ResolvedTarget
     type: str = "NONE"
     document: str = ""
-    successor: AuthPolicy | None = None  # the winner there, leaving out the policy that is being planned
+    successor: AuthPolicy | None = None  # the winning policy there, other than the one being planned
     absent: tuple[Key, ...] = ()  # the targets of policies that would win there if those existed
     closing: tuple[Key, ...] = ()  # routes that are being deleted, and whose services it still guards
-    recorded: bool = False  # by some policy, as the place that it has closed
+    recorded: bool = False  # some policy's annotations say that it turned auth on here
 
 
 def plan_auth(
     builder: PlanBuilder, snapshot: PolicySnapshot[AuthPolicy], current: Auth | None, recorded: Auth | None
 ) -> None:
-    """`current` is of the target's place, and `recorded` of the one that the annotations name."""
+    """`current` is the auth of the policy's target, and `recorded` of the one in its annotations."""
     policy = snapshot.policy
     former = recorded if recorded and snapshot.target and recorded.target.id != snapshot.target.id else None
     if policy.deleting:
@@ -96,7 +96,7 @@ def same_document(one: str, other: str) -> bool:
 
 
 def _meaning(value: Any, member: str = "") -> Hashable:
-    """To IAM, order never matters, a list of one is the same as its member, and an account as its root."""
+    """Normalise as IAM does: order is ignored, [x] equals x, and an account equals its root ARN."""
     if isinstance(value, dict):
         return "object", frozenset((name, _meaning(inner, name)) for name, inner in value.items())
     if isinstance(value, list):
@@ -116,12 +116,12 @@ def _problem(document: str) -> str:
 
 
 def _newborn(target: ResolvedTarget) -> Auth:
-    """A route with a policy creates its service closed."""
+    """The auth of a service not yet created. A route with a policy creates it with auth on."""
     return Auth(target, "AWS_IAM" if target.type == "Service" else "NONE")
 
 
 def _creation_under_way(builder: PlanBuilder, snapshot: PolicySnapshot[AuthPolicy]) -> str:
-    """A service may be on its way, closed for this policy's sake. Nobody else would open it."""
+    """Wait for a service that may be being created with auth on: no other policy would turn it off."""
     target, waited = snapshot.target, _since_deletion(snapshot)
     if target is None or target.type != "Service" or target.id or waited >= _LONGEST_CREATION:
         return ""
@@ -176,10 +176,10 @@ def _enforce(builder: PlanBuilder, policy: AuthPolicy, observed: Auth) -> list[s
 
 
 def _release(builder: PlanBuilder, observed: Auth, after: Sequence[str]) -> str:
-    """Give a place up. Returns what must happen before the policy may forget it, if anything."""
+    """Give up a service or network. Returns what the policy must wait for first, if anything."""
     target, successor = observed.target, observed.successor
     if successor:
-        # Were both gone before the heir's first write, nobody would be left to undo ours.
+        # If both policies were deleted before the successor's first write, nobody would undo ours.
         if successor.finalized and same_document(successor.spec.policy, observed.document):
             return ""
         builder.wait(

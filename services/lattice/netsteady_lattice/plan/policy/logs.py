@@ -42,7 +42,7 @@ def plan_logs(
     observed: Sequence[Subscription],
     identity: Identity,
 ) -> None:
-    """`live` has the subscriptions of the target's place, and the one that the annotations name."""
+    """The subscriptions considered are those of the target, and the one that the annotations name."""
     policy, target = snapshot.policy, snapshot.target
     marks = identity.tags | {POLICY_TAG: f"{policy.metadata.namespace}/{policy.metadata.name}"}
     own = [subscription for subscription in observed if marks.items() <= subscription.tags.items()]

@@ -57,9 +57,9 @@ class PolicySnapshot(Generic[P]):
 
     policy: P
     now: str
-    missing: str = ""  # why its target, or the place behind that, is not to be found
+    missing: str = ""  # why its target, or the target's Lattice resource, was not found
     target: ResolvedTarget | None = None
-    rivals: Sequence[P] = ()  # the policies of its kind whose targets exist and stand for the same place
+    rivals: Sequence[P] = ()  # the policies of its kind whose targets resolve to the same resource
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,15 +89,15 @@ def judge(snapshot: PolicySnapshot[P]) -> PolicyCondition:
 
 
 def winner(policies: Iterable[P]) -> P | None:
-    """The oldest, then the lowest name, of those that are sound and here to stay."""
+    """The oldest valid policy that is not being deleted. The lowest name breaks a tie."""
     sound = (policy for policy in policies if not policy.deleting and not flaw(policy))
     return min(sound, key=_precedence, default=None)
 
 
 def flaw(policy: Policy) -> str:
-    """What puts a policy out of the running, whatever else exists.
+    """Why a policy is invalid in itself, or "".
 
-    A broken auth document is no such flaw: its policy must still keep a new service closed.
+    A broken auth document does not count: its policy must still keep auth on for a new service.
     """
     ref = policy.spec.target_ref
     if policy.target is None:
@@ -126,7 +126,7 @@ def _protocol_flaw(protocol: str, version: str) -> str:
 
 
 def _lane(policy: Policy) -> str:
-    """Policies conflict only within one lane: a place can log to one destination of each type."""
+    """Policies conflict only within a lane: a resource can log to one destination of each type."""
     return destination_type(policy.spec.destination_arn) if isinstance(policy, LogPolicy) else ""
 
 

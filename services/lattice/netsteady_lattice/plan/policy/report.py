@@ -114,7 +114,7 @@ def warn(builder: PlanBuilder, obj: Reported, sentence: str) -> None:
 
 
 def _worded(desired: Json, stored: Sequence[Json]) -> Json:
-    """Another controller's wording of a success is no reason to write."""
+    """Keep another controller's wording of a successful condition, to avoid a needless write."""
     meaning = {name: value for name, value in desired.items() if name != "message"}
     same = (
         condition

@@ -1,7 +1,7 @@
-"""What AWS has refused a binding, kept so that the next plan goes around it.
+"""Remembers which of a binding's writes AWS refused, so that the next plan works around them.
 
-One bad target fails its whole call. So a refused batch is planned again in smaller ones until the
-culprits stand alone, and those are tried again now and then.
+One bad target fails its whole call. So a refused batch is split until each bad target is alone, and those
+targets are retried periodically.
 """
 
 import re
@@ -23,14 +23,14 @@ _UNSEEN_TIMEOUT = 20
 
 @dataclass(slots=True)
 class Refusals:
-    """Of registrations, or of deregistrations. Targets go by name."""
+    """Refused registrations, or refused deregistrations, by target name."""
 
-    refused: dict[str, RemoteError] = field(default_factory=dict)  # the longest untried comes first
+    refused: dict[str, RemoteError] = field(default_factory=dict)  # least recently tried first
     batch_size: dict[str, int] = field(default_factory=dict)
     retry_at: float = 0
 
     def batches(self, names: Sequence[str]) -> list[list[str]]:
-        """The calls for this reconcile. Suspects that do not fit are left for the next."""
+        """The batches for this reconcile. Split batches beyond the limit wait for the next."""
         by_size = defaultdict(list)
         for name in names:
             by_size[self.batch_size.get(name, BATCH)].append(name)
@@ -43,7 +43,7 @@ class Refusals:
         return waiting[:_RETRIES_PER_INTERVAL] if now >= self.retry_at else []
 
     def refuse(self, names: Sequence[str], error: RemoteError, retry_at: float) -> bool:
-        """Returns whether the error is one that particular targets can cause."""
+        """Record a refusal, and return True, if the error is one that individual targets can cause."""
         if error.code not in _ABOUT_TARGETS:
             return False
         if len(names) == 1:
@@ -59,7 +59,7 @@ class Refusals:
         for name in names:
             self.batch_size.pop(name, None)
             if self.refused.pop(name, None):
-                self.retry_at = 0  # whatever cured this one may have cured the others
+                self.retry_at = 0  # the others may now succeed too
 
     def keep_only(self, names: Collection[str]) -> None:
         self.refused = {name: error for name, error in self.refused.items() if name in names}
@@ -72,12 +72,12 @@ class Failures:
 
     additions: Refusals = field(default_factory=Refusals)
     removals: Refusals = field(default_factory=Refusals)
-    # No call tells how much of its quota a group has left, so we find out by halving.
+    # No API reports a group's remaining quota, so we find it by halving the batch.
     room: int | None = None
     full: RemoteError | None = None
     full_until: float = 0
-    zonal_until: float = 0  # the group takes no `all` for a zone
-    # Registrations that were sent but that no reading has shown yet, with the time to give up on each.
+    zonal_until: float = 0  # until then, send a real zone instead of `all`
+    # Registrations that no read has shown yet, each with its deadline.
     unseen: dict[str, float] = field(default_factory=dict)
     failures: dict[str, RemoteError] = field(default_factory=dict)  # any other failed write, by action
 
@@ -98,7 +98,7 @@ class Failures:
     def registration_refused(
         self, names: Sequence[str], error: RemoteError, now: float, interval: float, *, may_use_zones: bool
     ) -> bool:
-        """Returns whether the next plan can do something about it."""
+        """Returns whether the next plan can work around the refusal."""
         if may_use_zones and _ZONE_DEMAND in error.message and now >= self.zonal_until:
             self.zonal_until = now + _ZONE_MEMORY
             return True
@@ -114,7 +114,7 @@ class Failures:
     def keep_only(
         self, absent: Collection[str], surplus: Collection[str], shown: Collection[str], now: float
     ) -> None:
-        """Forget what no longer matters, given what is still to change and what AWS has shown."""
+        """Forget refusals of targets that need no change, and registrations that AWS now lists."""
         self.unseen = {
             name: until for name, until in self.unseen.items() if until > now and name not in shown
         }

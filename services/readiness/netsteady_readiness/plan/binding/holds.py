@@ -1,4 +1,4 @@
-"""A binding's group as the rule for removals sees it, and the harm of emptying it."""
+"""Applies `plan.removals` to a binding's group, and describes the harm of emptying it."""
 
 from collections.abc import Set
 
@@ -24,7 +24,7 @@ def holds(snapshot: Snapshot, observed: Observed, surplus: Set[str], blocked: Se
         return Removals()
     departures = {name: _departure(snapshot, name) for name in surplus}
     if not any(departure.lives or departure.presumed for departure in departures.values()):
-        return Removals()  # as in most rollouts, which need no look at the whole group
+        return Removals()  # the usual rollout; skip the pass over the whole group
     draining = any(not entry.present for entry in observed.troubled.values())
     capped = bool(snapshot.failures.full) or 0 < snapshot.max_targets <= len(observed.listed)
     refused = set() if capped else blocked
@@ -45,13 +45,14 @@ def holds(snapshot: Snapshot, observed: Observed, surplus: Set[str], blocked: Se
 
 def _departure(snapshot: Snapshot, name: str) -> Departure:
     departure = snapshot.departure(name)
-    # Otherwise a stranger is a pod that went while no replica ran, or was registered by mistake.
+    # In a takeover, keep unknown targets until ours are healthy. At other times they are leftovers or
+    # mistakes.
     found = departure.reason is Reason.UNKNOWN and not departure.key and snapshot.binding.taking_over
     return departure._replace(reason=Reason.DESELECTED) if found else departure
 
 
 def harm(snapshot: Snapshot, observed: Observed, leaving: Set[str], *, braked: bool) -> Harm | None:
-    """Of deregistering some of the `leaving` targets."""
+    """The harm of deregistering the `leaving` targets, if that empties the group."""
     binding, desired = snapshot.binding, snapshot.desired
     emptied = observed.present <= leaving
     if desired.names or desired.undecided or not (emptied or braked):

@@ -1,7 +1,7 @@
 """The ledger of a shared group: which of its targets are this binding's to remove.
 
-A target is entered before it is registered and struck off after it is gone, so a crash at any point
-leaves nothing in the group that the ledger does not name.
+A target is recorded before it is registered, and erased after it is deregistered. So after a crash the ledger
+still names every target of ours.
 """
 
 from collections.abc import Set
@@ -25,7 +25,7 @@ def ledger_key(binding: Binding) -> Key:
 def ledger_writes(
     snapshot: Snapshot, lingering: Set[str], removals: Changes
 ) -> tuple[Write | None, Write | None]:
-    """The write that registrations must follow, and the one that follows the deregistrations.
+    """The ledger write that precedes registrations, and the one that follows deregistrations.
 
     `lingering` are the targets that are in the group or may yet turn up there.
     """

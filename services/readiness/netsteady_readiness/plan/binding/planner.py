@@ -33,7 +33,7 @@ _BOOKKEEPING_FAILURES = {
 class Next(Enum):
     """Why the group is to be read again."""
 
-    HEALTH = auto()  # a gate waits, or a write of ours has yet to show
+    HEALTH = auto()  # a gate waits, or AWS does not show our last write yet
     RETRY = auto()  # something is refused, unknown or unfinished
     DRIFT = auto()  # all is settled
 
@@ -53,14 +53,14 @@ class Decision:
 @dataclass(slots=True)
 class _GroupWork:
     writes: list[Write] = field(default_factory=list)
-    expected: list[Write] = field(default_factory=list)  # the writes that the status counts on
+    expected: list[Write] = field(default_factory=list)  # the writes that the status waits for
     added: Changes = field(default_factory=Changes)
     removed: Changes = field(default_factory=Changes)
-    unseen: bool = False  # a registration that is no longer wanted may yet turn up
+    unseen: bool = False  # a target that we registered and no longer want may still appear
 
 
 def rival_of(binding: Binding, same_group: Sequence[Binding]) -> str:
-    """Two bindings that do not both share a group would undo each other for ever. The older one keeps it."""
+    """The older binding that owns the same group, if any. Unless both share it, they would fight."""
 
     def age(candidate: Binding) -> tuple[str, Key]:
         return candidate.metadata.creation_timestamp, candidate.key
@@ -153,7 +153,7 @@ def _group_work(snapshot: Snapshot, observed: Observed) -> _GroupWork:
     registrations = [replace(write, after=recorded) for write in (*added.calls, *added.retries)]
     # Registrations go second but depend on no deregistration: one stuck target must not stop a rollout.
     writes = [*removed.calls, *removed.retries, enter, *registrations, *removed.held, strike]
-    # The status does not wait for a hold: an Ingress controller gives up on a generation after a minute.
+    # The status does not wait for held writes: an Ingress controller gives up on a generation after a minute.
     expected = [*removed.calls, enter, *added.calls, strike]
     return _GroupWork(
         list(filter(None, writes)),
@@ -190,14 +190,14 @@ def _conditions(
 
 
 def _only_lacks_ready(snapshot: Snapshot, problems: Sequence[NotReady]) -> bool:
-    """The old controller writes no Ready condition, and counting it would keep a shadow above zero."""
+    """aws-load-balancer-controller writes no Ready condition. A dry run should not count adding it."""
     binding = snapshot.binding
     observed = binding.status.observed_generation == binding.metadata.generation
     return snapshot.dry_run and observed and not (problems or binding.status.ready or binding.deleting)
 
 
 def _keeps_what_it_found(snapshot: Snapshot, work: _GroupWork) -> bool:
-    """Only the status can tell a later plan that these targets are no leftovers of the binding's own."""
+    """Whether the binding keeps targets that it did not register. TakingOver tells later plans so."""
     kept = work.removed.holds.kept
     return any(snapshot.desired.missing_backend or not snapshot.departure(name).key for name in kept)
 
@@ -205,7 +205,7 @@ def _keeps_what_it_found(snapshot: Snapshot, work: _GroupWork) -> bool:
 def _closing_writes(
     snapshot: Snapshot, work: _GroupWork, conditions: Mapping[Key, DesiredCondition], problems: list[NotReady]
 ) -> tuple[list[Write], list[Event]]:
-    """The status or the finalizer's removal, as they should be once the writes before them have landed."""
+    """The final write: the status patch or the finalizer's removal, ordered after the others."""
     binding, stalled = snapshot.binding, any(problem.stalls for problem in problems)
     after = () if stalled else tuple(write.id for write in work.expected)
     waits_for = ""

@@ -30,7 +30,7 @@ def causes(
         yield NotReady(failed, f"the target group is already bound to {snapshot.rival}", fix, stalls=True)
     if observed is None and isinstance(error := snapshot.observed, RemoteError):
         yield NotReady(failed, str(error), remedy(error.code), stalls=True, error=error)
-    # Deleting a namespace may take the Role that grants the ledger, and nothing will bring it back.
+    # Deleting a namespace may delete the Role that lets us read the ledger, for good.
     if (unread := snapshot.ledger_error) and not (binding.deleting and unread.status == 403):
         yield NotReady(failed, f"the ledger cannot be read: {unread}", remedy(unread.code), stalls=True)
     if isinstance(denied := snapshot.subnets, AwsError) and not denied.transient:
@@ -52,20 +52,20 @@ def causes(
 
 
 def notices(snapshot: Snapshot) -> list[str]:
-    """What is passed over, though the binding is Ready."""
+    """What the binding skips or ignores without becoming not Ready."""
     mark = snapshot.standby_mark
     malformed = [] if mark in ("", "true", "false") else [f'ignored {STANDBY}: {mark[:40]!r}; use "true"']
     return [*snapshot.desired.notices, *malformed]
 
 
 def standing(snapshot: Snapshot) -> Standing | None:
-    """None if it cannot be told, or there is nothing left to serve."""
+    """Whether the binding's Service is served. None if that is unknown, or the binding is being deleted."""
     binding, desired, observed = snapshot.binding, snapshot.desired, snapshot.observed
     if binding.deleting or not (isinstance(observed, Observed) or group_is_gone(observed)):
         return None
     listed = observed if isinstance(observed, Observed) else Observed({})
     cause, states = None, {entry.state for entry in listed.troubled.values()}
-    # With every pod on a silent node, failing open reaches none.
+    # If every pod is on an unreachable node, the load balancer's failing open does not help.
     fails_open = State.UNHEALTHY in states and not desired.failing_open
     served = (
         bool(listed.healthy or states & {State.UNCHECKED, State.UNKNOWN}) or fails_open or snapshot.standby

@@ -1,4 +1,4 @@
-"""All that the plan for one binding rests on."""
+"""The inputs of one binding's plan."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ Subnets = Sequence[IPv4Network | IPv6Network]
 class RuleProgress:
     """How far a binding's security-group rules have come."""
 
-    pending: bool = False  # they have not been looked at yet, or a call is still to be made
+    pending: bool = False  # not reconciled yet, or a call is still to be made
     problems: tuple[str, ...] = ()
 
 
@@ -26,8 +26,8 @@ class RuleProgress:
 class Snapshot:
     binding: Binding
     desired: Desired
-    observed: Observed | RemoteError | None  # None if the group was not read, since nothing may be done to it
-    now: str  # as Kubernetes spells a time
+    observed: Observed | RemoteError | None  # None if not read, because the group must be left alone
+    now: str  # RFC 3339
     clock: float = 0  # the same moment, for comparing with the times in `failures`
     ledger: Ledger | None = None
     gated: Sequence[Pod] = ()  # every pod that has the binding's gate; needed only when it is cleaning up
@@ -38,7 +38,7 @@ class Snapshot:
     rival: str = ""  # an older binding that has the same group and does not share it
     max_targets: int = 0
     departures: Mapping[str, Departure] = field(default_factory=dict)  # by name, for the surplus targets
-    # Of a shared group: the targets known to be ours without the ledger, and why that cannot be read.
+    # For a shared group: our targets as known without the ledger, and why the ledger cannot be read.
     recalled: frozenset[str] = frozenset()
     ledger_error: RemoteError | None = None
     handover_timeout: float = 0
@@ -46,7 +46,7 @@ class Snapshot:
     counts_from: Mapping[str, float] = field(default_factory=dict)  # as the previous plan left it
     inherited: bool = False  # the read may lack the previous leader's last writes
     beside_upstream: bool = False
-    may_register: bool = True  # False while other bindings have their turn at the budget for writes
+    may_register: bool = True  # False while other bindings use the AWS write rate limit
     dry_run: bool = False
     every_gate: bool = True  # False leaves out the gates that are open and stay so
 

@@ -48,7 +48,7 @@ def report(
     waits_for: str,
     taking_over: bool | None,
 ) -> tuple[list[Write], list[Event]]:
-    """Events follow the status write that first tells of them, so not even a restart repeats one.
+    """The status patch and its Events. Events follow only a change, so a restart repeats none.
 
     `taking_over` is None if that is not known.
     """

@@ -25,17 +25,17 @@ REGISTER, DEREGISTER = "RegisterTargets", "DeregisterTargets"
 
 @dataclass(slots=True)
 class Changes:
-    """In one direction. Targets go by name."""
+    """The registrations, or the deregistrations, of one plan. Targets go by name."""
 
     names: set[str] = field(default_factory=set)  # all that need changing
     calls: list[Write] = field(default_factory=list)  # expected to succeed
     retries: list[Write] = field(default_factory=list)  # for blocked targets, whether due or not
     blocked: dict[str, RemoteError] = field(default_factory=dict)
-    postponed: bool = False  # some are neither blocked nor in a call, and the next plan will have them
+    postponed: bool = False  # some are neither blocked nor in a call; the next plan has them
     holds: Removals[str] = field(default_factory=Removals)
     held: list[Write] = field(
         default_factory=list
-    )  # for those that `holds` keeps; the runtime says when they go
+    )  # deregistrations that `holds` delays; the runtime decides when they are sent
 
 
 def surplus(
@@ -82,7 +82,7 @@ def removals(snapshot: Snapshot, observed: Observed, added: Changes) -> Changes:
         )
 
     def batches(some: Set[str]) -> list[list[str]]:
-        """Targets share a call only if nothing can delay one and not the others."""
+        """Batch targets by what can delay them, so that none waits because of another."""
         alike = defaultdict(list)
         for name in sorted(some):
             departure = snapshot.departure(name)

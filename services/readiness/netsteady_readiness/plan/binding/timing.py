@@ -13,7 +13,7 @@ from netsteady_readiness.plan.desired import Desired
 from netsteady_readiness.plan.group import Observed, Target
 from netsteady_readiness.plan.pacing import Expected, Pacing
 
-OUTAGE = 60  # seconds of failing reads after which the status says so; a blip is not worth two writes
+OUTAGE = 60  # seconds of failing reads before the status reports them
 _RECENT = 0.9  # seconds
 _TIMER_SLACK = 0.005  # timers may fire a little early
 _WITNESSES = 3
@@ -37,7 +37,7 @@ class Times:
 def next_read(
     snapshot: Snapshot, decision: Decision, times: Times, pacing: Pacing, *, writing: bool, gates_wait: bool
 ) -> tuple[float, Priority]:
-    """A function of when things happened and not of now, so that a run of changes cannot put it off."""
+    """When to read the group next. Based on past events, so a stream of changes cannot postpone it."""
     if snapshot.observed is None:
         pause = times.drift if decision.next is Next.DRIFT else pacing.retry_interval
         return snapshot.clock + pause, Priority.BACKGROUND
@@ -52,7 +52,7 @@ def _due(
         return max(times.whole_at + times.drift, times.read_at + pacing.freshness), Priority.BACKGROUND
     since, names = times.wrote_at or times.read_at, awaited_targets(snapshot, decision)
     if decision.absent and not snapshot.may_register and not names and not decision.holds.wait:
-        return times.read_at + times.drift, Priority.BACKGROUND  # the read after its turn will do
+        return times.read_at + times.drift, Priority.BACKGROUND  # its turn to register comes sooner
     if decision.next is not Next.HEALTH or not writing:
         awaited = snapshot.binding.deleting or decision.absent or decision.surplus or gates_wait
         return since + pacing.retry_interval, Priority.POLL if awaited else Priority.BACKGROUND
@@ -65,7 +65,7 @@ def _due(
         usual if at is None else max(at, times.read_at) + pacing.pause(times.read_at - at, times.expected)
         for at in moments
     )
-    # Closer looks for each of many registrations would come to more reads than a plain poll.
+    # With many registration times, polling around each would cost more reads than a plain poll.
     return (max(due, usual) if len(moments) > 2 else due), Priority.POLL
 
 
@@ -90,8 +90,10 @@ def awaited_targets(snapshot: Snapshot, decision: Decision) -> set[str]:
 
 
 def is_too_old(age: float, departures: Iterable[Departure]) -> bool:
-    """Adding a target, or removing one whose pod has gone, is right whatever the group holds by now.
-    Removing one that could still serve is right only while others are healthy."""
+    """Whether the cached read is too old to deregister a target that could still serve.
+
+    That is safe only while others are healthy. Registering, or removing a gone pod, is always safe.
+    """
     return age >= _RECENT and any(departure.lives for departure in departures)
 
 
@@ -110,7 +112,7 @@ def in_question(
     if age > 0.85 * drift_period or binding.spec.target_group_protocol in QUIC_PROTOCOLS:
         return None
     names = (desired.names - observed.healthy) | changing | {backend.target.name for backend in desired.gated}
-    # A few that are thought healthy, to notice if the whole group has failed meanwhile.
+    # Include a few healthy targets, to notice if the whole group has failed.
     names.update(islice((name for name in observed.healthy if name not in names), _WITNESSES))
     known = {
         name: entry.target
@@ -122,12 +124,12 @@ def in_question(
 
 
 def is_surprising(before: Observed, after: Observed, asked: Iterable[str]) -> bool:
-    """Whether a read of some targets gives reason to doubt what is remembered of the rest."""
+    """Whether a partial read shows that a healthy target failed, so the rest should be read too."""
     return any(name in before.healthy and name not in after.healthy for name in asked)
 
 
 def waits_out(snapshot: Snapshot, failing_for: float) -> bool:
-    """Whether a read that failed for a transient cause is simply retried, with no plan."""
+    """Whether a transient read failure is just retried, instead of planned around and reported."""
     binding = snapshot.binding
     gates_to_release = snapshot.cleaning_up and any(not pod.has(binding.gate) for pod in snapshot.gated)
     return not binding.deleting and not gates_to_release and failing_for <= OUTAGE

@@ -36,7 +36,7 @@ class Rule(NamedTuple):
         return "/" not in self.peer
 
     def overlaps(self, other: "Rule") -> bool:
-        """Whatever their peers."""
+        """Whether the protocols match and the port ranges overlap. Peers are ignored."""
         return self.protocol == other.protocol and self.low <= other.high and other.low <= self.high
 
     def covers(self, other: "Rule") -> bool:
@@ -70,7 +70,7 @@ class Place(NamedTuple):
 class Needs:
     rules: set[tuple[str, Rule]] = field(default_factory=set)  # each with its security group
     problems: set[str] = field(default_factory=set)
-    complete: bool = True  # if not, it may need any rule with one of its peers
+    complete: bool = True  # if False, the binding may need any rule with one of its peers
 
 
 class _BranchInterface(msgspec.Struct, rename="camel"):
@@ -87,7 +87,7 @@ def place_of(member: Member, node: Node) -> Place | None:
     if labels.get(COMPUTE_TYPE) == "hybrid":
         return None
     if parse_address(address) is None:
-        return Place(address, ())  # no interface holds it, and it must not spoil a lookup that others share
+        return Place(address, ())  # no interface has it, and it must not fail a batched lookup
     if interface := _branch_interface(member.pod, address):
         return Place(address, (("network-interface-id", interface),))
     if labels.get("sagemaker.amazonaws.com/compute-type") == "hyperpod":
@@ -141,7 +141,7 @@ def rules_anywhere(binding: Binding) -> set[tuple[str, Rule]]:
 
 
 def still_draining(listed: Mapping[str, Listed], desired: Set[str], ours: Set[str] | None) -> set[str]:
-    """The targets that are on their way out. In a shared group, only `ours` count until they are draining."""
+    """The targets that are leaving. In a shared group, only `ours` and those already draining."""
     leaving = listed.keys() - desired
     return {name for name in leaving if ours is None or name in ours or not listed[name].present}
 
@@ -160,7 +160,7 @@ def _branch_interface(pod: Pod, address: str) -> str:
         for interface in listed
         if address in (interface.private_ip, canonical(interface.ipv6_addr))
     )
-    # Whoever creates the pod can write this, and it goes into a filter that other bindings share.
+    # Validate the id: whoever creates the pod can write it, and it goes into a batched EC2 filter.
     return next(filter(_INTERFACE_ID.fullmatch, ids), "")
 
 
@@ -197,7 +197,7 @@ def _ranges(
     if port.port is None:
         return {(group, 0, _HIGHEST_PORT) for group in groups}
     if isinstance(port.port, int):
-        # Caught here, or it would spoil the range that it shares with other bindings' ports.
+        # Checked here, since a bad port would break a range shared with other bindings.
         if 0 <= port.port <= _HIGHEST_PORT:
             return {(group, port.port, port.port) for group in groups}
         problems.add(f"{port.port} in networking.ingress is not a port number")

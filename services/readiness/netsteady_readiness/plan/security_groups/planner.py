@@ -54,7 +54,7 @@ class RulesSnapshot:
 
     @property
     def keep_all(self) -> str:
-        """Why nothing may be revoked."""
+        """Why no rule may be revoked, or ""."""
         if self.one_namespace:
             return "--watch-namespace hides the bindings of other namespaces"
         return f"{min(self.undecodable)} cannot be decoded" if self.undecodable else ""
@@ -65,7 +65,7 @@ class Step:
     group: str
     rule: Rule
     write: Write
-    bindings: frozenset[Key]  # those that are not done until it is
+    bindings: frozenset[Key]  # the bindings that wait for this write
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +73,7 @@ class RulesDecision:
     steps: Sequence[Step]
     progress: Mapping[Key, RuleProgress]
     explanation: Sequence[str]
-    unfinished: bool = False  # worth another look before the next drift check
+    unfinished: bool = False  # reconcile again before the next drift check
     draining: Set[Key] = frozenset()  # the bindings whose old targets keep a rule
     foreign: Mapping[str, str] = field(default_factory=dict)  # groups that keep unneeded rules, and why
     too_wide: Sequence[str] = ()
@@ -130,9 +130,9 @@ def decide_rules(snapshot: RulesSnapshot) -> RulesDecision:
 
 
 def _union(snapshot: RulesSnapshot) -> tuple[dict[str, dict[Rule, list[Claim]]], list[str]]:
-    """By security group: each rule that it should have, and who needs it. Then the rules that open more.
+    """Each security group's needed rules with their claims, and a message for each rule that is too wide.
 
-    One range stands for a source group's ports only if it is there already, or the group is full.
+    A source group's ports are merged into one range only if that range exists already, or the group is full.
     """
     alike: dict[tuple[str, Rule], dict[Rule, list[Claim]]] = defaultdict(lambda: defaultdict(list))
     for claim in snapshot.claims:
@@ -181,7 +181,8 @@ def _steps(
     for rule in unneeded:
         concerned = [claim for claim in snapshot.claims if rule.peer in claim.peers]
         leaving = frozenset(claim.key for claim in concerned if claim.leaving)
-        # A rule for the same ports may be this one with its source edited, unless this one's owner is going.
+        # A new rule for the same ports may replace this one (its source was edited), unless this rule's
+        # binding is being deleted.
         successors = [s for s in adds if s.rule.peer == rule.peer or (not leaving and s.rule.overlaps(rule))]
         why = snapshot.keep_all or _reason_to_keep(concerned, successors, refused)
         if not why and (draining := _draining_behind(snapshot, group, rule, needed)):
@@ -194,7 +195,7 @@ def _steps(
             _write(REVOKE, group, rule, f"no binding needs {rule} any more"),
             after=() if crowded else tuple(step.write.id for step in successors),
             owners=tuple(claim.key for claim in concerned),
-            rests_on=(BINDINGS.key(""),),  # no binding that the cache has yet to hear of needs it
+            rests_on=(BINDINGS.key(""),),  # a binding not yet in the cache may need the rule
             harm=_harm(group, rule, concerned, needed),
         )
         drops.append(Step(group, rule, write, leaving))
@@ -208,7 +209,7 @@ def _steps(
 
 
 def _foreign(snapshot: RulesSnapshot, group: str) -> str:
-    """Every cluster gives its rules the same description, so that alone does not make a rule ours."""
+    """Why the group's rules may be another cluster's, or "". All clusters use the same description."""
     tagged = {
         tag.removeprefix(_CLUSTER_TAG) for tag in snapshot.groups[group].tags if tag.startswith(_CLUSTER_TAG)
     }
@@ -227,7 +228,7 @@ def _draining_behind(snapshot: RulesSnapshot, group: str, rule: Rule, needed: Co
 
 
 def _harm(group: str, rule: Rule, concerned: list[Claim], needed: Collection[Rule]) -> Harm | None:
-    """Unless the bindings that name its peer have no target behind it, or other rules admit those."""
+    """The harm of revoking the rule. None if no target relies on it, or other rules admit the traffic."""
     ports = {port for claim in concerned if not claim.leaving for at, port in claim.ports if at == group}
     in_use = (rule._replace(low=port, high=port) for port in ports if rule.low <= port <= rule.high)
     cut_off = any(not any(need.covers(one) for need in needed) for one in in_use)
@@ -249,14 +250,14 @@ def _authorize(group: str, rule: Rule, claims: list[Claim], paused: Container[Ke
     write = replace(
         _write(AUTHORIZE, group, rule, f"{rule} is needed by {some_of([str(key) for key in keys])}"),
         waits_for="" if any(claim.finalized for claim in claims) else "the binding's finalizer",
-        # Pausing any owner holds a write, and a paused binding must not hold up what others need.
+        # A write is held if any owner is paused, so list only the unpaused owners, if there are any.
         owners=tuple(sorted([key for key in keys if key not in paused] or keys)),
     )
     return Step(group, rule, write, keys)
 
 
 def _resting(snapshot: RulesSnapshot, group: str, refused_adds: Mapping[Rule, Refusal]) -> set[Rule]:
-    """A full group refuses every rule, so one at a time finds out whether it has room again."""
+    """The refused rules not to retry now. A full group refuses all, so only one probes for room."""
     resting = {rule for (at, rule), refusal in snapshot.refusals.items() if at == group and not refusal.due}
     crowded = [rule for rule, refusal in refused_adds.items() if refusal.code == OVER_QUOTA]
     return resting.union(crowded[1:] if resting.isdisjoint(crowded) else crowded)
