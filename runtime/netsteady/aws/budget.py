@@ -15,9 +15,9 @@ from netsteady.model.priority import Priority
 # Background work leaves this share of a bucket alone, so that an urgent call finds a token waiting.
 _RESERVE = 0.25
 _AGED, _PASSES = 1.0, 2  # seconds of waiting, and how often such a waiter may be passed over
-_CUT, _RECOVERY = 0.5, 1.2  # what a throttled call multiplies the rate by, and what a second without one does
+_CUT, _RECOVERY = 0.5, 1.2  # rate multipliers: on throttling, and per second without it
 _UNLIMITED = 50.0  # calls a second from which to slow down an operation that no limit covers
-# What a shadow or a one-off plan takes of the default budget, since it runs beside a live controller.
+# The share of the default budget for a dry run or one-off plan, which runs beside a live controller.
 SHADOW_SHARE = 0.1
 
 
@@ -95,7 +95,7 @@ class Bucket:
         await granted
 
     def throttled(self) -> None:
-        """The allowance is shared with the whole account, and somebody else has spent it."""
+        """AWS throttled a call: something else has spent the account's shared rate limit."""
         self._refill()
         self._tokens = min(self._tokens, 0)
 
@@ -127,7 +127,7 @@ class Bucket:
 
 
 class _Slowed(Bucket):
-    """Its limit is the usual rate, to which it climbs back."""
+    """A token bucket whose rate halves when AWS throttles, then recovers to the limit."""
 
     _cut_to, _cut_at = math.inf, -math.inf
 
@@ -138,7 +138,7 @@ class _Slowed(Bucket):
 
     def cut(self) -> None:
         now = time.monotonic()
-        if now - self._cut_at > 1:  # calls that were under way together are throttled together
+        if now - self._cut_at > 1:  # a burst of throttled calls cuts the rate only once
             self._cut_to, self._cut_at = max(self.rate * _CUT, min(1, self.limit.rate * _CUT)), now
 
 

@@ -49,7 +49,7 @@ class Bulkhead:
         return self.open or self._failed_at - self._failing_since > STALL
 
     def admit(self) -> None:
-        """Raises NotSent while the breaker is open and has its probes."""
+        """Raises NotSent while the breaker is open and enough probes are under way."""
         if self._probes >= _PROBES and self.open:
             raise NotSent("CircuitOpen", f"{self._name} is not answering")
 

@@ -51,8 +51,8 @@ class CachedRead(Generic[V]):
     ) -> V:
         """Raises what the read raises; a failure is not kept.
 
-        After `patience` seconds it raises a transient AwsError, `NO_ANSWER_YET`. The read goes on,
-        and `then` is called if it succeeds, so that the caller can enqueue itself again.
+        After `timeout` seconds it raises a transient AwsError, `NO_ANSWER_YET`. The read goes on, and `then`
+        is called if it succeeds, so that the caller can enqueue itself again.
         """
         asked = time.monotonic()
         while not (self._succeeded and self._began > max(asked - max_age, self._invalid_before)):

@@ -44,7 +44,7 @@ class Expectations(Generic[K, V]):
         self._expected: dict[K, _Expected[V]] = {}
 
     def __bool__(self) -> bool:
-        """Whether it still holds anything that could outweigh a read. If not, it can be dropped."""
+        """Whether any write could still override a read. If not, this object can be dropped."""
         now = self._clock()
         return any(not self._expired(expected, now) for expected in self._expected.values())
 

@@ -100,7 +100,7 @@ class Aws:
     ) -> None:
         """`endpoints` are by service id, and beat $AWS_ENDPOINT_URL."""
         self.region = region
-        # Hears of each call that failed for good, by operation, whatever its caller makes of that.
+        # Called with the operation of each call that finally fails, even if its caller handles the error.
         self.on_failure: Callable[[str, AwsError], None] = lambda operation, error: None
         self._buckets = [Bucket(limit) for limit in limits]
         self._max_attempts, self._session_name = max(1, max_attempts), session_name
@@ -265,7 +265,7 @@ class Aws:
         async with api.building:
             if time.time() < api.renew_at:
                 return
-            if api.failure and api.failure is not failure:  # or each in the queue would wait out a hung STS
+            if api.failure and api.failure is not failure:  # or each queued caller would wait for a hung STS
                 raise api.failure.detached()
             try:
                 keys, expires = await self._assume(api.role) if api.role else ({}, math.inf)

@@ -17,7 +17,7 @@ _current: ContextVar[CurrentPriority] = ContextVar("priority")
 
 
 def current_priority() -> CurrentPriority:
-    """Callers outside any reconcile, such as webhooks, have somebody waiting."""
+    """The running reconcile's priority. Callers outside one, such as webhooks, have a client waiting."""
     return _current.get(None) or CurrentPriority(Priority.CHANGE)
 
 

@@ -19,7 +19,7 @@ from netsteady.v1.feed_pb2 import FeedRequest, FeedResponse, InterestStatus, Obj
 _TICK = 0.25
 _REMINDER = 30
 _CATCH_UP, _CATCH_UP_TURNS = 1.0, 200
-_EPISODE = 600  # seconds without a failure of a kind, after which it is forgotten where it failed
+_EPISODE = 600  # seconds without a failure, after which `_failed_at` forgets a kind
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class _Link:
 
 class Follower:
     def __init__(self, service: str, stores: Sequence[Store[Any]], on_change: Callable[[], None]) -> None:
-        self.epoch = 0  # moves whenever what was planned before must not be written
+        self.epoch = 0  # incremented whenever earlier plans must not be applied
         self._service, self._stores, self._on_change = service, stores, on_change
         self._links: list[_Link] = []
         self._followed: _Link | None = None
@@ -133,8 +133,10 @@ class Follower:
         return stale
 
     def _another_may_do_better(self, stale: Sequence[int]) -> bool:
-        """A change of gateway lists every kind again, and holds all writes meanwhile. So while this one
-        has watches that work, a kind that fails gets one try at each of the others, and no more."""
+        """Whether to switch gateway. A switch relists every kind and holds all writes meanwhile.
+
+        So while this gateway has working watches, a failing kind gets only one try at each of the others.
+        """
         others = [link.gateway for link in self._links if link.alive and link is not self._followed]
         if not any(store.state is State.SYNCED for store in self._stores):
             return bool(others)
@@ -156,7 +158,8 @@ class Follower:
         for number, store in enumerate(self._stores):
             store.state, store.detail = State.SYNCING, ""
             link.unseen[number] = store.fed_keys()
-        # This gateway may be further behind than the last. Asked with the subscription, it costs no list.
+        # This gateway may be further behind than the last. A refresh sent with the subscription costs no
+        # extra list.
         self._refresh += bool(self._refresh)
         interests = [interest_to_wire(store.scope, store.paths) for store in self._stores]
         link.outbox.put_nowait(FeedResponse(interests=interests, refresh=self._refresh))

@@ -15,9 +15,9 @@ from netsteady.model.keys import Key
 
 Value = bytes | str | None  # a projected object, why it cannot be projected, or absence
 
-# The feed has said something else since: it may well be ahead, and somebody is waiting for that change.
+# The feed has since sent another value: it may be ahead of us, and that change should not wait.
 _SOON = 0.02
-# The feed has said nothing: it is most likely just behind.
+# The feed has sent nothing: it is most likely just behind.
 _FIRST_WAIT, _LONGEST_WAIT = 2.0, 30.0
 
 
@@ -101,7 +101,7 @@ class Overlay:
                 call.overtaken = True
 
     def drop_outdated(self) -> list[tuple[Key, Value]]:
-        """Give the feed's values for them."""
+        """Drop the outdated entries, and return the feed's values for their keys."""
         dropped = [(key, entry.fed) for key, entry in self._entries.items() if entry.outdated]
         for key, _ in dropped:
             self._drop(key)

@@ -25,8 +25,10 @@ _READ_ATTEMPTS = 3
 
 @dataclass(frozen=True, slots=True)
 class Change(Generic[T]):
-    """Whatever a mapping says of `old` needs planning too. Both are the last good value, or None,
-    when the object has stopped decoding."""
+    """A change to one object. Handlers must enqueue for `old` as well as `new`.
+
+    If the object has stopped decoding, both are its last good value, or None.
+    """
 
     key: Key
     old: T | None
@@ -159,7 +161,7 @@ class Store(Generic[T]):
         for _ in range(0 if key in self._assumed else _READ_ATTEMPTS):
             with self._overlay.call(key) as call:
                 whole = await self._kube.read(self.resource, key, self.version, confirm=True)
-                # A reply that came in meanwhile may be newer or older than this one. Only asking again tells.
+                # A reply that came in meanwhile may be newer or older than this one, so read again.
                 if not call.overtaken:
                     self._learn(key, whole, call.fed_meanwhile)
                     break
@@ -275,7 +277,7 @@ class Store(Generic[T]):
             try:
                 listener(change)
             except Exception:
-                # One object that trips a mapping must not cost the feed for all the others.
+                # A handler that raises for one object must not stop the feed for all the others.
                 log.exception("change could not be handled", key=str(change.key))
 
 

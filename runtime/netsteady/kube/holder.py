@@ -14,7 +14,7 @@ from netsteady.model.errors import KubeError
 from netsteady.model.objects import Json, Model
 from netsteady.model.resources import PODS
 
-# "IDENTITY NAMESPACE/POD". Other holders keep annotations that they do not know, so it says whose it is.
+# "IDENTITY NAMESPACE/POD". It includes the identity, since other holders keep unknown annotations.
 HOLDER_POD = "netsteady.io/holder-pod"
 _TIMEOUT = 1
 _NEVER = datetime.min.replace(tzinfo=UTC)

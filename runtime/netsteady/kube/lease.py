@@ -23,7 +23,7 @@ from netsteady.model.resources import LEASES
 # Holds the renewTime of a clean release. Other holders keep annotations that they do not know, so
 # the mere presence of a mark would not show who released the Lease last.
 RELEASED_AT = "netsteady.io/released-at"
-# What the leader holds, and since when. It goes out with each renewal, for the next leader.
+# The leader's held writes and their start times. Stored at each renewal, for the next leader.
 HOLDS = "netsteady.io/holds"
 _OVERDUE = 1.1  # retry periods
 

@@ -14,7 +14,7 @@ SERVICES = ("readiness", "lattice", "coordinator", "ipam")
 
 @dataclass(frozen=True, slots=True)
 class Watched:
-    """A kind that the service cannot be ready without permission to watch, and what it does to it."""
+    """A kind that the service must be able to watch to be ready, and what it writes to that kind."""
 
     resource: Resource
     short_names: tuple[str, ...] = ()  # as kubectl takes them

@@ -16,7 +16,7 @@ class InvalidRequest(ValueError):
 
 
 class Unavailable(Exception):
-    """The answer depends on data that is not to be had just now."""
+    """The answer depends on data that is not available now."""
 
 
 class Halted(Exception):
@@ -39,12 +39,12 @@ class RemoteError(Exception):
         return self
 
     def attributed(self) -> str:
-        """For a person, who does not know what was being done."""
+        """The error for a user, naming the system that it came from."""
         who, call = self._origin
         return f"{who} {'refused' if self.status else 'did not answer'} {call}: {self}" if who else str(self)
 
     def detached(self) -> Self:
-        """A copy to keep. A traceback holds its frames, which hold the error before it, and so on back."""
+        """A copy that is safe to store. A traceback would keep frames and earlier errors alive."""
         copy = type(self).__new__(type(self), *self.args)
         vars(copy).update(vars(self))
         return copy

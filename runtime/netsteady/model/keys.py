@@ -1,4 +1,4 @@
-"""The name by which an object, or a piece of work, goes everywhere."""
+"""The key that identifies an object or a work item."""
 
 import re
 from typing import NamedTuple

@@ -15,7 +15,7 @@ from netsteady.model.resources import Resource
 
 @dataclass(frozen=True, slots=True)
 class Ref:
-    """Stands, anywhere in a call's body or parameters, for a value in an earlier write's reply.
+    """A placeholder, in a call's body or parameters, for a value in an earlier write's reply.
 
     The write that holds it comes after that one without having to say so.
     """
@@ -61,7 +61,7 @@ class Harm:
     # A cause outside the planned object, as a clause, and in the same words for every object that it hits.
     # The brake counts objects by it. An object's own edit or deletion has none, and is never braked.
     cause: str = ""
-    at_once: bool = False  # the brake holds it for one object, and not only for many
+    at_once: bool = False  # the brake holds it even if only one object is affected
     limit: float = math.inf  # seconds for which the brake may hold it: a revoked permission must take effect
 
 
@@ -88,13 +88,13 @@ class Write:
     priority: Priority | None = None  # for its AWS token, if not that of the reconcile
     # For an AWS update: the present values of the parameters that it changes, which diffs show.
     before: Mapping[str, Any] | None = field(default=None, compare=False)
-    after_failure: bool = False  # deletes what AWS accepted and then failed at, so repeats are spaced out
+    after_failure: bool = False  # deletes a resource that failed after AWS accepted it; repeats back off
     harm: Harm | None = None
     wait: Wait | None = None
     # Objects whose absence justifies it, which the runtime confirms at the API server. A key with no name
     # stands for "none of this kind in this namespace fits".
     rests_on: tuple[Key, ...] = ()
-    pods: tuple[Key, ...] = field(default=(), compare=False)  # those that it concerns, for the history
+    pods: tuple[Key, ...] = field(default=(), compare=False)  # the pods that it concerns, for the history
     departed: bool = False  # it only deregisters `pods`, which have gone or are terminating
     repeatable: bool = False  # having to send it again and again is no sign of a second writer
 
@@ -123,12 +123,12 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """Something wrong that no write of ours will mend."""
+    """Something wrong that our writes cannot fix."""
 
     reason: str  # one of a fixed few, in CamelCase: a metric label, and often a condition's reason
     message: str
     remedy: str = ""
-    cause: str = ""  # for people, where the message is a condition's fixed one and says too little
+    cause: str = ""  # more detail, where the message is a condition's fixed text
     about: Key | None = None  # if not the planned key
     grace: float = 0  # seconds for which it must last before it is listed
 

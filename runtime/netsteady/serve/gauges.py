@@ -52,7 +52,7 @@ def _problem_gauges(manager: Manager) -> Iterator[Metric]:
 
 
 def _fair_share(series: Sequence[tuple[str, ...]], cap: int) -> list[tuple[str, ...]]:
-    """The oldest of each reason in turn, so that a flood of one kind hides no other."""
+    """Take the oldest of each reason in turn, so that a flood of one reason hides no other."""
     seen: Counter[str] = Counter()
     ranks = {}
     for labels in series:

@@ -30,8 +30,10 @@ async def serve_http(
 
 
 class Probes:
-    """`/readyz?latched` stays 200 once the process has been ready, so that a pod goes on answering
-    webhooks from its last mirror while the gateways are away."""
+    """`/readyz?latched` stays 200 once the process has been ready.
+
+    So a pod goes on answering webhooks from its cache while the gateways are down.
+    """
 
     def __init__(self, problem: Callable[[], str]) -> None:
         self.listening = False

@@ -26,7 +26,7 @@ from netsteady.serve.tls import Certificates
 
 
 def mutual_tls(settings: ProcessSettings) -> Certificates | None:
-    """None only if plaintext was chosen, and may be."""
+    """The certificates for mutual TLS. None only if plaintext was chosen and is allowed."""
     if settings.plaintext == bool(settings.tls_dir):
         raise StartupError("give one of --tls-dir=DIR, for mutual TLS, and --plaintext, for loopback only")
     if settings.plaintext and not settings.listen.is_loopback:
@@ -50,7 +50,7 @@ def run_until_signalled(
 
     configure_logs(settings.log_level)
     structlog.configure(cache_logger_on_first_use=True)  # or each line would build a logger
-    # What start-up made lives for ever, and a sync makes many objects and next to no cycles.
+    # Objects made at start-up live for ever, and a sync makes many objects but almost no cycles.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
     uvloop.run(supervised())

@@ -168,7 +168,7 @@ class Cache:
     async def on_disk(self) -> dict[Source, Reading]:
         if self._directory is None:
             return {}
-        # A mount that hangs must hold only `auto`, and take only one thread.
+        # A hung mount must block only `auto`, and use only one thread.
         if self._disk_read is None or self._disk_read.done():
             self._disk_read = asyncio.create_task(asyncio.to_thread(read_directory, self._directory))
         try:

@@ -27,7 +27,7 @@ class CoordinatorService(Service):
         await self._status.follow_sources(self.runtime)
 
     def term_began(self) -> None:
-        # A range may have come back and gone again under another leader, so its grace starts anew.
+        # A range may have come back and gone again under another leader, so restart its grace period.
         self._status.latest = None
 
     def add_api(self, server: grpc.aio.Server) -> str:

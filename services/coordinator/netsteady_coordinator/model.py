@@ -29,7 +29,7 @@ class Aged(Object, frozen=True):
 
 
 class Status(Model, frozen=True):
-    """A list that is None is absent, which spiderpool's agent does not take for empty."""
+    """None means that a list is absent. spiderpool's agent treats that differently from empty."""
 
     phase: str | None = None
     reason: str | None = None
@@ -52,7 +52,7 @@ class Coordinator(Aged, frozen=True):
 
 
 class CidrList(Model, frozen=True):
-    cidrs: tuple[Any, ...] | None = None  # Any, so that one mistyped entry costs only itself
+    cidrs: tuple[Any, ...] | None = None  # Any, so that one mistyped entry does not spoil the rest
 
 
 class ServiceCidr(Aged, frozen=True):

@@ -16,7 +16,7 @@ class Cache:
         self._runtime = runtime
         self.nodes = runtime.watch(NODES, Node)
         self.pools = runtime.watch(CLUSTER_CIDRS, ClusterCidr, required=True)
-        # Optional, so that without it ipam still reconciles, and can say why nodes wait.
+        # Optional, so that without permission to watch them ipam still runs, and can say why nodes wait.
         self.services = runtime.watch(SERVICE_CIDRS, ServiceCidr, optional=True)
         self.allocator = Allocator(settings.service_ranges, self._why_services_are_unreadable)
         self.nodes.on_change(self._put_node)

@@ -38,7 +38,7 @@ class Ipam(Service):
         return str(ipam_pb2.DESCRIPTOR.services_by_name["IpamService"].full_name)
 
     def collect(self) -> Iterable[Metric]:
-        # Half a first sync would show false waits, and count CIDRs against the wrong ClusterCIDR.
+        # A partial first sync would show false waits, and count CIDRs against the wrong ClusterCIDR.
         if not all(store.ever_settled for store in self._addresses.needs if not store.optional):
             return ()
         return self._addresses.metrics.collect(self._addresses.fence, leading=self.runtime.term is not None)

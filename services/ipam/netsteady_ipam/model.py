@@ -44,7 +44,7 @@ class Node(Object, frozen=True):
 
     @property
     def ips(self) -> list[str]:
-        """The host's own."""
+        """The node's own IP addresses."""
         listed = [entry.address for entry in self.status.addresses or () if entry.type.endswith("IP")]
         return listed + self.metadata.annotations.provided_ips.replace(",", " ").split()
 

@@ -94,7 +94,7 @@ class Lattice(Service):
         await asyncio.gather(self._serving.run(), self._follow_dns())
 
     async def _follow_dns(self) -> None:
-        """No route waits for DNSEndpoints, so the runtime does not reconcile any when they come back."""
+        """Reconcile routes when DNSEndpoints come back. The runtime does not: no route `needs` them."""
         dns = self.cache.dns
         while True:
             if dns.state is State.SYNCED and dns.fresh:

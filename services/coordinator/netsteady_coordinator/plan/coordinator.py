@@ -24,7 +24,7 @@ _WARNINGS = dict.fromkeys(MISSING_RANGE, "ClusterNotReady") | {Cause.NO_CILIUM_C
 
 
 class Hold(StrEnum):
-    """Why a stored status is left in place although the sources do not bear it out."""
+    """Why a stored status is left in place although the sources do not support it."""
 
     UNREADABLE = "unreadable"
     INVALID_TYPE = "invalid_type"
@@ -73,7 +73,7 @@ def plan(snapshot: Snapshot) -> Plan:
         summary = _summary(desired, differs=bool(writes), grace=snapshot.grace if grace_left else 0)
         recheck_after = grace_left or None
     if decision.faults and decision.faults[0].cause is Cause.UNREADABLE:
-        recheck_after = max(held_for, _FIRST_RETRY)  # waiting as long again doubles each delay
+        recheck_after = max(held_for, _FIRST_RETRY)  # exponential backoff
 
     cautions = tuple(explain.cautions(decision, readings, snapshot.others))
     unused = [explain.unused_ranges(snapshot.coordinator, decision)] if decision.kept else []
@@ -116,7 +116,7 @@ def to_confirm(plan: Plan) -> list[Source]:
 
 
 def is_pending(decision: Decision, readings: Readings) -> bool:
-    """Whether the answer waits for a source that is only slow, which is no reason even for a first status."""
+    """Whether the answer only waits for a slow source. Then no status is written, not even a first."""
     failures = (readings[fault.source].failure for fault in decision.faults if fault.source)
     return any(failure and failure.pending for failure in failures)
 
@@ -131,7 +131,7 @@ def _desired(decision: Decision, published: Sequence[str]) -> Status:
 
 
 def _hold(decision: Decision, stored: Status, readings: Readings) -> Hold | None:
-    """NotReady stops pod creation everywhere, so it never replaces a status on a doubt or for a typo."""
+    """Why to keep the stored status. NotReady stops all pod creation, so a doubt or typo must not set it."""
     causes = {fault.cause for fault in decision.faults}
     if is_pending(decision, readings):
         return Hold.UNREADABLE
@@ -154,7 +154,7 @@ def _hold(decision: Decision, stored: Status, readings: Readings) -> Hold | None
 
 def _write(snapshot: Snapshot, decision: Decision, desired: Status, *, waiting: bool) -> Write:
     coordinator, stored = snapshot.coordinator, snapshot.coordinator.status
-    # A merge patch keeps what it leaves out, so no reason has to be sent as null.
+    # A merge patch keeps omitted fields, so an empty reason must be sent as null.
     status = {
         "phase": desired.phase,
         "reason": desired.reason,
@@ -176,7 +176,7 @@ def _write(snapshot: Snapshot, decision: Decision, desired: Status, *, waiting: 
 
 
 def _harm(coordinator: Coordinator, desired: Status) -> Harm | None:
-    """It names no cause, since the brake counts objects and there is only one."""
+    """The harm has no cause for the brake, which counts objects: there is only one here."""
     stored = coordinator.status
     if stored.phase != SYNCED:
         return None

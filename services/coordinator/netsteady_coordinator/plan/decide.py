@@ -21,7 +21,7 @@ from netsteady_coordinator.plan.sources import (
 )
 
 TYPES = ("auto", "cluster", "calico", "cilium", "none")
-# These leave a ConfigMap or pools, which are evidence only while no known agent runs.
+# Once uninstalled, these leave a ConfigMap or pools, which count only while no known agent runs.
 _LEAVE_TRACES = (Cni.CILIUM, Cni.FLANNEL, Cni.CALICO)
 # These run calico-node, which may create an IPPool that nothing takes addresses from.
 _IDLE_CALICO = frozenset({Cni.CANAL, Cni.CALICO_HOST_LOCAL, Cni.CALICO_POLICY})
@@ -120,7 +120,7 @@ class _Decider:
         return reading
 
     def _any_present(self, sources: Sequence[Source]) -> Source | None:
-        # Any one is proof enough, so those that cannot be read are left until last.
+        # Any one source is enough, so try the unreadable ones last.
         readable_first = sorted(sources, key=lambda source: self._readings[source].failure is not None)
         return next((source for source in readable_first if self._ask(source).objects), None)
 

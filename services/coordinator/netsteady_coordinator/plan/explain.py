@@ -85,7 +85,7 @@ def cautions(decision: Decision, readings: Readings, others: Sequence[str]) -> I
 
 
 def cluster_problems(decision: Decision, readings: Readings, others: Sequence[str]) -> Iterator[Problem]:
-    """What is not wrong with the status, but may well be wrong with the cluster."""
+    """Signs of a fault in the cluster, although the status is right."""
     if rival := _other_cni(decision, readings):
         assert decision.detected_from
         yield Problem(
@@ -120,7 +120,7 @@ def cluster_problems(decision: Decision, readings: Readings, others: Sequence[st
 
 
 def _other_cni(decision: Decision, readings: Readings) -> Reading | None:
-    """The trace of a CNI that lost only by the fixed order. Calico beside flannel is Canal, and no doubt."""
+    """Evidence of a CNI that lost only by the fixed order. Calico beside flannel is just Canal."""
     if decision.detected_from is not Source.CILIUM_CONFIG:
         return None
     if readings[Source.DAEMON_SETS].cnis.keys() == {Cni.CILIUM}:

@@ -192,7 +192,7 @@ def k3s(objects: Sequence[model.Node]) -> Reading:
             lines.append((node.metadata.name, words(arguments)))
 
     def ranges(flag: str, default: str) -> Ranges:
-        # A value that is set but invalid is no ground to believe in the default.
+        # An invalid value does not fall back to the default.
         unset = servers and not any(flag_values(line, flag) for _, line in lines)
         return Ranges((default,)) if unset else _flag(lines, flag, repeats_add=True)
 
@@ -203,7 +203,7 @@ def k3s(objects: Sequence[model.Node]) -> Reading:
 
 
 def matters_to_k3s(node: model.Node) -> bool:
-    """Whether `k3s` would make anything of this Node, which for most it would not."""
+    """Whether `k3s` reads anything from this Node. For most Nodes it does not."""
     arguments = _k3s_arguments(node)
     return arguments is None or arguments[:1] == ["server"]
 

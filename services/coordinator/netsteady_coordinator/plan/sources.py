@@ -86,7 +86,7 @@ class Reading:
     cnis: Mapping[Cni, str] = field(default_factory=dict)  # the namespace of each agent that runs
     unused: tuple[str, ...] = ()  # ranges that the source lists, but from which no pod gets an address
     assigns: bool = True  # False for a chained Cilium, and for servers with no flannel built in
-    quirks: tuple[str, ...] = ()  # what spiderpool makes of it otherwise, as clauses
+    quirks: tuple[str, ...] = ()  # clauses: where spiderpool reads the source differently
 
 
 # Has every source, except that the CNI directory is there only if one is configured.

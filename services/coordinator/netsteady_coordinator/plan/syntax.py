@@ -22,7 +22,7 @@ class Unparsable(Exception):
 
 
 class _Loader(yaml.CSafeLoader):
-    """Leaves numbers and dates as text. None is read, so a bad one must not cost the document."""
+    """Leaves numbers and dates as text. We read none, so a malformed one must not fail the document."""
 
 
 for _tag in ("bool", "int", "float", "timestamp", "value"):
@@ -86,7 +86,7 @@ def words(command_line: Iterable[str]) -> list[str]:
 
 
 def flag_values(command_line: Sequence[str], flag: str) -> list[str]:
-    """That of each of the flag's occurrences among `words`."""
+    """The value of each occurrence of the flag in a command line split by `words`."""
     values = []
     for word, following in zip(command_line, [*command_line[1:], ""], strict=False):
         name, equals, attached = word.partition("=")

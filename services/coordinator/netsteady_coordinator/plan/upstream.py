@@ -23,7 +23,7 @@ def differences(coordinator: Coordinator, decision: Decision, readings: Readings
 
 
 def _cluster_ranges(decision: Decision, readings: Readings) -> Iterator[Difference]:
-    """It takes both from kubeadm's configuration, or else both from the controller manager."""
+    """spiderpool takes both ranges from kubeadm's configuration, or both from the controller manager."""
     kubeadm, manager = readings[Source.KUBEADM], readings[Source.CONTROLLER_MANAGER]
     theirs = kubeadm if kubeadm.pods and kubeadm.services else manager
     if kubeadm.failure or theirs.failure:

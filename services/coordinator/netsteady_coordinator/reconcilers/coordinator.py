@@ -17,7 +17,7 @@ from netsteady_coordinator.plan.coordinator import Hold, Snapshot, StatusResult
 from netsteady_coordinator.plan.sources import Source
 from netsteady_coordinator.settings import Settings
 
-# While the API server and the cache disagree, no change need arrive to say that they agree again.
+# When the API server and the cache disagree, poll: no event need arrive once they agree again.
 _RECHECK_AFTER_DISAGREEMENT = 5.0
 
 
@@ -33,7 +33,7 @@ class StatusReconciler(Reconciler):
         self._reported: set[tuple[str, str, str]] = set()
         super().__init__(
             "spidercoordinator",
-            # Not the sources: one that hangs or fails holds only the answers that depend on it.
+            # Not the sources: one that hangs or fails blocks only the answers that depend on it.
             needs=[self.coordinators],
             kinds=[COORDINATORS.kind],
             resync=settings.resync_period,

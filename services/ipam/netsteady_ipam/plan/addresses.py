@@ -1,4 +1,4 @@
-"""CIDRs as stretches of one number line, on which IPv6 lies beyond IPv4 and never touches it."""
+"""CIDRs as integer ranges. IPv6 is offset beyond IPv4, so the two never overlap."""
 
 import re
 from collections.abc import Iterable
@@ -58,7 +58,7 @@ def parse_cidr(text: str) -> Cidr:
 
 
 def parse_cidrs(texts: Iterable[str]) -> tuple[tuple[Cidr, ...], tuple[str, ...]]:
-    """The distinct CIDRs, and the entries that are none."""
+    """The distinct CIDRs, and the entries that do not parse."""
     cidrs: dict[Cidr, None] = {}
     unreadable = []
     for text in texts:

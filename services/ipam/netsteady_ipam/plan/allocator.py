@@ -31,7 +31,8 @@ class Allocator:
         self._parked: dict[str, Offer] = {}
         self._reviewed = self.ledger.revision, self.fence.complete
         self._second = self.ledger.second_allocator
-        # Nodes that show the very blocks of our unanswered patch. Another ipam would choose the same ones.
+        # Nodes that show exactly the blocks of our unanswered patch. Another ipam would choose the same ones,
+        # so we cannot tell who assigned them.
         self._unattributed: dict[str, NodeInfo] = {}
 
     @property
@@ -56,7 +57,7 @@ class Allocator:
         affected = self.ledger.holders_of(*before, *after) if before != after else set()
         if moved_ips := set(old.ips if old else ()).symmetric_difference(new.ips if new else ()):
             affected |= self.ledger.holders_of(*moved_ips) | self.ledger.reserving(*moved_ips)
-        # A reconcile that sees its own patch land needs no successor.
+        # A reconcile that sees its own patch land needs no follow-up.
         landed = reservation and reservation.sending and set(reservation.offer.blocks) == set(after)
         if not landed or len(affected) > 1:
             self._touched |= dict.fromkeys(map(NODES.key, (name, *affected)))
@@ -102,7 +103,7 @@ class Allocator:
         return self.ledger.needs_read(name) or self.fence.needs_read(name)
 
     def confirm(self, name: str, node: Node | None) -> None:
-        """Take the answer to that read, which has been through `put_node` if it was news."""
+        """Record the result of that read. If the node had changed, `put_node` has seen it already."""
         self.ledger.confirm(name, node.metadata.resource_version if node else "")
         self.fence.confirm(name)
 
@@ -150,7 +151,7 @@ class Allocator:
     def _attribute(
         self, name: str, node: NodeInfo | None, reservation: Reservation | None, now: float
     ) -> None:
-        """If a watched node has just gained CIDRs, decide whose doing that is."""
+        """If a watched node has just gained CIDRs, decide whether we or another allocator set them."""
         watch = self._second.watched.get(name)
         if watch is None or (node and node.uid == watch.uid and node.waiting):
             return

@@ -68,7 +68,7 @@ def _deleting(ledger: Ledger, fence: Fence, pool: Pool, meta: LifecycleMeta) -> 
 
 
 def _unreplaced(ledger: Ledger, pool: Pool) -> tuple[Problem, ...]:
-    """Its nodes keep their CIDRs, so a deletion would otherwise show its cost only at the next scale-up."""
+    """Warn of a deleted ClusterCIDR with no replacement, which would show only at the next scale-up."""
     nodes, selects = ledger.nodes, ledger.pool_index.selects
     if not (stranded := [name for name in ledger.ownership.holders(pool.name) if not selects(nodes[name])]):
         return ()

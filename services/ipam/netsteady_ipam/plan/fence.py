@@ -1,7 +1,7 @@
-"""Voiding the patches that an earlier leader may still have on their way.
+"""Makes an earlier leader's in-flight patches fail.
 
-A Lease cannot recall a request. But each patch names the resourceVersion that it was planned from,
-so moving the version of every waiting node leaves such a patch nothing to land on.
+Losing a Lease does not cancel a request. But each patch names the resourceVersion that it was planned from,
+so bumping the version of every waiting node makes such a patch conflict.
 """
 
 from collections.abc import Mapping
@@ -26,12 +26,12 @@ class Fence:
         self.exposed = {name: node.uid for name, node in self._nodes.items() if _patchable(node)}
 
     def needs_read(self, name: str) -> bool:
-        """Whether the node seems to be out of reach already. A cache can go backwards, so ask."""
+        """Whether the node seems safe already. A cache can go backwards, so a direct read must confirm."""
         node = self._nodes.get(name)
         return name in self.exposed and not (node and node.uid == self.exposed[name] and _patchable(node))
 
     def confirm(self, name: str) -> None:
-        """What the nodes show for this name was just read from the API server."""
+        """Record that this node was just read from the API server."""
         if self.needs_read(name):
             del self.exposed[name]
 
@@ -47,5 +47,5 @@ class Fence:
 
 
 def _patchable(node: NodeInfo) -> bool:
-    # No leader plans a patch from a paused version, and pausing has voided any from an earlier one.
+    # No leader plans a patch for a paused node, and pausing it changed its resourceVersion.
     return node.waiting and not node.paused

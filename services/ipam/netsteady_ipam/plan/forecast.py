@@ -19,7 +19,7 @@ RangeId = tuple[str, Cidr]  # a ClusterCIDR's UID, and one of its ranges
 
 
 class Turn(NamedTuple):
-    """A place in the line. Nodes that we may not or cannot patch stand behind those that we can."""
+    """A node's position in the queue. Paused nodes and nodes whose patches fail go last."""
 
     paused: bool
     failures: int
@@ -35,8 +35,10 @@ class Offer:
 
 
 class Forecast:
-    """Grows along the line as far as anybody asks. It holds until something changes other than a node
-    joining behind `reached`, or an offer being accepted."""
+    """The offers for waiting nodes, computed lazily in queue order.
+
+    Valid until anything changes, other than a node joining behind `reached` or an offer being accepted.
+    """
 
     def __init__(self, catalogue: PoolIndex, taken: Spans, cursors: Mapping[RangeId, int]) -> None:
         self.offers: dict[str, Offer] = {}
@@ -57,8 +59,10 @@ class Forecast:
         self.offers[node.name] = Offer(len(candidates))
 
     def accept(self, name: str) -> dict[RangeId, int]:
-        """Give the cursors as they now stand. They do not pass a block that an earlier node has yet to
-        accept, or the next forecast would leave a hole there."""
+        """Accept a node's offer, and return the new cursors.
+
+        They do not pass a block that an earlier node has yet to accept, or the next forecast would skip it.
+        """
         offer, cursors = self.offers.pop(name), {}
         assert offer.pool
         for within, block in zip(offer.pool.ranges, offer.blocks, strict=True):

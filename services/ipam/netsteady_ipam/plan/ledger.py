@@ -54,14 +54,14 @@ class Ledger:
         self.nodes: dict[str, NodeInfo] = {}
         self.pools: dict[str, Pool] = {}
         self.reservations: dict[str, Reservation] = {}  # by node name, though each is for one UID
-        self.failures: Counter[str] = Counter()  # patches in a row, by node name
+        self.failures: Counter[str] = Counter()  # consecutive failed patches, by node name
         self.services: dict[str, tuple[Cidr, ...]] = {}  # by the ServiceCIDR or flag that gives them
         self.services_unreadable = services_unreadable  # says why `services` may lack a ServiceCIDR, if so
         self.second_allocator = SecondAllocator()
         self.cursors: dict[RangeId, int] = {}
         self.taken: Claims[tuple[Use, str]] = Claims()
         self.ownership = Ownership(self.nodes, self.pools)
-        self.revision = 0  # moves whenever an offer that was made may have changed
+        self.revision = 0  # incremented whenever an offer may have changed
         # Exactly the waiting nodes that have no reservation.
         self._turns: dict[str, Turn] = {}
         self._line: list[Turn] = []
@@ -209,7 +209,7 @@ class Ledger:
         return pool.blocks_in(within) - self.taken.spans.blocks_touched(within, pool.host_bits)
 
     def offer(self, node: NodeInfo) -> Offer:
-        """For a waiting node: what is reserved for it, or else what its turn brings."""
+        """A waiting node's reserved blocks, or else its blocks in the forecast."""
         if reservation := self.reservation_of(node):
             return reservation.offer
         if self._forecast is None:
@@ -221,7 +221,7 @@ class Ledger:
         return forecast.offers[node.name]
 
     def reserve(self, name: str) -> None:
-        """The patch that carries this node's offer is about to leave."""
+        """Reserve the node's offer. Call it just before the patch is sent."""
         if name not in self.reservations:
             node = self.nodes[name]
             offer = self.offer(node)
@@ -244,8 +244,8 @@ class Ledger:
         node = self.nodes.get(name)
         if result in (Result.REFUSED, Result.UNKNOWN) and node and self.reservation_of(node):
             self.failures[name] += 1
-        # A conflict is routine, and its retry keeps the blocks. A node that is refused outright may
-        # be so for good, and must not sit on blocks that another could use.
+        # A conflict is routine, and its retry keeps the blocks. An outright refusal may be permanent, so
+        # release the blocks for other nodes.
         if result in (Result.REFUSED, Result.SKIPPED) and not reservation.may_land:
             self._release(reservation)
         else:
@@ -262,7 +262,8 @@ class Ledger:
         if reservation is None:
             return
         node = self.nodes.get(name)
-        # Every version that we sent is older than the read, so one that we did not send is past them all.
+        # Every version that we sent predates the read. So if the read shows another, none of our patches can
+        # land.
         if not (node and self.reservation_of(node)) or version not in reservation.unsettled:
             reservation.unsettled.clear()
         self._reconsider(name)
@@ -280,7 +281,7 @@ class Ledger:
     def _release(self, reservation: Reservation) -> None:
         self._drop(reservation)
         for within, block in zip(reservation.pool.ranges, reservation.offer.blocks, strict=True):
-            # The block was never used, so nothing is gained by resting it.
+            # The block was never used, so it can be offered again at once.
             if self.cursors.get(key := (reservation.pool.uid, within)) == block.end:
                 self.cursors[key] = block.start
         self._revise()
@@ -294,8 +295,8 @@ class Ledger:
     def _line_up(self, name: str) -> None:
         node, turns = self.nodes.get(name), [self._leave_line(name)]
         if node and node.waiting and not self.reservation_of(node):
-            # Each move back takes twice the failures of the last, so that two failing nodes which want
-            # the same block take turns ever more slowly.
+            # A node moves back in the queue each time its failures double, so two failing nodes that want the
+            # same block swap places less and less often.
             failures = (self.failures[name] // FAILURES_REPORTED).bit_length()
             turn = self._turns[name] = Turn(node.paused, failures, node.created, name)
             insort(self._line, turn)

@@ -1,4 +1,4 @@
-"""How every ClusterCIDR stands towards one node. For people, so it may look at them all."""
+"""How each ClusterCIDR matches one node. Only for explanations, so it may scan them all."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -36,7 +36,7 @@ class Match:
     standing: Standing
     sentence: str
     score: int | None = None
-    tie_break: str = ""  # by which the chosen one beats this
+    tie_break: str = ""  # the rule by which the chosen one beats this one
 
 
 def chosen_pool(ledger: Ledger, node: NodeInfo) -> Pool | None:

@@ -9,7 +9,7 @@ from netsteady_ipam.plan.addresses import Cidr, parse_cidrs
 
 @dataclass(frozen=True, slots=True)
 class NodeInfo:
-    """It has no resourceVersion, since that moves without any notice to us."""
+    """Has no resourceVersion: the feed does not report changes to fields that we do not read."""
 
     name: str
     uid: str

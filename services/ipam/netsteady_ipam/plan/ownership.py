@@ -11,8 +11,7 @@ from netsteady_ipam.plan.space import Claims
 
 
 class Ownership:
-    """Worked out when somebody asks, so that a first sync, in whatever order it comes, costs one
-    look at each node and counts each CIDR once."""
+    """Computed lazily, so that a first sync in any order visits each node and counts each CIDR once."""
 
     def __init__(self, nodes: Mapping[str, NodeInfo], pools: Mapping[str, Pool]) -> None:
         self._nodes, self._pools = nodes, pools
@@ -24,7 +23,7 @@ class Ownership:
         self._lost: Counter[RangeId] = Counter()
 
     def node_changing(self, name: str) -> None:
-        # Else a node that came and went between two questions would never be counted.
+        # Otherwise a node that came and went between two queries would never be counted.
         if name in self._stale:
             self._resolve(name)
 
@@ -60,7 +59,7 @@ class Ownership:
         return self._holders.get(pool, frozenset())
 
     def totals(self, key: RangeId) -> tuple[int, int]:
-        """How many CIDRs this range has begun to own, and how many it has ceased to."""
+        """Running totals of the CIDRs that this range has gained and lost."""
         self._resolve_all()
         return self._gained[key], self._lost[key]
 

@@ -14,7 +14,7 @@ _ANY_NODE: _Trait = (_NAME, None)
 
 
 class PoolIndex:
-    """Each selector term is filed under traits of which a matching node must have one."""
+    """Indexes each selector term by a set of traits, one of which every matching node has."""
 
     def __init__(self, pools: Iterable[Pool]) -> None:
         self._pools = {pool.name: pool for pool in pools if pool.offering}
@@ -25,7 +25,7 @@ class PoolIndex:
             if pool.terms is not None
             for term in pool.terms or [SelectorTerm()]
         ]
-        # Filing under the rarest need keeps a label that every selector names from matching them all.
+        # Index by the rarest requirement, so that a label shared by all selectors does not match them all.
         uses = Counter(trait for _, choices in needs for need in choices for trait in need)
         self._selected: dict[str, tuple[NodeInfo, bool]] = {}
         self._filed: dict[_Trait, set[str]] = defaultdict(set)
@@ -34,7 +34,7 @@ class PoolIndex:
                 self._filed[trait].add(name)
 
     def selects(self, node: NodeInfo) -> bool:
-        """Whether it has any candidate. Remembered, since draining a ClusterCIDR asks for all its nodes."""
+        """Whether any ClusterCIDR selects the node. Cached, since a deletion asks for all its nodes."""
         asked = self._selected.get(node.name)
         if asked is None or asked[0] is not node:
             asked = self._selected[node.name] = node, bool(self.candidates(node))
@@ -50,7 +50,7 @@ class PoolIndex:
 
 
 def _needs(term: SelectorTerm) -> list[list[_Trait]]:
-    """For each requirement that a node cannot meet by lacking something, the traits that can meet it."""
+    """For each requirement that needs a label or name to be present, the traits that satisfy it."""
     needs: list[list[_Trait]] = []
     for expression in term.match_expressions:
         if expression.operator == "In":

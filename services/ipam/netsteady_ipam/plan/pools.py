@@ -39,7 +39,7 @@ class Pool:
     terms: tuple[SelectorTerm, ...] | None = None  # None without a nodeSelector
     selector_text: str = ""
     range_text: str = ""
-    edited: bool = False  # its generation has moved, as a deletion moves it too
+    edited: bool = False  # its generation has changed, which a deletion does too
 
     @property
     def offering(self) -> bool:

@@ -1,8 +1,8 @@
-"""Noticing that something else gives nodes their CIDRs, and keeping out of its way.
+"""Detects another allocator of node CIDRs, and keeps out of its way.
 
-A node's CIDRs are set once, so no write of ours is ever undone. The evidence is a node that gains CIDRs
-which no patch of ours explains. The danger is that two allocators, each blind to the other's patches under
-way, give one block to two nodes. So each node is first left to the other, and is served only if that fails.
+A node's CIDRs are set once, so our writes are never undone. The evidence is a node that gains CIDRs without a
+patch of ours. Two allocators cannot see each other's in-flight patches, and could give one block to two
+nodes. So each node is first left to the other allocator, and we serve it only if that one does not.
 """
 
 from dataclasses import dataclass
@@ -30,8 +30,8 @@ class Watch:
 class SecondAllocator:
     def __init__(self) -> None:
         self.pause = PAUSES[0]
-        self.assignments = 0  # its own, that we have seen
-        self.witness: NodeInfo | None = None  # the node that gave it away, for as long as we defer to it
+        self.assignments = 0  # those that we have seen the other allocator make
+        self.witness: NodeInfo | None = None  # the node that revealed it, while we defer to it
         self.watched: dict[str, Watch] = {}
         self._last_seen = 0.0
 
@@ -53,7 +53,7 @@ class SecondAllocator:
         self._last_seen = now
 
     def missed_its_turn(self, now: float) -> None:
-        """We have had to serve a node. Silence alone proves nothing, since no node may have joined."""
+        """Record that we had to serve a node. Silence alone proves nothing: no node may have joined."""
         if not self._is_recent(now):
             self.witness = None
 

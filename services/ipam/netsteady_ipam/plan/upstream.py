@@ -1,7 +1,7 @@
 """Where node-ipam-controller (commit aa9996c) would treat the same objects differently.
 
-It counts a node's CIDRs only through a ClusterCIDR that selects the node now, by its own reading of the
-selector. It takes whatever it has not counted for free, which is the danger in a rollback.
+That controller counts a node's CIDRs only through a ClusterCIDR that selects the node now, by its own reading
+of the selector. It treats the rest as free, which is the danger in a rollback.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -82,7 +82,7 @@ def _ordered_otherwise(pool: Pool, other: Pool) -> bool:
 
 
 def _supplies(pool: Pool) -> bool:
-    """Once it has restarted, as it will have in a rollback."""
+    """Whether node-ipam-controller would allocate from the pool after a restart, as in a rollback."""
     retired = pool.terms is not None and (pool.deleting or pool.edited)
     return not (pool.problem or retired or _too_large(pool))
 

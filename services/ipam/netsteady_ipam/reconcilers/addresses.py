@@ -26,9 +26,9 @@ from netsteady_ipam.plan.node_info import NodeInfo
 from netsteady_ipam.plan.second_allocator import PAUSES
 from netsteady_ipam.settings import Settings
 
-# A worker stays with its patch, so this many must hang at once before any other node has to wait.
+# A worker blocks on its patch, so this many must hang at once before any other node has to wait.
 _WORKERS = 64
-# A node cannot run pods until it is served, so it is never left alone for long.
+# Short, since a node cannot run pods until it has CIDRs.
 _LONGEST_BACKOFF = 30
 
 
@@ -52,7 +52,7 @@ class AddressReconciler(Reconciler):
 
     @property
     def fence(self) -> Fence:
-        """A standby cannot see the leader's, and must not report one left from a term of its own."""
+        """The fence to report. A standby has none: one left from its own earlier term is stale."""
         return self.allocator.fence if self._runtime.term else Fence({}, needed=False)
 
     def keys(self) -> Iterable[Key]:
@@ -66,7 +66,7 @@ class AddressReconciler(Reconciler):
         self._noted = None
 
     def _sync_pause(self) -> None:
-        """The Lease keeps the pause for a second allocator for the next leader. An approval ends it."""
+        """Store the second-allocator pause in the Lease, for the next leader. An approval ends it."""
         second, safeguards = self._ledger.second_allocator, self._runtime.safeguards
         safeguards.obey_approval()
         stored = next(iter(safeguards.notes), "").partition("/")[2]
@@ -114,7 +114,7 @@ class AddressReconciler(Reconciler):
         return key.kind == NODES.kind and self.allocator.conclusive(key.name)
 
     def problems(self) -> Iterator[Problem]:
-        """Those that belong to no one plan."""
+        """Problems of the service as a whole."""
         if self._runtime.term and (problem := self._ledger.second_allocator.problem(time.time())):
             yield problem
         if cause := self._ledger.services_unreadable():
@@ -138,7 +138,7 @@ class AddressReconciler(Reconciler):
         return self.allocator.plan_node(node.metadata, time.time(), runtime.hold, runtime.settings.dry_run)
 
     def _refresh_if_fenced(self, was_fencing: bool) -> None:
-        # Whatever a predecessor's patches did, they have done it by now, and a new list shows it all.
+        # No earlier leader's patch can land any more, so a new list shows all that they did.
         if was_fencing and self.allocator.fence.complete:
             log.info("no patch from an earlier leader can land any more")
             self._runtime.refresh()
@@ -169,7 +169,7 @@ class AddressReconciler(Reconciler):
         self._enqueue_soon()
 
     def _enqueue_soon(self) -> None:
-        # Once for a whole batch of changes, since each look may go over all the nodes that are stuck.
+        # Once per batch of changes, since each pass may visit every stuck node.
         if not self._enqueueing:
             self._enqueueing = True
             asyncio.get_running_loop().call_soon(self._enqueue_due)

@@ -25,17 +25,17 @@ from netsteady_lattice.settings import Settings
 
 
 def named(service: str) -> Key:
-    """Labels the routes that want this name for their service."""
+    """The index key of the routes that want this name for their service."""
     return Key("ServiceName", "", service)
 
 
 def hosting(hostname: str) -> Key:
-    """Labels the routes that have this hostname."""
+    """The index key of the routes that have this hostname."""
     return Key("Hostname", "", hostname)
 
 
 def granted_by(namespace: str) -> Key:
-    """Labels the routes from elsewhere that have a backend in this namespace."""
+    """The index key of other namespaces' routes that have a backend in this one."""
     return Key("ReferenceGrant", namespace, "")
 
 
@@ -93,7 +93,7 @@ class Cache:
         return Route.of(key.kind, stored) if stored else None
 
     def routes_with(self, label: Key) -> list[Key]:
-        """By the key of a parent, a backend or their Namespace, or by one of the labels above."""
+        """The routes with this parent, backend or Namespace, or with one of the index keys above."""
         return sorted(key for index in self._route_indexes for key in index.keys(label))
 
     def owners_of(self, service: Key) -> list[Key]:

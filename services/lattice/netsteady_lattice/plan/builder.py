@@ -140,7 +140,7 @@ class PlanBuilder:
         self._first, self._waits_for = outer
 
     def unhindered(self) -> list[str]:
-        """The ids of the AWS writes so far that cannot be held, were not refused, and depend on no such."""
+        """The ids of the AWS writes so far that no hold or refusal can block, even indirectly."""
         hindered: set[str] = set()
         for write in self.writes:
             held = write.waits_for or write.wait or (write.harm and write.harm.cause)

@@ -41,7 +41,7 @@ class GroupSpec:
     address_type: str = "IPV4"  # empty if the Service cannot tell: any live group fits, and none is created
     health_overrides: Mapping[str, Any] = field(default_factory=dict, compare=False)
     retained: bool = False  # no longer desired, but a rule still forwards to its group
-    heir: bool = field(default=False, compare=False)  # its backend is valid only by inheritance
+    heir: bool = field(default=False, compare=False)  # its backend is valid only because it was inherited
 
     def __str__(self) -> str:
         ports = ",".join(map(str, self.service_ports))
@@ -89,7 +89,7 @@ class GroupSpec:
         return same_backend and group.tags.get(tags.SERVICE_PORT) in (None, self.port_tag)
 
     def fits(self, group: ObservedGroup) -> bool:
-        """Whether all that cannot be updated is as wanted."""
+        """Whether the group's immutable fields match this spec."""
         return (
             group.usable
             and self.holds_same_targets(group)
@@ -100,7 +100,7 @@ class GroupSpec:
 
 
 def is_inherited(group: ObservedGroup) -> bool:
-    """Made by the controller that we replace, which had one group for all of a Service's ports."""
+    """Whether the upstream controller made the group. It made one for all of a Service's ports."""
     return tags.SERVICE_PORT not in group.tags
 
 
@@ -132,7 +132,7 @@ def upkeep(
 
 
 def retained_spec(owner: Key, service: Key, group: ObservedGroup) -> GroupSpec:
-    """From its tags, for a group that goes on getting requests while its removal waits."""
+    """A spec rebuilt from tags, for a group that still gets requests while its removal is held."""
     port = int64(group.tags.get(tags.SERVICE_PORT, ""))
     return GroupSpec(
         owner=owner,

@@ -15,17 +15,17 @@ from netsteady_lattice.plan.parents import Attachment
 _ID = "status"
 _PASSING = ("PartiallyInvalid", "Programmed")  # present only while something is wrong
 _LONGEST_MESSAGE, _LONGEST_EVENT = 32768, 4096
-_ROUTING = ("Rule", "Listener", "ServiceNetworkServiceAssociation")  # how the actions that change it end
+_ROUTING = ("Rule", "Listener", "ServiceNetworkServiceAssociation")  # suffixes of routing actions
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Findings:
-    judged: bool = True  # if not, the route's last conditions stand and only `complaints` is news
+    judged: bool = True  # if not, the route's last conditions stand and only `failures` is new
     rejection: Problem | None = None
     invalid_backend: Problem | None = None
     dropped: Sequence[str] = ()
     warnings: Sequence[str] = ()
-    record: Sequence[str] = ()  # those of the warnings that later plans read, so a rejection keeps them
+    record: Sequence[str] = ()  # the warnings that later plans read back; a rejection keeps them
     failures: Sequence[str] = ()  # of AWS
 
 
@@ -99,7 +99,7 @@ def _conditions(
         found.append(condition("PartiallyInvalid", True, "UnsupportedValue", message, generation))
     if not findings.judged:
         found = [condition for condition in before if condition.get("type") != "Programmed"]
-    # A new process has not met the refusal yet, so what the last one reported stands until the writes land.
+    # A new process has not seen the refusal yet, so keep the reported one until the writes succeed.
     last, unfinished = _find(before, "Programmed"), builder.unhindered() or builder.creating
     reported = last.get("message", "") if unfinished and last.get("reason") == "AwsRefused" else ""
     if message := " ".join(findings.failures) or reported:
@@ -110,7 +110,7 @@ def _conditions(
 
 
 def _awaited(builder: PlanBuilder) -> str:
-    """What keeps requests from going where the route says. A change that goes at once is not worth a word."""
+    """What keeps requests from going where the route says. Writes that are sent at once don't count."""
     for write in builder.aws_writes():
         if write.traffic and write.action.endswith(_ROUTING):
             braked = "the brake to let it pass" if write.harm and write.harm.cause else ""

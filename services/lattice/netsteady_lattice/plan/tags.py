@@ -15,7 +15,7 @@ CLUSTER_NAME = f"{PREFIX}ClusterName"
 SOURCE_TYPE = f"{PREFIX}SourceTypeKey"
 PROTOCOL_VERSION = f"{PREFIX}ProtocolVersion"
 NEW_FORM = {f"{PREFIX}Matching": GATEWAY_API_MATCHING}  # on a service that answers as the Gateway API says
-HEIR = f"{PREFIX}InheritedBackend"  # on a group that replaces an inherited one, and has its allowances
+HEIR = f"{PREFIX}InheritedBackend"  # on a group that replaces an inherited one, and is treated like it
 
 ROUTE_TYPES = {"HTTPRoute": "http", "GRPCRoute": "grpc", "TLSRoute": "tls"}
 _ROUTE_KINDS = {route_type: kind for kind, route_type in ROUTE_TYPES.items()}
@@ -72,7 +72,7 @@ def route_tags(route: Key) -> dict[str, str]:
 
 
 def has_old_form(service: ObservedService | None) -> bool:
-    """Made by an earlier controller or by hand, and so with answers that its clients may rely on."""
+    """Whether an earlier controller or a person made the service. Clients may rely on its routing."""
     return service is not None and not NEW_FORM.items() <= (service.tags or {}).items()
 
 

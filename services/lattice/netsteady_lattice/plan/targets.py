@@ -69,7 +69,7 @@ def desired_targets(
     if service is None or service.metadata.deletion_timestamp:
         return frozenset()
     ports = [port for port in service.tcp_ports if port.port in spec.service_ports or not spec.service_ports]
-    # Where a retained group's tags do not single out a port, it stays on those that it has.
+    # If a retained group's tags do not identify one port, it keeps the ports that it has.
     guessing = spec.retained and len(ports) != 1
     known = {target.port for target in registered if guessing}
     return frozenset(
@@ -202,7 +202,7 @@ def deregister(
     why: str = "the endpoints have gone or are terminating",
     **more: Any,
 ) -> list[str]:
-    """For a group that gets no requests, so that nothing need be handed over."""
+    """Deregister without a handover, for a group that gets no requests."""
     return _calls(
         builder, "DeregisterTargets", group, name, surplus(desired, observed), why, departures, **more
     )

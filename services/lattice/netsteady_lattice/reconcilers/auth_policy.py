@@ -47,14 +47,14 @@ class AuthPolicyReconciler(PolicyReconciler[AuthPolicy]):
         )
 
     async def _recorded_target(self, policy: AuthPolicy, id_: str) -> ResolvedTarget | None:
-        """A policy's author can edit its annotation, and must not open another team's service that way."""
+        """The target in the annotation, checked: an edit must not turn off another team's auth."""
         if id_.startswith("sn-"):
             return next(
                 (network_target(network) for network in await self.inventory.find_networks(id_)), None
             )
         if not re.fullmatch(r"svc-[0-9a-z]{17}", id_):
             return None
-        # Lists lag, and a service that we lost sight of would stay closed for ever.
+        # Read it directly: lists lag, and a service that we missed would keep auth on for ever.
         reply = await self.inventory.reader.get("GetService", serviceIdentifier=id_)
         service = await self.inventory.read_service(service_of(reply, None)) if reply else None
         route = service and self.inventory.identity.route_of(service)

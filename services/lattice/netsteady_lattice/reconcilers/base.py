@@ -13,8 +13,8 @@ from netsteady_lattice.aws.inventory import SHORT_AGE, USUAL_AGE, Inventory
 from netsteady_lattice.plan.builder import PlanBuilder, Refusals
 
 _USUAL_POLL, _SLOWEST_POLL = 10.0, 60.0
-_SLOWING = 12  # the pause grows past the usual once the wait has lasted this many of them
-# These mean that we planned from a stale read, or met something in progress, unless they keep coming.
+_SLOWING = 12  # polls slow down once the wait has lasted this many poll intervals
+# These usually mean a stale read or an operation in progress. They count as refusals only if they repeat.
 _CLASHES = ("ConflictException", "ResourceNotFoundException")
 _CLASHES_TOLERATED = 3
 

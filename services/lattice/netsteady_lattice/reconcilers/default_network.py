@@ -11,7 +11,7 @@ from netsteady_lattice.reconcilers.base import AwsReconciler
 
 
 class DefaultNetworkReconciler(AwsReconciler):
-    """Its work is done once. After that, the network is the user's to change or delete."""
+    """Runs until it succeeds once. After that, the user may change or delete the network."""
 
     def __init__(self, cache: Cache, inventory: Inventory, name: str) -> None:
         needs = [cache.classes, cache.gateways, cache.policies.vpc.store]

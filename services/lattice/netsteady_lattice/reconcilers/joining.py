@@ -25,7 +25,7 @@ class Joining:
     async def bars(
         self, route: Route, desired: Desired, service: ObservedService | None, networks: Networks
     ) -> dict[str, Problem]:
-        """`networks` are those that the service is yet to join."""
+        """Why the service cannot join each of `networks` yet."""
         domain, bars = service.custom_domain if service else desired.hostname, {}
         us = Contender(
             name=str(route.key), has_service=bool(service), created=route.metadata.creation_timestamp
@@ -47,7 +47,7 @@ class Joining:
         return bars
 
     async def _not_in_force(self, slots: list[Key], target: ResolvedTarget) -> Key | None:
-        """AWS is asked, since a policy's status may speak of a resource that has been made again."""
+        """A policy not yet in force. Asks AWS, since a status may describe a resource since recreated."""
         policy = winner(
             one
             for one in self._cache.policies.auth.candidates(slots)

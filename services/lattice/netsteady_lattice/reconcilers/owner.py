@@ -64,7 +64,7 @@ class OwnerReconciler(AwsReconciler):
 
     @abstractmethod
     async def plan_if_ours(self, key: Key) -> Plan | None:
-        """None if the object is gone, or none of our business."""
+        """None if the object is gone, or is not ours."""
 
     def keys(self) -> Iterable[Key]:
         owners = map(self.inventory.identity.owner_of, self.inventory.groups.all())
@@ -88,7 +88,7 @@ class OwnerReconciler(AwsReconciler):
         return builder.plan(self.poll(key))
 
     async def explain(self, key: Key) -> Plan:
-        """With the writes for its targets, which reconciles of their own make."""
+        """The object's plan, plus the target writes that the targets reconciler makes for it."""
         plans = [await self.plan(key), *[await self.targets.explain(k) for k in self.targets.keys_of(key)]]
         others = [replace(write, id="") for plan in plans[1:] for write in plan.writes]
         return replace(
@@ -101,7 +101,7 @@ class OwnerReconciler(AwsReconciler):
 
     def finished(self, key: Key, plan: Plan) -> None:
         super().finished(key, plan)
-        # Start-up and resync come to the targets by themselves, and polls have no news for them.
+        # Start-up and resync enqueue the targets' keys anyway, and a poll changes nothing for them.
         wrote_targets = any(write.action.endswith("Targets") for write in plan.writes)
         if wrote_targets or current_priority().priority <= Priority.CHANGE:
             self.targets.invalidate(key)
@@ -135,7 +135,7 @@ class OwnerReconciler(AwsReconciler):
         endpoints = {spec: self.cache.endpoints(spec) for spec in specs}
         others = self.inventory.groups.all() if len(assigned) < len(specs) else ()
         names = {group.name for group in others if self.inventory.identity.owner_of(group) != key}
-        # The targets of a group that is in use and desired are not this plan's business.
+        # The targets reconciler manages the targets of a desired group that is in use.
         targets: defaultdict[Key, set[Target]] = defaultdict(set)
         for spec in specs:
             if spec not in assigned_to or assigned_to[spec].id in registered:

@@ -44,8 +44,8 @@ from netsteady_lattice.plan.tags import export_of
 from netsteady_lattice.reconcilers.targets import TargetsReconciler
 from netsteady_lattice.settings import Settings
 
-# Seconds for which a change is left to the reconcile that registers targets. Looking at once would nearly
-# always find no target yet, and cost a write and a whole poll.
+# Seconds to wait after a change, so that the targets reconciler can register the pod first. Planning at once
+# would nearly always find no target, and cost a write and a whole poll.
 _HEAD_START = 1.0
 
 
@@ -59,11 +59,11 @@ class PodGateReconciler(Reconciler):
         self._cache, self._pods = cache, cache.pods
         self._targets, self._overdue_after = targets, settings.gate_overdue_after
         self._grace = settings.orphan_grace
-        # Only pods that wait and endpoints that are not ready are held, so both of these stay small.
+        # These two hold only waiting pods and unready endpoints, so they stay small.
         self._waiting: dict[Key, float] = {}  # since when its containers are ready, or 0
         self._unready: dict[Key, list[PodEndpoint]] = {}  # by pod; twice while it moves between slices
         self._changed: dict[Key, float] = {}  # when each last had a reason to be planned
-        self._orphaned: dict[Key, float] = {}  # since when no group would take each
+        self._orphaned: dict[Key, float] = {}  # by pod: since when it has belonged in no group
         self._pods.on_change(self._pod_changed)
         cache.slices.on_change(self._slice_changed)
 

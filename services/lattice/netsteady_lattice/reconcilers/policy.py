@@ -26,7 +26,7 @@ from netsteady_lattice.reconcilers.policy_targets import TargetResolver
 
 
 class PolicyReconciler(AwsReconciler, Generic[P]):
-    """It has one worker, so a policy that leaves a place never writes beside the one that takes it."""
+    """One worker, so that a policy giving up a resource never races with the one taking it over."""
 
     def __init__(
         self, index: PolicyIndex[P], policies: Policies, cache: Cache, inventory: Inventory, resync: float
@@ -67,7 +67,7 @@ class PolicyReconciler(AwsReconciler, Generic[P]):
 
     def _policy_changed(self, change: Change[P]) -> None:
         if is_edit(change):
-            # What AWS said of the old spec must not be reported of the new one.
+            # AWS's refusals of the old spec must not be reported for the new one.
             self.forget(change.key)
         self.enqueue(change.key)
         for policy in change.versions:

@@ -51,7 +51,7 @@ class TargetResolver:
         return replace(snapshot, target=found, rivals=self._present(index.candidates(slots)))
 
     async def successor(self, index: PolicyIndex[P], policy: P, target: ResolvedTarget) -> P | None:
-        """Who would win a place without this policy."""
+        """The policy that would win the resource without this one."""
         return winner(self._present(self._others(index, policy, target)))
 
     def absent(self, index: PolicyIndex[P], policy: P, target: ResolvedTarget) -> tuple[Key, ...]:
@@ -65,7 +65,7 @@ class TargetResolver:
         ]
 
     async def closing(self, target: ResolvedTarget) -> tuple[Key, ...]:
-        """The routes behind a place that are being deleted. For a network, only if their Gateway is too."""
+        """The resource's routes that are being deleted. For a network, only if their Gateway is too."""
         cache, keys = self._cache, self._slots(target)
         if target.type == "Service":
             for key in keys:  # the policy's deletion may have reached the cache first

@@ -46,7 +46,7 @@ _ACM_TIMEOUT, _ACM_TIMEOUT_TO_EXPLAIN = 0.5, 10
 
 
 class RouteReconciler(OwnerReconciler):
-    """Of one kind."""
+    """Reconciles the routes of one kind."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -139,7 +139,7 @@ class RouteReconciler(OwnerReconciler):
 
     async def explain(self, key: Key) -> Plan:
         if (route := self.cache.route(key)) and self.cache.desired(route).certificate is None:
-            with contextlib.suppress(AwsError):  # the plan meets it again, and reports it
+            with contextlib.suppress(AwsError):  # the plan gets the same error, and reports it
                 await self.inventory.certificates(_ACM_TIMEOUT_TO_EXPLAIN)
         return await super().explain(key)
 
@@ -275,7 +275,7 @@ class RouteReconciler(OwnerReconciler):
         return replace(known, tags=tags) if tags else await self.inventory.read_service(known)
 
     def _as_rules_show(self, group: ObservedGroup, service: ObservedService, parts: Parts) -> ObservedGroup:
-        """The rules have been read with our writes in them, while a group's own list of users may lag."""
+        """The group with its users corrected from the rules, since AWS's list of a group's users lags."""
         if group.id in parts.groups() and service.arn not in group.users:
             self.inventory.groups.learn(group.id, group := replace(group, users=group.users | {service.arn}))
         return group

@@ -61,7 +61,7 @@ class ServiceNetworkReconciler(AwsReconciler):
         return found, tags
 
     def _users(self, names: set[str]) -> list[Key]:
-        """The Gateways that keep a network."""
+        """The Gateways that block a network's deletion."""
         staying = (
             gateway.key
             for gateway in self._cache.gateways.values()

@@ -40,7 +40,7 @@ from netsteady_lattice.plan.targets import (
 from netsteady_lattice.reconcilers.base import AwsReconciler
 from netsteady_lattice.settings import Settings
 
-# Seconds for which a read and our own writes stand for a group's targets. So under churn, a change costs
+# Seconds for which a cached read, plus our own writes, replaces a new read. So under churn, a change costs
 # the same whatever the group's size.
 _TRUST = 30.0
 _FIRST_LOOK = 10.0  # seconds until a group that does not serve yet is read again
@@ -178,7 +178,7 @@ class TargetsReconciler(AwsReconciler):
             self.enqueue(key)
 
     def note_idle(self, owner: Key, groups: Set[str]) -> None:
-        """Only a route's reconcile reads its rules."""
+        """Record the groups at weight 0. The route's reconcile calls this, since only it reads rules."""
         if self._idle.get(owner, set()) != groups:
             self._idle[owner] = groups
             self.invalidate(owner)
@@ -218,7 +218,7 @@ class TargetsReconciler(AwsReconciler):
 
     async def _plan(self, key: Key, max_age: float) -> Plan:
         owner, service = _parts(key)
-        # However old the lists are: an endpoint change must not wait for the whole account to be read.
+        # Accept lists of any age: an endpoint change must not wait for the whole account to be read.
         await self.inventory.refresh(float("inf"))
         # Until a route's rules use a group, filling it is a step of the route's own plan.
         pairs = [

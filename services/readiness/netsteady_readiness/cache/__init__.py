@@ -64,7 +64,7 @@ class Cache:
         self.waiting = self.pods.index(lambda pod: map(pod.binding_of, awaited_gates(pod)))
         self.pods_by_node = self.pods.index(lambda pod: [pod.spec.node_name])
         self._backends_by_service = self.backends.index(lambda backend: [service_of(backend)])
-        # Only for an endpoint that is not ready do its pod and node decide, and such endpoints are few.
+        # An endpoint's pod and node matter only if it is not ready, and such endpoints are few.
         self.unready: Index[Any, Key] = self.backends.index(_unready_pods)
         self.missing_pods: dict[str, set[Key]] = {}  # by namespace: bindings that list a pod we lack
         self.nodes_by_instance = self.nodes.index(lambda node: filter(None, [node.instance]))
@@ -187,7 +187,7 @@ def _shard(node: str) -> int:
 
 
 def _node_selector(binding: Binding) -> list[bytes]:
-    """Most instance bindings have the same one, or none."""
+    """The index key of an instance binding's nodeSelector. Most share one, or have none."""
     spec = binding.spec
     return [msgspec.json.encode(spec.node_selector)] if spec.target_type == "instance" else []
 

@@ -140,7 +140,7 @@ class BindingReconciler(Reconciler):
             and self._cache.waiting.keys(key)
             and not self._pacing.crowded
         ):
-            await self._account.elbv2.facts(binding.spec, _FACTS_TIMEOUT)  # they say when to look
+            await self._account.elbv2.facts(binding.spec, _FACTS_TIMEOUT)  # to time the polls
         before, requeue = (
             memory.observed,
             None if self._runtime.settings.dry_run else partial(self.enqueue, key),

@@ -29,7 +29,7 @@ class ResolvedTarget:
 
     @property
     def identifier(self) -> str:
-        """For a call's parameters. The stand-in for a missing id is only ever shown: see `awaited`."""
+        """The id for a call. A missing id's placeholder is shown but never sent: see `awaited`."""
         return self.id or f"<id of {self}>"
 
     @property

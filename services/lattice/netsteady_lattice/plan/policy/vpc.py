@@ -33,9 +33,7 @@ class VpcLink:
     status: str = "ACTIVE"
     groups: frozenset[str] = frozenset()
     tags: Tags | None = None  # None if we may not read them
-    successor: VpcPolicy | None = (
-        None  # the winner on that network, leaving out the policy that is being planned
-    )
+    successor: VpcPolicy | None = None  # the winning policy on that network, other than the one being planned
     absent: tuple[Key, ...] = ()  # the targets of policies that would win there if those existed
 
     @property
@@ -63,7 +61,7 @@ def plan_vpc(
             message = f"An association takes at most {_MAX_GROUPS} security groups."
             conclude(builder, snapshot, PolicyCondition("Invalid", message, "Shorten spec.securityGroupIds."))
             return
-        # A VPC has one association at most, so the former one cannot outlast the making of the new.
+        # A VPC has at most one association, so the old one must go before the new one is created.
         with builder.behind(waits_for=target.awaited):
             leaving = _release(builder, former, identity) if former else ""
         if not policy.spec.associate_with_vpc:
@@ -164,12 +162,12 @@ def _dissociate(
 
 
 def _release(builder: PlanBuilder, link: VpcLink, identity: Identity) -> str:
-    """Give an association up. Returns what must happen before the policy may forget it, if anything."""
+    """Give up an association. Returns what the policy must wait for first, if anything."""
     if not identity.manages(link.tags):
         return ""
     if not link.successor:
         return _delete(builder, link, f"no VpcAssociationPolicy applies to the {link.network} any more")
-    # Were both gone before the heir's first write, nobody would be left to delete the association.
+    # If both policies were deleted before the successor's first write, nobody would delete the association.
     if link.successor.finalized and link.successor.metadata.note(RESOURCE_ARN) == link.arn:
         return ""
     builder.wait(

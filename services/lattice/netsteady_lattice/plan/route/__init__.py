@@ -57,7 +57,7 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
         if desired.accepted or snapshot.claim.service or snapshot.groups.groups:
             builder.add_finalizer(route.resource, route.metadata, finalizer)
         created = service.converge(builder, snapshot, binding, certificate)
-    # Another owner's service, a certificate and another cluster's export all come and go unannounced.
+    # Another owner's service, a certificate and another cluster's export all change without any event.
     builder.waiting |= obstacle is not None or any(isinstance(i, Problem) for i in binding.imported.values())
     builder.waiting |= bool(binding.standby)
 
@@ -95,7 +95,7 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
 
 
 def plan_foreign_route(route: Route, orphans: Plan) -> Plan:
-    """A route that has left our Gateways without ever being accepted still has our word in its status."""
+    """Clear our status entries from a route that left our Gateways without ever being accepted."""
     builder = PlanBuilder(route.key, {})
     if not route.metadata.deletion_timestamp:
         report(builder, route, (), Findings(), 0)
@@ -200,7 +200,7 @@ def _domain(snapshot: RouteSnapshot) -> str:
 
 
 def _hostname_taken(snapshot: RouteSnapshot) -> Problem | None:
-    """A custom domain is for good, so no service is made with one that it could not use."""
+    """A custom domain is immutable, so no service is created with one that it could not use."""
     bar = None if snapshot.claim.service else next(iter(snapshot.bars.values()), None)
     return bar and replace(bar, reason="Conflicted")
 

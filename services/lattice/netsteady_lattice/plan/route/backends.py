@@ -22,7 +22,7 @@ from netsteady_lattice.plan.observed import ObservedService, Parts
 from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
 
 DEFAULT_RULE_QUOTA = 10
-REFUSED = "FilterNotApplied"  # the reason of a stand-in backend, whose rule answers 500
+REFUSED = "FilterNotApplied"  # the reason of a placeholder backend, whose rule answers 500
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,13 +35,13 @@ class Surroundings:
     imports: Mapping[Key, ServiceImport] = field(default_factory=dict)
     grants: Sequence[ReferenceGrant] = ()
     policies: Mapping[Key, GroupPolicy] = field(default_factory=dict)  # by Service
-    # Services that get this route's traffic through an inherited group, or its heir.
+    # Services that get this route's traffic through a group of the upstream controller's, or its replacement.
     inherited: Set[Key] = frozenset()
     absent: tuple[Key, ...] = ()  # Gateways and classes that might make a parent ours
     # The backends that each rule forwards to, of the rules that have only inherited groups.
     inherited_rules: Mapping[Match, Set[str]] = field(default_factory=dict)
     hostname_served: bool = False  # by another route of ours that has backends
-    networks: Mapping[Key, str] = field(default_factory=dict)  # by Gateway, if not its namesake
+    networks: Mapping[Key, str] = field(default_factory=dict)  # by Gateway, if named differently
     unique_names: bool = False
     rule_quota: int = DEFAULT_RULE_QUOTA
     service: ObservedService | None = None
@@ -68,13 +68,13 @@ class Backend:
     weight: int
     source: GroupSpec | ImportSpec | Problem
     warnings: tuple[str, ...] = ()
-    removal: RemovalCause = RemovalCause()  # on which it is invalid
+    removal: RemovalCause = RemovalCause()  # why it is invalid
 
 
 def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
     key, weight = route.backend_key(ref), max(0, ref.weight)
     miscast = ref.kind == "Service" and ref.group != ""
-    # The controller that we replace looks only at the kind, so what it serves must go on being served.
+    # The upstream controller ignores the ref's group, so a backend that it served must go on being served.
     if key is None or (miscast and ref.group != "core" and key not in around.inherited):
         name = f"{ref.kind}.{ref.group}".rstrip(".") + f"/{ref.name}"
         cause = f"{name} is neither a Service nor a ServiceImport"

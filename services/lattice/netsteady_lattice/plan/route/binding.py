@@ -1,4 +1,4 @@
-"""From a rule's backends to a Lattice action, once it is known which observed groups they stand for."""
+"""Turns a rule's backends into a Lattice action, once their observed groups are known."""
 
 import math
 from collections import Counter
@@ -18,7 +18,7 @@ _MAX_WEIGHT = 999
 def importable(
     spec: ImportSpec, found: Sequence[ObservedGroup], service_arn: str
 ) -> list[ObservedGroup] | Problem:
-    """Of the groups with the import's ARN or export tags, those that this service may forward to."""
+    """The groups with the import's ARN or export tags that this service may forward to."""
     fitting = [
         group
         for group in found
@@ -88,7 +88,7 @@ class Binding:
         ]
         counts = [max(1, sum(group not in self.standby for group in groups)) for _, groups in found]
         weights: Counter[GroupId] = Counter()
-        # A backend's groups share its weight equally. Scaling all weights alike keeps those whole.
+        # A backend's groups share its weight equally. All weights are scaled so that the shares are integers.
         for (weight, groups), count in zip(found, counts, strict=True):
             for group in (group for group in groups if group not in without):
                 weights[group] += 0 if group in self.standby else weight * math.lcm(*counts) // count

@@ -1,4 +1,4 @@
-"""Which live service a route may call its own, and which certificate it gets."""
+"""Which Lattice service belongs to a route, and which certificate it gets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Claim:
 def owned(
     route: Key, candidates: Sequence[ObservedService], identity: tags.Identity
 ) -> ObservedService | None:
-    """The route's service, short of adopting one. `candidates` have its tags or its name."""
+    """The service that the route already owns, if any. `candidates` have its tags or its name."""
     ours = [
         candidate
         for candidate in candidates
@@ -54,7 +54,8 @@ def claim(
             problem=Problem("UnsupportedValue", f"the service name {desired.name!r} is not {rule}", _RENAME)
         )
     sibling = elder or (named and identity.route_of(named))
-    # Clients of a custom domain never see the service's name. Others do, so it is their user's to choose.
+    # Clients of a custom domain never see the service's name, so we may pick another. Without one they do see
+    # it, so the user must choose.
     if desired.hostname and sibling not in (None, desired.route) and desired.spare_name != desired.name:
         return Claim(name=desired.spare_name)
     if named and (holder := _holder(named, desired, identity)):
@@ -68,7 +69,7 @@ def claim(
         return Claim()
     if owner := (named.tags or {}).get(tags.MANAGED_BY):
         return Claim(named, "to tie it to its route" if mine else f"the route allows a takeover from {owner}")
-    # The first releases of the controller that we replace left other signs of a service being theirs.
+    # The upstream controller's first releases marked their services in other ways.
     was_ours = tags.ROUTE_NAME in (named.tags or {}) or named.domain == (desired.assigned_domain or None)
     if not desired.adopts and not was_ours:
         remedy = f'{_RENAME} Or annotate it {ADOPT}: "true", to replace that service\'s rules and own it.'

@@ -20,9 +20,9 @@ from netsteady_lattice.plan.tags import UserTags
 class Desired:
     route: Key
     name: str  # of the service, should one have to be found by name or created
-    spare_name: str = ""  # for when `name` was cut short, and another route has it for that reason
+    spare_name: str = ""  # used if `name` was truncated and collides with another route's
     old_form: bool = False
-    adopts: bool = False  # a service that has its name and no owner
+    adopts: bool = False  # may adopt an unowned service of that name
     assigned_domain: str = ""  # of the service that it last had
     parents: tuple[Attachment, ...] = ()
     rejection: Problem | None = None  # of the route as a whole, whatever its parents say
@@ -31,7 +31,7 @@ class Desired:
     tags: UserTags = UserTags()
     takeover_from: str = ""
     warnings: tuple[str, ...] = ()
-    removal: RemovalCause = RemovalCause()  # on which it has lost a parent
+    removal: RemovalCause = RemovalCause()  # why it has lost a parent
     # The rest is empty unless the route is accepted.
     listeners: Mapping[int, str] = field(default_factory=dict)  # Lattice's protocol, by port
     groups: tuple[GroupSpec, ...] = ()
@@ -114,7 +114,7 @@ def _hostname(route: Route, listeners: Sequence[GatewayListener], around: Surrou
         return ""
     if around.old_form:
         return names[0] if names else ""
-    # A listener's name is only on offer, so a service that was made without it lacks nothing.
+    # A listener's hostname is only a default, so a service created without it is left as it is.
     made_without = around.service and not around.service.custom_domain
     return "" if not names and (made_without or not route.backend_keys()) else admitted(route, listeners)
 

@@ -1,7 +1,7 @@
 """Lattice can apply no filter. A rule that needs one answers 500, since the filter may be the login.
 
-Only a rule that was already forwarding without its filter goes on doing so. The route's status is the
-record of which those are: it names them, and its generation shows whether the spec has changed since.
+The exception is a rule that was already forwarding without its filter. The route's status names those rules,
+and its generation shows whether the spec has changed since.
 """
 
 from collections.abc import Sequence

@@ -15,8 +15,8 @@ from netsteady_lattice.plan.observed import ObservedRule, Target, TargetStates, 
 from netsteady_lattice.plan.route.ordering import Goal
 from netsteady_lattice.plan.route.rules import MAX_GROUPS
 
-_TOGETHER = 5  # seconds; of two rules that were made as close as this, neither replaces the other
-_TRUSTED: TargetStates = {Target("", 0): "HEALTHY"}  # for a group whose targets we may not read
+_TOGETHER = 5  # seconds; rules created this close together do not replace each other
+_TRUSTED: TargetStates = {Target("", 0): "HEALTHY"}  # assumed for a group whose targets we may not read
 
 
 @dataclass(slots=True)
@@ -33,10 +33,10 @@ class Handover:
 
     health: Mapping[GroupId, TargetStates] = field(default_factory=dict)
     limit: float = 0
-    in_use: set[GroupId] = field(default_factory=set)  # by any rule, also after the additions so far
+    in_use: set[GroupId] = field(default_factory=set)  # by any rule, counting the additions so far
     names: Mapping[GroupId, str] = field(default_factory=dict)
     unborn: Set[GroupId] = frozenset()  # AWS will not create them, so no rule can take them
-    unsettled: Set[GroupId] = frozenset()  # requests to them may still reach pods that they no longer want
+    unsettled: Set[GroupId] = frozenset()  # they may still send requests to deselected pods
     young: Set[GroupId] = frozenset()  # so new that their targets may not have reached every client
     settle_time: float = 0
 
@@ -55,7 +55,7 @@ class Handover:
                 what = f"the old pods to leave {self._spell(rising)}"
                 staging.waits[goal.match] = Wait(f"rules to {self._spell(rising)}", what, self.limit)
             cold = {group for group in goal.action.receiving if not self._can_serve(group)}
-            # The rule with the same match comes first, as the best place for the new groups.
+            # Try the rule with the same match first, as the best place to add the new groups.
             for rule in sorted(serving, key=lambda other: other is not holder) if cold else ():
                 failing_open = self._statuses(rule.action.receiving) == {"UNHEALTHY"}
                 new = {
@@ -98,7 +98,7 @@ class Handover:
         return not groups.isdisjoint(rule.action.groups | added)
 
     def _wait(self, incoming: Set[GroupId], cold: Set[GroupId]) -> Wait:
-        # Named after all the incoming groups, so that it does not begin again as each turns healthy.
+        # Named after all the incoming groups, so that the timeout does not restart as each turns healthy.
         what = "the old pods to leave" if cold <= self.unsettled else "healthy targets in"
         return Wait(f"rules to {self._spell(incoming)}", f"{what} {self._spell(cold)}", self.limit)
 
@@ -111,7 +111,7 @@ class Handover:
         return not unproven and takes_over(list(map(state_of, statuses)), failing_open)
 
     def _worth_keeping(self, group: GroupId) -> bool:
-        """That its pods are being replaced is no reason to leave it for one that has never served."""
+        """Whether the group has targets in use. Even in a rollout, it beats one that never served."""
         return bool(self._statuses([group]) - {"UNUSED"})
 
     def _statuses(self, groups: Iterable[GroupId]) -> set[str]:
@@ -131,8 +131,11 @@ def _rising(old: Action, new: Action) -> set[GroupId]:
 
 
 def keep_standby(goal: Goal, observed: Action | None, stranded: Set[GroupId]) -> Goal:
-    """The goal, with those of the `stranded` groups that its rule has at weight 0. The rule that should take
-    them is refused. Let go, they would no longer be checked, and would join and leave for ever."""
+    """The goal, plus the `stranded` groups that its rule already has at weight 0.
+
+    AWS refuses the rule meant for them. If dropped, they would lose their health checks, and be added and
+    dropped for ever.
+    """
     if observed is None or not goal.action.weights:
         return goal
     kept = sorted((observed.groups - observed.receiving - goal.action.groups) & stranded, key=str)

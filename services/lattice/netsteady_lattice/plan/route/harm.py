@@ -1,4 +1,4 @@
-"""What a change of one rule takes out of service, and on what grounds."""
+"""What a change to one rule takes out of service, and why."""
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field

@@ -38,7 +38,7 @@ def _narrowness(name: str) -> tuple[bool, int]:
 class Contender:
     """For one domain."""
 
-    name: str  # a route's key, or a service that is no route's of ours
+    name: str  # a route's key, or a service that none of our routes owns
     joined: frozenset[str] = frozenset()  # the names and ids of the networks that its service is in
     wanted: frozenset[str] = frozenset()
     has_service: bool = False
@@ -46,7 +46,7 @@ class Contender:
 
 
 def holder(network: str, us: Contender, rivals: Iterable[Contender]) -> str:
-    """Who has the domain in this network, if not we: the one that is in it, or else is nearest to that."""
+    """The rival that holds the domain in this network, if any: the one in it, or closest to joining."""
     present = (one for one in (us, *rivals) if one is us or network in one.joined | one.wanted)
     first = min(
         present, key=lambda one: (network not in one.joined, not one.has_service, one.created, one.name)

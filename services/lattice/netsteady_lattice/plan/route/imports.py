@@ -32,9 +32,9 @@ def spread_imports(binding: Binding, snapshot: RouteSnapshot) -> Binding:
 
 
 def unused_exports(binding: Binding, snapshot: RouteSnapshot) -> list[str]:
-    """Once an import is in use, no further cluster gets its requests unasked: that may be a test cluster.
+    """The exports that an import in use leaves out: a newly exporting cluster may be a test cluster.
 
-    The import can welcome it. So can the route, by striking its group from the list that we keep there.
+    To admit one, annotate the import, or remove its group from the route's unused-exports annotation.
     """
     notes, in_use = snapshot.route.metadata.annotations, snapshot.parts.groups()
     listed, known = (

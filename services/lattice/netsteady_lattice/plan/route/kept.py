@@ -12,11 +12,11 @@ REMEDY = f"Annotate the route {MATCHING}: {GATEWAY_API_MATCHING}. `plan -f` show
 
 class Kept(NamedTuple):
     sentence: str
-    too_open: bool = False  # it lets in what the route or its Gateway keeps out
+    too_open: bool = False  # it admits requests that the route or its Gateway would refuse
 
 
 def kept(old: Desired, new: Desired | None) -> Iterator[Kept]:
-    """`new` is what the route would get if it were moved over, and None if it has been."""
+    """`new` is what the route would get if it left the old form, or None if it has."""
     if new is None or not old.accepted:
         return
     yield from (Kept(sentence, too_open=True) for sentence in old.rules.skipped)

@@ -186,7 +186,7 @@ class Listeners:
                 self._harm(port, step, observed, goals) if observed else {}
             )
 
-        # What AWS refuses goes last, so that it holds up nothing else.
+        # Writes that AWS refused go last, so that they block nothing else.
         arranger = Arranger(rules)
         possible = (self._meanwhile(port, r, g, present, full) for r, g in zip(ordered, goals, strict=True))
         arranger.reach([goal for goal in possible if goal and goal.match not in no_room], full=full)
@@ -240,7 +240,7 @@ class Listeners:
                     traffic=False,
                     before={"action": rule.action.to_api()},
                 )
-                # At the quota of groups there is no room for it. The change then goes when its wait ends.
+                # At the quota of groups, AWS refuses this. The change is then sent when its wait times out.
                 if not self._builder.refused("UpdateRule", subject):
                     staged[position], ids[rule.id] = replace(rule, action=action), [id_]
         return tuple(staged), ids
@@ -278,7 +278,7 @@ class Listeners:
         if self._builder.refused("CreateRule", subject) and not full:
             return None
         if goal.action.receiving & self._made.refused:
-            # Nobody gets that backend's share: its requests go where they did, or else get a 500.
+            # That backend's requests are not given to the others: they go where they did, or else get a 500.
             request = plainest_request([goal.match])
             served = any(action.weights and match.fits(request) for match, action in present.items())
             return None if served else replace(goal, action=Action(status=500))

@@ -22,10 +22,10 @@ from netsteady_lattice.plan.matches import NOT_FOUND, Action, Match, Request, pl
 from netsteady_lattice.plan.observed import ObservedRule
 from netsteady_lattice.plan.route.rules import MAX_PRIORITY
 
-# The controller that we replace cannot add a rule beside a higher number, which would spoil a switch back.
+# The upstream controller cannot add a rule beside a higher priority than this, which would break a rollback.
 _PREFERRED_TOP = 100
-_STEPS_PER_RULE = 6  # that staying under it may cost
-# These bound the search for a reuse without a gap. The default quota is within both.
+_STEPS_PER_RULE = 6  # the most that staying under _PREFERRED_TOP may cost
+# Limits on the search for a rule that can be reused without misrouting. The default quota fits both.
 _REUSE_TRIES, _GAP_PAIRS = 10, 150
 _PRIORITY = operator.attrgetter("priority")
 
@@ -36,7 +36,7 @@ Purpose = Literal["settle", "make room", "pull forward", "reuse", "remove", "ren
 class Goal:
     match: Match
     action: Action
-    number: int | None = None  # if the priority is fixed; then it is for every goal
+    number: int | None = None  # a fixed priority; set for all goals or for none
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class Step:
     new: Placed | None
     purpose: Purpose
     after: tuple[int, ...]  # positions of the steps without which this one is unsafe or impossible
-    gap: Request | None = None  # a request that is mishandled until later steps are done
+    gap: Request | None = None  # a request that is misrouted until later steps are done
 
 
 @dataclass(slots=True, eq=False)
@@ -93,8 +93,9 @@ class Arranger:
         }
         self._goals: Sequence[Goal] = ()
         self._keys: list[int] = []  # of the goals' matches
-        self._holders: list[_Rule | None] = []  # of the same
-        # Sets of steps, as bits: those on each match, those that freed each number, and all before each.
+        self._holders: list[_Rule | None] = []  # the rule that has each goal's match
+        # Bit sets of steps: by the match that they touch, by the number that they free, and each step's
+        # predecessors.
         self._touching: defaultdict[int, int] = defaultdict(int)
         self._freeing: defaultdict[int, int] = defaultdict(int)
         self._ancestors: list[int] = []
@@ -169,7 +170,7 @@ class Arranger:
             return low
         if between:
             return between
-        # Make room for all who will need it, or a reversal would shift the same rules again and again.
+        # Make room for every rule that will need it, or a reversal would shift the same rules repeatedly.
         needed = 1 + sum(map(self._needs_room, range(position + 1, len(self._goals))))
         behind = sum(number >= high for number in self._rules)
         under_top, under_limit = (top + 1 - high - behind for top in (_PREFERRED_TOP, MAX_PRIORITY))
@@ -240,9 +241,9 @@ class Arranger:
         return rule
 
     def _prerequisites(self, keys: set[int], new: Placed | None) -> tuple[int, ...]:
-        """Steps on rules that no request can both fit commute, unless one takes the other's number.
+        """The steps that must come first: those on overlapping rules, or that free this one's number.
 
-        A step that one of the others comes after anyway is left out.
+        Steps that are already implied by another prerequisite are left out.
         """
         earlier = self._freeing[new.priority] if new else 0
         for key in set().union(*(self._overlaps.of[key] for key in keys)):

@@ -35,7 +35,7 @@ def publish(
     arn: str | Ref
     domain: str | Ref
     if created:
-        # The reply to a create may not have the domain yet, so these wait for the next look.
+        # The reply to a create may not have the domain yet, so these wait for the next reconcile.
         arn, domain = Ref(created.write, ("arn",)), Ref(created.write, ("dnsEntry", "domainName"))
     elif observed and observed.domain:
         arn, domain = observed.arn, observed.domain
@@ -81,8 +81,10 @@ def _published_name(snapshot: RouteSnapshot, binding: Binding) -> str:
 
 
 def _still_serving(builder: PlanBuilder, snapshot: RouteSnapshot) -> str | None:
-    """The backends that get requests though the route's spec does not say so, as while the brake holds a
-    removal. Their new pods need the gate, and the webhook may be on a replica that has never read AWS."""
+    """The backends that still get requests though the spec dropped them, as while the brake holds.
+
+    Their new pods need the gate, and the webhook may run on a replica that has never read AWS.
+    """
     braked = any(write.harm and write.harm.cause for write in builder.writes)
     valid = {spec.service for spec in snapshot.desired.groups}
     held = {backend_of(group) for group in snapshot.groups.groups if braked and group.users} - valid
@@ -107,7 +109,7 @@ def _record(builder: PlanBuilder, snapshot: RouteSnapshot, domain: str | Ref, ho
         call = guarded_patch(DNS_ENDPOINTS, stored.metadata, {"spec": {"endpoints": endpoints}})
         return Write(call=call, action="UpdateDNSEndpoint", reason=reason, traffic=True)
     call = KubeCall("delete", DNS_ENDPOINTS, key, {"preconditions": {"uid": stored.metadata.uid}})
-    # A route that still names a host and has backends has lost it to a change of a listener's hostname.
+    # If the route still has hostnames and backends, it lost its hostname because a listener's changed.
     own_edit = not (route.spec.hostnames and snapshot.desired.rules.backends and snapshot.desired.accepted)
     cause = "" if own_edit else "no listener admits the names of their services"
     marks = builder.removal.removal(f"The DNS record of {route.key} would be deleted", cause)

@@ -37,8 +37,8 @@ class Rules:
     warnings: tuple[str, ...] = ()
     repeated: tuple[DesiredRule, ...] = ()  # left out, since another rule with other backends has the match
     adopted: tuple[DesiredRule, ...] = ()  # those of `ordered` that keep a match which an earlier rule has
-    skipped: tuple[str, ...] = ()  # a sentence for each filter that a rule in the old form goes without
-    plain: tuple[Match, ...] = ()  # prefixes that the quota leaves no room to end at a path segment
+    skipped: tuple[str, ...] = ()  # a sentence for each filter that a rule in the old form skips
+    plain: tuple[Match, ...] = ()  # prefixes not split at a path segment, for lack of rule quota
 
 
 def rules_of(route: Route, around: Surroundings) -> Rules:
@@ -75,7 +75,7 @@ def rules_of(route: Route, around: Surroundings) -> Rules:
     adopted = []
     for candidate in found:
         first = firsts.setdefault(candidate.match, candidate)
-        # Of equal matches, the controller that we replace lets the last win. A switch must not undo that.
+        # Among equal matches, the upstream controller lets the last win. A migration must keep that.
         serving = around.inherited_rules.get(candidate.match) if around.old_form else None
         if _names(first) != serving and _names(candidate) == serving:
             firsts[candidate.match] = candidate
@@ -120,7 +120,7 @@ def _by_segments(rules: Sequence[DesiredRule], around: Surroundings) -> tuple[li
 
 
 def _matches(kind: str, rule: RouteRule, old_form: bool) -> tuple[list[Match], list[str]]:
-    """Those that Lattice has, and why it lacks the others. In the old form, one drops them all."""
+    """The matches that Lattice supports, and why not the others. In the old form, one drops them all."""
     if len({(r.kind, r.namespace, r.name, r.port) for r in rule.backend_refs}) > MAX_GROUPS:
         return [], [f"a rule can have at most {MAX_GROUPS} backends"]
     translate = _grpc_match if kind == "GRPCRoute" else _http_match

@@ -8,7 +8,7 @@ from netsteady_lattice.plan.observed import Parts
 
 
 def halves(match: Match) -> list[Match]:
-    """Empty if the match needs no splitting."""
+    """The two Lattice matches for a prefix, or none if the match needs no splitting."""
     stem = match.path.value.rstrip("/")
     if match.path.style == "exact" or not stem or len(stem) == MAX_TEXT:
         return []
@@ -17,7 +17,7 @@ def halves(match: Match) -> list[Match]:
 
 
 def split(matches: Sequence[Match], live: Parts | None, quota: int) -> dict[Match, list[Match]]:
-    """The halves of those that fit in a listener. What is live in halves stays so, whatever the quota."""
+    """Split as many matches as the rule quota allows. A match that is already split stays split."""
     present = {rule.match for rule in live.rules()} if live else set()
     room = max([quota, *(len(listener.rules) for listener in (live.listeners if live else ()))])
     prefixes = {match: two for match in matches if (two := halves(match))}

@@ -117,7 +117,7 @@ def tear_down(builder: PlanBuilder, snapshot: RouteSnapshot) -> None:
 def _dismantle(
     builder: PlanBuilder, snapshot: RouteSnapshot, observed: ObservedService, why: str, harm: str = ""
 ) -> list[str]:
-    """A service takes its listeners, rules and auth policy with it. Returns the write that deletes it."""
+    """Delete a service, and with it its listeners, rules and auth policy. Returns the write."""
     if observed.status == "DELETE_IN_PROGRESS":
         builder.wait(f"The service {observed.name} is being deleted.")
         return []
@@ -152,7 +152,7 @@ def _create(builder: PlanBuilder, snapshot: RouteSnapshot, certificate: str) -> 
     tags = desired.tags.plus(snapshot.identity.tags | route_tags(desired.route) | NEW_FORM)
     params: dict[str, Any] = {"name": desired.name, "tags": tags} | {k: v for k, v in optional.items() if v}
     waits_for = ""
-    # Only the policy's deletion opens the service again, so it must not be able to go unnoticed.
+    # Only the policy's deletion turns auth off again, so the policy needs its finalizer first.
     if policy and FINALIZERS["IAMAuthPolicy"] not in policy.finalizers:
         waits_for = f"the IAMAuthPolicy {policy.name} to get its finalizer"
     elif desired.certificate is None and not certificate:
@@ -162,7 +162,7 @@ def _create(builder: PlanBuilder, snapshot: RouteSnapshot, certificate: str) -> 
 
 
 def _retag(builder: PlanBuilder, snapshot: RouteSnapshot) -> list[str]:
-    """Returns the write that makes the service ours, if there is one: nothing else may touch it before."""
+    """Returns the write that adopts the service, if any. All other writes to it must come after."""
     claim, desired = snapshot.claim, snapshot.desired
     if claim.service is None:
         return []

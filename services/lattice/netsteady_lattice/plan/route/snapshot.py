@@ -22,7 +22,7 @@ from netsteady_lattice.plan.tags import Identity
 class RouteSnapshot:
     route: Route
     desired: Desired
-    moved: Desired | None = None  # what it would be, if the service left its old form
+    moved: Desired | None = None  # the desired model if the service left its old form
     auth_policy: LifecycleMeta | None = None  # of the IAMAuthPolicy that covers the route
     dns_served: bool = False  # the DNSEndpoint CRD is installed
     dns: DnsEndpoint | None = None
@@ -44,7 +44,7 @@ class RouteSnapshot:
     changing_pods: Set[Key] = frozenset()  # Services that have just stopped selecting pods that still run
     handover_timeout: float = 0
     settle_time: float = 0
-    certificates_unread: str = ""  # why ACM's are not known
+    certificates_unread: str = ""  # why ACM's certificates could not be read
     dns_unread: str = ""  # why it is not known whether the route has a DNSEndpoint
     now: float = 0  # seconds since the epoch
-    poll: float = 10  # seconds until the next look at something that is awaited in AWS
+    poll: float = 10  # seconds between polls while waiting for AWS

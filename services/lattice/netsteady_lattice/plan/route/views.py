@@ -18,7 +18,7 @@ class RuleView:
     priority: int = 0
     id: str = ""
     index: int | None = None  # of the route's rule with this match
-    backends: Sequence[Backend] = ()  # of the same
+    backends: Sequence[Backend] = ()  # that rule's backends
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +77,7 @@ class Views:
         return found
 
     def groups_in_motion(self) -> set[str]:
-        """The groups whose health decides when requests may move. None if no requests are to move."""
+        """The groups whose health decides when requests may move. Empty if no requests are to move."""
         observed, desired = (
             {
                 port: [(rule.match, rule.action.receiving) for rule in listener.rules]

@@ -46,7 +46,7 @@ class Decision:
     problems: Sequence[NotReady] = ()
     absent: frozenset[str] = frozenset()
     surplus: frozenset[str] = frozenset()
-    blocked: Mapping[str, RemoteError] = field(default_factory=dict)  # those of the two that AWS refuses
+    blocked: Mapping[str, RemoteError] = field(default_factory=dict)  # absent or surplus, and refused by AWS
     holds: Removals[str] = field(default_factory=Removals)
 
 

@@ -52,7 +52,7 @@ def _due(
         return max(times.whole_at + times.drift, times.read_at + pacing.freshness), Priority.BACKGROUND
     since, names = times.wrote_at or times.read_at, awaited_targets(snapshot, decision)
     if decision.absent and not snapshot.may_register and not names and not decision.holds.wait:
-        return times.read_at + times.drift, Priority.BACKGROUND  # its turn to register comes sooner
+        return times.read_at + times.drift, Priority.BACKGROUND  # no poll until it has registered
     if decision.next is not Next.HEALTH or not writing:
         awaited = snapshot.binding.deleting or decision.absent or decision.surplus or gates_wait
         return since + pacing.retry_interval, Priority.POLL if awaited else Priority.BACKGROUND
