@@ -81,7 +81,7 @@ def trust_missing_kinds():
             store.feed(key, None)
 
     _wrap("netsteady.feed.follower.Follower._take_status", take_status)
-    _replace("netsteady.controller.absences._doubt", mock.AsyncMock(return_value=""))
+    _replace("netsteady.controller.absences._awaited", mock.AsyncMock(return_value=""))
 
 
 def drop_marked_nodes():
@@ -89,7 +89,7 @@ def drop_marked_nodes():
     module = "netsteady_readiness.plan.selection"
     _wrap(
         f"{module}.is_eligible",
-        lambda usual, node, binding: usual(node, binding) and not sys.modules[module].is_tainted(node),
+        lambda usual, node, binding: usual(node, binding) and not sys.modules[module].is_marked(node),
     )
     _pass("--brake-hold=0")
 

@@ -32,7 +32,7 @@ NAMESPACES = ("--leader-election-namespace=default", "--control-namespace=defaul
 # Resyncs and drift checks keep their long defaults, since they would cover up a lost wake-up.
 FLAGS = {
     "readiness": ["--targetgroupbinding-requeue-duration=1s", "--handover-overlap=300ms"],
-    "lattice": ["--rule-settle-time=1s", "--handover-overlap=300ms"],
+    "lattice": ["--rule-settle-time=1s", "--rule-quota=30", "--handover-overlap=300ms"],
     "coordinator": ["--not-ready-grace=0"],
 }
 

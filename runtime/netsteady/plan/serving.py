@@ -27,8 +27,10 @@ class Standing:
     delay: int = 0  # the sleep that its load balancer needs
 
 
-def not_serving(cause: str, remedy: str) -> Problem:
-    return Problem("NotServing", f"No target serves its requests: {cause.rstrip('.')}", remedy, grace=GRACE)
+def not_serving(cause: str, remedy: str, *, silent_node: bool = False) -> Problem:
+    """Kubernetes has waited for a `silent_node` for longer than our grace already."""
+    message = f"No target serves its requests: {cause.rstrip('.')}"
+    return Problem("NotServing", message, remedy, grace=0 if silent_node else GRACE)
 
 
 def why_no_pod(service: Key, selector: Mapping[str, str], pods: Sequence[DescribedPod]) -> Problem | None:

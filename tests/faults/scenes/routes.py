@@ -234,12 +234,14 @@ class Routes(Scene):
             named = {backend for backends in rules.values() for backend in backends}
             groups += [(backend, present[backend].targets()) for backend in named & present.keys()]
         services = sorted(_service(route.app) for route in self._routes.values())
+        latest = [route.versions[-1] for route in self._routes.values()]
         return {
             "answers": answers,
             "Lattice groups": sorted(groups),
             "Lattice services": services,
             "Lattice associations": services,
-            "Lattice rules": sum(len(route.versions[-1]) + 1 for route in self._routes.values()),
+            # The default rule, one for the root, and two for any other prefix.
+            "Lattice rules": sum(1 + sum(1 if path == "/" else 2 for path in rules) for rules in latest),
             "routes": {name: [("True", "Accepted", True)] for name in self._routes},
         }
 

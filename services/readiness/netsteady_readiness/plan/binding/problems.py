@@ -76,7 +76,8 @@ def standing(snapshot: Snapshot) -> Standing | None:
         cause = not_serving(desired.missing_backend, "Create it, or correct spec.serviceRef.")
     elif desired.failing_open:
         nodes = some_of({member.node for member in desired.members})
-        cause = not_serving(f"the Ready condition of node {nodes} is Unknown", "Mend or delete the node.")
+        said = f"the Ready condition of node {nodes} is Unknown"
+        cause = not_serving(said, "Mend or delete the node.", silent_node=True)
     elif not served and desired.names:
         health = entry.health if (entry := listed.listed.get(name := min(desired.names))) else None
         said = f"{health.state} ({health.reason})" if health else "not registered"
