@@ -256,6 +256,11 @@ CASES = {
             [bound(**DELETED), ours("readiness", "--dry-run")],
             [(ERROR, "kubectl patch")],
         ),
+        "the old controller never removes our own": (
+            "readiness",
+            [bound(finalizers=[FINALIZER, "netsteady.io/resources"]), OLD_ELB],
+            [(WARNING, "remove netsteady.io/resources")],
+        ),
         "a deletion that would hang": (
             "readiness",
             [bound(finalizers=[FINALIZER])],

@@ -68,7 +68,10 @@ def resources(services: Sequence[str]) -> list[Resource]:
     own = (
         resource
         for name in services
-        for resource in (*descriptor(name).required_crds, *descriptor(name).finalizers)
+        for resource in (
+            *descriptor(name).required_crds,
+            *(kind.resource for kind in descriptor(name).finalized),
+        )
     )
     return list(dict.fromkeys((*common, NAMESPACES, *[INGRESSES] * ("readiness" in services), *own)))
 

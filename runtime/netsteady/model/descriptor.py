@@ -21,6 +21,7 @@ class Watched:
     required: bool = False  # a CRD without which the service has nothing to do
     explained: bool = False  # `explain` asks this service about it
     finalizer: str = ""
+    own_finalizer: str = ""  # a second one, which the predecessor would never remove
     patched: bool = False  # for more than the finalizer
     status: bool = False  # written through /status
 
@@ -65,5 +66,5 @@ class Descriptor:
         return [kind.resource for kind in self.kinds if kind.required]
 
     @property
-    def finalizers(self) -> dict[Resource, str]:
-        return {kind.resource: kind.finalizer for kind in self.kinds if kind.finalizer}
+    def finalized(self) -> list[Watched]:
+        return [kind for kind in self.kinds if kind.finalizer]

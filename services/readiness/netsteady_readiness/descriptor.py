@@ -2,14 +2,22 @@
 
 from netsteady.model.descriptor import Descriptor, Gate, Predecessor, Watched
 from netsteady.model.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
-from netsteady_readiness.model import BINDINGS, FINALIZER, GATE_PREFIX, INJECT_LABEL
+from netsteady_readiness.model import BINDINGS, FINALIZER, GATE_PREFIX, INJECT_LABEL, OWN_FINALIZER
 
 DESCRIPTOR = Descriptor(
     name="readiness",
     summary="keep ELBv2 targets and pod readiness gates",
     lease="netsteady-readiness",
     kinds=(
-        Watched(BINDINGS, ("tgb",), required=True, explained=True, finalizer=FINALIZER, status=True),
+        Watched(
+            BINDINGS,
+            ("tgb",),
+            required=True,
+            explained=True,
+            finalizer=FINALIZER,
+            own_finalizer=OWN_FINALIZER,
+            status=True,
+        ),
         Watched(SERVICES),
         Watched(ENDPOINT_SLICES),
         Watched(PODS, status=True),

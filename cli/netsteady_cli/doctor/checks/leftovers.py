@@ -63,8 +63,10 @@ def dead_webhooks(snapshot: Snapshot, service: str) -> Iterator[Finding]:
 
 
 def finalizers(snapshot: Snapshot, service: str) -> Iterator[Finding]:
-    attended = _attended(snapshot, service)
-    for resource, finalizer in descriptor(service).finalizers.items():
+    kinds = descriptor(service).finalized
+    shared = ((kind.resource, kind.finalizer, _attended(snapshot, service)) for kind in kinds)
+    own = ((kind.resource, kind.own_finalizer, we_write(snapshot, service)) for kind in kinds)
+    for resource, finalizer, attended in (*shared, *own):
         holders = [
             obj.metadata for obj in snapshot.examined(resource) if finalizer in obj.metadata.finalizers
         ]
@@ -99,7 +101,9 @@ def finalizers(snapshot: Snapshot, service: str) -> Iterator[Finding]:
                 str(resource),
                 f"No controller is running to remove {finalizer} from {count(len(living), resource.kind)}, "
                 f"such as {living[0].name}. Deleting one, or its namespace, will hang.",
-                f"Start {service} or the controller that it replaces.",
+                f"Start {service}, or remove that finalizer."
+                if _attended(snapshot, service)
+                else f"Start {service} or the controller that it replaces.",
             )
 
 
@@ -133,6 +137,8 @@ def gates(snapshot: Snapshot, service: str) -> Iterator[Finding]:
             f"{cause or 'no controller is running'}.",
             "Take the gate out of the pod template, if it is written there, and replace the pods."
             if cause
+            else f"Start {service}, or remove that finalizer."
+            if _attended(snapshot, service)
             else f"Start {service} or the controller that it replaces.",
         )
 
