@@ -8,6 +8,7 @@ from netsteady_lattice.controller import Lattice
 from netsteady_sandbox.aws import Refusal
 
 from .cases import HTTP, HTTPS, TLS, ref, rule
+from .scene import LATTICE_API
 
 BLUE, GREEN = "10.9.0.1:8080", "10.9.0.2:8080"
 
@@ -273,8 +274,8 @@ def test_by_default_a_released_group_stays_filled_for_ninety_seconds(world):
 def test_a_rule_outlasts_the_creation_of_the_one_that_replaces_it(world):
     world.start(60)
     world.route("shop", rule("/", "blue"), rule("/a/b", "blue"))
-    assert "DeleteRule" not in world.run(12)
-    assert "DeleteRule" in world.run(30)
+    # Of the two rules for /a, only the one for what lies below it has requests to hand over.
+    assert [world.run(seconds).count("DeleteRule") for seconds in (12, 30)] == [1, 1]
 
 
 @pytest.mark.parametrize("weights", [(0, 100), (20, 80)])
@@ -292,3 +293,29 @@ def test_a_promotion_sends_no_more_requests_to_the_old_pods(world, weights):
     world.endpoints("blue", world.pod("green-1", "10.9.0.2"))
     world.run(90)
     assert [list(targets) for operation, targets in seen if operation == "UpdateRule"] == [[GREEN]]
+
+
+def test_a_backend_that_loses_its_weight_and_its_pods_at_once_is_not_emptied_before_its_rule_changes(world):
+    world.route("shop", rule("/", "green", "blue"))
+    world.start(100)
+    answers = world.watch()
+    world.account.hung.add("ListRules")
+    world.route("shop", rule("/", ref("green", weight=0), "blue"))
+    world.cluster.delete("Pod", "green-1")
+    world.endpoints("green")
+    assert world.run(5) == []
+    world.account.hung.clear()
+    world.run(60)
+    assert 503 not in answers
+    assert (world.reached(), registered(world, "green")) == ({BLUE}, [])
+
+
+def test_a_health_check_that_every_target_comes_to_fail_is_reported_before_the_next_drift_check(world):
+    world.start(100)
+    target = {"group": "", "kind": "Service", "name": "blue"}
+    spec = {"targetRef": target, "healthCheck": {"path": "/helthz"}}
+    world.apply("TargetGroupPolicy", "checks", LATTICE_API, spec=spec)
+    world.run(60)
+    world.lattice.health["10.9.0.1"] = "UNHEALTHY"
+    world.run(60)
+    assert world.problems() == {("shop", "NoHealthyTarget")}

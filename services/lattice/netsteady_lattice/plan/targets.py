@@ -42,6 +42,7 @@ class GroupTargets:
     departures: Departures = field(default_factory=dict)  # of the targets that are missing or unwanted
     awaited: bool = False  # the Service lists only pods that are not ready yet
     receives: bool = True  # some rule gives it weight
+    rerouting: bool = False  # its route has an edit that has not been planned yet
     counts_from: Mapping[Target, float] = field(default_factory=dict)  # as the previous plan left it
 
 
@@ -154,7 +155,10 @@ def _remove(builder: PlanBuilder, snapshot: TargetsSnapshot, sync: GroupTargets)
     harm = Harm(f"{sync.spec} would have no target in {name}") if emptied else None
 
     def remove(targets: Set[Target], why: str, **more: Any) -> None:
-        _calls(builder, "DeregisterTargets", sync.group.id, name, targets, why, sync.departures, **more)
+        # Canary tools take a backend's weight away and scale it to zero together. Its last pods still sleep,
+        # and answer better than an empty group would.
+        with builder.behind(waits_for="the route's new rules" if emptied and sync.rerouting else ""):
+            _calls(builder, "DeregisterTargets", sync.group.id, name, targets, why, sync.departures, **more)
 
     gone = {target for target, departure in departures.items() if departure.reason is Reason.GONE}
     at_once = {"priority": Priority.URGENT, "departed": True, "harm": harm}

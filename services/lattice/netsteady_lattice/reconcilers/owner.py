@@ -105,6 +105,8 @@ class OwnerReconciler(AwsReconciler):
         wrote_targets = any(write.action.endswith("Targets") for write in plan.writes)
         if wrote_targets or current_priority().priority <= Priority.CHANGE:
             self.targets.invalidate(key)
+        if any(write.action == "UpdateTargetGroup" for write in plan.writes):
+            self.targets.note_new_checks(key)
 
     async def read_groups(self, key: Key) -> tuple[ObservedGroup, ...]:
         found = [await self.inventory.read_group(group) for group in self.inventory.groups.find(key)]

@@ -11,6 +11,7 @@ from netsteady.feed.interest import State
 from netsteady.feed.store import Change
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
+from netsteady.model.priority import Priority
 from netsteady.plan import Plan
 from netsteady_lattice.aws.inventory import SHORT_AGE, USUAL_AGE
 from netsteady_lattice.aws.lattice import group_of
@@ -92,7 +93,12 @@ class RouteReconciler(OwnerReconciler):
         if change.key.kind == self.kind:
             old, new = (obj and (obj.spec, obj.metadata.annotations) for obj in (change.old, change.new))
             # A change of status is usually our own, and no reason to try again what AWS refused.
-            (self.enqueue if old == new else self.enqueue_change)(change.key)
+            if old == new:
+                self.enqueue(change.key)
+            else:  # an edit moves requests, so it goes before routes that come or go
+                self.enqueue_change(
+                    change.key, Priority.URGENT if old and new and old[0] != new[0] else Priority.CHANGE
+                )
         if change.old and change.new is None:
             name = service_name(Route.of(change.key.kind, change.old))
             self.enqueue_all(self.cache.routes_with(named(name)))

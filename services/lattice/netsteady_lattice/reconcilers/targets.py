@@ -43,6 +43,8 @@ from netsteady_lattice.settings import Settings
 # Seconds for which a cached read, plus our own writes, replaces a new read. So under churn, a change costs
 # the same whatever the group's size.
 _TRUST = 30.0
+_REROUTING = 30  # seconds; the VPC CNI gives a freed address to no other pod for as long
+_VERDICT = 300  # seconds within which usual health checks fail, if they are going to
 _FIRST_LOOK = 10.0  # seconds until a group that does not serve yet is read again
 
 
@@ -95,6 +97,8 @@ class TargetsReconciler(AwsReconciler):
         self._unfinished: dict[Key, _Note] = {}  # the latest plans that left a target to remove
         self._idle: dict[Key, Set[str]] = {}  # by owner: groups that its rules name only at weight 0
         self._reselected: dict[Key, float] = {}  # when each Service last stopped selecting pods that run
+        self._edited: dict[Key, float] = {}  # when each owner's spec last changed
+        self._checks_changed: dict[Key, float] = {}  # when a health check of each owner's last did
         cache.services.on_change(self._service_changed)
         cache.slices.on_change(self._slice_changed)
         cache.pods.on_change(self._pod_changed)
@@ -123,8 +127,11 @@ class TargetsReconciler(AwsReconciler):
 
     def _owner_changed(self, change: Change[Any]) -> None:
         if change.new is None:
-            self._idle.pop(change.key, None)
+            for memory in (self._idle, self._edited, self._checks_changed):
+                memory.pop(change.key, None)
             self._serving.report(change.key, None)
+        elif change.old and change.old.metadata.generation != change.new.metadata.generation:
+            self._edited[change.key] = time.monotonic()
         for key in self.keys_of(change.key) if change.old is None and self.queue.accepting else ():
             self.enqueue(key, Priority.BACKGROUND)
 
@@ -176,6 +183,18 @@ class TargetsReconciler(AwsReconciler):
         """Enqueue all of an owner's keys, since which groups it wants or uses may have changed."""
         for key in self.keys_of(owner):
             self.enqueue(key)
+
+    def note_new_checks(self, owner: Key) -> None:
+        """Health is read again until they have had time to fail, since AWS would not tell."""
+        self._checks_changed[owner] = time.monotonic()
+        self.invalidate(owner)
+
+    def _is_rerouting(self, owner: Key) -> bool:
+        recent = time.monotonic() < self._edited.get(owner, -math.inf) + _REROUTING
+        if not (route := self._cache.route(owner) if recent else None):
+            return False
+        seen = (condition.get("observedGeneration", 0) for condition in route.conditions)
+        return max(seen, default=math.inf) < route.metadata.generation
 
     def note_idle(self, owner: Key, groups: Set[str]) -> None:
         """Record the groups at weight 0. The route's reconcile calls this, since only it reads rules."""
@@ -266,6 +285,8 @@ class TargetsReconciler(AwsReconciler):
         pauses = [plan.recheck_after or math.inf, *(found.next_change(now) - now for found in kept.values())]
         if note.standing and note.standing.healthy < note.standing.wanted:
             pauses.append(max(self.poll(key), _TRUST if note.standing.served else _FIRST_LOOK))
+        if now < self._checks_changed.get(owner, -math.inf) + _VERDICT:
+            pauses.append(_FIRST_LOOK)
         pause = min(pauses)
         return replace(plan, note=note, recheck_after=pause if pause < math.inf else None)
 
@@ -288,6 +309,7 @@ class TargetsReconciler(AwsReconciler):
             departures=backends.reasons(spec.service, (target.address for target in changing), slices),
             awaited=not desired and bool(backends.unready_addresses(spec.service, slices)),
             receives=bool(group.users) and group.id not in self._idle.get(spec.owner, ()),
+            rerouting=self._is_rerouting(spec.owner),
             counts_from=before.counts_from.get(group.id, {}) if before else {},
         )
 
