@@ -13,7 +13,7 @@ from tests.e2e.waiting import together
 
 RATE = 3
 # Two cores that start every workload at once stall, and requests then time out for no fault of netsteady's.
-STAGGER, PREPARING = 2, 4
+STAGGER, PREPARING = 4, 2
 
 
 class Skipped(Exception):

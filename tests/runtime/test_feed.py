@@ -52,6 +52,14 @@ def write(store, whole):
         own.landed(whole)
 
 
+async def test_a_slow_reply_does_not_hide_a_later_change_that_the_feed_has_brought(store):
+    store.feed(A, cut(note("a", "1", want="old")))
+    with store.writing(A) as own:
+        store.feed(A, cut(note("a", "10", want="theirs")))
+        own.landed(note("a", "9", want="ours"))
+    assert store[A].data.want == "theirs"
+
+
 async def test_a_changed_mapping_announces_both_sides_and_a_new_version_alone_nothing(store):
     by_want, changes = store.index(lambda obj: [obj.data.want]), []
     store.on_change(lambda change: changes.append([version.data.want for version in change.versions]))

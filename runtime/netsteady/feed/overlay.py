@@ -1,6 +1,6 @@
 """Which objects we know better than the feed does, because we have just written or read them.
 
-resourceVersions cannot say which side is newer: they are opaque, and the gateway suppresses changes
+A lower resourceVersion does not show that the feed is behind, since the gateway suppresses changes
 to fields that we do not read. So our own value stands until the feed shows the same fields, and is
 read again, with back-off, for as long as the two differ.
 """
@@ -59,6 +59,9 @@ class Overlay:
 
     def keys(self) -> list[Key]:
         return list(self._entries)
+
+    def last_fed(self, key: Key, shown: Value) -> Value:
+        return self._entries[key].fed if key in self._entries else shown
 
     def call(self, key: Key) -> Call:
         return Call(self._calls, key)

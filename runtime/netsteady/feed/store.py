@@ -73,6 +73,7 @@ class Index(Generic[T, V]):
 class _Metadata(msgspec.Struct):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    version: str = msgspec.field(default="", name="resourceVersion")
 
 
 class _Header(msgspec.Struct):
@@ -236,8 +237,10 @@ class Store(Generic[T]):
         return self._projection.project(whole).value
 
     def _learn(self, key: Key, whole: bytes | None, fed_meanwhile: bool) -> None:
-        value = self._project(whole)
-        self._overlay.learnt(key, value, self.unknown.get(key) or self._objects.get(key), fed_meanwhile)
+        value, shown = self._project(whole), self.unknown.get(key) or self._objects.get(key)
+        if fed_meanwhile and 0 < _version(value) < _version(fed := self._overlay.last_fed(key, shown)):
+            value = fed  # the reply was slow, and would take the object back in time
+        self._overlay.learnt(key, value, shown, fed_meanwhile)
         self._show(key, value)
 
     def _show(self, key: Key, value: Value) -> None:
@@ -302,6 +305,12 @@ def _is_paused(obj: bytes | None) -> bool:
     if obj is None or _PAUSED not in obj:
         return False
     return _metadata(obj).annotations.get(PAUSED, "").strip().lower() == "true"
+
+
+def _version(value: Value) -> int:
+    """0 if it is unknown. kube-apiserver's versions of one kind rise with each change."""
+    version = _metadata(value).version if isinstance(value, bytes) else ""
+    return int(version) if version.isdecimal() else 0
 
 
 def _metadata(obj: bytes) -> _Metadata:

@@ -37,6 +37,7 @@ VERDICTS = r"netsteady (plan|doctor|status)\b"
 ENDLESS, ENDLESS_SECONDS = r"netsteady .*--(follow|watch)\b", 10
 # `plan` takes the service's variables in place of its flags, and the shorter examples count on that.
 LATTICE_VARIABLES = f"CLUSTER_NAME={CLUSTER_NAME} CLUSTER_VPC_ID={VPC} AWS_ACCOUNT_ID={ACCOUNT}"
+PATIENT = "--request-timeout=30s"
 PORTS = {"gateway": 9400, "readiness": 9410, "lattice": 9420, "coordinator": 9430, "ipam": 9440}
 
 
@@ -126,6 +127,8 @@ class Terminal:
             text = re.sub(pattern, real, text)
         if "plaintext" in text:  # The forwarded ports are in use.
             text = text.replace("127.0.0.1:94", "127.0.0.1:84")
+        # Four commands at once can keep a replica from answering within the usual two seconds.
+        text = re.sub(r"netsteady (status|writes|explain|support-bundle)\b", rf"netsteady {PATIENT} \1", text)
         # Another scenario is freezing these two.
         text = re.sub(r"(freeze|approve) (readiness|lattice)", r"\1 coordinator", text)
         if command.page == "install.md":  # netsteady is installed already.

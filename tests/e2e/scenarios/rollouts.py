@@ -104,7 +104,8 @@ def timeline(run):
     yield
 
     def steps_of(app):
-        explained = run.stage.shell(f"netsteady explain deploy/{app.name} -n {app.space.name} -o json")
+        command = f"netsteady explain deploy/{app.name} -n {app.space.name} -o json --request-timeout=30s"
+        explained = run.stage.shell(command)
         return {
             pod["pod"].rpartition("/")[2]: pod["steps"] for pod in json.loads(explained.stdout)["timeline"]
         }
