@@ -64,6 +64,7 @@ class Component(Process):
             f"--metrics-listen={free_address()}",
             *(() if "--tls-dir" in given else ["--plaintext"]),
             *account_flags(name, aws),
+            *(["--rule-settle-time=1s"] if name == "lattice" else ()),  # no client lags behind the stand-in
         ]
         flags = [*(flag for flag in usual if flag.partition("=")[0] not in given), *flags]
         values = dict(flag.partition("=")[::2] for flag in flags)

@@ -100,6 +100,9 @@ class Witness:
                 sent.remove(match)
             else:
                 unsent.append((name, write["body"]))
+        # A route that the plan calls Pending is told so no longer, once what it waits for has happened.
+        if "Pending" in str([write["body"] for write in plan["writes"]]):
+            assert "'parents'" in str(sent[-1]) and "Pending" not in str(sent.pop())
         assert not unsent and not sent, f"planned and not sent: {unsent}\nsent and not planned: {sent}"
 
 

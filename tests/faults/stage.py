@@ -32,7 +32,7 @@ NAMESPACES = ("--leader-election-namespace=default", "--control-namespace=defaul
 # Resyncs and drift checks keep their long defaults, since they would cover up a lost wake-up.
 FLAGS = {
     "readiness": ["--targetgroupbinding-requeue-duration=1s", "--handover-overlap=300ms"],
-    "lattice": ["--rule-settle-time=1s", "--rule-quota=30", "--handover-overlap=300ms"],
+    "lattice": ["--rule-quota=30", "--handover-overlap=300ms"],
     "coordinator": ["--not-ready-grace=0"],
 }
 
@@ -212,4 +212,4 @@ class Stage:
 
     def sound_writes(self):
         """The writes so far, but for those about an object that is meant to keep failing."""
-        return [call for call in self.traffic.writes if not call.about_broken_object]
+        return [call for call in self.traffic.writes if not (call.about_broken_object or call.is_reminder)]

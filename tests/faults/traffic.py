@@ -33,6 +33,11 @@ class Call:
         return self.what.endswith(" leases")
 
     @property
+    def is_reminder(self):
+        """The Event that sums up an object's problems is repeated for as long as it has any."""
+        return self.what.endswith(" events") and "targets are healthy" in str(self.raw.body)
+
+    @property
     def about_broken_object(self):
         return BROKEN in (str(self.raw.params) if self.to_aws else f"{self.raw.path} {self.raw.body}")
 

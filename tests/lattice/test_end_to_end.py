@@ -15,7 +15,6 @@ from netsteady_sandbox.polling import eventually
 from .cases import AT, HTTP, HTTPS, TLS, at, prefix, ref, rule
 from .scene import GATEWAY_API, LATTICE_API, PATIENCE, Scene, becomes, to
 
-SOON = "--rule-settle-time=1s"
 CHANGE = ["RegisterTargets", "DeregisterTargets"]
 
 
@@ -23,7 +22,7 @@ def test_a_route_follows_its_service_with_the_fewest_writes_and_explains_itself(
     scene = Scene(product)
     lattice, menu = scene.lattice, scene.backend("menu")
     scene.route("shop", rule("/cart", "cart"), rule("/", "menu", "mneu"))
-    product.start(lattice=[SOON])
+    product.start(lattice=[])
     scene.joined(1)
     scene.reports("shop", Accepted="Accepted", ResolvedRefs="BackendNotFound")
     assert [lattice.route("shop-default", path=path) for path in ("/cart", "/")] == [404, [to(menu)]]
@@ -121,7 +120,7 @@ def test_what_the_old_controller_made_is_kept_its_litter_is_swept_and_nothing_fo
     assert product.writes() == ()
 
     mark = len(lattice.log)
-    product.start(lattice=[SOON], env={"DISABLE_TAGGING_SERVICE_API": "True"})
+    product.start(lattice=[], env={"DISABLE_TAGGING_SERVICE_API": "True"})
     becomes(lambda: {resource["id"] for resource in lattice.all()}, kept)
     scene.reports("shop", Accepted="Accepted", ResolvedRefs="ResolvedRefs")
     product.settle()
@@ -154,7 +153,7 @@ def test_bad_input_and_refusals_show_in_conditions_while_everything_else_keeps_s
     scene.route("shop", rule("/", "cart"), rule("/menu", "menu"), by_query)
     scene.route("twin", notes={"service-name-override": "shop-default"})
     scene.route("svc")
-    product.start(lattice=[SOON])
+    product.start(lattice=[])
     scene.serves("shop", [to(cart)])
     scene.reports("shop", Accepted="Accepted", PartiallyInvalid="UnsupportedValue", Programmed="AwsRefused")
     assert "ServiceQuotaExceededException" in scene.conditions("shop")["Programmed"]["message"]
@@ -219,7 +218,7 @@ def test_grpc_tls_certificates_dns_grants_and_a_gateway_that_stops_accepting(pro
     scene.route("pay", pay, kind="GRPCRoute", hostnames=["pay.example.com"])
     scene.route("vault", {"backendRefs": [ref("vault")]}, kind="TLSRoute", hostnames=["vault.example.com"])
     product.start(
-        lattice=[SOON], env={"DEFAULT_SERVICE_NETWORK": "shared", "ENABLE_SERVICE_NETWORK_OVERRIDE": "true"}
+        lattice=[], env={"DEFAULT_SERVICE_NETWORK": "shared", "ENABLE_SERVICE_NETWORK_OVERRIDE": "true"}
     )
     call = {"port": 443, "method": "POST", "path": "/Till/Pay"}
     scene.serves("vault", [to(vault)], port=8443)
@@ -277,7 +276,7 @@ def test_an_export_is_imported_and_outlives_its_importer(product):
     scene.route("shop", rule("/", {"name": "basket", "kind": "ServiceImport"}))
     spec = {"type": "ClusterSetIP", "ports": []}
     scene.apply("ServiceImport", "basket", LATTICE_API, notes={"export-name": "cart"}, spec=spec)
-    product.start(lattice=[SOON])
+    product.start(lattice=[])
     scene.reports("shop", ResolvedRefs="BackendNotFound")
     scene.apply("ServiceExport", "cart", LATTICE_API, notes={"federation": "amazon-vpc-lattice"})
     scene.serves("shop", [to(cart)])
@@ -318,7 +317,7 @@ def test_nothing_is_made_twice_while_lists_lag_replies_are_lost_and_the_process_
 
     product.aws.intercept = lose_each_first_reply
     seen = lattice.record(lambda: {resource["id"]: resource["kind"] for resource in lattice.all()})
-    product.start(lattice=[SOON])
+    product.start(lattice=[])
     scene.route("shop", rule("/", "cart"))
     eventually(lambda: lattice.all("service"))
     product.restart()
@@ -377,7 +376,7 @@ def test_random_edits_misroute_no_request_after_any_write(product):
         return [[to(targets[backend])] if backend else 404 for backend in firsts]
 
     scene.route("shop")
-    product.start(lattice=[SOON, "--rule-quota=12", "--aws-api-throttle=VPC Lattice:.=500:500"])
+    product.start(lattice=["--rule-quota=12", "--aws-api-throttle=VPC Lattice:.=500:500"])
     becomes(answers, old := [404] * len(requests))
     for _ in range(10):
         seen, new = lattice.record(answers), edit()

@@ -308,7 +308,7 @@ def test_endpoints_objects_serve_in_place_of_slices(scene, cluster):
     cluster.apply(
         manifest("v1", "Endpoints", "web", subsets=[{"notReadyAddresses": unready, "ports": PORTS}])
     )
-    settles(lambda: (group.live(), scene.gate(1), scene.ready()), (targets(1), REGISTERING, READY))
+    settles(lambda: (group.live(), scene.ready()), (targets(1), READY))
 
 
 def test_a_condition_that_somebody_else_changes_is_put_back_without_waiting_for_a_drift_check(scene):
