@@ -141,6 +141,10 @@ def test_the_commands_find_the_leader_and_follow_it_through_a_failover(
         assert ["ipam", leader, "leader"] in [row[:3] for row in rows]
         assert ["ipam", standby, "standby"] in [row[:3] for row in rows]
         assert ["gpu", "10.128.0.0/22", "[##########..........]", "50%", "2", "of", "4", "serving"] in rows
+        assert laptop.run("get", "pools", "gpu").stdout.splitlines()[-1].split()[:2] == [
+            "gpu",
+            "10.128.0.0/22",
+        ]
         assert f"Answered by {HOME}/{leader}, the leader" in laptop.run("explain", "node/plain").stdout
 
         follower = follow(laptop, tmp_path / "writes.log", "ipam")

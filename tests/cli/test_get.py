@@ -12,6 +12,8 @@ from netsteady.model.resources import ENDPOINT_SLICES, EVENTS, PODS, SERVICES
 from netsteady_cli.get.serving import Event, Survey
 from netsteady_cli.objects import Item, Pod
 from netsteady_sandbox.api import manifest
+from netsteady_sandbox.polling import eventually
+from netsteady_sandbox.process import Process
 from tests.cli import scenes
 from tests.cli.laptop import READ
 from tests.cli.test_doctor import NOW, annotated, ours, web
@@ -141,6 +143,21 @@ def test_a_role_for_one_namespace_shows_an_outage_with_its_cause(cluster, laptop
     laptop.env["KUBECONFIG"] = str(cluster.kubeconfig())
     assert laptop.json("get", "-A", code=2)["items"] == [row]
     assert "may not list" in laptop.run("--as=guest", "get", "-A", code=1).stderr
+
+
+def test_a_watch_prints_each_change_once(cluster, laptop, tmp_path):
+    bound = cluster.apply(*APP, web(), scenes.binding("web") | {"status": {"observedGeneration": 1}})
+    watch = Process([*laptop.command, "get", "--watch"], tmp_path / "watch.log", laptop.env).start()
+    try:
+        eventually(lambda: "1/1" in watch.output())
+        cluster.apply(event(DOWN, timestamp(datetime.now(UTC)), bound["metadata"]["uid"], ""))
+        eventually(lambda: "NotServing" in watch.output())
+        cluster.delete("TargetGroupBinding", "web")
+        eventually(lambda: "TargetGroupBinding/default/web is gone" in watch.output())
+    finally:
+        watch.stop()
+    lines = map(str.split, watch.output().splitlines())
+    assert [words[1] for words in lines if words[:1] == ["tgb/web"]] == ["1/1", "0/2"]
 
 
 def test_an_ingress_and_a_service_are_explained_by_their_bindings_with_the_deployed_identity(

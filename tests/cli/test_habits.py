@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import sysconfig
 import tarfile
 from datetime import UTC, datetime
 
@@ -13,6 +14,7 @@ import pytest
 from netsteady_cli.deployed.redact import redact
 from netsteady_sandbox.ports import free_address
 from netsteady_sandbox.product import NETSTEADY
+from netsteady_sandbox.programs import program
 from tests.cli.kubelet import kubelet
 from tests.cli.test_deployed import HOME, deploy
 from tests.cli.test_doctor import ours
@@ -31,6 +33,15 @@ COMPLETIONS = {
 def test_kubectl_is_given_completions(typed, expected):
     argv = [*NETSTEADY, "__complete", *typed.split()]
     assert subprocess.check_output(argv, text=True).split() == [*expected, ":4"]
+
+
+def test_kubectl_runs_the_plugin_and_completes_through_it():
+    def kubectl(*words):
+        env = {"PATH": sysconfig.get_path("scripts")}
+        return subprocess.check_output([program("kubectl"), *words], env=env, text=True)
+
+    assert "--all-namespaces" in kubectl("netsteady", "get", "--help")
+    assert kubectl("__complete", "netsteady", "supp").split() == ["support-bundle", ":4"]
 
 
 def test_bash_completes_with_the_printed_script(tmp_path):

@@ -55,6 +55,23 @@ async def test_a_mistyped_selector_is_not_serving_once_approved_and_the_label_is
     assert estate.process.metric("netsteady_healthy_targets", name=owner) == wanted >= 4
 
 
+@pytest.mark.parametrize(("mended", "latest"), [(True, "Normal"), (False, "Warning")])
+@both
+@simulated
+async def test_a_new_leader_ends_its_predecessors_warning_only_if_it_is_over(service, mended, latest):
+    estate, (app, _) = await serving(ESTATES[service]), APPS[service]
+    for key in pods_of(app):
+        estate.delete(key)
+    await sleep(60)
+    assert events(estate, "ServingChanged")[-1][0] == "Warning"
+    if mended:
+        estate.apply(deployment(app, 0))
+    estate.new_leader()
+    await sleep(90)
+    assert {kind for kind, _ in events(estate, "ServingChanged")} == {"Warning", latest}
+    assert bool(estate.process.runtime.safeguards.warned) is not mended
+
+
 @pytest.mark.parametrize(("replicas", "cause"), [(0, None), (4, "has created no pod")])
 @both
 @simulated

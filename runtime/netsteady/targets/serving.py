@@ -110,8 +110,18 @@ class Serving:
             owners = {*self._troubled, *self._said, *(listed.keys() & self._standings.keys())}
             if time.monotonic() < blind_at + _SETTLING:
                 owners &= self._runtime.journal.recently_written()
+            elif time.monotonic() > blind_at + _SETTLING + GRACE:  # any problem is listed by now
+                owners |= self._inherit_warnings()
             for owner in owners:
                 self._announce(owner, listed[owner])
+
+    def _inherit_warnings(self) -> set[Key]:
+        """An earlier leader's warning stands until somebody says that it is over."""
+        stored = self._runtime.safeguards.warned
+        stored -= {owner for owner in stored if not self._runtime.find(owner)}
+        inherited = (stored & self._standings.keys()) - self._warned.keys()
+        self._warned |= dict.fromkeys(inherited, -_REPEAT)
+        return inherited
 
     def _count_unprotected(self, owner: Key) -> None:
         count, missed, known, since = 0, [], self._backends_since.pop(owner, {}), {}
@@ -154,8 +164,10 @@ class Serving:
             del self._said[owner]
             if about and owner in self._warned:
                 self._runtime.emit(owner, Event(*about, "Normal", "ServingChanged", message, is_state=True))
-            self._warned.pop(owner, None)
+            if self._warned.pop(owner, None) is not None:
+                self._runtime.safeguards.warned.discard(owner)
         elif about and (problems or now - said.since >= GRACE) and now >= due:
             self._runtime.emit(owner, Event(*about, "Warning", "ServingChanged", message, is_state=True))
             self._said[owner] = said._replace(sent=True)
             self._warned[owner] = now
+            self._runtime.safeguards.warned.add(owner)

@@ -51,6 +51,7 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     at: float = 0
     approval: str | None = None  # the last token that was applied
     notes: dict[str, str] = {}
+    warned: list[Key] = []
     brakes: dict[str, Any] = {}  # by cause; only in format 2, which stores no wait for a braked key
 
 
@@ -60,6 +61,7 @@ class Safeguards:
         self.waits, self.brake, self.repeats = Waits(), Brake(), Repeats()
         self.approval = Approval()
         self.notes: dict[str, str] = {}  # a service's own holds, which are stored and approved like the rest
+        self.warned: set[Key] = set()  # objects whose latest ServingChanged is a Warning
         self.now = clock
         self._brake_hold, self._approve, self._restored_at = brake_hold, approve, clock()
         self._obeyed: str | None = None
@@ -139,8 +141,9 @@ class Safeguards:
             self.waits.drop_inherited()
             self._inherited_causes = set()
         oldest = sorted(self.waits.dump(now).items(), key=lambda item: min(item[1].values(), default=0))
-        stored = _Stored(dict(oldest[:_STORED_WAITS]), now, self._obeyed, self.notes)
-        return msgspec.json.encode(stored).decode() if stored.waits or stored.notes else ""
+        warned = sorted(self.warned)[:_STORED_WAITS]
+        stored = _Stored(dict(oldest[:_STORED_WAITS]), now, self._obeyed, self.notes, warned)
+        return msgspec.json.encode(stored).decode() if stored.waits or stored.notes or warned else ""
 
     def restore(self, text: str) -> None:
         try:
@@ -151,6 +154,7 @@ class Safeguards:
         now = self._restored_at = self.now()
         self.brake, self.repeats, self.notes = Brake(), Repeats(), dict(stored.notes)
         self._obeyed, self._inherited_causes = stored.approval, set(stored.brakes)
+        self.warned = set(stored.warned)
         self.waits.restore(stored.waits, max(0, now - (stored.at or now)), now)
 
     def _brakes(self, harm: Harm) -> bool:
