@@ -10,6 +10,7 @@ def main(argv: list[str] | None = None) -> None:
     parts: dict[str, Callable[[], None]] = {
         "gates": readiness_gates.one_rollout,
         "crowd": lambda: readiness_gates.many_rollouts(args.settled, args.crowd),
+        "calls": readiness_gates.calls,
         "endpoints": lambda: readiness_cpu.endpoint_changes(args.pods),
         "nodes": lambda: readiness_cpu.node_changes(args.instance_bindings, args.nodes),
         "rollouts": lambda: readiness_rollouts.run(args),

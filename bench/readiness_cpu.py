@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench.baseline import versions
 from bench.measure import cpu_seconds, print_table
-from netsteady_readiness.reconcilers.memory import READ_LAG
+from netsteady_readiness.aws.elbv2 import READ_LAG
 from netsteady_sandbox.api import Object, manifest
 from netsteady_sandbox.aws import Aws
 from netsteady_sandbox.aws.elb import Group

@@ -9,13 +9,14 @@ import contextlib
 import random
 import statistics
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
 from bench.measure import print_table
 from netsteady.aws.budget import Bucket
 from netsteady.base.priority import current_priority
+from netsteady.model.admission import AdmissionRequest
 from netsteady.model.keys import Key
 from netsteady_readiness.aws.account import limits
 from netsteady_readiness.controller import Readiness
@@ -137,6 +138,58 @@ async def crowd(poll: float | None, bindings: int, rolling: int, interval: float
     async with run.measuring(settle=bindings / 5):
         await asyncio.gather(*map(roll, apps[:rolling]))
     return run.outcome
+
+
+async def fill(bindings: int, *, webhooks: bool, pods: int = 20) -> Counter[str]:
+    """The calls that new bindings cost, until their targets are known to be healthy."""
+    world = World()
+    async with world.running():
+        await asyncio.sleep(30)
+        world.elb.calls.clear()
+        for number in range(bindings):
+            group = world.elb.create_group(f"app-{number}", healthy_after=5)
+            spec = {"targetGroupARN": group.arn, "targetType": "ip"}
+            submitted = {"metadata": {"name": group.name}, "spec": spec}
+            for path, hook in world.manager.service.webhooks().items():
+                if webhooks and path.endswith("targetgroupbinding"):
+                    assert not (await hook(AdmissionRequest("uid", "CREATE", "shop", submitted))).denial
+            App(world.api, group).add(*range(1, pods + 1), gated=False)
+        await asyncio.sleep(120)
+    assert all(len(group.live()) == pods for group in world.elb.groups.values())
+    return Counter(call.operation for call in world.elb.calls if "Subnets" not in call.operation)
+
+
+async def roll(pods: int, surge: int) -> Counter[str]:
+    """The calls of a rollout whose pods take two seconds to start, and five more to turn healthy."""
+    run = Rollouts(None, lambda: 5)
+    app = run.world.app(health_check=HealthCheck(interval=5))
+    app.add(*range(1, pods + 1), serving=True)
+
+    async def replace_every(first: int) -> None:
+        await asyncio.sleep(first / 20)
+        for number in range(first, pods + 1, surge):
+            await asyncio.sleep(2)
+            await run.replace(app, number, pods + number)
+
+    async with run.measuring(settle=5):
+        await asyncio.gather(*map(replace_every, range(1, surge + 1)))
+        await asyncio.sleep(30)
+    return Counter(call.operation for call in run.world.elb.calls if "Subnets" not in call.operation)
+
+
+def calls() -> None:
+    cases = {
+        "Filling 50 new bindings": lambda: fill(50, webhooks=False),
+        "The same, with their admission": lambda: fill(50, webhooks=True),
+        "Rolling 100 pods, 25 at a time": lambda: roll(100, 25),
+        "Rolling 100 pods, 5 at a time": lambda: roll(100, 5),
+    }
+    rows = []
+    for name, case in cases.items():
+        began, made = time.process_time(), simulate(case())
+        reads = sum(count for operation, count in made.items() if operation.startswith("Describe"))
+        rows.append((name, str(made.total()), str(reads), f"{time.process_time() - began:.2f} s"))
+    print_table("readiness: calls to ELB", ("", "Calls", "Reads", "CPU, with the simulation's"), rows)
 
 
 def p99(values: list[float]) -> float:

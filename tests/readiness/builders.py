@@ -1,16 +1,19 @@
 """Objects and snapshots for the planners' tests. Pod number N is web-N, and the target 10.0.1.N:8080."""
 
+from dataclasses import replace
 from ipaddress import ip_network
 
 import msgspec
 
 from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.errors import AwsError
+from netsteady.plan.refusals import Refusal
 from netsteady_readiness.model import FINALIZER, GATE_PREFIX, Binding, Ledger, Node, Pod, Service
+from netsteady_readiness.plan.binding.failures import REGISTER, Failures, Item
 from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.desired import pod_targets
 from netsteady_readiness.plan.group import Health, Listed, Observed, Target
-from netsteady_readiness.plan.selection import Cluster, desired_targets
+from netsteady_readiness.plan.selection import Cluster, desired_targets, of_nodes, of_slices
 
 ARN = "arn:aws:elasticloadbalancing:us-west-2:123456789012:targetgroup/web/0123456789abcdef"
 GATE = GATE_PREFIX + "web"
@@ -28,6 +31,22 @@ READY = {
 
 def refusal(code, message="refused"):
     return AwsError(400, code, message)
+
+
+def refused(failures, numbers, code="InvalidTarget", message="refused", action=REGISTER, role=False):
+    """The failures after AWS has refused a call for these pods."""
+    blamed = failures.blame(action, sorted(names(*numbers)), refusal(code, message), role=role)
+    assert blamed
+    others = {item: earlier for item, earlier in failures.refusals.items() if item not in blamed}
+    return Failures(others | {item: Refusal(code, message, due=False, batch=n) for item, n in blamed.items()})
+
+
+def rested(failures):
+    return Failures({item: replace(earlier, due=True) for item, earlier in failures.refusals.items()})
+
+
+def failed(action, error):
+    return Failures({Item(action): Refusal(error.code, error.message, error=error)})
 
 
 def binding(name="web", *, meta=None, status=None, **spec):
@@ -85,12 +104,15 @@ def slice_of(*endpoints, ports=({"name": "http", "port": 8080},), family="IPv4")
 
 def cluster(*slices, pods=(), nodes=None, **rest):
     nodes = [node()] if nodes is None else nodes
-    lookups = {
-        "pod": {pod.key: pod for pod in pods}.get,
-        "node": {node.metadata.name: node for node in nodes}.get,
-        "nodes": lambda: nodes,
-    }
-    return Cluster(**{"service": service(), "slices": slices} | lookups | rest)
+
+    def parts(of, port, whole):
+        if of.spec.target_type == "instance":
+            return [of_nodes(of, port, nodes)]
+        return [of_slices(of, port, [one], whole) for one in slices]
+
+    usual = {"service": service(), "listed": True, "server_ids": {}, "fail_open": True, "protocol": ""}
+    pod_at, node_at = {pod.key: pod for pod in pods}.get, {node.metadata.name: node for node in nodes}.get
+    return Cluster(pod=pod_at, node=node_at, parts=parts, endpoints=tuple, **usual | rest)
 
 
 def names(*numbers):
@@ -126,6 +148,7 @@ def snapshot(pods=(), group=None, *, of=None, world=None, **rest):
         "observed": Observed(listing(group or {}), pod_targets(desired.members)),
         "subnets": [ip_network("10.0.0.0/16")],
         "handover_timeout": 0,
+        "handover_overlap": 0,
         "gated": [pod for pod in pods if pod.gates],
     }
     return Snapshot(binding=of, desired=desired, now=NOW, **usual | rest)

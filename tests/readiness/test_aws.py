@@ -92,7 +92,7 @@ async def test_failing_reads_reach_the_status_only_once_they_have_lasted(aws, pa
     for _ in range(2):
         with pytest.raises(AwsError):
             await readiness.reconcilers[0].plan(web.key)
-    monkeypatch.setattr(timing, "OUTAGE", 0)
+    monkeypatch.setattr(timing, "_OUTAGE", 0)
     plan = await readiness.reconcilers[0].plan(web.key)
     assert [write.action for write in plan.writes] == ["UpdateStatus"]
     assert [event.reason for event in plan.events] == ["FailedReconcile"]

@@ -7,7 +7,7 @@ from netsteady_readiness.model import FINALIZER
 from netsteady_readiness.plan.binding.failures import Failures
 from netsteady_readiness.plan.binding.planner import Next, decide, rival_of
 from netsteady_readiness.plan.binding.snapshot import RuleProgress
-from netsteady_readiness.plan.group import REGISTERING, Health, Observed
+from netsteady_readiness.plan.group import REGISTERING, Health, Observed, listed_as
 
 from .builders import (
     EARLIER,
@@ -18,9 +18,11 @@ from .builders import (
     binding,
     cluster,
     deleting,
+    failed,
     node,
     pod,
     refusal,
+    refused,
     sendable,
     snapshot,
 )
@@ -47,7 +49,7 @@ def test_a_settled_binding_costs_nothing_and_is_next_read_for_drift():
 
 
 def test_a_binding_is_not_settled_until_aws_shows_our_writes():
-    assumed = Observed({}).after([{"Id": "10.0.1.1", "Port": 8080}], REGISTERING)
+    assumed = Observed(listed_as([{"Id": "10.0.1.1", "Port": 8080}], REGISTERING), amended=True)
     decision = decide(snapshot([1], observed=assumed))
     assert (decision.plan.writes, decision.next) == ((), Next.HEALTH)
 
@@ -107,9 +109,7 @@ def test_a_missing_service_empties_the_group_and_keeps_the_finalizer():
 
 
 def stuck():
-    failures = Failures()
-    failures.removals.refuse(["10.0.1.1:8080"], refusal("InvalidTarget"), 15)
-    return failures
+    return refused(Failures(), [1], action="DeregisterTargets")
 
 
 FAILURES = {
@@ -138,7 +138,7 @@ FAILURES = {
         False,
     ),
     "a denied call": (
-        {"pods": [1], "failures": Failures(failures={"RegisterTargets": refusal("AccessDenied")})},
+        {"pods": [1], "failures": failed("RegisterTargets", refusal("AccessDenied"))},
         "FailedReconcile",
         "Failed reconcile due to RegisterTargets: AccessDenied",
         False,
@@ -218,7 +218,7 @@ def test_a_skipped_node_is_a_warning_on_a_binding_that_stays_ready():
     ],
 )
 def test_a_write_to_the_binding_that_fails_is_an_event_and_is_tried_again(action, of, message):
-    found = plan(of=of, failures=Failures(failures={action: KubeError(403, "Forbidden", "no")}))
+    found = plan(of=of, failures=failed(action, KubeError(403, "Forbidden", "no")))
     assert actions(found) == [action]
     assert [(event.reason, event.message) for event in found.events if not event.after] == [
         (f"Failed{action}", message)

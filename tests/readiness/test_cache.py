@@ -9,8 +9,8 @@ from netsteady.model.endpoints import SliceLabels, SliceMeta
 from netsteady.model.priority import Priority
 from netsteady.model.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
 from netsteady_readiness.cache import Cache
+from netsteady_readiness.cache.inputs import Inputs, visible_priority
 from netsteady_readiness.model import BINDINGS
-from netsteady_readiness.reconcilers.handlers import Handlers, visible_priority
 from netsteady_readiness.settings import Settings
 
 from .builders import binding, deleting, endpoint, names, node, pod, service, slice_of
@@ -38,7 +38,8 @@ class Fed:
     def __init__(self):
         settings = parse_settings(Settings, ["--cluster-name=shop", "--leader-elect=false"], {})
         self.cache = Cache(Runtime("readiness", settings, kube=None), settings)
-        Handlers(self.cache, lambda _: False)
+        self._woken = {}
+        Inputs(self.cache).on_change(lambda key, priority: self._woken.setdefault(key.name, priority))
         self.stores = {store.resource.kind: store for store in self.cache.stores}
         nodes = binding(
             "nodes", targetType="instance", targetGroupARN="other", serviceRef={"name": "other", "port": 80}
@@ -50,12 +51,11 @@ class Fed:
 
     def feed(self, objects):
         """Returns the bindings that were woken, by name."""
-        woken = {}
-        self.cache.on_input[:] = [lambda key, priority: woken.setdefault(key.name, priority)]
+        self._woken = {}
         for key, value in objects.items():
             sent = msgspec.json.encode(value) if isinstance(value, msgspec.Struct) else value
             self.stores[key.kind].feed(key, sent)
-        return woken
+        return self._woken
 
     def desired(self):
         return self.cache.desired(self.cache.bindings[WEB], {})
@@ -64,6 +64,7 @@ class Fed:
 CHANGES = {
     "an edited binding": ({WEB: binding(meta={"generation": 2})}, {"web": CHANGE}),
     "a deleted binding": ({WEB: deleting()}, {"web": URGENT}),
+    "its own status": ({WEB: binding(status={})}, {}),
     "its Service going": ({SERVICE: None}, {"web": CHANGE}),
     "another Service": ({SERVICES.key("unbound", "shop"): service()}, {}),
     "a new endpoint": ({SLICE: listed(READY, UNREADY, endpoint(3))}, {"web": CHANGE}),

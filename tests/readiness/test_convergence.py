@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netsteady_readiness.plan.binding.failures import Failures
+from netsteady_readiness.plan.binding.failures import ROOM, Failures
 from netsteady_readiness.plan.binding.planner import decide
 from netsteady_readiness.plan.group import DRAINING
 
-from .builders import HEALTHY, binding, ledger, refusal, sendable, snapshot, targets_of
+from .builders import HEALTHY, binding, ledger, refused, sendable, snapshot, targets_of
 
 NUMBERS = st.frozensets(st.integers(1, 40))
 FOREIGN = frozenset({200, 201})
@@ -44,7 +44,10 @@ class World:
             if failed & set(write.after) or not self._apply(write):
                 failed.add(write.id)
             assert not self.shared or self.live - FOREIGN <= (self.recorded or set())
-        self.failures.keep_only(decision.absent, decision.surplus, [], now=1000)
+        kept = {*decision.absent, *([ROOM.target] if decision.absent else [])}
+        self.failures = Failures(
+            {item: r for item, r in self.failures.refusals.items() if item.target in kept}
+        )
         return bool(writes)
 
     def settle(self, desired):
@@ -66,10 +69,9 @@ class World:
         numbers = set(map(number_of, names))
         over = len(self.group.keys() | numbers) > max(self.quota, len(self.group))
         if code := "InvalidTarget" if numbers & self.bad else "TooManyTargets" if over else "":
-            assert self.failures.registration_refused(names, refusal(code), 0, 15, may_use_zones=True)
+            self.failures = refused(self.failures, numbers, code)
             return False
         self.group |= dict.fromkeys(numbers, HEALTHY)
-        self.failures.registered(names, 0)
         return True
 
 

@@ -31,7 +31,7 @@ def test_a_missing_service_or_endpoints_object_is_a_missing_backend_but_having_n
         desired_targets(binding(), cluster(service=None)).missing_backend == "Service shop/web does not exist"
     )
     assert (
-        desired_targets(binding(), cluster(slices=None)).missing_backend
+        desired_targets(binding(), cluster(listed=False)).missing_backend
         == "Endpoints shop/web does not exist"
     )
     assert desired_targets(binding(), cluster()).missing_backend == ""

@@ -8,12 +8,13 @@ import pytest
 
 from netsteady.model.errors import KubeError
 from netsteady.model.resources import CONFIG_MAPS
-from netsteady_readiness.aws.elbv2 import Elbv2
+from netsteady.plan import Result
+from netsteady_readiness.aws.elbv2 import READ_LAG, Elbv2
+from netsteady_readiness.cache.backends import Backends
+from netsteady_readiness.cache.draining import Draining
 from netsteady_readiness.model import Binding
+from netsteady_readiness.plan.group import REGISTERING, listed_as
 from netsteady_readiness.plan.security_groups.needs import Rule
-from netsteady_readiness.reconcilers.backends import Backends
-from netsteady_readiness.reconcilers.draining import Draining
-from netsteady_readiness.reconcilers.memory import READ_LAG
 
 from .simulated import NAMESPACE, World, simulated
 
@@ -66,7 +67,7 @@ async def test_a_new_leader_believes_no_read_that_may_predate_the_last_leaders_d
 @simulated
 async def test_a_registration_that_no_read_lists_keeps_the_rule_for_as_long_as_reads_may_lag():
     gone = Gone()
-    gone.elbv2.unlisted.expect(gone.group.arn, ["10.0.0.2:8080"], READ_LAG)
+    gone.elbv2.groups.written(gone.group.arn, listed_as([OURS | {"Port": 81}], REGISTERING), Result.UNKNOWN)
     gone.draining.add(gone.binding, RULES)
     assert await gone.rule_stays_after(READ_LAG - 1)
     assert not await gone.rule_stays_after(2)
@@ -75,7 +76,7 @@ async def test_a_registration_that_no_read_lists_keeps_the_rule_for_as_long_as_r
 @simulated
 async def test_a_registration_that_a_read_has_listed_keeps_the_rule_only_until_it_has_drained():
     gone = Gone()
-    gone.elbv2.unlisted.expect(gone.group.arn, ["10.0.0.1:8080"], READ_LAG)
+    gone.elbv2.groups.written(gone.group.arn, listed_as([OURS], REGISTERING), Result.UNKNOWN)
     await gone.elbv2.targets(gone.binding.spec)
     gone.group.deregister([OURS])
     gone.draining.add(gone.binding, RULES)
@@ -89,12 +90,12 @@ async def test_a_registration_is_expected_while_its_call_is_still_under_way():
     app = world.app()
     async with world.running():
         await sleep(1)
-        world.elb.on_register = lambda group, _: expected.append(unlisted.of(group.arn))
-        unlisted, expected = world.manager.service._account.elbv2.unlisted, []
+        world.elb.on_register = lambda group, _: expected.append(groups.peek(group.arn).may_appear)
+        groups, expected = world.manager.service._account.elbv2.groups, []
         app.add(1)
         await sleep(5)
         assert expected == [app.targets(1)]
-        assert unlisted.of(app.group.arn) == set()
+        assert groups.peek(app.group.arn).may_appear == set()
 
 
 @pytest.mark.parametrize(("status", "stays"), [(503, True), (403, False)])

@@ -6,9 +6,9 @@ import pytest
 from prometheus_client import REGISTRY
 
 from netsteady.model.errors import KubeError
+from netsteady_readiness.cache.progress import DesiredConditions
 from netsteady_readiness.model import GATE_PREFIX
 from netsteady_readiness.plan.pod_gate import OPEN, DesiredCondition
-from netsteady_readiness.reconcilers.pod_gate import DesiredConditions
 
 from .builders import binding, pod
 from .simulated import NAMESPACE, World, delete, problems, seconds_until, simulated
@@ -141,7 +141,8 @@ async def test_a_condition_that_somebody_changes_is_put_back_and_our_own_patch_w
     async with world.running():
         await sleep(0.5)
         woken = []
-        world.manager.service.reconcilers[0]._cache.on_input.append(lambda key, _: woken.append(key))
+        bindings = world.manager.service.reconcilers[0]
+        bindings.enqueue = lambda key, usual=bindings.enqueue: (woken.append(key), usual(key))
         set_gate(world, app, "Unknown")
         assert await seconds_until(lambda: app.gate(1)["status"] == "False") < 0.2
         app.group.set_health("healthy")
@@ -246,7 +247,7 @@ async def test_nothing_is_kept_for_a_pod_that_has_gone():
 
 def test_only_a_condition_that_changed_wakes_its_pod():
     conditions, woken = DesiredConditions(), []
-    conditions.on_new.append(woken.append)
+    conditions.on_change(woken.append)
     for asked in ({pod().key: DesiredCondition("uid-1", OPEN, "it is healthy")},) * 2 + ({},):
         conditions.publish(binding().key, asked, releasing=False)
     assert (woken, conditions._by_binding) == ([pod().key] * 2, {})

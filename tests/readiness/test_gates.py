@@ -3,7 +3,7 @@ import pytest
 from netsteady.model.gates import GateState
 from netsteady_readiness.plan.binding.failures import Failures
 from netsteady_readiness.plan.binding.planner import Next, decide
-from netsteady_readiness.plan.group import DRAINING, REGISTERING, Health, Observed
+from netsteady_readiness.plan.group import DRAINING, REGISTERING, Health, Observed, listed_as
 from netsteady_readiness.plan.pod_gate import OPEN, RELEASED, Orphan, gate_writes, orphan_condition
 
 from .builders import (
@@ -14,9 +14,11 @@ from .builders import (
     cluster,
     deleting,
     endpoint,
+    failed,
     listing,
     pod,
     refusal,
+    refused,
     service,
     slice_of,
     snapshot,
@@ -69,7 +71,7 @@ def test_a_services_last_open_gate_does_not_close(health):
 def test_an_absent_target_is_called_registering_only_once_it_has_been_registered(group):
     (patch,) = patches(pod(), group)
     assert patch.waits_for == "the target's registration"
-    registered = Observed({}).after([{"Id": "10.0.1.1", "Port": 8080}], REGISTERING)
+    registered = Observed(listed_as([{"Id": "10.0.1.1", "Port": 8080}], REGISTERING), amended=True)
     (sent,) = patches(pod(), observed=registered)
     assert (sent.call, sent.waits_for) == (patch.call, "")
 
@@ -117,10 +119,9 @@ def test_every_target_of_a_pod_must_be_healthy():
 
 
 def test_a_pod_that_cannot_be_registered_has_the_errors_code_as_its_reason():
-    failures = Failures()
-    failures.additions.refuse(["10.0.1.1:8080"], refusal("InvalidTarget", "no"), 15)
+    failures = refused(Failures(), [1], message="no")
     assert condition(pod(), failures=failures).state == GateState("False", "InvalidTarget", "no")
-    denied = Failures(failures={"RegisterTargets": refusal("AccessDenied", "never")})
+    denied = failed("RegisterTargets", refusal("AccessDenied", "never"))
     assert condition(pod(), failures=denied).state == GateState("False", "AccessDenied", "never")
     assert condition(pod(), {9: DRAINING}, max_targets=1).state.reason == "TooManyTargets"
 

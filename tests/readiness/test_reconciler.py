@@ -9,6 +9,7 @@ from asyncio import sleep
 import pytest
 
 from bench import readiness_gates
+from netsteady.kube.lease import Term
 from netsteady.model.errors import AwsError, KubeError, NotFound, Unavailable
 from netsteady.model.keys import Key
 from netsteady.plan import Harm
@@ -89,6 +90,26 @@ def test_gates_open_sooner_than_under_a_one_second_poll_on_half_its_reads():
     ours, fixed = (readiness_gates.rollouts(poll, 10, delay, pods=6) for poll in (None, 1))
     assert statistics.mean(ours.waits) < 0.6 * statistics.mean(fixed.waits)
     assert ours.reads < 0.5 * fixed.reads
+
+
+@pytest.mark.parametrize(("webhooks", "each"), [(False, 3), (True, 5)])
+def test_a_new_binding_costs_a_read_a_write_and_one_more_read_and_its_admission_two_calls(webhooks, each):
+    assert simulate(readiness_gates.fill(3, webhooks=webhooks, pods=2)).total() == 3 * each
+
+
+@simulated
+async def test_a_new_leader_does_not_poll_a_group_that_is_gone_and_lets_its_binding_go():
+    world = World()
+    app = world.app()
+    async with world.running():
+        await sleep(1)
+        del world.elb.groups[app.group.arn]
+        world.process.lead(Term(number=2, clean=True, inherited=True))
+        world.elb.calls.clear()
+        await sleep(60)
+        assert len(calls(world, READ)) < 8
+        delete(world, app)
+        await seconds_until(lambda: app.key not in world.api.objects, 1)
 
 
 @simulated

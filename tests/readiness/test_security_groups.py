@@ -171,7 +171,9 @@ def decided(claims, present=None, refused=None, due=False, **options):
         for permission, code in (refused or {}).items()
     }
     groups = {"sg-a": SecurityGroup({}, present or {})}
-    return decide_rules(RulesSnapshot(claims=claims, groups=groups, refusals=refusals, **options))
+    return decide_rules(
+        RulesSnapshot(claims=claims, groups=groups, refusals=refusals, cluster="shop", used=groups, **options)
+    )
 
 
 def sent(decision):

@@ -5,9 +5,9 @@ import pytest
 from netsteady.model.errors import AwsError
 from netsteady.model.priority import Priority
 from netsteady.plan import Role
-from netsteady_readiness.plan.binding.failures import Failures
+from netsteady.plan.listing import Listing
+from netsteady_readiness.plan.binding.failures import DEREGISTER, REGISTER, Failures
 from netsteady_readiness.plan.binding.planner import Next, decide
-from netsteady_readiness.plan.binding.targets import DEREGISTER, REGISTER
 from netsteady_readiness.plan.group import DRAINING, Health, Observed
 
 from .builders import (
@@ -24,6 +24,8 @@ from .builders import (
     names,
     pod,
     refusal,
+    refused,
+    rested,
     sendable,
     slice_of,
     snapshot,
@@ -97,15 +99,13 @@ def test_only_an_address_outside_the_vpc_has_a_zone_which_is_all_unless_the_grou
     assert zones(world=cluster(slice_of(endpoint(address="10.0.1.01")))) == [None]
 
 
-@pytest.mark.parametrize("may_use_zones", [True, False])
-def test_a_demand_for_zones_is_met_once_and_for_an_hour_but_never_under_a_role(may_use_zones):
-    failures, demand = Failures(), refusal("ValidationError", "so you must specify an Availability Zone")
-    failures.registration_refused(["a:1"], demand, 100, 15, may_use_zones=may_use_zones)
-    assert (failures.zonal_until, bool(failures.additions.refused)) == (
-        (3700, False) if may_use_zones else (0, True)
-    )
-    failures.registration_refused(["a:1"], demand, 101, 15, may_use_zones=may_use_zones)
-    assert failures.additions.refused == {"a:1": demand}
+@pytest.mark.parametrize("role", [True, False])
+def test_a_demand_for_zones_is_met_once_and_until_it_is_due_but_never_under_a_role(role):
+    demand = "ValidationError", "so you must specify an Availability Zone"
+    failures = refused(Failures(), [1], *demand, role=role)
+    assert (failures.zonal, bool(failures.alone(REGISTER))) == (not role, role)
+    assert not rested(failures).zonal
+    assert refused(failures, [1], *demand, role=role).alone(REGISTER).keys() == names(1)
 
 
 @pytest.mark.parametrize("subnets", [None, AwsError(503, "Unavailable", "later")])
@@ -140,13 +140,6 @@ def test_the_cap(cap, group, added):
     assert decision.next is Next.RETRY
 
 
-def refused(failures, numbers, code="InvalidTarget", message="refused"):
-    assert failures.registration_refused(
-        sorted(names(*numbers)), refusal(code, message), 0, 15, may_use_zones=True
-    )
-    return failures
-
-
 def test_a_refused_batch_is_halved_unless_the_error_names_the_culprit():
     blind = refused(Failures(), [1, 2, 3, 4])
     assert calls(plan([1, 2, 3, 4, 5], failures=blind), REGISTER) == batches([5], [1, 2], [3, 4])
@@ -156,20 +149,20 @@ def test_a_refused_batch_is_halved_unless_the_error_names_the_culprit():
 
 def test_a_refused_target_rests_until_its_retry_and_still_counts_as_pending():
     failures = refused(Failures(), [2])
-    resting = plan([1, 2], failures=failures, clock=14)
+    resting = plan([1, 2], failures=failures)
     assert calls(resting, REGISTER) == batches([1])
     assert [write.action for write in resting.writes if write.waits_for] == [REGISTER]
-    assert calls(plan([1, 2], failures=failures, clock=15), REGISTER) == batches([1], [2])
+    assert calls(plan([1, 2], failures=rested(failures)), REGISTER) == batches([1], [2])
 
 
 def test_a_group_that_refuses_everything_costs_a_few_calls_an_interval_and_each_target_gets_its_turn():
     failures = Failures()
     for number in range(20):
-        refused(failures, [number])
-    assert calls(plan(range(20), failures=failures, clock=15), REGISTER) == batches(*([n] for n in range(5)))
+        failures = refused(failures, [number])
+    assert calls(plan(range(20), failures=rested(failures)), REGISTER) == batches(*([n] for n in range(5)))
     for number in range(5):
-        refused(failures, [number])
-    assert calls(plan(range(20), failures=failures, clock=15), REGISTER) == batches(
+        failures = refused(failures, [number])
+    assert calls(plan(range(20), failures=rested(failures)), REGISTER) == batches(
         *([n] for n in range(5, 10))
     )
 
@@ -177,17 +170,13 @@ def test_a_group_that_refuses_everything_costs_a_few_calls_an_interval_and_each_
 def test_a_full_group_is_probed_with_one_target_an_interval_and_still_loses_its_surplus():
     failures = refused(Failures(), [1, 2, 3, 4], "TooManyTargets")
     assert calls(plan([1, 2, 3, 4], failures=failures), REGISTER) == batches([1, 2])
-    refused(failures, [1], "TooManyTargets")
+    failures = refused(failures, [1], "TooManyTargets")
     assert actions(plan([1, 2, 3, 4], {9: HEALTHY}, failures=failures)) == [DEREGISTER, "UpdateStatus"]
-    assert calls(plan([1, 2, 3, 4], failures=failures, clock=15), REGISTER) == batches([1])
+    assert calls(plan([1, 2, 3, 4], failures=rested(failures)), REGISTER) == batches([1])
 
 
 def test_an_error_that_is_not_about_targets_splits_nothing():
-    failures = Failures()
-    assert not failures.registration_refused(
-        ["a:1", "b:1"], refusal("AccessDenied"), 0, 15, may_use_zones=True
-    )
-    assert failures == Failures()
+    assert Failures().blame(REGISTER, ["a:1", "b:1"], refusal("AccessDenied"), role=False) == {}
 
 
 def ledger_text(write):
@@ -216,11 +205,10 @@ def test_a_target_is_struck_off_only_after_its_deregistration_or_once_it_is_seen
 
 
 def test_a_registration_that_may_yet_land_keeps_its_place_in_the_ledger_and_the_finalizer():
-    failures = Failures()
-    failures.may_have_registered(["10.0.1.1:8080"], 0)
-    leaving = snapshot(of=deleting(multiClusterTargetGroup=True), ledger=ledger(1), failures=failures)
+    unanswered = Listing(may_appear=names(1))
+    leaving = snapshot(of=deleting(multiClusterTargetGroup=True), ledger=ledger(1), listing=unanswered)
     assert sendable(decide(leaving).plan) == []
-    assert actions(decide(replace(leaving, clock=60)).plan) == ["DeleteLedger", "RemoveFinalizer"]
+    assert actions(decide(replace(leaving, listing=Listing())).plan) == ["DeleteLedger", "RemoveFinalizer"]
 
 
 def test_a_ledger_that_holds_the_right_set_in_any_order_is_not_rewritten():

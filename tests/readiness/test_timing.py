@@ -47,14 +47,14 @@ def lease(age, holder="them"):
     [(Lease(), False), (lease(0, ""), False), (lease(3600), False), (lease(0), True), (lease(70), True)],
 )
 def test_at_first_sight_a_held_lease_counts_unless_it_is_too_old_for_any_clock_skew(found, alive):
-    assert is_alive(sighted(None, found, 1000, EPOCH), 1000) == alive
+    assert is_alive(sighted(None, found, 1000, EPOCH), 1000, list) == alive
 
 
 def test_after_that_only_our_own_clock_counts():
     stale = sighted(None, lease(3600), 1000, EPOCH)
     renewed = sighted(stale, lease(3598), 1002, EPOCH + 2)
     unchanged = sighted(renewed, lease(3598), 1020, EPOCH + 20)
-    assert [is_alive(unchanged, clock) for clock in (1020, 1031, 1032)] == [True, True, False]
+    assert [is_alive(unchanged, clock, list) for clock in (1020, 1031, 1032)] == [True, True, False]
 
 
 POD = "aws-load-balancer-controller-5d8f7c9b6d-x2x7k"

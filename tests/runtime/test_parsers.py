@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netsteady.aws.budget import Limit, effective_limits, limits
+from netsteady.aws.budget import Limit, budget, limits
 from netsteady.base import flags
 from netsteady.base.flags import Address, inherited, parse_settings
 from netsteady.base.paging import page
@@ -109,7 +109,7 @@ def test_a_bad_setting_is_named(argv, environ, words):
 
 def test_naming_a_service_replaces_its_default_limits_and_a_shadow_scales_the_rest():
     defaults = [Limit("A", "x", 10, 40), Limit("A", "y", 10, 40), Limit("B", "x", 10, 40)]
-    assert effective_limits(defaults, limits("A:^Get|List=0.5:2"), 0.1) == [
+    assert budget(defaults, limits("A:^Get|List=0.5:2"), dry_run=True) == [
         Limit("A", "^Get|List", 0.5, 2),
         Limit("B", "x", 1, 4),
     ]

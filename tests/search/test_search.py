@@ -6,8 +6,8 @@ import pytest
 
 from netsteady.controller import absences
 from netsteady.plan import removals
+from netsteady_readiness.cache import claims
 from netsteady_readiness.plan import pod_gate
-from netsteady_readiness.reconcilers import claims
 
 from .runner import ESTATES, search
 

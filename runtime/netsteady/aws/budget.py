@@ -4,8 +4,8 @@ import asyncio
 import math
 import re
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from netsteady.base.flags import comma_list
@@ -18,7 +18,7 @@ _AGED, _PASSES = 1.0, 2  # seconds of waiting, and how often such a waiter may b
 _CUT, _RECOVERY = 0.5, 1.2  # rate multipliers: on throttling, and per second without it
 _UNLIMITED = 50.0  # calls a second from which to slow down an operation that no limit covers
 # The share of the default budget for a dry run or one-off plan, which runs beside a live controller.
-SHADOW_SHARE = 0.1
+_DRY_RUN_SHARE = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,22 +44,11 @@ def limits(text: str) -> tuple[Limit, ...]:
     return tuple(parsed)
 
 
-def effective_limits(defaults: Iterable[Limit], given: Iterable[Limit], share: float = 1) -> list[Limit]:
-    """Naming a service replaces all its defaults. The remaining defaults are scaled by `share`."""
-    given = list(given)
-    named = {limit.service_id for limit in given}
-    return given + [
-        Limit(
-            default.service_id, default.operations, default.rate * share, max(1, round(default.burst * share))
-        )
-        for default in defaults
-        if default.service_id not in named
-    ]
-
-
-def budget(defaults: Iterable[Limit], given: Iterable[Limit], *, dry_run: bool) -> list[Limit]:
-    """The limits that a service runs under."""
-    return effective_limits(defaults, given, SHADOW_SHARE if dry_run else 1)
+def budget(defaults: Iterable[Limit], given: Sequence[Limit], *, dry_run: bool) -> list[Limit]:
+    """The limits that a service runs under. Naming a service replaces all its defaults."""
+    named, share = {limit.service_id for limit in given}, _DRY_RUN_SHARE if dry_run else 1
+    kept = (limit for limit in defaults if limit.service_id not in named)
+    return [*given, *(replace(d, rate=d.rate * share, burst=max(1, round(d.burst * share))) for d in kept)]
 
 
 class _Waiter(NamedTuple):

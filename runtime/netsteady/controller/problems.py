@@ -38,9 +38,6 @@ class Problems:
         if listed:
             self._by_source[source, key] = listed
 
-    def of(self, source: str, key: Key) -> list[Problem]:
-        return [listed.problem for listed in self._by_source.get((source, key), ())]
-
     def clear(self) -> None:
         self._by_source.clear()
 

@@ -47,8 +47,12 @@ class Steps:
 
     async def plan(self, key: Key) -> Plan:
         self.stop_clock(key)
-        async with asyncio.timeout(_PLAN_TIMEOUT):
-            return await confirmed_plan(self._runtime, key, self._reconciler.plan)
+        try:
+            async with asyncio.timeout(_PLAN_TIMEOUT):
+                return await confirmed_plan(self._runtime, key, self._reconciler.plan)
+        except Exception as error:
+            self._reconciler.failed(key, error)
+            raise
 
     def stop_clock(self, key: Key) -> None:
         """Pause the key's hold timeouts while we wait for the API server or AWS, or after either fails."""
@@ -116,8 +120,8 @@ class Steps:
             self.applying -= 1
         if runtime.writing and not (tally.failure and tally.failure.transient):
             runtime.safeguards.waits.resume(key, runtime.safeguards.now())
-        # A call can succeed and still refuse some items. Retrying those is no sign of a second writer.
-        runtime.safeguards.applied(key, tally.applied, took_effect=key not in reconciler.refusal_memory)
+        # Retrying the items that an accepted call refused is no sign of a second writer.
+        runtime.safeguards.applied(key, tally.applied, took_effect=reconciler.took_effect(key))
         return tally
 
     def emit_events(self, key: Key, plan: Plan, pending: Pending) -> None:

@@ -5,33 +5,19 @@ It only delays retries, so it is safe to lose: after a restart, the next refusal
 
 import time
 from collections.abc import Callable, Container, Hashable
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
+from netsteady.model.errors import RemoteError
 from netsteady.model.keys import Key
 from netsteady.plan.refusals import Refusal
-
-
-@dataclass(slots=True)
-class _Record:
-    code: str
-    message: str
-    count: int
-    standing: bool
-    retry_at: float
-    accepted: bool
-
-    def as_of(self, now: float) -> Refusal:
-        return Refusal(
-            self.code, self.message, self.standing, due=self.retry_at <= now, accepted=self.accepted
-        )
 
 
 class RefusalMemory:
     """By key, and by an item that the reconciler chooses: a write's action and target, a rule, an address."""
 
     def __init__(self) -> None:
-        self._records: dict[Key, dict[Hashable, _Record]] = {}
+        self._records: dict[Key, dict[Hashable, Refusal]] = {}
 
     def __contains__(self, key: Key) -> bool:
         return key in self._records
@@ -39,7 +25,9 @@ class RefusalMemory:
     def of(self, key: Key) -> dict[Any, Refusal]:
         """The key's refusals, least recently tried first."""
         now = time.monotonic()
-        return {item: record.as_of(now) for item, record in self._records.get(key, {}).items()}
+        return {
+            item: replace(old, due=old.retry_at <= now) for item, old in self._records.get(key, {}).items()
+        }
 
     def refused(
         self,
@@ -50,18 +38,14 @@ class RefusalMemory:
         pause: Callable[[int], float],
         standing_after: int = 1,
         accepted: bool = False,
+        batch: int = 0,
+        error: RemoteError | None = None,
     ) -> None:
         """`pause` gives the seconds until the next try, from the count of refusals in a row."""
         records = self._records.setdefault(key, {})
         count = records.pop(item).count + 1 if item in records else 1
-        records[item] = _Record(
-            code,
-            message,
-            count,
-            count >= standing_after and not accepted,
-            time.monotonic() + pause(count),
-            accepted,
-        )
+        standing, retry_at = count >= standing_after and not accepted, time.monotonic() + pause(count)
+        records[item] = Refusal(code, message, standing, False, accepted, batch, count, retry_at, error)
 
     def accepted(self, key: Key, item: Hashable) -> bool:
         """Forget the item's refusal, and return whether there was one."""
@@ -78,7 +62,7 @@ class RefusalMemory:
         """
         for item, refusal in self.of(key).items():
             if not refusal.accepted and which(item, refusal):
-                self._records[key][item].retry_at = 0
+                self._records[key][item] = replace(refusal, retry_at=0)
 
     def keep_only(self, key: Key, items: Container[Any]) -> None:
         """Forget all other items, except accepted writes: their backoff must keep growing."""

@@ -83,12 +83,19 @@ class Reconciler(ABC):
         """
         return False
 
+    def took_effect(self, key: Key) -> bool:
+        """Whether the accepted writes did all that they asked. A call can succeed and refuse some items."""
+        return key not in self.refusal_memory
+
     def conclusive(self, key: Key) -> bool:
         """Return True to skip the follow-up reconcile after writes, if it would find nothing to do."""
         return False
 
     def finished(self, key: Key, plan: Plan) -> None:  # noqa: B027
         """The reconcile is over. Called in a dry run too."""
+
+    def failed(self, key: Key, error: Exception) -> None:  # noqa: B027
+        """Called in place of `finished` if planning raised."""
 
 
 class Service(ABC):

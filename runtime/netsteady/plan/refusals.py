@@ -1,6 +1,8 @@
 """What a planner is told of the writes that were refused before."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from netsteady.model.errors import RemoteError
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,6 +12,10 @@ class Refusal:
     standing: bool = True  # False while the cause may be a passing conflict
     due: bool = True  # whether it is time to try again
     accepted: bool = False  # AWS accepted the write, but the failure that it cleans up will probably recur
+    batch: int = 0  # if only a batch was refused: the most items to send together next time
+    count: int = field(default=1, compare=False)  # refusals in a row
+    retry_at: float = field(default=0, compare=False)  # on the monotonic clock
+    error: RemoteError | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"

@@ -31,11 +31,15 @@ class Departures:
         before, after = set(old), set(new)
         self._note(service, (*(before - after), *(after - before)))
 
-    def keep(self, key: Key, departures: Iterable[Departure]) -> None:
-        """Record the pods and nodes that `key` keeps registered. No EndpointSlice will report their end."""
-        self._kept.pop(key, None)
+    def keep(self, key: Key, departures: Iterable[Departure]) -> bool:
+        """Record the pods and nodes that `key` keeps registered. No EndpointSlice will report their end.
+
+        Returns whether any is new.
+        """
+        before = self._kept.pop(key, set())
         if living := {departure.key for departure in departures if departure.lives and departure.key}:
             self._kept[key] = living
+        return not living <= before
 
     def keepers(self, backend: Key) -> list[Key]:
         return [key for key, kept in self._kept.items() if backend in kept]

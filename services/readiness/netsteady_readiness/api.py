@@ -1,6 +1,6 @@
 """ReadinessService: why a pod is not Ready, and what a binding's group holds."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -12,11 +12,11 @@ from netsteady.model.resources import PODS, Resource
 from netsteady.v1 import readiness_pb2 as messages
 from netsteady.v1.readiness_pb2_grpc import ReadinessServiceServicer
 from netsteady_readiness.cache import Cache
+from netsteady_readiness.explain import Explainer, GateAccount
 from netsteady_readiness.model import BINDINGS, Binding, Pod
 from netsteady_readiness.plan.desired import Member
 from netsteady_readiness.plan.group import Observed
 from netsteady_readiness.reconcilers.binding import BindingReconciler, Finding
-from netsteady_readiness.reconcilers.explain import Explainer, GateAccount
 
 
 class Api(ReadinessServiceServicer):
@@ -92,11 +92,9 @@ def _stamp(moment: datetime) -> Timestamp:
 
 
 def _read_time(finding: Finding | None) -> Timestamp | None:
-    return (
-        _stamp(finding.memory.read_time)
-        if finding and isinstance(finding.snapshot.observed, Observed)
-        else None
-    )
+    if finding is None or not isinstance(finding.snapshot.observed, Observed):
+        return None
+    return _stamp(datetime.fromtimestamp(finding.read_time, UTC))
 
 
 def _gate(pod: Pod, account: GateAccount) -> messages.PodGate:

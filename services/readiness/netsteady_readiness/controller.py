@@ -23,17 +23,18 @@ from netsteady_readiness import metrics
 from netsteady_readiness.api import Api
 from netsteady_readiness.aws.account import Account, complete
 from netsteady_readiness.cache import Cache
+from netsteady_readiness.cache.backends import Backends
+from netsteady_readiness.cache.claims import Claims
+from netsteady_readiness.cache.inputs import Inputs
+from netsteady_readiness.cache.progress import DesiredConditions, RuleProgresses
+from netsteady_readiness.cache.security_groups import SecurityGroups
+from netsteady_readiness.explain import Explainer
 from netsteady_readiness.model import BindingSpec
-from netsteady_readiness.reconcilers.backends import Backends
 from netsteady_readiness.reconcilers.binding import BindingReconciler
-from netsteady_readiness.reconcilers.binding_snapshot import Snapshots
-from netsteady_readiness.reconcilers.claims import Claims
-from netsteady_readiness.reconcilers.explain import Explainer
-from netsteady_readiness.reconcilers.handlers import Handlers
-from netsteady_readiness.reconcilers.pod_gate import DesiredConditions, GateReconciler
+from netsteady_readiness.reconcilers.pod_gate import GateReconciler
 from netsteady_readiness.reconcilers.security_groups import RuleReconciler
-from netsteady_readiness.reconcilers.upstream import UpstreamGuard
 from netsteady_readiness.settings import Settings
+from netsteady_readiness.upstream import UpstreamGuard
 from netsteady_readiness.webhooks import Webhooks
 
 
@@ -49,24 +50,18 @@ class Readiness(Service):
         self._account = account = Account(settings)
         runtime.aws, self._account_id = account.aws, "not known"
         self._guard = UpstreamGuard(runtime, settings, cache.pods)
-        self._webhooks = Webhooks(runtime, settings, cache, account)
         backends = Backends(cache, runtime.kube, settings.quic_variable, account.elbv2)
-        ec2, conditions = account.ec2, DesiredConditions()
-
-        self._rules = RuleReconciler(
-            settings, cache, ec2, Claims(settings, cache, backends, ec2, account.elbv2), runtime.safeguards
-        )
-        snapshots = Snapshots(cache, backends, account, runtime, self._rules.progress)
-        self._serving = Serving(
-            runtime, cache.services, cache.pods, cache.endpoints_of, self._webhooks.injector
-        )
+        self._webhooks = Webhooks(runtime, cache, backends, account)
+        inputs, conditions, progress = Inputs(cache), DesiredConditions(), RuleProgresses()
+        claims = Claims(settings, cache, backends, account.ec2, account.elbv2)
+        groups = SecurityGroups(settings, account.ec2)
+        self._serving = Serving(runtime, cache.services, cache.pods, cache.endpoints, self._webhooks.injector)
+        self._rules = RuleReconciler(settings, cache, inputs, claims, groups, progress, runtime.safeguards)
         self._bindings = BindingReconciler(
-            runtime, settings, cache, account, snapshots, conditions, self._serving, self._explain_binding
+            runtime, cache, inputs, backends, account, conditions, progress, self._serving
         )
-        Handlers(cache, self._bindings.is_failing)
         self._gates = GateReconciler(settings, cache, conditions, self._explain_pod)
-        self._rules.on_progress.append(self._bindings.enqueue)
-        self._explainer = Explainer(runtime, cache, self._bindings, self._gates, self._rules, self._serving)
+        self._explainer = Explainer(runtime, cache, self._bindings, self._gates)
         self.reconcilers = (self._bindings, self._gates, self._rules)
 
     @classmethod
@@ -95,7 +90,7 @@ class Readiness(Service):
         return self._webhooks.by_path()
 
     def collect(self) -> Iterable[Metric]:
-        return *metrics.waiting_gates(self._cache), *self._serving.collect()
+        return *metrics.waiting_gates(self._cache.waiting, self._cache.bindings), *self._serving.collect()
 
     def assumptions(self) -> Mapping[str, str]:
         return {
@@ -111,9 +106,6 @@ class Readiness(Service):
         with contextlib.suppress(AwsError):
             self._account_id = (await self._account.aws.call("sts", "GetCallerIdentity"))["Account"]
         await self._account.ec2.subnets(BindingSpec())
-
-    async def _explain_binding(self, key: Key) -> Plan:
-        return await self._explainer.binding(key)
 
     async def _explain_pod(self, key: Key) -> Plan:
         return (await self._explainer.pod(key)).plan

@@ -1,18 +1,16 @@
 """readiness's metrics. The `awslbc_` names match aws-load-balancer-controller's."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from prometheus_client import Counter, Gauge, Histogram, Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from netsteady.base.metrics import SECONDS
-from netsteady_readiness.model import GATE_PREFIX, Binding
-from netsteady_readiness.plan.binding import ledger, status, targets
+from netsteady.feed.store import Index, Store
+from netsteady.model.keys import Key
+from netsteady_readiness.model import GATE_PREFIX, Binding, Pod
+from netsteady_readiness.plan.binding import failures, ledger, status
 from netsteady_readiness.plan.pod_gate import waiting_since
-
-if TYPE_CHECKING:
-    from netsteady_readiness.cache import Cache
 
 CONTROLLER = "targetGroupBinding"
 _BINDING = ("namespace", "name")
@@ -51,8 +49,8 @@ _LEDGER_STEPS = ("update_tracked_ip_targets_error", "update_tracked_instance_tar
 _STEPS = {  # for `ip` and for `instance`
     RESOLVE: ("resolve_pod_endpoints_error", "resolve_nodeport_endpoints_error"),
     LIST: ("list_targets_error",) * 2,
-    targets.DEREGISTER: ("deregister_targets_error",) * 2,
-    targets.REGISTER: ("register_pod_endpoint_error", "update_node_port_endpoints_error"),
+    failures.DEREGISTER: ("deregister_targets_error",) * 2,
+    failures.REGISTER: ("register_pod_endpoint_error", "update_node_port_endpoints_error"),
     SET_GATE: ("update_target_health_pod_condition_error",) * 2,
     **dict.fromkeys((ledger.ENTER, ledger.STRIKE, ledger.DELETE), _LEDGER_STEPS),
 }
@@ -71,14 +69,14 @@ def time_stage(stage: str, seconds: float) -> None:
     _STAGES.labels(CONTROLLER, stage).observe(seconds)
 
 
-def waiting_gates(cache: "Cache") -> Iterator[Metric]:
+def waiting_gates(waiting: Index[Pod, Key], bindings: Store[Binding]) -> Iterator[Metric]:
     """Gauges of closed gates. They need only the cache, so they work on a standby or while AWS is down."""
     # Anyone who can create a pod can name a gate, so gates without a binding share one series. That series
     # always exists, so that alerts have data when no gate waits.
     waits: dict[tuple[str, str], list[float | None]] = {("", ""): []}
-    for key in cache.waiting:
-        labels = (key.namespace, key.name) if key in cache.bindings else ("", "")
-        pods = cache.waiting.objects(key)
+    for key in waiting:
+        labels = (key.namespace, key.name) if key in bindings else ("", "")
+        pods = waiting.objects(key)
         waits.setdefault(labels, []).extend(waiting_since(pod, GATE_PREFIX + key.name) for pod in pods)
     count = GaugeMetricFamily(
         "netsteady_readiness_waiting_gates",

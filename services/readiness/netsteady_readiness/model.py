@@ -137,8 +137,9 @@ class Binding(Object, frozen=True):
         return GATE_PREFIX + self.metadata.name
 
     @property
-    def service(self) -> tuple[str, str]:
-        return self.metadata.namespace, self.spec.service_ref.name
+    def service_name(self) -> str:
+        """As messages spell it."""
+        return f"{self.metadata.namespace}/{self.spec.service_ref.name}"
 
     @property
     def service_key(self) -> Key:

@@ -13,7 +13,6 @@ from netsteady.model.errors import AwsError, RemoteError
 from netsteady.model.keys import Key
 from netsteady.model.objects import Meta, Model
 from netsteady.model.pods import NewPod
-from netsteady.model.resources import CONFIG_MAPS
 from netsteady.plan.drain import ALB_DELAY
 from netsteady.plan.formatting import some_of
 from netsteady.plan.gates import GroupHealth
@@ -22,6 +21,7 @@ from netsteady.targets.webhook import PodWebhook, Protection
 from netsteady_readiness import metrics
 from netsteady_readiness.aws.account import Account
 from netsteady_readiness.cache import Cache
+from netsteady_readiness.cache.backends import Backends
 from netsteady_readiness.model import (
     BINDINGS,
     GATE_PREFIX,
@@ -33,7 +33,6 @@ from netsteady_readiness.model import (
 )
 from netsteady_readiness.plan import admission
 from netsteady_readiness.plan.admission import Denied, GroupFacts
-from netsteady_readiness.plan.binding.ledger import ledger_key
 from netsteady_readiness.settings import Settings
 
 _BINDING_PATH = "elbv2-k8s-aws-v1beta1-targetgroupbinding"
@@ -60,9 +59,7 @@ class Injector(PodWebhook):
         cache, (names, typos) = self._cache, admission.named_bindings(pod)
         own = [gate.removeprefix(GATE_PREFIX) for gate in pod.gates if gate.startswith(GATE_PREFIX)]
         named = {name: cache.bindings.get(BINDINGS.key(name, namespace)) for name in (*names, *own)}
-        selecting = [
-            binding for key in services for binding in cache.by_service.objects((namespace, key.name))
-        ]
+        selecting = [binding for key in services for binding in cache.by_service.objects(key)]
         behind = [binding for binding in (*selecting, *named.values()) if binding and not binding.deleting]
 
         async def gets_gate(binding: Binding) -> bool:
@@ -87,19 +84,18 @@ class Injector(PodWebhook):
         return admission.drain_delay(binding, self._cache.services.get(binding.service_key), protocol)
 
     async def _serves(self, binding: Binding) -> bool:
-        health = await self._health.get(binding.key, lambda: self._cache.slices(binding.service) or ())
+        health = await self._health.get(binding.key, lambda: self._cache.slices(binding.service_key))
         return health is GroupHealth.SERVING
 
     async def _read_health(self, key: Key) -> GroupHealth:
         binding = self._cache.bindings.get(key)
-        listed = await self._elbv2.targets(binding.spec) if binding and binding.spec.arn else {}
+        listed = (await self._elbv2.targets(binding.spec)).targets if binding and binding.spec.arn else {}
         return admission.group_health(listed.values())
 
 
 class Webhooks:
-    def __init__(self, runtime: Runtime, settings: Settings, cache: Cache, account: Account) -> None:
-        self._cache, self._account, self._kube = cache, account, runtime.kube
-        self._cluster = settings.cluster_name
+    def __init__(self, runtime: Runtime, cache: Cache, backends: Backends, account: Account) -> None:
+        self._cache, self._backends, self._account, settings = cache, backends, account, account.settings
         self.injector = Injector(runtime, settings, cache, account) if settings.inject_gates else None
 
     def by_path(self) -> Mapping[str, Webhook]:
@@ -117,11 +113,9 @@ class Webhooks:
         if request.operation != "CREATE":
             return AdmissionResponse()
         spec = msgspec.convert(request.object, _Submitted).spec
-        return (
-            AdmissionResponse()
-            if admission.is_complete(spec)
-            else admission.fill_in(spec, await self._group(spec))
-        )
+        if admission.is_complete(spec):
+            return AdmissionResponse()
+        return admission.fill_in(spec, await self._group(spec, fresh=True))
 
     async def _validate_binding(self, request: AdmissionRequest) -> AdmissionResponse:
         if request.operation not in ("CREATE", "UPDATE"):
@@ -134,7 +128,7 @@ class Webhooks:
         same_group = self._cache.by_group.objects(binding.spec.arn)
         if old is None:
             admission.check_new(binding, same_group)
-            admission.check_against_group(binding.spec, await self._group(binding.spec))
+            admission.check_against_group(binding.spec, await self._group(binding.spec, fresh=False))
             if binding.spec.arn and not binding.spec.shared:
                 await self._check_cluster(binding.spec)
         else:
@@ -148,25 +142,24 @@ class Webhooks:
             tags = await self._account.elbv2.tags(spec)
         except AwsError as error:
             raise Denied("checkCluster", f"unable to read the tags of {spec.arn}: {error}") from None
-        admission.check_cluster(tags, self._cluster)
+        admission.check_cluster(tags, self._account.settings.cluster_name)
 
     async def _check_unshared(self, binding: Binding) -> None:
         """Deny unsharing a group that holds others' targets, since the binding would remove them."""
         try:
-            listed = await self._account.elbv2.targets(binding.spec)
-            whole = await self._kube.read(CONFIG_MAPS, ledger_key(binding))
+            listed = (await self._account.elbv2.targets(binding.spec)).targets
+            ledger = await self._backends.ledger(binding) or Ledger()
         except RemoteError as error:
             raise Denied(
                 "checkOthersTargets", f"unable to tell whose targets the group holds: {error}"
             ) from None
-        ours = msgspec.json.decode(whole, type=Ledger).names if whole else frozenset()
-        if others := {name for name, entry in listed.items() if entry.present} - ours:
+        if others := {name for name, entry in listed.items() if entry.present} - ledger.names:
             message = "multiClusterTargetGroup cannot be turned off while the group holds others' targets: "
             raise Denied("checkOthersTargets", message + some_of(others))
 
-    async def _group(self, spec: BindingSpec) -> GroupFacts:
+    async def _group(self, spec: BindingSpec, *, fresh: bool) -> GroupFacts:
         try:
-            return await self._account.elbv2.group(spec)
+            return await self._account.elbv2.group(spec, fresh=fresh)
         except AwsError as error:
             message = f"unable to describe TargetGroup {spec.arn or spec.target_group_name}: {error}"
             raise Denied("describeTargetGroup", message) from None

@@ -15,7 +15,7 @@ from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, Outcome, Result, Write
 from netsteady_lattice.aws.lattice import PAGE, Reader, group_of, network_of, service_of
 from netsteady_lattice.aws.store import IndexedStore
-from netsteady_lattice.aws.targets import KnownTargets
+from netsteady_lattice.aws.targets import READ_LAG, KnownTargets
 from netsteady_lattice.plan.observed import (
     Certificate,
     Network,
@@ -80,7 +80,7 @@ class Inventory:
     def invalidate(self) -> None:
         """Another leader may have written since the last lists."""
         self._term_began = time.monotonic()
-        for known in (self._tags, self._verified_tags, self.targets):
+        for known in (self._tags, self._verified_tags):
             known.clear()
         for listing in (self._resource_list, self._network_list, self._shared_list):
             listing.invalidate()
@@ -156,19 +156,16 @@ class Inventory:
 
     async def read_targets(self, group: ObservedGroup, max_age: float = 0) -> TargetStates | None:
         """The group's targets, with our unconfirmed writes applied. None if the group is gone."""
-        if max_age and (states := self.targets.recent(group.id, max_age)) is not None:
-            return states
         try:
-            return await self._read_targets(group)
+            return await self._read_targets(group, max_age)
         except AwsError as error:
             if error.code != "ResourceNotFoundException":
                 raise
         # A new group is not found either, until reads have caught up with it.
         return await self._read_targets(group) if await self.read_group(group) else None
 
-    async def _read_targets(self, group: ObservedGroup) -> TargetStates:
-        began = time.monotonic()
-        return self.targets.take_read(group.id, await self.reader.targets(group.id), began)
+    async def _read_targets(self, group: ObservedGroup, max_age: float = 0) -> TargetStates:
+        return (await self.targets.read(group.id, lambda *_: self.reader.targets(group.id), max_age)).targets
 
     def learn(self, write: Write, outcome: Outcome) -> None:
         """Take in the outcome of any write that was sent. Every reconciler that writes to AWS calls this."""
@@ -215,7 +212,7 @@ class Inventory:
             self.groups.learn(id_, replace(group, tags=tags))
 
     async def _list_resources(self) -> None:
-        self.targets.prune()
+        self.targets.prune(2 * READ_LAG)
         began = time.monotonic()
         services = await self.reader.items("ListServices")
         groups = await self.reader.items("ListTargetGroups")

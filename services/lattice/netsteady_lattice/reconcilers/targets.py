@@ -168,6 +168,7 @@ class TargetsReconciler(AwsReconciler):
 
     def forget_all(self) -> None:
         super().forget_all()
+        self.inventory.targets.new_term(self._runtime.unsure_until)
         self._unfinished.clear()
         self._serving.clear()
         self._failures.clear()
@@ -220,8 +221,6 @@ class TargetsReconciler(AwsReconciler):
 
     async def plan(self, key: Key) -> Plan:
         trust = _FIRST_LOOK / 2 if current_priority().priority > Priority.CHANGE else _TRUST
-        if (sure_for := time.monotonic() - self._runtime.unsure_until) > 0:
-            trust = min(trust, sure_for)
         plan = await self._plan(key, 0 if key in self.refusal_memory else trust)
         if any(departure.lives for departure in plan.note.departures):
             plan = await self._plan(
@@ -255,7 +254,8 @@ class TargetsReconciler(AwsReconciler):
                     raise
                 builder.wait(sentence := f"The targets of {group.name} cannot be read: {error}")
                 builder.problem("TargetsUnreadable", sentence, grace=_TRUST)
-            builder.waiting |= self.inventory.targets.unsettled(group.id)
+            if listing := self.inventory.targets.peek(group.id):
+                builder.waiting |= listing.unsettled
         slices = self._cache.backends.of(service)
         settings = self._settings
         snapshot = TargetsSnapshot(

@@ -78,14 +78,12 @@ class Ec2:
         }
 
     async def security_groups(self, ids: Collection[str]) -> dict[str, SecurityGroup]:
-        found: dict[str, SecurityGroup] = {}
-        for batch in _batches(ids):
-            found |= await self._security_groups({"group-id": batch})
+        ordered, found = sorted(ids), dict[str, SecurityGroup]()
+        for start in range(0, len(ordered), _VALUES_PER_CALL):
+            found |= await self._security_groups({"group-id": ordered[start : start + _VALUES_PER_CALL]})
         return found
 
-    async def cluster_security_groups(
-        self, cluster: str, *, may_be_denied: bool = False
-    ) -> dict[str, SecurityGroup]:
+    async def cluster_security_groups(self, cluster: str, may_be_denied: bool) -> dict[str, SecurityGroup]:
         tag = f"tag:kubernetes.io/cluster/{cluster}"
         return await self._security_groups({"vpc-id": [self._vpc], tag: ["owned", "shared"]}, may_be_denied)
 
@@ -176,11 +174,6 @@ def _blocks(described: Json) -> Iterator[str]:
             for association in associations
             if association[f"{kind}State"]["State"] == "associated"
         )
-
-
-def _batches(values: Collection[str]) -> list[list[str]]:
-    ordered = sorted(values)
-    return [ordered[start : start + _VALUES_PER_CALL] for start in range(0, len(ordered), _VALUES_PER_CALL)]
 
 
 def _interface(described: Json) -> Interface:

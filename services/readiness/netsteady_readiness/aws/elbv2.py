@@ -1,40 +1,53 @@
 """What readiness reads about target groups."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
-from netsteady.aws.cache import CachedRead
+from netsteady.aws.cache import CachedRead, CachedReads
 from netsteady.aws.session import Aws
 from netsteady.model.errors import AwsError
-from netsteady_readiness.aws.unlisted import Unlisted
+from netsteady.model.objects import Json
+from netsteady.plan import Role
+from netsteady.plan.listing import Listing
+from netsteady.targets import TargetCache
 from netsteady_readiness.model import BindingSpec
 from netsteady_readiness.plan.admission import GroupFacts
 from netsteady_readiness.plan.group import Health, Listed, Target
 
 _WEBHOOK_ATTEMPTS = 3  # the API server waits 10 s by default
 _FACTS_AGE, _REFUSAL_AGE = 3600, 300
+_ADMISSION_AGE = 10  # seconds for which the mutating webhook's read serves the steps that follow it
+READ_LAG = 20  # seconds after which we trust a read that does not show our write
+
+_Group = tuple[str, str, Role | None]  # its ARN or else its name, and who asks
 
 
 class Elbv2:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
         self._facts: dict[str, CachedRead[GroupFacts | None]] = {}  # by ARN
-        self.unlisted = Unlisted()
+        self._admitted = CachedReads(self._describe, max_age=_ADMISSION_AGE, batch=1)
+        self.groups: TargetCache[str, Listed] = TargetCache(lambda entry: entry.present, READ_LAG)
 
     async def targets(
-        self, spec: BindingSpec, only: Sequence[Target] = (), sent: Callable[[], None] | None = None
-    ) -> dict[str, Listed]:
-        """The targets in `only`, or the whole group (not paginated). Calls `sent` at each attempt."""
-        params: dict[str, Any] = {"TargetGroupArn": spec.arn}
-        if only:
-            params["Targets"] = [{"Id": target.id, "Port": target.port} for target in only]
-        reply = await self._aws.call("elbv2", "DescribeTargetHealth", params, role=spec.role, check=sent)
-        listed = (entry for entry in map(_listed, reply.get("TargetHealthDescriptions", ())) if entry.known)
-        # An address that is draining in one zone may be live in another, and then it counts as present.
-        found = {entry.target.name: entry for entry in sorted(listed, key=lambda entry: entry.present)}
-        self.unlisted.saw(spec.arn, found)
-        return found
+        self, spec: BindingSpec, max_age: float = 0, only: Mapping[str, Target] | None = None
+    ) -> Listing[str, Listed]:
+        """The group's targets by name. See `TargetCache.read`."""
+        asked = only or {}
+
+        async def describe(names: Collection[str], sent: Callable[[], None]) -> dict[str, Listed]:
+            params: dict[str, Any] = {"TargetGroupArn": spec.arn}
+            if names:
+                params["Targets"] = [{"Id": asked[name].id, "Port": asked[name].port} for name in names]
+            reply = await self._aws.call("elbv2", "DescribeTargetHealth", params, role=spec.role, check=sent)
+            listed = filter(
+                lambda entry: entry.known, map(_listed, reply.get("TargetHealthDescriptions", ()))
+            )
+            # An address that is draining in one zone may be live in another, and then it counts as present.
+            return {entry.target.name: entry for entry in sorted(listed, key=lambda entry: entry.present)}
+
+        return await self.groups.read(spec.arn, describe, max_age, asked)
 
     def known_facts(self, spec: BindingSpec) -> GroupFacts | None:
         return read.last if (read := self._facts.get(spec.arn)) else None
@@ -56,26 +69,27 @@ class Elbv2:
 
     async def _read_facts(self, spec: BindingSpec) -> GroupFacts | None:
         try:
-            return await self.group(spec, may_be_denied=True)
+            return await self.group(spec, fresh=False, may_be_denied=True)
         except AwsError as error:
             if error.transient:
                 raise
             return self.known_facts(spec)
 
-    async def group(self, spec: BindingSpec, *, may_be_denied: bool = False) -> GroupFacts:
-        params = {"TargetGroupArns": [spec.arn]} if spec.arn else {"Names": [spec.target_group_name]}
-        reply = await self._aws.call(
-            "elbv2",
-            "DescribeTargetGroups",
-            params,
-            role=spec.role,
-            max_attempts=_WEBHOOK_ATTEMPTS,
-            may_be_denied=may_be_denied,
-        )
+    async def group(self, spec: BindingSpec, *, fresh: bool, may_be_denied: bool = False) -> GroupFacts:
+        """Only a `fresh` read is kept, and only for as long as a new binding's first steps take."""
+        key = spec.arn, spec.target_group_name, spec.role
+        if fresh:
+            return (await self._admitted.get([key], fresh=True))[key]
+        return self._admitted.peek(key) or (await self._describe([key], may_be_denied))[key]
+
+    async def _describe(self, keys: list[_Group], may_be_denied: bool = False) -> dict[_Group, GroupFacts]:
+        arn, name, role = keys[0]
+        params = {"TargetGroupArns": [arn]} if arn else {"Names": [name]}
+        reply = await self._ask("DescribeTargetGroups", params, role, may_be_denied)
         if not reply.get("TargetGroups"):
             raise AwsError(400, "TargetGroupNotFound", "AWS lists no such target group")
         found = reply["TargetGroups"][0]
-        return GroupFacts(
+        facts = GroupFacts(
             arn=found["TargetGroupArn"],
             target_type=found.get("TargetType", "instance"),
             ip_address_type=found.get("IpAddressType") or "ipv4",
@@ -83,17 +97,13 @@ class Elbv2:
             protocol=found.get("Protocol", ""),
             checks_take=_checks_take(found),
         )
+        return {keys[0]: facts}
 
     async def tags(self, spec: BindingSpec) -> dict[str, str]:
         """The group's tags, or none if IAM denies DescribeTags, as a minimal role may."""
         try:
-            reply = await self._aws.call(
-                "elbv2",
-                "DescribeTags",
-                {"ResourceArns": [spec.arn]},
-                role=spec.role,
-                max_attempts=_WEBHOOK_ATTEMPTS,
-                may_be_denied=True,
+            reply = await self._ask(
+                "DescribeTags", {"ResourceArns": [spec.arn]}, spec.role, may_be_denied=True
             )
         except AwsError as error:
             if not error.denied:
@@ -102,6 +112,11 @@ class Elbv2:
         return {
             tag["Key"]: tag.get("Value", "") for of in reply["TagDescriptions"] for tag in of.get("Tags", ())
         }
+
+    async def _ask(self, operation: str, params: Json, role: Role | None, may_be_denied: bool) -> Json:
+        return await self._aws.call(
+            "elbv2", operation, params, role=role, max_attempts=_WEBHOOK_ATTEMPTS, may_be_denied=may_be_denied
+        )
 
 
 def _checks_take(group: Mapping[str, Any]) -> float | None:

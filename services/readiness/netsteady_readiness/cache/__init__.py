@@ -1,7 +1,7 @@
 """The Kubernetes objects that readiness follows, with their indexes."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -11,7 +11,6 @@ from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Change, Index, Store
 from netsteady.model.endpoints import Endpoint, EndpointSlice
 from netsteady.model.keys import Key
-from netsteady.model.priority import Priority
 from netsteady.model.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
 from netsteady.plan.removals import Departure, Reason
 from netsteady.targets.departures import Departures
@@ -21,16 +20,9 @@ from netsteady_readiness.plan.departures import node_reason, pod_reason
 from netsteady_readiness.plan.desired import Desired
 from netsteady_readiness.plan.group import Target
 from netsteady_readiness.plan.pod_gate import awaited_gates
-from netsteady_readiness.plan.selection import (
-    Cluster,
-    ServerIds,
-    desired_targets,
-    of_nodes,
-    of_slices,
-)
+from netsteady_readiness.plan.selection import Cluster, ServerIds, desired_targets, of_nodes, of_slices
 from netsteady_readiness.settings import Settings
 
-ServiceName = tuple[str, str]  # namespace and name
 _NODE_SHARDS, _INSTANCES_KEPT = 32, 1000
 
 
@@ -54,11 +46,10 @@ class Cache:
             self.pods,
             self.nodes,
         )
-        self.on_input: list[Callable[[Key, Priority], None]] = []  # told of a binding whose inputs changed
 
         self.by_namespace = self.bindings.index(lambda binding: [binding.metadata.namespace])
         self.by_group = self.bindings.index(lambda binding: filter(None, [binding.spec.arn]))
-        self.by_service = self.bindings.index(lambda binding: [binding.service])
+        self.by_service = self.bindings.index(lambda binding: [binding.service_key])
         self.by_node_selector = self.bindings.index(_node_selector)
         self.gated = self.pods.index(lambda pod: map(pod.binding_of, pod.gates))
         self.waiting = self.pods.index(lambda pod: map(pod.binding_of, awaited_gates(pod)))
@@ -69,7 +60,7 @@ class Cache:
         self.missing_pods: dict[str, set[Key]] = {}  # by namespace: bindings that list a pod we lack
         self.nodes_by_instance = self.nodes.index(lambda node: filter(None, [node.instance]))
         self._shards = self.nodes.index(lambda node: [_shard(node.metadata.name)])
-        self.parts, self.departures = Parts(), Departures(self.pods, self.endpoints_of)
+        self.parts, self.departures = Parts(), Departures(self.pods, self.endpoints)
         self._deleted_instances: deque[str] = deque(maxlen=_INSTANCES_KEPT)
         self.backends.on_change(self._backend_changed)
         self.pods.on_change(lambda change: self.parts.drop_listing([change.key]))
@@ -78,30 +69,16 @@ class Cache:
             runtime.paused_with = lambda key: self.bindings[key].service_key if key in self.bindings else None
 
     def desired(self, binding: Binding, server_ids: Mapping[str, ServerIds], protocol: str = "") -> Desired:
-        backends = sorted(self._backends_by_service.keys(binding.service))
-
-        def parts(port: ServicePort) -> list[Desired]:
-            def of_shard(shard: int) -> Desired:
-                return of_nodes(binding, port, self._shards.objects(shard))
-
-            def of_backend(key: Key) -> Desired:
-                return of_slices(binding, port, slices_of(self.backends[key]), cluster)
-
-            if binding.spec.target_type == "instance":
-                return self.parts.get(binding, port, self._shards, of_shard)
-            return self.parts.get(binding, port, backends, of_backend)
-
         cluster = Cluster(
-            service=self.service(binding),
-            slices=() if backends or self._settings.use_slices else None,
+            service=self.services.get(binding.service_key),
+            listed=self._settings.use_slices or bool(self._backends_by_service.keys(binding.service_key)),
             pod=lambda key: None if key in self.pods.unknown else self.pods.get(key),
             node=cache(self.node),
-            nodes=self.nodes.values,
+            parts=self._parts,
+            endpoints=lambda: self.endpoints(binding.service_key),
             server_ids=server_ids,
             fail_open=self._settings.fail_open,
             protocol=protocol,
-            endpoints=lambda: self.endpoints(binding.service),
-            parts=parts,
         )
         desired = desired_targets(binding, cluster)
         if unreadable := next(self._unreadable_inputs(binding, desired), None):
@@ -110,23 +87,25 @@ class Cache:
             self.missing_pods.setdefault(binding.metadata.namespace, set()).add(binding.key)
         return desired
 
-    def service(self, binding: Binding) -> Service | None:
-        return self.services.get(binding.service_key)
+    def _parts(self, binding: Binding, port: ServicePort, cluster: Cluster) -> list[Desired]:
+        if binding.spec.target_type == "instance":
+            shards = self._shards
+            return self.parts.get(binding, port, shards, lambda n: of_nodes(binding, port, shards.objects(n)))
+        keys = sorted(self._backends_by_service.keys(binding.service_key))
+        return self.parts.get(
+            binding, port, keys, lambda key: of_slices(binding, port, slices_of(self.backends[key]), cluster)
+        )
 
     def node(self, name: str) -> Node | None:
         return self.nodes.get(NODES.key(name))
 
-    def slices(self, service: ServiceName) -> list[EndpointSlice] | None:
-        backends = self._backends_by_service.objects(service)
-        if not backends and not self._settings.use_slices:
-            return None
-        return [endpoint_slice for backend in backends for endpoint_slice in slices_of(backend)]
+    def slices(self, service: Key) -> list[EndpointSlice]:
+        return [
+            found for backend in self._backends_by_service.objects(service) for found in slices_of(backend)
+        ]
 
-    def endpoints(self, service: ServiceName) -> list[Endpoint]:
-        return endpoints_of(self.slices(service) or ())
-
-    def endpoints_of(self, service: Key) -> list[Endpoint]:
-        return self.endpoints((service.namespace, service.name))
+    def endpoints(self, service: Key) -> list[Endpoint]:
+        return endpoints_of(self.slices(service))
 
     def departures_of(
         self, binding: Binding, desired: Desired, targets: Collection[Target], *, search: bool
@@ -153,7 +132,7 @@ class Cache:
             service = service_of(change.versions[0])
             if self.by_service.keys(service):
                 old, new = (endpoints_of(slices_of(version)) for version in (change.old, change.new))
-                self.departures.endpoints_changed(SERVICES.key(service[1], service[0]), old, new)
+                self.departures.endpoints_changed(service, old, new)
 
     def _node_changed(self, change: Change[Node]) -> None:
         old, new = change.old, change.new
@@ -170,16 +149,11 @@ class Cache:
             yield from self.nodes.unknown
             return
         yield from self.nodes.unknown.keys() & set(map(NODES.key, desired.absent_nodes))
-        ours = self._backends_by_service.keys(binding.service)
+        ours = self._backends_by_service.keys(binding.service_key)
         for key in self.backends.unknown:
             # One that has never decoded could belong to any Service of its namespace.
             if key in ours or (key.namespace == namespace and key not in self.backends):
                 yield key
-
-    def enqueue(self, keys: Iterable[Key], priority: Priority = Priority.CHANGE) -> None:
-        for key in keys:
-            for listener in self.on_input:
-                listener(key, priority)
 
 
 def _shard(node: str) -> int:
@@ -192,10 +166,9 @@ def _node_selector(binding: Binding) -> list[bytes]:
     return [msgspec.json.encode(spec.node_selector)] if spec.target_type == "instance" else []
 
 
-def service_of(backend: EndpointSlice | Endpoints) -> ServiceName:
-    if isinstance(backend, Endpoints):
-        return backend.metadata.namespace, backend.metadata.name
-    return backend.service
+def service_of(backend: EndpointSlice | Endpoints) -> Key:
+    name = backend.metadata.name if isinstance(backend, Endpoints) else backend.metadata.labels.service_name
+    return SERVICES.key(name, backend.metadata.namespace)
 
 
 def slices_of(backend: EndpointSlice | Endpoints | None) -> list[EndpointSlice]:

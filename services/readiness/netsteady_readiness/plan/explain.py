@@ -35,6 +35,7 @@ def why_no_target(pod: Pod, snapshot: Snapshot, decision: Decision) -> str:
         return f"{binding.key} cannot be served: {decision.problems[0].text}"
     if binding.spec.target_type == "instance":
         return f"{binding.key} registers nodes and not pods, so it never sets this gate"
-    service = "/".join(binding.service)
-    unlisted = f"Service {service} has no endpoint for it on port {binding.spec.service_ref.port}"
+    unlisted = (
+        f"Service {binding.service_name} has no endpoint for it on port {binding.spec.service_ref.port}"
+    )
     return f"the pod is no target, because {snapshot.desired.left_out.get(pod.key, unlisted)}"

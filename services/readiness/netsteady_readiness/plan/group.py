@@ -1,7 +1,7 @@
 """Targets, and what AWS says of them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -107,12 +107,13 @@ class Observed:
         rest.difference_update(names)
         return rest
 
-    def after(self, descriptions: Iterable[Mapping[str, Any]], health: Health) -> "Observed":
-        changed = (
-            Listed(Target.from_description(description), health, description.get("AvailabilityZone", ""))
-            for description in descriptions
-        )
-        return replace(self, listed={**self.listed, **{e.target.name: e for e in changed}}, amended=True)
+
+def listed_as(descriptions: Iterable[Mapping[str, Any]], health: Health) -> dict[str, Listed]:
+    """The targets of a call, as AWS will list them once the call shows."""
+    entries = (
+        Listed(Target.from_description(d), health, d.get("AvailabilityZone", "")) for d in descriptions
+    )
+    return {entry.target.name: entry for entry in entries}
 
 
 def group_is_gone(error: object) -> bool:

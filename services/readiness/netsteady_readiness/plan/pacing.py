@@ -1,17 +1,18 @@
 """How soon a group is read again. AWS sends no events, and its allowance of reads is small."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from netsteady.model.keys import Key
+from netsteady_readiness.plan.group import Observed
 
 _FASTEST_POLL = 1.0
 # A gate is polled at this fraction of the time it has waited. A healthy target is then noticed within
 # about 1% of the time that it took, and a pod that is stuck for good stops costing much.
 _TIMEOUT = 0.01
 _POLL_SHARE, _DRIFT_SHARE = 0.6, 0.25
-SAMPLES = 5
+_SAMPLES = 5
 _CLOSE = 0.3  # seconds between polls around the time when a target should turn healthy
 _LONGEST_TRUST = 5  # seconds; the longest pause based on an estimate, which may be wrong
 _AGREEMENT = 1
@@ -29,14 +30,33 @@ class Expected(NamedTuple):
     measured: bool  # from this group's own targets, and not only from its settings
 
 
-def expected_health(took: Sequence[Window], checks_take: float | None) -> Expected | None:
-    """When a new target should turn healthy. None if unknown, as when earlier ones varied widely."""
-    if not took:
-        return Expected(Window(checks_take, checks_take + _CLOSE), False) if checks_take else None
-    earliest, latest = max(timing.earliest for timing in took), min(timing.latest for timing in took)
-    if earliest > latest + _AGREEMENT:
-        return None
-    return Expected(Window(min(earliest, latest - 2 * _CLOSE), latest), len(took) > 1)
+@dataclass(frozen=True, slots=True)
+class HealthTimes:
+    """How long one binding's new targets take to turn healthy."""
+
+    registered: Mapping[str, float] = field(default_factory=dict)  # when, for each that is not healthy yet
+    took: tuple[Window, ...] = ()  # the latest that did
+    read_at: float = 0
+
+    def after_write(self, names: Container[str], new: Iterable[str], now: float) -> "HealthTimes":
+        others = {name: at for name, at in self.registered.items() if name not in names}
+        return replace(self, registered=others | dict.fromkeys(new, now))
+
+    def after_read(self, observed: Observed, read_at: float) -> "HealthTimes":
+        took = self.took
+        if turned := [at for name, at in self.registered.items() if name in observed.healthy]:
+            took = (*took, Window(max(0, self.read_at - max(turned)), read_at - max(turned)))[-_SAMPLES:]
+        waiting = {name: at for name, at in self.registered.items() if name in observed.troubled}
+        return HealthTimes(waiting, took, read_at)
+
+    def expected(self, checks_take: float | None) -> Expected | None:
+        """When a new target should turn healthy. None if unknown, as when earlier ones varied widely."""
+        if not self.took:
+            return Expected(Window(checks_take, checks_take + _CLOSE), False) if checks_take else None
+        earliest, latest = max(took.earliest for took in self.took), min(took.latest for took in self.took)
+        if earliest > latest + _AGREEMENT:
+            return None
+        return Expected(Window(min(earliest, latest - 2 * _CLOSE), latest), len(self.took) > 1)
 
 
 @dataclass(slots=True)

@@ -8,12 +8,12 @@ from functools import cache
 from typing import NamedTuple
 
 from netsteady.model.durations import spell_duration
-from netsteady.model.errors import RemoteError
 from netsteady.model.gates import GateState
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp
 from netsteady.plan import Difference, Plan, Problem, Write
 from netsteady.plan.gates import set_gate
+from netsteady.plan.refusals import Refusal
 from netsteady.plan.removals import State
 from netsteady_readiness.model import Binding, Pod
 from netsteady_readiness.plan.advice import remedy
@@ -120,7 +120,7 @@ def judge(
     binding: Binding,
     desired: Desired,
     observed: Observed,
-    blocked: Mapping[str, RemoteError],
+    blocked: Mapping[str, Refusal],
     *,
     every: bool = True,
     standby: bool = False,
@@ -190,7 +190,7 @@ def _by_target(
     stored: GateState,
     name: str,
     observed: Observed,
-    blocked: Mapping[str, RemoteError],
+    blocked: Mapping[str, Refusal],
     standby: bool,
 ) -> DesiredCondition:
     def condition(state: GateState | None, why: str, waits_for: str = "") -> DesiredCondition:

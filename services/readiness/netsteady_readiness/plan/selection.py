@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from netsteady.model.endpoints import Endpoint, EndpointSlice, canonical
@@ -50,16 +50,15 @@ class Cluster:
     """The inputs of target selection, apart from the binding."""
 
     service: Service | None
-    slices: Sequence[EndpointSlice] | None  # None if the Service's Endpoints object is missing
+    listed: bool  # False if the Service's Endpoints object is missing
     pod: Callable[[Key], Pod | None]
     node: Callable[[str], Node | None]
-    nodes: Callable[[], Iterable[Node]]
-    server_ids: Mapping[str, ServerIds] = field(default_factory=dict)  # by pod UID
-    fail_open: bool = True
-    protocol: str = ""  # the group's, if AWS has been asked
-    endpoints: Callable[[], Iterable[Endpoint]] = tuple  # the Service's
-    # Cached parts, used in place of `slices` or `nodes`.
-    parts: Callable[[ServicePort], Sequence[Desired]] | None = None
+    # What `of_nodes` gives for each share of the nodes, or `of_slices` for each of the Service's slices.
+    parts: Callable[[Binding, ServicePort, "Cluster"], Sequence[Desired]]
+    endpoints: Callable[[], Sequence[Endpoint]]  # the Service's
+    server_ids: Mapping[str, ServerIds]  # by pod UID
+    fail_open: bool
+    protocol: str  # the group's, if AWS has been asked
 
 
 class _Standing(Enum):
@@ -70,7 +69,7 @@ class _Standing(Enum):
 
 
 def desired_targets(binding: Binding, cluster: Cluster) -> Desired:
-    spec, service = binding.spec, "/".join(binding.service)
+    spec, service = binding.spec, binding.service_name
     if spec.target_type not in ("ip", "instance"):
         name = f"{binding.metadata.namespace}/{binding.metadata.name}"
         return Desired(invalid=f"targetType is not specified: {name}")
@@ -131,12 +130,13 @@ def _nodes(binding: Binding, port: ServicePort, cluster: Cluster) -> Desired:
     if problem := selector and selector.problem():
         return Desired(invalid=f"nodeSelector is not valid: {problem}")
     if not port.node_port:
-        return Desired(invalid=f"port {port.port} of Service {'/'.join(binding.service)} has no nodePort")
-    parts = cluster.parts(port) if cluster.parts else [of_nodes(binding, port, cluster.nodes())]
-    whole = _whole(parts, cluster, "nodes whose providerID names no EC2 instance")
+        return Desired(invalid=f"port {port.port} of Service {binding.service_name} has no nodePort")
+    whole = _whole(
+        cluster.parts(binding, port, cluster), cluster, "nodes whose providerID names no EC2 instance"
+    )
     spec = cluster.service.spec if cluster.service else ServiceSpec()
     if spec.external_traffic_policy == "Local" and not spec.health_check_node_port:
-        _leave_out_emptying(whole, list(cluster.endpoints()))
+        _leave_out_emptying(whole, cluster.endpoints())
     return whole
 
 
@@ -150,15 +150,11 @@ def _leave_out_emptying(whole: Desired, endpoints: Sequence[Endpoint]) -> None:
 
 
 def _pods(binding: Binding, port: ServicePort, cluster: Cluster) -> Desired:
-    namespace, name = binding.service
-    if cluster.slices is None:
-        absent = ENDPOINTS.key(name, namespace)
-        return Desired(missing_backend=f"Endpoints {namespace}/{name} does not exist", absences=(absent,))
-    if cluster.parts:
-        parts = cluster.parts(port)
-    else:
-        parts = [of_slices(binding, port, [endpoint_slice], cluster) for endpoint_slice in cluster.slices]
-    if not parts:
+    namespace = binding.metadata.namespace
+    if not cluster.listed:
+        absent = ENDPOINTS.key(binding.spec.service_ref.name, namespace)
+        return Desired(missing_backend=f"Endpoints {binding.service_name} does not exist", absences=(absent,))
+    if not (parts := cluster.parts(binding, port, cluster)):
         return Desired(absences=(ENDPOINT_SLICES.key("", namespace),))
     return _whole(parts, cluster, "pods that have no QUIC server id")
 

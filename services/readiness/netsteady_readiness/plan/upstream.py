@@ -39,9 +39,7 @@ def sighted(previous: Sighting | None, lease: Lease, clock: float, epoch: float)
     return Sighting(lease.spec, clock - max(0, age))
 
 
-def is_alive(
-    sighting: Sighting, clock: float, pods: Callable[[], Iterable[str] | None] = lambda: None
-) -> bool:
+def is_alive(sighting: Sighting, clock: float, pods: Callable[[], Iterable[str] | None]) -> bool:
     """`pods` returns the names of the pods in the Lease's namespace, if known."""
     holder = sighting.spec.holder_identity
     # Twice the duration, since the holder's standby takes a little over one to step in.

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,65 +15,67 @@ from netsteady.controller.service import Reconciler
 from netsteady.feed.store import Change
 from netsteady.model.errors import NotFound, RemoteError, Unavailable
 from netsteady.model.keys import Key
+from netsteady.model.objects import timestamp_at
 from netsteady.model.priority import Priority
-from netsteady.plan import AwsCall, Outcome, Plan, Result, Write, payload
+from netsteady.plan import Outcome, Plan, Result, Write, payload
 from netsteady.targets.margins import Margins
 from netsteady.targets.serving import Serving
 from netsteady_readiness import metrics
 from netsteady_readiness.aws.account import Account, health_reads_per_second
 from netsteady_readiness.cache import Cache
-from netsteady_readiness.model import BINDINGS, Binding, Ledger
+from netsteady_readiness.cache.backends import Backends
+from netsteady_readiness.cache.inputs import Inputs, is_status_change, visible_priority
+from netsteady_readiness.cache.progress import DesiredConditions, RuleProgresses
+from netsteady_readiness.cache.snapshots import Snapshots
+from netsteady_readiness.model import BINDINGS, Binding, Ledger, Pod
 from netsteady_readiness.plan.binding import ledger, timing
+from netsteady_readiness.plan.binding.failures import DEREGISTER, REGISTER, ROOM, ZONES, Failures, Item
+from netsteady_readiness.plan.binding.memory import Memory
 from netsteady_readiness.plan.binding.planner import Decision, Next, decide
 from netsteady_readiness.plan.binding.problems import standing
 from netsteady_readiness.plan.binding.snapshot import Snapshot
-from netsteady_readiness.plan.binding.status import UPDATE_STATUS
-from netsteady_readiness.plan.binding.targets import DEREGISTER, REGISTER
-from netsteady_readiness.plan.group import Observed, Target
-from netsteady_readiness.plan.pacing import Pacing, expected_health
-from netsteady_readiness.reconcilers.binding_snapshot import Snapshots
-from netsteady_readiness.reconcilers.handlers import visible_priority
-from netsteady_readiness.reconcilers.memory import READ_LAG, Memory
-from netsteady_readiness.reconcilers.pod_gate import DesiredConditions
-from netsteady_readiness.reconcilers.turns import Turns
-from netsteady_readiness.settings import Settings
+from netsteady_readiness.plan.binding.status import UPDATE_STATUS, shows_progress
+from netsteady_readiness.plan.group import DRAINING, REGISTERING, Listed, Observed, listed_as
+from netsteady_readiness.plan.pacing import Pacing
+from netsteady_readiness.plan.pod_gate import gate_writes
+from netsteady_readiness.plan.turns import Turns
 
 _ACTIVE = 300  # seconds after a change for which the next one is expected
 _FACTS_TIMEOUT = 0.01
+_ZONE_MEMORY = 3600
 _STAGES = {"AddFinalizer": "add_finalizers", UPDATE_STATUS: "update_status"}
 
 
 @dataclass(slots=True)
-class _Reconcile:
+class Finding:
+    """One plan of a binding, for the reconcile's later steps, the API and `explain`."""
+
     snapshot: Snapshot
     decision: Decision
-    memory: Memory
+    memory: Memory  # a copy, until a reconcile stores it
     began: float
     jitter: float  # for the next drift check
-    last_step: float = 0  # when the previous write ended
+    last_step: float | None = None  # when the previous write ended; None until writes begin
 
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    """A binding's snapshot and decision, for the API and `explain`."""
-
-    snapshot: Snapshot
-    decision: Decision
-    memory: Memory
+    @property
+    def read_time(self) -> float:
+        """When the group was last read, in seconds since the epoch."""
+        return time.time() - (time.monotonic() - self.snapshot.listing.read_at)
 
 
 class BindingReconciler(Reconciler):
     def __init__(
         self,
         runtime: Runtime,
-        settings: Settings,
         cache: Cache,
+        inputs: Inputs,
+        backends: Backends,
         account: Account,
-        snapshots: Snapshots,
         conditions: DesiredConditions,
+        rules: RuleProgresses,
         serving: Serving,
-        explain: Callable[[Key], Awaitable[Plan]],
     ) -> None:
+        settings = account.settings
         super().__init__(
             metrics.CONTROLLER,
             needs=cache.stores,
@@ -83,16 +85,17 @@ class BindingReconciler(Reconciler):
             resync=settings.sync_period,
             max_backoff=settings.max_backoff,
         )
-        self._runtime, self._interval, self._explain = runtime, settings.retry_interval, explain
-        self._cache, self._account, self._snapshots, self._conditions = cache, account, snapshots, conditions
-        self._pacing = Pacing(
-            health_reads_per_second(settings), settings.retry_interval, settings.drift_period
-        )
+        self._runtime, self._cache, self._backends, self._account = runtime, cache, backends, account
+        self._conditions, self._rules, self._serving = conditions, rules, serving
+        self._interval, self._groups = settings.retry_interval, account.elbv2.groups
+        self._snapshots = Snapshots(runtime, cache, backends, account, rules)
+        self._pacing = Pacing(health_reads_per_second(settings), self._interval, settings.drift_period)
         self._memories: dict[Key, Memory] = {}
-        self._turns = Turns(max(1, settings.workers // 2), self.enqueue)
-        self._serving, self._margins = serving, Margins(runtime, cache.pods)
-        cache.on_input.append(self.enqueue)
+        self._turns, self._margins = Turns(max(1, settings.workers // 2)), Margins(runtime, cache.pods)
+        inputs.on_change(self.enqueue)
+        rules.on_change(self._rules_changed)
         cache.bindings.on_change(self._binding_changed)
+        cache.pods.on_change(self._pod_changed)
 
     def keys(self) -> Iterable[Key]:
         return {*self._cache.bindings.keys(), *self._cache.bindings.unknown}
@@ -102,147 +105,188 @@ class BindingReconciler(Reconciler):
 
     def forget_all(self) -> None:
         self._turns.clear()
+        self._groups.new_term(self._runtime.unsure_until)
         for key in list(self._memories):
             self._forget(key)
 
-    def is_failing(self, key: Key) -> bool:
-        pending = self._runtime.journal.pending[self.name].get(key)
-        return bool(pending and (pending.error or self._runtime.hold))
-
     def drop_old_reads(self) -> None:
-        """Free idle bindings' cached reads, which would otherwise be a second copy of every target."""
-        now = time.monotonic()
+        """Free what is cached for idle bindings."""
+        now, active = time.monotonic(), set()
         for key, memory in self._memories.items():
-            if memory.age > 2 * self._interval and now - memory.active_at > _ACTIVE:
-                memory.observed = None
+            if now - memory.active_at <= _ACTIVE:
+                active.add(self._cache.bindings[key].spec.arn)
+            elif now - memory.health.read_at > 2 * self._interval:
+                memory.troubled = {}
                 self._cache.parts.release(key)
+        self._groups.prune(2 * self._interval, keep=active)
 
     async def plan(self, key: Key) -> Plan:
-        try:
-            return await self._plan(key)
-        except BaseException:
-            self._turns.end(key)
-            raise
-
-    async def _plan(self, key: Key) -> Plan:
         began, binding = time.monotonic(), self._cache.bindings.get(key)
         metrics.time_stage("fetch_targetGroupBinding", time.monotonic() - began)
         if cause := self._cache.bindings.unknown.get(key):
             return Plan(explanation=(f"It cannot be decoded, so its group is left as it is: {cause}",))
         if binding is None:
             return Plan()
-        if (role := binding.spec.role) and not self._runtime.settings.dry_run:
-            await self._account.aws.require_role("elbv2", role, partial(self.enqueue, key))
-        memory = self._memories[key] = self._memory(binding)
-        if (
-            memory.registered
-            and not memory.took
-            and self._cache.waiting.keys(key)
-            and not self._pacing.crowded
-        ):
+        requeue = None if self._runtime.settings.dry_run else partial(self.enqueue, key)
+        if requeue and (role := binding.spec.role):
+            await self._account.aws.require_role("elbv2", role, requeue)
+        memory, failures = self._remembered(binding)
+        untimed = memory.health.registered and not memory.health.took
+        if untimed and self._cache.waiting.keys(key) and not self._pacing.crowded:
             await self._account.elbv2.facts(binding.spec, _FACTS_TIMEOUT)  # to time the polls
-        before, requeue = (
-            memory.observed,
-            None if self._runtime.settings.dry_run else partial(self.enqueue, key),
-        )
         try:
-            snapshot = await self._snapshots.snapshot(binding, memory, self._pacing.freshness, requeue)
+            snapshot = await self._snapshots.snapshot(
+                binding, memory, failures, self._pacing.freshness, requeue
+            )
         except (RemoteError, Unavailable):
             metrics.count_error(metrics.RESOLVE, binding)
-            self.enqueue(key, current_priority().priority, self._interval)
             raise
         current = self._cache.bindings.get(key)
         if current is None or current.version != binding.version:
             return Plan()  # deleted or edited meanwhile, so it is queued again
-        self._raise_if_transient(snapshot, memory)
-        self._log_changes(snapshot, before)
-        snapshot = replace(snapshot, may_register=self._turns.is_turn_of(key))
-        this = _Reconcile(snapshot, decide(snapshot), memory, began, random.uniform(0.9, 1.1))
-        self._cache.departures.keep(key, snapshot.departures.values())
-        due, priority = self._next_read(this)
+        if isinstance(error := snapshot.observed, RemoteError):
+            if not snapshot.cleaning_up:
+                metrics.count_error(metrics.LIST, binding)
+            if error.transient and timing.waits_out(snapshot, self._snapshots.failing_since(key)):
+                raise error.detached()
+        if not self._turns.is_turn_of(key):
+            snapshot = replace(snapshot, may_register=False)
+        this = Finding(snapshot, decide(snapshot), memory.after(snapshot), began, random.uniform(0.9, 1.1))
+        due, priority = self._next_read(this, snapshot.listing.wrote_at)
         delay = timing.recheck_after(snapshot, this.decision, due, self._interval)
         return replace(this.decision.plan, recheck_after=delay, recheck_priority=priority, note=this)
 
-    async def explain(self, key: Key) -> Plan:
-        return await self._explain(key)
-
     async def examine(self, key: Key) -> Finding:
-        """Plan on a copy of the binding's memory, so that a running reconcile is not disturbed."""
+        """Plan for a request, which may run beside a reconcile, and on a standby."""
         if cause := self._cache.bindings.unknown.get(key):
             raise Unavailable(f"{key} cannot be decoded: {cause}")
-        binding = self._cache.bindings.get(key)
-        if binding is None:
+        if (binding := self._cache.bindings.get(key)) is None:
             raise NotFound(f"{key} does not exist")
-        memory = self._memory(binding).copy()
-        snapshot = await self._snapshots.snapshot(binding, memory, self._pacing.freshness)
-        return Finding(snapshot, decide(snapshot), memory)
+        memory, failures = self._remembered(binding)
+        snapshot = await self._snapshots.snapshot(binding, memory, failures, self._pacing.freshness)
+        return Finding(snapshot, decide(snapshot), memory, snapshot.clock, 1)
+
+    async def explain(self, key: Key) -> Plan:
+        """The binding's plan, plus the gate and rule writes that other reconcilers make for it."""
+        finding = await self.examine(key)
+        snapshot, plan = finding.snapshot, finding.decision.plan
+        patches = [
+            write
+            for pod_key, condition in finding.decision.conditions.items()
+            if not condition.settled and (pod := self._cache.pods.get(pod_key))
+            for write in gate_writes(pod, {snapshot.binding.gate: condition}, snapshot.now)
+        ]
+        read = [f"AWS was last asked at {timestamp_at(finding.read_time)}."] if snapshot.observed else []
+        return replace(
+            plan,
+            writes=(*plan.writes, *self._rules.writes_for(key), *patches),
+            explanation=(*plan.explanation, *read),
+            problems=(*await self._serving.problems(filter(None, [standing(snapshot)])), *plan.problems),
+        )
 
     def begin(self, key: Key, plan: Plan) -> None:
-        this: _Reconcile = plan.note
+        this: Finding = plan.note
+        self._store(key, this)  # now, so that no gate waits for this reconcile's AWS tokens
         this.last_step = time.monotonic()
         for write in plan.writes:
             if write.action == REGISTER:
                 self._turns.begin(key)
-                self._expect_listing(this, write)  # before the call: the binding may be deleted meanwhile
-        self._publish(this)  # now, so that no gate waits for this reconcile's AWS tokens
+                # Before the call, since the binding may be deleted meanwhile, and its rules must stay.
+                self._groups.registering(write.subject, listed_as(payload(write)["Targets"], REGISTERING))
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
-        this: _Reconcile = plan.note
-        now, failures, error = time.monotonic(), this.memory.failures.failures, outcome.error
+        this: Finding = plan.note
+        now, binding, error = time.monotonic(), this.snapshot.binding, outcome.error
         if outcome.result is not Result.SKIPPED and write.action in _STAGES:
-            metrics.time_stage(_STAGES[write.action], now - this.last_step)
+            metrics.time_stage(_STAGES[write.action], now - (this.last_step or now))
         this.last_step = now
-        if write.action == REGISTER and outcome.result in (Result.APPLIED, Result.UNKNOWN):
-            self._expect_listing(this, write)
         dealt_with = write.action in (REGISTER, DEREGISTER) and self._learn(this, write, outcome)
         if outcome.result is Result.APPLIED and write.action in (ledger.ENTER, ledger.STRIKE):
             this.memory.ledger = msgspec.convert({"data": payload(write)["data"]}, Ledger).names
         if outcome.result is Result.APPLIED or dealt_with:
-            failures.pop(write.action, None)
+            self.refusal_memory.accepted(key, Item(write.action))
         if error and outcome.result is not Result.OUTDATED:
-            metrics.count_error(write.action, this.snapshot.binding)
-            if not dealt_with and (this.snapshot.binding.deleting or not error.transient):
-                failures[write.action] = error
+            metrics.count_error(write.action, binding)
+            if not dealt_with and (binding.deleting or not error.transient):
+                self._refused(key, Item(write.action), error)
         return dealt_with
 
+    def took_effect(self, key: Key) -> bool:
+        return True  # ELB accepts all of a call's targets, or none
+
+    def failed(self, key: Key, error: Exception) -> None:
+        self._end_turn(key)
+        binding = self._cache.bindings.get(key)
+        if binding is None or not isinstance(error, RemoteError | Unavailable):
+            return
+        if self._snapshots.failing_since(key):
+            desired, (memory, _) = self._backends.known(binding), self._remembered(binding)
+            self._conditions.publish(key, {}, releasing=bool(desired.missing_backend))
+            settled = memory.version == binding.version and memory.settled_on == hash(
+                frozenset(desired.names)
+            )
+            if settled and not self._cache.waiting.keys(key):
+                return  # only a drift check is late, so the back-off may grow
+        self.enqueue(key, current_priority().priority, self._interval)
+
     def finished(self, key: Key, plan: Plan) -> None:
-        this: _Reconcile | None = plan.note
-        self._turns.end(key, waits=bool(this and this.decision.absent and not this.snapshot.may_register))
+        this: Finding | None = plan.note
+        self._end_turn(key, waits=bool(this and this.decision.absent and not this.snapshot.may_register))
+        if this and this.last_step is None:
+            self._store(key, this)
         if this is None or self._memories.get(key) is not this.memory:
+            if key not in self._memories:
+                self.refusal_memory.forget(key)
             return
         snapshot, decision, memory = this.snapshot, this.decision, this.memory
-        self._publish(this)
         metrics.time_stage("reconcile_targetgroupbinding", time.monotonic() - this.began)
         polling = self._runtime.writing and timing.awaited_targets(snapshot, decision)
-        self._pacing.polling(key, _waited(snapshot, decision) if polling else None)
-        memory.due_at, memory.counts_from = self._next_read(this)[0], decision.holds.counts_from
-        self._serving.report(key, standing(snapshot))
+        self._pacing.polling(key, timing.waited(snapshot, decision, time.time()) if polling else None)
+        latest = self._groups.peek(snapshot.binding.spec.arn) or snapshot.listing
+        memory.due_at = self._next_read(this, latest.wrote_at if plan.writes else snapshot.listing.wrote_at)[
+            0
+        ]
+        memory.counts_from = decision.holds.counts_from
         memory.settled_on = hash(frozenset(snapshot.desired.names)) if decision.next is Next.DRIFT else None
+        self._serving.report(key, standing(snapshot))
         if polling or decision.absent or decision.surplus:
             memory.active_at = time.monotonic()
             self._cache.parts.keep(key)
-        if isinstance(observed := snapshot.observed, Observed):
-            shown = observed.present
-            memory.failures.keep_only(decision.absent, decision.surplus, shown, snapshot.clock)
-            actions = {write.action for write in plan.writes}
-            memory.failures.failures = {a: e for a, e in memory.failures.failures.items() if a in actions}
+        if key in self.refusal_memory and isinstance(snapshot.observed, Observed):
+            items = {ZONES, *(Item(write.action) for write in plan.writes), *([ROOM] * bool(decision.absent))}
+            items |= {Item(REGISTER, name) for name in decision.absent}
+            self.refusal_memory.keep_only(key, items | {Item(DEREGISTER, name) for name in decision.surplus})
 
-    def _memory(self, binding: Binding) -> Memory:
-        known = self._memories.get(binding.key)
-        if known is None or known.version.uid != binding.version.uid:
-            return Memory(binding.version)
-        return known if known.version == binding.version else known.edited(binding.version)
+    def _remembered(self, binding: Binding) -> tuple[Memory, Failures]:
+        """An edit may have mended what was refused, so only the same version has failures."""
+        memory = self._memories.get(binding.key)
+        if memory is None or memory.version.uid != binding.version.uid:
+            return Memory(binding.version), Failures()
+        return memory, Failures(
+            self.refusal_memory.of(binding.key) if memory.version == binding.version else {}
+        )
 
-    def _log_changes(self, snapshot: Snapshot, before: Observed | RemoteError | None) -> None:
+    def _store(self, key: Key, this: Finding) -> None:
+        snapshot, current, before = this.snapshot, self._cache.bindings.get(key), self._memories.get(key)
+        if current is None or current.version.uid != this.memory.version.uid:
+            return
+        if before is None or before.version != this.memory.version:
+            self.refusal_memory.forget(key)
+        else:
+            self._log_changes(snapshot, before)
+        self._memories[key] = this.memory
+        self._conditions.publish(key, this.decision.conditions, releasing=snapshot.cleaning_up)
+        if self._cache.departures.keep(key, snapshot.departures.values()):
+            self.enqueue(key)  # a pod that is now watched may have changed since the snapshot
+
+    def _log_changes(self, snapshot: Snapshot, before: Memory) -> None:
         """Log targets that turned healthy or drained, for the timeline of `netsteady explain deploy/NAME`."""
         binding, after, pod_at = snapshot.binding, snapshot.observed, self._cache.departures.pod_at
-        if before is after or not isinstance(before, Observed) or not isinstance(after, Observed):
+        if not before.troubled or not isinstance(after, Observed):
             return
         turned = after.healthy.intersection(before.troubled)
         left = (
-            entry.target
-            for name, entry in before.troubled.items()
-            if not entry.present and name not in after.listed
+            old.target for name, old in before.troubled.items() if not (old.present or name in after.listed)
         )
         changes = {
             "healthy": [backend.pod.key for backend in snapshot.desired.named(turned) if backend.pod],
@@ -252,108 +296,95 @@ class BindingReconciler(Reconciler):
             if pods:
                 log.info("target changed", state=state, target=binding.spec.arn, pods=list(map(str, pods)))
 
-    def _publish(self, this: _Reconcile) -> None:
+    def _next_read(self, this: Finding, wrote_at: float | None) -> tuple[float, Priority]:
         binding = this.snapshot.binding
-        if self._memories.get(binding.key) is this.memory:
-            self._conditions.publish(
-                binding.key, this.decision.conditions, releasing=this.snapshot.cleaning_up
-            )
-
-    def _raise_if_transient(self, snapshot: Snapshot, memory: Memory) -> None:
-        """A transient failure of the read fails the reconcile. Any other outcome goes into a plan."""
-        error, key = snapshot.observed, snapshot.binding.key
-        if isinstance(error, RemoteError) and not snapshot.cleaning_up:
-            metrics.count_error(metrics.LIST, snapshot.binding)
-        if not isinstance(error, RemoteError) or not error.transient:
-            memory.failing_since = None
-            return
-        memory.observed, memory.failing_since = None, memory.failing_since or snapshot.clock
-        if not timing.waits_out(snapshot, snapshot.clock - memory.failing_since):
-            return
-        self._conditions.publish(key, {}, releasing=snapshot.cleaning_up)
-        if memory.settled_on != hash(frozenset(snapshot.desired.names)) or self._cache.waiting.keys(key):
-            self.enqueue(key, current_priority().priority, self._interval)  # caps the back-off
-        raise error
-
-    def _next_read(self, this: _Reconcile) -> tuple[float, Priority]:
-        snapshot, memory = this.snapshot, this.memory
-        facts = self._account.elbv2.known_facts(snapshot.binding.spec)
+        facts = self._account.elbv2.known_facts(binding.spec)
         times = timing.Times(
-            read_at=memory.read_at,
-            whole_at=memory.whole_at,
-            wrote_at=memory.wrote_at,
-            registered=memory.registered,
-            expected=expected_health(memory.took, facts.checks_take if facts else None),
-            waited=_waited(snapshot, this.decision),
+            wrote_at=wrote_at,
+            registered=this.memory.health.registered,
+            expected=this.memory.health.expected(facts.checks_take if facts else None),
+            waited=timing.waited(this.snapshot, this.decision, time.time()),
             drift=self._pacing.drift(len(self._cache.bindings)) * this.jitter,
-            inherited_until=self._runtime.unsure_until,
+            writing=self._runtime.writing,
+            gates_wait=bool(self._cache.waiting.keys(binding.key)),
         )
-        writing, gates_wait = self._runtime.writing, bool(self._cache.waiting.keys(snapshot.binding.key))
-        return timing.next_read(
-            snapshot, this.decision, times, self._pacing, writing=writing, gates_wait=gates_wait
-        )
+        return timing.next_read(this.snapshot, this.decision, times, self._pacing)
 
-    def _expect_listing(self, this: _Reconcile, write: Write) -> None:
-        self._account.elbv2.unlisted.expect(this.snapshot.binding.spec.arn, _target_names(write), READ_LAG)
-
-    def _learn(self, this: _Reconcile, write: Write, outcome: Outcome) -> bool:
+    def _learn(self, this: Finding, write: Write, outcome: Outcome) -> bool:
         """Record a target write's outcome. Returns True for a refusal that the next plan works around."""
-        assert isinstance(write.call, AwsCall)
-        memory, spec, error = this.memory, this.snapshot.binding.spec, outcome.error
-        described, failures, now = write.call.params["Targets"], memory.failures, time.monotonic()
-        names, adding = _target_names(write), write.action == REGISTER
+        binding, adding, error = this.snapshot.binding, write.action == REGISTER, outcome.error
+        entries = listed_as(payload(write)["Targets"], REGISTERING if adding else DRAINING)
+        self._groups.written(write.subject, entries, outcome.result)
         if outcome.result is Result.APPLIED:
-            memory.wrote(described, adding=adding)
-            if adding:
-                failures.registered(names, now)
-            else:
-                failures.deregistered(names)
-                self._margins.deregistered(this.snapshot.binding.key, write)
-        elif outcome.result is Result.UNKNOWN:
-            memory.observed, memory.unsure_until = None, now + READ_LAG
-            if adding:
-                failures.may_have_registered(names, now)
-        elif error and error.code == "TargetGroupNotFound":
-            memory.observed = error
-            return True
-        elif error and adding:
-            if error.code == "ValidationError":
-                self._account.ec2.expire_subnets(spec, self._interval)
-            return failures.registration_refused(
-                names, error, now, self._interval, may_use_zones=not spec.role
-            )
-        elif error:
-            return failures.removals.refuse(names, error, now + self._interval)
-        return False
+            self._accepted(this, write, entries)
+        if error is None or outcome.result is not Result.REFUSED:
+            return False
+        if error.code == "TargetGroupNotFound":
+            self._groups.invalidate(write.subject)
+        if adding and error.code == "ValidationError":
+            self._account.ec2.expire_subnets(binding.spec, self._interval)
+        failures = Failures(self.refusal_memory.of(binding.key))
+        blamed = failures.blame(write.action, list(entries), error, role=bool(binding.spec.role))
+        for item, batch in blamed.items():
+            self._refused(binding.key, item, error, batch)
+        return bool(blamed)
+
+    def _accepted(self, this: Finding, write: Write, entries: dict[str, Listed]) -> None:
+        key, memory, refusals = this.snapshot.binding.key, this.memory, self.refusal_memory
+        # A target that was draining is left untimed, and so polled soon, to spot stale reads.
+        new = entries.keys() - this.snapshot.listing.targets.keys()
+        memory.health = memory.health.after_write(entries, new, time.monotonic())
+        memory.troubled = {**memory.troubled, **entries}
+        self._margins.deregistered(key, write)
+        if key in refusals:
+            failures = Failures(refusals.of(key))
+            if write.action == REGISTER and failures.full:
+                refusals.accepted(key, ROOM)
+            for name in entries:
+                refusals.accepted(key, Item(write.action, name))
+            if not failures.alone(write.action).keys().isdisjoint(entries):  # the others may succeed too
+                refusals.retry_now(key, lambda item, _: item.action == write.action)
+
+    def _refused(self, key: Key, item: Item, error: RemoteError, batch: int = 0) -> None:
+        pause = _ZONE_MEMORY if item == ZONES else self._interval
+        self.refusal_memory.refused(
+            key, item, error.code, error.message, lambda _: pause, batch=batch, error=error
+        )
+
+    def _end_turn(self, key: Key, *, waits: bool = False) -> None:
+        for successor in self._turns.end(key, waits=waits):
+            self.enqueue(successor)
 
     def _binding_changed(self, change: Change[Binding]) -> None:
-        old, new = change.old, change.new
+        key, old, new = change.key, change.old, change.new
         if old and (new is None or new.metadata.uid != old.metadata.uid):
-            self._forget(change.key)
+            self._forget(key)
             self._account.elbv2.forget(old.spec)
-            metrics.GATE_WAIT.remove(change.key.namespace, change.key.name)
+            metrics.GATE_WAIT.remove(key.namespace, key.name)
+        elif new and is_status_change(change):
+            # Another writer of the status must not bypass the back-off of a failing binding.
+            pending = self._runtime.journal.pending[self.name].get(key)
+            if not (pending and (pending.error or self._runtime.hold)):
+                self.enqueue(key, Priority.URGENT if new.deleting else Priority.CHANGE)
+
+    def _pod_changed(self, change: Change[Pod]) -> None:
+        for key in self._conditions.outdated_by(change.old, change.new) if self.queue.accepting else ():
+            if (binding := self._cache.bindings.get(key)) and not binding.abandoned:
+                self.enqueue(key)
+
+    def _rules_changed(self, key: Key) -> None:
+        if (binding := self._cache.bindings.get(key)) and not shows_progress(
+            binding, self._rules.of(binding)
+        ):
+            self.enqueue(key)
 
     def _forget(self, key: Key) -> None:
         self._memories.pop(key, None)
+        self._snapshots.forget(key)
+        self.refusal_memory.forget(key)
         self._pacing.polling(key, None)
         self._cache.parts.release(key)
         self._cache.departures.keep(key, ())
         self._serving.report(key, None)
-        self._turns.end(key)
+        self._end_turn(key)
         self._conditions.publish(key, {}, releasing=False)
-
-
-def _target_names(write: Write) -> list[str]:
-    assert isinstance(write.call, AwsCall)
-    return [Target.from_description(target).name for target in write.call.params["Targets"]]
-
-
-def _waited(snapshot: Snapshot, decision: Decision) -> float:
-    """How long the newest closed gate has waited."""
-    if isinstance(snapshot.observed, Observed) and snapshot.observed.amended:
-        return 0
-    now = time.time()
-    return min(
-        (now - (condition.since or now) for condition in decision.conditions.values() if condition.waiting),
-        default=0,
-    )

@@ -1,7 +1,7 @@
 """The reconciler of pods' conditions. It has workers of its own, so no patch holds up a target."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -13,44 +13,11 @@ from netsteady.model.resources import ENDPOINT_SLICES, PODS
 from netsteady.plan import KubeCall, Outcome, Plan, Result, Write
 from netsteady_readiness import metrics
 from netsteady_readiness.cache import Cache
+from netsteady_readiness.cache.progress import DesiredConditions
 from netsteady_readiness.model import Binding, Pod
 from netsteady_readiness.plan import pod_gate
-from netsteady_readiness.plan.pod_gate import (
-    DesiredCondition,
-    Orphan,
-    Snapshot,
-    awaited_gates,
-    sets_no_gate,
-    stored_state,
-)
+from netsteady_readiness.plan.pod_gate import Orphan, Snapshot, awaited_gates, sets_no_gate
 from netsteady_readiness.settings import Settings
-
-
-class DesiredConditions:
-    """The desired gate conditions that are not settled yet. Grows with rollouts, not with the cluster."""
-
-    def __init__(self) -> None:
-        self.on_new: list[Callable[[Key], None]] = []  # told of a pod whose condition changed
-        self.releasing: set[Key] = set()  # bindings that open the gate of every pod
-        self._by_binding: dict[Key, dict[Key, DesiredCondition]] = {}
-
-    def get(self, binding: Key, pod: Key) -> DesiredCondition | None:
-        return self._by_binding.get(binding, {}).get(pod)
-
-    def pods(self) -> Iterator[Key]:
-        return (pod for conditions in self._by_binding.values() for pod in conditions)
-
-    def publish(self, binding: Key, conditions: Mapping[Key, DesiredCondition], *, releasing: bool) -> None:
-        """Replaces all that this binding asked for before."""
-        old = self._by_binding.pop(binding, {})
-        new = {pod: condition for pod, condition in conditions.items() if not condition.settled}
-        if new:
-            self._by_binding[binding] = new
-        (self.releasing.add if releasing else self.releasing.discard)(binding)
-        for pod in old.keys() | new.keys():
-            if old.get(pod) != new.get(pod):
-                for listener in self.on_new:
-                    listener(pod)
 
 
 class GateReconciler(Reconciler):
@@ -72,7 +39,7 @@ class GateReconciler(Reconciler):
         self._explain, self._overdue_after = explain, settings.gate_overdue_after
         # By pod, then by its UID and gate: when the gate was first seen without a binding.
         self._orphaned: dict[Key, dict[tuple[str, str], float]] = {}
-        conditions.on_new.append(self.enqueue)
+        conditions.on_change(self.enqueue)
         cache.pods.on_change(self._pod_changed)
         cache.bindings.on_change(self._binding_changed)
 
@@ -102,7 +69,7 @@ class GateReconciler(Reconciler):
             return None
         if binding.spec.target_type == "instance":
             return Orphan(left, f"{key} registers nodes and not pods", bound=True)
-        if any(endpoint.pod(key.namespace) == pod.key for endpoint in cache.endpoints(binding.service)):
+        if any(endpoint.pod(key.namespace) == pod.key for endpoint in cache.endpoints(binding.service_key)):
             return None
         slices = (
             (ENDPOINT_SLICES.key("", key.namespace),) if cache.backends.resource == ENDPOINT_SLICES else ()
@@ -158,21 +125,10 @@ class GateReconciler(Reconciler):
             return
         if (awaited_gates(old) if old else []) != (awaited_gates(new) if new else []):
             self.enqueue(change.key)  # to start or stop the clock on its wait
-        for gate in pod.gates:
-            binding = pod.binding_of(gate)
-            if self.is_gone(binding):
-                self.enqueue(change.key)
-            elif binding in self._conditions.releasing or (
-                old and new and self._was_overwritten(old, new, gate)
-            ):
-                self._cache.enqueue([binding])
-                if self._conditions.get(binding, change.key):  # an equal result would not enqueue the pod
-                    self.enqueue(change.key)
-
-    def _was_overwritten(self, old: Pod, new: Pod, gate: str) -> bool:
-        """Whether someone else changed the condition. Our own patch needs no new read of AWS."""
-        condition, stored = self._conditions.get(new.binding_of(gate), new.key), stored_state(new, gate)
-        return stored != stored_state(old, gate) and (condition is None or condition.state != stored)
+        # If the binding decides the same again, the store will not report a change.
+        undone = any(self._conditions.get(key, change.key) for key in self._conditions.outdated_by(old, new))
+        if undone or any(self.is_gone(pod.binding_of(gate)) for gate in pod.gates):
+            self.enqueue(change.key)
 
     def _binding_changed(self, change: Change[Binding]) -> None:
         if len(change.versions) < 2 or self.is_gone(change.key):

@@ -12,7 +12,7 @@ _OLD = "aws-load-balancer-controller"
 
 
 def differences(snapshot: Snapshot, conditions: Mapping[Key, DesiredCondition]) -> Iterator[Difference]:
-    desired, service = snapshot.desired, "/".join(snapshot.binding.service)
+    desired, service = snapshot.desired, snapshot.binding.service_name
     if port := desired.passed_over:
         what = (
             f"Service {service} has port {port.port} twice. readiness takes the one of the group's protocol, "

@@ -1,4 +1,4 @@
-"""Remembers which of a binding's writes AWS refused, so that the next plan works around them.
+"""How a binding's plan works around the writes that were refused.
 
 One bad target fails its whole call. So a refused batch is split until each bad target is alone, and those
 targets are retried periodically.
@@ -6,122 +6,86 @@ targets are retried periodically.
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from netsteady.model.errors import RemoteError
+from netsteady.plan.refusals import Refusal
 
+REGISTER, DEREGISTER = "RegisterTargets", "DeregisterTargets"
 BATCH = 200
 # These two keep a group that refuses everything from spending the whole account's write budget.
 _SPLIT_CALLS_PER_RECONCILE = 8
 _RETRIES_PER_INTERVAL = 5
 _ABOUT_TARGETS = ("InvalidTarget", "TooManyRegistrationsForTargetId", "ValidationError")
 _ZONE_DEMAND = "you must specify an Availability Zone"
-_ZONE_MEMORY = 3600
-_UNSEEN_TIMEOUT = 20
 
 
-@dataclass(slots=True)
-class Refusals:
-    """Refused registrations, or refused deregistrations, by target name."""
+class Item(NamedTuple):
+    """What a refusal is remembered under."""
 
-    refused: dict[str, RemoteError] = field(default_factory=dict)  # least recently tried first
-    batch_size: dict[str, int] = field(default_factory=dict)
-    retry_at: float = 0
+    action: str
+    target: str = ""  # empty if the whole call failed
 
-    def batches(self, names: Sequence[str]) -> list[list[str]]:
+
+ROOM = Item(REGISTER, "room")  # no API reports a group's remaining quota, so we find it by halving the batch
+ZONES = Item("", "zones")  # until this is due, send a real zone instead of `all`
+
+
+@dataclass(frozen=True, slots=True)
+class Failures:
+    refusals: Mapping[Item, Refusal] = field(default_factory=dict)  # least recently tried first
+
+    @property
+    def room(self) -> int | None:
+        """How many new targets to try at once, if the group is near its quota."""
+        return self.refusals[ROOM].batch if ROOM in self.refusals else None
+
+    @property
+    def full(self) -> Refusal | None:
+        return self.refusals[ROOM] if self.room == 0 else None
+
+    @property
+    def zonal(self) -> bool:
+        return ZONES in self.refusals and not self.refusals[ZONES].due
+
+    def of_call(self, action: str) -> Refusal | None:
+        return self.refusals.get(Item(action))
+
+    def alone(self, action: str) -> dict[str, Refusal]:
+        """The refusals that no smaller batch would avoid, by target."""
+        of_action = ((item.target, found) for item, found in self.refusals.items() if item.action == action)
+        return {name: refusal for name, refusal in of_action if name and not refusal.batch}
+
+    def due(self, action: str, names: Collection[str]) -> list[str]:
+        refused = self.alone(action)
+        rested = all(refusal.due for refusal in refused.values())
+        return [name for name in refused if name in names][:_RETRIES_PER_INTERVAL] if rested else []
+
+    def batches(self, action: str, names: Sequence[str]) -> list[list[str]]:
         """The batches for this reconcile. Split batches beyond the limit wait for the next."""
         by_size = defaultdict(list)
         for name in names:
-            by_size[self.batch_size.get(name, BATCH)].append(name)
+            refusal = self.refusals.get(Item(action, name))
+            by_size[refusal.batch if refusal else BATCH].append(name)
         clean = _chunks(by_size.pop(BATCH, []), BATCH)
         suspect = [batch for size in sorted(by_size, reverse=True) for batch in _chunks(by_size[size], size)]
         return clean + suspect[:_SPLIT_CALLS_PER_RECONCILE]
 
-    def due(self, names: Collection[str], now: float) -> list[str]:
-        waiting = [name for name in self.refused if name in names]
-        return waiting[:_RETRIES_PER_INTERVAL] if now >= self.retry_at else []
-
-    def refuse(self, names: Sequence[str], error: RemoteError, retry_at: float) -> bool:
-        """Record a refusal, and return True, if the error is one that individual targets can cause."""
+    def blame(self, action: str, names: Sequence[str], error: RemoteError, *, role: bool) -> dict[Item, int]:
+        """What a refused call teaches, each item with its next batch size. Empty if no target is to blame."""
+        if action == REGISTER and _ZONE_DEMAND in error.message and not (role or self.zonal):
+            return {ZONES: 0}
+        if action == REGISTER and error.code == "TooManyTargets":
+            return {ROOM: min(len(names) // 2, BATCH if self.room is None else self.room)}
         if error.code not in _ABOUT_TARGETS:
-            return False
+            return {}
         if len(names) == 1:
-            self.refused.pop(names[0], None)
-            self.refused[names[0]], self.retry_at = error, retry_at
-            return True
+            return {Item(action, names[0]): 0}
         quoted = set(re.findall(r"[\w.:-]*\w", error.message))
         blamed = [name for name in names if name.rsplit(":", 2 if ":0x" in name else 1)[0] in quoted]
-        self.batch_size |= dict.fromkeys(blamed, 1) or dict.fromkeys(names, (len(names) + 1) // 2)
-        return True
-
-    def accept(self, names: Sequence[str]) -> None:
-        for name in names:
-            self.batch_size.pop(name, None)
-            if self.refused.pop(name, None):
-                self.retry_at = 0  # the others may now succeed too
-
-    def keep_only(self, names: Collection[str]) -> None:
-        self.refused = {name: error for name, error in self.refused.items() if name in names}
-        self.batch_size = {name: size for name, size in self.batch_size.items() if name in names}
-
-
-@dataclass(slots=True)
-class Failures:
-    """Times are in seconds on the clock of the snapshot."""
-
-    additions: Refusals = field(default_factory=Refusals)
-    removals: Refusals = field(default_factory=Refusals)
-    # No API reports a group's remaining quota, so we find it by halving the batch.
-    room: int | None = None
-    full: RemoteError | None = None
-    full_until: float = 0
-    zonal_until: float = 0  # until then, send a real zone instead of `all`
-    # Registrations that no read has shown yet, each with its deadline.
-    unseen: dict[str, float] = field(default_factory=dict)
-    failures: dict[str, RemoteError] = field(default_factory=dict)  # any other failed write, by action
-
-    def registered(self, names: Sequence[str], now: float) -> None:
-        self.additions.accept(names)
-        self.may_have_registered(names, now)
-        if self.full:
-            self.room = self.full = None
-
-    def may_have_registered(self, names: Sequence[str], now: float) -> None:
-        self.unseen |= dict.fromkeys(names, now + _UNSEEN_TIMEOUT)
-
-    def deregistered(self, names: Sequence[str]) -> None:
-        self.removals.accept(names)
-        for name in names:
-            self.unseen.pop(name, None)
-
-    def registration_refused(
-        self, names: Sequence[str], error: RemoteError, now: float, interval: float, *, may_use_zones: bool
-    ) -> bool:
-        """Returns whether the next plan can work around the refusal."""
-        if may_use_zones and _ZONE_DEMAND in error.message and now >= self.zonal_until:
-            self.zonal_until = now + _ZONE_MEMORY
-            return True
-        if error.code != "TooManyTargets":
-            return self.additions.refuse(names, error, now + interval)
-        if len(names) > 1:
-            self.room = min(len(names) // 2, self.room or BATCH)
-        else:
-            self.full = error
-            self.full_until = self.additions.retry_at = now + interval
-        return True
-
-    def keep_only(
-        self, absent: Collection[str], surplus: Collection[str], shown: Collection[str], now: float
-    ) -> None:
-        """Forget refusals of targets that need no change, and registrations that AWS now lists."""
-        self.unseen = {
-            name: until for name, until in self.unseen.items() if until > now and name not in shown
-        }
-        self.additions.keep_only(absent)
-        self.removals.keep_only(surplus)
-        if not absent:
-            self.room = self.full = None
+        return {Item(action, name): 1 if blamed else (len(names) + 1) // 2 for name in blamed or names}
 
 
 def _chunks(names: list[str], size: int) -> list[list[str]]:

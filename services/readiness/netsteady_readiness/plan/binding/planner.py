@@ -6,20 +6,22 @@ from enum import Enum, auto
 
 from msgspec import structs
 
-from netsteady.model.errors import AwsError, RemoteError
+from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.plan import Event, Plan, Write
 from netsteady.plan.formatting import counted, sentence, some_of
 from netsteady.plan.patches import add_finalizer, remove_finalizer
+from netsteady.plan.refusals import Refusal
 from netsteady.plan.removals import Removals, State
 from netsteady_readiness.model import BINDINGS, FINALIZER, OWN_FINALIZER, Binding
 from netsteady_readiness.plan.advice import remedy
 from netsteady_readiness.plan.binding.differences import differences
+from netsteady_readiness.plan.binding.failures import REGISTER
 from netsteady_readiness.plan.binding.ledger import ledger_writes
 from netsteady_readiness.plan.binding.problems import causes, listed_problems, notices
 from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.binding.status import UPDATE_STATUS, NotReady, report
-from netsteady_readiness.plan.binding.targets import REGISTER, Changes, additions, removals
+from netsteady_readiness.plan.binding.targets import Changes, additions, removals
 from netsteady_readiness.plan.group import Observed, group_is_gone
 from netsteady_readiness.plan.pod_gate import DesiredCondition, judge, release
 
@@ -46,7 +48,7 @@ class Decision:
     problems: Sequence[NotReady] = ()
     absent: frozenset[str] = frozenset()
     surplus: frozenset[str] = frozenset()
-    blocked: Mapping[str, RemoteError] = field(default_factory=dict)  # absent or surplus, and refused by AWS
+    blocked: Mapping[str, Refusal] = field(default_factory=dict)  # absent or surplus, and refused by AWS
     holds: Removals[str] = field(default_factory=Removals)
 
 
@@ -94,18 +96,16 @@ def decide(snapshot: Snapshot) -> Decision:
             key: replace(condition, waits_for="the binding's finalizer")
             for key, condition in conditions.items()
         }
-    failures, actions = snapshot.failures.failures, {write.action for write in writes}
     events += [
-        NotReady(reason, str(failures[action])).event(binding)
+        NotReady(reason, str(failure)).event(binding)
         for action, reason in _BOOKKEEPING_FAILURES.items()
-        if action in failures and action in actions
+        if (failure := snapshot.failures.of_call(action)) and any(write.action == action for write in writes)
     ]
     reasons = {condition.state.reason for condition in conditions.values() if condition.state}
-    remedies = dict.fromkeys([*(problem.remedy for problem in problems), *map(remedy, sorted(reasons))])
     plan = Plan(
         writes=tuple(writes),
         explanation=tuple(map(sentence, _explanation(snapshot, observed, work, conditions, problems))),
-        advice=tuple(filter(None, remedies)),
+        advice=tuple(filter(None, map(remedy, sorted(reasons)))),
         events=tuple(events),
         problems=tuple(listed_problems(snapshot, observed, problems)),
         differences=tuple(differences(snapshot, conditions)),
@@ -144,8 +144,9 @@ def _usable_read(snapshot: Snapshot) -> Observed | None:
 def _group_work(snapshot: Snapshot, observed: Observed) -> _GroupWork:
     added = additions(snapshot, observed)
     removed = removals(snapshot, observed, added)
-    unseen = {name for name, until in snapshot.failures.unseen.items() if until > snapshot.clock}
-    unseen = set() if group_is_gone(snapshot.observed) else unseen - observed.present
+    unseen = snapshot.listing.may_appear - observed.present
+    if snapshot.binding.spec.shared:  # the rest are another binding's
+        unseen &= snapshot.recorded
     enter, strike = ledger_writes(
         snapshot, observed.present | unseen if unseen else observed.present, removed
     )
@@ -173,7 +174,7 @@ def _conditions(
         released = release(snapshot.gated, binding.gate, why, deleting=binding.deleting)
         return {key: replace(write, rests_on=snapshot.desired.absences) for key, write in released.items()}
     blocked = work.added.blocked
-    if failure := snapshot.failures.failures.get(REGISTER):
+    if failure := snapshot.failures.of_call(REGISTER):
         blocked = dict.fromkeys(work.added.names, failure) | blocked
     if observed is None:
         return {}
@@ -231,7 +232,7 @@ def _closing_writes(
         waits_for = "the release of the pods' gates"
     elif work.unseen:
         waits_for = "a recent registration to show, so that it can be undone"
-    elif snapshot.inherited:
+    elif snapshot.listing.inherited_until:
         waits_for = "a read that shows the previous leader's last writes"
     others = tuple(name for name in binding.metadata.finalizers if name != OWN_FINALIZER)
     meta = structs.replace(binding.metadata, finalizers=others)
@@ -279,12 +280,11 @@ def _explanation(
     binding, desired = snapshot.binding, snapshot.desired
     if binding.deleting:
         yield "it is being deleted, so its targets and rules are removed and its gates released"
-    yield from (f"it is not Ready: {problem.text}" for problem in problems)
     if observed and not snapshot.cleaning_up:
         names = desired.names
         registered, healthy = len(names & observed.present), len(names & observed.healthy)
         yield (
-            f"Service {'/'.join(binding.service)} has {counted(len(names), 'target')} to offer: "
+            f"Service {binding.service_name} has {counted(len(names), 'target')} to offer: "
             f"{registered} registered, {healthy} healthy"
         )
     if desired.failing_open:

@@ -38,8 +38,10 @@ def causes(
             failed, f"the VPC's subnets cannot be read: {denied}", remedy(denied.code), stalls=True
         )
     for action in dict.fromkeys(actions):
-        if failure := snapshot.failures.failures.get(action):
-            yield NotReady(failed, f"{action}: {failure}", remedy(failure.code), stalls=True, error=failure)
+        if failure := snapshot.failures.of_call(action):
+            yield NotReady(
+                failed, f"{action}: {failure}", remedy(failure.code), stalls=True, error=failure.error
+            )
     for verb, changes in (("deregistered", removed), ("registered", added)):
         for code in sorted({error.code for error in changes.blocked.values()}):
             names = sorted(name for name, error in changes.blocked.items() if error.code == code)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
 
 from netsteady.model.errors import RemoteError
+from netsteady.plan.listing import Listing
 from netsteady.plan.removals import Departure
 from netsteady_readiness.model import Binding, Ledger, Pod
 from netsteady_readiness.plan.binding.failures import Failures
 from netsteady_readiness.plan.desired import Desired
-from netsteady_readiness.plan.group import Observed
+from netsteady_readiness.plan.group import Listed, Observed
 
 Subnets = Sequence[IPv4Network | IPv6Network]
 
@@ -27,8 +28,10 @@ class Snapshot:
     binding: Binding
     desired: Desired
     observed: Observed | RemoteError | None  # None if not read, because the group must be left alone
+    listing: Listing[str, Listed] = field(default_factory=Listing)  # the read behind `observed`
+    polled_at: float = 0  # when this binding last read the group; others may have read it since
     now: str  # RFC 3339
-    clock: float = 0  # the same moment, for comparing with the times in `failures`
+    clock: float = 0  # the same moment, for comparing with monotonic times
     ledger: Ledger | None = None
     gated: Sequence[Pod] = ()  # every pod that has the binding's gate; needed only when it is cleaning up
     subnets: Subnets | RemoteError | None = None  # of the group's VPC; needed only to register addresses
@@ -41,10 +44,9 @@ class Snapshot:
     # For a shared group: our targets as known without the ledger, and why the ledger cannot be read.
     recalled: frozenset[str] = frozenset()
     ledger_error: RemoteError | None = None
-    handover_timeout: float = 0
-    handover_overlap: float = 0
+    handover_timeout: float
+    handover_overlap: float
     counts_from: Mapping[str, float] = field(default_factory=dict)  # as the previous plan left it
-    inherited: bool = False  # the read may lack the previous leader's last writes
     beside_upstream: bool = False
     may_register: bool = True  # False while other bindings use the AWS write rate limit
     dry_run: bool = False
@@ -52,6 +54,11 @@ class Snapshot:
 
     def departure(self, name: str) -> Departure:
         return self.departures.get(name, Departure())
+
+    @property
+    def recorded(self) -> frozenset[str]:
+        """Our targets in a shared group."""
+        return self.ledger.names if self.ledger else self.recalled
 
     @property
     def standby_mark(self) -> str:

@@ -7,6 +7,7 @@ from netsteady.model.errors import RemoteError
 from netsteady.plan import Event, Write
 from netsteady.plan.patches import condition, guarded_patch, merge_conditions
 from netsteady_readiness.model import BINDINGS, TAKING_OVER, Binding
+from netsteady_readiness.plan.binding.snapshot import RuleProgress
 
 UPDATE_STATUS = "UpdateStatus"
 _SUCCESS = "Successfully reconciled"
@@ -36,6 +37,13 @@ class NotReady:
     def event(self, binding: Binding, after: tuple[str, ...] = ()) -> Event:
         message = _EVENT_PREFIXES.get(self.reason, "") + self.brief
         return Event(BINDINGS, binding.metadata, "Warning", self.reason, message, after)
+
+
+def shows_progress(binding: Binding, progress: RuleProgress) -> bool:
+    """Whether the status shows this progress already. Saves a reconcile per binding after a restart."""
+    ready = binding.status.ready
+    current = ready.get("observedGeneration") == binding.metadata.generation
+    return current and ready.get("status") == "True" and not progress.problems and not binding.deleting
 
 
 def report(

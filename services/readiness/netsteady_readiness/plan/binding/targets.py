@@ -12,15 +12,14 @@ from netsteady.model.priority import Priority
 from netsteady.model.resources import NODES
 from netsteady.plan import AwsCall, Write
 from netsteady.plan.formatting import some_of
+from netsteady.plan.refusals import Refusal
 from netsteady.plan.removals import Reason, Removals
-from netsteady_readiness.model import Binding, Ledger
-from netsteady_readiness.plan.binding.failures import BATCH
+from netsteady_readiness.model import Binding
+from netsteady_readiness.plan.binding.failures import BATCH, DEREGISTER, REGISTER
 from netsteady_readiness.plan.binding.holds import harm, holds
 from netsteady_readiness.plan.binding.snapshot import Snapshot, Subnets
 from netsteady_readiness.plan.desired import Desired, Member
 from netsteady_readiness.plan.group import Observed
-
-REGISTER, DEREGISTER = "RegisterTargets", "DeregisterTargets"
 
 
 @dataclass(slots=True)
@@ -30,31 +29,23 @@ class Changes:
     names: set[str] = field(default_factory=set)  # all that need changing
     calls: list[Write] = field(default_factory=list)  # expected to succeed
     retries: list[Write] = field(default_factory=list)  # for blocked targets, whether due or not
-    blocked: dict[str, RemoteError] = field(default_factory=dict)
+    blocked: dict[str, Refusal] = field(default_factory=dict)
     postponed: bool = False  # some are neither blocked nor in a call; the next plan has them
     holds: Removals[str] = field(default_factory=Removals)
-    held: list[Write] = field(
-        default_factory=list
-    )  # deregistrations that `holds` delays; the runtime decides when they are sent
+    held: list[Write] = field(default_factory=list)  # delayed by `holds`; the runtime decides for how long
 
 
-def surplus(
-    binding: Binding,
-    desired: Desired,
-    observed: Observed,
-    ledger: Ledger | None,
-    recalled: frozenset[str] = frozenset(),
-) -> set[str]:
+def surplus(binding: Binding, desired: Desired, observed: Observed, recorded: Set[str]) -> set[str]:
     """The targets that are there, are not desired, and are ours to remove."""
     names = observed.present - desired.names
     if binding.spec.shared:
-        names &= ledger.names if ledger else recalled
+        names &= recorded
     return {name for name in names if observed.listed[name].target[:2] not in desired.undecided}
 
 
 def removals(snapshot: Snapshot, observed: Observed, added: Changes) -> Changes:
-    binding, desired, refusals = snapshot.binding, snapshot.desired, snapshot.failures.removals
-    names = surplus(binding, desired, observed, snapshot.ledger, snapshot.recalled)
+    binding, desired, failures = snapshot.binding, snapshot.desired, snapshot.failures
+    names = surplus(binding, desired, observed, snapshot.recorded)
     if desired.removals_blocked:
         names = {name for name in names if snapshot.departure(name).reason is Reason.GONE}
     kept = holds(snapshot, observed, names, added.blocked.keys())
@@ -62,9 +53,7 @@ def removals(snapshot: Snapshot, observed: Observed, added: Changes) -> Changes:
     if binding.deleting:
         why = "the binding is being deleted"
     else:
-        why = (
-            desired.missing_backend or f"no longer among the backends of Service {'/'.join(binding.service)}"
-        )
+        why = desired.missing_backend or f"no longer among the backends of Service {binding.service_name}"
 
     def call(batch: Sequence[str]) -> Write:
         listed, departures = (observed.listed[name] for name in batch), list(map(snapshot.departure, batch))
@@ -88,15 +77,15 @@ def removals(snapshot: Snapshot, observed: Observed, added: Changes) -> Changes:
             departure = snapshot.departure(name)
             departed = departure.pod and departure.reason is Reason.GONE
             alike[name in kept.unconfirmed, bool(_absences(snapshot, name)), not departed].append(name)
-        return [batch for kind in sorted(alike) for batch in refusals.batches(alike[kind])]
+        return [batch for kind in sorted(alike) for batch in failures.batches(DEREGISTER, alike[kind])]
 
     held = names & kept.kept
-    blocked = {name: error for name, error in refusals.refused.items() if name in names - held}
+    blocked = {name: error for name, error in failures.alone(DEREGISTER).items() if name in names - held}
     free = batches(names - blocked.keys() - held)
     return Changes(
         names=names,
         calls=[call(batch) for batch in free],
-        retries=_retries(call, refusals.due(blocked, snapshot.clock), blocked),
+        retries=_retries(call, failures.due(DEREGISTER, blocked), blocked),
         blocked=blocked,
         postponed=sum(map(len, free)) + len(blocked) + len(held) < len(names),
         holds=kept,
@@ -113,24 +102,24 @@ def additions(snapshot: Snapshot, observed: Observed) -> Changes:
 
     def call(batch: Sequence[str]) -> Write:
         described = [members[n].target.description(_zone(members[n], subnets, snapshot)) for n in batch]
-        why = f"among the backends of Service {'/'.join(binding.service)}, but not in the group"
+        why = f"among the backends of Service {binding.service_name}, but not in the group"
         pods = tuple(dict.fromkeys(pod.key for name in batch if (pod := members[name].pod)))
         return replace(_write(binding, REGISTER, batch, described, why, Priority.CHANGE), pods=pods)
 
-    blocked = {name: error for name, error in failures.additions.refused.items() if name in names}
-    due = failures.additions.due(names, snapshot.clock)
+    blocked = {name: error for name, error in failures.alone(REGISTER).items() if name in names}
+    due = failures.due(REGISTER, names)
     # A draining target has its slot already, so neither the cap nor the quota stands in its way.
     returning = sorted(name for name in names - blocked.keys() if name in observed.listed)
     new = sorted(name for name in names - blocked.keys() if name not in observed.listed)
     if snapshot.max_targets:
         free = max(0, snapshot.max_targets - len(observed.listed))
         message = f"the group is at its cap of {snapshot.max_targets} (--max-targets-per-target-group)"
-        blocked |= dict.fromkeys(new[free:], RemoteError(400, "TooManyTargets", message))
+        blocked |= dict.fromkeys(new[free:], Refusal("TooManyTargets", message))
         new, due = new[:free], due[: max(0, free - len(new))]
     if failures.full:
         blocked |= dict.fromkeys(new, failures.full)
-        new, due = [], (due + new[:1] if snapshot.clock >= failures.full_until else [])
-    batches = failures.additions.batches(sorted(returning + new[: failures.room]))
+        new, due = [], (due + new[:1] if failures.full.due else [])
+    batches = failures.batches(REGISTER, sorted(returning + new[: failures.room]))
     turn = "" if snapshot.may_register else "the AWS write rate limit"
     return Changes(
         names=names,

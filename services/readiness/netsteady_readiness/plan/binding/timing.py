@@ -4,18 +4,21 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from itertools import islice
 
+from netsteady.model.errors import RemoteError
 from netsteady.model.priority import Priority
 from netsteady.plan.removals import Departure
 from netsteady_readiness.model import QUIC_PROTOCOLS, Binding
+from netsteady_readiness.plan.binding.failures import DEREGISTER, REGISTER
 from netsteady_readiness.plan.binding.planner import Decision, Next
 from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.desired import Desired
 from netsteady_readiness.plan.group import Observed, Target
 from netsteady_readiness.plan.pacing import Expected, Pacing
 
-OUTAGE = 60  # seconds of failing reads before the status reports them
+_OUTAGE = 60  # seconds of failing reads before the status reports them
 _RECENT = 0.9  # seconds
 _TIMER_SLACK = 0.005  # timers may fire a little early
+_FIRST_VERDICT = 6  # seconds: just over ELB's shortest interval between health checks
 _WITNESSES = 3
 _MOST_ASKED, _FEWEST_SPARED = 100, 20
 
@@ -24,45 +27,44 @@ _MOST_ASKED, _FEWEST_SPARED = 100, 20
 class Times:
     """On the snapshot's clock."""
 
-    read_at: float
-    whole_at: float
     wrote_at: float | None  # the first write since the latest read
     registered: Mapping[str, float]
     expected: Expected | None  # how long a new target takes to turn healthy
     waited: float  # how long the newest closed gate has waited
     drift: float  # seconds between reads of a settled group
-    inherited_until: float  # an earlier read may lack the previous leader's last writes
+    writing: bool
+    gates_wait: bool
 
 
-def next_read(
-    snapshot: Snapshot, decision: Decision, times: Times, pacing: Pacing, *, writing: bool, gates_wait: bool
-) -> tuple[float, Priority]:
+def next_read(snapshot: Snapshot, decision: Decision, times: Times, pacing: Pacing) -> tuple[float, Priority]:
     """When to read the group next. Based on past events, so a stream of changes cannot postpone it."""
     if snapshot.observed is None:
         pause = times.drift if decision.next is Next.DRIFT else pacing.retry_interval
         return snapshot.clock + pause, Priority.BACKGROUND
-    due, priority = _due(snapshot, decision, times, pacing, writing=writing, gates_wait=gates_wait)
-    return min(due, times.inherited_until if snapshot.inherited else due), priority
+    due, priority = _due(snapshot, decision, times, pacing)
+    return min(due, snapshot.listing.inherited_until or due), priority
 
 
-def _due(
-    snapshot: Snapshot, decision: Decision, times: Times, pacing: Pacing, *, writing: bool, gates_wait: bool
-) -> tuple[float, Priority]:
+def _due(snapshot: Snapshot, decision: Decision, times: Times, pacing: Pacing) -> tuple[float, Priority]:
+    read_at, whole_at = snapshot.polled_at, snapshot.listing.whole_at
     if decision.next is Next.DRIFT:
-        return max(times.whole_at + times.drift, times.read_at + pacing.freshness), Priority.BACKGROUND
-    since, names = times.wrote_at or times.read_at, awaited_targets(snapshot, decision)
+        return max(whole_at + times.drift, read_at + pacing.freshness), Priority.BACKGROUND
+    since, names = times.wrote_at or read_at, awaited_targets(snapshot, decision)
     if decision.absent and not snapshot.may_register and not names and not decision.holds.wait:
-        return times.read_at + times.drift, Priority.BACKGROUND  # no poll until it has registered
-    if decision.next is not Next.HEALTH or not writing:
-        awaited = snapshot.binding.deleting or decision.absent or decision.surplus or gates_wait
+        return read_at + times.drift, Priority.BACKGROUND  # no poll until it has registered
+    if decision.next is not Next.HEALTH or not times.writing:
+        awaited = snapshot.binding.deleting or decision.absent or decision.surplus or times.gates_wait
         return since + pacing.retry_interval, Priority.POLL if awaited else Priority.BACKGROUND
     if not names:
-        # Only a write of ours has yet to show, and nothing waits for that.
-        return since + pacing.poll(0), Priority.POLL if decision.holds.wait else Priority.BACKGROUND
+        listing, pause = snapshot.listing, pacing.poll(0)
+        if not (decision.holds.kept or listing.may_appear or listing.unsettled or snapshot.binding.deleting):
+            # Nothing waits for our write to show, so let the read that confirms it see a health check too.
+            pause = max(pause, min(_FIRST_VERDICT, pacing.retry_interval, pacing.drift_period))
+        return since + pause, Priority.POLL if decision.holds.wait else Priority.BACKGROUND
     moments = {times.registered.get(name) for name in names}
-    usual = times.read_at + pacing.poll(times.waited)
+    usual = read_at + pacing.poll(times.waited)
     due = min(
-        usual if at is None else max(at, times.read_at) + pacing.pause(times.read_at - at, times.expected)
+        usual if at is None else max(at, read_at) + pacing.pause(read_at - at, times.expected)
         for at in moments
     )
     # With many registration times, polling around each would cost more reads than a plain poll.
@@ -71,8 +73,9 @@ def _due(
 
 def recheck_after(snapshot: Snapshot, decision: Decision, read_due: float, retry_interval: float) -> float:
     """Seconds until the next read, retry or end of an overlap. It also caps the back-off after a failure."""
-    failures, now = snapshot.failures, snapshot.clock
-    moments = [failures.additions.retry_at, failures.removals.retry_at, decision.holds.next_change(now)]
+    now, refused = snapshot.clock, map(snapshot.failures.alone, (REGISTER, DEREGISTER))
+    moments = [max(refusal.retry_at for refusal in some.values()) for some in refused if some]
+    moments += [decision.holds.next_change(now)]
     moments += [] if decision.next is Next.DRIFT else [now + retry_interval]
     return max(0, min([read_due, *(moment for moment in moments if moment > now)]) - now) + _TIMER_SLACK
 
@@ -87,6 +90,15 @@ def awaited_targets(snapshot: Snapshot, decision: Decision) -> set[str]:
     if decision.holds.wait and isinstance(snapshot.observed, Observed):
         names |= snapshot.desired.names - snapshot.observed.healthy
     return names - decision.absent
+
+
+def waited(snapshot: Snapshot, decision: Decision, now: float) -> float:
+    """How long the newest closed gate has waited. `now` is in seconds since the epoch."""
+    if isinstance(snapshot.observed, Observed) and snapshot.observed.amended:
+        return 0
+    return min(
+        (now - (gate.since or now) for gate in decision.conditions.values() if gate.waiting), default=0
+    )
 
 
 def is_too_old(age: float, departures: Iterable[Departure]) -> bool:
@@ -123,13 +135,20 @@ def in_question(
     return known if worthwhile and len(known) == len(names) else None
 
 
-def is_surprising(before: Observed, after: Observed, asked: Iterable[str]) -> bool:
-    """Whether a partial read shows that a healthy target failed, so the rest should be read too."""
-    return any(name in before.healthy and name not in after.healthy for name in asked)
+def is_surprising(before: object, after: Observed | RemoteError | None, asked: Iterable[str]) -> bool:
+    """Whether a partial read calls for a whole one: a healthy target failed, or AWS rejected a name."""
+    if isinstance(before, Observed) and isinstance(after, Observed):
+        return any(name in before.healthy and name not in after.healthy for name in asked)
+    return isinstance(after, RemoteError) and not after.transient
 
 
-def waits_out(snapshot: Snapshot, failing_for: float) -> bool:
+def is_outage(failing_since: float | None, now: float) -> bool:
+    """Whether reads of ELB or EC2 have failed for long enough to reach bindings' statuses."""
+    return failing_since is not None and now - failing_since > _OUTAGE
+
+
+def waits_out(snapshot: Snapshot, failing_since: float | None) -> bool:
     """Whether a transient read failure is just retried, instead of planned around and reported."""
     binding = snapshot.binding
     gates_to_release = snapshot.cleaning_up and any(not pod.has(binding.gate) for pod in snapshot.gated)
-    return not binding.deleting and not gates_to_release and failing_for <= OUTAGE
+    return not (binding.deleting or gates_to_release or is_outage(failing_since, snapshot.clock))

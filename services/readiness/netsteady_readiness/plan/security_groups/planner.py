@@ -49,8 +49,8 @@ class RulesSnapshot:
     paused: Container[Key] = ()
     # By binding: rules that targets on their way out may need. The group is empty where it is not known.
     draining: Mapping[Key, Set[tuple[str, Rule]]] = field(default_factory=dict)
-    cluster: str = ""
-    used: Container[str] | None = None  # the groups that our nodes or pods are known to have had; None is all
+    cluster: str
+    used: Container[str]  # the groups that our nodes or pods are known to have had
 
     @property
     def keep_all(self) -> str:
@@ -213,10 +213,9 @@ def _foreign(snapshot: RulesSnapshot, group: str) -> str:
     tagged = {
         tag.removeprefix(_CLUSTER_TAG) for tag in snapshot.groups[group].tags if tag.startswith(_CLUSTER_TAG)
     }
-    if snapshot.cluster and (others := tagged - {snapshot.cluster}):
+    if others := tagged - {snapshot.cluster}:
         return f"it is tagged for the cluster {some_of(others)}"
-    known = snapshot.used is None or group in snapshot.used
-    return "" if known else "no node or pod of this cluster is known to have used it"
+    return "" if group in snapshot.used else "no node or pod of this cluster is known to have used it"
 
 
 def _draining_behind(snapshot: RulesSnapshot, group: str, rule: Rule, needed: Collection[Rule]) -> set[Key]:

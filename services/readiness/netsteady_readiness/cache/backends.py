@@ -21,8 +21,7 @@ _PARALLEL_READS = 8
 
 class Backends:
     def __init__(self, cache: Cache, kube: Kube, quic_variable: str, elbv2: Elbv2) -> None:
-        self._elbv2 = elbv2
-        self._cache, self._kube, self._quic_variable = cache, kube, quic_variable
+        self._cache, self._kube, self._quic_variable, self._elbv2 = cache, kube, quic_variable, elbv2
         self._server_ids: dict[str, ServerIds] = {}  # by pod UID; a pod's variables never change
         self._reads = asyncio.Semaphore(_PARALLEL_READS)
         cache.pods.on_change(self._pod_changed)

@@ -24,7 +24,7 @@ _WAYS_OUT = "stop it, or deny it the target calls and pass --beside-upstream"
 
 
 class UpstreamGuard:
-    def __init__(self, runtime: Runtime, settings: Settings, pods: Store[Pod] | None = None) -> None:
+    def __init__(self, runtime: Runtime, settings: Settings, pods: Store[Pod]) -> None:
         self._pods = pods
         self._runtime, self._key, self._period = runtime, settings.upstream_lease, settings.retry_period
         ours = runtime.elector and self._key == LEASES.key(settings.lease_name, settings.lease_namespace)
@@ -57,7 +57,7 @@ class UpstreamGuard:
     def _neighbours(self) -> list[str] | None:
         """The names of the pods in the Lease's namespace, if the cache has them."""
         pods, namespace = self._pods, self._key.namespace
-        if pods is None or not pods.known or not pods.scope.may_hold(namespace, ""):
+        if not pods.known or not pods.scope.may_hold(namespace, ""):
             return None
         return [key.name for key in list(pods.keys()) if key.namespace == namespace]
 

@@ -11,13 +11,13 @@ import msgspec
 
 from netsteady.model.errors import AwsError, KubeError
 from netsteady.model.keys import Key
-from netsteady_readiness.aws.elbv2 import Elbv2
+from netsteady.plan.listing import Listing
+from netsteady_readiness.aws.elbv2 import READ_LAG, Elbv2
 from netsteady_readiness.cache import Cache
+from netsteady_readiness.cache.backends import Backends
 from netsteady_readiness.model import Binding, BindingMeta
-from netsteady_readiness.plan.group import group_is_gone
+from netsteady_readiness.plan.group import Listed, group_is_gone
 from netsteady_readiness.plan.security_groups.needs import Rule, rules_anywhere, still_draining
-from netsteady_readiness.reconcilers.backends import Backends
-from netsteady_readiness.reconcilers.memory import READ_LAG
 
 _LONGEST = 4500  # seconds after the last read that showed old targets: over AWS's longest drain
 _NOTED = 100  # deleted bindings stored in the Lease, which has little room
@@ -58,15 +58,19 @@ class Draining:
         if binding.spec.shared and (wait := self._waits.get((binding.key, binding.spec.arn))):
             wait.unsure_until = time.monotonic() + READ_LAG
 
-    def exchange(self, notes: Mapping[str, str]) -> dict[str, str]:
-        """Load the deleted bindings that the previous leader stored, and return ours for the next.
+    def load(self, notes: Mapping[str, str]) -> None:
+        """Take over the deleted bindings that the previous leader stored.
 
         A new leader has no other way to learn that their targets are still draining.
         """
         for name in notes.keys() - self._noted:
+            self._noted.add(name)
             with contextlib.suppress(msgspec.DecodeError):
                 binding = msgspec.json.decode(notes[name], type=Binding)
                 self.inherit(binding, rules_anywhere(binding))
+
+    def dump(self) -> dict[str, str]:
+        """The deleted bindings that we wait for, for the next leader."""
         last = (wait.binding for wait in self._waits.values())
         gone = [old for old in last if not (now := self._cache.bindings.get(old.key)) or now.deleting]
         ours = {
@@ -98,21 +102,21 @@ class Draining:
 
     async def _read(self, wait: _Wait) -> None:
         spec, wait.read_at = wait.binding.spec, time.monotonic()
-        unlisted = self._elbv2.unlisted.of(spec.arn)  # first, since a later read may overtake this one
+        listing: Listing[str, Listed] = Listing()
         try:
             async with asyncio.timeout(_TIMEOUT):
                 if spec.shared:
                     await self._note_ledger(wait)
-                listed = await self._elbv2.targets(spec) if spec.arn else {}
+                listing = await self._elbv2.targets(spec) if spec.arn else listing
         except (TimeoutError, KubeError):
             return
         except AwsError as error:
             if not group_is_gone(error):
                 return
-            listed, unlisted = {}, set()
         bound = (binding for binding in self._cache.by_group.objects(spec.arn) if not binding.deleting)
         desired = {name for binding in bound for name in self._backends.known(binding).names}
-        found = still_draining(listed, desired, wait.left if spec.shared else None) | (unlisted - desired)
+        found = still_draining(listing.targets, desired, wait.left if spec.shared else None)
+        found |= {*listing.pending, *listing.may_appear} - desired
         if wait.read_at >= wait.unsure_until:
             wait.targets = found if wait.targets is None else wait.targets & found
             wait.until = wait.read_at + _LONGEST

@@ -1,6 +1,6 @@
 """Keeps some workers free for reads while registrations queue for AWS's few write tokens."""
 
-from collections.abc import Callable
+from itertools import islice
 
 from netsteady.model.keys import Key
 
@@ -8,8 +8,8 @@ from netsteady.model.keys import Key
 class Turns:
     """Limits how many bindings register at once, so that a burst of pods cannot block every worker."""
 
-    def __init__(self, slots: int, enqueue: Callable[[Key], None]) -> None:
-        self._slots, self._enqueue = slots, enqueue
+    def __init__(self, slots: int) -> None:
+        self._slots = slots
         self._holders: set[Key] = set()  # registering, or enqueued to register
         self._waiting: dict[Key, None] = {}  # oldest first; empty while a slot is free
 
@@ -22,15 +22,15 @@ class Turns:
     def begin(self, key: Key) -> None:
         self._holders.add(key)
 
-    def end(self, key: Key, *, waits: bool = False) -> None:
-        """Release the key's slot. Call it after every reconcile, including failed ones."""
+    def end(self, key: Key, *, waits: bool = False) -> list[Key]:
+        """Release the key's slot, after any reconcile. Returns the keys whose turn has come."""
         self._holders.discard(key)
         if waits:
             self._waiting.setdefault(key)
         else:
             self._waiting.pop(key, None)
-        while self._waiting and len(self._holders) < self._slots:
-            first = next(iter(self._waiting))
-            del self._waiting[first]
-            self._holders.add(first)
-            self._enqueue(first)
+        successors = list(islice(self._waiting, max(0, self._slots - len(self._holders))))
+        for successor in successors:
+            del self._waiting[successor]
+        self._holders.update(successors)
+        return successors

@@ -1,25 +1,21 @@
-"""Explains a pod or a binding. Everything is computed on request, so a standby can answer."""
+"""Explains a pod. Everything is computed on request, so a standby can answer."""
 
 import time
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from dataclasses import dataclass
 
 from netsteady.controller.runtime import Runtime
 from netsteady.model.errors import NotFound, Unavailable
 from netsteady.model.keys import Key
-from netsteady.model.objects import timestamp
+from netsteady.model.objects import timestamp_at
 from netsteady.plan import Plan, Write
 from netsteady.plan.formatting import sentence
-from netsteady.targets.serving import Serving
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.model import Pod
 from netsteady_readiness.plan.advice import remedy
-from netsteady_readiness.plan.binding.problems import standing
 from netsteady_readiness.plan.explain import GET_A_GATE, NO_GATE, summary, why_no_target
 from netsteady_readiness.plan.pod_gate import DesiredCondition, gate_writes, orphan_condition
 from netsteady_readiness.reconcilers.binding import BindingReconciler, Finding
 from netsteady_readiness.reconcilers.pod_gate import GateReconciler
-from netsteady_readiness.reconcilers.security_groups import RuleReconciler
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,37 +37,9 @@ class PodAccount:
 
 class Explainer:
     def __init__(
-        self,
-        runtime: Runtime,
-        cache: Cache,
-        bindings: BindingReconciler,
-        gates: GateReconciler,
-        rules: RuleReconciler,
-        serving: Serving,
+        self, runtime: Runtime, cache: Cache, bindings: BindingReconciler, gates: GateReconciler
     ) -> None:
-        self._runtime, self._cache, self._serving = runtime, cache, serving
-        self._bindings, self._gates, self._rules = bindings, gates, rules
-
-    async def binding(self, key: Key) -> Plan:
-        """The binding's plan, plus the gate and rule writes that other reconcilers make for it."""
-        finding = await self._bindings.examine(key)
-        binding, plan, now = finding.snapshot.binding, finding.decision.plan, timestamp(datetime.now(UTC))
-        patches = [
-            write
-            for pod_key, condition in finding.decision.conditions.items()
-            if not condition.settled and (pod := self._cache.pods.get(pod_key))
-            for write in gate_writes(pod, {binding.gate: condition}, now)
-        ]
-        read = (
-            [f"AWS was last asked at {timestamp(finding.memory.read_time)}."]
-            if finding.memory.observed
-            else []
-        )
-        writes = (*plan.writes, *self._rules.writes_for(key), *patches)
-        unserved = await self._serving.problems(filter(None, [standing(finding.snapshot)]))
-        return replace(
-            plan, writes=writes, explanation=(*plan.explanation, *read), problems=(*unserved, *plan.problems)
-        )
+        self._runtime, self._cache, self._bindings, self._gates = runtime, cache, bindings, gates
 
     async def pod(self, key: Key) -> PodAccount:
         if cause := self._cache.pods.unknown.get(key):
@@ -91,7 +59,7 @@ class Explainer:
         )
 
     async def _gate(self, pod: Pod, gate: str) -> GateAccount:
-        key, now = pod.binding_of(gate), timestamp(datetime.now(UTC))
+        key, now = pod.binding_of(gate), timestamp_at(time.time())
         if (found := self._gates.orphan(pod, gate)) and not found.bound:
             left, orphan = found.grace_left, orphan_condition(pod, gate, found)
             following = (
@@ -120,7 +88,7 @@ class Explainer:
             )
         why = f"{condition.why.rstrip('.')}."
         if finding.snapshot.observed and not finding.snapshot.cleaning_up:
-            why += f" AWS was last asked at {timestamp(finding.memory.read_time)}."
+            why += f" AWS was last asked at {timestamp_at(finding.read_time)}."
         writes = gate_writes(pod, {gate: condition}, now)
         fixes = (remedy(condition.state.reason),) if condition.state else ()
         return GateAccount(gate, finding, why, self._following(condition, finding, writes), fixes, writes)

@@ -2,16 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from netsteady.model.errors import AwsError, KubeError, Unavailable
 from netsteady.model.keys import Key
-from netsteady.model.priority import Priority
 from netsteady_readiness.aws.ec2 import AGE, Ec2
 from netsteady_readiness.aws.elbv2 import Elbv2
 from netsteady_readiness.cache import Cache
+from netsteady_readiness.cache.backends import Backends
+from netsteady_readiness.cache.draining import Draining
 from netsteady_readiness.model import Binding
 from netsteady_readiness.plan.desired import Identity, Member
 from netsteady_readiness.plan.security_groups.needs import (
@@ -25,8 +26,6 @@ from netsteady_readiness.plan.security_groups.needs import (
     rules_anywhere,
 )
 from netsteady_readiness.plan.security_groups.planner import Claim
-from netsteady_readiness.reconcilers.backends import Backends
-from netsteady_readiness.reconcilers.draining import Draining
 from netsteady_readiness.settings import Settings
 
 _BINDINGS_PER_ROUND = 100  # traced together, so that they share calls without all being in memory at once
@@ -60,14 +59,12 @@ class _Known:
 class Claims:
     def __init__(self, settings: Settings, cache: Cache, backends: Backends, ec2: Ec2, elbv2: Elbv2) -> None:
         self._settings, self._cache, self._backends, self._ec2 = settings, cache, backends, ec2
-        self.on_outdated: list[Callable[[], None]] = []
         self.draining = Draining(cache, backends, elbv2)
         self._claiming = cache.bindings.index(lambda binding: [bool(binding.spec.ingress)])
         self._known: dict[Key, _Known] = {}
         self._traced: set[Key] = set()  # the keys in `_known`, and those being traced now
         self.outdated: set[Key] = set()  # changed since they were last traced
         self._tracing = asyncio.Lock()
-        cache.on_input.append(self._input_changed)
 
     def security_groups(self) -> set[str]:
         """The backends' security groups at the last look-up. Includes bindings being deleted, whose rules
@@ -88,12 +85,11 @@ class Claims:
                 await self._trace(stale[start : start + _BINDINGS_PER_ROUND], patient)
             return [(known.trace.binding, known.claim) for known in map(self._known.get, keys) if known]
 
-    def _input_changed(self, key: Key, _: Priority) -> None:
-        if key in self._claiming.keys(True) or key in self._traced:
-            # A standby traces nothing, and must not collect the keys of bindings that come and go.
-            self.outdated |= self._traced & {key}
-            for listener in self.on_outdated:
-                listener()
+    def invalidate(self, key: Key) -> bool:
+        """Note that a binding's inputs changed. Returns whether the binding has a claim, or had one."""
+        # A standby traces nothing, and must not collect the keys of bindings that come and go.
+        self.outdated |= self._traced & {key}
+        return key in self._traced or key in self._claiming.keys(True)
 
     async def _trace(self, keys: list[Key], patient: bool) -> None:
         traces = []
