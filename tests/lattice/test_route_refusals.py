@@ -78,4 +78,4 @@ def test_a_refused_rule_holds_up_no_other():
         serving(route(rule("/a", "cart"), rule("/b", "cart")), listeners=[listener()], refusals=refusals)
     )
     assert actions(plan) == ["CreateRule", "later CreateRule"]
-    assert (plan.writes[0].target, plan.note) == ("shop-default:80 /b*", "degraded")
+    assert (plan.writes[0].target, plan.note.state) == ("shop-default:80 /b*", "degraded")

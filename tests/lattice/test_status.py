@@ -64,7 +64,7 @@ def test_faults_show_in_conditions_and_their_events_go_out_once():
     assert conditions(plan)["ResolvedRefs"] == ("False", "BackendNotFound", "backendRef name: gone")
     assert conditions(plan)["PartiallyInvalid"][:2] == ("True", "UnsupportedValue")
     assert [reason for reason, _ in warnings(plan)] == ["FailedBuildModel"] * 3
-    assert (plan.note, warnings(plan_route(reported(found)))) == ("degraded", [])
+    assert (plan.note.state, warnings(plan_route(reported(found)))) == ("degraded", [])
 
     mended = route(rule("/", "cart"), status={"parents": parent_statuses(plan)})
     assert set(conditions(plan_route(serving(mended)))) == {"Accepted", "ResolvedRefs"}

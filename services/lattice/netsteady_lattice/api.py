@@ -38,7 +38,7 @@ class Api(LatticeServiceServicer):
                 key=str(route.key),
                 service_arn=route.metadata.annotations.get(SERVICE_ARN, ""),
                 assigned_domain=route.metadata.annotations.get(ASSIGNED_DOMAIN, ""),
-                state=self._routes[route.kind].states.get(route.key, "") if self._runtime.term else "",
+                state=self._state(route.key),
             )
             for route in found
         )
@@ -82,6 +82,10 @@ class Api(LatticeServiceServicer):
             groups=groups,
             explanation=said,
         )
+
+    def _state(self, key: Key) -> str:
+        note = self._routes[key.kind].notes.get(key)
+        return note.state if note and self._runtime.term else ""
 
     async def _snapshot(self, key: Key) -> RouteSnapshot:
         route = self._cache.route(key)

@@ -20,10 +20,8 @@ from netsteady_lattice.aws import complete, connect
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.aws.lattice import Reader
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.cache.policies import Policies
 from netsteady_lattice.metrics import route_gauges
 from netsteady_lattice.plan.tags import Identity
-from netsteady_lattice.reconcilers.auth_policy import AuthPolicyReconciler
 from netsteady_lattice.reconcilers.base import AwsReconciler
 from netsteady_lattice.reconcilers.default_network import DefaultNetworkReconciler
 from netsteady_lattice.reconcilers.export import ExportReconciler
@@ -31,14 +29,17 @@ from netsteady_lattice.reconcilers.finalizers import FinalizerReconciler
 from netsteady_lattice.reconcilers.gateway import GatewayReconciler
 from netsteady_lattice.reconcilers.gateway_class import GatewayClassReconciler
 from netsteady_lattice.reconcilers.gc import GarbageCollector
-from netsteady_lattice.reconcilers.log_policy import LogPolicyReconciler
 from netsteady_lattice.reconcilers.owner import OwnerReconciler
 from netsteady_lattice.reconcilers.pod_gate import PodGateReconciler
+from netsteady_lattice.reconcilers.policy import (
+    AuthPolicyReconciler,
+    LogPolicyReconciler,
+    TargetGroupPolicyReconciler,
+    VpcPolicyReconciler,
+)
 from netsteady_lattice.reconcilers.route import RouteReconciler
 from netsteady_lattice.reconcilers.service_network import ServiceNetworkReconciler
-from netsteady_lattice.reconcilers.target_group_policy import TargetGroupPolicyReconciler
 from netsteady_lattice.reconcilers.targets import TargetsReconciler
-from netsteady_lattice.reconcilers.vpc_policy import VpcPolicyReconciler
 from netsteady_lattice.settings import Settings
 from netsteady_lattice.webhooks import Injector
 
@@ -63,12 +64,11 @@ class Lattice(Service):
         self.targets = targets = TargetsReconciler(
             runtime, cache, inventory, settings, self._serving, self._plan_owner
         )
-        shared = cache, inventory, targets, settings
-        self.routes = {kind: RouteReconciler(store, *shared) for kind, store in cache.routes.items()}
-        self._owners: dict[str, OwnerReconciler] = {
-            **self.routes,
-            "ServiceExport": ExportReconciler(cache.exports, *shared),
+        self.routes = {
+            kind: RouteReconciler(kind, runtime, targets, cache, settings) for kind in cache.routes
         }
+        exports = ExportReconciler(targets, cache, settings)
+        self._owners: dict[str, OwnerReconciler] = {**self.routes, exports.kind: exports}
         self._gc = GarbageCollector(cache, inventory, lambda owner: self._plan_owner(owner, Priority.POLL))
         self._gates = PodGateReconciler(cache, targets, settings)
         self.reconcilers = [
@@ -79,7 +79,11 @@ class Lattice(Service):
             self._gc,
             DefaultNetworkReconciler(cache, inventory, settings.default_network),
             FinalizerReconciler(cache),
-            *policy_reconcilers(cache.policies, cache, inventory, settings.resync),
+            TargetGroupPolicyReconciler(cache.policies.groups, cache, inventory, settings.resync),
+            AuthPolicyReconciler(cache.policies.auth, cache, inventory, settings.resync),
+            VpcPolicyReconciler(cache.policies.vpc, cache, inventory, settings.resync),
+            LogPolicyReconciler(cache.policies.logs, cache, inventory, settings.resync),
+            ServiceNetworkReconciler(cache, inventory, settings.resync),
             self._gates,
         ]
 
@@ -124,9 +128,9 @@ class Lattice(Service):
         yield from self._gates.collect()
         yield from self._serving.collect()
         leading = self.runtime.term is not None
-        states = {kind: route.states.values() if leading else () for kind, route in self.routes.items()}
+        notes = {kind: route.notes.values() if leading else () for kind, route in self.routes.items()}
         ours = [g for g in self.inventory.groups.all() if leading and self.inventory.identity.owner_of(g)]
-        yield from route_gauges(states, ours, len(self._gc.orphaned_services) if leading else 0)
+        yield from route_gauges(notes, ours, len(self._gc.orphaned_services) if leading else 0)
 
     def assumptions(self) -> Mapping[str, str]:
         identity = self.inventory.identity
@@ -137,19 +141,6 @@ class Lattice(Service):
             "cluster": identity.cluster,
             "vpc": identity.vpc,
         }
-
-
-def policy_reconcilers(
-    policies: Policies, cache: Cache, inventory: Inventory, resync: float
-) -> list[AwsReconciler]:
-    shared = policies, cache, inventory, resync
-    return [
-        TargetGroupPolicyReconciler(policies.groups, *shared),
-        AuthPolicyReconciler(policies.auth, *shared),
-        VpcPolicyReconciler(policies.vpc, *shared),
-        LogPolicyReconciler(policies.logs, *shared),
-        ServiceNetworkReconciler(policies.networks, cache, inventory, resync),
-    ]
 
 
 SERVICE = Lattice

@@ -7,14 +7,14 @@ from prometheus_client import Metric
 
 from netsteady.base.metrics import gauge
 from netsteady_lattice.plan.observed import ObservedGroup
-from netsteady_lattice.plan.route import STATES
+from netsteady_lattice.plan.route import STATES, RouteNote
 
 
 def route_gauges(
-    states: Mapping[str, Iterable[str]], groups: Collection[ObservedGroup], orphans: int
+    notes: Mapping[str, Iterable[RouteNote]], groups: Collection[ObservedGroup], orphans: int
 ) -> Iterator[Metric]:
-    """`states` has each route's, by kind."""
-    counts = {kind: Counter(found) for kind, found in states.items()}
+    """`notes` has each route's, by kind."""
+    counts = {kind: Counter(note.state for note in found) for kind, found in notes.items()}
     rows = (((kind, state), found[state]) for kind, found in counts.items() for state in STATES)
     meaning = "Routes of ours, by what their latest reconcile found"
     yield gauge("netsteady_lattice_routes", meaning, ("kind", "state"), rows)

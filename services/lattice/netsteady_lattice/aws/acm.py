@@ -1,6 +1,7 @@
 """Reads from ACM."""
 
 from netsteady.aws.session import Aws
+from netsteady.model.errors import AwsError
 from netsteady.model.objects import Json
 from netsteady_lattice.plan.observed import Certificate
 
@@ -8,7 +9,12 @@ from netsteady_lattice.plan.observed import Certificate
 async def list_certificates(aws: Aws) -> tuple[Certificate, ...]:
     # Lattice takes no other kind of key, so a wider search could only pick one that it refuses.
     params = {"CertificateStatuses": ["ISSUED"], "Includes": {"keyTypes": ["RSA_2048"]}}
-    return tuple(map(_certificate, await aws.list_all("acm", "ListCertificates", params)))
+    try:
+        return tuple(map(_certificate, await aws.list_all("acm", "ListCertificates", params)))
+    except AwsError as error:
+        if not error.code.startswith("AccessDenied"):
+            raise
+        return ()
 
 
 def _certificate(summary: Json) -> Certificate:

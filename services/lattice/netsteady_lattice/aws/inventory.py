@@ -1,25 +1,31 @@
 """One shared view of the account's networks, services, target groups and tags.
 
 Account-wide lists are refreshed by age, not on each reconcile. They lag, so the results of our own writes and
-direct reads are overlaid on them.
+direct reads are overlaid on them. A direct read that is given `since` may reuse one that began then or later.
 """
 
 import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from netsteady.aws.cache import CachedRead, CachedReads
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, Outcome, Result, Write
+from netsteady_lattice.aws import lattice
+from netsteady_lattice.aws.acm import list_certificates
+from netsteady_lattice.aws.last_reads import LONGEST_REUSE, LastReads
 from netsteady_lattice.aws.lattice import PAGE, Reader, group_of, network_of, service_of
 from netsteady_lattice.aws.store import IndexedStore
-from netsteady_lattice.aws.targets import READ_LAG, KnownTargets
+from netsteady_lattice.aws.targets import KnownTargets
 from netsteady_lattice.plan.observed import (
     Certificate,
     Network,
+    ObservedAssociation,
     ObservedGroup,
+    ObservedListener,
     ObservedService,
     Tags,
     TargetStates,
@@ -44,12 +50,13 @@ class Inventory:
         )
         self._verified_tags: CachedReads[str, Tags | None] = CachedReads(self._verify_tags, max_age=USUAL_AGE)
         self.targets = KnownTargets()
+        self._last = LastReads()
         self._released: dict[str, float] = {}  # when we saw each group's last rule leave it
         self._term_began = time.monotonic()
         self.groups.on_change(self._note_release)
         self._resource_list = CachedRead(self._list_resources)
         self._network_list, self._shared_list = CachedRead(self._list_networks), CachedRead(self._list_shared)
-        self._certificate_list = CachedRead(self._list_certificates)
+        self._certificate_list = CachedRead(lambda: list_certificates(reader.aws))
 
     def _service_labels(self, service: ObservedService) -> Iterable[Hashable]:
         # Lists include what other accounts share with us, and a name is unique only within its account.
@@ -79,7 +86,7 @@ class Inventory:
 
     def invalidate(self) -> None:
         """Another leader may have written since the last lists."""
-        self._term_began = time.monotonic()
+        self._term_began, self._last = time.monotonic(), LastReads()
         for known in (self._tags, self._verified_tags):
             known.clear()
         for listing in (self._resource_list, self._network_list, self._shared_list):
@@ -106,21 +113,21 @@ class Inventory:
         names = {name for network in networks if network for name in (network.id, network.name)}
         return [gateway for gateway in gateways if self.network_name(gateway.name) in names]
 
-    async def find_networks(self, name: str) -> list[Network]:
+    async def find_networks(self, name: str, max_age: float = 0) -> list[Network]:
         """Those with this name or id. More than one is a mistake, which the caller reports."""
-        await self._network_list.get(USUAL_AGE)
+        await self._network_list.get(max_age := max(max_age, USUAL_AGE))
         if not self.networks.find(name) and not self._shared(name):
             await self._network_list.get(SHORT_AGE)
         if found := self.networks.find(name):
             return found
-        await self._shared_list.get(USUAL_AGE if self._shared(name) else SHORT_AGE)
+        await self._shared_list.get(max_age if self._shared(name) else SHORT_AGE)
         return self._shared(name)
 
     async def certificates(
-        self, timeout: float | None = None, then: Callable[[], None] | None = None
+        self, timeout: float | None = None, then: Callable[[], None] | None = None, max_age: float = 0
     ) -> tuple[Certificate, ...]:
         """See `CachedRead.get`."""
-        return await self._certificate_list.get(USUAL_AGE, timeout=timeout, then=then)
+        return await self._certificate_list.get(max(max_age, USUAL_AGE), timeout=timeout, then=then)
 
     async def tags(self, arns: Sequence[str]) -> dict[str, Tags | None]:
         """Tags up to ten minutes old. Use `read_tags` before deleting or adopting a resource."""
@@ -137,7 +144,13 @@ class Inventory:
     async def _verify_tags(self, arns: Sequence[str]) -> dict[str, Tags | None]:
         return {arn: await self.read_tags(arn) for arn in arns}
 
-    async def read_service(self, known: ObservedService) -> ObservedService | None:
+    async def read_service(self, known: ObservedService, since: float = math.inf) -> ObservedService | None:
+        def steady(last: ObservedService) -> object:
+            return last == known and last.status == "ACTIVE" and last.domain
+
+        return await self._last.get(known.id, partial(self._read_service, known), since, steady)
+
+    async def _read_service(self, known: ObservedService) -> ObservedService | None:
         service = None
         if reply := await self.reader.get("GetService", serviceIdentifier=known.id):
             going = known.status == reply["status"] == "DELETE_IN_PROGRESS"
@@ -147,6 +160,44 @@ class Inventory:
             if known.arn in group.users:
                 self.groups.learn(group.id, replace(group, users=group.users - {known.arn}))
         return service
+
+    async def read_listeners(self, service: str, since: float) -> tuple[ObservedListener, ...]:
+        read = partial(self.reader.listeners, service)
+        return await self._last.get(("listeners", service), read, since, lambda _: True)
+
+    async def read_associations(
+        self, service: str, since: float = math.inf
+    ) -> tuple[ObservedAssociation, ...]:
+        read = partial(self.reader.associations, service)
+        return await self._last.get(("associations", service), read, since, lambda links: _active(*links))
+
+    async def read_groups(
+        self, groups: Iterable[ObservedGroup], since: float = math.inf
+    ) -> list[ObservedGroup]:
+        """Those that still exist."""
+
+        async def one(known: ObservedGroup) -> ObservedGroup | None:
+            read = partial(self.read_group, known)
+            return await self._last.get(known.id, read, since, lambda last: last == known and _active(last))
+
+        return [group for known in groups if (group := await one(known))]
+
+    async def read_external_group(self, arn: str, since: float) -> ObservedGroup | None:
+        """None if it does not exist, or we may not read it."""
+        read = partial(self.reader.get, "GetTargetGroup", targetGroupIdentifier=arn)
+        try:
+            reply = await self._last.get(arn, read, since, lambda last: last["status"] == "ACTIVE")
+        except AwsError as error:
+            if error.code not in ("AccessDeniedException", "ValidationException"):
+                raise
+            return None
+        return group_of(reply, None) if reply else None
+
+    async def last_targets(self, group: ObservedGroup, since: float) -> TargetStates | None:
+        """For a caller that needs the members, and does not wait for their health."""
+        last = self.targets.peek(group.id)
+        steady = last and last.wrote_at is None and "DRAINING" not in last.targets.values()
+        return await self.read_targets(group, time.monotonic() - since if steady else 0)
 
     async def read_group(self, known: ObservedGroup) -> ObservedGroup | None:
         reply = await self.reader.get("GetTargetGroup", targetGroupIdentifier=known.id)
@@ -173,6 +224,8 @@ class Inventory:
             return
         if write.call.operation in ("RegisterTargets", "DeregisterTargets"):
             self.targets.learn(write.call, outcome)
+        if outcome.result in (Result.APPLIED, Result.UNKNOWN):
+            self._update_last_reads(write.call, write.owners, outcome.reply)
         if outcome.result is not Result.APPLIED:
             return
         self.reader.recent.learn(write.call.operation, write.call.params, outcome.reply)
@@ -199,6 +252,30 @@ class Inventory:
             case "TagResource" | "UntagResource":
                 self._retagged(params["resourceArn"], params.get("tags", {}), params.get("tagKeys", ()))
 
+    def _update_last_reads(self, call: AwsCall, owners: Sequence[Key], reply: lattice.Json) -> None:
+        """The reply to a create shows the whole resource. What any other write leaves must be read."""
+        operation, params, last = call.operation, call.params, self._last
+        service, group = params.get("serviceIdentifier"), params.get("targetGroupIdentifier")
+        listeners = "listeners", service
+        if reply and operation == "CreateService":
+            last.put(("listeners", reply["id"]), ())
+        elif reply and operation == "CreateListener":
+            new = lattice.listener_of({**params, **reply})
+            last.amend(listeners, lambda old: tuple(sorted((*old, new), key=lambda one: one.port)))
+        elif reply and operation == "CreateRule":
+            id_, rule = params["listenerIdentifier"], lattice.rule_of({**params, **reply})
+            last.amend(
+                listeners,
+                lambda old: tuple(lattice.with_rules(one, rule) if one.id == id_ else one for one in old),
+            )
+        elif operation.endswith(("Listener", "Rule")):
+            last.put(listeners, None)
+        elif operation.endswith("ServiceAssociation"):  # a deletion does not name the service
+            for owned in filter(None, map(self.service_for, owners)):
+                last.put(("associations", owned.id), None)
+        elif not operation.endswith("Targets"):
+            last.put(service or group or params.get("resourceArn", "").rpartition("/")[2], None)
+
     def _retagged(self, arn: str, added: Tags, removed: Sequence[str]) -> None:
         self._verified_tags.forget(arn)
         if arn not in self._tags:
@@ -212,7 +289,8 @@ class Inventory:
             self.groups.learn(id_, replace(group, tags=tags))
 
     async def _list_resources(self) -> None:
-        self.targets.prune(2 * READ_LAG)
+        self.targets.prune(LONGEST_REUSE)
+        self._last.prune()
         began = time.monotonic()
         services = await self.reader.items("ListServices")
         groups = await self.reader.items("ListTargetGroups")
@@ -234,10 +312,6 @@ class Inventory:
     def _shared(self, name: str) -> list[Network]:
         return [network for network in self._shared_list.last or () if name in (network.id, network.name)]
 
-    async def _list_certificates(self) -> tuple[Certificate, ...]:
-        try:
-            return await self.reader.certificates()
-        except AwsError as error:
-            if not error.code.startswith("AccessDenied"):
-                raise
-            return ()
+
+def _active(*resources: ObservedGroup | ObservedAssociation) -> bool:
+    return all(resource.status == "ACTIVE" for resource in resources)

@@ -3,19 +3,18 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from netsteady.aws.session import Aws
 from netsteady.base.backoff import doubling
 from netsteady.model.endpoints import canonical
 from netsteady.model.errors import AwsError
-from netsteady_lattice.aws.acm import list_certificates
 from netsteady_lattice.aws.recent import Documents, RecentWrites
 from netsteady_lattice.aws.tagging import TagSearch
 from netsteady_lattice.plan.builder import LATTICE
 from netsteady_lattice.plan.matches import Action, Match
 from netsteady_lattice.plan.observed import (
-    Certificate,
     Network,
     ObservedAssociation,
     ObservedGroup,
@@ -100,14 +99,7 @@ class Reader:
         replies = await asyncio.gather(
             *(self.get("GetRule", ruleIdentifier=rule_id, **where) for rule_id in ids)
         )
-        return ObservedListener(
-            id=listener["id"],
-            arn=listener["arn"],
-            port=listener["port"],
-            protocol=listener["protocol"],
-            default=Action.from_api(listener["defaultAction"]),
-            rules=tuple(sorted(map(_rule, filter(None, replies)), key=lambda rule: rule.priority)),
-        )
+        return with_rules(listener_of(listener), *map(rule_of, filter(None, replies)))
 
     async def associations(self, service: str) -> tuple[ObservedAssociation, ...]:
         found = await self.items("ListServiceNetworkServiceAssociations", serviceIdentifier=service)
@@ -121,9 +113,6 @@ class Reader:
     async def targets(self, group: str) -> TargetStates:
         found = await self.items("ListTargets", targetGroupIdentifier=group)
         return {Target(canonical(item["id"]), item.get("port", 0)): item["status"] for item in found}
-
-    async def certificates(self) -> tuple[Certificate, ...]:
-        return await list_certificates(self.aws)
 
 
 def network_of(association: Json) -> Network:
@@ -166,7 +155,21 @@ def group_of(reply: Json, tags: Tags | None) -> ObservedGroup:
     )
 
 
-def _rule(reply: Json) -> ObservedRule:
+def listener_of(reply: Json) -> ObservedListener:
+    return ObservedListener(
+        id=reply["id"],
+        arn=reply["arn"],
+        port=reply["port"],
+        protocol=reply["protocol"],
+        default=Action.from_api(reply["defaultAction"]),
+    )
+
+
+def with_rules(listener: ObservedListener, *rules: ObservedRule) -> ObservedListener:
+    return replace(listener, rules=tuple(sorted((*listener.rules, *rules), key=lambda rule: rule.priority)))
+
+
+def rule_of(reply: Json) -> ObservedRule:
     return ObservedRule(
         id=reply["id"],
         arn=reply["arn"],

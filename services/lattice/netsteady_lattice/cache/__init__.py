@@ -75,18 +75,13 @@ class Cache:
         self._route_indexes = [store.index(_labeller(kind)) for kind, store in self.routes.items()]
         self._grants_by_namespace = self.grants.index(lambda grant: [grant.metadata.namespace])
         self._exports_by_service = self.exports.index(lambda export: [export.service_key])
-        self.policy_listeners: list[Callable[[Key], None]] = []
-        self.policies = Policies(runtime, inventory, self.policy_changed)
+        self.policies = Policies(runtime, inventory)
 
     @property
     def needs(self) -> list[Store[Any]]:
         """The stores without which no route can be planned."""
         others = (store for store in self.stores if store is not self.exports)
         return [*others, self.slices, self.pods, self.policies.groups.store, self.policies.auth.store]
-
-    def policy_changed(self, target: Key) -> None:
-        for listener in self.policy_listeners:
-            listener(target)
 
     def route(self, key: Key) -> Route | None:
         stored = self.routes[key.kind].get(key) if key.kind in self.routes else None

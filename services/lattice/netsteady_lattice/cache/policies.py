@@ -1,7 +1,7 @@
 """The policy cache: which policies compete for a target, and what routes and exports need of them."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, Protocol
+from typing import Generic, Protocol
 
 from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Change
@@ -54,17 +54,12 @@ class PolicyIndex(Generic[P]):
 
 
 class Policies:
-    def __init__(
-        self, runtime: Runtime, inventory: NetworkNames, target_changed: Callable[[Key], None]
-    ) -> None:
+    def __init__(self, runtime: Runtime, inventory: NetworkNames) -> None:
         self.groups = PolicyIndex(runtime, TargetGroupPolicy, inventory)
         self.auth = PolicyIndex(runtime, AuthPolicy, inventory)
         self.vpc = PolicyIndex(runtime, VpcPolicy, inventory)
         self.logs = PolicyIndex(runtime, LogPolicy, inventory)
         self.networks = runtime.watch(ServiceNetwork.resource, ServiceNetwork)
-        self._target_changed = target_changed
-        self.groups.store.on_change(self._enqueue_targets)
-        self.auth.store.on_change(self._enqueue_targets)
 
     def group_policy(self, target: Key) -> GroupPolicy | None:
         """The winner's settings for exactly this Service or ServiceExport."""
@@ -83,12 +78,12 @@ class Policies:
             is not None
         )
 
-    def _enqueue_targets(self, change: Change[Any]) -> None:
-        # A route's service may be waiting for its auth policy to get its finalizer, or to come into force.
-        marks = {(one.finalized, one.metadata.note(RESOURCE_ID)) for one in change.versions}
-        if is_edit(change) or len(marks) > 1:
-            for target in {version.target for version in change.versions} - {None}:
-                self._target_changed(target)
+
+def affected_targets(change: Change[P]) -> set[Key]:
+    """The targets whose plans this change of a policy may alter."""
+    # A route's service may be waiting for its auth policy to get its finalizer, or to come into force.
+    marks = {(one.finalized, one.metadata.note(RESOURCE_ID)) for one in change.versions}
+    return {one.target for one in change.versions if one.target and (is_edit(change) or len(marks) > 1)}
 
 
 def is_edit(change: Change[P]) -> bool:

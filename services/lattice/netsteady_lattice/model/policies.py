@@ -60,6 +60,12 @@ class Policy(Reported, frozen=True):
         return Key(ref.kind, self.metadata.namespace, ref.name) if fits else None
 
     @property
+    def rejected(self) -> bool:
+        """Whether its status says that this generation is not accepted."""
+        refusal = {"type": "Accepted", "status": "False", "observedGeneration": self.metadata.generation}
+        return any(refusal.items() <= condition.items() for condition in self.status.conditions)
+
+    @property
     def names_another_namespace(self) -> bool:
         return self.spec.target_ref.namespace not in ("", self.metadata.namespace)
 

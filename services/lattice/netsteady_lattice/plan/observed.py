@@ -131,6 +131,9 @@ class Parts:
     def groups(self) -> set[GroupId]:
         return {group for action in self.actions() for group in action.groups}
 
+    def receiving(self) -> set[GroupId]:
+        return {group for action in self.actions() for group in action.receiving}
+
 
 @dataclass(frozen=True, slots=True)
 class Certificate:

@@ -1,1 +1,1 @@
-"""One reconciler to a file: the stores that it needs, what enqueues it, and gathering its snapshot."""
+"""One kind of reconciler to a file: the stores that it needs, what enqueues it, and what it remembers."""

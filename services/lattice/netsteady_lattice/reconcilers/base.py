@@ -1,6 +1,7 @@
 """What every reconciler that writes to AWS shares: when to retry a refusal, and when to poll."""
 
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from netsteady.base.backoff import doubling
@@ -25,7 +26,7 @@ class AwsReconciler(Reconciler):
         super().__init__(name, **{"parallel_writes": 1, "max_backoff": _SLOWEST_POLL, **options})
         self.inventory = inventory
         self._progressed: dict[Key, float] = {}  # when each unfinished key last changed or had a write land
-        self._polling: set[Key] = set()
+        self.polling: dict[Key, float] = {}  # the pause before each waiting key's next poll
 
     def enqueue_change(self, key: Key, priority: Priority = Priority.CHANGE) -> None:
         """Enqueue a key whose input has changed, so that what AWS refused is tried again at once."""
@@ -34,18 +35,22 @@ class AwsReconciler(Reconciler):
         self.refusal_memory.retry_now(key)
         self.enqueue(key, priority)
 
+    def enqueue_each(self, keys: Iterable[Key], after: float = 0) -> None:
+        for key in keys:
+            self.enqueue(key, after=after)
+
     def hurry_if_waiting(self, key: Key) -> None:
         if key in self._progressed:
             self.enqueue(key, Priority.POLL)
 
     def forget(self, key: Key) -> None:
         self._progressed.pop(key, None)
-        self._polling.discard(key)
+        self.polling.pop(key, None)
         self.refusal_memory.forget(key)
 
     def forget_all(self) -> None:
         self._progressed.clear()
-        self._polling.clear()
+        self.polling.clear()
 
     def builder(self, key: Key) -> PlanBuilder:
         return PlanBuilder(key, self.refusals(key))
@@ -60,7 +65,7 @@ class AwsReconciler(Reconciler):
 
     def list_age(self, key: Key) -> float:
         """How old the account's lists may be for this reconcile."""
-        waiting = key in self._polling or key in self.refusal_memory
+        waiting = key in self.polling or key in self.refusal_memory
         return max(SHORT_AGE, self.poll(key)) if waiting else USUAL_AGE
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
@@ -86,7 +91,10 @@ class AwsReconciler(Reconciler):
             self.forget(key)
             return
         self._progressed.setdefault(key, time.monotonic())
-        (self._polling.discard if plan.recheck_after is None else self._polling.add)(key)
+        if plan.recheck_after is None:
+            self.polling.pop(key, None)
+        else:
+            self.polling[key] = plan.recheck_after
         self.refusal_memory.keep_only(key, {(write.action, write.target) for write in plan.writes})
 
 

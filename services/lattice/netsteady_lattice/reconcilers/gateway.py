@@ -21,29 +21,25 @@ class GatewayReconciler(AwsReconciler):
         needs = [cache.classes, cache.gateways, cache.namespaces, cache.grants, *cache.routes.values()]
         super().__init__("gateway", inventory, needs=needs, kinds=["Gateway"], resync=resync)
         self._cache = cache
-        cache.grants.on_change(lambda _: self._enqueue_all(self.keys()))
+        cache.grants.on_change(lambda _: self.enqueue_each(self.keys()))
         cache.classes.on_change(
-            lambda change: self._enqueue_all(cache.gateways_by_class.keys(change.key.name))
+            lambda change: self.enqueue_each(cache.gateways_by_class.keys(change.key.name))
         )
         cache.gateways.on_change(lambda change: self.enqueue(change.key))
         for store in cache.routes.values():
             store.on_change(self._route_changed)
         cache.namespaces.on_change(lambda change: self._namespace_changed(change.key))
         inventory.networks.on_change(
-            lambda *versions: self._enqueue_all(inventory.standing_for(versions, self.keys()))
+            lambda *versions: self.enqueue_each(inventory.standing_for(versions, self.keys()))
         )
 
     def _route_changed(self, change: Change[RouteObject]) -> None:
         for version in change.versions:
-            self._enqueue_all(Route.of(change.key.kind, version).gateway_keys(), _BATCH_DELAY)
+            self.enqueue_each(Route.of(change.key.kind, version).gateway_keys(), _BATCH_DELAY)
 
     def _namespace_changed(self, namespace: Key) -> None:
         for route in filter(None, map(self._cache.route, self._cache.routes_with(namespace))):
-            self._enqueue_all(route.gateway_keys())
-
-    def _enqueue_all(self, gateways: Iterable[Key], after: float = 0) -> None:
-        for key in gateways:
-            self.enqueue(key, after=after)
+            self.enqueue_each(route.gateway_keys())
 
     def keys(self) -> Iterable[Key]:
         return self._cache.gateways.keys()

@@ -1,51 +1,46 @@
 """What routes and exports share: each owns target groups, even after the object itself has gone."""
 
+import time
 from abc import abstractmethod
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from netsteady.base.priority import current_priority
-from netsteady.feed.store import Store
+from netsteady.feed.store import Change, Store
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.plan import Plan
-from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.model import FINALIZERS, ROUTES
+from netsteady_lattice.cache.policies import affected_targets
+from netsteady_lattice.model import FINALIZERS
 from netsteady_lattice.plan.export import plan_orphans
 from netsteady_lattice.plan.groups import GroupState
-from netsteady_lattice.plan.observed import ObservedGroup, Target
-from netsteady_lattice.plan.specs import GroupSpec, assign
-from netsteady_lattice.plan.tags import backend_of
+from netsteady_lattice.plan.specs import GroupSpec
 from netsteady_lattice.reconcilers.base import AwsReconciler
 from netsteady_lattice.reconcilers.targets import TargetsReconciler
 from netsteady_lattice.settings import Settings
-
-_WITHOUT_TARGETS = ("CREATE_FAILED", "DELETE_IN_PROGRESS")
+from netsteady_lattice.snapshots import Freshness
+from netsteady_lattice.snapshots.groups import group_state
 
 
 class OwnerReconciler(AwsReconciler):
     def __init__(
         self,
         store: Store[Any],
-        cache: Cache,
-        inventory: Inventory,
+        needs: Sequence[Store[Any]],
         targets: TargetsReconciler,
+        cache: Cache,
         settings: Settings,
     ) -> None:
-        kind = store.resource.kind
+        kind, inventory = store.resource.kind, targets.inventory
         options = {"workers": settings.route_workers, "resync": settings.resync}
-        super().__init__(kind.lower(), inventory, needs=self.stores_needed(cache), kinds=[kind], **options)
-        self.kind, self.store = kind, store
-        self.cache, self.targets, self.settings = cache, targets, settings
+        super().__init__(kind.lower(), inventory, needs=needs, kinds=[kind], **options)
+        self.kind, self.store, self.cache, self.targets = kind, store, cache, targets
         cache.services.on_change(lambda change: self.enqueue_all(cache.owners_of(change.key)))
-        cache.policy_listeners.append(self._policy_changed)
+        cache.policies.groups.store.on_change(self._policy_changed)
+        cache.policies.auth.store.on_change(self._policy_changed)
         inventory.groups.on_drift(lambda group: self.enqueue_drifted([inventory.identity.owner_of(group)]))
-
-    def stores_needed(self, cache: Cache) -> list[Store[Any]]:
-        return cache.needs
 
     def enqueue_all(self, owners: Iterable[Key]) -> None:
         for key in owners:
@@ -57,14 +52,15 @@ class OwnerReconciler(AwsReconciler):
             if key and key.kind == self.kind:
                 self.enqueue(key, Priority.BACKGROUND)
 
-    def _policy_changed(self, target: Key) -> None:
-        # A policy on a Service also sets the health check of the export that has its name.
-        export = [target._replace(kind="ServiceExport")] if target.kind == "Service" else []
-        self.enqueue_all(key for key in (target, *export, *self.cache.owners_of(target)) if key in self.store)
+    def _policy_changed(self, change: Change[Any]) -> None:
+        for target in affected_targets(change):
+            # A policy on a Service also sets the health check of the export that has its name.
+            export = [target._replace(kind="ServiceExport")] if target.kind == "Service" else []
+            self.enqueue_all(k for k in (target, *export, *self.cache.owners_of(target)) if k in self.store)
 
     @abstractmethod
-    async def plan_if_ours(self, key: Key) -> Plan | None:
-        """None if the object is gone, or is not ours."""
+    async def plan_afresh(self, key: Key) -> Plan:
+        """From reads of AWS that begin now."""
 
     def keys(self) -> Iterable[Key]:
         owners = map(self.inventory.identity.owner_of, self.inventory.groups.all())
@@ -76,12 +72,14 @@ class OwnerReconciler(AwsReconciler):
         return Priority.POLL if unfinished else Priority.BACKGROUND
 
     async def plan(self, key: Key) -> Plan:
-        if (plan := await self.plan_if_ours(key)) is not None:
-            return plan
+        return await self.plan_afresh(key)
+
+    async def plan_leftovers(self, key: Key) -> Plan:
+        """For an object that is gone, or is not ours."""
         builder = self.builder(key)
         builder.explanation.append(f"{key} is not ours to serve.")
         if any(not g.users and g.status != "DELETE_IN_PROGRESS" for g in self.inventory.groups.find(key)):
-            state = await self.group_state(key, await self.read_groups(key), ())
+            state = await self.read_groups(key, ())
             route = self.cache.route(key)
             absent = self.cache.absent_parents(route) if route else () if key in self.store else (key,)
             plan_orphans(builder, state, absent)
@@ -89,7 +87,10 @@ class OwnerReconciler(AwsReconciler):
 
     async def explain(self, key: Key) -> Plan:
         """The object's plan, plus the target writes that the targets reconciler makes for it."""
-        plans = [await self.plan(key), *[await self.targets.explain(k) for k in self.targets.keys_of(key)]]
+        plans = [
+            await self.plan_afresh(key),
+            *[await self.targets.explain(k) for k in self.targets.keys_of(key)],
+        ]
         others = [replace(write, id="") for plan in plans[1:] for write in plan.writes]
         return replace(
             plans[0],
@@ -108,59 +109,7 @@ class OwnerReconciler(AwsReconciler):
         if any(write.action == "UpdateTargetGroup" for write in plan.writes):
             self.targets.note_new_checks(key)
 
-    async def read_groups(self, key: Key) -> tuple[ObservedGroup, ...]:
-        found = [await self.inventory.read_group(group) for group in self.inventory.groups.find(key)]
-        return tuple(filter(None, found))
-
-    async def group_state(
-        self, key: Key, groups: Sequence[ObservedGroup], specs: Sequence[GroupSpec], *, deleting: bool = False
-    ) -> GroupState:
-        assigned_to = assign(specs, groups)
-        assigned = {group.id for group in assigned_to.values()}
-        kept, registered = [], {}
-        for group in groups:
-            if deleting and group.users:  # nothing can be done with it until its service has gone
-                kept.append(group)
-                continue
-            if group.id not in assigned and group.status != "DELETE_IN_PROGRESS":
-                # Listed tags are not enough to delete by: somebody may have taken the group over.
-                tags = await self.inventory.verified_tags(group.arn)
-                self.inventory.groups.learn(group.id, group := replace(group, tags=tags or {}))
-                if self.inventory.identity.owner_of(group) != key:
-                    continue
-            filling = not group.users and self.kind != "ServiceExport"
-            if (group.id not in assigned or filling) and group.status not in _WITHOUT_TARGETS:
-                if (states := await self.inventory.read_targets(group)) is None:
-                    continue
-                registered[group.id] = states
-            kept.append(group)
-        endpoints = {spec: self.cache.endpoints(spec) for spec in specs}
-        others = self.inventory.groups.all() if len(assigned) < len(specs) else ()
-        names = {group.name for group in others if self.inventory.identity.owner_of(group) != key}
-        # The targets reconciler manages the targets of a desired group that is in use.
-        targets: defaultdict[Key, set[Target]] = defaultdict(set)
-        for spec in specs:
-            if spec not in assigned_to or assigned_to[spec].id in registered:
-                targets[spec.service] |= endpoints[spec]
-        for group in kept:
-            targets[backend_of(group)].update(registered.get(group.id, ()))
-        backends = self.cache.backends
-        settling = (
-            self.settings.rule_settle_time
-            if key in self.store and not deleting and self.kind in ROUTES
-            else 0
-        )
-        return GroupState(
-            groups=tuple(kept),
-            registered=registered,
-            endpoints=endpoints,
-            foreign_names=names,
-            departures={
-                service: backends.reasons(service, (target.address for target in found), backends.of(service))
-                for service, found in targets.items()
-                if found
-            },
-            recently_used={
-                group.id for group in kept if settling and self.inventory.recently_used(group, settling)
-            },
-        )
+    async def read_groups(self, key: Key, specs: Sequence[GroupSpec]) -> GroupState:
+        freshness = Freshness.strict(time.monotonic(), self.list_age(key))
+        groups = await self.inventory.read_groups(self.inventory.groups.find(key))
+        return await group_state(self.cache, self.inventory, key, groups, specs, freshness)

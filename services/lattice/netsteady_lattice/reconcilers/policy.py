@@ -1,7 +1,8 @@
-"""What the policy reconcilers share: each gathers a policy's snapshot, reads AWS, and calls the planner."""
+"""Reconciles policies. The four kinds differ only in what they read of AWS, and in their planner."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Generic
 
 from netsteady.feed.store import Change
@@ -9,38 +10,37 @@ from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.plan import Plan
 from netsteady_lattice.aws.inventory import Inventory
+from netsteady_lattice.aws.policies import read_subscriptions
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.cache.policies import Policies, PolicyIndex, is_edit, network_slot
+from netsteady_lattice.cache.policies import PolicyIndex, is_edit, network_slot
 from netsteady_lattice.model import Gateway
+from netsteady_lattice.model.policies import AuthPolicy, LogPolicy, TargetGroupPolicy, VpcPolicy
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import Network, ObservedService
-from netsteady_lattice.plan.policy.precedence import (
-    P,
-    PolicyCondition,
-    PolicySnapshot,
-    judge,
-)
+from netsteady_lattice.plan.policy.auth import RESOURCE_ID, plan_auth
+from netsteady_lattice.plan.policy.logs import SUBSCRIPTION, plan_logs
+from netsteady_lattice.plan.policy.precedence import P, PolicyCondition, PolicySnapshot, judge
 from netsteady_lattice.plan.policy.report import conclude
+from netsteady_lattice.plan.policy.target_group import plan_group_policy
+from netsteady_lattice.plan.policy.vpc import plan_vpc
 from netsteady_lattice.reconcilers.base import AwsReconciler
-from netsteady_lattice.reconcilers.policy_targets import TargetResolver
+from netsteady_lattice.snapshots.policy import PolicySnapshots
 
 
 class PolicyReconciler(AwsReconciler, Generic[P]):
     """One worker, so that a policy giving up a resource never races with the one taking it over."""
 
-    def __init__(
-        self, index: PolicyIndex[P], policies: Policies, cache: Cache, inventory: Inventory, resync: float
-    ) -> None:
-        self.index, self.resolver = index, TargetResolver(cache, inventory, policies)
+    def __init__(self, index: PolicyIndex[P], cache: Cache, inventory: Inventory, resync: float) -> None:
+        self.index, self.snapshots = index, PolicySnapshots(index, cache, inventory)
         store, kind = index.store, index.store.resource.kind
-        targets = [self.resolver.target_stores[kind] for kind in index.model.attaches_to]
-        needs = [store, *targets, cache.classes, cache.gateways, policies.networks]
+        targets = [self.snapshots.target_stores[kind] for kind in index.model.attaches_to]
+        needs = [store, *targets, cache.classes, cache.gateways, cache.policies.networks]
         super().__init__(kind.lower(), inventory, needs=needs, kinds=[kind], resync=resync)
         store.on_change(self._policy_changed)
         for target in targets:
             target.on_change(self._target_changed)
-        cache.classes.on_change(lambda _: self._plan_again(self.keys()))
-        policies.networks.on_change(lambda change: self._plan_slots([change.key]))
+        cache.classes.on_change(lambda _: self.enqueue_each(self.keys()))
+        cache.policies.networks.on_change(lambda change: self._plan_slots([change.key]))
         inventory.networks.on_change(self._network_changed)
         inventory.services.on_change(self._service_changed)
 
@@ -55,7 +55,7 @@ class PolicyReconciler(AwsReconciler, Generic[P]):
         policy = self.index.store.get(key)
         if policy is None or key in self.index.store.unknown or (policy.deleting and not policy.finalized):
             return Plan()
-        builder, snapshot = self.builder(key), await self.resolver.snapshot(self.index, policy)
+        builder, snapshot = self.builder(key), await self.snapshots.take(policy)
         try:
             await self.write(builder, snapshot)
         except AwsError as error:
@@ -92,8 +92,37 @@ class PolicyReconciler(AwsReconciler, Generic[P]):
         )
 
     def _plan_slots(self, slots: Iterable[Key]) -> None:
-        self._plan_again(self.index.keys(self.resolver.with_aliases(slots)))
+        self.enqueue_each(self.index.keys(self.snapshots.with_aliases(slots)))
 
-    def _plan_again(self, keys: Iterable[Key]) -> None:
-        for key in keys:
-            self.enqueue(key)
+
+class TargetGroupPolicyReconciler(PolicyReconciler[TargetGroupPolicy]):
+    async def write(self, builder: PlanBuilder, snapshot: PolicySnapshot[TargetGroupPolicy]) -> None:
+        plan_group_policy(builder, snapshot)
+
+
+class VpcPolicyReconciler(PolicyReconciler[VpcPolicy]):
+    async def write(self, builder: PlanBuilder, snapshot: PolicySnapshot[VpcPolicy]) -> None:
+        plan_vpc(builder, snapshot, await self.snapshots.vpc_links(snapshot.policy), self.inventory.identity)
+
+
+class LogPolicyReconciler(PolicyReconciler[LogPolicy]):
+    async def write(self, builder: PlanBuilder, snapshot: PolicySnapshot[LogPolicy]) -> None:
+        recorded = snapshot.policy.metadata.note(SUBSCRIPTION) or ""
+        observed = await read_subscriptions(self.inventory.reader, snapshot.target, recorded)
+        plan_logs(builder, snapshot, observed, self.inventory.identity)
+
+
+class AuthPolicyReconciler(PolicyReconciler[AuthPolicy]):
+    async def write(self, builder: PlanBuilder, snapshot: PolicySnapshot[AuthPolicy]) -> None:
+        policy, target = snapshot.policy, snapshot.target
+        current = await self.snapshots.auth(policy, target, policy.deleting) if target and target.id else None
+        if target and target.id and current is None:
+            snapshot = replace(snapshot, target=None, missing=f"The {target} is gone, or has another owner.")
+            builder.waiting = True
+        recorded_id = policy.metadata.note(RESOURCE_ID) or ""
+        if target and target.id == recorded_id:
+            recorded = current
+        else:
+            former = await self.snapshots.recorded_target(policy, recorded_id) if recorded_id else None
+            recorded = await self.snapshots.auth(policy, former, leaving=True) if former else None
+        plan_auth(builder, snapshot, current, recorded)

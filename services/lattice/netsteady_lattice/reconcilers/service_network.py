@@ -3,22 +3,19 @@
 import time
 from collections.abc import Iterable
 
-from netsteady.feed.store import Store
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp_at
 from netsteady.plan import Plan
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.model.policies import ServiceNetwork
 from netsteady_lattice.plan.observed import Network, Tags
 from netsteady_lattice.plan.service_network import NetworkSnapshot, plan_network
 from netsteady_lattice.reconcilers.base import AwsReconciler
 
 
 class ServiceNetworkReconciler(AwsReconciler):
-    def __init__(
-        self, store: Store[ServiceNetwork], cache: Cache, inventory: Inventory, resync: float
-    ) -> None:
+    def __init__(self, cache: Cache, inventory: Inventory, resync: float) -> None:
+        store = cache.policies.networks
         needs = [store, cache.gateways, cache.classes]
         super().__init__("servicenetwork", inventory, needs=needs, kinds=[store.resource.kind], resync=resync)
         self._store, self._cache = store, cache

@@ -5,8 +5,9 @@ Kubernetes objects   backends, rules   ->  `desired`: what Lattice should hold
 the difference       service, listeners, ordering, publishing  ->  writes
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+import math
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from netsteady.plan import Difference, Plan, Problem
@@ -34,13 +35,22 @@ _GRACE = 60  # seconds for which a passing trouble is no problem
 _LIST_LAG = 20  # seconds that a deletion allows for a new service to show in lists
 
 
+@dataclass(frozen=True, slots=True)
+class RouteNote:
+    state: str  # one of STATES
+    idle: Set[str] | None = None  # the groups that its rules name only at weight 0, if the rules were read
+    awaits_lists: bool = False  # for an export or a certificate to appear
+    awaits_dns: bool = False  # for DNSEndpoints to become readable
+    read_at: float = -math.inf  # when the reconcile began, unless AWS refused its reads
+
+
 def plan_route(snapshot: RouteSnapshot) -> Plan:
-    """For a route that has a Gateway of ours as a parent, or our finalizer. The note is one of STATES."""
+    """For a route that has a Gateway of ours as a parent, or our finalizer."""
     route, desired = snapshot.route, snapshot.desired
     builder, finalizer = PlanBuilder(route.key, snapshot.refusals), FINALIZERS[route.kind]
     if route.metadata.deletion_timestamp:
         since = datetime.fromisoformat(route.metadata.deletion_timestamp).timestamp()
-        return replace(_plan_deletion(builder, snapshot, snapshot.now - since), note="deleting")
+        return replace(_plan_deletion(builder, snapshot, snapshot.now - since), note=RouteNote("deleting"))
 
     binding, builder.removal = bind(snapshot), desired.removal
     certificate = desired.certificate
@@ -58,8 +68,8 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
             builder.add_finalizer(route.resource, route.metadata, finalizer)
         created = service.converge(builder, snapshot, binding, certificate)
     # Another owner's service, a certificate and another cluster's export all change without any event.
-    builder.waiting |= obstacle is not None or any(isinstance(i, Problem) for i in binding.imported.values())
-    builder.waiting |= bool(binding.standby)
+    unimported = any(isinstance(found, Problem) for found in binding.imported.values())
+    builder.waiting |= bool(obstacle or unimported or binding.standby)
 
     old_ways = list(kept(desired, snapshot.moved))
     findings = Findings(
@@ -87,11 +97,15 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
         if old.too_open:
             builder.problem("MoreOpenThanWritten", old.sentence, REMEDY)
     no_certificate = obstacle is not None and obstacle.reason == "CertificateNotFound"
-    plan = builder.plan(_CERTIFICATE_POLL if no_certificate else snapshot.poll)
-    if findings.rejection or not desired.accepted:
-        return replace(plan, note="rejected")
     faulty = findings.invalid_backend or findings.dropped or findings.failures or snapshot.bars
-    return replace(plan, note="degraded" if faulty or not all(snapshot.networks.values()) else "serving")
+    state = "degraded" if faulty or not all(snapshot.networks.values()) else "serving"
+    note = RouteNote(
+        "rejected" if findings.rejection or not desired.accepted else state,
+        idle=set(map(str, snapshot.parts.groups() - snapshot.parts.receiving())),
+        awaits_lists=unimported or no_certificate,
+        awaits_dns=bool(desired.hostname and (snapshot.dns_unread or not snapshot.dns_served)),
+    )
+    return replace(builder.plan(_CERTIFICATE_POLL if no_certificate else snapshot.poll), note=note)
 
 
 def plan_foreign_route(route: Route, orphans: Plan) -> Plan:
@@ -113,9 +127,9 @@ def plan_refused_read(
     failure = builder.denied(cause)
     if route.metadata.deletion_timestamp:
         builder.warn(route.resource, route.metadata, "FailedDeployModel", failure)
-        return replace(builder.plan(poll), note="deleting")
+        return replace(builder.plan(poll), note=RouteNote("deleting"))
     report(builder, route, parents, Findings(judged=False, failures=[failure]), now)
-    return replace(builder.plan(poll), note="degraded")
+    return replace(builder.plan(poll), note=RouteNote("degraded"))
 
 
 def bind(snapshot: RouteSnapshot) -> Binding:

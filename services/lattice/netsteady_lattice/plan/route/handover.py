@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from netsteady.plan import Ref, Wait
 from netsteady.plan.removals import takes_over
 from netsteady_lattice.plan.matches import Action, GroupId, Match
-from netsteady_lattice.plan.observed import ObservedRule, Target, TargetStates, state_of
+from netsteady_lattice.plan.observed import ObservedRule, Target, TargetStates, can_serve, state_of
 from netsteady_lattice.plan.route.ordering import Goal
 from netsteady_lattice.plan.route.rules import MAX_GROUPS
 
@@ -121,6 +121,17 @@ class Handover:
 
     def _spell(self, groups: Iterable[GroupId]) -> str:
         return " and ".join(sorted(self.names.get(group, str(group)) for group in groups))
+
+
+def awaited_health(health: Mapping[GroupId, TargetStates]) -> list[GroupId]:
+    """The groups whose health checks can end a wait, and which a poll must therefore read."""
+    cold = [
+        group
+        for group, states in health.items()
+        if not takes_over([state_of(status) for status in states.values() if status != "DRAINING"], False)
+    ]
+    # A group with a few healthy targets takes over if the old groups begin to fail open.
+    return list(health) if any(can_serve(health[group]) for group in cold) else cold
 
 
 def _rising(old: Action, new: Action) -> set[GroupId]:

@@ -16,7 +16,6 @@ from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 
 def spread_imports(binding: Binding, snapshot: RouteSnapshot) -> Binding:
     in_use, unused = snapshot.parts.groups(), unused_exports(binding, snapshot)
-    receiving = {group for action in snapshot.parts.actions() for group in action.receiving}
     peers = dict(_peers(binding, in_use))
     taken = len(snapshot.desired.groups) + sum(max(1, len(in_use & {*ids})) for ids in peers.values())
     spread, standby = {}, set()
@@ -27,7 +26,7 @@ def spread_imports(binding: Binding, snapshot: RouteSnapshot) -> Binding:
         taken += len(joining)
         if len(ids := [first, *(id_ for id_ in others if id_ in in_use), *joining]) > 1:
             spread[spec] = ids
-            standby |= _not_serving(ids, receiving, snapshot)
+            standby |= _not_serving(ids, snapshot.parts.receiving(), snapshot)
     return replace(binding, spread=spread, standby=standby)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from netsteady.model.keys import Key
 from netsteady.plan import KubeCall, Ref, Write
 from netsteady.plan.patches import guarded_patch
-from netsteady_lattice.model import DNS_ENDPOINTS, PREFIX, STILL_SERVING, Route
+from netsteady_lattice.model import DNS_ENDPOINTS, PREFIX, STILL_SERVING, AnnotatedMeta, Route
 from netsteady_lattice.plan.associations import desired_among
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.route.binding import Binding
@@ -21,16 +21,19 @@ def dns_key(route: Key) -> Key:
     return DNS_ENDPOINTS.key(f"{route.name}-dns", route.namespace)
 
 
+def users_annotations(meta: AnnotatedMeta) -> dict[str, str]:
+    """Without those that only report what lattice has found."""
+    ours = SERVICE_ARN, ASSIGNED_DOMAIN, STILL_SERVING
+    return {name: value for name, value in meta.annotations.items() if name not in ours}
+
+
 def dns_warnings(snapshot: RouteSnapshot) -> list[str]:
     if snapshot.dns is None or not snapshot.desired.hostname or _owns_dns(snapshot):
         return []
     return [f"{dns_key(snapshot.route.key)} is not this route's, so it is left alone."]
 
 
-def publish(
-    builder: PlanBuilder, snapshot: RouteSnapshot, created: Ref | None, binding: Binding | None = None
-) -> None:
-    binding = binding or Binding(kind=snapshot.route.kind)
+def publish(builder: PlanBuilder, snapshot: RouteSnapshot, created: Ref | None, binding: Binding) -> None:
     observed, route = snapshot.claim.service, snapshot.route
     arn: str | Ref
     domain: str | Ref
@@ -44,10 +47,7 @@ def publish(
         return
     waits_for = "the service to be created" if created else ""
     notes = {SERVICE_ARN: arn, ASSIGNED_DOMAIN: domain}
-    if any(route.metadata.annotations.get(name) != value for name, value in notes.items()):
-        call = guarded_patch(route.resource, route.metadata, {"metadata": {"annotations": notes}})
-        reason = "to show the service's ARN and domain name"
-        builder.writes.append(Write(call=call, action="Annotate", reason=reason, waits_for=waits_for))
+    _note(builder, route, notes, "to show the service's ARN and domain name", waits_for)
     if (
         snapshot.dns_served
         and not snapshot.dns_unread
@@ -61,10 +61,12 @@ def publish(
     _note(builder, route, export_notes(binding, snapshot), "to show which exports it leaves out")
 
 
-def _note(builder: PlanBuilder, route: Route, notes: Mapping[str, str | None], reason: str) -> None:
+def _note(
+    builder: PlanBuilder, route: Route, notes: Mapping[str, object], reason: str, waits_for: str = ""
+) -> None:
     if any(route.metadata.annotations.get(name) != value for name, value in notes.items()):
         call = guarded_patch(route.resource, route.metadata, {"metadata": {"annotations": dict(notes)}})
-        builder.add(Write(call=call, action="Annotate", reason=reason))
+        builder.add(Write(call=call, action="Annotate", reason=reason, waits_for=waits_for))
 
 
 def _published_name(snapshot: RouteSnapshot, binding: Binding) -> str:

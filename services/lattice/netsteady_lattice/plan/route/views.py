@@ -97,8 +97,7 @@ class Views:
 
     def exports_joining(self) -> set[str]:
         """The groups of imports from several clusters that get no requests yet."""
-        receiving = {group for action in self._snapshot.parts.actions() for group in action.receiving}
-        return {id_ for ids in self.binding.spread.values() for id_ in ids if id_ not in receiving}
+        return {id_ for ids in self.binding.spread.values() for id_ in ids} - self._snapshot.parts.receiving()
 
     def trace(self, port: int, request: Request) -> tuple[RuleView | None, RuleView | None, list[str]]:
         """The live and the wanted handler, and why. Port 0 stands for the lowest."""

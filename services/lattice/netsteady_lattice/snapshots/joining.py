@@ -14,6 +14,7 @@ from netsteady_lattice.plan.policy.auth import same_document
 from netsteady_lattice.plan.policy.precedence import ResolvedTarget, network_target, service_target, winner
 from netsteady_lattice.plan.route.desired import Desired
 from netsteady_lattice.plan.route.hostnames import Contender, holder
+from netsteady_lattice.snapshots import Freshness
 
 _AUTH_GRACE = 60
 
@@ -23,14 +24,19 @@ class Joining:
         self._cache, self._inventory = cache, inventory
 
     async def bars(
-        self, route: Route, desired: Desired, service: ObservedService | None, networks: Networks
+        self,
+        route: Route,
+        desired: Desired,
+        service: ObservedService | None,
+        networks: Networks,
+        freshness: Freshness,
     ) -> dict[str, Problem]:
         """Why the service cannot join each of `networks` yet."""
         domain, bars = service.custom_domain if service else desired.hostname, {}
         us = Contender(
             name=str(route.key), has_service=bool(service), created=route.metadata.creation_timestamp
         )
-        rivals = await self._rivals(route, domain.lower(), service) if domain and networks else []
+        rivals = await self._rivals(route, domain.lower(), service, freshness) if domain and networks else []
         for name, found in networks.items():
             if rival := holder(name, us, rivals):
                 message = f"{rival} has the hostname {domain} in the service network {name}"
@@ -38,15 +44,17 @@ class Joining:
                 bars[name] = Problem("HostnameTaken", message, remedy)
             elif service and len(found) == 1:
                 slots = [network_slot(found[0].name), network_slot(found[0].id)]
-                policy = await self._not_in_force([route.key], service_target(service))
-                if policy := policy or await self._not_in_force(slots, network_target(found[0])):
+                policy = await self._not_in_force([route.key], service_target(service), freshness)
+                if policy := policy or await self._not_in_force(slots, network_target(found[0]), freshness):
                     remedy = f"See the status of {policy}."
                     bars[name] = Problem(
                         "AuthNotInForce", f"{policy} is not in force", remedy, grace=_AUTH_GRACE
                     )
         return bars
 
-    async def _not_in_force(self, slots: list[Key], target: ResolvedTarget) -> Key | None:
+    async def _not_in_force(
+        self, slots: list[Key], target: ResolvedTarget, freshness: Freshness
+    ) -> Key | None:
         """A policy not yet in force. Asks AWS, since a status may describe a resource since recreated."""
         policy = winner(
             one
@@ -55,14 +63,18 @@ class Joining:
         )
         if policy is None:
             return None
+        if freshness.allows_cached and policy.rejected:  # its status changes when it is mended
+            return policy.key
         auth = await read_auth(self._inventory.reader, target) if target.active else None
         in_force = auth and auth.type == "AWS_IAM" and same_document(policy.spec.policy, auth.document)
         return None if in_force else policy.key
 
-    async def _rivals(self, route: Route, domain: str, own: ObservedService | None) -> list[Contender]:
+    async def _rivals(
+        self, route: Route, domain: str, own: ObservedService | None, freshness: Freshness
+    ) -> list[Contender]:
         cache, inventory = self._cache, self._inventory
         rivals = [
-            await self._contender(service)
+            await self._contender(service, freshness)
             for service in inventory.services.find(("domain", domain))
             if not own or service.id != own.id
         ]
@@ -77,11 +89,13 @@ class Joining:
                 rivals.append(Contender(name=str(other.key), wanted=self._wanted(other), created=created))
         return rivals
 
-    async def _contender(self, service: ObservedService) -> Contender:
+    async def _contender(self, service: ObservedService, freshness: Freshness) -> Contender:
         key = self._inventory.identity.route_of(service)
         route = self._cache.route(key) if key else None
         try:
-            links = await self._inventory.reader.associations(service.id)
+            links = await self._inventory.read_associations(
+                service.id, freshness.since if key else freshness.began
+            )
         except AwsError as error:  # it has gone, or is another account's
             if not error.denied and error.code != "ResourceNotFoundException":
                 raise

@@ -1,31 +1,37 @@
-"""From a policy's target to the Lattice resource that it stands for, and to the policies that share it."""
+"""A policy's snapshot: the Lattice resource that its target stands for, and the policies that share it."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Generic
 
 from netsteady.feed.store import Store
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp_at
 from netsteady_lattice.aws.inventory import Inventory
+from netsteady_lattice.aws.lattice import service_of
+from netsteady_lattice.aws.policies import read_auth, read_links
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.cache.policies import Policies, PolicyIndex, network_slot
+from netsteady_lattice.cache.policies import PolicyIndex, network_slot
 from netsteady_lattice.plan.observed import Network
+from netsteady_lattice.plan.policy.auth import RESOURCE_ID, Auth
 from netsteady_lattice.plan.policy.precedence import (
     P,
     PolicySnapshot,
     ResolvedTarget,
     flaw,
     network_target,
+    service_target,
     winner,
 )
 from netsteady_lattice.plan.policy.targets import resolve_network, resolve_service
+from netsteady_lattice.plan.policy.vpc import RESOURCE_ARN, VpcLink
 
 
-class TargetResolver:
-    def __init__(self, cache: Cache, inventory: Inventory, policies: Policies) -> None:
-        self._cache, self._inventory, self._policies = cache, inventory, policies
+class PolicySnapshots(Generic[P]):
+    def __init__(self, index: PolicyIndex[P], cache: Cache, inventory: Inventory) -> None:
+        self._index, self._cache, self._inventory = index, cache, inventory
         self.target_stores: dict[str, Store[Any]] = {
             "Gateway": cache.gateways,
             "Service": cache.services,
@@ -33,7 +39,7 @@ class TargetResolver:
             **cache.routes,
         }
 
-    async def snapshot(self, index: PolicyIndex[P], policy: P) -> PolicySnapshot[P]:
+    async def take(self, policy: P) -> PolicySnapshot[P]:
         snapshot, target = PolicySnapshot(policy, timestamp_at(time.time())), policy.target
         if target is None or flaw(policy):
             return snapshot
@@ -47,24 +53,51 @@ class TargetResolver:
             found = self._service(target)
         if isinstance(found, str):
             return replace(snapshot, missing=found)
-        slots = [index.slot(target), *(self._slots(found) if found else ())]
-        return replace(snapshot, target=found, rivals=self._present(index.candidates(slots)))
+        slots = [self._index.slot(target), *(self._slots(found) if found else ())]
+        return replace(snapshot, target=found, rivals=self._present(self._index.candidates(slots)))
 
-    async def successor(self, index: PolicyIndex[P], policy: P, target: ResolvedTarget) -> P | None:
-        """The policy that would win the resource without this one."""
-        return winner(self._present(self._others(index, policy, target)))
+    def _succession(self, policy: P, target: ResolvedTarget) -> dict[str, Any]:
+        """Who would win the resource without this policy, and the missing targets that bar others."""
+        others = [one for one in self._index.candidates(self._slots(target)) if one.key != policy.key]
+        targets = (other.target for other in others if winner([other]))
+        absent = tuple(key for key in targets if key and key not in self.target_stores[key.kind])
+        return {"successor": winner(self._present(others)), "absent": absent}
 
-    def absent(self, index: PolicyIndex[P], policy: P, target: ResolvedTarget) -> tuple[Key, ...]:
-        """The missing targets that keep other policies from winning it."""
-        targets = (other.target for other in self._others(index, policy, target) if winner([other]))
-        return tuple(key for key in targets if key and key not in self.target_stores[key.kind])
+    async def vpc_links(self, policy: P) -> list[VpcLink]:
+        recorded = policy.metadata.note(RESOURCE_ARN) or ""
+        links = await read_links(self._inventory.reader, self._inventory.identity.vpc, recorded)
+        return [replace(link, **self._succession(policy, link.network)) for link in links]
 
-    def _others(self, index: PolicyIndex[P], policy: P, target: ResolvedTarget) -> list[P]:
-        return [
-            candidate for candidate in index.candidates(self._slots(target)) if candidate.key != policy.key
-        ]
+    async def auth(self, policy: P, target: ResolvedTarget, leaving: bool) -> Auth | None:
+        service = self._inventory.services.get(target.id)
+        # Another cluster may have taken the service over since its tags were listed.
+        if service and not self._inventory.identity.manages(await self._inventory.read_tags(service.arn)):
+            return None
+        observed = await read_auth(self._inventory.reader, target)
+        return observed and replace(
+            observed,
+            closing=await self._closing(target) if leaving else (),
+            **self._succession(policy, target),
+            recorded=any(one.metadata.note(RESOURCE_ID) == target.id for one in self._index.store.values()),
+        )
 
-    async def closing(self, target: ResolvedTarget) -> tuple[Key, ...]:
+    async def recorded_target(self, policy: P, id_: str) -> ResolvedTarget | None:
+        """The target in the annotation, checked: an edit must not turn off another team's auth."""
+        if id_.startswith("sn-"):
+            return next(
+                (network_target(network) for network in await self._inventory.find_networks(id_)), None
+            )
+        if not re.fullmatch(r"svc-[0-9a-z]{17}", id_):
+            return None
+        # Read it directly: lists lag, and a service that we missed would keep auth on for ever.
+        reply = await self._inventory.reader.get("GetService", serviceIdentifier=id_)
+        service = await self._inventory.read_service(service_of(reply, None)) if reply else None
+        route = service and self._inventory.identity.route_of(service)
+        return (
+            service_target(service) if service and route and route.namespace == policy.key.namespace else None
+        )
+
+    async def _closing(self, target: ResolvedTarget) -> tuple[Key, ...]:
         """The resource's routes that are being deleted. For a network, only if their Gateway is too."""
         cache, keys = self._cache, self._slots(target)
         if target.type == "Service":
@@ -109,7 +142,7 @@ class TargetResolver:
 
     async def _network(self, name: str) -> ResolvedTarget | str:
         found = await self._inventory.find_networks(name)
-        return resolve_network(name, found, self._policies.networks.get(network_slot(name)))
+        return resolve_network(name, found, self._cache.policies.networks.get(network_slot(name)))
 
     def _service(self, key: Key) -> ResolvedTarget | str:
         route = self._cache.route(key)
