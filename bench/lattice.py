@@ -1,10 +1,7 @@
-"""What lattice costs in AWS calls, counted at the stand-in, and in CPU time, beside the last release."""
+"""What lattice costs in AWS calls, counted at the stand-in, and in CPU time."""
 
 import argparse
 import contextlib
-import os
-import subprocess
-import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -17,8 +14,11 @@ from netsteady_sandbox.baseline import Baseline
 from netsteady_sandbox.cluster import Cluster
 from netsteady_sandbox.polling import eventually
 from netsteady_sandbox.product import Product
+from tests.lattice.cases import rule
+from tests.lattice.holds import HOLDS, SWEEP, serve_shop
+from tests.lattice.world import simulation
 
-from .baseline import versions
+from .lattice_ordering import reversal
 from .measure import cpu_seconds, print_table
 
 GATEWAY_API = "gateway.networking.k8s.io/v1"
@@ -61,8 +61,8 @@ class Account:
         spec = {"parentRefs": [{"name": "town"}], "rules": listed}
         self.cluster.apply(manifest(GATEWAY_API, "HTTPRoute", name, spec=spec))
 
-    def serve(self, routes: int, env: dict[str, str] | None = None) -> None:
-        self.product.start(lattice=FLAGS, env=env or {})
+    def serve(self, routes: int) -> None:
+        self.product.start(lattice=FLAGS)
         eventually(lambda: len(self.lattice.all(SERVICE_LINK)) == routes, 600)
 
     def count(self, action: Callable[[], object], quiet: float = 3) -> Counter[str]:
@@ -127,11 +127,11 @@ def many_routes(scene: Account, routes: int) -> Sequence[object]:
     return routes, *per_route, change["reads"] + change["writes"]
 
 
-def changes_and_deletion(scene: Account, env: dict[str, str]) -> list[object]:
+def changes_and_deletion(scene: Account) -> list[object]:
     """The CPU for one of a run of endpoint changes, at 100 and 1,000 pods, and the calls for a deletion."""
     scene.add_route("shop", rules=10)
     scene.lattice.quotas["target"] = 2000
-    scene.count(lambda: scene.serve(1, env), 1)
+    scene.count(lambda: scene.serve(1), 1)
     group, fresh = scene.lattice.one("targetgroup")["id"], (f"10.2.0.{number}" for number in range(1, 255))
     steady, figures = [f"10.3.0.{number}" for number in range(1, 100)], list[object]()
 
@@ -158,24 +158,47 @@ def changes_and_deletion(scene: Account, env: dict[str, str]) -> list[object]:
     return [*figures, calls["reads"] + calls["writes"], calls["lists"]]
 
 
-def ordering(rules: int, env: dict[str, str]) -> str:
-    argv = [sys.executable, str(Path(__file__).with_name("lattice_ordering.py")), str(rules)]
-    return subprocess.check_output(argv, env=os.environ | env, text=True).strip()
+def created_at_once(routes: int) -> Sequence[object]:
+    with simulation(Aws(listen=False)) as world:
+        world.start(1)
+        mark = len(world.lattice.log)
+        for number in range(routes):
+            world.backend(f"app-{number}")
+            world.route(f"app-{number}", rule("/", f"app-{number}"))
+        while len(world.lattice.all(SERVICE_LINK)) < routes:
+            world.run(5)
+        world.run(60)
+        calls = world.lattice.log[mark:]
+        writes = sum(call.mutates for call in calls)
+        return routes, *(f"{count / routes:.1f}" for count in (len(calls), writes))
 
 
-def compare(reversals: Sequence[int], observed: bool) -> None:
-    columns = versions()
-    rows: list[Sequence[object]] = [(n, *(ordering(n, env) for env in columns.values())) for n in reversals]
-    print_table("lattice: CPU to plan a reversal of overlapping rules", ["Rules", *columns], rows)
-    if not observed:
-        return
-    with tempfile.TemporaryDirectory() as home, Cluster(Path(home)) as cluster:
-        baseline, rows = Baseline(cluster), []
-        for name, env in columns.items():
-            with account(cluster, baseline) as scene:
-                rows.append([name, *changes_and_deletion(scene, env)])
-    header = ["Version", "CPU a change, 100 pods", "1,000 pods", "Calls to delete", "Shared lists meanwhile"]
-    print_table("lattice: endpoint changes, and deleting a route with 10 rules", header, rows)
+def while_held(name: str) -> Sequence[object]:
+    with simulation(Aws(listen=False)) as world:
+        serve_shop(world)
+        HOLDS[name](world)
+        world.run(60)
+        calls = world.calls(200)
+        lists = sum(calls.pop(operation, 0) for operation in SWEEP)
+        return name, calls.total(), lists
+
+
+def simulated(routes: int) -> None:
+    header = ["Hold", "Calls", "Lists of the account, of which the sweep makes up to 14"]
+    print_table("lattice: AWS calls in 200 s while a route is held", header, map(while_held, HOLDS))
+    header = ["Routes", "Calls a route", "Of those, writes"]
+    print_table("lattice: creating routes at once, at the default budget", header, [created_at_once(routes)])
+
+
+def changes() -> None:
+    with (
+        tempfile.TemporaryDirectory() as home,
+        Cluster(Path(home)) as cluster,
+        account(cluster, Baseline(cluster)) as scene,
+    ):
+        row = changes_and_deletion(scene)
+    header = ["CPU a change, 100 pods", "1,000 pods", "Calls to delete", "Shared lists meanwhile"]
+    print_table("lattice: endpoint changes, and deleting a route with 10 rules", header, [row])
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -184,14 +207,24 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--routes", type=int, nargs="*", default=[20, 200], help="of two rules each")
     parser.add_argument("--reversals", type=int, nargs="*", default=[10, 25, 50, 100], help="counts of rules")
     parser.add_argument("--no-changes", action="store_true", help="skip endpoint changes and the deletion")
+    parser.add_argument(
+        "--created", type=int, default=270, help="routes created at once, on a simulated clock"
+    )
+    parser.add_argument("--simulated", action="store_true", help="only what needs no API server")
     options = parser.parse_args(argv)
-    compare(options.reversals, not options.no_changes)
+    simulated(options.created)
+    rows = ((rules, *reversal(rules)) for rules in options.reversals)
+    print_table("lattice: planning a reversal of overlapping rules", ["Rules", "CPU", "Writes"], rows)
+    if options.simulated:
+        return
+    if not options.no_changes:
+        changes()
     if not options.rules and not options.routes:
         return
     with tempfile.TemporaryDirectory() as home, Cluster(Path(home)) as cluster:
         baseline, single, many = Baseline(cluster), [], []
         for rules, backends in [
-            *((rule, 1) for rule in options.rules),
+            *((count, 1) for count in options.rules),
             *([(10, 2), (10, 10)] if 10 in options.rules else ()),
         ]:
             with account(cluster, baseline) as scene:

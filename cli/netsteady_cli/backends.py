@@ -10,6 +10,7 @@ from netsteady.plan.drain import LATTICE_DELAY, elb_delay
 from netsteady_cli.kinds import GATES
 from netsteady_cli.objects import Item
 from netsteady_lattice import model as lattice
+from netsteady_lattice.model.backends import ServiceExport
 from netsteady_readiness.model import BINDINGS
 
 Lister = Callable[[Resource], Iterable[Item]]
@@ -64,9 +65,9 @@ def _is_ours(key: Key, obj: Item, gateways: set[Key]) -> bool:
     return any(p.get("controllerName") == lattice.CONTROLLER_NAME for p in obj.status.get("parents") or ())
 
 
-def _export(key: Key, obj: Item) -> lattice.ServiceExport:
+def _export(key: Key, obj: Item) -> ServiceExport:
     meta = lattice.AnnotatedMeta(key.name, key.namespace, annotations=obj.metadata.annotations)
-    return lattice.ServiceExport(meta)
+    return ServiceExport(meta)
 
 
 def _backends(key: Key, obj: Item) -> Iterator[Backend]:

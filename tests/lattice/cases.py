@@ -10,6 +10,9 @@ from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, prerequisites
 from netsteady.plan.refusals import Refusal
 from netsteady_lattice import model
+from netsteady_lattice.model.backends import Service, ServiceImport
+from netsteady_lattice.model.gateways import Gateway
+from netsteady_lattice.model.routes import ReferenceGrant, Route, RouteObject
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.groups import GroupState
 from netsteady_lattice.plan.matches import NOT_FOUND, Action, Match, Text
@@ -63,7 +66,7 @@ def decoded(kind, name, /, namespace="default", notes=(), meta=(), **body):
 
 
 def gateway(*listeners, name="town", **rest):
-    return decoded(model.Gateway, name, spec={"listeners": listeners or [HTTP]}, **rest)
+    return decoded(Gateway, name, spec={"listeners": listeners or [HTTP]}, **rest)
 
 
 def ref(name, **more):
@@ -86,14 +89,14 @@ def route(*rules, kind="HTTPRoute", name="shop", parents=({"name": "town"},), ho
     """It has our finalizer unless `meta` says otherwise."""
     spec = {"parentRefs": parents, "hostnames": hostnames, "rules": rules}
     meta = {"finalizers": [model.FINALIZERS[kind]]} | dict(meta)
-    return model.Route.of(kind, decoded(model.RouteObject, name, spec=spec, meta=meta, **rest))
+    return Route.of(kind, decoded(RouteObject, name, spec=spec, meta=meta, **rest))
 
 
 SHOP = route(rule("/", "cart"))
 
 
 def service(name, ports=({"port": 80},), families=("IPv4",), **rest):
-    return decoded(model.Service, name, spec={"ports": ports, "ipFamilies": families}, **rest)
+    return decoded(Service, name, spec={"ports": ports, "ipFamilies": families}, **rest)
 
 
 def endpoint_slice(*endpoints, ports=(("", 8080),), family="IPv4"):
@@ -116,10 +119,10 @@ def around(*objects, **more):
         return {Key(kind, obj.metadata.namespace, obj.metadata.name): obj for obj in found}
 
     return Surroundings(
-        gateways=keyed("Gateway", model.Gateway, [gateway()]),
-        services=keyed("Service", model.Service, [service("cart"), service("menu")]),
-        imports=keyed("ServiceImport", model.ServiceImport),
-        grants=[obj for obj in objects if isinstance(obj, model.ReferenceGrant)],
+        gateways=keyed("Gateway", Gateway, [gateway()]),
+        services=keyed("Service", Service, [service("cart"), service("menu")]),
+        imports=keyed("ServiceImport", ServiceImport),
+        grants=[obj for obj in objects if isinstance(obj, ReferenceGrant)],
         **more,
     )
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netsteady.plan import resolve
-from netsteady_lattice import model
+from netsteady_lattice.model.backends import ServiceExport, ServiceImport
 from netsteady_lattice.plan.export import export_groups
 from netsteady_lattice.plan.route import plan_route
 from tests import fuzz
@@ -27,7 +27,7 @@ def notes(*names):
 )
 def test_a_route_is_built_or_told_why_not(on_route, on_import):
     rules = rule("/a", "cart"), rule("/b", ref("far", kind="ServiceImport", group=AT.rstrip("/")))
-    far = decoded(model.ServiceImport, "far", notes=on_import)
+    far = decoded(ServiceImport, "far", notes=on_import)
     plan = plan_route(snapshot(route(*rules, notes=on_route), far))
     accepted, _, why = conditions(plan)["Accepted"]
     if accepted == "True":
@@ -45,6 +45,6 @@ def test_a_route_is_built_or_told_why_not(on_route, on_import):
 
 @given(notes("port", "service-name", "tags"))
 def test_an_export_has_its_one_group(on_export):
-    export = decoded(model.ServiceExport, "cart", notes=on_export | {"federation": "amazon-vpc-lattice"})
+    export = decoded(ServiceExport, "cart", notes=on_export | {"federation": "amazon-vpc-lattice"})
     (group,) = export_groups(export, service("cart"), {})
     assert group.port == 80

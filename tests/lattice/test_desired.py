@@ -5,6 +5,8 @@ import pytest
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
 from netsteady_lattice import model
+from netsteady_lattice.model.backends import Service, ServiceImport
+from netsteady_lattice.model.routes import ReferenceGrant
 from netsteady_lattice.plan import names
 from netsteady_lattice.plan.observed import Certificate, Parts, Target
 from netsteady_lattice.plan.route.claim import best_certificate
@@ -154,7 +156,7 @@ def test_the_listeners_decide_the_domain_and_its_certificate(hostnames, listener
 
 def test_a_headless_service_with_no_selector_is_not_dual_stack():
     spec = {"clusterIP": "None", "ipFamilies": ["IPv4", "IPv6"], "ports": [{"port": 80}]}
-    (spec,) = desired(route(rule("/", "cart")), decoded(model.Service, "cart", spec=spec)).groups
+    (spec,) = desired(route(rule("/", "cart")), decoded(Service, "cart", spec=spec)).groups
     assert spec.address_type == "IPV4"
 
 
@@ -293,11 +295,11 @@ def test_annotations_fix_priorities(given, expected, warnings):
 def grant(kind="HTTPRoute", source="default", to=(), namespace="pay"):
     asker = {"group": model.GATEWAY_API, "kind": kind, "namespace": source}
     spec = {"from": [asker], "to": [{"kind": "Service"} | dict(to)]}
-    return decoded(model.ReferenceGrant, "grant", namespace=namespace, spec=spec)
+    return decoded(ReferenceGrant, "grant", namespace=namespace, spec=spec)
 
 
 def imported(**notes):
-    return decoded(model.ServiceImport, "far", notes={name.replace("_", "-"): v for name, v in notes.items()})
+    return decoded(ServiceImport, "far", notes={name.replace("_", "-"): v for name, v in notes.items()})
 
 
 TILL, FAR = ref("till", namespace="pay"), ref("far", kind="ServiceImport")

@@ -4,6 +4,7 @@ import pytest
 
 from netsteady.model.keys import Key
 from netsteady_lattice import model
+from netsteady_lattice.model.backends import ServiceExport
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.export import ExportSnapshot, export_groups, plan_export, plan_orphans
 from netsteady_lattice.plan.groups import GroupState
@@ -21,7 +22,7 @@ CART = service("cart")
 def export(ports=(), notes=(), meta=FINALIZED):
     spec = {"exportedPorts": [{"port": port, "routeType": kind} for port, kind in ports]}
     notes = {"federation": "amazon-vpc-lattice"} | dict(notes)
-    return decoded(model.ServiceExport, "cart", notes=notes, meta=meta, spec=spec)
+    return decoded(ServiceExport, "cart", notes=notes, meta=meta, spec=spec)
 
 
 def plan(subject, *groups, backend=CART):

@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from netsteady_lattice import model
+from netsteady_lattice.model.gateways import GatewayClass
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.gateway import GatewaySnapshot, plan_class, plan_default_network, plan_gateway
 
@@ -30,7 +31,7 @@ DELETED = FINALIZED | {"deletionTimestamp": "2027-01-01T00:00:00Z"}
 
 def test_our_class_is_accepted_once_and_another_controllers_is_left_alone():
     def plan(controller, **rest):
-        return plan_class(decoded(model.GatewayClass, "c", spec={"controllerName": controller}, **rest), NOW)
+        return plan_class(decoded(GatewayClass, "c", spec={"controllerName": controller}, **rest), NOW)
 
     status = only(plan(AT + "gateway-api-controller"), "UpdateStatus").call.body["status"]
     assert [(c["status"], c["reason"], c["message"]) for c in status["conditions"]] == [

@@ -1,6 +1,6 @@
 """Which exported group a ServiceImport stands for."""
 
-from netsteady_lattice import model
+from netsteady_lattice.model.backends import ServiceImport
 from netsteady_lattice.plan.matches import NOT_FOUND
 from netsteady_lattice.plan.route import plan_route
 
@@ -48,7 +48,7 @@ IMPORTS = {
 
 @table(("notes", "exports", "expected"), IMPORTS)
 def test_an_import_picks_an_exported_group_and_never_changes_it(notes, exports, expected):
-    imported, observed = decoded(model.ServiceImport, "far", notes=notes), [listener(("/", forward(used=5)))]
+    imported, observed = decoded(ServiceImport, "far", notes=notes), [listener(("/", forward(used=5)))]
     plan = plan_route(serving(FAR, imported, exports=exports, groups=[], listeners=observed))
     assert actions(plan) == ["UpdateRule"]
     if expected.startswith("tg-"):

@@ -45,7 +45,8 @@ CONDITIONS = {
 
 @pytest.mark.parametrize(("policy", "rivals", "reason"), CONDITIONS.values(), ids=list(CONDITIONS))
 def test_verdict(policy, rivals, reason):
-    assert judge(PolicySnapshot(policy, NOW, rivals=rivals)).reason == reason
+    problem = judge(PolicySnapshot(policy, NOW, rivals=rivals))
+    assert (problem.reason if problem else "Accepted") == reason
 
 
 @given(st.lists(st.tuples(st.integers(1, 3), st.sampled_from(["HTTP", "UDP"])), max_size=6), st.randoms())
@@ -54,7 +55,7 @@ def test_one_sound_policy_wins_in_whatever_order_each_sees_its_rivals(specs, ran
     cases = [
         PolicySnapshot(policy, NOW, rivals=random.sample(policies, len(policies))) for policy in policies
     ]
-    assert sum(judge(snapshot).accepted for snapshot in cases) == any(
+    assert sum(judge(snapshot) is None for snapshot in cases) == any(
         protocol == "HTTP" for _, protocol in specs
     )
 

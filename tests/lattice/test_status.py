@@ -7,6 +7,7 @@ import pytest
 from netsteady.plan import Plan
 from netsteady.plan.refusals import Refusal
 from netsteady_lattice import model
+from netsteady_lattice.model.routes import DnsEndpoint
 from netsteady_lattice.plan.route import plan_foreign_route, plan_refused_read, plan_route
 
 from .cases import (
@@ -131,7 +132,7 @@ def test_a_route_is_annotated_with_its_service():
 def record(owner="uid-shop", target="shop.lattice.example"):
     endpoint = {"dnsName": "a.x", "recordType": "CNAME", "recordTTL": 300, "targets": [target]}
     meta = {"ownerReferences": [{"uid": owner}]}
-    return decoded(model.DnsEndpoint, "shop-dns", meta=meta, spec={"endpoints": [endpoint]})
+    return decoded(DnsEndpoint, "shop-dns", meta=meta, spec={"endpoints": [endpoint]})
 
 
 RECORDS = {

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import time
+from collections import Counter
 from unittest import mock
 
 from netsteady.feed.interest import State
@@ -94,6 +95,12 @@ class World(Scene):
         self._loop.run_until_complete(asyncio.sleep(seconds))
         assert not self.process.task.done(), self.process.task.exception()
         return self.lattice.writes(mark)
+
+    def calls(self, seconds):
+        """Runs, and counts the calls to AWS by operation."""
+        mark = len(self.lattice.log)
+        self.run(seconds)
+        return Counter(call.operation for call in self.lattice.log[mark:])
 
     def plan(self, name, kind="HTTPRoute"):
         return self._loop.run_until_complete(self.manager.explain(Key(kind, "default", name)))

@@ -139,12 +139,11 @@ def _updated(params: Json, found: Json | None) -> bool:
         return False
     found = {**found, **found.get("config", {})}
     changed = (name for name in params if not name.endswith("Identifier"))
-    same = {name: _SAME.get(name) or _equal for name in changed}
-    return all(name in found and test(params[name], found[name]) for name, test in same.items())
+    return all(name in found and _same(name, params[name], found[name]) for name in changed)
 
 
-def _equal(sent: object, read: object) -> bool:
-    return sent == read
+def _same(member: str, sent: Any, read: Any) -> bool:
+    return _SAME[member](sent, read) if member in _SAME else bool(sent == read)
 
 
 def _tagged(params: Json, found: Json | None) -> bool:

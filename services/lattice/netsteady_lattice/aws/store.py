@@ -4,11 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
 from netsteady.aws.expectations import Expectations
-from netsteady_lattice.plan.observed import (
-    Network,
-    ObservedGroup,
-    ObservedService,
-)
+from netsteady_lattice.plan.observed import Network, ObservedGroup, ObservedService
 
 T = TypeVar("T", ObservedService, ObservedGroup, Network)
 

@@ -11,7 +11,9 @@ from netsteady.model.resources import NAMESPACES, SERVICES
 from netsteady_lattice import model
 from netsteady_lattice.cache.endpoints import Endpoints
 from netsteady_lattice.cache.policies import NetworkNames, Policies
-from netsteady_lattice.model import Gateway, Route, RouteObject
+from netsteady_lattice.model.backends import Service, ServiceExport, ServiceImport
+from netsteady_lattice.model.gateways import Gateway, GatewayClass, Namespace
+from netsteady_lattice.model.routes import DnsEndpoint, ReferenceGrant, Route, RouteObject
 from netsteady_lattice.plan.export import export_groups
 from netsteady_lattice.plan.names import service_name
 from netsteady_lattice.plan.observed import ObservedGroup, ObservedService, Parts, Target
@@ -55,17 +57,17 @@ class Account(NetworkNames, Protocol):
 class Cache:
     def __init__(self, runtime: Runtime, settings: Settings, inventory: Account) -> None:
         self._settings, self._inventory = settings, inventory
-        self.classes = runtime.watch(model.GATEWAY_CLASSES, model.GatewayClass, required=True)
+        self.classes = runtime.watch(model.GATEWAY_CLASSES, GatewayClass, required=True)
         self.gateways = runtime.watch(model.GATEWAYS, Gateway, required=True)
         self.routes = {
             kind: runtime.watch(route, RouteObject, required=True) for kind, route in model.ROUTES.items()
         }
-        self.grants = runtime.watch(model.REFERENCE_GRANTS, model.ReferenceGrant)
-        self.namespaces = runtime.watch(NAMESPACES, model.Namespace)
-        self.services = runtime.watch(SERVICES, model.Service)
-        self.exports = runtime.watch(model.SERVICE_EXPORTS, model.ServiceExport)
-        self.imports = runtime.watch(model.SERVICE_IMPORTS, model.ServiceImport)
-        self.dns = runtime.watch(model.DNS_ENDPOINTS, model.DnsEndpoint, optional=True)
+        self.grants = runtime.watch(model.REFERENCE_GRANTS, ReferenceGrant)
+        self.namespaces = runtime.watch(NAMESPACES, Namespace)
+        self.services = runtime.watch(SERVICES, Service)
+        self.exports = runtime.watch(model.SERVICE_EXPORTS, ServiceExport)
+        self.imports = runtime.watch(model.SERVICE_IMPORTS, ServiceImport)
+        self.dns = runtime.watch(model.DNS_ENDPOINTS, DnsEndpoint, optional=True)
         self.backends = Endpoints(runtime)
         self.slices, self.pods = self.backends.slices, self.backends.pods
         # Those that decide which Services are backends.

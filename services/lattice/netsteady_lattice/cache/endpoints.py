@@ -19,9 +19,7 @@ class Endpoints:
         self.slices = runtime.watch(ENDPOINT_SLICES, EndpointSlice)
         self.pods = runtime.watch(PODS, Pod)
         self._by_service = self.slices.index(lambda endpoint_slice: [endpoint_slice.service])
-        self._by_unready_pod = self.slices.index(
-            lambda endpoint_slice: [found.pod for found in unready_endpoints(endpoint_slice)]
-        )
+        self._unready: dict[Key, list[PodEndpoint]] = {}  # by pod; twice while it moves between slices
         self.departures = Departures(self.pods, self.listed)
         self.slices.on_change(self._slice_changed)
 
@@ -32,15 +30,7 @@ class Endpoints:
         return self._by_service.objects((service.namespace, service.name))
 
     def unready_of(self, pod: Key) -> list[PodEndpoint]:
-        slices = self._by_unready_pod.objects(pod)
-        return sorted(
-            {
-                found
-                for endpoint_slice in slices
-                for found in unready_endpoints(endpoint_slice)
-                if found.pod == pod
-            }
-        )
+        return sorted(set(self._unready.get(pod, ())))
 
     def unready_addresses(self, service: Key, slices: Sequence[EndpointSlice]) -> set[str]:
         """The addresses that are not ready for a reason other than our gate."""
@@ -70,12 +60,23 @@ class Endpoints:
         )
 
     def _slice_changed(self, change: Change[EndpointSlice]) -> None:
+        old, new = unready_before_and_after(change)
+        for endpoint in old - new:
+            self._unready[endpoint.pod].remove(endpoint)
+            if not self._unready[endpoint.pod]:
+                del self._unready[endpoint.pod]
+        for endpoint in new - old:
+            self._unready.setdefault(endpoint.pod, []).append(endpoint)
         if change.old:
             namespace, name = change.old.service
             after = change.new.endpoints if change.new and change.new.service == change.old.service else ()
             self.departures.endpoints_changed(
                 SERVICES.key(name, namespace), change.old.endpoints or (), after or ()
             )
+
+
+def unready_before_and_after(change: Change[EndpointSlice]) -> list[set[PodEndpoint]]:
+    return [set(unready_endpoints(version)) if version else set() for version in (change.old, change.new)]
 
 
 def _listed_reason(endpoint: Endpoint, pod: Pod | None) -> Reason:

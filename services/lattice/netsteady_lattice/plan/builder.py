@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from netsteady.model.keys import Key
-from netsteady.model.objects import LifecycleMeta, Meta
+from netsteady.model.objects import Json, LifecycleMeta, Meta
 from netsteady.model.resources import Resource
 from netsteady.plan import AwsCall, Difference, Event, Harm, Plan, Problem, Write, prerequisites
-from netsteady.plan.patches import add_finalizer
+from netsteady.plan.patches import add_finalizer, guarded_patch, remove_finalizer
 from netsteady.plan.refusals import Refusal
 from netsteady_lattice.plan.observed import Tags
 from netsteady_lattice.plan.tags import UserTags
@@ -63,6 +63,19 @@ class PlanBuilder:
         if refusal := self.refused(write.action, write.target):
             self.warn(resource, meta, "FailedAddFinalizer", refusal.message)
 
+    def remove_finalizer(
+        self, resource: Resource, meta: LifecycleMeta, finalizer: str, reason: str, **more: Any
+    ) -> None:
+        self.writes.append(replace(remove_finalizer(resource, meta, finalizer, reason), **more))
+
+    def set_status(self, resource: Resource, meta: Meta, status: Json, reason: str, **more: Any) -> None:
+        call = guarded_patch(resource, meta, {"status": status}, "status")
+        self.writes.append(Write(call=call, action="UpdateStatus", reason=reason, **more))
+
+    def annotate(self, resource: Resource, meta: Meta, notes: Json, reason: str, **more: Any) -> None:
+        call = guarded_patch(resource, meta, {"metadata": {"annotations": notes}})
+        self.writes.append(Write(call=call, action="Annotate", reason=reason, **more))
+
     def aws(
         self,
         operation: str,
@@ -70,10 +83,8 @@ class PlanBuilder:
         subject: str,
         reason: str,
         *,
-        traffic: bool = False,
         after: Iterable[str] = (),
         waits_for: str = "",
-        before: Mapping[str, Any] | None = None,
         **more: Any,
     ) -> str:
         """Add a call to VPC Lattice, and return its id. `more` has further fields of the Write."""
@@ -87,12 +98,10 @@ class PlanBuilder:
             action=operation,
             reason=reason,
             subject=subject,
-            traffic=traffic,
             id=f"{operation}-{len(self.writes) + 1}",
             after=tuple(dict.fromkeys((*self._first, *after))),
             waits_for=waits_for,
             owners=(self.owner,),
-            before=before,
             after_failure=subject in self._failures,
             **more,
         )
@@ -150,7 +159,7 @@ class PlanBuilder:
                 or (hindered and prerequisites(write) & hindered)
             ):
                 hindered.add(write.id)
-        return [write.id for write in self.aws_writes() if write.id not in hindered]
+        return [id_ for id_ in self.aws_ids() if id_ not in hindered]
 
     def refused(self, action: str, target: str) -> Refusal | None:
         refusal = self.refusals.get((action, target))
@@ -158,6 +167,9 @@ class PlanBuilder:
 
     def aws_writes(self) -> list[Write]:
         return [write for write in self.writes if isinstance(write.call, AwsCall)]
+
+    def aws_ids(self) -> tuple[str, ...]:
+        return tuple(write.id for write in self.aws_writes())
 
     def failures(self) -> list[str]:
         """A sentence for each refusal or failure that still stands in the way."""
@@ -190,9 +202,6 @@ class PlanBuilder:
         """A Normal event, once the AWS writes that can be sent now have all been applied."""
         if sent := tuple(self.unhindered()):
             self.events.append(Event(resource, meta, "Normal", "DeploySucceed", message, sent))
-
-    def add(self, write: Write, **changes: Any) -> None:
-        self.writes.append(replace(write, **changes))
 
     def plan(self, poll: float) -> Plan:
         """Build the plan. `poll` is the requeue delay in seconds, if it waits for anything in AWS."""

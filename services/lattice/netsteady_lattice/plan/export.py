@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from netsteady.model.keys import Key
 from netsteady.model.selectors import int64
 from netsteady.plan import Plan
-from netsteady.plan.patches import remove_finalizer
-from netsteady_lattice.model import FINALIZERS, PREFIX, SERVICE_EXPORTS, Service, ServiceExport
+from netsteady_lattice.model import FINALIZERS, PREFIX, SERVICE_EXPORTS
+from netsteady_lattice.model.backends import Service, ServiceExport
 from netsteady_lattice.plan.builder import PlanBuilder, Refusals
 from netsteady_lattice.plan.groups import GroupState, make_groups, remove_group
 from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
@@ -87,8 +87,10 @@ def plan_export(snapshot: ExportSnapshot) -> Plan:
         builder.warn(SERVICE_EXPORTS, meta, "FailedDeployModel", failure)
     builder.announce(SERVICE_EXPORTS, meta, "VPC Lattice has been updated for this export")
     if not snapshot.specs and _FINALIZER in meta.finalizers:
-        write = remove_finalizer(SERVICE_EXPORTS, meta, _FINALIZER, "it has nothing left in AWS")
-        builder.add(write, waits_for="its target groups to go" if state.groups else "")
+        waits_for = "its target groups to go" if state.groups else ""
+        builder.remove_finalizer(
+            SERVICE_EXPORTS, meta, _FINALIZER, "it has nothing left in AWS", waits_for=waits_for
+        )
     return builder.plan(snapshot.poll)
 
 

@@ -7,23 +7,14 @@ from typing import Any
 from netsteady.model.keys import Key
 from netsteady.model.objects import Json, timestamp_at
 from netsteady.plan import Plan, Problem, Ref, Write
-from netsteady.plan.patches import guarded_patch, merge_conditions, remove_finalizer
-from netsteady_lattice.model import (
-    CONTROLLER_NAME,
-    FINALIZERS,
-    GATEWAY_API,
-    GATEWAY_CLASSES,
-    GATEWAYS,
-    Gateway,
-    GatewayClass,
-    GatewayListener,
-    ReferenceGrant,
-    Route,
-)
-from netsteady_lattice.plan.associations import network_problem
+from netsteady.plan.patches import guarded_patch, merge_conditions
+from netsteady_lattice.model import CONTROLLER_NAME, FINALIZERS, GATEWAY_API, GATEWAY_CLASSES, GATEWAYS
+from netsteady_lattice.model.gateways import Gateway, GatewayClass, GatewayListener
+from netsteady_lattice.model.routes import ReferenceGrant, Route
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import Network
 from netsteady_lattice.plan.parents import attachments, possible_kinds, supported_kinds
+from netsteady_lattice.plan.route.associations import network_problem
 from netsteady_lattice.plan.route.publishing import ASSIGNED_DOMAIN
 from netsteady_lattice.plan.status import condition_for
 from netsteady_lattice.plan.tags import Identity
@@ -72,7 +63,7 @@ def plan_gateway(builder: PlanBuilder, snapshot: GatewaySnapshot) -> Plan:
         builder.explanation.append(f"The Gateway keeps its finalizer while routes refer to it: {names}.")
         builder.advice.append("Delete those routes, or give them another parent.")
     elif _FINALIZER in meta.finalizers:
-        builder.writes.append(remove_finalizer(GATEWAYS, meta, _FINALIZER, "no route refers to it"))
+        builder.remove_finalizer(GATEWAYS, meta, _FINALIZER, "no route refers to it")
     if snapshot.ours and (snapshot.routes or not leaving):
         _report(builder, snapshot)
     return builder.plan(snapshot.poll)
@@ -107,7 +98,9 @@ def _report(builder: PlanBuilder, snapshot: GatewaySnapshot) -> None:
     conditions = [accepted, condition_for("Programmed", unprogrammed, generation, found)]
     status = {"conditions": merge_conditions(stored.conditions, conditions, now), "listeners": listeners}
     if any(_meaning(value) != _meaning(list(getattr(stored, name))) for name, value in status.items()):
-        _write_status(builder, gateway, status, "its network, listeners or routes have changed")
+        builder.set_status(
+            GATEWAYS, gateway.metadata, status, "its network, listeners or routes have changed"
+        )
     _report_address(builder, gateway, [route for route, _ in attached])
     builder.explanation.append(
         f"Routes attached: {len(attached)} of the {len(snapshot.routes)} that refer to it."
@@ -143,19 +136,11 @@ def _report_address(builder: PlanBuilder, gateway: Gateway, routes: Sequence[Rou
     domain = min(domains & {address.get("value") for address in stored} or domains, default="")
     reason = "its address is the domain name of one of its routes"
     if stored != (addresses := [{"type": "Hostname", "value": domain}] if domain else []):
-        _write_status(builder, gateway, {"addresses": addresses}, reason)
+        builder.set_status(GATEWAYS, gateway.metadata, {"addresses": addresses}, reason)
     if routes and not domain:
         addresses = [{"type": "Hostname", "value": "<the domain name of a route's service>"}]
-        _write_status(
-            builder, gateway, {"addresses": addresses}, reason, "one of its routes to get a service"
-        )
-
-
-def _write_status(
-    builder: PlanBuilder, gateway: Gateway, status: Json, reason: str, waits_for: str = ""
-) -> None:
-    call = guarded_patch(GATEWAYS, gateway.metadata, {"status": status}, "status")
-    builder.writes.append(Write(call=call, action="UpdateStatus", reason=reason, waits_for=waits_for))
+        waits_for = "one of its routes to get a service"
+        builder.set_status(GATEWAYS, gateway.metadata, {"addresses": addresses}, reason, waits_for=waits_for)
 
 
 def _meaning(value: Any) -> Any:

@@ -7,7 +7,7 @@ import string
 from collections.abc import Container
 
 from netsteady.model.keys import Key
-from netsteady_lattice.model import Route
+from netsteady_lattice.model.routes import Route
 
 _LISTENER_SUFFIXES = {"HTTP": "http", "HTTPS": "https", "TLS_PASSTHROUGH": "tls"}
 

@@ -1,6 +1,6 @@
 """The observed model: what VPC Lattice holds, as last read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,6 +15,9 @@ class Network:
     id: str
     arn: str
     name: str
+
+
+Networks = Mapping[str, Sequence[Network]]  # what was found under each desired name or id
 
 
 class Target(NamedTuple):
@@ -121,6 +124,14 @@ class Parts:
 
     def rules(self) -> list[ObservedRule]:
         return [rule for listener in self.listeners for rule in listener.rules]
+
+    def links_to(self, networks: Networks) -> list[ObservedAssociation]:
+        """An association's own name or id counts too, in case lists omit the network."""
+        ids = {network.id for found in networks.values() for network in found}
+        unlisted = {name for name, found in networks.items() if not found}
+        return [
+            a for a in self.associations if a.network.id in ids or unlisted & {a.network.id, a.network.name}
+        ]
 
     def inner(self) -> list[ObservedListener | ObservedRule]:
         return [*self.listeners, *self.rules()]

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 
 from netsteady.model.keys import Key
-from netsteady_lattice.model import CONTROLLER_NAME, FINALIZERS, Gateway, GatewayClass, Route
+from netsteady_lattice.model import CONTROLLER_NAME, FINALIZERS
+from netsteady_lattice.model.gateways import Gateway, GatewayClass
+from netsteady_lattice.model.routes import Route
 
 
 def is_our_gateway(gateway: Gateway, gateway_class: GatewayClass | None) -> bool:

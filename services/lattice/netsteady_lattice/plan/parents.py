@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
-from netsteady_lattice.model import GATEWAY_API, Gateway, GatewayListener, ParentRef, Route
+from netsteady_lattice.model import GATEWAY_API
+from netsteady_lattice.model.gateways import Gateway, GatewayListener
+from netsteady_lattice.model.routes import ParentRef, Route
 
 
 @dataclass(frozen=True, slots=True)

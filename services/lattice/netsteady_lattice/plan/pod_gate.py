@@ -117,7 +117,7 @@ def plan_gates(snapshot: Snapshot) -> Plan:
 
 
 def _plan_pod(pod: Pod, endpoints: Sequence[PodEndpoint], snapshot: Snapshot) -> Plan:
-    key = PODS.key(pod.metadata.name, pod.metadata.namespace)
+    key = pod.key
     if GATE not in pod.all_gates:
         return Plan(explanation=(f"{key} lacks the gate {GATE}, so it does not wait for VPC Lattice.",))
     if not is_waiting(pod):

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from netsteady.model.objects import Json, timestamp_at
-from netsteady.plan import Problem, Write
-from netsteady.plan.patches import condition, guarded_patch, merge_conditions
-from netsteady_lattice.model import CONTROLLER_NAME, ParentRef, Route
+from netsteady.plan import Problem
+from netsteady.plan.patches import condition, merge_conditions
+from netsteady_lattice.model import CONTROLLER_NAME
+from netsteady_lattice.model.routes import ParentRef, Route
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.parents import Attachment
 
@@ -70,10 +71,9 @@ def report(
     updated = [*filter(None, kept), *entries.values()]
     if updated == list(route.parent_statuses):
         return
-    call = guarded_patch(route.resource, route.metadata, {"status": {"parents": updated}}, "status")
     reason = ", ".join(dict.fromkeys(changes)) or "its generation or its parents have changed"
-    builder.writes.append(
-        Write(call=call, action="UpdateStatus", reason=reason, id=_ID, rests_on=builder.removal.absent)
+    builder.set_status(
+        route.resource, route.metadata, {"parents": updated}, reason, id=_ID, rests_on=builder.removal.absent
     )
     for kind, message in dict.fromkeys(
         (changed["type"], f"{changed['reason']}: {changed['message']}") for changed in news

@@ -20,7 +20,7 @@ from netsteady.plan.removals import (
     removals,
 )
 from netsteady.plan.serving import GRACE, Standing, not_serving
-from netsteady_lattice.model import Service
+from netsteady_lattice.model.backends import Service
 from netsteady_lattice.model.pods import GATE
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.matches import GroupId

@@ -8,7 +8,8 @@ from netsteady.model.keys import Key
 from netsteady.plan import Plan
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.model import FINALIZERS, Route, RouteObject
+from netsteady_lattice.model import FINALIZERS
+from netsteady_lattice.model.routes import Route, RouteObject
 from netsteady_lattice.plan.gateway import GatewaySnapshot, plan_gateway
 from netsteady_lattice.reconcilers.base import AwsReconciler
 

@@ -10,7 +10,7 @@ from netsteady.base.priority import current_priority
 from netsteady.feed.store import Change, Store
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
-from netsteady.plan import Plan
+from netsteady.plan import Outcome, Plan, Result, Write
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.cache.policies import affected_targets
 from netsteady_lattice.model import FINALIZERS
@@ -100,14 +100,18 @@ class OwnerReconciler(AwsReconciler):
             problems=tuple(dict.fromkeys(problem for plan in plans for problem in plan.problems)),
         )
 
+    def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
+        if outcome.result is not Result.SKIPPED and write.action == "UpdateTargetGroup":
+            self.targets.note_new_checks(key)
+        elif outcome.result is not Result.SKIPPED and write.action.endswith("Targets"):
+            self.targets.invalidate(key)
+        return super().written(key, plan, write, outcome)
+
     def finished(self, key: Key, plan: Plan) -> None:
         super().finished(key, plan)
         # Start-up and resync enqueue the targets' keys anyway, and a poll changes nothing for them.
-        wrote_targets = any(write.action.endswith("Targets") for write in plan.writes)
-        if wrote_targets or current_priority().priority <= Priority.CHANGE:
+        if current_priority().priority <= Priority.CHANGE:
             self.targets.invalidate(key)
-        if any(write.action == "UpdateTargetGroup" for write in plan.writes):
-            self.targets.note_new_checks(key)
 
     async def read_groups(self, key: Key, specs: Sequence[GroupSpec]) -> GroupState:
         freshness = Freshness.strict(time.monotonic(), self.list_age(key))

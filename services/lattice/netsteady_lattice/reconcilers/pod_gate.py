@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from prometheus_client import Metric
@@ -18,14 +18,14 @@ from netsteady.controller.service import Reconciler
 from netsteady.feed.store import Change, Store
 from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.errors import AwsError
-from netsteady.model.gates import find_condition
 from netsteady.model.keys import Key
-from netsteady.model.objects import timestamp
+from netsteady.model.objects import timestamp_at
 from netsteady.model.pods import Pod
 from netsteady.model.priority import Priority
 from netsteady.model.resources import PODS
 from netsteady.plan import Plan, Problem
 from netsteady_lattice.cache import Cache
+from netsteady_lattice.cache.endpoints import unready_before_and_after
 from netsteady_lattice.metrics import gate_gauges
 from netsteady_lattice.model import STANDBY
 from netsteady_lattice.model.pods import is_waiting
@@ -33,7 +33,6 @@ from netsteady_lattice.plan.observed import ObservedGroup
 from netsteady_lattice.plan.pod_gate import (
     POLL,
     Group,
-    PodEndpoint,
     Snapshot,
     is_orphan,
     overdue,
@@ -59,9 +58,7 @@ class PodGateReconciler(Reconciler):
         self._cache, self._pods = cache, cache.pods
         self._targets, self._overdue_after = targets, settings.gate_overdue_after
         self._grace = settings.orphan_grace
-        # These two hold only waiting pods and unready endpoints, so they stay small.
         self._waiting: dict[Key, float] = {}  # since when its containers are ready, or 0
-        self._unready: dict[Key, list[PodEndpoint]] = {}  # by pod; twice while it moves between slices
         self._changed: dict[Key, float] = {}  # when each last had a reason to be planned
         self._orphaned: dict[Key, float] = {}  # by pod: since when it has belonged in no group
         self._pods.on_change(self._pod_changed)
@@ -96,7 +93,7 @@ class PodGateReconciler(Reconciler):
 
     async def _plan(self, keys: list[Key]) -> Plan:
         # Endpoints are taken before AWS is read, so that no gate opens on a read older than its endpoint.
-        endpoints = {key: self._endpoints_of(key) for key in keys}
+        endpoints = {key: self._cache.backends.unready_of(key) for key in keys}
         services = {endpoint.service for key in keys if key in self._waiting for endpoint in endpoints[key]}
         groups: dict[Key, list[Group]] = {}
         unread: dict[Key, str] = {}
@@ -114,7 +111,7 @@ class PodGateReconciler(Reconciler):
                 ]
         pods = [(pod, endpoints[key]) for key in keys if (pod := self._pods.get(key))]
         waited = time.monotonic() - max((self._changed.get(key, -math.inf) for key in keys), default=0)
-        now = timestamp(datetime.now(UTC))
+        now = timestamp_at(time.time())
         snapshot = Snapshot(
             now=now,
             pods=pods,
@@ -132,7 +129,7 @@ class PodGateReconciler(Reconciler):
             if self._waiting.get(pod):
                 self._orphaned.setdefault(pod, time.monotonic())
         for pod in [
-            pod for pod in self._orphaned if self._planned_under(pod) == key and pod not in plan.note
+            one for one in self._orphaned if self._planned_under(one) == key and one not in plan.note
         ]:
             del self._orphaned[pod]
 
@@ -143,15 +140,12 @@ class PodGateReconciler(Reconciler):
         export = self._cache.exports.get(key) if (key := export_of(group)) else None
         return export is not None and export.metadata.annotations.get(STANDBY, "").strip().lower() == "true"
 
-    def _endpoints_of(self, pod: Key) -> list[PodEndpoint]:
-        return sorted(set(self._unready.get(pod, ())))
-
     def _planned_under(self, pod: Key) -> Key | None:
         """A pod that no Service lists is its own key, once only the gate keeps it from being Ready."""
         if pod not in self._waiting:
             return None
         alone = pod if self._waiting[pod] else None
-        return min((endpoint.service for endpoint in self._endpoints_of(pod)), default=alone)
+        return min((endpoint.service for endpoint in self._cache.backends.unready_of(pod)), default=alone)
 
     def _plan_soon(self, pod: Key) -> None:
         if service := self._planned_under(pod):
@@ -171,22 +165,13 @@ class PodGateReconciler(Reconciler):
             self._plan_soon(change.key)
 
     def _slice_changed(self, change: Change[EndpointSlice]) -> None:
-        old, new = (
-            set(unready_endpoints(endpoint_slice)) if endpoint_slice else set()
-            for endpoint_slice in (change.old, change.new)
-        )
-        for endpoint in old - new:
-            self._unready[endpoint.pod].remove(endpoint)
-            if not self._unready[endpoint.pod]:
-                del self._unready[endpoint.pod]
-        for endpoint in new - old:
-            self._unready.setdefault(endpoint.pod, []).append(endpoint)
+        old, new = unready_before_and_after(change)
         for endpoint in old ^ new:
             self._plan_soon(endpoint.pod)
 
 
 def _containers_ready_since(pod: Pod) -> float:
-    ready = find_condition(pod.status.conditions, "ContainersReady")
-    if ready is None or ready.status != "True" or not ready.last_transition_time:
+    ready = pod.condition("ContainersReady")
+    if ready.status != "True" or not ready.last_transition_time:
         return 0
     return datetime.fromisoformat(ready.last_transition_time).timestamp()

@@ -8,18 +8,18 @@ from typing import Any, Generic
 from netsteady.feed.store import Change
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
-from netsteady.plan import Plan
+from netsteady.plan import Plan, Problem
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.aws.policies import read_subscriptions
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.cache.policies import PolicyIndex, is_edit, network_slot
-from netsteady_lattice.model import Gateway
+from netsteady_lattice.model.gateways import Gateway
 from netsteady_lattice.model.policies import AuthPolicy, LogPolicy, TargetGroupPolicy, VpcPolicy
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import Network, ObservedService
 from netsteady_lattice.plan.policy.auth import RESOURCE_ID, plan_auth
 from netsteady_lattice.plan.policy.logs import SUBSCRIPTION, plan_logs
-from netsteady_lattice.plan.policy.precedence import P, PolicyCondition, PolicySnapshot, judge
+from netsteady_lattice.plan.policy.precedence import P, PolicySnapshot, judge
 from netsteady_lattice.plan.policy.report import conclude
 from netsteady_lattice.plan.policy.target_group import plan_group_policy
 from netsteady_lattice.plan.policy.vpc import plan_vpc
@@ -61,8 +61,8 @@ class PolicyReconciler(AwsReconciler, Generic[P]):
         except AwsError as error:
             if error.code != "AccessDeniedException" or policy.deleting:
                 raise
-            denied = PolicyCondition("Invalid", builder.denied(str(error)))
-            conclude(builder, snapshot, denied if (condition := judge(snapshot)).accepted else condition)
+            denied = Problem("Invalid", builder.denied(str(error)))
+            conclude(builder, snapshot, judge(snapshot) or denied)
         return builder.plan(self.poll(key))
 
     def _policy_changed(self, change: Change[P]) -> None:

@@ -20,7 +20,8 @@ from netsteady.writes.holds import find_holds
 from netsteady.writes.safeguards import Hold, HoldKind
 from netsteady_lattice.aws.last_reads import LONGEST_REUSE
 from netsteady_lattice.cache import Cache, granted_by, named
-from netsteady_lattice.model import Gateway, GatewayClass, Namespace, Route, RouteObject
+from netsteady_lattice.model.gateways import Gateway, GatewayClass, Namespace
+from netsteady_lattice.model.routes import Route, RouteObject
 from netsteady_lattice.plan.names import service_name
 from netsteady_lattice.plan.observed import Network, ObservedGroup
 from netsteady_lattice.plan.parents import attachments

@@ -23,7 +23,7 @@ from netsteady.targets.margins import Margins
 from netsteady.targets.serving import Serving
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.model import Service
+from netsteady_lattice.model.backends import Service
 from netsteady_lattice.model.pods import waits_only_for_us
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import ObservedGroup, Target, TargetStates

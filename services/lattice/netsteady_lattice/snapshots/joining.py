@@ -7,9 +7,8 @@ from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.aws.policies import read_auth
 from netsteady_lattice.cache import Cache, hosting
 from netsteady_lattice.cache.policies import network_slot
-from netsteady_lattice.model import Route
-from netsteady_lattice.plan.associations import Networks
-from netsteady_lattice.plan.observed import ObservedService
+from netsteady_lattice.model.routes import Route
+from netsteady_lattice.plan.observed import Networks, ObservedService
 from netsteady_lattice.plan.policy.auth import same_document
 from netsteady_lattice.plan.policy.precedence import ResolvedTarget, network_target, service_target, winner
 from netsteady_lattice.plan.route.desired import Desired

@@ -9,11 +9,10 @@ from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady_lattice.aws.inventory import SHORT_AGE, USUAL_AGE, Inventory
 from netsteady_lattice.cache import Cache, named
-from netsteady_lattice.model import Route
-from netsteady_lattice.plan.associations import Networks, desired_among
+from netsteady_lattice.model.routes import Route
 from netsteady_lattice.plan.matches import GroupId
 from netsteady_lattice.plan.names import is_arn, service_name
-from netsteady_lattice.plan.observed import ObservedGroup, ObservedService, Parts, TargetStates
+from netsteady_lattice.plan.observed import Networks, ObservedGroup, ObservedService, Parts, TargetStates
 from netsteady_lattice.plan.ownership import elder_rival
 from netsteady_lattice.plan.route.backends import ImportSpec
 from netsteady_lattice.plan.route.claim import Claim, claim, owned
@@ -52,9 +51,7 @@ class RouteSnapshots:
         names = map(inventory.network_name, desired.gateways)
         networks = {name: await inventory.find_networks(name, freshness.list_age) for name in names}
         parts = await self._with_tags(parts, desired, networks, freshness)
-        ahead = {
-            name: one for name, one in networks.items() if not desired_among(parts.associations, {name: one})
-        }
+        ahead = {name: one for name, one in networks.items() if not parts.links_to({name: one})}
         bars = await self._joining.bars(route, desired, service, ahead, freshness)
         if bars and not service and not route.spec.hostnames:  # it can do without the listener's name
             desired, bars = replace(desired, hostname="", certificate=""), {}
@@ -204,7 +201,7 @@ class RouteSnapshots:
     async def _with_tags(
         self, parts: Parts, desired: Desired, networks: Networks, freshness: Freshness
     ) -> Parts:
-        staying = desired_among(parts.associations, networks)
+        staying = parts.links_to(networks)
         leaving = [link.arn for link in parts.associations if link not in staying]
         tags = {arn: await self._inventory.read_tags(arn) for arn in leaving if not freshness.allows_cached}
         retagged = [*parts.inner(), *staying] if desired.tags.given or desired.takeover_from else []

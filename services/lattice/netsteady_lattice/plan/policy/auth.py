@@ -13,10 +13,11 @@ from typing import Any
 import msgspec
 
 from netsteady.model.keys import Key
+from netsteady.plan import Problem
 from netsteady_lattice.model import ADOPT
 from netsteady_lattice.model.policies import AuthPolicy
 from netsteady_lattice.plan.builder import PlanBuilder
-from netsteady_lattice.plan.policy.precedence import PolicyCondition, PolicySnapshot, ResolvedTarget, judge
+from netsteady_lattice.plan.policy.precedence import PolicySnapshot, ResolvedTarget, judge
 from netsteady_lattice.plan.policy.report import add_finalizer, annotate, conclude, remove_finalizer
 
 RESOURCE_ID, RESOURCE_TYPE, RESOURCE_NAME = (f"iam-auth-policy-resource-{n}" for n in ("id", "type", "name"))
@@ -58,34 +59,32 @@ def plan_auth(
         )
         return
 
-    condition = judge(snapshot)
-    if condition.accepted and current and _is_anothers(policy, current):
+    problem = judge(snapshot)
+    if not problem and current and _is_anothers(policy, current):
         builder.explanation.append(
             f"Somebody else set the auth of the {current.target}, so it stays as it is."
         )
         if not same_document(policy.spec.policy, current.document):
             remedy = f'Annotate the policy {ADOPT}: "true" to replace it. Deleting the policy then opens it.'
-            condition = PolicyCondition("Conflicted", f"The {current.target} has other auth already.", remedy)
+            problem = Problem("Conflicted", f"The {current.target} has other auth already.", remedy)
             builder.waiting = True
-    elif condition.accepted and snapshot.target:
+    elif not problem and snapshot.target:
         add_finalizer(builder, policy)
-        if problem := _problem(policy.spec.policy):
-            condition = PolicyCondition(
-                "Invalid", problem, "Correct spec.policy. Until then, auth stays as it is."
-            )
+        if cause := _flaw(policy.spec.policy):
+            problem = Problem("Invalid", cause, "Correct spec.policy. Until then, auth stays as it is.")
         else:
             target = snapshot.target
             enforced = _enforce(builder, policy, current or _newborn(target))
             waits_for = _release(builder, former, enforced) if former else ""
             notes = {RESOURCE_ID: target.identifier, RESOURCE_TYPE: target.type, RESOURCE_NAME: target.name}
-            annotate(builder, policy, notes, [write.id for write in builder.aws_writes()], waits_for)
-    elif condition.reason == "Conflicted" and former:
+            annotate(builder, policy, notes, builder.aws_ids(), waits_for)
+    elif problem and problem.reason == "Conflicted" and former:
         waits_for = _release(builder, former, ())
         cleared = dict.fromkeys((RESOURCE_ID, RESOURCE_TYPE, RESOURCE_NAME))
-        annotate(builder, policy, cleared, [write.id for write in builder.aws_writes()], waits_for)
+        annotate(builder, policy, cleared, builder.aws_ids(), waits_for)
     elif recorded and not recorded.successor:
         builder.explanation.append(f"The {recorded.target} keeps its auth until this policy is deleted.")
-    conclude(builder, snapshot, condition)
+    conclude(builder, snapshot, problem)
 
 
 def same_document(one: str, other: str) -> bool:
@@ -107,7 +106,7 @@ def _meaning(value: Any, member: str = "") -> Hashable:
     return msgspec.json.encode(value)
 
 
-def _problem(document: str) -> str:
+def _flaw(document: str) -> str:
     try:
         _meaning(msgspec.json.decode(document, type=dict))
     except (msgspec.DecodeError, RecursionError) as error:

@@ -3,18 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from netsteady.plan import Ref
+from netsteady.plan import Problem, Ref
 from netsteady_lattice.model import PREFIX
 from netsteady_lattice.model.policies import LogPolicy
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import Tags
-from netsteady_lattice.plan.policy.precedence import (
-    PolicyCondition,
-    PolicySnapshot,
-    ResolvedTarget,
-    destination_type,
-    judge,
-)
+from netsteady_lattice.plan.policy.precedence import PolicySnapshot, ResolvedTarget, destination_type, judge
 from netsteady_lattice.plan.policy.report import (
     add_finalizer,
     annotate,
@@ -51,17 +45,15 @@ def plan_logs(
         remove_finalizer(builder, policy)
         return
 
-    condition = judge(snapshot)
-    if condition.accepted and target:
+    problem = judge(snapshot)
+    if not problem and target:
         slot = target.id, destination_type(policy.spec.destination_arn)
         occupant = next(
             (s for s in observed if (s.resource_id, destination_type(s.destination)) == slot), None
         )
         if occupant and occupant not in own:
             message = f"The {target} already logs to {occupant.destination}, by {occupant.arn}."
-            condition = PolicyCondition(
-                "Conflicted", message, "Delete that subscription, or the policy behind it."
-            )
+            problem = Problem("Conflicted", message, "Delete that subscription, or the policy behind it.")
             builder.waiting = True
         else:
             add_finalizer(builder, policy)
@@ -69,10 +61,10 @@ def plan_logs(
             replaced = [subscription for subscription in own if subscription != occupant]
             deleted = _delete(builder, replaced, f"{policy.key} has a new subscription", made)
             annotate(builder, policy, {SUBSCRIPTION: arn, RESOURCE_NAME: target.name}, deleted)
-    elif condition.reason == "Conflicted" and own:
+    elif problem and problem.reason == "Conflicted" and own:
         deleted = _delete(builder, own, f"another policy takes precedence over {policy.key}")
         annotate(builder, policy, dict.fromkeys((SUBSCRIPTION, RESOURCE_NAME)), deleted)
-    conclude(builder, snapshot, condition)
+    conclude(builder, snapshot, problem)
 
 
 def _subscribe(

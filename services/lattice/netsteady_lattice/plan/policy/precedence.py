@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
 from netsteady.model.keys import Key
+from netsteady.plan import Problem
 from netsteady_lattice.model.policies import LogPolicy, Policy, TargetGroupPolicy
 from netsteady_lattice.plan.observed import Network, ObservedService
 
@@ -62,30 +63,18 @@ class PolicySnapshot(Generic[P]):
     rivals: Sequence[P] = ()  # the policies of its kind whose targets resolve to the same resource
 
 
-@dataclass(frozen=True, slots=True)
-class PolicyCondition:
-    reason: Literal["Accepted", "Invalid", "TargetNotFound", "Conflicted"]
-    message: str
-    remedy: str = ""
-
-    @property
-    def accepted(self) -> bool:
-        return self.reason == "Accepted"
-
-
-def judge(snapshot: PolicySnapshot[P]) -> PolicyCondition:
+def judge(snapshot: PolicySnapshot[P]) -> Problem | None:
+    """Why the policy has no effect: Invalid, TargetNotFound or Conflicted."""
     policy = snapshot.policy
     if cause := flaw(policy):
-        return PolicyCondition("Invalid", cause, "Correct the policy's spec.")
+        return Problem("Invalid", cause, "Correct the policy's spec.")
     if snapshot.missing:
-        return PolicyCondition(
-            "TargetNotFound", snapshot.missing, "Create the target, or correct spec.targetRef."
-        )
+        return Problem("TargetNotFound", snapshot.missing, "Create the target, or correct spec.targetRef.")
     first = winner(rival for rival in (policy, *snapshot.rivals) if _lane(rival) == _lane(policy))
     if first and first.key != policy.key:
         message = f"{first.key} applies to the same target and takes precedence."
-        return PolicyCondition("Conflicted", message, "Merge the two policies, or delete one.")
-    return PolicyCondition("Accepted", f"The policy applies to {policy.target}.")
+        return Problem("Conflicted", message, "Merge the two policies, or delete one.")
+    return None
 
 
 def winner(policies: Iterable[P]) -> P | None:

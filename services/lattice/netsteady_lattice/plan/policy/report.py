@@ -4,35 +4,34 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from netsteady.model.objects import Json
-from netsteady.plan import Write, patches
-from netsteady.plan.patches import condition, guarded_patch, merge_conditions
+from netsteady.plan import Problem
+from netsteady.plan.patches import condition, merge_conditions
 from netsteady_lattice.model import PREFIX
 from netsteady_lattice.model.policies import Reported
 from netsteady_lattice.plan.builder import PlanBuilder
-from netsteady_lattice.plan.policy.precedence import P, PolicyCondition, PolicySnapshot
+from netsteady_lattice.plan.policy.precedence import P, PolicySnapshot
 from netsteady_lattice.plan.tags import UserTags
 
 _MAX_MESSAGE = 1024  # an Event's limit; AWS may quote a whole document in a refusal
 _STATUS = "status"  # the id of the status write
 
 
-def conclude(builder: PlanBuilder, snapshot: PolicySnapshot[P], acceptance: PolicyCondition) -> None:
+def conclude(builder: PlanBuilder, snapshot: PolicySnapshot[P], problem: Problem | None) -> None:
     """End a policy's plan. Accepted turns true only once AWS has taken the writes."""
-    policy = snapshot.policy
-    if acceptance.accepted and (failures := builder.failures()):
-        acceptance = PolicyCondition("Invalid", " ".join(failures))
+    policy, verdict = snapshot.policy, problem
+    if verdict is None and (failures := builder.failures()):
+        verdict = Problem("Invalid", " ".join(failures))
     else:
-        builder.explanation.insert(0, acceptance.message)
-        if not acceptance.accepted and acceptance.remedy:
-            builder.problem(
-                "PolicyNotAccepted", f"{acceptance.reason}: {acceptance.message}", acceptance.remedy
-            )
-        elif acceptance.remedy:
-            builder.advice.append(acceptance.remedy)
-    if policy.names_another_namespace and acceptance.reason != "Invalid":
+        verdict = verdict or Problem("Accepted", f"The policy applies to {policy.target}.")
+        builder.explanation.insert(0, verdict.message)
+        if verdict.remedy:
+            builder.problem("PolicyNotAccepted", f"{verdict.reason}: {verdict.message}", verdict.remedy)
+    if policy.names_another_namespace and verdict.reason != "Invalid":
         warn(builder, policy, "targetRef.namespace is ignored: a policy applies only in its own namespace.")
     generation = policy.metadata.generation
-    accepted = condition("Accepted", acceptance.accepted, acceptance.reason, acceptance.message, generation)
+    accepted = condition(
+        "Accepted", verdict.reason == "Accepted", verdict.reason, verdict.message, generation
+    )
     set_status(builder, policy, [accepted], snapshot.now)
     builder.announce(policy.resource, policy.metadata, "VPC Lattice was updated for this policy.")
 
@@ -49,22 +48,11 @@ def set_status(
     conditions = merge_conditions(stored, [_worded(condition, stored) for condition in desired], now)
     if conditions == list(stored) and not fields:
         return
-    failures = [
-        condition["message"][:_MAX_MESSAGE] for condition in desired if condition["status"] == "False"
-    ]
-    body = {"status": {"conditions": conditions, **(fields or {})}}
-    builder.add(
-        Write(
-            call=guarded_patch(obj.resource, obj.metadata, body, "status"),
-            action="UpdateStatus",
-            reason=", ".join(
-                f"{condition['type']} is {condition['status']} ({condition['reason']})"
-                for condition in desired
-            ),
-            id=_STATUS,
-            after=() if failures else tuple(write.id for write in builder.aws_writes()),
-        )
-    )
+    failures = [one["message"][:_MAX_MESSAGE] for one in desired if one["status"] == "False"]
+    reason = ", ".join(f"{one['type']} is {one['status']} ({one['reason']})" for one in desired)
+    after = () if failures else builder.aws_ids()
+    status = {"conditions": conditions, **(fields or {})}
+    builder.set_status(obj.resource, obj.metadata, status, reason, id=_STATUS, after=after)
     for message in failures:
         builder.warn(obj.resource, obj.metadata, "FailedReconcile", message, _STATUS)
 
@@ -78,9 +66,8 @@ def annotate(
 ) -> None:
     """Set our annotations, named without their prefix. None removes one."""
     if changed := {PREFIX + name: value for name, value in notes.items() if obj.metadata.note(name) != value}:
-        call = guarded_patch(obj.resource, obj.metadata, {"metadata": {"annotations": changed}})
         reason = "to record what must be undone when the policy is deleted or retargeted"
-        builder.add(Write(call=call, action="Annotate", reason=reason, after=(*after,), waits_for=waits_for))
+        builder.annotate(obj.resource, obj.metadata, changed, reason, after=(*after,), waits_for=waits_for)
 
 
 def add_finalizer(builder: PlanBuilder, obj: Reported) -> None:
@@ -89,11 +76,9 @@ def add_finalizer(builder: PlanBuilder, obj: Reported) -> None:
 
 def remove_finalizer(builder: PlanBuilder, obj: Reported, waits_for: str = "") -> None:
     """Remove the finalizer, after every AWS write so far."""
-    after = tuple(write.id for write in builder.aws_writes())
     reason = "nothing in VPC Lattice depends on it any more"
-    builder.add(
-        patches.remove_finalizer(obj.resource, obj.metadata, obj.finalizer, reason, after),
-        waits_for=waits_for,
+    builder.remove_finalizer(
+        obj.resource, obj.metadata, obj.finalizer, reason, after=builder.aws_ids(), waits_for=waits_for
     )
     builder.explanation.insert(0, f"{obj.key} is being deleted.")
     for failure in builder.failures():

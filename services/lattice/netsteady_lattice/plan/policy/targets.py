@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from netsteady.model.keys import Key
-from netsteady_lattice.model import Route
 from netsteady_lattice.model.policies import ServiceNetwork
+from netsteady_lattice.model.routes import Route
 from netsteady_lattice.plan.names import service_name
 from netsteady_lattice.plan.observed import Network, ObservedService
 from netsteady_lattice.plan.policy.precedence import ResolvedTarget, network_target, service_target

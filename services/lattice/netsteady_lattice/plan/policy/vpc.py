@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from netsteady.model.keys import Key
-from netsteady.plan import Ref
+from netsteady.plan import Problem, Ref
 from netsteady_lattice.model import ADOPT
 from netsteady_lattice.model.policies import VpcPolicy
 from netsteady_lattice.plan.builder import PlanBuilder, RemovalCause
 from netsteady_lattice.plan.observed import Tags
-from netsteady_lattice.plan.policy.precedence import PolicyCondition, PolicySnapshot, ResolvedTarget, judge
+from netsteady_lattice.plan.policy.precedence import PolicySnapshot, ResolvedTarget, judge
 from netsteady_lattice.plan.policy.report import (
     add_finalizer,
     annotate,
@@ -53,13 +53,13 @@ def plan_vpc(
         remove_finalizer(builder, policy, _release(builder, held, identity) if held else "")
         return
 
-    condition = judge(snapshot)
+    problem = judge(snapshot)
     former = recorded if target and recorded is not current else None
-    if condition.accepted and target:
+    if not problem and target:
         add_finalizer(builder, policy)
         if len(set(policy.spec.security_group_ids)) > _MAX_GROUPS and policy.spec.associate_with_vpc:
             message = f"An association takes at most {_MAX_GROUPS} security groups."
-            conclude(builder, snapshot, PolicyCondition("Invalid", message, "Shorten spec.securityGroupIds."))
+            conclude(builder, snapshot, Problem("Invalid", message, "Shorten spec.securityGroupIds."))
             return
         # A VPC has at most one association, so the old one must go before the new one is created.
         with builder.behind(waits_for=target.awaited):
@@ -67,19 +67,17 @@ def plan_vpc(
         if not policy.spec.associate_with_vpc:
             _dissociate(builder, policy, target, current, identity)
         elif current:
-            condition = _maintain(builder, policy, current, identity) or condition
+            problem = _maintain(builder, policy, current, identity)
         elif other := next((link for link in links if _stays(link, former, identity)), None):
             message = f"{identity.vpc} is associated with the {other.network}, and can have only one."
-            condition = PolicyCondition(
-                "Conflicted", message, "Remove that association, or the policy behind it."
-            )
+            problem = Problem("Conflicted", message, "Remove that association, or the policy behind it.")
             builder.waiting = True
         else:
             gone = leaving or ("the VPC's present association to go" if links else "")
             _create(builder, policy, target, identity, target.awaited or gone)
-    elif condition.reason == "Conflicted" and former:
+    elif problem and problem.reason == "Conflicted" and former:
         _release(builder, former, identity)
-    conclude(builder, snapshot, condition)
+    conclude(builder, snapshot, problem)
 
 
 def _stays(link: VpcLink, former: VpcLink | None, identity: Identity) -> bool:
@@ -102,10 +100,8 @@ def _create(
     annotate(builder, policy, {RESOURCE_ARN: Ref(made, ("arn",))})
 
 
-def _maintain(
-    builder: PlanBuilder, policy: VpcPolicy, link: VpcLink, identity: Identity
-) -> PolicyCondition | None:
-    """Returns a condition if the policy cannot be met."""
+def _maintain(builder: PlanBuilder, policy: VpcPolicy, link: VpcLink, identity: Identity) -> Problem | None:
+    """Returns a problem if the policy cannot be met."""
     desired, network = frozenset(policy.spec.security_group_ids), link.network
     ours = identity.manages(link.tags)
     if link.status == "DELETE_IN_PROGRESS" or (ours and link.status in ("CREATE_FAILED", "DELETE_FAILED")):
@@ -126,11 +122,11 @@ def _maintain(
         builder.explanation.append("It is left as it is, since somebody else made it.")
         remedy = f'Annotate the policy {ADOPT}: "true". Deleting the policy then deletes the association.'
         message = f"Somebody else made {link.arn}, with other security groups."
-        return PolicyCondition("Conflicted", message, remedy) if desired and desired != link.groups else None
+        return Problem("Conflicted", message, remedy) if desired and desired != link.groups else None
 
     adopted = builder.retag(link.arn, link.tags, user_tags(builder, policy), identity.tags, "it has no owner")
     if link.groups and not desired:
-        return PolicyCondition(
+        return Problem(
             "Invalid",
             "AWS does not let an association go back to having no security groups.",
             "List one, or set associateWithVpc to false and then true, which cuts the VPC off meanwhile.",
@@ -156,7 +152,7 @@ def _dissociate(
         builder.explanation.append(f"{identity.vpc} is not associated with the {target}.")
     elif identity.manages(link.tags):
         _delete(builder, link, f"{policy.key} sets associateWithVpc to false")
-        annotate(builder, policy, {RESOURCE_ARN: None}, [write.id for write in builder.aws_writes()])
+        annotate(builder, policy, {RESOURCE_ARN: None}, builder.aws_ids())
     else:
         warn(builder, policy, f"{identity.vpc} stays associated: {link.arn} is not ours to delete.")
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from netsteady.plan import Difference, Plan, Problem
-from netsteady.plan.patches import remove_finalizer
 from netsteady.plan.serving import not_serving
-from netsteady_lattice.model import FINALIZERS, Route
+from netsteady_lattice.model import FINALIZERS
+from netsteady_lattice.model.routes import Route
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.parents import Attachment
 from netsteady_lattice.plan.route import service
@@ -201,10 +201,10 @@ def _plan_deletion(builder: PlanBuilder, snapshot: RouteSnapshot, age: float) ->
     if not waits_for and SERVICE_ARN not in route.metadata.annotations and age < _LIST_LAG:
         waits_for = "lists to catch up, in case its service was created just now"
     builder.waiting |= bool(waits_for)
-    write = remove_finalizer(
-        route.resource, route.metadata, FINALIZERS[route.kind], "it has nothing left in AWS"
+    finalizer, reason = FINALIZERS[route.kind], "it has nothing left in AWS"
+    builder.remove_finalizer(
+        route.resource, route.metadata, finalizer, reason, waits_for=waits_for, after=tuple(deletions)
     )
-    builder.add(write, waits_for=waits_for, after=tuple(deletions))
     return builder.plan(snapshot.poll)
 
 

@@ -5,16 +5,10 @@ from dataclasses import dataclass, field
 
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
-from netsteady_lattice.model import (
-    EXPORTS,
-    GROUP,
-    BackendRef,
-    Gateway,
-    ReferenceGrant,
-    Route,
-    Service,
-    ServiceImport,
-)
+from netsteady_lattice.model import EXPORTS, GROUP
+from netsteady_lattice.model.backends import Service, ServiceImport
+from netsteady_lattice.model.gateways import Gateway
+from netsteady_lattice.model.routes import BackendRef, ReferenceGrant, Route
 from netsteady_lattice.plan.builder import RemovalCause
 from netsteady_lattice.plan.matches import Match
 from netsteady_lattice.plan.names import is_arn

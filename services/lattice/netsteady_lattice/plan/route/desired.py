@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
-from netsteady_lattice.model import GATEWAY_API, Gateway, GatewayListener, Route
+from netsteady_lattice.model import GATEWAY_API
+from netsteady_lattice.model.gateways import Gateway, GatewayListener
+from netsteady_lattice.model.routes import Route
 from netsteady_lattice.plan.builder import RemovalCause
 from netsteady_lattice.plan.names import service_name
 from netsteady_lattice.plan.parents import Attachment, attachments, compatible, hostnames_meet

@@ -6,7 +6,7 @@ and its generation shows whether the spec has changed since.
 
 from collections.abc import Sequence
 
-from netsteady_lattice.model import Filter, Route, RouteRule
+from netsteady_lattice.model.routes import Filter, Route, RouteRule
 from netsteady_lattice.plan.matches import Match
 from netsteady_lattice.plan.observed import Parts
 

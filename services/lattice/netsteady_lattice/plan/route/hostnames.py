@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from netsteady_lattice.model import PREFIX, GatewayListener, Route
+from netsteady_lattice.model import PREFIX
+from netsteady_lattice.model.gateways import GatewayListener
+from netsteady_lattice.model.routes import Route
 from netsteady_lattice.plan.parents import hostnames_meet
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from netsteady.plan import Ref
@@ -13,11 +14,11 @@ from netsteady_lattice.plan.names import listener_name, rule_name
 from netsteady_lattice.plan.observed import ObservedListener, ObservedRule
 from netsteady_lattice.plan.route.backends import DEFAULT_RULE_QUOTA
 from netsteady_lattice.plan.route.binding import Binding
-from netsteady_lattice.plan.route.desired import Desired
 from netsteady_lattice.plan.route.handover import Handover, Staging, keep_standby, with_standby
-from netsteady_lattice.plan.route.harm import Harms, removal_cause_of
+from netsteady_lattice.plan.route.harm import harm_of, removal_cause_of
 from netsteady_lattice.plan.route.ordering import Arranger, Goal, Placed, Step
 from netsteady_lattice.plan.route.rules import DesiredRule
+from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 
 _STANDBY = " at weight 0"
 _WHY_STANDBY = "VPC Lattice checks a new group's targets only once a rule uses it"
@@ -32,21 +33,11 @@ class Listeners:
     """Writes the listeners of one service into a plan."""
 
     def __init__(
-        self,
-        builder: PlanBuilder,
-        service: str | Ref,
-        service_name: str,
-        desired: Desired,
-        binding: Binding,
-        made: Made,
-        tags: dict[str, str],
-        now: float,
-        handover: Handover | None = None,
-        harms: Harms | None = None,
+        self, builder: PlanBuilder, snapshot: RouteSnapshot, service: str | Ref, binding: Binding, made: Made
     ) -> None:
-        self._handover, self._harms = handover or Handover(), harms or Harms(binding=binding)
-        self._builder, self._desired, self._binding, self._made = builder, desired, binding, made
-        self._service, self._name, self._tags, self._now = service, service_name, tags, now
+        self._handover, self._harm_of = Handover(snapshot, made), partial(harm_of, snapshot, binding)
+        self._builder, self._desired, self._binding, self._made = builder, snapshot.desired, binding, made
+        self._service, self._name, self._snapshot = service, snapshot.name, snapshot
         self.releases: dict[GroupId, list[str]] = defaultdict(list)  # writes that take a rule off a group
         self.kept: set[str] = set()  # ids of the live listeners and rules that stay
 
@@ -108,8 +99,8 @@ class Listeners:
         default = self._passthrough(observed) if tls else NOT_FOUND
         if observed is None:
             name = listener_name(self._desired.route, port, protocol)
-            params: dict[str, Any] = {"serviceIdentifier": self._service, "defaultAction": default.to_api()}
-            params |= {"name": name, "protocol": protocol, "port": port, "tags": self._tags}
+            params: dict[str, Any] = {"defaultAction": default.to_api()}
+            params |= {"name": name, "protocol": protocol, "port": port, "tags": self._snapshot.part_tags}
             why = f"the Gateway accepts the route on port {port}"
             listener: str | Ref = Ref(
                 self._write("CreateListener", params, self._subject(port), why, None, default), ("id",)
@@ -129,31 +120,38 @@ class Listeners:
 
     def _redirect(self, observed: ObservedListener, goal: Action) -> None:
         """A TLS listener's default action is its only rule."""
-
-        def update(old: Action, new: Action, subject: str, why: str, **marks: Any) -> str:
-            params = {
-                "serviceIdentifier": self._service,
-                "listenerIdentifier": observed.id,
-                "defaultAction": new.to_api(),
-            }
-            before = {"defaultAction": old.to_api()}
-            return self._write("UpdateListener", params, subject, why, old, new, before=before, **marks)
-
-        subject, rule = (
-            self._subject(observed.port),
-            ObservedRule(id=observed.id, priority=1, match=Match(), action=observed.default),
-        )
+        subject, why = self._subject(observed.port), f"connections must {self._describe(goal)}"
+        rule = ObservedRule(id=observed.id, priority=1, match=Match(), action=observed.default)
         staging = self._handover.stage([rule], [Goal(rule.match, goal)])
-        old, first = observed.default, []
-        if groups := staging.additions.get(rule.id):
-            staged = with_standby(old, groups)
-            id_ = update(old, staged, subject + _STANDBY, _WHY_STANDBY, traffic=False)
-            if not self._builder.refused("UpdateListener", subject + _STANDBY):
-                old, first = staged, [id_]
-        marks = self._harms.of(subject, old, goal, self._desired.rules.backends)
-        with self._builder.behind(first):
-            why = f"connections must {self._describe(goal)}"
-            update(old, goal, subject, why, wait=staging.waits.get(rule.match), **marks)
+        rule, first = self._stage(observed.id, rule, subject, staging)
+        marks = self._harm_of(subject, rule.action, goal, self._desired.rules.backends)
+        self._update(
+            observed.id, rule, goal, subject, why, after=first, wait=staging.waits.get(rule.match), **marks
+        )
+
+    def _stage(
+        self, listener: str | Ref, rule: ObservedRule, subject: str, staging: Staging
+    ) -> tuple[ObservedRule, list[str]]:
+        """Add groups at weight 0. Returns the rule as it will then be, and the write."""
+        if not (groups := staging.additions.get(rule.id)):
+            return rule, []
+        action = with_standby(rule.action, groups)
+        self._update(listener, rule, action, subject + _STANDBY, _WHY_STANDBY, traffic=False)
+        write = self._builder.writes[-1]
+        # At the quota of groups, AWS refuses this. The change is then sent when its wait times out.
+        refused = self._builder.refused(write.action, write.target)
+        return (rule, []) if refused else (replace(rule, action=action), [write.id])
+
+    def _update(
+        self, listener: str | Ref, rule: ObservedRule, new: Action, subject: str, why: str, **marks: Any
+    ) -> None:
+        operation, member, where = "UpdateRule", "action", {"ruleIdentifier": rule.id}
+        if rule.id == listener:
+            operation, member, where = "UpdateListener", "defaultAction", {}
+        params = {"listenerIdentifier": listener, **where, member: new.to_api()}
+        self._write(
+            operation, params, subject, why, rule.action, new, before={member: rule.action.to_api()}, **marks
+        )
 
     def _passthrough(self, observed: ObservedListener | None) -> Action:
         return self._binding.action(self._desired.rules.backends, observed.default if observed else None)
@@ -170,7 +168,9 @@ class Listeners:
         no_room = missing[leftovers:] if full else []
 
         staging = self._handover.stage(rules, goals)
-        rules, staged_by = self._stage(port, listener, rules, staging)
+        staged = [self._stage(listener, rule, self._subject(port, rule.match), staging) for rule in rules]
+        rules = tuple(rule for rule, _ in staged)
+        staged_by: dict[str | int, list[str]] = {rule.id: ids for rule, ids in staged}
 
         def marks(step: Step) -> dict[str, Any]:
             if step.purpose in ("make room", "renumber"):
@@ -180,7 +180,7 @@ class Listeners:
             after = (
                 [id_ for ids in staged_by.values() for id_ in ids] if wait else staged_by.get(step.rule, ())
             )
-            replaced = not step.new and self._handover.is_being_replaced(step.rule, rules, goals, self._now)
+            replaced = not step.new and self._handover.is_being_replaced(step.rule, rules, goals)
             waits_for = "the rule that replaces it to reach every client" if replaced else ""
             return {"wait": wait, "after": after, "waits_for": waits_for} | (
                 self._harm(port, step, observed, goals) if observed else {}
@@ -214,37 +214,6 @@ class Listeners:
         }
         return [keep_standby(goal, present.get(goal.match), stranded) for goal in goals]
 
-    def _stage(
-        self, port: int, listener: str | Ref, rules: Sequence[ObservedRule], staging: Staging
-    ) -> tuple[tuple[ObservedRule, ...], dict[str | int, list[str]]]:
-        """Add groups at weight 0. Returns the rules as they will then be, and the writes by rule."""
-        staged, ids = list(rules), dict[str | int, list[str]]()
-        for position, rule in enumerate(rules):
-            if groups := staging.additions.get(rule.id):
-                action, subject = (
-                    with_standby(rule.action, groups),
-                    self._subject(port, rule.match) + _STANDBY,
-                )
-                params = {
-                    "serviceIdentifier": self._service,
-                    "listenerIdentifier": listener,
-                    "ruleIdentifier": rule.id,
-                }
-                id_ = self._write(
-                    "UpdateRule",
-                    params | {"action": action.to_api()},
-                    subject,
-                    _WHY_STANDBY,
-                    rule.action,
-                    action,
-                    traffic=False,
-                    before={"action": rule.action.to_api()},
-                )
-                # At the quota of groups, AWS refuses this. The change is then sent when its wait times out.
-                if not self._builder.refused("UpdateRule", subject):
-                    staged[position], ids[rule.id] = replace(rule, action=action), [id_]
-        return tuple(staged), ids
-
     def _harm(
         self, port: int, step: Step, observed: ObservedListener, goals: Sequence[Goal]
     ) -> dict[str, Any]:
@@ -264,7 +233,7 @@ class Listeners:
             after, backends = next(
                 ((goal.action, rule.backends) for goal, rule in successors), (observed.default, ())
             )
-            found = self._harms.of(self._subject(port, match), before, after, backends) | found
+            found = self._harm_of(self._subject(port, match), before, after, backends) | found
         return found
 
     def _meanwhile(
@@ -296,10 +265,10 @@ class Listeners:
         for step in steps:
             old, new = _members(step.old), _members(step.new)
             changed = {name: value for name, value in new.items() if old.get(name) != value}
-            params = {"serviceIdentifier": self._service, "listenerIdentifier": listener} | changed
+            params = {"listenerIdentifier": listener} | changed
             if not old:
-                name = rule_name(self._now, new["priority"], names)
-                params |= {"name": name, "tags": self._tags}
+                name = rule_name(self._snapshot.now, new["priority"], names)
+                params |= {"name": name, "tags": self._snapshot.part_tags}
                 names.add(name)
             else:
                 params["ruleIdentifier"] = (
@@ -346,7 +315,6 @@ class Listeners:
         old: Action | None,
         new: Action | None,
         *,
-        traffic: bool = True,
         after: Iterable[str] = (),
         waits_for: str = "",
         **more: Any,
@@ -357,13 +325,12 @@ class Listeners:
         starting = [self._made.names[group] for group in added if group in self._made.starting]
         id_ = self._builder.aws(
             operation,
-            params,
+            {"serviceIdentifier": self._service} | params,
             subject,
             why,
-            traffic=traffic,
             after=[*after, *(write for group in added for write in self._made.filling.get(group, ()))],
             waits_for=f"{starting[0]} to become active" if starting else waits_for,
-            **more,
+            **{"traffic": True} | more,
         )
         for group in old_groups - new_groups:
             self.releases[group].append(id_)

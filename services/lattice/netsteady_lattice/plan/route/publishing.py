@@ -1,12 +1,13 @@
 """Telling the cluster where a route's service is: two annotations, and a record for external-dns."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from netsteady.model.keys import Key
 from netsteady.plan import KubeCall, Ref, Write
 from netsteady.plan.patches import guarded_patch
-from netsteady_lattice.model import DNS_ENDPOINTS, PREFIX, STILL_SERVING, AnnotatedMeta, Route
-from netsteady_lattice.plan.associations import desired_among
+from netsteady_lattice.model import DNS_ENDPOINTS, PREFIX, STILL_SERVING, AnnotatedMeta
+from netsteady_lattice.model.routes import Route
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.route.binding import Binding
 from netsteady_lattice.plan.route.imports import export_notes
@@ -53,9 +54,10 @@ def publish(builder: PlanBuilder, snapshot: RouteSnapshot, created: Ref | None, 
         and not snapshot.dns_unread
         and (write := _record(builder, snapshot, domain, _published_name(snapshot, binding)))
     ):
-        outside = snapshot.networks and not desired_among(snapshot.parts.associations, snapshot.networks)
+        outside = snapshot.networks and not snapshot.parts.links_to(snapshot.networks)
         early = outside and write.action != "DeleteDNSEndpoint"
-        builder.add(write, waits_for=waits_for or ("the service to join a network" if early else ""))
+        joining = "the service to join a network" if early else ""
+        builder.writes.append(replace(write, waits_for=waits_for or joining))
     serving = {STILL_SERVING: _still_serving(builder, snapshot)}
     _note(builder, route, serving, "to show which backends still get requests")
     _note(builder, route, export_notes(binding, snapshot), "to show which exports it leaves out")
@@ -65,8 +67,7 @@ def _note(
     builder: PlanBuilder, route: Route, notes: Mapping[str, object], reason: str, waits_for: str = ""
 ) -> None:
     if any(route.metadata.annotations.get(name) != value for name, value in notes.items()):
-        call = guarded_patch(route.resource, route.metadata, {"metadata": {"annotations": dict(notes)}})
-        builder.add(Write(call=call, action="Annotate", reason=reason, waits_for=waits_for))
+        builder.annotate(route.resource, route.metadata, dict(notes), reason, waits_for=waits_for)
 
 
 def _published_name(snapshot: RouteSnapshot, binding: Binding) -> str:

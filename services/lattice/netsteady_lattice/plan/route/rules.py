@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from netsteady.model.selectors import int64
 from netsteady.plan import Problem
-from netsteady_lattice.model import GrpcMethod, HeaderMatch, Route, RouteMatch, RouteRule
+from netsteady_lattice.model.routes import GrpcMethod, HeaderMatch, Route, RouteMatch, RouteRule
 from netsteady_lattice.plan.matches import MAX_TEXT, Match, Text
 from netsteady_lattice.plan.route import filters, segments
 from netsteady_lattice.plan.route.backends import REFUSED, Backend, Surroundings, backend_for

@@ -5,18 +5,15 @@ from typing import Any
 
 from netsteady.plan import Ref
 from netsteady_lattice.model import FINALIZERS
-from netsteady_lattice.plan import associations
 from netsteady_lattice.plan.builder import PlanBuilder, RemovalCause
-from netsteady_lattice.plan.groups import Made, make_groups, remove_group
-from netsteady_lattice.plan.matches import GroupId
+from netsteady_lattice.plan.groups import make_groups, remove_group
 from netsteady_lattice.plan.observed import ObservedService
+from netsteady_lattice.plan.route import associations
 from netsteady_lattice.plan.route.binding import Binding
-from netsteady_lattice.plan.route.handover import Handover
-from netsteady_lattice.plan.route.harm import Harms, removal_cause_of
+from netsteady_lattice.plan.route.harm import removal_cause_of
 from netsteady_lattice.plan.route.listeners import Listeners
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.tags import MANAGED_BY, NEW_FORM, backend_of, route_tags
-from netsteady_lattice.plan.targets import surplus
 
 
 def converge(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, certificate: str) -> Ref | None:
@@ -35,25 +32,9 @@ def converge(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, ce
         service = _create(builder, snapshot, certificate)
     releases = {}
     if service is not None:
-        name, tags = observed.name if observed else desired.name, desired.tags.plus(identity.tags)
-        binding = replace(binding, own=made.ids)
-        handover = Handover(
-            health=snapshot.health,
-            limit=snapshot.handover_timeout,
-            in_use=snapshot.parts.groups(),
-            names=made.names,
-            unborn=made.refused,
-            unsettled=_unsettled(snapshot, made),
-            young={g.id for g in snapshot.groups.groups if snapshot.now < g.created + snapshot.settle_time},
-            settle_time=snapshot.settle_time,
-        )
-        harms = Harms(
-            binding=binding,
-            own={group.id: group for group in snapshot.groups.groups},
-            empty={id_ for spec, id_ in made.ids.items() if not snapshot.groups.endpoints[spec]},
-        )
-        listeners = Listeners(
-            builder, service, name, desired, binding, made, tags, snapshot.now, handover, harms
+        name, listeners = (
+            snapshot.name,
+            Listeners(builder, snapshot, service, replace(binding, own=made.ids), made),
         )
         starting = observed is not None and observed.status == "CREATE_IN_PROGRESS"
         if starting:
@@ -71,18 +52,7 @@ def converge(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, ce
                     before={"certificateArn": observed.certificate},
                 )
             listeners.converge(snapshot.parts.listeners)
-            opted_out = snapshot.route.metadata.note("standalone") is not None
-            associations.converge(
-                builder,
-                service,
-                name,
-                snapshot.networks,
-                snapshot.parts,
-                identity,
-                tags,
-                opted_out,
-                snapshot.bars,
-            )
+            associations.converge(builder, snapshot, service)
             _retag_parts(builder, snapshot, listeners.kept)
         releases = listeners.releases
     for group in snapshot.groups.groups:
@@ -92,15 +62,6 @@ def converge(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, ce
             why, arn = f"{desired.route} no longer forwards to it", observed.arn if observed else ""
             remove_group(builder, group, snapshot.groups, why, arn, releases.get(group.id, ()), absent)
     return service if isinstance(service, Ref) else None
-
-
-def _unsettled(snapshot: RouteSnapshot, made: Made) -> set[GroupId]:
-    return {
-        group
-        for spec, group in made.ids.items()
-        if spec.service in snapshot.changing_pods
-        or surplus(snapshot.groups.endpoints[spec], snapshot.health.get(group, {}))
-    }
 
 
 def tear_down(builder: PlanBuilder, snapshot: RouteSnapshot) -> None:
@@ -177,7 +138,7 @@ def _retag_parts(builder: PlanBuilder, snapshot: RouteSnapshot, kept: set[str]) 
     """Every listener and rule of our service is ours, whatever its tags. An association need not be."""
     desired, parts, identity = snapshot.desired, snapshot.parts, snapshot.identity
     inner = [part.arn for part in parts.inner() if part.id in kept]
-    links = associations.desired_among(parts.associations, snapshot.networks)
+    links = parts.links_to(snapshot.networks)
     for arn in (*inner, *(link.arn for link in links if link.status == "ACTIVE")):
         if (observed := parts.tags.get(arn)) is None:
             continue

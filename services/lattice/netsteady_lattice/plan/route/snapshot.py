@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from netsteady.model.keys import Key
 from netsteady.model.objects import LifecycleMeta
 from netsteady.plan import Problem
-from netsteady_lattice.model import DnsEndpoint, Route
-from netsteady_lattice.plan.associations import Networks
+from netsteady_lattice.model.routes import DnsEndpoint, Route
 from netsteady_lattice.plan.builder import Refusals
 from netsteady_lattice.plan.groups import GroupState
 from netsteady_lattice.plan.matches import GroupId
-from netsteady_lattice.plan.observed import Certificate, ObservedGroup, Parts, TargetStates
+from netsteady_lattice.plan.observed import Certificate, Networks, ObservedGroup, Parts, TargetStates
 from netsteady_lattice.plan.route.backends import ImportSpec
 from netsteady_lattice.plan.route.claim import Claim
 from netsteady_lattice.plan.route.desired import Desired
@@ -48,3 +47,12 @@ class RouteSnapshot:
     dns_unread: str = ""  # why it is not known whether the route has a DNSEndpoint
     now: float = 0  # seconds since the epoch
     poll: float = 10  # seconds between polls while waiting for AWS
+
+    @property
+    def name(self) -> str:
+        return self.claim.service.name if self.claim.service else self.desired.name
+
+    @property
+    def part_tags(self) -> dict[str, str]:
+        """For a new listener, rule or association."""
+        return self.desired.tags.plus(self.identity.tags)

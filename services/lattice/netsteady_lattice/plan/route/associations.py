@@ -1,21 +1,13 @@
 """The difference between the networks that a service should be in and those that it is in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from netsteady.plan import Problem, Ref
 from netsteady_lattice.plan.builder import PlanBuilder
-from netsteady_lattice.plan.observed import Network, ObservedAssociation, Parts
+from netsteady_lattice.plan.observed import Network, ObservedAssociation
+from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.tags import Identity
-
-Networks = Mapping[str, Sequence[Network]]  # what was found under each wanted name or id
-
-
-def desired_among(observed: Sequence[ObservedAssociation], networks: Networks) -> list[ObservedAssociation]:
-    """The associations to keep. Their own name or id counts too, in case lists omit the network."""
-    ids = {network.id for found in networks.values() for network in found}
-    unlisted = {name for name, found in networks.items() if not found}
-    return [a for a in observed if a.network.id in ids or unlisted & {a.network.id, a.network.name}]
 
 
 def network_problem(builder: PlanBuilder, name: str, found: Sequence[Network]) -> Problem | None:
@@ -34,30 +26,21 @@ def network_problem(builder: PlanBuilder, name: str, found: Sequence[Network]) -
     return None
 
 
-def converge(
-    builder: PlanBuilder,
-    service: str | Ref,
-    service_name: str,
-    networks: Networks,
-    parts: Parts,
-    identity: Identity,
-    tags: Mapping[str, str],
-    opted_out: bool = False,
-    bars: Mapping[str, Problem] | None = None,
-) -> None:
-    """With `opted_out`, it is the route's own annotation that keeps it out of networks.
-
-    `bars` has the reason for each network that it must not join yet.
-    """
+def converge(builder: PlanBuilder, snapshot: RouteSnapshot, service: str | Ref) -> None:
+    parts, networks, identity, service_name = (
+        snapshot.parts,
+        snapshot.networks,
+        snapshot.identity,
+        snapshot.name,
+    )
     # Clients should not find the service before its rules are there.
     ready = builder.unhindered()
-    desired, joining = desired_among(parts.associations, networks), ""
+    desired, joining = parts.links_to(networks), ""
     for name, found in networks.items():
-        if observed := next(iter(desired_among(desired, {name: found})), None):
+        if observed := next(iter(parts.links_to({name: found})), None):
             if observed.status.endswith("FAILED"):
-                dissociate(
-                    builder, observed, service_name, f"it is {observed.status}, and will be made again"
-                )
+                why = f"it is {observed.status}, and will be made again"
+                dissociate(builder, observed, service_name, why, traffic=True)
             if observed.status != "ACTIVE":
                 builder.wait(f"The association with the service network {name} is {observed.status}.")
                 joining = name
@@ -67,7 +50,7 @@ def converge(
         subject, waits_for = f"{service_name} in {name}", ""
         if len(found) != 1:
             waits_for = f"one service network called {name}"
-        elif bar := (bars or {}).get(name):
+        elif bar := snapshot.bars.get(name):
             builder.problem(bar.reason, f"It stays out of {name}: {bar}.", bar.remedy, bar.grace)
             waits_for = f"a way into {name}: {bar}"
         elif isinstance(service, Ref):  # so that an auth policy that is applied just after the route is seen
@@ -78,7 +61,7 @@ def converge(
         }
         builder.aws(
             "CreateServiceNetworkServiceAssociation",
-            params | {"tags": tags},
+            params | {"tags": snapshot.part_tags},
             subject,
             "a Gateway that stands for this network accepts the route",
             traffic=True,
@@ -87,6 +70,7 @@ def converge(
         )
         if len(found) == 1 and not builder.refused("CreateServiceNetworkServiceAssociation", subject):
             joining = name
+    opted_out = snapshot.route.metadata.note("standalone") is not None  # by its own annotation
     with builder.behind(waits_for=joining and f"the association with {joining} to become active"):
         for observed in parts.associations:
             if observed not in desired and identity.manages(parts.tags.get(observed.arn)):
@@ -102,20 +86,18 @@ def converge(
 
 def dissociate(
     builder: PlanBuilder, observed: ObservedAssociation, service_name: str, why: str, **marks: Any
-) -> list[str]:
+) -> None:
     if observed.status == "DELETE_IN_PROGRESS":
         builder.wait(f"The association with the service network {observed.network.name} is being deleted.")
-        return []
-    id_ = builder.aws(
+        return
+    builder.aws(
         "DeleteServiceNetworkServiceAssociation",
         {"serviceNetworkServiceAssociationIdentifier": observed.id},
         builder.deleting("association of", f"{service_name} in {observed.network.name}", observed.status),
         why,
         waits_for="the association to become active" if observed.status == "CREATE_IN_PROGRESS" else "",
-        traffic=marks.pop("traffic", True),
         **marks,
     )
-    return [id_]
 
 
 def _identifier(found: Sequence[Network], identity: Identity) -> str:
