@@ -1,7 +1,7 @@
 """The stores of Kubernetes objects, and look-ups in them. Nothing here calls AWS."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Store
@@ -9,8 +9,9 @@ from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.keys import Key
 from netsteady.model.resources import NAMESPACES, SERVICES
 from netsteady_lattice import model
+from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache.endpoints import Endpoints
-from netsteady_lattice.cache.policies import NetworkNames, Policies
+from netsteady_lattice.cache.policies import Policies
 from netsteady_lattice.model.backends import Service, ServiceExport, ServiceImport
 from netsteady_lattice.model.gateways import Gateway, GatewayClass, Namespace
 from netsteady_lattice.model.routes import DnsEndpoint, ReferenceGrant, Route, RouteObject
@@ -48,14 +49,8 @@ def _labels(route: Route) -> Iterable[Key]:
     yield from (granted_by(backend.namespace) for backend in backends if backend.namespace != own)
 
 
-class Account(NetworkNames, Protocol):
-    """What is known of AWS from memory."""
-
-    def service_for(self, route: Key) -> ObservedService | None: ...
-
-
 class Cache:
-    def __init__(self, runtime: Runtime, settings: Settings, inventory: Account) -> None:
+    def __init__(self, runtime: Runtime, settings: Settings, inventory: Inventory) -> None:
         self._settings, self._inventory = settings, inventory
         self.classes = runtime.watch(model.GATEWAY_CLASSES, GatewayClass, required=True)
         self.gateways = runtime.watch(model.GATEWAYS, Gateway, required=True)

@@ -1,12 +1,13 @@
 """The policy cache: which policies compete for a target, and what routes and exports need of them."""
 
 from collections.abc import Callable, Iterable
-from typing import Generic, Protocol
+from typing import Generic
 
 from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Change
 from netsteady.model.keys import Key
 from netsteady.model.objects import LifecycleMeta
+from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.model.policies import (
     AuthPolicy,
     LogPolicy,
@@ -20,10 +21,6 @@ from netsteady_lattice.plan.policy.target_group import settings_of
 from netsteady_lattice.plan.specs import GroupPolicy
 
 
-class NetworkNames(Protocol):
-    def network_name(self, gateway_name: str) -> str: ...
-
-
 def network_slot(name: str) -> Key:
     return ServiceNetwork.resource.key(name)
 
@@ -35,7 +32,7 @@ class PolicyIndex(Generic[P]):
     can stand for one network, and a winner for each would undo the others' writes for ever.
     """
 
-    def __init__(self, runtime: Runtime, model: type[P], inventory: NetworkNames) -> None:
+    def __init__(self, runtime: Runtime, model: type[P], inventory: Inventory) -> None:
         self.model, self.store = model, runtime.watch(model.resource, model)
         self._inventory = inventory
         self._by_slot = self.store.index(self.slots_of)
@@ -54,7 +51,7 @@ class PolicyIndex(Generic[P]):
 
 
 class Policies:
-    def __init__(self, runtime: Runtime, inventory: NetworkNames) -> None:
+    def __init__(self, runtime: Runtime, inventory: Inventory) -> None:
         self.groups = PolicyIndex(runtime, TargetGroupPolicy, inventory)
         self.auth = PolicyIndex(runtime, AuthPolicy, inventory)
         self.vpc = PolicyIndex(runtime, VpcPolicy, inventory)
