@@ -286,6 +286,24 @@ async def test_an_outage_reaches_the_status_after_a_minute_and_work_resumes_with
 
 
 @simulated
+async def test_another_writer_of_the_status_hastens_no_retry_even_while_a_call_is_under_way():
+    world = World()
+    app = world.app(healthy_after=1)
+    app.add(1, gated=False, serving=True)
+    async with world.running():
+        await sleep(100)
+        world.elb.errors[DEREGISTER] = DENIED
+        delete(world, app)
+        await sleep(300)
+        before = len(calls(world, DEREGISTER))
+        for number in range(3000):
+            denied = {"type": "Ready", "status": "False", "message": f"request {number}"}
+            world.api.put(app.key, status={"conditions": [denied]})
+            await sleep(0.02)
+        assert 3 <= len(calls(world, DEREGISTER)) - before <= 5
+
+
+@simulated
 async def test_a_refused_target_is_retried_each_interval_and_at_once_after_an_edit():
     world = World()
     app = world.app()

@@ -114,6 +114,10 @@ class WorkQueue:
         counts[key] = counts.get(key, 0) + 1
         return doubling(_FIRST_BACKOFF, longest, counts[key] - 1)
 
+    def is_failing(self, key: Key) -> bool:
+        """Whether the key's latest finished reconcile failed."""
+        return key in self._failures
+
     def forget(self, key: Key) -> None:
         self._follow_ups.pop(key, None)
         self._failures.pop(key, None)

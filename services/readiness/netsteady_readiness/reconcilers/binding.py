@@ -363,8 +363,8 @@ class BindingReconciler(Reconciler):
             metrics.GATE_WAIT.remove(key.namespace, key.name)
         elif new and is_status_change(change):
             # Another writer of the status must not bypass the back-off of a failing binding.
-            pending = self._runtime.journal.pending[self.name].get(key)
-            if not (pending and (pending.error or self._runtime.hold)):
+            held = self._runtime.hold and key in self._runtime.journal.pending[self.name]
+            if not (held or self.queue.is_failing(key)):
                 self.enqueue(key, Priority.URGENT if new.deleting else Priority.CHANGE)
 
     def _pod_changed(self, change: Change[Pod]) -> None:
