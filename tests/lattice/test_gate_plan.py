@@ -6,7 +6,7 @@ import pytest
 from netsteady.model.endpoints import EndpointSlice
 from netsteady.model.keys import Key
 from netsteady_lattice.model.pods import GATE, Pod
-from netsteady_lattice.plan.observed import Target
+from netsteady_lattice.plan.observed import Target, target_status
 from netsteady_lattice.plan.pod_gate import (
     Group,
     PodEndpoint,
@@ -81,6 +81,12 @@ def test_the_patch_touches_one_condition_of_one_incarnation_of_the_pod():
     assert (write.call.verb, write.call.subresource) == ("strategic-merge", "status")
     assert write.call.body["metadata"] == {"uid": "u0"}
     assert write.call.body["status"]["conditions"][0]["message"] == "Target health check status: UNHEALTHY"
+
+
+def test_the_gate_and_its_explanation_give_lattices_reason():
+    plan = planned([group(target_status("UNHEALTHY", "ConnectionTimeout"))])
+    assert plan.writes[0].call.body["status"]["conditions"][0]["message"].endswith("(ConnectionTimeout)")
+    assert "is UNHEALTHY (ConnectionTimeout) in" in plan.explanation[0]
 
 
 def test_a_pod_behind_two_services_needs_both():

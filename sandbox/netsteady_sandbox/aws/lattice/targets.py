@@ -35,6 +35,9 @@ def _health_check(check: Json) -> Json:
     return check
 
 
+_REASONS = {"UNUSED": "TargetGroupNotInUse", "UNHEALTHY": "StatusCodeMismatch"}
+
+
 class TargetGroups(Store):
     """A target has `since`, when its checks began; `checked`, their outcome; and `until` if it drains."""
 
@@ -146,4 +149,8 @@ class TargetGroups(Store):
         asked = {(t["id"], t.get("port", group["port"])) for t in p.get("targets", ())}
         used = bool(group["serviceArns"])
         chosen = (t for key, t in group["targets"].items() if key in asked or not asked)
-        return self._page([t | {"status": self.status(group, t, used)} for t in chosen], p, self.target_page)
+        listed = [t | {"status": self.status(group, t, used)} for t in chosen]
+        listed = [
+            t | ({"reasonCode": _REASONS[t["status"]]} if t["status"] in _REASONS else {}) for t in listed
+        ]
+        return self._page(listed, p, self.target_page)

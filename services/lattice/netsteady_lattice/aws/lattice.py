@@ -24,6 +24,7 @@ from netsteady_lattice.plan.observed import (
     Tags,
     Target,
     TargetStates,
+    target_status,
 )
 
 Json = Mapping[str, Any]
@@ -112,7 +113,12 @@ class Reader:
 
     async def targets(self, group: str) -> TargetStates:
         found = await self.items("ListTargets", targetGroupIdentifier=group)
-        return {Target(canonical(item["id"]), item.get("port", 0)): item["status"] for item in found}
+        return {
+            Target(canonical(item["id"]), item.get("port", 0)): target_status(
+                item["status"], item.get("reasonCode", "")
+            )
+            for item in found
+        }
 
 
 def network_of(association: Json) -> Network:

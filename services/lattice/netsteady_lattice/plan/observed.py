@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 from netsteady.plan.removals import State
@@ -26,6 +27,23 @@ class Target(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.address}]:{self.port}" if ":" in self.address else f"{self.address}:{self.port}"
+
+
+class Explained(str):
+    """A target's status that carries Lattice's `reasonCode`. It compares as the plain status does."""
+
+    reason = ""
+
+
+@cache
+def target_status(status: str, reason: str) -> str:
+    explained = Explained(status)
+    explained.reason = reason
+    return explained if reason else status
+
+
+def described(status: str) -> str:
+    return f"{status} ({status.reason})" if isinstance(status, Explained) else status or "not registered"
 
 
 TargetStates = Mapping[Target, str]  # HEALTHY, DRAINING and so on

@@ -14,7 +14,7 @@ from netsteady.model.resources import ENDPOINT_SLICES, PODS, SERVICES
 from netsteady.plan import Plan, Problem
 from netsteady.plan.gates import GroupHealth, set_gate
 from netsteady_lattice.model.pods import GATE, is_waiting
-from netsteady_lattice.plan.observed import Target, TargetStates, can_serve
+from netsteady_lattice.plan.observed import Target, TargetStates, can_serve, described
 
 POLL = 10.0
 
@@ -182,8 +182,8 @@ def _findings(endpoint: PodEndpoint, group: Group) -> Iterator[_Finding]:
     for target in sorted(target for target in group.desired if target.address == endpoint.address):
         status = group.states.get(target, "")
         state = _STATES.get(status) or GateState(
-            "False", "Unhealthy", f"Target health check status: {status}"
+            "False", "Unhealthy", f"Target health check status: {described(status)}"
         )
         state = _STANDBY if group.standby and status == "UNUSED" else state
         counts = group.in_use if status in ("", "DRAINING") else status != "UNUSED"
-        yield _Finding(state, f"{target} is {status or 'not registered'} in {group.name}", counts)
+        yield _Finding(state, f"{target} is {described(status)} in {group.name}", counts)

@@ -24,7 +24,15 @@ from netsteady_lattice.model.backends import Service
 from netsteady_lattice.model.pods import GATE
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.matches import GroupId
-from netsteady_lattice.plan.observed import SERVING, ObservedGroup, Target, TargetStates, can_serve, state_of
+from netsteady_lattice.plan.observed import (
+    SERVING,
+    ObservedGroup,
+    Target,
+    TargetStates,
+    can_serve,
+    described,
+    state_of,
+)
 from netsteady_lattice.plan.specs import GroupSpec
 
 Departures = Mapping[str, Departure]  # by address
@@ -118,9 +126,9 @@ def standing(snapshot: TargetsSnapshot) -> Standing | None:
     dark = next((sync for sync in groups if sync.receives and serving.isdisjoint(sync.states.values())), None)
     cause = None
     if dark and dark.desired:
-        status = dark.states.get(target := min(dark.desired), "not registered")
+        status = dark.states.get(target := min(dark.desired), "")
         remedy = "Check that the service is in a service network." if status == "UNUSED" else ""
-        cause = not_serving(f"target {target} is {status} in {dark.group.name}", remedy)
+        cause = not_serving(f"target {target} is {described(status)} in {dark.group.name}", remedy)
     return Standing(
         service=snapshot.service,
         wanted=sum(len(sync.desired) for sync in groups),
