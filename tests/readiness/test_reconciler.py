@@ -113,6 +113,25 @@ async def test_a_new_leader_does_not_poll_a_group_that_is_gone_and_lets_its_bind
 
 
 @simulated
+async def test_a_new_leader_opens_no_gate_on_the_strength_of_what_it_read_as_a_standby():
+    world = World()
+    app = world.app()
+    app.add(1)
+    app.group.register([{"Id": "10.0.0.1", "Port": 8080}])
+    world.api.put(app.key, metadata={"finalizers": [FINALIZER]})
+    async with world.running():
+        await sleep(1)
+        world.process.lead(None)
+        world.process.service.term_began()
+        await sleep(5)
+        app.group.set_health("healthy")
+        finding = await world.process.service.reconcilers[0].examine(app.key)
+        world.process.lead(Term(number=2, clean=True, inherited=True))
+        await world.process.service._account.elbv2.targets(finding.snapshot.binding.spec)  # as a webhook does
+        assert await seconds_until(lambda: app.is_open(1), 12) > 9
+
+
+@simulated
 async def test_a_settled_group_is_read_once_a_drift_period_and_then_forgotten():
     world = World()
     app = world.app(healthy_after=1)

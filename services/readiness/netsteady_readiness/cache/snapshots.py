@@ -54,6 +54,9 @@ class Snapshots:
     def forget(self, key: Key) -> None:
         self._reads.pop(key, None)
 
+    def forget_all(self) -> None:
+        self._reads.clear()
+
     async def snapshot(
         self,
         binding: Binding,

@@ -105,6 +105,7 @@ class BindingReconciler(Reconciler):
 
     def forget_all(self) -> None:
         self._turns.clear()
+        self._snapshots.forget_all()  # a standby reads too, for `explain`
         self._groups.new_term(self._runtime.unsure_until)
         for key in list(self._memories):
             self._forget(key)
