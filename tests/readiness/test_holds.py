@@ -244,7 +244,7 @@ async def test_a_deregistration_whose_reply_was_lost_is_not_settled_by_a_stale_r
         app.remove(1)
         await sleep(0.5)
         app.add(1, gated=False)
-        assert await seconds_until(app.group.live) < 8
+        assert await seconds_until(app.group.live) < 20  # the call's retries take up to 15 s
 
 
 @simulated
