@@ -2,22 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import grpc
 from prometheus_client import Metric
 
 from netsteady.base.settings import ServiceSettings
 from netsteady.controller.refusals import RefusalMemory
+from netsteady.controller.runtime import Runtime
 from netsteady.controller.workqueue import WorkQueue
 from netsteady.feed.store import Store
 from netsteady.model.admission import Webhook
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.plan import Outcome, Plan, Problem, Write
-
-if TYPE_CHECKING:
-    from netsteady.controller.runtime import Runtime
 
 
 class Reconciler(ABC):
@@ -106,7 +104,7 @@ class Service(ABC):
     event_source: ClassVar[str]
     reconcilers: Sequence[Reconciler]
 
-    def __init__(self, runtime: "Runtime", settings: Any) -> None:
+    def __init__(self, runtime: Runtime, settings: Any) -> None:
         self.runtime = runtime
 
     @classmethod

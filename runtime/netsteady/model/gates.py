@@ -10,6 +10,13 @@ class ReadinessGate(Model, frozen=True):
     condition_type: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class GateState:
+    status: str  # "True", "False" or "Unknown"
+    reason: str = ""
+    message: str = ""
+
+
 class PodCondition(Model, frozen=True):
     type: str = ""
     status: str = ""
@@ -17,12 +24,9 @@ class PodCondition(Model, frozen=True):
     message: str = ""
     last_transition_time: str | None = None
 
-
-@dataclass(frozen=True, slots=True)
-class GateState:
-    status: str  # "True", "False" or "Unknown"
-    reason: str = ""
-    message: str = ""
+    @property
+    def state(self) -> GateState:
+        return GateState(self.status, self.reason, self.message)
 
 
 def find_condition(conditions: Iterable[PodCondition], kind: str) -> PodCondition | None:

@@ -53,7 +53,7 @@ def set_gate(
 ) -> Write | None:
     """The patch that brings one gate's condition to `desired`, unless it is there already."""
     stored = find_condition(conditions, gate) or PodCondition()
-    if GateState(stored.status, stored.reason, stored.message) == desired:
+    if stored.state == desired:
         return None
     # Send null: an omitted reason or message survives a strategic merge, and we would patch for ever.
     condition = {

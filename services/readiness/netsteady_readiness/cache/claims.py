@@ -150,14 +150,11 @@ class Claims:
         if new:
             self._known[key] = new
         if old and (lost := old.claim.needs.rules - (new.claim.needs.rules if new else set())):
-            self.draining.add(old.trace.binding, lost, self._backends_that_left(old, new))
+            staying = new.trace.backends.keys() if new and not new.claim.leaving else set()
+            left = {identity.target for identity in old.trace.backends.keys() - staying}
+            self.draining.add(old.trace.binding, lost, left)
         elif new and not old:
             self.draining.inherit(new.trace.binding, rules_anywhere(new.trace.binding))
-
-    @staticmethod
-    def _backends_that_left(old: _Known, new: _Known | None) -> set[str]:
-        staying = new.trace.backends.keys() if new and not new.claim.leaving else set()
-        return {identity.target for identity in old.trace.backends.keys() - staying}
 
     async def _groups_of(self, places: set[Place]) -> tuple[dict[Place, str], dict[Place, str]]:
         """Each place's security group, or else why it has none."""

@@ -6,7 +6,7 @@ from netsteady.model.keys import Key
 from netsteady.plan import Write
 from netsteady_readiness.model import Binding, Pod, Version
 from netsteady_readiness.plan.binding.snapshot import RuleProgress
-from netsteady_readiness.plan.pod_gate import DesiredCondition, stored_state
+from netsteady_readiness.plan.pod_gate import DesiredCondition
 from netsteady_readiness.plan.security_groups.planner import RulesDecision
 
 
@@ -49,9 +49,9 @@ class DesiredConditions(_Store):
         """The bindings that must decide this pod's gate again. Our own patch needs no new read of AWS."""
         for pod in filter(None, [new or old]):
             for gate in pod.gates:
-                binding, stored = pod.binding_of(gate), stored_state(pod, gate)
+                binding, stored = pod.binding_of(gate), pod.condition(gate).state
                 condition = self.get(binding, pod.key)
-                changed = old is not None and stored != stored_state(old, gate)
+                changed = old is not None and stored != old.condition(gate).state
                 if binding in self._releasing or (changed and (not condition or condition.state != stored)):
                     yield binding
 

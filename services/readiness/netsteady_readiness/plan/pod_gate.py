@@ -105,11 +105,6 @@ def sets_no_gate(binding: Binding | None) -> bool:
     return binding is None or binding.abandoned
 
 
-def stored_state(pod: Pod, gate: str) -> GateState:
-    condition = pod.condition(gate)
-    return GateState(condition.status, condition.reason, condition.message)
-
-
 def waiting_since(pod: Pod, gate: str) -> float | None:
     """Since when nothing but gates has kept this pod from being Ready."""
     times = (pod.condition(kind).last_transition_time for kind in (gate, "ContainersReady"))
@@ -139,7 +134,7 @@ def judge(
             targets[pod.key].add(target.name)
     conditions, others_serve = {}, cache(lambda: _is_served_by_others(gate, desired, observed))
     for key, pod in pods.items():
-        stored = stored_state(pod, gate)
+        stored = pod.condition(gate).state
         by_target = (
             _by_target(pod, stored, name, observed, blocked, standby) for name in sorted(targets[key])
         )
@@ -157,13 +152,13 @@ def judge(
 def release(pods: Iterable[Pod], gate: str, why: str, *, deleting: bool) -> dict[Key, DesiredCondition]:
     state = RELEASED if deleting else GateState("True", message=why)
     return {
-        pod.key: DesiredCondition(pod.metadata.uid, state, why, stored=stored_state(pod, gate))
+        pod.key: DesiredCondition(pod.metadata.uid, state, why, stored=pod.condition(gate).state)
         for pod in pods
     }
 
 
 def orphan_condition(pod: Pod, gate: str, orphan: Orphan) -> DesiredCondition:
-    uid, stored = pod.metadata.uid, stored_state(pod, gate)
+    uid, stored = pod.metadata.uid, pod.condition(gate).state
     if pod.has(gate):
         return DesiredCondition(uid, None, orphan.why, stored=stored)
     waits_for = (
@@ -227,7 +222,7 @@ def _is_served_by_others(gate: str, desired: Desired, observed: Observed) -> boo
 
 
 def _overdue(snapshot: Snapshot, gate: str, condition: DesiredCondition | None) -> Problem:
-    pod, stored = snapshot.pod, stored_state(snapshot.pod, gate)
+    pod, stored = snapshot.pod, snapshot.pod.condition(gate).state
     why = condition.why if condition else ": ".join(filter(None, (stored.reason, stored.message)))
     why = why or f"{pod.binding_of(gate)} has not set it"
     message = f"Its gate {gate} has been closed for over {spell_duration(snapshot.overdue_after)}: {why}"
