@@ -219,7 +219,7 @@ def snapshot(
 ):
     """With nothing in AWS but the network town, unless more is given."""
     parts, live = Parts(tuple(listeners), tuple(links), dict(part_tags)), next(iter(services), None)
-    new = around(*objects, policies=dict(policies), service=live, live=parts)
+    new = around(*objects, policies=dict(policies), service=live, observed=parts)
     old_form = has_old_form(live) and not subject.moved
     desired = desired_for(subject, replace(new, old_form=old_form))
     sources = [backend.source for backend in desired.rules.backends]
@@ -229,6 +229,8 @@ def snapshot(
     usual = {
         "claim": claim(desired, services, US, elder),
         "parts": parts,
+        "handover_timeout": 0,
+        "settle_time": 0,
         "moved": desired_for(subject, new) if old_form else None,
         "imported": {source: exports for source in sources if isinstance(source, ImportSpec)},
         "networks": {name: [TOWN] if name == "town" else [] for name in desired.gateways},

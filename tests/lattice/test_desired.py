@@ -131,7 +131,7 @@ def test_a_later_parent_that_cannot_share_the_listeners_is_refused(first, second
     gateways = gateway(*first), gateway(*second, name="village")
     found = desired(subject, *gateways)
     assert (found.gateways, found.parents[1].problem.reason) == (("town",), "UnsupportedValue")
-    assert desired(subject, *gateways, live=Parts(associations=(link(VILLAGE),))).gateways == ("village",)
+    assert desired(subject, *gateways, observed=Parts(associations=(link(VILLAGE),))).gateways == ("village",)
 
 
 def secure(certificate, hostname=""):

@@ -127,12 +127,16 @@ DELETIONS = {
         None,
         "UpdateService RemoveFinalizer",
     ),
-    "or left to an heir, once that has it": (
+    "or left to a successor, once that has it": (
         Auth(SHOP, "AWS_IAM", successor=auth("b")),
         None,
         "(RemoveFinalizer)",
     ),
-    "an heir is waited for": (None, replace(CLOSED, successor=auth("b", policy=OTHER)), "(RemoveFinalizer)"),
+    "a successor is waited for": (
+        None,
+        replace(CLOSED, successor=auth("b", policy=OTHER)),
+        "(RemoveFinalizer)",
+    ),
     "until it has its finalizer": (None, replace(CLOSED, successor=auth("b", new=True)), "(RemoveFinalizer)"),
     "and then keeps the place closed": (None, replace(CLOSED, successor=auth("b")), "RemoveFinalizer"),
 }

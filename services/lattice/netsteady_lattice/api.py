@@ -1,4 +1,4 @@
-"""LatticeService: a route's wanted and observed model, and where a request would go."""
+"""LatticeService: a route's desired and observed model, and where a request would go."""
 
 from collections.abc import Mapping
 from typing import Any

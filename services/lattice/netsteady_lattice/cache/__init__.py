@@ -22,7 +22,7 @@ from netsteady_lattice.plan.ownership import is_our_gateway, is_our_route
 from netsteady_lattice.plan.route.backends import Surroundings
 from netsteady_lattice.plan.route.desired import Desired, desired_for
 from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec, is_inherited
-from netsteady_lattice.plan.tags import HEIR, backend_of, has_old_form
+from netsteady_lattice.plan.tags import INHERITED_BACKEND, backend_of, has_old_form
 from netsteady_lattice.plan.targets import desired_targets
 from netsteady_lattice.settings import Settings
 
@@ -116,8 +116,8 @@ class Cache:
         service: ObservedService | None = None,
         moved: bool = False,
     ) -> Desired:
-        """`groups` are the route's live ones, since an inherited one stands in for a grant. `parts` are those
-        of `service`. With `moved`, it is as if the service had left its old form."""
+        """`groups` are the route's observed ones, since an inherited one stands in for a grant. `parts` are
+        those of `service`. With `moved`, it is as if the service had left its old form."""
         backends, conformant = route.backend_keys(), self._settings.gateway_api_conformance
         service = service or self._inventory.service_for(route.key)
         in_use = [group for group in groups if group.users]
@@ -135,7 +135,10 @@ class Cache:
                 for grant in self._grants_by_namespace.objects(namespace)
             ],
             policies=self._group_policies(backends),
-            inherited={*inherited.values(), *(backend_of(group) for group in in_use if HEIR in group.tags)},
+            inherited={
+                *inherited.values(),
+                *(backend_of(group) for group in in_use if INHERITED_BACKEND in group.tags),
+            },
             inherited_rules={
                 rule.match: {str(inherited.get(str(group))) for group in rule.action.groups}
                 for rule in rules
@@ -146,7 +149,7 @@ class Cache:
             unique_names=conformant,
             rule_quota=self._settings.rule_quota,
             service=service,
-            live=parts,
+            observed=parts,
             old_form=has_old_form(service) and not (moved or route.moved or conformant),
             absent=self.absent_parents(route),
         )

@@ -77,9 +77,9 @@ class _Finding(NamedTuple):
     counts: bool
 
 
-def unready_endpoints(piece: EndpointSlice) -> Iterator[PodEndpoint]:
-    namespace, service = piece.service
-    for endpoint in piece.endpoints or () if service else ():
+def unready_endpoints(endpoint_slice: EndpointSlice) -> Iterator[PodEndpoint]:
+    namespace, service = endpoint_slice.service
+    for endpoint in endpoint_slice.endpoints or () if service else ():
         ref, conditions = endpoint.target_ref, endpoint.conditions
         unready = False in (conditions.ready, conditions.serving) and not conditions.terminating
         if unready and ref and ref.kind == "Pod" and endpoint.addresses:

@@ -38,10 +38,14 @@ class GroupSpec:
     port: int = 80  # the group's own, which no request uses since each target names its port
     protocol: str = "HTTP"
     version: str = "HTTP1"
-    address_type: str = "IPV4"  # empty if the Service cannot tell: any live group fits, and none is created
+    address_type: str = (
+        "IPV4"  # empty if the Service cannot tell: any observed group fits, and none is created
+    )
     health_overrides: Mapping[str, Any] = field(default_factory=dict, compare=False)
     retained: bool = False  # no longer desired, but a rule still forwards to its group
-    heir: bool = field(default=False, compare=False)  # its backend is valid only because it was inherited
+    inherited: bool = field(
+        default=False, compare=False
+    )  # its backend is valid only because it was inherited
 
     def __str__(self) -> str:
         ports = ",".join(map(str, self.service_ports))
@@ -71,7 +75,7 @@ class GroupSpec:
         if self.port_tag is not None:
             found |= {tags.ROUTE_NAME: self.owner.name, tags.ROUTE_NAMESPACE: self.owner.namespace}
             found[tags.SERVICE_PORT] = self.port_tag
-        return found | ({tags.HEIR: "true"} if self.heir else {})
+        return found | ({tags.INHERITED_BACKEND: "true"} if self.inherited else {})
 
     def health(self) -> dict[str, Any]:
         given = {name: value for name, value in self.health_overrides.items() if value or name == "enabled"}
@@ -105,7 +109,7 @@ def is_inherited(group: ObservedGroup) -> bool:
 
 
 def assign(specs: Sequence[GroupSpec], groups: Iterable[ObservedGroup]) -> dict[GroupSpec, ObservedGroup]:
-    """Pair an owner's wanted groups with live ones. Of duplicates, the one in use or oldest wins."""
+    """Pair an owner's desired groups with observed ones. Of duplicates, the one in use or oldest wins."""
     ranked = sorted(groups, key=lambda group: (not group.users, group.created, group.id))
     assigned: dict[GroupSpec, ObservedGroup] = {}
     inherited_for: set[Key] = set()
@@ -122,7 +126,7 @@ def assign(specs: Sequence[GroupSpec], groups: Iterable[ObservedGroup]) -> dict[
 def upkeep(
     specs: Sequence[GroupSpec], groups: Sequence[ObservedGroup]
 ) -> list[tuple[GroupSpec, ObservedGroup]]:
-    """The groups whose targets follow endpoints: the wanted ones, and those still serving in their place."""
+    """The groups whose targets follow endpoints: the desired ones, and those still serving in their place."""
     assigned = assign(specs, groups)
     pairs = list(assigned.items())
     for group in groups:

@@ -15,7 +15,9 @@ CLUSTER_NAME = f"{PREFIX}ClusterName"
 SOURCE_TYPE = f"{PREFIX}SourceTypeKey"
 PROTOCOL_VERSION = f"{PREFIX}ProtocolVersion"
 NEW_FORM = {f"{PREFIX}Matching": GATEWAY_API_MATCHING}  # on a service that answers as the Gateway API says
-HEIR = f"{PREFIX}InheritedBackend"  # on a group that replaces an inherited one, and is treated like it
+INHERITED_BACKEND = (
+    f"{PREFIX}InheritedBackend"  # on a group that replaces an inherited one, and is treated like it
+)
 
 ROUTE_TYPES = {"HTTPRoute": "http", "GRPCRoute": "grpc", "TLSRoute": "tls"}
 _ROUTE_KINDS = {route_type: kind for kind, route_type in ROUTE_TYPES.items()}

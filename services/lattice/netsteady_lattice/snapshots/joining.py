@@ -85,7 +85,9 @@ class Joining:
             waiting = not other.rejected and not other.metadata.deletion_timestamp
             if waiting and cache.desired(other).hostname == domain:
                 created = other.metadata.creation_timestamp
-                rivals.append(Contender(name=str(other.key), wanted=self._wanted(other), created=created))
+                rivals.append(
+                    Contender(name=str(other.key), desired=self._desired_networks(other), created=created)
+                )
         return rivals
 
     async def _contender(self, service: ObservedService, freshness: Freshness) -> Contender:
@@ -102,10 +104,12 @@ class Joining:
         return Contender(
             name=str(key or f"the service {service.name}"),
             joined=frozenset(name for link in links for name in (link.network.name, link.network.id)),
-            wanted=self._wanted(route) if route and not route.metadata.deletion_timestamp else frozenset(),
+            desired=self._desired_networks(route)
+            if route and not route.metadata.deletion_timestamp
+            else frozenset(),
             has_service=True,
             created=route.metadata.creation_timestamp if route else "",
         )
 
-    def _wanted(self, route: Route) -> frozenset[str]:
+    def _desired_networks(self, route: Route) -> frozenset[str]:
         return frozenset(map(self._inventory.network_name, self._cache.desired(route).gateways))

@@ -126,6 +126,8 @@ class RouteSnapshots:
             parts=Parts(associations=links),
             groups=await group_state(self._cache, inventory, key, groups, (), freshness, deleting=True),
             identity=inventory.identity,
+            handover_timeout=self._settings.handover_timeout,
+            settle_time=self._settings.rule_settle_time,
             now=time.time(),
         )
 

@@ -18,19 +18,21 @@ _STATUS = "status"  # the id of the status write
 
 def conclude(builder: PlanBuilder, snapshot: PolicySnapshot[P], problem: Problem | None) -> None:
     """End a policy's plan. Accepted turns true only once AWS has taken the writes."""
-    policy, verdict = snapshot.policy, problem
-    if verdict is None and (failures := builder.failures()):
-        verdict = Problem("Invalid", " ".join(failures))
+    policy = snapshot.policy
+    if problem is None and (failures := builder.failures()):
+        acceptance = Problem("Invalid", " ".join(failures))
     else:
-        verdict = verdict or Problem("Accepted", f"The policy applies to {policy.target}.")
-        builder.explanation.insert(0, verdict.message)
-        if verdict.remedy:
-            builder.problem("PolicyNotAccepted", f"{verdict.reason}: {verdict.message}", verdict.remedy)
-    if policy.names_another_namespace and verdict.reason != "Invalid":
+        acceptance = problem or Problem("Accepted", f"The policy applies to {policy.target}.")
+        builder.explanation.insert(0, acceptance.message)
+        if acceptance.remedy:
+            builder.problem(
+                "PolicyNotAccepted", f"{acceptance.reason}: {acceptance.message}", acceptance.remedy
+            )
+    if policy.names_another_namespace and acceptance.reason != "Invalid":
         warn(builder, policy, "targetRef.namespace is ignored: a policy applies only in its own namespace.")
     generation = policy.metadata.generation
     accepted = condition(
-        "Accepted", verdict.reason == "Accepted", verdict.reason, verdict.message, generation
+        "Accepted", acceptance.reason == "Accepted", acceptance.reason, acceptance.message, generation
     )
     set_status(builder, policy, [accepted], snapshot.now)
     builder.announce(policy.resource, policy.metadata, "VPC Lattice was updated for this policy.")

@@ -39,7 +39,7 @@ class Surroundings:
     unique_names: bool = False
     rule_quota: int = DEFAULT_RULE_QUOTA
     service: ObservedService | None = None
-    live: Parts | None = None  # of that service, if they have been read
+    observed: Parts | None = None  # of that service, if they have been read
     old_form: bool = False  # it keeps the answers that it was made with
 
 
@@ -119,7 +119,7 @@ def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
             version=version,
             address_type=address_type,
             health_overrides=policy.health,
-            heir=ungranted or (miscast and ref.group != "core"),
+            inherited=ungranted or (miscast and ref.group != "core"),
         )
     return Backend(str(key), weight, source, tuple(warnings), removal)
 

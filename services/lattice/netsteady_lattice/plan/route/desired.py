@@ -97,16 +97,16 @@ def _parents(route: Route, around: Surroundings) -> tuple[Attachment, ...]:
     def network_of(gateway: Gateway) -> str:
         return around.networks.get(gateway.key, gateway.metadata.name)
 
-    live = around.live
-    ports = {one.port for one in live.listeners if one.protocol == "HTTPS"} if live else range(65536)
+    observed = around.observed
+    ports = {one.port for one in observed.listeners if one.protocol == "HTTPS"} if observed else range(65536)
     parents = attachments(route, around.gateways, around.namespace_labels, ports if around.old_form else ())
-    links = live.associations if live else ()
+    links = observed.associations if observed else ()
     joined = {name for link in links for name in (link.network.name, link.network.id)}
     judged = compatible(parents, network_of, joined)
     if not around.old_form:
         return judged
     pairs = zip(parents, judged, strict=True)
-    return tuple(was if not live or network_of(was.gateway) in joined else now for was, now in pairs)
+    return tuple(was if not observed or network_of(was.gateway) in joined else now for was, now in pairs)
 
 
 def _hostname(route: Route, listeners: Sequence[GatewayListener], around: Surroundings) -> str:

@@ -32,10 +32,12 @@ def refusing(index: int, match: Match, names: Sequence[str]) -> str:
     return f"Dropped Rule {index}: requests for {match} get a 500, for want of the filter {', '.join(names)}."
 
 
-def already_skipped(route: Route, index: int, match: Match, names: Sequence[str], live: Parts | None) -> bool:
-    """For a service in the old form. `live` is None if its rules have not been read."""
-    actions = [rule.action for rule in live.rules() if rule.match == match] if live else []
-    if live and not actions:
+def already_skipped(
+    route: Route, index: int, match: Match, names: Sequence[str], observed: Parts | None
+) -> bool:
+    """For a service in the old form. `observed` is None if its rules have not been read."""
+    actions = [rule.action for rule in observed.rules() if rule.match == match] if observed else []
+    if observed and not actions:
         return False
     said = " ".join(str(condition.get("message")) for condition in route.all_conditions)
     earlier_release = f"Rule {index} has filters or timeouts"
@@ -43,7 +45,7 @@ def already_skipped(route: Route, index: int, match: Match, names: Sequence[str]
         return True
     judged = [c.get("observedGeneration") for c in route.conditions if c.get("status") == "True"]
     unedited = not route.conditions or route.metadata.generation in judged
-    forwarding = not live or any(action.weights for action in actions)
+    forwarding = not observed or any(action.weights for action in actions)
     return unedited and forwarding and refusing(index, match, names) not in said
 
 

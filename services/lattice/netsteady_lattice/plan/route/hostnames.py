@@ -42,14 +42,14 @@ class Contender:
 
     name: str  # a route's key, or a service that none of our routes owns
     joined: frozenset[str] = frozenset()  # the names and ids of the networks that its service is in
-    wanted: frozenset[str] = frozenset()
+    desired: frozenset[str] = frozenset()
     has_service: bool = False
     created: str = ""
 
 
 def holder(network: str, us: Contender, rivals: Iterable[Contender]) -> str:
     """The rival that holds the domain in this network, if any: the one in it, or closest to joining."""
-    present = (one for one in (us, *rivals) if one is us or network in one.joined | one.wanted)
+    present = (one for one in (us, *rivals) if one is us or network in one.joined | one.desired)
     first = min(
         present, key=lambda one: (network not in one.joined, not one.has_service, one.created, one.name)
     )

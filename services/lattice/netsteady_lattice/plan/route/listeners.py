@@ -39,7 +39,7 @@ class Listeners:
         self._builder, self._desired, self._binding, self._made = builder, snapshot.desired, binding, made
         self._service, self._name, self._snapshot = service, snapshot.name, snapshot
         self.releases: dict[GroupId, list[str]] = defaultdict(list)  # writes that take a rule off a group
-        self.kept: set[str] = set()  # ids of the live listeners and rules that stay
+        self.kept: set[str] = set()  # ids of the observed listeners and rules that stay
 
     def converge(self, observed: Sequence[ObservedListener]) -> None:
         ports = {

@@ -1,8 +1,8 @@
 """The steps that turn one listener's rules into another's with no gap: after each step, every request
 is handled as the old rules or the new rules would handle it.
 
-Wanted rules are *settled* one by one, most specific first. Settling gives a rule its final action, and
-a place behind the settled rules that it overlaps and in front of the unsettled wanted ones that it
+Desired rules are *settled* one by one, most specific first. Settling gives a rule its final action, and
+a place behind the settled rules that it overlaps and in front of the unsettled desired ones that it
 overlaps. A rule only ever changes places by moving forward as it settles, or once it has. So:
 
 - a request that stops at a settled rule has passed every rule that should come first: it is handled anew;
@@ -48,7 +48,7 @@ class Placed:
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    rule: str | int  # a live rule's id, or the position of the step that creates it
+    rule: str | int  # an observed rule's id, or the position of the step that creates it
     old: Placed | None
     new: Placed | None
     purpose: Purpose
@@ -139,7 +139,7 @@ class Arranger:
         return [rule for rule in self._holders[others] if rule and (fixed or rule.key in near)]
 
     def _first_rival(self, position: int) -> _Rule | None:
-        """The foremost live rule that must end up behind this goal."""
+        """The foremost observed rule that must end up behind this goal."""
         return min(self._ordered_with(position, slice(position + 1, None)), key=_PRIORITY, default=None)
 
     def _stranded(self, position: int, rival: _Rule | None) -> list[tuple[int, _Rule]]:

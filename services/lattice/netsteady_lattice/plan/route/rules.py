@@ -57,7 +57,7 @@ def rules_of(route: Route, around: Surroundings) -> Rules:
         names = filters.needed(rule)
         for match in matches:
             if not names or (
-                around.old_form and filters.already_skipped(route, index, match, names, around.live)
+                around.old_form and filters.already_skipped(route, index, match, names, around.observed)
             ):
                 skipped += [filters.skipping(match, name) for name in names]
                 found.append(DesiredRule(index, match, resolved))
@@ -110,7 +110,7 @@ def _names(rule: DesiredRule) -> set[str]:
 
 def _by_segments(rules: Sequence[DesiredRule], around: Surroundings) -> tuple[list[DesiredRule], list[Match]]:
     """The rules with their prefixes split, and the prefixes that had to stay plain."""
-    split = segments.split([rule.match for rule in rules], around.live, around.rule_quota)
+    split = segments.split([rule.match for rule in rules], around.observed, around.rule_quota)
     firsts: dict[Match, DesiredRule] = {}
     for rule in rules:
         for match in split.get(rule.match, [rule.match]):

@@ -16,14 +16,14 @@ def halves(match: Match) -> list[Match]:
     return [replace(match, path=Text.of(style, value, case_sensitive=True)) for style, value in paths]
 
 
-def split(matches: Sequence[Match], live: Parts | None, quota: int) -> dict[Match, list[Match]]:
+def split(matches: Sequence[Match], observed: Parts | None, quota: int) -> dict[Match, list[Match]]:
     """Split as many matches as the rule quota allows. A match that is already split stays split."""
-    present = {rule.match for rule in live.rules()} if live else set()
-    room = max([quota, *(len(listener.rules) for listener in (live.listeners if live else ()))])
+    present = {rule.match for rule in observed.rules()} if observed else set()
+    room = max([quota, *(len(listener.rules) for listener in (observed.listeners if observed else ()))])
     prefixes = {match: two for match in matches if (two := halves(match))}
-    wanted, chosen = set(matches), {}
+    desired, chosen = set(matches), {}
     for match, two in sorted(prefixes.items(), key=lambda item: not present.issuperset(item[1])):
-        then = wanted - {match} | {*two}
-        if present.issuperset(two) or len(then) <= max(room, len(wanted)):
-            wanted, chosen[match] = then, two
+        then = desired - {match} | {*two}
+        if present.issuperset(two) or len(then) <= max(room, len(desired)):
+            desired, chosen[match] = then, two
     return chosen

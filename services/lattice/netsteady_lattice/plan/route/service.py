@@ -1,4 +1,4 @@
-"""The AWS writes for one route: make what is wanted, then break what is not."""
+"""The AWS writes for one route: make what is desired, then break what is not."""
 
 from dataclasses import replace
 from typing import Any

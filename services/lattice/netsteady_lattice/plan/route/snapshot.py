@@ -41,8 +41,8 @@ class RouteSnapshot:
     # The targets of the groups that requests may be about to leave or reach, by id, where they can be read.
     health: Mapping[GroupId, TargetStates] = field(default_factory=dict)
     changing_pods: Set[Key] = frozenset()  # Services that have just stopped selecting pods that still run
-    handover_timeout: float = 0
-    settle_time: float = 0
+    handover_timeout: float
+    settle_time: float
     certificates_unread: str = ""  # why ACM's certificates could not be read
     dns_unread: str = ""  # why it is not known whether the route has a DNSEndpoint
     now: float = 0  # seconds since the epoch

@@ -100,7 +100,7 @@ class Views:
         return {id_ for ids in self.binding.spread.values() for id_ in ids} - self._snapshot.parts.receiving()
 
     def trace(self, port: int, request: Request) -> tuple[RuleView | None, RuleView | None, list[str]]:
-        """The live and the wanted handler, and why. Port 0 stands for the lowest."""
+        """The observed and the desired handler, and why. Port 0 stands for the lowest."""
         models = self.observed(), self.desired()
         port = port or min(models[0] or models[1], default=80)
         observed, desired = (model[port].handler(request) if port in model else None for model in models)
