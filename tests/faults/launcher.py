@@ -46,7 +46,7 @@ def trust_absence():
 
 def trust_any_gateway():
     """Write from a new gateway's replay, without a fresh list."""
-    _replace("netsteady.feed.follower.Follower.refresh", Follower._distrust)
+    _replace("netsteady.feed.follower.Follower.refresh", Follower._invalidate)
 
 
 def trust_the_lease():
