@@ -6,7 +6,6 @@ come to reach a group that has never had one.
 """
 
 from dataclasses import dataclass, field
-from itertools import combinations
 
 from netsteady_sandbox.api import manifest
 from netsteady_sandbox.aws.lattice import SERVICE_LINK
@@ -19,6 +18,7 @@ PATHS = ("/", "/a", "/a/b", "/a/b/c", "/d")
 MARKER = "/version"
 PROBES = (*PATHS, MARKER)
 NOT_FOUND = 404
+HELD_BACK = 500  # a new rule, while AWS fails to create the group of one of its backends
 
 
 @dataclass
@@ -34,8 +34,11 @@ class Route:
 
 
 def answer(rules, path, present):
-    longest = max((prefix for prefix in rules if path.startswith(prefix)), key=len, default=None)
-    return {name: weight for name, weight in rules.get(longest, {}).items() if name in present} or NOT_FOUND
+    return {name: weight for name, weight in _rule(rules, path).items() if name in present} or NOT_FOUND
+
+
+def _rule(rules, path):
+    return rules.get(max((prefix for prefix in rules if path.startswith(prefix)), key=len, default=None), {})
 
 
 class Routes(Scene):
@@ -179,20 +182,22 @@ class Routes(Scene):
         route.services |= {service["id"] for service in self._lattice.all("service", name=_service(app))}
         if len(route.services) > 1:
             yield f"created twice: the service of {app.name}"
-        # Kinds keep no order between them, so the fickle Service may count or not with any version.
-        # So may a backend whose group AWS failed to create, since a new rule is then made without it.
         self._failed |= {
             _backend(group) for group in self._lattice.all("targetgroup") if "failureCode" in group
         }
         backends = {app.web.name, app.other.name, app.fickle.name}
-        unsure = backends & {app.fickle.name, *self._failed}
-        views = [backends - {*left} for n in range(len(unsure) + 1) for left in combinations(unsure, n)]
+        # Kinds keep no order between them, so the fickle Service may count or not with any version.
+        views = backends, backends - {app.fickle.name}
+
+        def fits(rules, path, given):
+            if given == HELD_BACK:
+                return not self._failed.isdisjoint(_rule(rules, path))
+            return any(answer(rules, path, view) == given for view in views)
+
         versions = list(enumerate(route.versions))[route.in_force :]
         fitting = []
         for path, given in self._answers(app).items():
-            fitting.append(
-                {n for n, rules in versions if any(answer(rules, path, v) == given for v in views)}
-            )
+            fitting.append({n for n, rules in versions if fits(rules, path, given)})
             if not fitting[-1]:
                 yield f"misrouted: {app.name}{path} gives {given}, which is in none of {versions}"
         route.in_force = min(set.intersection(*fitting), default=route.in_force)
