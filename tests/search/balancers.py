@@ -80,6 +80,7 @@ class Balancers(Estate):
 
     def hand_edits(self):
         web, ours = self.groups["web"], Rule("tcp", 8080, 8080, self.source)
+        groups = self.aws.elb.groups
 
         def set_check(passes):
             return lambda: setattr(self, "check_passes", passes)
@@ -89,6 +90,8 @@ class Balancers(Estate):
             "a target deregistered": (lambda: web.deregister([{"Id": "10.0.1.0", "Port": 8080}]), None),
             "a stranger registered": (lambda: web.register([{"Id": "10.0.9.8", "Port": 8080}]), None),
             "a rule revoked": (lambda: self.aws.ec2._rules[self.nodes].pop(ours), None),
+            # Putting it back stands for binding a new group, since no ARN is given twice.
+            "the group deleted": (lambda: groups.pop(web.arn), lambda: groups.update({web.arn: web})),
             "the listener removed": (
                 lambda: setattr(web, "in_use", False),
                 lambda: setattr(web, "in_use", True),
@@ -112,20 +115,23 @@ class Balancers(Estate):
                     group.set_health(state, target.name)
 
     def answers(self):
-        table, found = snapshot(self.groups.values(), self.aws.ec2, self.aws.lattice).groups, {}
+        table, found = snapshot(self.aws.elb.groups.values(), self.aws.ec2, self.aws.lattice).groups, {}
         for name, group in self.groups.items():
-            found[name] = {self._backend(name, *address) for address in table[group.arn]} or {FAIL}
+            found[name] = {self._backend(name, *address) for address in table.get(group.arn, ())} or {FAIL}
         # A closed gate takes a pod out of its Service too.
         pods = selected(self.api.objects, WEB)
-        found["in the cluster"] = {
-            "a pod" if any(self.is_ready(self.api.objects[key]) for key in pods) else FAIL
-        }
+        left = WEB in self.manifests and not at(self.manifests[WEB], "spec", "selector")  # its slice stays
+        ready = left or any(self.is_ready(self.api.objects[key]) for key in pods)
+        found["in the cluster"] = {"a pod" if ready else FAIL}
         return found
 
     def says(self, original):
         pods = selected(self.manifests, WEB)
         found = {name: self._said(name, original) for name in self.groups}
         return found | {"in the cluster": Said(frozenset(["a pod"] if pods else []), may_fail=not pods)}
+
+    def subject(self, request):
+        return request if request in self.groups else "web"
 
     def too_open(self):
         rules, asked = self.aws.ec2.rules(self.nodes), self.asked_ports

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from netsteady.kube.lease import Term
 from netsteady.model.keys import Key
@@ -11,6 +11,7 @@ from tests.world import World, key_of, now
 
 FAIL = "a failure"
 PORTS = (8080, 9090)  # on which every pod listens
+_CONTAINERS = {"containers": [{"name": "app", "ports": [{"containerPort": port} for port in PORTS]}]}
 _SLEEP = 30  # seconds for which a terminating pod still answers
 
 
@@ -27,10 +28,10 @@ def manifest(version, kind, name, namespace="default", **body):
 
 
 def pod(name, address, gates=(), **labels):
-    spec = {"nodeName": "node-0", "readinessGates": [{"conditionType": gate} for gate in gates]}
-    return manifest(
-        "v1", "Pod", name, metadata={"labels": labels}, spec=spec, status={"podIPs": [{"ip": address}]}
-    )
+    spec = {"nodeName": "node-0", "readinessGates": [{"conditionType": gate} for gate in gates]} | _CONTAINERS
+    owner = {"kind": "Deployment", "name": name.rpartition("-")[0], "controller": True}
+    metadata = {"labels": labels, "ownerReferences": [owner]}
+    return manifest("v1", "Pod", name, metadata=metadata, spec=spec, status={"podIPs": [{"ip": address}]})
 
 
 def service(name, namespace="default", **spec):
@@ -39,8 +40,9 @@ def service(name, namespace="default", **spec):
 
 
 def deployment(name, replicas):
-    template = {"metadata": {"labels": {"app": name}}}
-    return manifest("apps/v1", "Deployment", name, spec={"replicas": replicas, "template": template})
+    template = {"metadata": {"labels": {"app": name}}, "spec": _CONTAINERS}
+    spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
+    return manifest("apps/v1", "Deployment", name, spec=spec)
 
 
 def at(obj, *path, default=None):
@@ -70,9 +72,11 @@ class Estate:
     service_type = None
     crds = ()  # as kind and "plural.group"
     operations = ()  # of AWS
+    excused: ClassVar = {}  # by kind of mistake and check, the reason
 
     def __init__(self, *flags):
-        self.world, self.flags, self.manifests = World(), flags, {}
+        self.world, self.manifests, self.revision = World(), {}, 0
+        self.settings = self.world.settings(self.service_type, *flags)
         self.api, self.aws = self.world.api, self.world.aws
         self.api.kinds |= {
             "deployments": "Deployment",
@@ -81,6 +85,7 @@ class Estate:
         }
         self.api.on_change.append(self._changed)
         self.process, self._terms, self._due = None, 0, False
+        self._addresses = {}
         self.order = {}  # each pod's place in its Deployment, which delays its first health check
 
     def start(self):
@@ -93,37 +98,44 @@ class Estate:
         holds = self.process.runtime.safeguards.dump() if self.process else ""
         if self.process:
             self.process.crash()
-        self.process = self.world.start(
-            self.service_type, self.world.settings(self.service_type, *self.flags)
-        )
+        self.process = self.world.start(self.service_type, self.settings)
         self._terms += 1
         term = Term(self._terms, clean=self._terms == 1, inherited=self._terms > 1)
         asyncio.get_running_loop().call_soon(self.process.lead, term, holds)
 
     def apply(self, obj):
         """As `kubectl replace` would, but for what the controllers keep on the object."""
-        key = key_of(obj)
+        key, self.revision = key_of(obj), self.revision + 1
+        applied = at(self.manifests.get(key), "metadata", "annotations", default={})
         self.manifests[key], stored = obj, self.api.objects.get(key, {})
-        kept = {name: value for name, value in stored.get("metadata", {}).items() if name != "labels"}
+        meta = stored.get("metadata", {})
+        kept = {name: value for name, value in meta.items() if name not in ("labels", "annotations")}
         whole = (
             obj
             | {"metadata": kept | obj["metadata"]}
             | ({"status": stored["status"]} if "status" in stored else {})
         )
-        if annotations := at(stored, "metadata", "annotations"):
-            whole["metadata"]["annotations"] = annotations | at(obj, "metadata", "annotations", default={})
+        notes = at(stored, "metadata", "annotations", default={})
+        if theirs := {name: text for name, text in notes.items() if name not in applied}:
+            whole["metadata"]["annotations"] = theirs | at(obj, "metadata", "annotations", default={})
         if key.kind == "Service":
             whole["spec"] = {"ipFamilies": ["IPv4"]} | obj.get("spec", {})
+            if whole["spec"].get("type") == "NodePort":  # a port keeps its node port while it keeps its name
+                held = {old.get("name"): old.get("nodePort") for old in at(stored, "spec", "ports", default=())}
+                ports = at(obj, "spec", "ports", default=())
+                whole["spec"]["ports"] = [{"nodePort": held.get(new.get("name"), 32767)} | new for new in ports]
         if key.kind == "Node" and (cidrs := at(stored, "spec", "podCIDRs")):
             whole["spec"] = whole.get("spec", {}) | {"podCIDRs": cidrs}
         if key.kind == "Pod" and not stored:
             ready = [{"type": "ContainersReady", "status": "True", "lastTransitionTime": now()}]
-            whole["status"] = obj["status"] | {"phase": "Running", "conditions": ready}
+            whole["status"] = obj.get("status", {}) | {"phase": "Running", "conditions": ready}
+            self._addresses |= {entry["ip"]: key for entry in at(obj, "status", "podIPs", default=())}
             self.order[key] = int(key.name.rpartition("-")[2]) % 10
         self.api.replace(key, whole)
 
     def delete(self, key):
         del self.manifests[key]
+        self.revision += 1
         if key.kind != "Pod":
             self.api.delete(key)
             return
@@ -144,10 +156,8 @@ class Estate:
 
     def pod_at(self, address, port):
         """The pod that would answer there."""
-        pods = (
-            key for key, obj in self.api.objects.items() if key.kind == "Pod" and _address(obj) == address
-        )
-        return next(pods, None) if port in PORTS else None
+        key = self._addresses.get(address)
+        return key if port in PORTS and key in self.api.objects else None
 
     def checked(self, since, address, port):
         """None until the first health check, and then whether it passes. Pods turn healthy one by one."""
@@ -156,6 +166,10 @@ class Estate:
 
     def tick(self):
         """Called every few seconds, for what AWS does by itself."""
+
+    def subject(self, request):
+        """The name of the object that answers for a request."""
+        return request.split()[0]
 
     def too_open(self):
         """What is open, shared or gone that the manifests do not ask for."""
@@ -173,12 +187,17 @@ class Estate:
         """The day's work, for AWS to fail at."""
 
     def _changed(self, key):
-        if key.kind in ("Pod", "Service") and not self._due:
+        if key.kind in ("Pod", "Service", "EndpointSlice") and not self._due:
             self._due = True
             asyncio.get_running_loop().call_later(0.05, self._publish)
 
     def _publish(self):
         self._due, objects = False, self.api.objects
+        for key in [key for key in objects if key.kind == "Pod"]:
+            conditions = {condition["type"]: condition for condition in objects[key]["status"]["conditions"]}
+            if at(conditions, "Ready", "status") != (ready := str(self.is_ready(objects[key]))):
+                conditions["Ready"] = {"type": "Ready", "status": ready, "lastTransitionTime": now()}
+                self.api.put(key, status={"conditions": list(conditions.values())})
         for key in [key for key in objects if key.kind == "EndpointSlice"]:
             if key._replace(kind="Service") not in objects:
                 self.api.remove(key)

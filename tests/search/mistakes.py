@@ -3,11 +3,12 @@
 import asyncio
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from netsteady.model.errors import AwsError
 from netsteady.model.resources import CRDS
-from tests.world import now
+from tests.world import key_of, merged, now
 
 # The API server or the webhook refuses a change of these.
 _IMMUTABLE = {
@@ -18,7 +19,9 @@ _IMMUTABLE = {
     "readinessGates",
     "providerID",
 }
-_IMMUTABLE_KINDS = {"Deployment", "Namespace", "ClusterCIDR"}
+_UNEDITED = {"Deployment"}  # nothing here rolls a template out; the edits of its pods stand for that
+_DERIVED = {"EndpointSlice", "DNSEndpoint"}  # a controller makes these again
+_KINDS = {"healthCheck": "health check", "targetPort": "target port"}  # of edit, by field
 _REMOVED = object()
 _AWS_FAULTS = {
     "denied": AwsError(403, "AccessDeniedException", "not authorized"),
@@ -32,6 +35,7 @@ class Mistake(NamedTuple):
     kind: str
     make: Callable[[], object]
     undo: Callable[[], object]
+    edit: tuple = ()  # of manifests: those that are applied, and the keys of those that are deleted
 
 
 def mistakes(estate):
@@ -46,17 +50,35 @@ def mistakes(estate):
 
         return lambda: asyncio.ensure_future(undo())
 
+    def edit(name, *objects):
+        kind = next((kind for field, kind in _KINDS.items() if field in name), "edit")
+        undo = restore(*map(key_of, objects))
+        return Mistake(name, kind, lambda: list(map(estate.apply, objects)), undo, (objects, ()))
+
+    def deletion(key):
+        keys = [*_dependents(key, original), key]
+        return Mistake(
+            f"{key} deleted", "deletion", lambda: list(map(estate.delete, keys)), restore(*keys), ((), [key])
+        )
+
+    def addition(name, obj):
+        new = merged(obj, {"metadata": {"name": "new"}})
+        return Mistake(
+            name, "edit", partial(estate.apply, new), partial(estate.delete, key_of(new)), ([new], ())
+        )
+
     for key, obj in original.items():
-        yield Mistake(f"{key} deleted", "deletion", lambda key=key: estate.delete(key), restore(key))
-        for name, edited in _edits(obj, original.values()) if key.kind not in _IMMUTABLE_KINDS else ():
-            yield Mistake(f"{key} {name}", "edit", lambda edited=edited: estate.apply(edited), restore(key))
+        yield deletion(key)
+        for name, edited in _edits(obj, original.values()) if key.kind not in _UNEDITED else ():
+            if key.kind == "ClusterCIDR":  # immutable, so the mistake is made in a new one
+                yield addition(f"a copy of {key} with {name}", edited)
+            elif all("port" in port for port in _get(edited, ("spec", "ports")) or ()):  # else it is refused
+                yield edit(f"{key} {name}", edited)
+    for key in estate.api.objects:
+        if key.kind in _DERIVED:
+            yield Mistake(f"{key} deleted", "derived", partial(estate.api.delete, key), lambda: None)
     for name, objects in estate.changes().items():
-        keys = [
-            key
-            for key, obj in original.items()
-            if any(obj["metadata"] == o["metadata"] and obj["kind"] == o["kind"] for o in objects)
-        ]
-        yield Mistake(name, "edit", lambda objects=objects: list(map(estate.apply, objects)), restore(*keys))
+        yield edit(name, *objects)
     for kind, resource in estate.crds:
         yield _without_crd(estate, kind, resource, original)
     for name, (make, undo) in estate.hand_edits().items():
@@ -66,10 +88,19 @@ def mistakes(estate):
             yield _aws_fault(estate, operation, how, error)
 
 
+def _dependents(owner, manifests):
+    if owner.kind == "Namespace":
+        return [key for key in manifests if key.namespace == owner.name]
+    pods = (key for key in manifests if key.kind == "Pod" and key.name.startswith(f"{owner.name}-"))
+    return list(pods) if owner.kind == "Deployment" else []
+
+
 def _edits(obj, siblings):
     alike = [other for other in siblings if other["kind"] == obj["kind"]]
-    for root in ("spec",), ("metadata", "labels"), ("metadata", "annotations"):
+    for root in ("spec",), ("data",), ("metadata", "labels"), ("metadata", "annotations"):
         for path, value in _fields(_get(obj, root), root):
+            if path[:2] == ("spec", "containers") and "args" not in path:
+                continue  # immutable; but a static pod is made again when its flags are edited
             spelt = ".".join(map(str, path))
             others = {
                 repr(found): found for other in alike if (found := _get(other, path)) not in (None, value)
@@ -79,6 +110,8 @@ def _edits(obj, siblings):
             }
             if isinstance(value, str) and value:
                 variants |= {"mistyped": value[:-1] + "x", "emptied": ""}
+            elif isinstance(value, bool):
+                variants |= {"mistyped": not value}
             elif isinstance(value, int):
                 variants |= {"mistyped": value + 1}
             elif isinstance(value, list | dict):

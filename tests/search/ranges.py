@@ -2,13 +2,16 @@
 
 import ipaddress
 import itertools
+import time
+from typing import ClassVar
 
 from netsteady.model.keys import Key
 from netsteady_ipam.controller import Ipam
 
 from .estate import FAIL, Estate, Said, at, manifest
 
-SERVICE_RANGE = "10.0.2.0/24"
+SERVICE_RANGE = "10.0.5.0/24"  # where the next node would go
+NEW, _PATIENCE = "a new node", 15
 
 
 def _node(name, **labels):
@@ -18,10 +21,12 @@ def _node(name, **labels):
 class Ranges(Estate):
     service_type = Ipam
     crds = (("ClusterCIDR", "clustercidrs.networking.x-k8s.io"),)
+    excused: ClassVar = {("crd", 1): "with no ClusterCIDR, there is no range to give to a new node"}
 
     def __init__(self, *flags):
         super().__init__(*flags)
-        self._ticks = itertools.count()
+        self._ticks, self._joined = itertools.count(), {}
+        self._services_known = True  # a block that was given while they were not cannot be taken back
 
     def lag_reads(self, seconds):
         self.api.latency = seconds / 10
@@ -41,11 +46,13 @@ class Ranges(Estate):
         yield from (_node("plain"), _node("edge", pool="edge"))
 
     def tick(self):
-        if (number := next(self._ticks)) % 16 == 0 and number < 200:
-            self.api.put(
-                Key("Node", "", f"joiner-{number}"),
-                **_node(f"joiner-{number}", **({"pool": "edge"} if number % 32 else {})),
-            )
+        if (number := next(self._ticks)) % 8 == 0 and 30 < number < 200:
+            name = f"joiner-{number}"
+            self.api.put(Key("Node", "", name), **_node(name, **({"pool": "edge"} if number % 16 else {})))
+            self._joined[name] = time.monotonic()
+
+    def subject(self, request):
+        return next(iter(self._waiting()), "") if request == NEW else request
 
     def answers(self):
         nodes = {
@@ -53,19 +60,30 @@ class Ranges(Estate):
             for key, obj in self.api.objects.items()
             if key.kind == "Node"
         }
-        return {name: {"its own range" if nodes.get(name) else FAIL} for name in ("plain", "edge")}
+        served = {name: nodes.get(name, "needs none") for name in ("plain", "edge")}
+        served[NEW] = not self._waiting()
+        return {name: {"its own range" if found else FAIL} for name, found in served.items()}
 
     def says(self, original):
         present = {key.name for key in self.manifests if key.kind == "Node"}
-        return {name: Said(frozenset(["its own range"]), name not in present) for name in ("plain", "edge")}
+        present |= {NEW} if Key("ClusterCIDR", "", "all") in self.manifests else set()
+        own = frozenset(["its own range"])
+        return {name: Said(own, name not in present) for name in ("plain", "edge", NEW)}
 
     def too_open(self):
         nodes = (obj for key, obj in self.api.objects.items() if key.kind == "Node")
         given = [
             ipaddress.ip_network(cidr) for obj in nodes for cidr in at(obj, "spec", "podCIDRs", default=())
         ]
+        stated = at(self.manifests.get(Key("ServiceCIDR", "", "kubernetes")), "spec", "cidrs")
+        self._services_known &= stated == [SERVICE_RANGE]
+        given += [ipaddress.ip_network(SERVICE_RANGE)] if self._services_known else []
         return [
             f"{one} overlaps {other}"
             for one, other in itertools.combinations(given, 2)
             if one.overlaps(other)
         ]
+
+    def _waiting(self):
+        due = (name for name, since in self._joined.items() if time.monotonic() - since >= _PATIENCE)
+        return [name for name in due if not at(self.api.objects[Key("Node", "", name)], "spec", "podCIDRs")]

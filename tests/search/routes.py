@@ -1,10 +1,12 @@
 """An estate for lattice: routes with weights, a grant, an export and its import, and policies."""
 
+import asyncio
 import json
 
 from netsteady.model.keys import Key
 from netsteady_lattice.controller import Lattice
 from netsteady_sandbox.aws.dataplane.table import snapshot
+from netsteady_sandbox.aws.lattice import SERVICE_LINK
 from netsteady_sandbox.aws.lattice.traffic import matches
 from tests.world import merged
 
@@ -13,9 +15,10 @@ from .estate import FAIL, Estate, Said, at, deployment, manifest, pod, selected,
 API, GROUP = "gateway.networking.k8s.io", "application-networking.k8s.aws"
 CONTROLLER = f"{GROUP}/gateway-api-controller"
 SHOP, TILL = Key("HTTPRoute", "default", "shop"), Key("HTTPRoute", "default", "till")
-AUTH = Key("IAMAuthPolicy", "default", "staff")
-REQUESTS = [(SHOP, "/"), (SHOP, "/cart"), (SHOP, "/cartoon"), (SHOP, "/far"), (TILL, "/")]
+AUTH, FAR = Key("IAMAuthPolicy", "default", "staff"), Key("ServiceExport", "default", "far")
+_LISTENERS = {"HTTPRoute": ("HTTP", 80), "GRPCRoute": ("HTTPS", 443), "TLSRoute": ("TLS", 8443)}
 _ONLY_US = {"Effect": "Allow", "Principal": {"AWS": "123456789012"}, "Action": "*", "Resource": "*"}
+_ANYONE = {"Version": "2012-10-17", "Statement": [_ONLY_US | {"Principal": "*"}]}
 _VERBS = {
     "Service": "Create Get Update Delete",
     "Listener": "Create Get Delete",
@@ -29,7 +32,7 @@ _VERBS = {
 }
 
 
-def _ref(name, **more):
+def ref(name, **more):
     return {"name": name, "port": 80, "weight": 1} | more
 
 
@@ -57,14 +60,18 @@ class Routes(Estate):
         ("ServiceImport", f"serviceimports.{GROUP}"),
     )
     operations = (*(verb + noun for noun, verbs in _VERBS.items() for verb in verbs.split()), "GetResources")
+    requests = ((SHOP, "/"), (SHOP, "/cart"), (SHOP, "/cartoon"), (SHOP, "/far"), (TILL, "/"))
 
     def __init__(self, *flags):
         super().__init__(*flags)
         self.lattice, self.client = self.aws.lattice, self.world.account.client("vpc-lattice")
         self.lattice.page = self.lattice.target_page = 100
         self.lattice.delay, self.lattice.conflicts, self.lattice.status = 1, True, self._status
-        self.client.create_service_network(name="town")
         self.by_hand = self.client.create_service(name="by-hand")["id"]
+        self.provide()
+
+    def provide(self):
+        self.client.create_service_network(name="town")
 
     def lag_reads(self, seconds):
         self.lattice.read_lag = seconds
@@ -96,9 +103,9 @@ class Routes(Estate):
         federated = {"annotations": {f"{GROUP}/federation": "amazon-vpc-lattice"}}
         yield manifest(f"{GROUP}/v1alpha1", "ServiceExport", "far", metadata=federated)
         yield manifest(f"{GROUP}/v1alpha1", "ServiceImport", "far")
-        far = _ref("far", group=GROUP, kind="ServiceImport")
-        yield _route("shop", _rule("/", _ref("menu")), _rule("/cart", _ref("cart")), _rule("/far", far))
-        yield _route("till", _rule("/", _ref("vault", namespace="bank"), _ref("cart", weight=0)))
+        far = ref("far", group=GROUP, kind="ServiceImport")
+        yield _route("shop", _rule("/", ref("menu")), _rule("/cart", ref("cart")), _rule("/far", far))
+        yield _route("till", _rule("/", ref("vault", namespace="bank"), ref("cart", weight=0)))
         checks = {
             "targetRef": {"group": "", "kind": "Service", "name": "menu"},
             "healthCheck": {"path": "/healthz"},
@@ -120,13 +127,13 @@ class Routes(Estate):
             "a change of port": [
                 merged(menu, {"spec": {"ports": [{"name": "http", "port": 80, "targetPort": 9090}]}})
             ],
-            "a change of backend": rules(_rule("/", _ref("green")), *rest),
-            "a canary": rules(_rule("/", _ref("menu"), _ref("green")), *rest),
-            "a new rule": rules(first, _rule("/cartoon", _ref("green")), *rest),
+            "a change of backend": rules(_rule("/", ref("green")), *rest),
+            "a canary": rules(_rule("/", ref("menu"), ref("green")), *rest),
+            "a new rule": rules(first, _rule("/cartoon", ref("green")), *rest),
         }
 
     def hand_edits(self):
-        def remove(kind, call, **members):
+        def on_first(kind, call, **members):
             def edit():
                 found = next(item for item in self.lattice.all(kind) if not item.get("isDefault"))
                 getattr(self.client, call)(**{name: member(found) for name, member in members.items()})
@@ -145,27 +152,60 @@ class Routes(Estate):
         def till():
             return self.lattice.one("service", name="till-default")["id"]
 
+        async def delete_service():
+            link = self.lattice.one(SERVICE_LINK, serviceId=till())["id"]
+            self.client.delete_service_network_service_association(
+                serviceNetworkServiceAssociationIdentifier=link
+            )
+            await asyncio.sleep(2)
+            self.client.delete_service(serviceIdentifier=till())
+
         return {
-            "a rule deleted": remove(
+            "a rule deleted": on_first(
                 "rule",
                 "delete_rule",
                 ruleIdentifier=own,
                 listenerIdentifier=parent,
                 serviceIdentifier=grandparent,
             ),
-            "a listener deleted": remove(
+            "a listener deleted": on_first(
                 "listener", "delete_listener", listenerIdentifier=own, serviceIdentifier=parent
             ),
-            "an association deleted": remove(
+            "an association deleted": on_first(
                 "servicenetworkserviceassociation",
                 "delete_service_network_service_association",
                 serviceNetworkServiceAssociationIdentifier=own,
             ),
-            "the targets deregistered": remove(
+            "the targets deregistered": on_first(
                 "targetgroup",
                 "deregister_targets",
                 targetGroupIdentifier=own,
                 targets=lambda group: [{"id": address, "port": port} for address, port in group["targets"]],
+            ),
+            "a rule made to answer 404": on_first(
+                "rule",
+                "update_rule",
+                ruleIdentifier=own,
+                listenerIdentifier=parent,
+                serviceIdentifier=grandparent,
+                action=lambda _: {"fixedResponse": {"statusCode": 404}},
+            ),
+            "a stranger registered": on_first(
+                "targetgroup",
+                "register_targets",
+                targetGroupIdentifier=own,
+                targets=lambda _: [{"id": "10.0.9.0", "port": 8080}],
+            ),
+            "a health check mistyped": on_first(
+                "targetgroup",
+                "update_target_group",
+                targetGroupIdentifier=own,
+                healthCheck=lambda _: {"path": "/nowhere"},
+            ),
+            "a service deleted": (lambda: asyncio.ensure_future(delete_service()), None),
+            "the auth policy opened": (
+                lambda: self.client.put_auth_policy(resourceIdentifier=till(), policy=json.dumps(_ANYONE)),
+                None,
             ),
             "auth turned off": (
                 lambda: self.client.update_service(serviceIdentifier=till(), authType="NONE"),
@@ -180,10 +220,14 @@ class Routes(Estate):
     def answers(self):
         table = snapshot((), self.aws.ec2, self.lattice)
         self._open = self._listener(table, TILL) and self._listener(table, TILL).open
-        return {f"{route.name} {path}": self._answer(table, route, path) for route, path in REQUESTS}
+        return {f"{route.name} {path}": self._answer(table, route, path) for route, path in self.requests}
 
     def says(self, original):
-        return {f"{route.name} {path}": self._said(route, path) for route, path in REQUESTS}
+        return {f"{route.name} {path}": self._said(route, path) for route, path in self.requests}
+
+    def subject(self, request):
+        """The export answers for an import's targets."""
+        return "far" if request == "shop /far" and FAR in self.manifests else super().subject(request)
 
     def too_open(self):
         target = at(self.manifests.get(AUTH), "spec", "targetRef", "name", default="till")
@@ -206,14 +250,14 @@ class Routes(Estate):
         found = (
             item
             for (host, port), item in table.listeners.items()
-            if port == 80 and host.startswith(route.name)
+            if port == _LISTENERS[route.kind][1] and host.startswith(route.name)
         )
         return next(found, None)
 
     def _answer(self, table, route, path):
         if (listener := self._listener(table, route)) is None:
             return {FAIL}
-        action = next(rule["action"] for rule in listener.rules if matches(rule, "GET", path, {}))
+        action = next(rule["action"] for rule in listener.rules if matches(rule, "POST", path, {}))
         shares = [share for share in at(action, "forward", "targetGroups", default=()) if share["weight"]]
         addresses = [table.groups[share["targetGroupIdentifier"]] for share in shares]
         pods = [self.pod_at(*address) for group in addresses for address in group]
@@ -223,8 +267,14 @@ class Routes(Estate):
 
     def _said(self, key, path):
         spec = at(self.manifests.get(key), "spec", default={})
-        if not any(map(self._accepts, spec.get("parentRefs") or ())):
+        if not any(self._accepts(key, parent) for parent in spec.get("parentRefs") or ()):
             return Said(may_fail=True)
+        weighted = (backend for backend in self.backend_refs(key, spec, path) if backend.get("weight", 1))
+        valid = [pods for backend in weighted if (pods := self._backends(backend)) is not None]
+        return Said(frozenset(pod_key.name for pods in valid for pod_key in pods), may_fail=not valid)
+
+    def backend_refs(self, key, spec, path):
+        """Those of the rule that gets this request."""
         ranked = [
             (at(match, "path", "type") == "Exact", len(value), -number, rule.get("backendRefs") or ())
             for number, rule in enumerate(spec.get("rules") or ())
@@ -233,15 +283,14 @@ class Routes(Estate):
             if at(match, "path", "type", default="PathPrefix") == "PathPrefix"
             if f"{path}/".startswith(f"{value.rstrip('/')}/")
         ]
-        refs = max(ranked, key=lambda entry: entry[:3])[3] if ranked else ()
-        valid = [pods for ref in refs if ref.get("weight", 1) and (pods := self._backends(ref)) is not None]
-        return Said(frozenset(pod_key.name for pods in valid for pod_key in pods), may_fail=not valid)
+        return max(ranked, key=lambda entry: entry[:3])[3] if ranked else ()
 
-    def _accepts(self, parent):
+    def _accepts(self, route, parent):
         gateway = at(self.manifests.get(Key("Gateway", "default", parent.get("name"))), "spec", default={})
         gateway_class = self.manifests.get(Key("GatewayClass", "", gateway.get("gatewayClassName")))
         return at(gateway_class, "spec", "controllerName") == CONTROLLER and any(
-            (listener.get("protocol"), listener.get("port")) == ("HTTP", 80)
+            (listener.get("protocol"), listener.get("port")) == _LISTENERS[route.kind]
+            and (route.kind != "TLSRoute" or at(listener, "tls", "mode") == "Passthrough")
             and parent.get("sectionName") in (None, listener.get("name"))
             and at(listener, "allowedRoutes", "namespaces", "from", default="Same") == "Same"
             for listener in gateway.get("listeners") or ()

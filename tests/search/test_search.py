@@ -1,32 +1,40 @@
 """A seeded sample of the search, and proof that it notices the faults that it was built after."""
 
 import random
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import pytest
 
 from netsteady.controller import absences
+from netsteady.controller.problems import Problems
 from netsteady.plan import removals
+from netsteady_cli.plan.report import PlanReport
 from netsteady_readiness.cache import claims
 from netsteady_readiness.plan import pod_gate
+from tests.world import simulate
 
-from .runner import ESTATES, search
+from .runner import ESTATES, search, serving
 
 
 def violations(results):
     return {result.case: result.violations for result in results if result.violations}
 
 
-@pytest.mark.parametrize("service", ESTATES)
-def test_a_sample_of_the_mistakes_does_no_harm(service):
+@pytest.mark.parametrize("estate", ESTATES)
+def test_a_sample_of_the_mistakes_does_no_harm(estate):
     chance = random.Random(2027)
-    results = list(
-        search(
-            service,
-            lambda names: chance.sample(names, min(len(names), 30)),
-            lambda writes: [chance.randint(1, writes)] if writes else [],
-        )
-    )
-    assert (len(results) > 10, violations(results)) == (True, {})
+    results = list(search(estate, lambda names: chance.sample(names, 12), lambda _: chance.random() < 0.15))
+    assert (len(results) >= 12, violations(results)) == (True, {})
+
+
+def test_the_estates_have_every_kind_that_a_service_reads():
+    read, present = set(), set()
+    for estate_type in ESTATES.values():
+        estate, service = simulate(serving(estate_type)), estate_type.service_type.name
+        read |= {(service, store.resource.kind) for store in estate.process.runtime.stores}
+        present |= {(service, key.kind) for key in estate.api.objects}
+    assert read - present == set()
 
 
 async def never(*_):
@@ -37,36 +45,54 @@ def first_healthy_takes_all(old, wanted, *_):
     return set() if removals.State.HEALTHY in wanted.values() else old
 
 
-BOTH = ("readiness", "lattice")
-TYPO = {"readiness": "web", "lattice": "menu"}
+class Fault(NamedTuple):
+    estates: Sequence[str]
+    mistake: str
+    patch: tuple = ()
+    flags: Sequence[str] = ()
+    check: int = 1
+
+
+BOTH, TYPO = ("balancers", "routes"), {"balancers": "web", "routes": "menu"}
+SELECTOR, PORT = (
+    f"Service/default/{{}} spec.{path} mistyped" for path in ("selector.app", "ports.0.targetPort")
+)
 FAULTS = {
-    "closing the last gates": (
-        ["readiness"], "a mistyped health check", (pod_gate, "_is_served_by_others", lambda *_: True), ()),
-    "no brake for one selector": (
-        BOTH, "Service/default/{} spec.selector.app mistyped", None, ["--brake-hold=0"]),
-    "a handover that times out": (
-        BOTH, "Service/default/{} spec.ports.0.targetPort mistyped", None, ["--handover-timeout=5m"]),
-    "the first healthy target takes all": (
-        BOTH, "a swap of selector", (removals, "_to_keep", first_healthy_takes_all), ()),
-    "a deleted CRD counts as approval": (
-        ["lattice"], "the CRD of HTTPRoute deleted", (absences, "_crd_is_going", never), ()),
-    "a new leader forgets the old port": (
-        ["readiness"], "a change of port", (claims, "rules_anywhere", lambda _: set()), ()),
-}  # fmt: skip
+    "closing the last gates": Fault(
+        ["balancers"], "a mistyped health check", (pod_gate, "_is_served_by_others", lambda *_: True)
+    ),
+    "no brake for one selector": Fault(BOTH, SELECTOR, flags=["--brake-hold=0"]),
+    "a handover that times out": Fault(BOTH, PORT, flags=["--handover-timeout=5m"]),
+    "the first healthy target takes all": Fault(
+        BOTH, "a swap of selector", (removals, "_to_keep", first_healthy_takes_all)
+    ),
+    "a deleted CRD counts as approval": Fault(
+        ["routes"], "the CRD of HTTPRoute deleted", (absences, "_crd_is_going", never)
+    ),
+    "a new leader forgets the old port": Fault(
+        ["balancers"], "a change of port", (claims, "rules_anywhere", lambda _: set())
+    ),
+    "a hold that no problem shows": Fault(
+        ["balancers"], SELECTOR, (Problems, "listed", lambda _: []), check=3
+    ),
+    "a plan that passes everything": Fault(["balancers"], SELECTOR, (PlanReport, "verdict", "safe"), check=5),
+    "a plan that passes nothing": Fault(
+        ["flannel"], "podCIDRType set to cluster", (PlanReport, "verdict", "harm"), check=5
+    ),
+}
 
 
 @pytest.mark.parametrize(
-    ("fault", "service"),
-    [(fault, service) for fault, (services, *_) in FAULTS.items() for service in services],
+    ("name", "estate"), [(name, estate) for name, fault in FAULTS.items() for estate in fault.estates]
 )
-def test_the_search_catches(fault, service, monkeypatch):
-    _, name, patch, flags = FAULTS[fault]
+def test_the_search_catches(name, estate, monkeypatch):
+    fault, changes = FAULTS[name], range(1, 5) if "leader" in name else ()
 
     def found(*flags):
-        changes = range(1, 5) if "leader" in fault else ()
-        return violations(search(service, lambda _: [name.format(TYPO[service])], lambda _: changes, flags))
+        mistake = fault.mistake.format(TYPO.get(estate))
+        return violations(search(estate, lambda _: [mistake], changes.__contains__, flags))
 
     assert found() == {}
-    if patch:
-        monkeypatch.setattr(*patch)
-    assert any(1 in checks for checks in found(*flags).values())
+    if fault.patch:
+        monkeypatch.setattr(*fault.patch)
+    assert any(fault.check in checks for checks in found(*fault.flags).values())

@@ -114,6 +114,8 @@ class ApiServer:
     async def serve(self, method, path, body, params, strategic):
         if path == "/version":
             return b'{"major": "1", "minor": "34"}'
+        if path.startswith("/openapi/"):
+            return self._schemas(built_in=path.startswith("/openapi/v3/api/"))
         request = self._parse(method, path, body)
         if request.plural == "events":
             name = body.get("metadata", {}).get("name") or path.rpartition("/")[2]
@@ -143,6 +145,14 @@ class ApiServer:
             return self.encoded(key) or b'{"kind": "Status"}'
         changed = request.body if method == "PUT" else _patched(self.objects[key], request, strategic)
         return msgspec.json.encode(self.replace(key, changed))
+
+    def _schemas(self, *, built_in):
+        """Of every kind, and allowing anything."""
+        names = [{"kind": kind} for kind in self.kinds.values()]
+        patches = ["application/strategic-merge-patch+json"] if built_in else []
+        paths = {f"/{plural}/{{name}}/status": patches for plural in self.kinds}
+        schemas = {"any": {"x-kubernetes-group-version-kind": names}}
+        return msgspec.json.encode({"components": {"schemas": schemas}, "paths": paths})
 
     def _parse(self, method, path, body):
         _, root, *parts = map(unquote, path.split("/"))

@@ -1,5 +1,6 @@
 """EC2's resources, and the helpers with which a test adds them."""
 
+import functools
 import ipaddress
 from collections.abc import Mapping, Sequence
 
@@ -168,7 +169,12 @@ def _holds(interface: Json, address: str) -> bool:
         "Ipv6Prefixes": "Ipv6Prefix",
     }
     blocks = (entry[member] for name, member in members.items() for entry in interface[name] or ())
-    return any(ipaddress.ip_address(address) in ipaddress.ip_network(block) for block in blocks)
+    return any(_contains(block, address) for block in blocks)
+
+
+@functools.lru_cache(4096)
+def _contains(block: str, address: str) -> bool:
+    return ipaddress.ip_address(address) in ipaddress.ip_network(block)
 
 
 def _tag_list(tags: Tags) -> list[Json]:
