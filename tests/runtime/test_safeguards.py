@@ -77,6 +77,23 @@ async def test_a_wait_that_has_run_out_is_not_reported_as_waiting():
         assert scene.sent and ("a", "HandoverWaiting") not in scene.problems()
 
 
+@simulated
+async def test_the_brake_waits_to_count_keys_whose_plans_a_new_list_made_stale():
+    async with rig() as scene:
+        plan = scene.reconciler.plan
+
+        async def slowly(planned):
+            await sleep(0 if planned == key("r0") else 1)
+            return await plan(planned)
+
+        scene.reconciler.plan = slowly
+        break_routes(scene, range(6))
+        await sleep(0.5)
+        scene.runtime.feed.epoch += 1
+        await sleep(60)
+        assert (scene.sent, {reason for _, reason in scene.problems()}) == ([], {"BrakeEngaged"})
+
+
 def test_keys_that_wait_for_nothing_take_no_memory():
     waits = Waits()
     for desired in [WAIT], []:

@@ -118,7 +118,7 @@ class Controller:
                 if self.usable:
                     await self._measured_reconcile(key, current)
                 else:
-                    self.queue.add(key, current.priority)
+                    self.queue.put_back(key, current.priority)
             finally:
                 self.queue.done(key)
             self._steps.finish_counts()
@@ -157,7 +157,7 @@ class Controller:
         await self._runtime.feed.catch_up()
         # If `catch_up` yielded, another reconcile may have reserved what this plan relies on.
         if not still_valid() or begun != self._steps.begun:
-            self.queue.add(key, current.priority)
+            self.queue.put_back(key, current.priority)
             return "requeue"
         held = self._steps.review(key, plan)
         pending = self._pending[key] = Pending(dict(enumerate(plan.writes)), held=list(filter(None, held)))

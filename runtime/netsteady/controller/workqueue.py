@@ -78,6 +78,12 @@ class WorkQueue:
             self._lanes[priority][key] = since
         self._wake_one()
 
+    def put_back(self, key: Key, priority: Priority) -> None:
+        """For a running key whose plan was thrown away. It stays part of any backlog that it was in."""
+        self.add(key, priority)
+        if key in self._added:
+            self._added[key] = self._running[key].added
+
     def backlog(self) -> Callable[[Collection[Key]], bool]:
         """Returns a function: is any key that is queued now, other than those given, still unfinished?"""
         now = time.monotonic()
