@@ -1,5 +1,7 @@
 """Which exported group a ServiceImport stands for."""
 
+from msgspec.structs import replace
+
 from netsteady_lattice.model.backends import ServiceImport
 from netsteady_lattice.plan.matches import NOT_FOUND
 from netsteady_lattice.plan.route import plan_route
@@ -56,3 +58,13 @@ def test_an_import_picks_an_exported_group_and_never_changes_it(notes, exports, 
     else:
         assert (action_of(plan, "UpdateRule"), conditions(plan)["ResolvedRefs"][1]) == (NOT_FOUND, expected)
         assert plan.recheck_after
+
+
+def test_an_import_that_is_being_deleted_leads_nowhere():
+    imported = decoded(ServiceImport, "far")
+    leaving = replace(
+        imported, metadata=replace(imported.metadata, deletion_timestamp="2026-01-01T00:00:00Z")
+    )
+    observed, exports = [listener(("/", forward(used=5)))], [exported("far", "tg-used")]
+    plan = plan_route(serving(FAR, leaving, exports=exports, groups=[], listeners=observed))
+    assert action_of(plan, "UpdateRule") == NOT_FOUND

@@ -89,7 +89,8 @@ def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
         warnings.append(f"{key} has no grant, and is served only because it was inherited. {remedy}")
     source: GroupSpec | ImportSpec | Problem
     removal = RemovalCause()
-    if key in around.imports:
+    # Its finalizer goes at once, and `plan` must foresee that.
+    if key in around.imports and not around.imports[key].metadata.deletion_timestamp:
         source = _imported(key, around.imports[key], ref.port)
         removal = RemovalCause(f"{key} leads to no target group")
     elif key not in around.services:
