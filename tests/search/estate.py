@@ -121,9 +121,13 @@ class Estate:
         if key.kind == "Service":
             whole["spec"] = {"ipFamilies": ["IPv4"]} | obj.get("spec", {})
             if whole["spec"].get("type") == "NodePort":  # a port keeps its node port while it keeps its name
-                held = {old.get("name"): old.get("nodePort") for old in at(stored, "spec", "ports", default=())}
+                held = {
+                    old.get("name"): old.get("nodePort") for old in at(stored, "spec", "ports", default=())
+                }
                 ports = at(obj, "spec", "ports", default=())
-                whole["spec"]["ports"] = [{"nodePort": held.get(new.get("name"), 32767)} | new for new in ports]
+                whole["spec"]["ports"] = [
+                    {"nodePort": held.get(new.get("name"), 32767)} | new for new in ports
+                ]
         if key.kind == "Node" and (cidrs := at(stored, "spec", "podCIDRs")):
             whole["spec"] = whole.get("spec", {}) | {"podCIDRs": cidrs}
         if key.kind == "Pod" and not stored:
