@@ -44,7 +44,7 @@ bench: .venv/.bench ## Measure netsteady beside its peers
 	$(BIN)/python -m bench $(ARGS)
 
 search: .venv/.dev ## Every mistake, in the simulated world
-	$(BIN)/python -m tests.search
+	$(BIN)/python -m tests.search $(if $(filter search,$(MAKECMDGOALS)),$(ARGS))
 
 soak: search ## The fault suite, at length
 	$(BIN)/python -m tests.faults $(ARGS)
