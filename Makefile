@@ -40,8 +40,8 @@ protos: .venv/.dev ## Generate the stubs again
 docs: .venv/.dev ## Generate the tables of docs/reference.md again
 	$(BIN)/python tools/reference.py
 
-bench: .venv/.bench ## Measure netsteady beside its peers
-	$(BIN)/python -m bench $(ARGS)
+bench: .venv/.bench ## Measure netsteady beside its peers. UPSTREAM is an aws-load-balancer-controller binary
+	$(BIN)/python -m bench $(if $(UPSTREAM),--upstream="$(UPSTREAM)") $(ARGS)
 
 search: .venv/.dev ## Every mistake, in the simulated world
 	$(BIN)/python -m tests.search $(if $(filter search,$(MAKECMDGOALS)),$(ARGS))

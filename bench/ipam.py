@@ -1,14 +1,12 @@
-"""ipam's planning cost as a cluster grows, and its speed beside kube-controller-manager and the baseline."""
+"""ipam's planning cost as a cluster grows, and its speed beside kube-controller-manager."""
 
 import argparse
 import contextlib
-import functools
 import itertools
 import ssl
 import statistics
-import tempfile
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPSConnection
 from pathlib import Path
@@ -18,13 +16,12 @@ from urllib.parse import urlsplit
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
-from bench.baseline import RELEASE, released
 from bench.measure import cpu_seconds, print_table
+from bench.stage import stage, tls_flag
 from netsteady.plan import Result, payload
 from netsteady_ipam.model import FINALIZER, ClusterCidr, Node, NodeSpec
 from netsteady_ipam.plan.allocator import Allocator
 from netsteady_sandbox.api import Object, checked, manifest
-from netsteady_sandbox.aws import Aws
 from netsteady_sandbox.cluster import Cluster
 from netsteady_sandbox.process import Process
 from netsteady_sandbox.product import Product
@@ -34,7 +31,7 @@ POD_RANGE = "10.0.0.0/9"
 # Longer than the gateway's pause after a batch, so that each node really joins alone.
 BETWEEN_JOINS = 0.03
 
-Controller = Callable[[Cluster], contextlib.AbstractContextManager[Sequence[Process]]]
+Controller = Callable[[Product], contextlib.AbstractContextManager[Sequence[Process]]]
 
 
 class Row(NamedTuple):
@@ -113,20 +110,15 @@ def planning_cost(nodes: int, pools: int, samples: int = 3000) -> float:
 
 
 @contextlib.contextmanager
-def _netsteady(cluster: Cluster, env: Mapping[str, str] | None = None) -> Iterator[Sequence[Process]]:
-    def tls(name: str) -> str:
-        return f"--tls-dir={cluster.authority.issue(f'netsteady-{name}', cluster.home / f'tls-{name}')}"
-
-    with contextlib.ExitStack() as stack:
-        aws = Aws()
-        stack.callback(aws.stop)
-        product = stack.enter_context(Product(cluster, aws))
-        product.start(ipam=[tls("ipam")], gateway=[tls("gateway")], env=env, wait=False)
-        yield list(product.components.values())
+def _netsteady(product: Product) -> Iterator[Sequence[Process]]:
+    cluster = product.cluster
+    product.start(ipam=[tls_flag(cluster, "ipam")], gateway=[tls_flag(cluster, "gateway")], wait=False)
+    yield list(product.components.values())
 
 
 @contextlib.contextmanager
-def _controller_manager(cluster: Cluster) -> Iterator[Sequence[Process]]:
+def _controller_manager(product: Product) -> Iterator[Sequence[Process]]:
+    cluster = product.cluster
     argv: list[str | Path] = [
         program("kube-controller-manager"),
         f"--kubeconfig={cluster.kubeconfig('peer')}",
@@ -207,16 +199,15 @@ def _assignments(cluster: Cluster) -> Iterator[Iterator[float]]:
 
 
 def _run(controller: Controller, nodes: int, joins: int, bare: bool) -> Run:
-    with contextlib.ExitStack() as stack:
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        cluster = stack.enter_context(Cluster(home, crds=["ClusterCIDR"], audited=False))
+    with stage(["ClusterCIDR"]) as product, contextlib.ExitStack() as stack:
+        cluster = product.cluster
         cluster.apply(_pool("all", POD_RANGE))
         _create_nodes(cluster, nodes, bare)
         assigned, create = (
             stack.enter_context(_assignments(cluster)),
             stack.enter_context(_registrar(cluster, bare)),
         )
-        sides = stack.enter_context(controller(cluster)), (cluster.apiserver, cluster.etcd)
+        sides = stack.enter_context(controller(product)), (cluster.apiserver, cluster.etcd)
 
         first, cpu_before = next(assigned), [cpu_seconds(*side) for side in sides]
         *_, last = itertools.islice(assigned, nodes - 1)
@@ -240,31 +231,26 @@ def rows(nodes: int = 5000, joins: int = 100, rounds: int = 3) -> list[Row]:
     planning = "ipam, planning one more node at 5,000 nodes and 200 pools"
     table = [Row(planning, "µs", large, small, "itself at 50 nodes and 2 pools", "about 1")]
     for bare in False, True:
-        sides: list[Controller] = [
-            _netsteady,
-            _controller_manager,
-            functools.partial(_netsteady, env=released()),
+        runs = [
+            [_run(side, nodes, joins, bare) for side in (_netsteady, _controller_manager)]
+            for _ in range(rounds)
         ]
-        runs = [[_run(side, nodes, joins, bare) for side in sides] for _ in range(rounds)]
-        ours, theirs, release = (
+        ours, theirs = (
             Run(*map(statistics.median, zip(*side, strict=True))) for side in zip(*runs, strict=True)
         )
-        table += _comparison(ours, theirs, release, nodes, bare)
+        table += _comparison(ours, theirs, nodes, bare)
     return table
 
 
-def _comparison(ours: Run, theirs: Run, release: Run, nodes: int, bare: bool) -> list[Row]:
+def _comparison(ours: Run, theirs: Run, nodes: int, bare: bool) -> list[Row]:
     kind = "bare" if bare else "labelled"
     peer, burst = "kube-controller-manager", f"ipam, {nodes:,} {kind} nodes waiting"
-    rate = f"at least {0.9 if bare else 1}"
     return [
-        Row(burst, "nodes a second", ours.nodes_a_second, theirs.nodes_a_second, peer, rate),
+        Row(burst, "nodes a second", ours.nodes_a_second, theirs.nodes_a_second, peer, "at least 1"),
         Row(burst, "writes a node", ours.writes_a_node, theirs.writes_a_node, peer, "at most 1"),
-        Row(burst, "own CPU ms a node", ours.own_cpu_ms, theirs.own_cpu_ms, peer, "at most 1.8"),
+        Row(burst, "own CPU ms a node", ours.own_cpu_ms, theirs.own_cpu_ms, peer, "at most 2"),
         Row(burst, "API server and etcd CPU ms a node", ours.server_cpu_ms, theirs.server_cpu_ms, peer, ""),
         Row(f"ipam, one {kind} node joining", "ms", ours.join_ms, theirs.join_ms, peer, "at most 1.3"),
-        Row(burst, "nodes a second", ours.nodes_a_second, release.nodes_a_second, RELEASE, "at least 1"),
-        Row(burst, "own CPU ms a node", ours.own_cpu_ms, release.own_cpu_ms, RELEASE, "at most 1"),
     ]
 
 
@@ -289,7 +275,3 @@ def main(argv: Sequence[str] | None = None) -> None:
         for row in rows(**vars(options))
     ]
     print_table("ipam", ("Work", "Unit", "netsteady", "Baseline", "Which is", "Ratio", "Target"), table)
-
-
-if __name__ == "__main__":
-    main()

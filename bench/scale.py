@@ -1,23 +1,21 @@
-"""The gateway and readiness on a large cluster, beside the last release and two peers. Needs Linux."""
+"""The gateway and readiness on a large cluster, beside two peers. Needs Linux."""
 
 import argparse
 import contextlib
 import itertools
 import statistics
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
 from bench import workload
-from bench.baseline import RELEASE, released
-from bench.idle import as_pod
+from bench.apps import binding
 from bench.measure import cpu_seconds, megabytes, print_table
-from netsteady_sandbox.api import manifest
+from bench.stage import PATIENCE, as_pod, stage
 from netsteady_sandbox.aws import Aws
 from netsteady_sandbox.cluster import SERVICES, Cluster
 from netsteady_sandbox.polling import eventually
@@ -25,7 +23,6 @@ from netsteady_sandbox.process import Process
 from netsteady_sandbox.product import Product
 from netsteady_sandbox.programs import program
 
-PATIENCE = 900
 UPDATES, CHANGES = 2000, 15
 # kopf's start-up time grows much faster than the cluster: at 3,000 pods it is over a minute of CPU.
 KOPF_MOST_PODS = 1500
@@ -55,10 +52,9 @@ def peer(cluster: Cluster, name: str, *argv: str | Path) -> Contender:
     return Contender([process], lambda: "Caches are synced" in process.output())
 
 
-def ours(product: Product, lease: str, env: Mapping[str, str]) -> Contender:
-    election = "--leader-election-namespace=default", f"--leader-election-id={lease}"
-    readiness = product.add("readiness", *election, env=env)
-    gateway = product.add("gateway", *product.routes(), env=env)
+def ours(product: Product) -> Contender:
+    readiness = product.add("readiness", "--leader-election-namespace=default")
+    gateway = product.add("gateway", *product.routes())
     for component in (readiness, gateway):
         as_pod(product.cluster, component)
 
@@ -71,8 +67,7 @@ def ours(product: Product, lease: str, env: Mapping[str, str]) -> Contender:
 
 def contenders(cluster: Cluster, product: Product, pods: int) -> dict[str, Contender]:
     found = {
-        OURS: ours(product, "netsteady-readiness", {}),
-        RELEASE: ours(Product(cluster, product.aws), "baseline", released()),
+        OURS: ours(product),
         GO: peer(
             cluster, GO, program(GO), f"--kubeconfig={cluster.kubeconfig('peer')}", "--secure-port=0",
             "--controllers=pod-garbage-collector-controller", "--leader-elect=false", "--kube-api-qps=-1",
@@ -115,8 +110,7 @@ def update_unread_fields(cluster: Cluster, product: Product, everyone: Sequence[
 def change_latency(cluster: Cluster, aws: Aws) -> float:
     """Median seconds from asking that an endpoint be marked terminating to its deregistration."""
     group, name, namespace = aws.elb.create_group("web"), workload.app_name(0), workload.namespace_of(0)
-    spec = {"serviceRef": {"name": name, "port": 80}, "targetGroupARN": group.arn, "targetType": "ip"}
-    cluster.apply(manifest("elbv2.k8s.aws/v1beta1", "TargetGroupBinding", name, namespace, spec=spec))
+    cluster.apply(binding(name, namespace, group.arn))
     eventually(lambda: len(group.live()) == workload.PODS_PER_SERVICE, PATIENCE)
     waits = []
     for number in range(CHANGES):
@@ -162,12 +156,9 @@ def all_four(product: Product) -> dict[str, float]:
 
 
 def run(pods: int) -> None:
-    with contextlib.ExitStack() as stack:
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="netsteady-bench-")))
-        cluster = stack.enter_context(Cluster(home, crds=["TargetGroupBinding"], audited=False))
+    with stage(["TargetGroupBinding"]) as product, contextlib.ExitStack() as stack:
+        cluster, aws = product.cluster, product.aws
         size = workload.fill(cluster, pods)
-        aws = stack.enter_context(Aws())
-        product = stack.enter_context(Product(cluster, aws))
         # The server's own cache is filled once a list at any version succeeds.
         eventually(
             lambda: cluster.http.get(f"{cluster.path('Pod', '', 'default')}?resourceVersion=0").ok, PATIENCE
@@ -232,7 +223,3 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error(f"--pods must be from {workload.PODS_PER_NODE} to 300000")
     for pods in sizes:
         run(pods)
-
-
-if __name__ == "__main__":
-    main()

@@ -13,7 +13,10 @@ import grpc
 import requests
 from google.protobuf.wrappers_pb2 import BytesValue
 
+from bench.apps import binding
+from bench.stage import create_all
 from netsteady_sandbox.api import Object, manifest
+from netsteady_sandbox.aws import Aws
 from netsteady_sandbox.cluster import Cluster
 
 PODS_PER_SERVICE, PODS_PER_NODE, NAMESPACES = 15, 30, 50
@@ -38,12 +41,16 @@ def node_name(number: int) -> str:
     return f"node-{number:05}"
 
 
-def fill(cluster: Cluster, pods: int) -> int:
+def _subnet(service: int) -> str:
+    return f"10.{100 + service // 150}.{100 + service % 150}."
+
+
+def fill(cluster: Cluster, pods: int, replicas: int = PODS_PER_SERVICE, namespaces: int = NAMESPACES) -> int:
     """Restarts the API server. Returns the size of one pod, as JSON."""
     cluster.apply(
-        *(manifest("v1", "Namespace", name) for name in (_TEAM, *map(namespace_of, range(NAMESPACES))))
+        *(manifest("v1", "Namespace", name) for name in (_TEAM, *map(namespace_of, range(namespaces))))
     )
-    created = [cluster.apply(obj) for obj in (_pod(), _node(), _service(), _slice())]
+    created = [cluster.apply(obj) for obj in (pod(), _node(), _service(), _slice(replicas))]
     size = len(cluster.http.get(cluster.path("Pod", created[0]["metadata"]["name"], _TEAM)).content)
     cluster.apiserver.stop()
     etcd = _Etcd(cluster)
@@ -56,13 +63,24 @@ def fill(cluster: Cluster, pods: int) -> int:
     templates = [
         (key, etcd.take(key), obj["metadata"]["uid"]) for key, obj in zip(keys, created, strict=True)
     ]
-    etcd.put_all(_copies(templates, pods))
+    etcd.put_all(_copies(templates, pods, replicas, namespaces))
     # It reads every object before it is ready, which outlasts the sandbox's usual patience.
     cluster.apiserver.start().await_ready(lambda: cluster.http.get(f"{cluster.url}/readyz").ok, 900)
     return size
 
 
-def _copies(templates: list[tuple[str, bytes, str]], pods: int) -> Iterator[tuple[bytes, bytes]]:
+def bind_all(cluster: Cluster, aws: Aws, services: int, replicas: int) -> None:
+    """After a fill of one namespace, give each Service a binding to a group that has its pods already."""
+    groups = [aws.elb.create_group(app_name(number), healthy_after=0) for number in range(services)]
+    for number, group in enumerate(groups):
+        addresses = (f"{_subnet(number)}{100 + replica}" for replica in range(replicas))
+        group.register([{"Id": address, "Port": 8080, "AvailabilityZone": "all"} for address in addresses])
+    create_all(cluster, (binding(group.name, namespace_of(0), group.arn) for group in groups))
+
+
+def _copies(
+    templates: list[tuple[str, bytes, str]], pods: int, replicas: int, namespaces: int
+) -> Iterator[tuple[bytes, bytes]]:
     def copy(template: tuple[str, bytes, str], uid: str, names: dict[str, str]) -> tuple[bytes, bytes]:
         key, value, old_uid = template
         for old, new in {old_uid: uid, **names}.items():
@@ -71,20 +89,20 @@ def _copies(templates: list[tuple[str, bytes, str]], pods: int) -> Iterator[tupl
         return key.encode(), value
 
     pod, node, service, endpoints = templates
-    nodes = pods // PODS_PER_NODE
+    nodes = max(1, pods // PODS_PER_NODE)
     for number in range(nodes):
         yield copy(node, f"00000001-0000-4000-8000-{number:012}", {_NODE: node_name(number)})
-    for number in range(pods // PODS_PER_SERVICE):
-        subnet = f"10.{100 + number // 150}.{100 + number % 150}."
-        names = {_APP: app_name(number), _TEAM: namespace_of(number), _SUBNET: subnet}
+    for number in range(pods // replicas):
+        subnet = _subnet(number)
+        names = {_APP: app_name(number), _TEAM: namespace_of(number % namespaces), _SUBNET: subnet}
         uids = {f"{_POD_UID}99999": f"{_POD_UID}{number:05}"}
         yield copy(service, f"00000002-0000-4000-8000-{number:012}", names)
         yield copy(endpoints, f"00000003-0000-4000-8000-{number:012}", names | uids)
-        for replica in range(PODS_PER_SERVICE):
+        for replica in range(replicas):
             own = {
                 f"{_SUBNET}199": f"{subnet}{100 + replica}",
                 _REPLICA: f"replica-{replica:02}",
-                _NODE: node_name((number * PODS_PER_SERVICE + replica) % nodes),
+                _NODE: node_name((number * replicas + replica) % nodes),
             }
             yield copy(pod, f"{_POD_UID}{number:05}{replica:07}", own | names)
 
@@ -116,7 +134,7 @@ def _field(number: int, content: bytes) -> bytes:
     return bytes([number << 3 | 2]) + BytesValue(value=content).SerializeToString()[1:]
 
 
-def _pod() -> Object:
+def pod() -> Object:
     probe = {"httpGet": {"path": "/healthz", "port": "http"}}
     container = {
         "name": "app",
@@ -187,11 +205,12 @@ def _node() -> Object:
 
 def _service() -> Object:
     """Headless, so that the copies claim no cluster IP."""
-    spec = {"clusterIP": "None", "selector": {"app": _APP}, "ports": [{"name": "http", "port": 80}]}
+    ports = [{"name": "http", "port": 80, "targetPort": "http"}]
+    spec = {"clusterIP": "None", "selector": {"app": _APP}, "ports": ports}
     return manifest("v1", "Service", _APP, _TEAM, spec=spec)
 
 
-def _slice() -> Object:
+def _slice(replicas: int) -> Object:
     endpoints = [
         {
             "addresses": [f"{_SUBNET}{100 + n}"],
@@ -205,7 +224,7 @@ def _slice() -> Object:
                 "uid": f"{_POD_UID}99999{n:07}",
             },
         }
-        for n in range(PODS_PER_SERVICE)
+        for n in range(replicas)
     ]
     metadata = {"labels": {"kubernetes.io/service-name": _APP}}
     body = {"addressType": "IPv4", "ports": [{"name": "http", "port": 8080}], "endpoints": endpoints}
