@@ -3,7 +3,6 @@
 import importlib
 import importlib.util
 import os
-import sys
 from typing import TYPE_CHECKING
 
 from netsteady.base.flags import parse_settings
@@ -24,16 +23,7 @@ def service_type(name: str) -> type["Service"]:
     return found
 
 
-def _import_structlog_without_rich() -> None:
-    """It would import rich, 3 MB, for a console format that the five processes never use."""
-    if "rich" not in sys.modules:
-        sys.modules["rich"] = None  # type: ignore[assignment]
-        importlib.import_module("structlog")
-        del sys.modules["rich"]
-
-
 def gateway(argv: list[str]) -> int:
-    _import_structlog_without_rich()
     from netsteady_gateway.main import run_gateway
     from netsteady_gateway.settings import Settings
 
@@ -42,7 +32,6 @@ def gateway(argv: list[str]) -> int:
 
 
 def service(name: str, argv: list[str]) -> int:
-    _import_structlog_without_rich()
     from netsteady.serve.host import run_service
 
     chosen = service_type(name)

@@ -8,7 +8,6 @@ its writes if another writer came first, so two issuers may run at once and need
 import argparse
 import asyncio
 import base64
-import json
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -21,15 +20,12 @@ from netsteady.model.errors import KubeError, StartupError
 from netsteady.model.objects import Json
 from netsteady.model.resources import Resource
 from netsteady.serve.process import run_until_signalled
-from netsteady_cli import certs, options
+from netsteady_cli import certs, objects, options
 from netsteady_cli.certs import CA, Secrets
 from netsteady_cli.flags import add_cluster_flags, namespace_name
+from netsteady_cli.kinds import SECRETS, WEBHOOK_CONFIGURATIONS
 
-_SECRETS = Resource("Secret", "", ("v1",), "secrets")
-_MUTATING, _VALIDATING = (
-    Resource(kind, "admissionregistration.k8s.io", ("v1",), f"{kind.lower()}s", namespaced=False)
-    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
-)
+_MUTATING, _VALIDATING = WEBHOOK_CONFIGURATIONS
 _RETRY_SECONDS, _WATCH_SECONDS = 1, 300
 
 
@@ -61,7 +57,7 @@ class Issuer:
         changed = asyncio.Event()
         changed.set()
         watched = [
-            *((_SECRETS, f"netsteady-{holder}") for holder in (CA, *self.holders)),
+            *((SECRETS, f"netsteady-{holder}") for holder in (CA, *self.holders)),
             *self.configurations,
         ]
         async with asyncio.TaskGroup() as tasks:
@@ -95,15 +91,14 @@ class Issuer:
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _read(self, resource: Resource, name: str) -> Json | None:
-        body = await self.kube.read(resource, resource.key(name, self.namespace))
-        return json.loads(body) if body else None
+        return await objects.read(self.kube, resource, resource.key(name, self.namespace), Json)
 
     async def _reconcile(self) -> None:
         stored, observed, usable = {}, {}, []
         for holder in (CA, *self.holders):
             name = f"netsteady-{holder}"
             try:
-                if found := await self._read(_SECRETS, name):
+                if found := await self._read(SECRETS, name):
                     stored[holder], observed[holder] = found, certs.parse_secret(name, found)
             except StartupError as error:
                 if holder == CA:
@@ -120,7 +115,7 @@ class Issuer:
 
     async def _write_secret(self, desired: Json, stored: Json | None) -> None:
         name = desired["metadata"]["name"]
-        path = _SECRETS.path(self.namespace, name)
+        path = SECRETS.path(self.namespace, name)
         if stored:
             patch = {
                 "metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]},

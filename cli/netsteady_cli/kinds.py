@@ -17,6 +17,11 @@ WORKLOADS = tuple(
     for kind in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")
 )
 INGRESSES = Resource("Ingress", "networking.k8s.io", ("v1",), "ingresses")
+SECRETS = Resource("Secret", "", ("v1",), "secrets")
+WEBHOOK_CONFIGURATIONS = tuple(
+    Resource(kind, "admissionregistration.k8s.io", ("v1",), f"{kind.lower()}s", namespaced=False)
+    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+)
 _SHORT_NAMES = {
     "Ingress": ("ing",),
     "Pod": ("po",),

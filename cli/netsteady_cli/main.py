@@ -54,6 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # gRPC's core would write its own plain-text lines among our JSON ones. It reads this as it loads.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     sys.setrecursionlimit(_RECURSION_LIMIT)
+    gc.set_threshold(20_000, 20, 20)  # reading a cluster makes many objects, but almost no cycles
     try:
         return _run(list(sys.argv[1:] if argv is None else argv))
     except* StartupError as errors:
@@ -77,14 +78,15 @@ def _run(argv: list[str]) -> int:
     if name in ("--version", "version"):
         print(importlib.import_module("importlib.metadata").version("netsteady"))
         return 0
-    if name in SERVICES:
-        return components.service(name, rest)
-    if name not in COMMANDS:
+    if name not in (*COMMANDS, *SERVICES):
         hint = did_you_mean(name, [*COMMANDS, *SERVICES]) or "see `netsteady --help`"
         raise StartupError(f"there is no command {name[:100]!r}; {hint}")
     if name in usage.PARSERS and rest in (["-h"], ["--help"]):
         usage.PARSERS[name]().print_help()
         return 0
+    _import_structlog_without_rich()
+    if name in SERVICES:
+        return components.service(name, rest)
     module, _, function = COMMANDS[name].entry.partition(":")
     with _without_collections():
         entry = getattr(importlib.import_module(module), function)
@@ -112,13 +114,22 @@ def _help() -> int:
     return 0
 
 
+def _import_structlog_without_rich() -> None:
+    """It would import most of rich, and pygments, for a console format that we never use."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+        importlib.import_module("structlog")
+        del sys.modules["rich"]
+
+
 @contextlib.contextmanager
 def _without_collections() -> Iterator[None]:
-    """Imports make many objects and no garbage, so looking for it is a fifth of a short command's time."""
+    """What imports make lives for ever, and looking for garbage in it is a fifth of a command's time."""
     gc.disable()
     try:
         yield
     finally:
+        gc.freeze()
         gc.enable()
 
 

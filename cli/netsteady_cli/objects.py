@@ -161,8 +161,8 @@ class Item(Model, frozen=True):
         return resource.key(self.metadata.name, self.metadata.namespace)
 
 
-async def read(kube: Kube, resource: Resource, key: Key, model: type[T]) -> T | None:
-    found = await kube.read(resource, key)
+async def read(kube: Kube, resource: Resource, key: Key, model: type[T], version: str = "") -> T | None:
+    found = await kube.read(resource, key, version)
     return None if found is None else _decode(found, model, resource)
 
 

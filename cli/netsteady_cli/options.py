@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import gc
 import os
 import sys
 from collections.abc import AsyncIterator, Coroutine
@@ -51,7 +50,6 @@ async def cluster(command: str, settings: ProcessSettings) -> AsyncIterator[Kube
 
 
 def run(command: Coroutine[Any, Any, int], log_level: str = "error") -> int:
-    gc.freeze()  # what the imports made lives for ever
     configure_logs(log_level)
     try:
         code = uvloop.run(command)

@@ -7,17 +7,12 @@ from typing import Any
 import msgspec
 
 from netsteady.feed.projection import Name, Path, Projected, Projection, same_fields
-from netsteady.kube.client import ListMeta, RawPage
+from netsteady.kube.client import ListMeta, RawEvent, RawPage
 
 # With one batch of other objects beside it, this still fits in a gRPC message.
 MAX_OBJECT = 3 << 20
 
 Objects = dict[Name, bytes | str]
-
-
-class RawEvent(msgspec.Struct):
-    type: str
-    object: msgspec.Raw
 
 
 @dataclass(eq=False, slots=True)

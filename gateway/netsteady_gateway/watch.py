@@ -14,10 +14,10 @@ from netsteady.base.backoff import Backoff
 from netsteady.base.logs import log
 from netsteady.feed.interest import Scope, State
 from netsteady.feed.projection import Path
-from netsteady.kube.client import Kube, status_error
+from netsteady.kube.client import Kube, RawEvent, status_error
 from netsteady.kube.pages import pages
 from netsteady.model.errors import KubeError
-from netsteady_gateway.view import Objects, RawEvent, Subscription, View
+from netsteady_gateway.view import Objects, Subscription, View
 
 _EVENTS = Counter("netsteady_gateway_events_total", "Watch events received", ["resource"])
 _LISTS = Counter("netsteady_gateway_lists_total", "Lists completed", ["resource"])

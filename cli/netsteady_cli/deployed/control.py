@@ -19,13 +19,7 @@ from netsteady.model.resources import CONFIG_MAPS
 from netsteady_cli import objects, options, terminal, usage
 from netsteady_cli.components import descriptor
 from netsteady_cli.deployed.pods import NoPods, control_namespace, find_pods
-from netsteady_cli.deployed.replicas import (
-    Finder,
-    NoAccess,
-    Replica,
-    best,
-    greet,
-)
+from netsteady_cli.deployed.replicas import Finder, NoAccess, Replica, best, greet
 from netsteady_cli.deployed.status import problems_of
 from netsteady_cli.deployed.status_report import ObjectProblem
 from netsteady_cli.objects import Pod

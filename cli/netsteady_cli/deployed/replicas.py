@@ -14,7 +14,6 @@ from netsteady.kube.connect import connect
 from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import KubeError, StartupError
 from netsteady.model.objects import Model
-from netsteady.model.resources import Resource
 from netsteady.serve.rpc import KEEPALIVE
 from netsteady.serve.tls import Certificates
 from netsteady.v1 import controller_pb2, gateway_pb2
@@ -24,11 +23,11 @@ from netsteady_cli import objects, options
 from netsteady_cli.deployed.pods import component_of, find_pods, replica_name
 from netsteady_cli.deployed.tunnel import Tunnel
 from netsteady_cli.flags import COMPONENTS, ON_CALL_SECRET, Given
+from netsteady_cli.kinds import SECRETS
 from netsteady_cli.objects import Pod
 
 TIMEOUT = 15
 PATIENCE = 2  # seconds for a first sign of life: a pod on a dead node never gives one
-_SECRETS = Resource("Secret", "", ("v1",), "secrets")
 _TLS_FILES = ("ca.crt", "tls.key", "tls.crt")  # in the order in which gRPC takes them
 _UNTRUSTED = "its certificate is not from the CA that was given, or is for another name"
 # What gRPC's core says of a connection that failed, and what that means. The first that fits counts.
@@ -120,7 +119,7 @@ class Finder:
         *,
         greeted: bool = True,
     ) -> AsyncIterator[list[Replica]]:
-        """Each has been asked once, and has an `error` if it did not answer. `wanted` is given its name.
+        """Each has been asked once, and has an `error` if it did not answer. `desired` is given its name.
 
         Without `greeted`, pods are not asked yet, so that one which hangs delays nothing.
         """
@@ -146,9 +145,9 @@ class Finder:
         return await find_pods(self.kube, self._settings, components, self._namespace)
 
     async def _on_call_credentials(self, namespace: str) -> grpc.ChannelCredentials:
-        key = _SECRETS.key(ON_CALL_SECRET, namespace)
+        key = SECRETS.key(ON_CALL_SECRET, namespace)
         try:
-            secret = await objects.read(self.kube, _SECRETS, key, _Secret)
+            secret = await objects.read(self.kube, SECRETS, key, _Secret)
         except KubeError as error:
             if error.status != 403:
                 raise

@@ -18,13 +18,7 @@ from netsteady.v1.gateway_pb2_grpc import GatewayServiceStub
 from netsteady.v1.ipam_pb2_grpc import IpamServiceStub
 from netsteady_cli import objects, options, terminal, usage
 from netsteady_cli.deployed.pods import COMPONENT_LABEL, OURS, NoPods
-from netsteady_cli.deployed.replicas import (
-    TIMEOUT,
-    Finder,
-    NoAccess,
-    Replica,
-    best,
-)
+from netsteady_cli.deployed.replicas import TIMEOUT, Finder, NoAccess, Replica, best
 from netsteady_cli.deployed.status_report import (
     ObjectProblem,
     PendingKey,

@@ -20,12 +20,7 @@ from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
 from netsteady_cli import options, terminal, usage
 from netsteady_cli.deployed.history import WRITE, concerns, read_history
 from netsteady_cli.deployed.pods import NoPods
-from netsteady_cli.deployed.replicas import (
-    TIMEOUT,
-    Finder,
-    NoAccess,
-    Replica,
-)
+from netsteady_cli.deployed.replicas import TIMEOUT, Finder, NoAccess, Replica
 from netsteady_cli.kinds import parse_target
 
 _LOOK_AGAIN = 3  # seconds between searches for replicas that are new, or back

@@ -7,15 +7,11 @@ from typing import Any, Literal
 
 from netsteady.model.resources import ENDPOINT_SLICES, LEASES, NAMESPACES, PODS, SERVICES, Resource
 from netsteady_cli.components import descriptor
-from netsteady_cli.kinds import INGRESSES
+from netsteady_cli.kinds import INGRESSES, WEBHOOK_CONFIGURATIONS
 from netsteady_cli.objects import FullMeta, Item, Pod
 from netsteady_cli.options import Report
 
-_ADMISSION, _RBAC = "admissionregistration.k8s.io", "rbac.authorization.k8s.io"
-WEBHOOK_CONFIGURATIONS = tuple(
-    Resource(kind, _ADMISSION, ("v1",), f"{kind.lower()}s", namespaced=False)
-    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
-)
+_RBAC = "rbac.authorization.k8s.io"
 SERVICE_ACCOUNTS = Resource("ServiceAccount", "", ("v1",), "serviceaccounts")
 RBAC = tuple(
     Resource(kind, _RBAC, ("v1",), f"{kind.lower()}s", namespaced=not kind.startswith("Cluster"))

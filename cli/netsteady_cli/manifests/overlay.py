@@ -1,6 +1,5 @@
 """Works out what an edit would leave in the API server, and lays that over a service's caches."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from netsteady.model.errors import StartupError
 from netsteady.model.keys import Key
 from netsteady.model.objects import Json, timestamp
 from netsteady.model.resources import NAMESPACES, SERVICES, Resource
+from netsteady_cli import objects
 from netsteady_cli.kinds import WORKLOADS, kinds_of, parse_target
 from netsteady_cli.manifests.admission import admit, allocate_node_ports
 from netsteady_cli.manifests.endpoints import WorkloadSpec
@@ -175,9 +175,7 @@ class _Builder:
         )
         for inner in self.resources.difference(WORKLOADS) if resource == NAMESPACES else ():
             if inner.namespaced:
-                listed = await self._runtime.kube.read_all(
-                    inner, lambda raw: json.loads(bytes(raw)), key.name
-                )
+                listed = await objects.read_list(self._runtime.kube, inner, Json, key.name)
                 for item in listed or ():
                     await self.delete(inner, inner.key(item["metadata"]["name"], key.name), place, item)
         return True

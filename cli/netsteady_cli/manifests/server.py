@@ -10,6 +10,7 @@ from netsteady.model.errors import KubeError, StartupError
 from netsteady.model.keys import Key
 from netsteady.model.objects import Json
 from netsteady.model.resources import SERVICES, Resource
+from netsteady_cli import objects
 from netsteady_cli.manifests.merge import Rules
 from netsteady_cli.manifests.read import Manifest
 from netsteady_cli.manifests.schema import Schema
@@ -51,8 +52,7 @@ class Server:
         self._rules: dict[tuple[Resource, str], Rules] = {}
 
     async def read(self, resource: Resource, key: Key, version: str = "") -> Json | None:
-        found = await self._kube.read(resource, key, version)
-        return None if found is None else dict(json.loads(found))
+        return await objects.read(self._kube, resource, key, Json, version)
 
     async def rules(self, resource: Resource, version: str, place: str) -> Rules:
         if (resource, version) not in self._rules:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from netsteady.kube.client import Kube, ListMeta
+from netsteady.kube.client import Kube, ListMeta, RawEvent
 from netsteady.model.errors import KubeError
 from netsteady.model.keys import Key
 from netsteady.model.resources import PODS
@@ -32,11 +32,6 @@ _RETRY = 1
 class _Page(msgspec.Struct):
     metadata: ListMeta
     items: list[Pod]
-
-
-class _Event(msgspec.Struct):
-    type: str
-    object: msgspec.Raw
 
 
 @dataclass(slots=True)
@@ -103,7 +98,7 @@ class PodWatch:
             "GET", self._path, self._selector | params, timeout=_WATCH_SECONDS + 5
         ) as reply:
             async for text in reply.content:
-                event = msgspec.json.decode(text, type=_Event)
+                event = msgspec.json.decode(text, type=RawEvent)
                 if event.type == "ERROR":
                     return
                 self._see(msgspec.json.decode(event.object, type=Pod), gone=event.type == "DELETED")

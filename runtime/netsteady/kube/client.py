@@ -38,6 +38,11 @@ class RawPage(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
+class RawEvent(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
 class ObjectMissing(KubeError):
     """A 404 that names the object. Any other means that nothing is served at that path."""
 

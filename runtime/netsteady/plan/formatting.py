@@ -1,15 +1,13 @@
 """Phrases that several planners share."""
 
 from collections.abc import Collection
+from heapq import nsmallest
 
-_SHOWN = 3
 
-
-def some_of(names: Collection[str], separator: str = ", ") -> str:
+def some_of(names: Collection[str], separator: str = ", ", shown: int = 3) -> str:
     """Short enough for a condition's message, and the same for the same set."""
-    ordered = sorted(names)
-    rest = f" and {len(ordered) - _SHOWN} more" if len(ordered) > _SHOWN else ""
-    return separator.join(ordered[:_SHOWN]) + rest
+    rest = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return separator.join(nsmallest(shown, names)) + rest
 
 
 def counted(number: int, noun: str) -> str:

@@ -50,9 +50,7 @@ def run_until_signalled(
 
     configure_logs(settings.log_level)
     structlog.configure(cache_logger_on_first_use=True)  # or each line would build a logger
-    # Objects made at start-up live for ever, and a sync makes many objects but almost no cycles.
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+    gc.freeze()  # objects made at start-up live for ever
     uvloop.run(supervised())
 
 

@@ -24,7 +24,7 @@ CHECKS: dict[str, Callable[[Snapshot, str], Iterator[Finding]]] = {
 
 def diagnose(snapshot: Snapshot, named: Sequence[str]) -> Diagnosis:
     """With no service named: those that the cluster uses, or has leftovers of, or may for all we can read."""
-    services, findings, skipped = [], [], []
+    services, results = [], list[Finding | Skipped]()
     for service in named or SERVICES:
         found: list[Finding] = []
         missed = []
@@ -38,6 +38,5 @@ def diagnose(snapshot: Snapshot, named: Sequence[str]) -> Diagnosis:
         found = [finding for finding in found if expected or finding.check not in ("crds", "old-controller")]
         if expected or found or descriptor(service).kinds[0].resource in snapshot.unreadable:
             services.append(service)
-            findings += found
-            skipped += missed
-    return Diagnosis(services, sorted(findings, key=lambda finding: finding.severity), skipped)
+            results += [*found, *missed]
+    return Diagnosis(services, [], []).plus(results)

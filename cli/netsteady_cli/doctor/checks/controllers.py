@@ -34,6 +34,12 @@ def we_write(snapshot: Snapshot, service: str) -> bool:
     return any(pod.status.phase == "Running" and not pod_settings(pod).dry_run for pod in pods)
 
 
+def beside_upstream(snapshot: Snapshot, service: str) -> list[Pod]:
+    """Our pods that run with that flag."""
+    pods = our_pods(snapshot, service)
+    return [pod for pod in pods if getattr(pod_settings(pod), "beside_upstream", False)]
+
+
 def old_pods(snapshot: Snapshot, service: str) -> list[Pod]:
     images = old.images if (old := descriptor(service).predecessor) else ()
     return [
@@ -76,7 +82,7 @@ def in_use(snapshot: Snapshot, service: str) -> bool:
 def old_controller(snapshot: Snapshot, service: str) -> Iterator[Finding]:
     old, both = descriptor(service).predecessor, we_write(snapshot, service)
     ours = our_pods(snapshot, service)
-    if not old or any(getattr(pod_settings(pod), "beside_upstream", False) for pod in ours):
+    if not old or beside_upstream(snapshot, service):
         return
     clash = _SPLIT if any(getattr(pod_settings(pod), "namespace", "") for pod in ours) else old.clash
     workloads = dict.fromkeys(pod.workload for pod in old_pods(snapshot, service))

@@ -9,9 +9,8 @@ from netsteady.model.resources import ENDPOINT_SLICES
 from netsteady.model.selectors import int64
 from netsteady_cli import kinds
 from netsteady_cli.components import descriptor
-from netsteady_cli.deployed.pods import pod_settings
-from netsteady_cli.doctor.checks.controllers import old_one_runs, our_pods, we_write
-from netsteady_cli.doctor.snapshot import WEBHOOK_CONFIGURATIONS, Finding, Snapshot, kubectl
+from netsteady_cli.doctor.checks.controllers import beside_upstream, old_one_runs, we_write
+from netsteady_cli.doctor.snapshot import Finding, Snapshot, kubectl
 from netsteady_cli.terminal import count
 from netsteady_readiness.model import BINDINGS, GATE_PREFIX
 
@@ -33,7 +32,7 @@ def dead_webhooks(snapshot: Snapshot, service: str) -> Iterator[Finding]:
             for endpoint in endpoint_slice.endpoints or ()
         )
     }
-    for resource in WEBHOOK_CONFIGURATIONS:
+    for resource in kinds.WEBHOOK_CONFIGURATIONS:
         for configuration in snapshot.all(resource):
             dead = [
                 (hook, f"{target['namespace']}/{target['name']}")
@@ -137,8 +136,6 @@ def gates(snapshot: Snapshot, service: str) -> Iterator[Finding]:
             f"{cause or 'no controller is running'}.",
             "Take the gate out of the pod template, if it is written there, and replace the pods."
             if cause
-            else f"Start {service}, or remove that finalizer."
-            if _attended(snapshot, service)
             else f"Start {service} or the controller that it replaces.",
         )
 
@@ -166,9 +163,7 @@ def checkpoints(snapshot: Snapshot, service: str) -> Iterator[Finding]:
 
 def upstream_writes(snapshot: Snapshot, service: str) -> Iterator[Finding]:
     """It stamps a checkpoint only at the end of a reconcile, which the Deny keeps it from reaching."""
-    beside = [
-        pod for pod in our_pods(snapshot, service) if getattr(pod_settings(pod), "beside_upstream", False)
-    ]
+    beside = beside_upstream(snapshot, service)
     if not beside or not we_write(snapshot, service):
         return
     began = min(datetime.fromisoformat(pod.metadata.creation_timestamp) for pod in beside)

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from netsteady_cli.deployed.pods import pod_settings
-from netsteady_cli.doctor.checks.controllers import our_pods, we_write
+from netsteady_cli.doctor.checks.controllers import beside_upstream, we_write
 from netsteady_cli.doctor.snapshot import Finding, Snapshot
 from netsteady_cli.kinds import INGRESSES
 
@@ -15,7 +14,7 @@ _AGENT = "alb-target-control-agent"
 def upstream_features(snapshot: Snapshot, service: str) -> Iterator[Finding]:
     if service != "readiness":
         return
-    beside = any(getattr(pod_settings(pod), "beside_upstream", False) for pod in our_pods(snapshot, service))
+    beside = beside_upstream(snapshot, service)
     injected = {
         (str(pod.workload), what): None
         for pod in snapshot.pods

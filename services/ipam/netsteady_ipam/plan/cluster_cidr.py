@@ -1,11 +1,10 @@
 """The plan for one ClusterCIDR: its finalizer, and what there is to say about it."""
 
-from collections.abc import Collection
 from dataclasses import replace
-from heapq import nsmallest
 
 from netsteady.model.objects import LifecycleMeta
 from netsteady.plan import Event, Plan, Problem
+from netsteady.plan.formatting import some_of
 from netsteady.plan.patches import add_finalizer, remove_finalizer
 from netsteady_ipam.model import CLUSTER_CIDRS, FINALIZER
 from netsteady_ipam.plan.fence import Fence
@@ -57,8 +56,9 @@ def _deleting(ledger: Ledger, fence: Fence, pool: Pool, meta: LifecycleMeta) -> 
     if not pool.finalized:
         return Plan(explanation=(going, "Only other controllers' finalizers keep it."))
     if users := ledger.reserved_from(pool) | ledger.ownership.holders(pool.name):
+        named = some_of(users, shown=_NODES_NAMED)
         return Plan(
-            explanation=(going, f"It stays while these nodes have its addresses: {_some(users)}."),
+            explanation=(going, f"It stays while these nodes have its addresses: {named}."),
             advice=("To finish the deletion, drain and delete those nodes.",),
         )
     if not fence.complete:
@@ -72,11 +72,7 @@ def _unreplaced(ledger: Ledger, pool: Pool) -> tuple[Problem, ...]:
     nodes, selects = ledger.nodes, ledger.pool_index.selects
     if not (stranded := [name for name in ledger.ownership.holders(pool.name) if not selects(nodes[name])]):
         return ()
-    message = f"It is being deleted, and no other ClusterCIDR would serve a new node like {_some(stranded)}"
+    named = some_of(stranded, shown=_NODES_NAMED)
+    message = f"It is being deleted, and no other ClusterCIDR would serve a new node like {named}"
     remedy = "Create a ClusterCIDR that selects such nodes, or finish removing them."
     return (Problem("NoReplacementClusterCIDR", message, remedy),)
-
-
-def _some(names: Collection[str]) -> str:
-    more = f" and {len(names) - _NODES_NAMED} more" if len(names) > _NODES_NAMED else ""
-    return ", ".join(nsmallest(_NODES_NAMED, names)) + more
