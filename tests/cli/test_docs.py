@@ -17,7 +17,8 @@ ROOT = Path(__file__).parents[2]
 WITH_ZONES = """
 import sys
 from netsteady.model import descriptor
-descriptor.SERVICES += ("zones",)
+descriptor.SUMMARIES["zones"] = "annotate nodes with their zones"
+descriptor.SERVICES = tuple(descriptor.SUMMARIES)
 from netsteady_cli.main import main
 sys.exit(main())
 """
