@@ -1,12 +1,15 @@
 """Applications behind bindings. They play the Deployment and EndpointSlice controllers and the kubelet."""
 
+import functools
 import itertools
 import time
 
 from netsteady_sandbox.api import Object, manifest
 from netsteady_sandbox.cluster import Cluster
+from netsteady_sandbox.polling import eventually
 
 _LOOK = 0.1  # seconds between looks at the new pods' gates
+_PATIENCE = 120
 
 
 def binding(name: str, namespace: str, group_arn: str) -> Object:
@@ -23,24 +26,36 @@ class App:
         spec = {"selector": {"app": self.name}, "ports": ports}
         cluster.apply(manifest("v1", "Service", self.name, namespace, spec=spec))
         self._pods = [self._start_pod() for _ in range(replicas)]
-        self._publish(self._pods, [], [])
+        self._leaving: list[Object] = []
+        self._publish(self._pods, [])
 
-    def roll(self, *, gated: bool = True) -> None:
-        """Replace every pod, with a surge of a quarter and none unavailable."""
+    def roll(self) -> None:
+        """Replace every pod, with a surge of a quarter and none unavailable. Old ones stay terminating."""
         old, ready, waiting = self._pods, list[Object](), list[Object]()
         replicas, surge = len(old), max(1, len(old) // 4)
         while old:
             count = min(surge - len(waiting), replicas - len(ready) - len(waiting))
             waiting += [self._start_pod() for _ in range(count)]
-            self._publish(old + ready, waiting, [])
-            opened = self._await_gates(waiting) if gated else waiting
+            self._publish(old + ready, waiting)
+            opened = eventually(functools.partial(self._opened, waiting), _PATIENCE, "an open gate")
             ready, waiting = ready + opened, [pod for pod in waiting if pod not in opened]
-            leaving, old = old[: len(opened)], old[len(opened) :]
-            self._publish(old + ready, waiting, leaving)
-            for pod in leaving:
-                self._cluster.delete("Pod", pod["metadata"]["name"], self._namespace)
+            for pod in old[: len(opened)]:
+                self._cluster.delete("Pod", pod["metadata"]["name"], self._namespace, grace=_PATIENCE)
+                self._leaving.append(pod)
+            old = old[len(opened) :]
         self._pods = ready
-        self._publish(ready, [], [])
+        self._publish(ready, [])
+
+    def end_old_pods(self) -> None:
+        for pod in self._leaving:
+            self._cluster.delete("Pod", pod["metadata"]["name"], self._namespace)
+        self._leaving = []
+        self._publish(self._pods, [])
+
+    def renew(self) -> None:
+        """Replace every pod at once. With no webhook running, that leaves none with a gate."""
+        self._leaving, self._pods = self._pods, [self._start_pod() for _ in self._pods]
+        self.end_old_pods()
 
     def _start_pod(self) -> Object:
         serial, labels = next(self._serials), {"labels": {"app": self.name}}
@@ -54,18 +69,16 @@ class App:
         name = f"{self.name}-{serial}"
         return self._cluster.apply(manifest("v1", "Pod", name, self._namespace, metadata=labels, **body))
 
-    def _await_gates(self, pods: list[Object]) -> list[Object]:
-        """Those whose gates are open, as soon as there are any."""
+    def _opened(self, pods: list[Object]) -> list[Object]:
         assert all("readinessGates" in pod["spec"] for pod in pods), "the webhook added no gate"
+        time.sleep(_LOOK)
         url, params = self._cluster.path("Pod", "", self._namespace), {"labelSelector": f"app={self.name}"}
-        while True:
-            time.sleep(_LOOK)
-            listed = self._cluster.http.get(url, params=params).json()["items"]
-            names = {pod["metadata"]["name"] for pod in listed if _gate_is_open(pod)}
-            if opened := [pod for pod in pods if pod["metadata"]["name"] in names]:
-                return opened
+        listed = self._cluster.http.get(url, params=params).json()["items"]
+        names = {pod["metadata"]["name"] for pod in listed if _gate_is_open(pod)}
+        return [pod for pod in pods if pod["metadata"]["name"] in names]
 
-    def _publish(self, ready: list[Object], waiting: list[Object], leaving: list[Object]) -> None:
+    def _publish(self, ready: list[Object], waiting: list[Object]) -> None:
+        leaving = self._leaving
         states = (ready, True, True, False), (waiting, False, False, False), (leaving, False, True, True)
         endpoints = [
             {

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from bench.apps import App, binding
 from bench.measure import cpu_seconds, print_table
-from bench.stage import PATIENCE, create_all, stage, tls_flag
+from bench.stage import create_all, stage, tls_flag
 from netsteady_readiness.model import INJECT_LABEL
 from netsteady_sandbox.api import Object, manifest
 from netsteady_sandbox.aws import REGION, Aws, Call
@@ -30,7 +30,8 @@ from netsteady_sandbox.webhooks import Webhooks
 
 NAMESPACE, REPLICAS = "shop", 20
 ELB, LATENCY, HEALTHY_AFTER = "elasticloadbalancing", 0.03, 5
-_QUIET = 17  # seconds: longer than upstream's poll, so that each side's last reads are counted
+WORKS = {"filling": "Filling", "throttled": "Filling, throttled", "rolling": "Rolling 100 pods"}
+_TAIL = 10  # seconds after the work, so that the reads which confirm it are counted
 _ELECTION = "--leader-election-namespace=default"
 # Upstream exits unless this kind is served.
 _CLASS_PARAMS = Kind("IngressClassParams", "elbv2.k8s.aws", "ingressclassparams", ("v1beta1",), "", False)
@@ -110,37 +111,41 @@ def clear(cluster: Cluster) -> None:
     eventually(unbound)  # the API server goes on calling a deleted webhook for a moment
 
 
-def run(cluster: Cluster, controller: Controller, apps: list[App], rolling: list[App]) -> list[Cost]:
-    """The cost of filling a new group for each app, then of any rollouts. Without those, ELB throttles."""
-    hooks = Webhooks(cluster)
-    with new_aws(throttled=not rolling) as aws, controller(Product(cluster, aws), hooks) as processes:
+def run(cluster: Cluster, controller: Controller, work: str, apps: list[App]) -> Cost:
+    hooks, rolling = Webhooks(cluster), apps[: 100 // REPLICAS] if work == "rolling" else []
+    with new_aws(work == "throttled") as aws, controller(Product(cluster, aws), hooks) as processes:
         install_webhooks(hooks)
         groups = [
             aws.elb.create_group(app.name, healthy_after=HEALTHY_AFTER, drained_after=5) for app in apps
         ]
 
+        def await_targets() -> None:
+            eventually(lambda: all(len(group.live()) == REPLICAS for group in groups), 300, "full groups")
+
         def fill() -> None:
             create_all(cluster, (binding(group.name, NAMESPACE, group.arn) for group in groups))
-            eventually(lambda: all(len(group.live()) == REPLICAS for group in groups), PATIENCE)
+            await_targets()
 
         def roll() -> None:
             with ThreadPoolExecutor(len(rolling)) as threads:
                 list(threads.map(App.roll, rolling))
-            eventually(lambda: all(len(group.live()) == REPLICAS for group in groups), PATIENCE)
+            await_targets()
 
-        def cost(work: Callable[[], None]) -> Cost:
-            began, cpu, first = time.monotonic(), cpu_seconds(*processes), len(aws.calls)
-            work()
-            seconds = time.monotonic() - began
-            time.sleep(_QUIET)
-            calls = Counter(call.operation for call in aws.calls[first:] if call.service == ELB)
-            return Cost(seconds, cpu_seconds(*processes) - cpu, calls)
-
-        costs = [cost(fill), cost(roll)] if rolling else [cost(fill)]
+        if rolling:
+            fill()
+            time.sleep(HEALTHY_AFTER + 1)
+        began, cpu, first = time.monotonic(), cpu_seconds(*processes), len(aws.calls)
+        (roll if rolling else fill)()
+        seconds = time.monotonic() - began
+        for app in rolling:
+            app.end_old_pods()
+        time.sleep(_TAIL)
+        calls = Counter(call.operation for call in aws.calls[first:] if call.service == ELB)
+        cost = Cost(seconds, cpu_seconds(*processes) - cpu, calls)
     clear(cluster)
     for app in rolling:
-        app.roll(gated=False)  # so that the next fill has no gates to look after either
-    return costs
+        app.renew()
+    return cost
 
 
 def compare(work: str, ours: Cost, theirs: Cost) -> Iterator[Sequence[str]]:
@@ -157,7 +162,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", type=Path, help="an aws-load-balancer-controller that you built")
     parser.add_argument("--bindings", type=int, default=50, help=f"with {REPLICAS} pods each")
-    parser.add_argument("--only", choices=("throttled", "unthrottled"), help="run just this half")
+    parser.add_argument("--only", choices=WORKS, help="run just this work")
     args = parser.parse_args(argv)
     if not args.binary:
         print("\nThe rows beside aws-load-balancer-controller were left out: give UPSTREAM=PATH for them.")
@@ -173,12 +178,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         namespace = manifest("v1", "Namespace", NAMESPACE, metadata={"labels": {INJECT_LABEL: "enabled"}})
         cluster.apply(stand_in(_CLASS_PARAMS), namespace, manifest("v1", "Node", "node", status=ready))
         apps = list(threads.map(lambda n: App(cluster, NAMESPACE, n, REPLICAS), range(args.bindings)))
-        if args.only != "unthrottled":
-            (ours,), (theirs,) = (run(cluster, side, apps, []) for side in sides)
-            rows += compare("Filling, throttled", ours, theirs)
-        if args.only != "throttled":
-            fills, rolls = zip(*(run(cluster, side, apps, apps[:5]) for side in sides), strict=True)
-            rows += [*compare("Filling", *fills), *compare(f"Rolling {5 * REPLICAS} pods", *rolls)]
+        for work in [args.only] if args.only else WORKS:
+            rows += compare(WORKS[work], *(run(cluster, side, work, apps) for side in sides))
     title = (
         f"Beside aws-load-balancer-controller: {args.bindings} bindings, {args.bindings * REPLICAS:,} pods"
     )

@@ -19,7 +19,7 @@ from netsteady_sandbox.polling import eventually
 from netsteady_sandbox.webhooks import Webhooks
 
 RATE = 200
-# Only so that the first sweep of the groups ends soon. It makes a resync busier, too.
+# So that the first sweep of the groups ends soon.
 UNLIMITED = "--aws-api-throttle=Elastic Load Balancing v2:.=1000:1000"
 
 
