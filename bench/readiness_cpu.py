@@ -1,15 +1,14 @@
-"""What one change costs the readiness process in CPU, beside the last release, with real servers."""
+"""What one change costs the readiness process in CPU, with real servers."""
 
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from bench.baseline import versions
 from bench.measure import cpu_seconds, print_table
 from netsteady_readiness.aws.elbv2 import READ_LAG
 from netsteady_sandbox.api import Object, manifest
@@ -48,11 +47,11 @@ class Bench:
         return group
 
     @contextmanager
-    def running(self, env: Mapping[str, str], groups: int) -> Iterator[Callable[[Callable[[], None]], float]]:
+    def running(self, groups: int) -> Iterator[Callable[[Callable[[], None]], float]]:
         """Gives a function that makes a change, and returns the CPU seconds that it cost."""
         with Product(self.cluster, self.aws) as product:
             before = len(self.aws.calls)
-            product.start(env=env, readiness=FLAGS)
+            product.start(readiness=FLAGS)
             eventually(lambda: len(self.aws.calls) - before >= groups, _PATIENCE)
             time.sleep(READ_LAG + 2)  # a new leader reads its first groups again
             self._await_quiet(product)
@@ -128,19 +127,17 @@ def endpoint_changes(pods: int, changes: int = 10) -> None:
             change()
             time.sleep(1.2)  # so that no two changes share a read
 
-    rows = []
     with bench() as on:
         on.cluster.apply(manifest("v1", "Node", "node", status=READY))
         apps = [_flapping_app(on, size) for size in (pods, 10 * pods)]
-        for version, env in versions().items():
-            with on.running(env, len(apps)) as cost:
-                for change in apps:  # the first changes also load botocore's models, and fill the caches
-                    change()
-                    cost(change)
-                small, large = (cost(partial(spaced, change)) / changes for change in apps)
-            rows.append((version, f"{small * 1e3:.0f} ms", f"{large * 1e3:.0f} ms", f"{large / small:.1f}x"))
+        with on.running(len(apps)) as cost:
+            for change in apps:  # the first changes also load botocore's models, and fill the caches
+                change()
+                cost(change)
+            small, large = (cost(partial(spaced, change)) / changes for change in apps)
+    row = f"{small * 1e3:.0f} ms", f"{large * 1e3:.0f} ms", f"{large / small:.1f}x"
     title = "readiness: CPU for one endpoint change in a binding that is changing (goal: 1.5x)"
-    print_table(title, ("", f"{pods} pods", f"{10 * pods} pods", "Ratio"), rows)
+    print_table(title, (f"{pods} pods", f"{10 * pods} pods", "Ratio"), [row])
 
 
 def node_changes(bindings: int, nodes: int, changes: int = 2) -> None:
@@ -148,7 +145,6 @@ def node_changes(bindings: int, nodes: int, changes: int = 2) -> None:
         spec = {"providerID": f"aws:///us-west-2a/i-{number:08}"}
         return manifest("v1", "Node", f"node-{number}", spec=spec, status=READY)
 
-    rows = []
     with bench() as on:
         on.create([node(number) for number in range(nodes)])
         ports = [{"port": 80, "nodePort": 30080}]
@@ -165,9 +161,9 @@ def node_changes(bindings: int, nodes: int, changes: int = 2) -> None:
             for group in groups:
                 eventually(lambda: len(group.live()) == nodes + joining, _PATIENCE)  # noqa: B023
 
-        for version, env in versions().items():
-            with on.running(env, bindings) as cost:
-                first, *later = (cost(change) for _ in range(1 + changes))
-            rows.append((version, f"{first:.2f} s", f"{statistics.mean(later):.2f} s"))
-    title = f"readiness: CPU for one node change, {bindings} instance bindings, {nodes} nodes (goal: 0.1x)"
-    print_table(title, ("", "The first", "Each later one"), rows)
+        with on.running(bindings) as cost:
+            first, *later = (cost(change) for _ in range(1 + changes))
+    title = f"readiness: CPU for one node change, {bindings} instance bindings, {nodes} nodes"
+    print_table(
+        title, ("The first", "Each later one"), [(f"{first:.2f} s", f"{statistics.mean(later):.2f} s")]
+    )
