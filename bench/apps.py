@@ -8,7 +8,7 @@ from netsteady_sandbox.api import Object, manifest
 from netsteady_sandbox.cluster import Cluster
 from netsteady_sandbox.polling import eventually
 
-_LOOK = 0.1  # seconds between looks at the new pods' gates
+_LOOK = 0.2  # seconds between looks at the new pods' gates
 _PATIENCE = 120
 
 
@@ -58,7 +58,9 @@ class App:
         self.end_old_pods()
 
     def _start_pod(self) -> Object:
-        serial, labels = next(self._serials), {"labels": {"app": self.name}}
+        serial = next(self._serials)
+        name = f"{self.name}-{serial}"
+        labels = {"labels": {"app": self.name, "pod": name}}
         containers = [{"name": "app", "image": "app", "ports": [{"containerPort": 8080}]}]
         status = {
             "phase": "Running",
@@ -66,13 +68,14 @@ class App:
             "conditions": [{"type": "ContainersReady", "status": "True"}],
         }
         body: Object = {"spec": {"nodeName": "node", "containers": containers}, "status": status}
-        name = f"{self.name}-{serial}"
         return self._cluster.apply(manifest("v1", "Pod", name, self._namespace, metadata=labels, **body))
 
     def _opened(self, pods: list[Object]) -> list[Object]:
         assert all("readinessGates" in pod["spec"] for pod in pods), "the webhook added no gate"
         time.sleep(_LOOK)
-        url, params = self._cluster.path("Pod", "", self._namespace), {"labelSelector": f"app={self.name}"}
+        wanted = ",".join(pod["metadata"]["name"] for pod in pods)
+        url = self._cluster.path("Pod", "", self._namespace)
+        params = {"labelSelector": f"pod in ({wanted})", "resourceVersion": "0"}
         listed = self._cluster.http.get(url, params=params).json()["items"]
         names = {pod["metadata"]["name"] for pod in listed if _gate_is_open(pod)}
         return [pod for pod in pods if pod["metadata"]["name"] in names]
