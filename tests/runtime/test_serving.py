@@ -11,10 +11,13 @@ from netsteady.model.resources import SERVICES
 from netsteady.plan import Event
 from netsteady.writes.events import History
 from netsteady.writes.safeguards import Approval
+from tests.search.balancers import Balancers
 from tests.search.estate import deployment, pod
-from tests.search.runner import ESTATES, serving
+from tests.search.routes import Routes
+from tests.search.runner import serving
 from tests.world import merged, now, simulated
 
+ESTATES = {"readiness": Balancers, "lattice": Routes}
 APPS = {"readiness": ("web", "web"), "lattice": ("menu", "shop")}  # the Service, and what it is behind
 both = pytest.mark.parametrize("service", APPS)
 
