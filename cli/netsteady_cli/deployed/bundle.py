@@ -113,7 +113,7 @@ async def _logs(bundle: _Bundle, finder: Finder, pod: Pod, since: float) -> None
     with bundle.trying(f"the log of {replica_name(pod)}, on node {pod.spec.node_name}"):
         for previous in (False, True) if restarted else (False,):
             params = {"container": component, "previous": str(previous).lower()}
-            await first_line_at(finder.kube, pod, params, finder.patience)
+            await first_line_at(finder.kube, pod, params, finder.timeout)
             params |= {"sinceSeconds": str(math.ceil(since)), "tailLines": str(_LINES)}
             lines = [_parsed(text) async for text in log_lines(finder.kube, pod, params)]
             bundle.logs[replica_name(pod) + ".previous" * previous] = lines

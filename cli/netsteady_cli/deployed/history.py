@@ -17,7 +17,7 @@ from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp
 from netsteady.model.resources import PODS
 from netsteady_cli.deployed.pods import component_of, pod_settings, replica_name
-from netsteady_cli.deployed.replicas import PATIENCE
+from netsteady_cli.deployed.replicas import REPLY_TIMEOUT
 from netsteady_cli.objects import Pod
 
 # The messages of the lines that are kept.
@@ -77,17 +77,17 @@ def concerns(subject: Key, named: str) -> bool:
 
 
 async def read_history(
-    kube: Kube, pods: Sequence[Pod], since: float | None, patience: float = PATIENCE
+    kube: Kube, pods: Sequence[Pod], since: float | None, timeout: float = REPLY_TIMEOUT
 ) -> History:
     """`since` is in seconds before now; None is all that the logs have."""
     history = History()
-    await asyncio.gather(*(_read_pod(kube, pod, since, patience, history) for pod in pods))
+    await asyncio.gather(*(_read_pod(kube, pod, since, timeout, history) for pod in pods))
     return History(
         sorted(history.records, key=lambda line: line.ts), sorted(history.gaps), sorted(history.errors)
     )
 
 
-async def _read_pod(kube: Kube, pod: Pod, since: float | None, patience: float, history: History) -> None:
+async def _read_pod(kube: Kube, pod: Pod, since: float | None, timeout: float, history: History) -> None:
     name, service = replica_name(pod), component_of(pod)
     container = next((status for status in pod.status.container_statuses if status.name == service), None)
     restarts = container.restart_count if container else 0
@@ -96,7 +96,7 @@ async def _read_pod(kube: Kube, pod: Pod, since: float | None, patience: float, 
     for previous in (True, False) if restarts else (False,):
         params = {"previous": str(previous).lower()} | ({"container": service} if container else {})
         try:
-            if start := await first_line_at(kube, pod, params, patience):
+            if start := await first_line_at(kube, pod, params, timeout):
                 began[previous] = start
             async for text in log_lines(kube, pod, params | window):
                 if any(mark in text for mark in _MARKS):
@@ -137,11 +137,11 @@ def gaps(
     return found
 
 
-async def first_line_at(kube: Kube, pod: Pod, params: dict[str, str], patience: float) -> datetime | None:
+async def first_line_at(kube: Kube, pod: Pod, params: dict[str, str], timeout: float) -> datetime | None:
     """A live kubelet answers this at once, however long the log, so it is asked first."""
     head = [
         text
-        async for text in log_lines(kube, pod, params | {"timestamps": "true", "limitBytes": "40"}, patience)
+        async for text in log_lines(kube, pod, params | {"timestamps": "true", "limitBytes": "40"}, timeout)
     ]
     with contextlib.suppress(ValueError, IndexError):
         return datetime.fromisoformat(head[0].partition(b" ")[0].decode())

@@ -27,7 +27,7 @@ from netsteady_cli.kinds import SECRETS
 from netsteady_cli.objects import Pod
 
 TIMEOUT = 15
-PATIENCE = 2  # seconds for a first sign of life: a pod on a dead node never gives one
+REPLY_TIMEOUT = 2  # seconds for a first sign of life: a pod on a dead node never gives one
 _TLS_FILES = ("ca.crt", "tls.key", "tls.crt")  # in the order in which gRPC takes them
 _UNTRUSTED = "its certificate is not from the CA that was given, or is for another name"
 # What gRPC's core says of a connection that failed, and what that means. The first that fits counts.
@@ -64,7 +64,7 @@ class Replica:
     status: controller_pb2.GetStatusResponse | None = None  # of a service that has answered
     error: str = ""  # why it has not answered
     node: str = ""
-    patience: float = PATIENCE
+    timeout: float = REPLY_TIMEOUT
 
     @property
     def where(self) -> str:
@@ -100,7 +100,7 @@ class Finder:
         self._given: list[Given] = args.address or []
         self._namespace, self._settings = namespace, options.cluster_settings(args)
         self._own = _own_credentials(args, self._given)
-        self.patience = self._settings.request_timeout or PATIENCE
+        self.timeout = self._settings.request_timeout or REPLY_TIMEOUT
         self._stack = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> "Finder":
@@ -159,9 +159,7 @@ class Finder:
     async def _in_pod(
         self, stack: contextlib.AsyncExitStack, pod: Pod, credentials: grpc.ChannelCredentials, greeted: bool
     ) -> Replica:
-        replica = Replica(
-            component_of(pod), replica_name(pod), node=pod.spec.node_name, patience=self.patience
-        )
+        replica = Replica(component_of(pod), replica_name(pod), node=pod.spec.node_name, timeout=self.timeout)
         ports = [
             p.container_port for container in pod.spec.containers for p in container.ports if p.name == "grpc"
         ]
@@ -182,7 +180,7 @@ class Finder:
         where, errors = str(given.address), []
         for component in COMPONENTS if self._own and not given.component else (given.component,):
             channel = await stack.enter_async_context(_channel(where, component, self._own))
-            replica = Replica(component, where, channel, patience=self.patience)
+            replica = Replica(component, where, channel, timeout=self.timeout)
             if await greet(replica):
                 return replica
             errors.append(replica.error)
@@ -218,7 +216,7 @@ async def greet(replica: Replica) -> bool:
     try:
         try:
             status = await ControllerServiceStub(replica.channel).GetStatus(
-                controller_pb2.GetStatusRequest(), timeout=replica.patience
+                controller_pb2.GetStatusRequest(), timeout=replica.timeout
             )
             replica.component, replica.status = status.service if status.service in SERVICES else "", status
         except grpc.aio.AioRpcError as error:

@@ -105,7 +105,7 @@ class _Reader:
     async def logs(self) -> bool:
         """Whether every log could be read."""
         found = await read_history(
-            self._finder.kube, await self._finder.pods(self._services), self._since, self._finder.patience
+            self._finder.kube, await self._finder.pods(self._services), self._since, self._finder.timeout
         )
         for write in (record for record in found.records if record.msg == WRITE):
             self._print(

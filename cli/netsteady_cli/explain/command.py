@@ -15,7 +15,7 @@ from netsteady_cli import local, objects, options, terminal, usage
 from netsteady_cli.components import service_type
 from netsteady_cli.deployed.history import concerns, read_history
 from netsteady_cli.deployed.pods import NoPods, component_of, find_pods, replica_name
-from netsteady_cli.deployed.replicas import PATIENCE, Finder, NoAccess, best
+from netsteady_cli.deployed.replicas import REPLY_TIMEOUT, Finder, NoAccess, best
 from netsteady_cli.explain import fronts, pods
 from netsteady_cli.explain.report import Answer, Explanation, render
 from netsteady_cli.explain.sources import ask_deployed, ask_locally
@@ -83,7 +83,7 @@ async def _timeline(
     try:
         async with options.cluster("explain", settings) as kube:
             ours = await find_pods(kube, settings, gating or GATES, args.system_namespace)
-            history = await read_history(kube, ours, args.since, settings.request_timeout or PATIENCE)
+            history = await read_history(kube, ours, args.since, settings.request_timeout or REPLY_TIMEOUT)
     except NoPods as error:
         return timelines(key, found, []), [f"Only the pods' own times are shown: {error}"] * bool(gating)
     # What a log lacks matters only if its service has had to do with this workload.

@@ -20,7 +20,7 @@ from netsteady.plan.serving import GRACE, Standing, is_protected, missed_by_webh
 from netsteady.targets.diagnosis import Diagnoses
 from netsteady.targets.webhook import PodWebhook
 
-_PERIOD = 2  # seconds
+_PERIOD = 1  # seconds
 _SETTLING = 20  # seconds for which a new leader sends Events only about objects that it has written
 _SPACING = 10  # between two warnings about one object
 _REPEAT = 600  # Events expire, so a warning that still applies is sent again

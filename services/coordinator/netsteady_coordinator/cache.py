@@ -26,7 +26,7 @@ Reader = Callable[[Sequence[T]], Reading]
 _SYSTEM = "kube-system"
 _AGENT_NAMESPACES = (_SYSTEM, "calico-system", "kube-flannel")
 _WITHDRAWN = "its API has stopped answering, and its objects were not seen to be deleted"
-_DISK_PATIENCE = 2
+_DISK_TIMEOUT = 2
 # Enough for any text within the limit, and for one past it to be refused as such.
 _MOST_BYTES = 4 * (MAX_CHARACTERS + 1)
 
@@ -172,7 +172,7 @@ class Cache:
         if self._disk_read is None or self._disk_read.done():
             self._disk_read = asyncio.create_task(asyncio.to_thread(read_directory, self._directory))
         try:
-            reading = await asyncio.wait_for(asyncio.shield(self._disk_read), _DISK_PATIENCE)
+            reading = await asyncio.wait_for(asyncio.shield(self._disk_read), _DISK_TIMEOUT)
         except TimeoutError:
             failure = Failure("cannot read the CNI directory", "it does not answer", pending=True)
             reading = Reading(place=f"the CNI directory {self._directory}", failure=failure)

@@ -53,6 +53,7 @@ class _Note(NamedTuple):
     standing: Standing | None
     departures: list[Departure]  # of the surplus
     counts_from: dict[str, Mapping[Target, float]]  # by group
+    lost_a_group: bool = False  # AWS no longer has it
 
 
 class Served(NamedTuple):
@@ -222,12 +223,9 @@ class TargetsReconciler(AwsReconciler):
     async def plan(self, key: Key) -> Plan:
         trust = _FIRST_LOOK / 2 if current_priority().priority > Priority.CHANGE else _TRUST
         plan = await self._plan(key, 0 if key in self.refusal_memory else trust)
-        if any(departure.lives for departure in plan.note.departures):
-            plan = await self._plan(
-                key, 0
-            )  # whether they may go depends on health, which only a new read shows
-        self._cache.backends.departures.keep(key, plan.note.departures)
-        return plan
+        # Whether a running pod may go depends on health, which only a new read shows.
+        lives = any(departure.lives for departure in plan.note.departures)
+        return await self._plan(key, 0) if lives else plan
 
     async def explain(self, key: Key) -> Plan:
         plan = await self._plan(key, 0)
@@ -242,11 +240,11 @@ class TargetsReconciler(AwsReconciler):
         pairs = [
             (spec, group) for spec, group in self._groups(owner, service) if spec.exported or group.users
         ]
-        builder, read = PlanBuilder(owner, self.refusals(key)), []
+        builder, read, lost = PlanBuilder(owner, self.refusals(key)), [], False
         for spec, group in pairs:
             try:
                 if (states := await self.inventory.read_targets(group, max_age)) is None:
-                    self._plan_owner(owner)
+                    lost = True
                 else:
                     read.append((spec, group, states))
             except AwsError as error:
@@ -280,6 +278,7 @@ class TargetsReconciler(AwsReconciler):
                 for t in surplus(sync.desired, sync.states)
             ],
             {group: removals.counts_from for group, removals in kept.items()},
+            lost,
         )
         plan, now = builder.plan(self.poll(key)), snapshot.timing.now
         pauses = [plan.recheck_after or math.inf, *(found.next_change(now) - now for found in kept.values())]
@@ -322,6 +321,8 @@ class TargetsReconciler(AwsReconciler):
         super().finished(key, plan)
         (owner, service), note = _parts(key), plan.note or _Note([], None, [], {})
         self._serving.report(owner, note.standing, service)
+        if self._cache.backends.departures.keep(key, note.departures):
+            self.enqueue(key)  # a pod that is now watched may have changed since the snapshot
         if _has_deselected(self._unfinished.pop(key, None)):
             self._reselected[service] = time.monotonic()
         if note.departures:
@@ -330,7 +331,7 @@ class TargetsReconciler(AwsReconciler):
         others = {other: found for other, found in self._failures.pop(owner, {}).items() if other != key}
         if kept := others | ({key: note.failures} if note.failures else {}):
             self._failures[owner] = kept
-        if self.failures(owner) != before:
+        if note.lost_a_group or self.failures(owner) != before:
             self._plan_owner(owner)
 
     def _groups(self, owner: Key, service: Key) -> list[tuple[GroupSpec, ObservedGroup]]:
