@@ -121,7 +121,7 @@ class Routes(Scene):
             is_news = group not in self._proven
             self._proven |= {group, *healthy}
             for route in self._routes.copy().values() if is_news else ():
-                route.served |= {path for path, unproven in self._unproven(route.app).items() if not unproven}
+                route.served |= self._served(route.app, self._unproven(route.app))
 
     def check_aws_write(self, call):
         if call.service != "vpc-lattice":
@@ -143,6 +143,8 @@ class Routes(Scene):
             if strangers := [address for address in addresses if self._apps.owners[address] != backend]:
                 yield f"misrouted: {strangers} registered for {backend}"
             return
+        if route := self._routes.get(backend.partition("-")[0]):
+            route.served &= self._served(route.app, dict.fromkeys(PROBES))
         states = self._lattice.states(group["id"])
         problems = list(self._healthy.check_removal(group["id"], addresses, self._apps.running, states))
         if serving := self._apps.serving.intersection(addresses):
@@ -157,7 +159,17 @@ class Routes(Scene):
         for path in route.served:
             if unproven.get(path):
                 yield f"no healthy target yet: {route.app.name}{path} now goes to {unproven[path]}"
-        route.served = {path for path in unproven if not unproven[path]}
+        route.served = self._served(route.app, unproven)
+
+    def _served(self, app, unproven):
+        """A probe whose groups have lost all their pods has nothing left for a handover to keep."""
+        with self._lattice.lock:
+            shares = {path: self._shares(app, path) for path in unproven if not unproven[path]}
+        return {
+            path
+            for path, found in shares.items()
+            if not isinstance(found, int) and any(share.targets for share in found.values())
+        }
 
     def _unproven(self, app):
         """For each probe that is forwarded, the backends that get a share but have never been healthy.
