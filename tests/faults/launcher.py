@@ -60,6 +60,7 @@ def ignore_order():
     _replace(
         "netsteady.controller.reconcile.Applier", lambda send, report, _: Applier(send, report, parallel=16)
     )
+    _pass("--rule-settle-time=0")  # that wait orders some writes too, and can hide this loss
 
 
 def break_before_make():
