@@ -27,6 +27,7 @@ class Limit:
     operations: str  # a regular expression, searched for in the operation's name
     rate: float
     burst: int
+    dry_run_burst: int = 0  # in place of a dry run's usual share
 
 
 def limits(text: str) -> tuple[Limit, ...]:
@@ -48,7 +49,8 @@ def budget(defaults: Iterable[Limit], given: Sequence[Limit], *, dry_run: bool) 
     """The limits that a service runs under. Naming a service replaces all its defaults."""
     named, share = {limit.service_id for limit in given}, _DRY_RUN_SHARE if dry_run else 1
     kept = (limit for limit in defaults if limit.service_id not in named)
-    return [*given, *(replace(d, rate=d.rate * share, burst=max(1, round(d.burst * share))) for d in kept)]
+    shares = ((limit, max(1, round(limit.burst * share), limit.dry_run_burst)) for limit in kept)
+    return [*given, *(replace(limit, rate=limit.rate * share, burst=burst) for limit, burst in shares)]
 
 
 class _Waiter(NamedTuple):
