@@ -84,3 +84,21 @@ def test_backends_pods_are_gated_and_pass_together_once_their_targets_are_health
     opened = {"ContainersReady": None, GATE: "Healthy"}
     becomes(lambda: [conditions(name) for name in addresses], [opened, opened, {}])
     becomes(lambda: service.metric("netsteady_lattice_waiting_gates"), 0)
+
+
+def test_a_gate_that_no_service_lists_is_released_once_a_direct_read_confirms_that(product):
+    cluster = Scene(product).cluster
+    spec = {"containers": [{"name": "web", "image": "web"}], "readinessGates": [{"conditionType": GATE}]}
+    cluster.apply(
+        manifest("v1", "Pod", "stray", spec=spec, status={"phase": "Running", "conditions": [READY]})
+    )
+    product.start(lattice=["--orphaned-gate-grace-period=1s"])
+
+    def reasons():
+        return [
+            c["reason"] for c in cluster.read("Pod", "stray")["status"]["conditions"] if c["type"] == GATE
+        ]
+
+    becomes(reasons, ["Released"])
+    sent = [(r.verb, r.resource) for r in cluster.audit.read() if r.user == "lattice"]
+    assert sent.index(("list", "endpointslices")) < sent.index(("patch", "pods/status"))
