@@ -57,9 +57,10 @@ def plan_vpc(
     former = recorded if target and recorded is not current else None
     if not problem and target:
         add_finalizer(builder, policy)
-        if len(set(policy.spec.security_group_ids)) > _MAX_GROUPS and policy.spec.associate_with_vpc:
-            message = f"An association takes at most {_MAX_GROUPS} security groups."
-            conclude(builder, snapshot, Problem("Invalid", message, "Shorten spec.securityGroupIds."))
+        groups = set(policy.spec.security_group_ids)
+        if (len(groups) > _MAX_GROUPS or "" in groups) and policy.spec.associate_with_vpc:
+            message = f"An association takes at most {_MAX_GROUPS} security groups, each by its id."
+            conclude(builder, snapshot, Problem("Invalid", message, "Correct spec.securityGroupIds."))
             return
         # A VPC has at most one association, so the old one must go before the new one is created.
         with builder.behind(waits_for=target.awaited):
