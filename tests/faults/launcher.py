@@ -92,6 +92,7 @@ def drop_marked_nodes():
         f"{module}.is_eligible",
         lambda usual, node, binding: usual(node, binding) and not sys.modules[module].is_marked(node),
     )
+    _replace("netsteady_readiness.plan.departures.is_marked", lambda node: False)
     _pass("--brake-hold=0")
 
 
