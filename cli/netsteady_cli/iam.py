@@ -9,7 +9,7 @@ from typing import Any
 import botocore.loaders
 
 from netsteady.base.flags import Parser, add_flags
-from netsteady.model.descriptor import SERVICES, SUMMARIES
+from netsteady.model.descriptor import SERVICES
 from netsteady.model.iam import Statement, policy
 from netsteady_cli import terminal
 from netsteady_cli.components import descriptor, service_type
@@ -57,7 +57,7 @@ def main(argv: list[str]) -> int:
             if name in argv[:1]:
                 parser.error(f"{name} makes no AWS call, so it needs no role")
             continue
-        _add_flags(commands.add_parser(name, description=_DESCRIPTION, help=SUMMARIES[name]), name)
+        _add_flags(commands.add_parser(name, description=_DESCRIPTION, help=descriptor(name).summary), name)
     args = parser.parse_args(argv)
     if args.deny_upstream:
         terminal.show_json(policy([importlib.import_module(f"netsteady_{args.service}.iam").DENY_UPSTREAM]))

@@ -1,14 +1,15 @@
 """Picks a command, and imports it only then: a service's process holds no other's code."""
 
+import contextlib
 import gc
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from netsteady.base.flags import did_you_mean
-from netsteady.model.descriptor import SERVICES, SUMMARIES
+from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import StartupError, first_of
 from netsteady.model.text import printable
 from netsteady_cli import components, usage
@@ -87,11 +88,8 @@ def _run(argv: list[str]) -> int:
     if name in SERVICES:
         return components.service(name, rest)
     module, _, function = COMMANDS[name].entry.partition(":")
-    # What imports make lives for ever, and looking for garbage in it is a fifth of a short command's time.
-    gc.disable()
-    entry = getattr(importlib.import_module(module), function)
-    gc.freeze()
-    gc.enable()
+    with _without_collections():
+        entry = getattr(importlib.import_module(module), function)
     return int(entry(rest))
 
 
@@ -107,7 +105,9 @@ def _command_first(argv: list[str]) -> list[str]:
 
 
 def _help() -> int:
-    summaries = {name: command.summary for name, command in COMMANDS.items()} | SUMMARIES
+    with _without_collections():
+        summaries = {name: command.summary for name, command in COMMANDS.items()}
+        summaries |= {service: components.descriptor(service).summary for service in SERVICES}
     print("usage: netsteady COMMAND [FLAGS]\n")
     print(*(f"  {name:<16}{summary}" for name, summary in summaries.items()), sep="\n")
     print("\n`netsteady help COMMAND` lists a command's flags.")
@@ -120,6 +120,17 @@ def _import_structlog_without_rich() -> None:
         sys.modules["rich"] = None  # type: ignore[assignment]
         importlib.import_module("structlog")
         del sys.modules["rich"]
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """What imports make lives for ever, and looking for garbage in it is a fifth of a command's time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def kubectl_complete() -> int:

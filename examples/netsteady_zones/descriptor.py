@@ -5,6 +5,7 @@ from netsteady.model.resources import NODES
 
 DESCRIPTOR = Descriptor(
     name="zones",
+    summary="annotate nodes with their zones",
     lease="netsteady-zones",
     kinds=(Watched(NODES, patched=True),),
     while_frozen="New nodes are not annotated.",

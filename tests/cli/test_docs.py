@@ -17,8 +17,7 @@ ROOT = Path(__file__).parents[2]
 WITH_ZONES = """
 import sys
 from netsteady.model import descriptor
-descriptor.SUMMARIES["zones"] = "annotate nodes with their zones"
-descriptor.SERVICES = tuple(descriptor.SUMMARIES)
+descriptor.SERVICES += ("zones",)
 from netsteady_cli.main import main
 sys.exit(main())
 """

@@ -58,7 +58,7 @@ def test_help_and_completion_import_no_client(typed):
     argv = [sys.executable, "-X", "importtime", "-m", "netsteady_cli", *typed.split()]
     done = subprocess.run(argv, capture_output=True, text=True, check=True)
     assert done.stdout
-    assert {"grpc", "botocore", "aiohttp", "kubernetes", "rich", "msgspec"}.isdisjoint(done.stderr.split())
+    assert {"grpc", "botocore", "aiohttp", "kubernetes", "rich"}.isdisjoint(done.stderr.split())
 
 
 def test_an_error_names_who_gave_it_and_for_which_call(cluster, laptop, tmp_path):

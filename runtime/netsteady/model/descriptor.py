@@ -8,14 +8,8 @@ from typing import NamedTuple
 
 from netsteady.model.resources import Resource
 
-# Each is the package netsteady_NAME. What they do is said here, so that `--help` imports none of them.
-SUMMARIES = {
-    "readiness": "keep ELBv2 targets and pod readiness gates",
-    "lattice": "turn Gateway API routes into VPC Lattice rules",
-    "coordinator": "keep SpiderCoordinator status",
-    "ipam": "give nodes pod CIDRs from ClusterCIDRs",
-}
-SERVICES = tuple(SUMMARIES)
+# Each is the package netsteady_NAME.
+SERVICES = ("readiness", "lattice", "coordinator", "ipam")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +53,7 @@ class Predecessor(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Descriptor:
     name: str
+    summary: str  # for `netsteady --help`
     lease: str
     kinds: tuple[Watched, ...]  # the first is the one whose objects show that a cluster uses the service
     while_frozen: str  # what a freeze costs, in sentences

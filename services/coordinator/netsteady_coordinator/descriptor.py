@@ -5,6 +5,7 @@ from netsteady_coordinator.model import COORDINATORS
 
 DESCRIPTOR = Descriptor(
     name="coordinator",
+    summary="keep SpiderCoordinator status",
     lease="netsteady-coordinator",
     kinds=(Watched(COORDINATORS, ("scc",), required=True, explained=True, status=True),),
     while_frozen="The status keeps its ranges, so new pods get no route to a range that is added meanwhile.",

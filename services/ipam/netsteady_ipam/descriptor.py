@@ -6,6 +6,7 @@ from netsteady_ipam.model import CLUSTER_CIDRS, FINALIZER
 
 DESCRIPTOR = Descriptor(
     name="ipam",
+    summary="give nodes pod CIDRs from ClusterCIDRs",
     lease="node-ipam-controller",
     kinds=(
         Watched(CLUSTER_CIDRS, ("cc",), required=True, explained=True, finalizer=FINALIZER),

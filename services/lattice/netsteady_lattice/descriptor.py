@@ -31,6 +31,7 @@ _REPORTED: dict[str, type[Reported]] = {
 
 DESCRIPTOR = Descriptor(
     name="lattice",
+    summary="turn Gateway API routes into VPC Lattice rules",
     lease="amazon-vpc-lattice.io",
     kinds=(
         Watched(GATEWAY_CLASSES, ("gc",), required=True, explained=True, status=True),

@@ -6,6 +6,7 @@ from netsteady_readiness.model import BINDINGS, FINALIZER, GATE_PREFIX, INJECT_L
 
 DESCRIPTOR = Descriptor(
     name="readiness",
+    summary="keep ELBv2 targets and pod readiness gates",
     lease="netsteady-readiness",
     kinds=(
         Watched(
