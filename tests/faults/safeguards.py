@@ -62,6 +62,7 @@ def caught(cluster, case):
     """What the oracle said."""
     try:
         with Stage(cluster, 1, [case.service], case.replicas, ["short_waits", case.patch]) as stage:
+            stage.await_calm()  # a fault can only take away what already serves
             runs.storm(stage, [case.fault] * MOST_ROUNDS)
     except Violation as violation:
         if found := re.search(f".*({case.complaint}).*", str(violation)):
