@@ -272,9 +272,9 @@ def test_the_explanation_names_each_winner_and_what_was_passed_over():
 def test_two_cnis_draw_a_caution_only_under_auto():
     both = cilium("cluster-pool", A) | {"calico_pools": present(B)}
     assert after(plan(snapshot("auto", None, both))) == synced(A)
-    (caution,) = plan(snapshot("auto", None, both)).note.cautions
+    (caution,) = plan(snapshot("auto", None, both)).advice
     assert "set spec.podCIDRType" in caution
-    assert plan(snapshot("cilium", None, both)).note.cautions == ()
+    assert plan(snapshot("cilium", None, both)).advice == ()
 
 
 MODES = ["cluster-pool", "kubernetes", "multi-pool", "eni"]

@@ -117,7 +117,7 @@ def test_a_source_that_is_only_slow_holds_even_a_first_status_and_only_if_it_mat
 
 def kubeadm(pods=A, services=None):
     text = f"networking:\n  podSubnet: {pods}\n  serviceSubnet: {services or ','.join(SERVICES)}\n"
-    return {"kubeadm": readers.kubeadm(decoded(model.KubeadmConfig, make.kubeadm(text)))}
+    return {"kubeadm": readers.kubeadm(decoded(model.ConfigMap, make.kubeadm(text)))}
 
 
 def manager(*args):
@@ -126,7 +126,7 @@ def manager(*args):
 
 
 def cilium(mode, ipv4=A, crd=True):
-    config = readers.cilium_config(decoded(model.CiliumConfig, make.cilium(mode, ipv4)))
+    config = readers.cilium_config(decoded(model.ConfigMap, make.cilium(mode, ipv4)))
     return kubeadm() | {"cilium_config": config} | ({"cilium_pools": ABSENT} if crd else {})
 
 

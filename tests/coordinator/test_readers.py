@@ -24,15 +24,15 @@ def table(names, cases):
 
 
 def kubeadm(text):
-    return readers.kubeadm(decoded(model.KubeadmConfig, make.kubeadm(text)))
+    return readers.kubeadm(decoded(model.ConfigMap, make.kubeadm(text)))
 
 
 def flannel(config):
-    return readers.flannel(decoded(model.FlannelConfig, make.flannel(config)))
+    return readers.flannel(decoded(model.ConfigMap, make.flannel(config)))
 
 
 def cilium(*values):
-    return readers.cilium_config(decoded(model.CiliumConfig, make.cilium(*values)))
+    return readers.cilium_config(decoded(model.ConfigMap, make.cilium(*values)))
 
 
 def manager(*pods):
@@ -114,14 +114,14 @@ def test_unparsable_yaml_yields_nothing_and_one_cause(text, cause):
 
 
 def test_a_config_map_without_its_key_is_present_and_empty():
-    reading = readers.kubeadm(decoded(model.KubeadmConfig, make.config_map("k", {"ClusterStatus": CLEAN})))
+    reading = readers.kubeadm(decoded(model.ConfigMap, make.config_map("k", {"ClusterStatus": CLEAN})))
     assert (reading.objects, reading.pods, reading.problems) == (("k",), (), ())
 
 
 @pytest.mark.parametrize(("value", "pods"), [(f"{A}, {V6}", (A, V6)), ('""', ()), ("null", ())])
 def test_kube_proxy_gives_its_cluster_cidr(value, pods):
     config = make.config_map("kube-proxy", {"config.conf": f"mode: ipvs\nclusterCIDR: {value}\n"})
-    reading = readers.kube_proxy(decoded(model.KubeProxyConfig, config))
+    reading = readers.kube_proxy(decoded(model.ConfigMap, config))
     assert (reading.pods, reading.problems) == (pods, ())
 
 

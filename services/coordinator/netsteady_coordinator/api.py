@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import grpc
-
 from netsteady.base.paging import page
 from netsteady.controller.runtime import Runtime
 from netsteady.model.errors import NotFound
@@ -16,12 +14,7 @@ from netsteady_coordinator.plan.sources import POD_RANGE_SOURCES, SERVICE_RANGE_
 from netsteady_coordinator.reconcilers.coordinator import StatusReconciler
 
 
-def register(server: grpc.aio.Server, runtime: Runtime, status: StatusReconciler) -> str:
-    rpc.add_CoordinatorServiceServicer_to_server(_Api(runtime, status), server)
-    return str(pb.DESCRIPTOR.services_by_name["CoordinatorService"].full_name)
-
-
-class _Api(rpc.CoordinatorServiceServicer):
+class Api(rpc.CoordinatorServiceServicer):
     def __init__(self, runtime: Runtime, status: StatusReconciler) -> None:
         self._runtime, self._status = runtime, status
 

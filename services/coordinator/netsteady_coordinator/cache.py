@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +15,7 @@ from netsteady.model.errors import KubeError, Unavailable
 from netsteady.model.objects import Object
 from netsteady.model.resources import CONFIG_MAPS, NODES, PODS, SERVICE_CIDRS, Resource
 from netsteady_coordinator import model
+from netsteady_coordinator.model import ConfigMap
 from netsteady_coordinator.plan import readers
 from netsteady_coordinator.plan.cidrs import excerpt
 from netsteady_coordinator.plan.sources import Cni, Failure, Reading, Source
@@ -123,31 +125,27 @@ class Cache:
         config_map, pods, every = self._config_map, self._control_plane, self._every
         self._watched: dict[Source, _Watched[Any]] = {
             Source.SERVICE_CIDRS: every(SERVICE_CIDRS, model.ServiceCidr, readers.service_cidrs),
-            Source.KUBEADM: config_map("kubeadm-config", model.KubeadmConfig, readers.kubeadm),
+            Source.KUBEADM: config_map("kubeadm-config", readers.kubeadm),
             Source.CONTROLLER_MANAGER: pods("kube-controller-manager", readers.controller_manager),
             Source.APISERVER: pods("kube-apiserver", readers.apiserver),
-            Source.KUBE_PROXY: config_map("kube-proxy", model.KubeProxyConfig, readers.kube_proxy),
-            Source.FLANNEL: config_map(
-                "kube-flannel-cfg", model.FlannelConfig, readers.flannel, "kube-flannel"
-            ),
-            Source.FLANNEL_KUBE_SYSTEM: config_map("kube-flannel-cfg", model.FlannelConfig, readers.flannel),
-            Source.CANAL: config_map("canal-config", model.FlannelConfig, readers.flannel),
+            Source.KUBE_PROXY: config_map("kube-proxy", readers.kube_proxy),
+            Source.FLANNEL: config_map("kube-flannel-cfg", readers.flannel, "kube-flannel"),
+            Source.FLANNEL_KUBE_SYSTEM: config_map("kube-flannel-cfg", readers.flannel),
+            Source.CANAL: config_map("canal-config", readers.flannel),
             Source.K3S: _Watched(
                 "k3s and RKE2 server Nodes", [nodes], readers.k3s, changed, readers.matters_to_k3s
             ),
             Source.CALICO_POOLS: every(model.CALICO_POOLS, model.CalicoPool, readers.calico_pools),
             Source.CALICO_V3_POOLS: every(model.CALICO_V3_POOLS, model.CalicoPool, readers.calico_pools),
-            Source.CALICO_CONFIG: config_map("calico-config", Object, readers.presence),
-            Source.CILIUM_CONFIG: config_map(
-                cilium.name, model.CiliumConfig, readers.cilium_config, cilium.namespace
-            ),
+            Source.CALICO_CONFIG: config_map("calico-config", readers.reading_of),
+            Source.CILIUM_CONFIG: config_map(cilium.name, readers.cilium_config, cilium.namespace),
             Source.CILIUM_POOLS: every(model.CILIUM_POOLS, model.CiliumPool, readers.cilium_pools),
             Source.DAEMON_SETS: self._agents((*_AGENT_NAMESPACES, cilium.namespace)),
         }
         # A watch of its own, so that a Role which allows only kube-system still finds a Cilium there.
         self._any_cilium = None
         if cilium == USUAL_CILIUM_CONFIG:
-            self._any_cilium = config_map(cilium.name, model.CiliumConfig, readers.cilium_config, "")
+            self._any_cilium = config_map(cilium.name, readers.cilium_config, "")
         watches = filter(None, (*self._watched.values(), self._any_cilium))
         self.stores = [store for watched in watches for store in watched.stores]
 
@@ -175,8 +173,8 @@ class Cache:
             reading = await asyncio.wait_for(asyncio.shield(self._disk_read), _DISK_TIMEOUT)
         except TimeoutError:
             failure = Failure("cannot read the CNI directory", "it does not answer", pending=True)
-            reading = Reading(place=f"the CNI directory {self._directory}", failure=failure)
-        return {Source.CNI_DIRECTORY: reading}
+            reading = Reading(failure=failure)
+        return {Source.CNI_DIRECTORY: replace(reading, place=f"the CNI directory {self._directory}")}
 
     async def direct(self, sources: Iterable[Source]) -> dict[Source, Reading]:
         """These sources as the API server has them now. One that is not in the API is left out."""
@@ -184,10 +182,8 @@ class Cache:
         found = await asyncio.gather(*(self._watch_of(source).direct() for source in desired))
         return dict(zip(desired, found, strict=True))
 
-    def _config_map(
-        self, name: str, kind: type[T], reader: Reader[T], namespace: str = _SYSTEM
-    ) -> _Watched[T]:
-        store = self._runtime.watch(CONFIG_MAPS, kind, namespace=namespace, name=name, optional=True)
+    def _config_map(self, name: str, reader: Reader[ConfigMap], namespace: str = _SYSTEM) -> _Watched[Any]:
+        store = self._runtime.watch(CONFIG_MAPS, ConfigMap, namespace=namespace, name=name, optional=True)
         return _Watched(f"ConfigMap {namespace}/{name}", [store], reader, self._changed)
 
     def _control_plane(self, component: str, reader: Reader[model.Pod]) -> _Watched[model.Pod]:
@@ -198,9 +194,7 @@ class Cache:
         return _Watched(f"{component} Pods in {_SYSTEM}", stores, reader, self._changed)
 
     def _agents(self, namespaces: Sequence[str]) -> _Watched[model.DaemonSet]:
-        def matters(obj: model.DaemonSet) -> bool:
-            return readers.is_agent(obj, namespaces)
-
+        matters = partial(readers.is_agent, system_namespaces=namespaces)
         store = self._runtime.watch(model.DAEMON_SETS, model.DaemonSet, optional=True)
         return _Watched("the CNIs' DaemonSets", [store], readers.daemon_sets, self._changed, matters)
 
@@ -211,10 +205,6 @@ class Cache:
 
 def read_directory(directory: Path) -> Reading:
     """Blocks, so call it in a thread."""
-    return replace(_first_file(directory), place=f"the CNI directory {directory}")
-
-
-def _first_file(directory: Path) -> Reading:
     try:
         candidates = [path for path in directory.iterdir() if _is_configuration(path)]
     except FileNotFoundError:

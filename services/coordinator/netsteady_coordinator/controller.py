@@ -7,7 +7,8 @@ from prometheus_client import Metric
 
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
-from netsteady_coordinator import api
+from netsteady.v1.coordinator_pb2_grpc import add_CoordinatorServiceServicer_to_server
+from netsteady_coordinator.api import Api
 from netsteady_coordinator.metrics import collect
 from netsteady_coordinator.reconcilers.coordinator import StatusReconciler
 from netsteady_coordinator.settings import Settings
@@ -31,7 +32,8 @@ class CoordinatorService(Service):
         self._status.latest = None
 
     def add_api(self, server: grpc.aio.Server) -> str:
-        return api.register(server, self.runtime, self._status)
+        add_CoordinatorServiceServicer_to_server(Api(self.runtime, self._status), server)
+        return "netsteady.v1.CoordinatorService"
 
     def assumptions(self) -> Mapping[str, str]:
         return {"SpiderCoordinator": self._status.key.name}

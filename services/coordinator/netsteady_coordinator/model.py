@@ -146,31 +146,13 @@ class Node(Object, frozen=True):
     metadata: NodeMeta = NodeMeta()
 
 
-class KubeadmData(Model, frozen=True):
-    cluster_configuration: str = field(default="", name="ClusterConfiguration")
+class ConfigData(Model, frozen=True):
+    """The keys of every ConfigMap that is read. Each is watched by name, and has only its own."""
 
-
-class KubeadmConfig(Object, frozen=True):
-    data: KubeadmData = KubeadmData()
-
-
-class KubeProxyData(Model, frozen=True):
-    config: str = field(default="", name="config.conf")
-
-
-class KubeProxyConfig(Object, frozen=True):
-    data: KubeProxyData = KubeProxyData()
-
-
-class FlannelData(Model, frozen=True):
-    net_conf: str = field(default="", name="net-conf.json")
-
-
-class FlannelConfig(Object, frozen=True):
-    data: FlannelData = FlannelData()
-
-
-class CiliumData(Model, frozen=True):
+    kubeadm: str = field(default="", name="ClusterConfiguration")
+    kube_proxy: str = field(default="", name="config.conf")
+    flannel: str = field(default="", name="net-conf.json")
+    # The rest are Cilium's.
     ipam: str = ""
     ipv4: str = field(default="", name="cluster-pool-ipv4-cidr")
     ipv6: str = field(default="", name="cluster-pool-ipv6-cidr")
@@ -180,5 +162,5 @@ class CiliumData(Model, frozen=True):
     chaining_target: str = field(default="", name="cni-chaining-target")
 
 
-class CiliumConfig(Object, frozen=True):
-    data: CiliumData = CiliumData()
+class ConfigMap(Object, frozen=True):
+    data: ConfigData = ConfigData()

@@ -25,14 +25,9 @@ def network(entry: str) -> Network | None:
 def uncovered(entries: Iterable[str], cover: Iterable[object]) -> list[str]:
     """The valid entries that have an address outside all of `cover`."""
     networks = [found for block in cover if (found := network(str(block)))]
-    merged: list[Network] = [
-        *ipaddress.collapse_addresses(
-            network for network in networks if isinstance(network, ipaddress.IPv4Network)
-        ),
-        *ipaddress.collapse_addresses(
-            network for network in networks if isinstance(network, ipaddress.IPv6Network)
-        ),
-    ]
+    ipv4 = (block for block in networks if isinstance(block, ipaddress.IPv4Network))
+    ipv6 = (block for block in networks if isinstance(block, ipaddress.IPv6Network))
+    merged: list[Network] = [*ipaddress.collapse_addresses(ipv4), *ipaddress.collapse_addresses(ipv6)]
     return [
         entry
         for entry in entries
@@ -69,16 +64,6 @@ class Ranges:
         parts = list(parts)
         cidrs = _distinct(cidr for part in parts for cidr in part.cidrs)
         return cls(cidrs, tuple(problem for part in parts for problem in part.problems))
-
-    @classmethod
-    def first(cls, candidates: Iterable["Ranges"]) -> "Ranges":
-        """The first that has a valid entry, with the problems of those passed over."""
-        tried = []
-        for candidate in candidates:
-            tried.append(candidate)
-            if candidate.cidrs:
-                break
-        return cls.joined(tried)
 
 
 def _distinct(cidrs: Iterable[str]) -> tuple[str, ...]:

@@ -11,8 +11,8 @@ from netsteady.plan import Difference, Event, Harm, Plan, Problem, Write
 from netsteady.plan.patches import guarded_patch
 from netsteady_coordinator.model import COORDINATORS, NOT_READY, SYNCED, Coordinator, Status
 from netsteady_coordinator.plan import explain, upstream
-from netsteady_coordinator.plan.cidrs import uncovered
-from netsteady_coordinator.plan.decide import MISSING_RANGE, Cause, Decision, decide
+from netsteady_coordinator.plan.cidrs import excerpt, uncovered
+from netsteady_coordinator.plan.decide import MISSING_RANGE, Cause, Decider, Decision
 from netsteady_coordinator.plan.sources import Readings, Source
 
 _WRITE = "status"
@@ -50,13 +50,12 @@ class StatusResult:
     decision: Decision
     desired: Status
     hold: Hold | None
-    cautions: tuple[str, ...]
 
 
 def plan(snapshot: Snapshot) -> Plan:
-    stored, readings = snapshot.coordinator.status, snapshot.readings
+    coordinator, stored, readings = snapshot.coordinator, snapshot.coordinator.status, snapshot.readings
     published = (stored.pods or ()) if stored.phase == SYNCED else ()
-    decision = decide(snapshot.coordinator.pod_cidr_type, readings, snapshot.cilium_config_map, published)
+    decision = Decider(coordinator.pod_cidr_type, readings, snapshot.cilium_config_map).decide(published)
     desired, hold = _desired(decision, published), _hold(decision, stored, readings)
     held_for = snapshot.held_for.get(hold, 0) if hold else 0
     grace_left = max(snapshot.grace - held_for, 0) if hold is Hold.GRACE else 0
@@ -75,19 +74,18 @@ def plan(snapshot: Snapshot) -> Plan:
     if decision.faults and decision.faults[0].cause is Cause.UNREADABLE:
         recheck_after = max(held_for, _FIRST_RETRY)  # exponential backoff
 
-    cautions = tuple(explain.cautions(decision, readings, snapshot.others))
-    unused = [explain.unused_ranges(snapshot.coordinator, decision)] if decision.kept else []
+    cautions = list(explain.cluster_problems(decision, readings, snapshot.others))
+    lasting = None if hold is Hold.GRACE and not grace_left else hold
+    unused = [explain.unused_ranges(coordinator, decision)] if decision.kept else []
     return Plan(
         writes=writes,
         explanation=(summary, *explain.sentences(decision, readings), *(note.what for note in unused)),
-        advice=cautions,
+        advice=tuple(f"{caution.message}. {caution.remedy}" for caution in cautions),
         events=tuple(_events(snapshot, decision, unused, writing=bool(writes))),
         recheck_after=recheck_after,
-        note=StatusResult(snapshot, decision, desired, hold, cautions),
-        problems=tuple(
-            _problems(snapshot, decision, None if hold is Hold.GRACE and not grace_left else hold)
-        ),
-        differences=(*unused, *upstream.differences(snapshot.coordinator, decision, readings)),
+        note=StatusResult(snapshot, decision, desired, hold),
+        problems=(*_problems(snapshot, decision, lasting), *cautions),
+        differences=(*unused, *upstream.differences(coordinator, decision, readings)),
     )
 
 
@@ -142,11 +140,8 @@ def _hold(decision: Decision, stored: Status, readings: Readings) -> Hold | None
     if Cause.INVALID_TYPE in causes:
         return Hold.INVALID_TYPE
     # Only the agent shows this CNI, whose own configuration has a range that the coordinator cannot read.
-    if (
-        stored.phase == SYNCED
-        and decision.detected_from is Source.DAEMON_SETS
-        and Cause.NO_POD_RANGE in causes
-    ):
+    only_agent = decision.detected_from is Source.DAEMON_SETS
+    if stored.phase == SYNCED and only_agent and Cause.NO_POD_RANGE in causes:
         return Hold.UNREADABLE
     # Control-plane Pods vanish for a moment during an upgrade.
     return Hold.GRACE if stored.phase == SYNCED and causes <= MISSING_RANGE else None
@@ -155,12 +150,7 @@ def _hold(decision: Decision, stored: Status, readings: Readings) -> Hold | None
 def _write(snapshot: Snapshot, decision: Decision, desired: Status, *, waiting: bool) -> Write:
     coordinator, stored = snapshot.coordinator, snapshot.coordinator.status
     # A merge patch keeps omitted fields, so an empty reason must be sent as null.
-    status = {
-        "phase": desired.phase,
-        "reason": desired.reason,
-        "overlayPodCIDR": list(desired.pods or ()),
-        "serviceCIDR": list(desired.services or ()),
-    }
+    status = msgspec.json.decode(msgspec.json.encode(desired))
     pods, services = explain.listed(desired.pods or ()), explain.listed(decision.services.cidrs)
     why = desired.reason or f"the pod ranges are {pods} and the service ranges are {services}"
     change = "the status is not up to date" if stored.phase == desired.phase else f"it is now {desired.phase}"
@@ -184,12 +174,9 @@ def _harm(coordinator: Coordinator, desired: Status) -> Harm | None:
         return Harm(f"Synced becomes NotReady ({desired.reason}), so {explain.OUTAGE}.")
     # The plugin routes all three lists alike.
     routed = (*(desired.pods or ()), *(desired.services or ()), *(coordinator.spec.hijacked or ()))
-    lost = uncovered((*(stored.pods or ()), *(stored.services or ())), routed)
-    return (
-        Harm(f"New pods that use the coordinator plugin get no route to {explain.listed(lost)}.")
-        if lost
-        else None
-    )
+    if lost := uncovered((*(stored.pods or ()), *(stored.services or ())), routed):
+        return Harm(f"New pods that use the coordinator plugin get no route to {explain.listed(lost)}.")
+    return None
 
 
 def _problems(snapshot: Snapshot, decision: Decision, hold: Hold | None) -> Iterator[Problem]:
@@ -212,7 +199,6 @@ def _problems(snapshot: Snapshot, decision: Decision, hold: Hold | None) -> Iter
             "CoordinatorDeleting", f"It is being deleted. Once it is gone, {explain.OUTAGE}", remedy
         )
     yield from explain.invalid_sources(decision, readings)
-    yield from explain.cluster_problems(decision, readings, snapshot.others)
 
 
 def _summary(desired: Status, *, differs: bool, grace: float) -> str:
@@ -231,7 +217,9 @@ def _events(
     for note in unused:
         yield Event(COORDINATORS, about, "Warning", "UnusedPodRange", f"{note.what} {note.remedy}")
     if snapshot.previous_type not in ("", decision.declared_type):
-        message = explain.type_change(snapshot.previous_type, decision.declared_type)
+        message = (
+            f"podCIDRType changed from {excerpt(snapshot.previous_type)} to {excerpt(decision.declared_type)}"
+        )
         yield Event(COORDINATORS, about, "Normal", "PodCIDRTypeChanged", message)
     if writing and decision.faults and (warning := _WARNINGS.get(decision.faults[0].cause)):
         yield Event(COORDINATORS, about, "Warning", warning, decision.faults[0].reason, after=(_WRITE,))

@@ -7,7 +7,7 @@ cannot be read stops a decision only if it might have changed it.
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, unique
 
 from netsteady_coordinator.plan.cidrs import excerpt
 from netsteady_coordinator.plan.sources import (
@@ -29,19 +29,29 @@ _CLUSTER_POOL_MODES = ("cluster-pool", "cluster-pool-v2beta")
 RANGELESS_MODES = ("eni", "azure", "alibabacloud", "crd", "delegated-plugin")
 
 
+@unique
 class Cause(Enum):
-    """Why the phase cannot be Synced. Of several, the status gives the one listed first."""
+    """Why the phase cannot be Synced, and the remedy. Of several, the status gives the one listed first."""
 
-    UNREADABLE = auto()
-    INVALID_TYPE = auto()
-    INVALID_CNI_FILE = auto()
-    NO_POD_RANGE = auto()
-    NO_SERVICE_RANGE = auto()
-    NO_CALICO_API = auto()
-    NO_CILIUM_CONFIG = auto()
-    NO_CLUSTER_POOL = auto()
-    NO_CILIUM_API = auto()
-    UNSUPPORTED_CILIUM_MODE = auto()
+    UNREADABLE = "Make {place} readable: the cause above says whether a permission is lacking."
+    INVALID_TYPE = f"Set spec.podCIDRType to one of {', '.join(TYPES)}."
+    INVALID_CNI_FILE = "Mend or remove that file in {place}, or set spec.podCIDRType explicitly."
+    NO_POD_RANGE = "Start the coordinator with --pod-cidr, or name the CNI in spec.podCIDRType."
+    NO_SERVICE_RANGE = "Start the coordinator with --service-cidr."
+    NO_CALICO_API = (
+        "Install Calico's CRDs, or set spec.podCIDRType to the CNI that the cluster runs. "
+        "For Calico with an etcd datastore, use cluster."
+    )
+    NO_CILIUM_CONFIG = (
+        "Point --cilium-configmap at Cilium's ConfigMap, "
+        "or set spec.podCIDRType to the CNI that the cluster runs."
+    )
+    NO_CLUSTER_POOL = "Set cluster-pool-ipv4-cidr or cluster-pool-ipv6-cidr in Cilium's ConfigMap."
+    NO_CILIUM_API = "Install the CiliumPodIPPool CRD; Cilium's operator does so when it starts."
+    UNSUPPORTED_CILIUM_MODE = (
+        "Check the key ipam in Cilium's ConfigMap. If that mode has no overlay "
+        "range, set spec.podCIDRType to none and list any ranges in spec.hijackCIDR."
+    )
 
 
 MISSING_RANGE = frozenset({Cause.NO_POD_RANGE, Cause.NO_SERVICE_RANGE})
@@ -72,25 +82,20 @@ class Decision:
     consulted: list[Source] = field(default_factory=list)
 
 
-def decide(
-    pod_cidr_type: str, readings: Readings, cilium_config_map: str, published: Sequence[str]
-) -> Decision:
-    """`cilium_config_map` is the `namespace/name` that reasons quote; `published`, the stored pod ranges."""
-    return _Decider(pod_cidr_type, readings, cilium_config_map).run(published)
-
-
 class _NoAnswer(Exception):
     def __init__(self, cause: Cause, reason: str, source: Source | None = None) -> None:
         self.fault = Fault(cause, reason, source)
 
 
-class _Decider:
+class Decider:
     def __init__(self, pod_cidr_type: str, readings: Readings, cilium_config_map: str) -> None:
+        """`cilium_config_map` is the `namespace/name` that reasons quote."""
         self._readings, self._cilium_config_map = readings, cilium_config_map
         self._decision = Decision(pod_cidr_type)
         self._auto = pod_cidr_type == "auto"
 
-    def run(self, published: Sequence[str]) -> Decision:
+    def decide(self, published: Sequence[str]) -> Decision:
+        """`published` are the stored pod ranges."""
         decision = self._decision
         with self._noting_faults():
             decision.effective_type, decision.detected_from = self._effective_type()
@@ -100,7 +105,7 @@ class _Decider:
                 decision.kept = tuple(cidr for cidr in surplus if cidr in unused)
         with self._noting_faults():
             decision.services = self._service_ranges()
-        decision.faults.sort(key=lambda fault: fault.cause.value)
+        decision.faults.sort(key=lambda fault: list(Cause).index(fault.cause))
         return decision
 
     @contextlib.contextmanager

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from netsteady.plan import Difference, Problem
 from netsteady_coordinator.model import COORDINATORS, Coordinator
-from netsteady_coordinator.plan.cidrs import excerpt
-from netsteady_coordinator.plan.decide import TYPES, Answer, Cause, Decision, Fault
+from netsteady_coordinator.plan.decide import MISSING_RANGE, Answer, Cause, Decision, Fault
 from netsteady_coordinator.plan.sources import (
     FLANNELS,
     POD_RANGE_SOURCES,
@@ -21,21 +20,6 @@ OUTAGE = "spiderpool cannot set up or tear down any pod that uses its coordinato
 _MOST_RANGES = 8
 
 _POOLS = (Source.CALICO_POOLS, Source.CALICO_V3_POOLS, Source.CILIUM_POOLS)
-_REMEDIES = {
-    Cause.UNREADABLE: "Make {place} readable: the cause above says whether a permission is lacking.",
-    Cause.INVALID_TYPE: f"Set spec.podCIDRType to one of {', '.join(TYPES)}.",
-    Cause.INVALID_CNI_FILE: "Mend or remove that file in {place}, or set spec.podCIDRType explicitly.",
-    Cause.NO_POD_RANGE: "Start the coordinator with --pod-cidr, or name the CNI in spec.podCIDRType.",
-    Cause.NO_SERVICE_RANGE: "Start the coordinator with --service-cidr.",
-    Cause.NO_CALICO_API: "Install Calico's CRDs, or set spec.podCIDRType to the CNI that the cluster runs. "
-    "For Calico with an etcd datastore, use cluster.",
-    Cause.NO_CILIUM_CONFIG: "Point --cilium-configmap at Cilium's ConfigMap, "
-    "or set spec.podCIDRType to the CNI that the cluster runs.",
-    Cause.NO_CLUSTER_POOL: "Set cluster-pool-ipv4-cidr or cluster-pool-ipv6-cidr in Cilium's ConfigMap.",
-    Cause.NO_CILIUM_API: "Install the CiliumPodIPPool CRD; Cilium's operator does so when it starts.",
-    Cause.UNSUPPORTED_CILIUM_MODE: "Check the key ipam in Cilium's ConfigMap. If that mode has no overlay "
-    "range, set spec.podCIDRType to none and list any ranges in spec.hijackCIDR.",
-}
 
 
 def listed(cidrs: Sequence[str]) -> str:
@@ -57,7 +41,8 @@ def sentences(decision: Decision, readings: Readings) -> Iterator[str]:
 
 def fault_problem(reason: str, opening: str, fault: Fault, readings: Readings, grace: float) -> Problem:
     message = f"{opening}. {_fault(fault, readings).removesuffix('.')}"
-    return Problem(reason, message, _remedy(fault, readings), grace=grace)
+    remedy = fault.cause.value.format(place=readings[fault.source].place if fault.source else "")
+    return Problem(reason, message, remedy, grace=grace)
 
 
 def invalid_sources(decision: Decision, readings: Readings) -> Iterator[Problem]:
@@ -75,12 +60,6 @@ def unused_ranges(coordinator: Coordinator, decision: Decision) -> Difference:
         f"To withdraw it, run: kubectl patch spidercoordinator {coordinator.metadata.name} "
         f"--subresource=status --type=merge -p '{patch}'",
         "kept",
-    )
-
-
-def cautions(decision: Decision, readings: Readings, others: Sequence[str]) -> Iterator[str]:
-    return (
-        f"{problem.message}. {problem.remedy}" for problem in cluster_problems(decision, readings, others)
     )
 
 
@@ -129,10 +108,6 @@ def _other_cni(decision: Decision, readings: Readings) -> Reading | None:
     return next((trace for trace in traces if trace.objects), None)
 
 
-def _remedy(fault: Fault, readings: Readings) -> str:
-    return _REMEDIES[fault.cause].format(place=readings[fault.source].place if fault.source else "")
-
-
 def _type(decision: Decision, readings: Readings) -> str:
     if decision.declared_type == decision.effective_type:
         return f"podCIDRType is {decision.declared_type}."
@@ -159,12 +134,8 @@ def _answer(kind: str, answer: Answer, readings: Readings) -> Iterator[str]:
 def _fault(fault: Fault, readings: Readings) -> str:
     if fault.source and (failure := readings[fault.source].failure):
         return f"The answer depends on {readings[fault.source].place}, which cannot be read: {failure.cause}."
-    if fault.cause in (Cause.NO_POD_RANGE, Cause.NO_SERVICE_RANGE):
+    if fault.cause in MISSING_RANGE:
         pods = fault.cause is Cause.NO_POD_RANGE
         kind, sources = ("pod", POD_RANGE_SOURCES) if pods else ("service", SERVICE_RANGE_SOURCES)
         return f"No {kind} range is in any of: {'; '.join(readings[source].place for source in sources)}."
     return f"The pod ranges cannot be found: {fault.reason}."
-
-
-def type_change(old: str, new: str) -> str:
-    return f"podCIDRType changed from {excerpt(old)} to {excerpt(new)}"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -39,15 +40,11 @@ _AGENTS = {
 _NOTHING = Ranges()
 
 
-def presence(objects: Sequence[Object]) -> Reading:
-    return _reading(objects)
-
-
 def service_cidrs(objects: Sequence[model.ServiceCidr]) -> Reading:
     # A terminating one still counts: Kubernetes keeps it for as long as a Service has an address in it.
     found = _oldest_first(objects)
     ranges = (Ranges.of(obj.spec.cidrs or (), obj.metadata.name) for obj in found)
-    return _reading(found, services=Ranges.joined(ranges))
+    return reading_of(found, services=Ranges.joined(ranges))
 
 
 def calico_pools(objects: Sequence[model.CalicoPool]) -> Reading:
@@ -60,13 +57,13 @@ def calico_pools(objects: Sequence[model.CalicoPool]) -> Reading:
         *(f"leaves out the disabled IPPool {pool.metadata.name}" for pool in for_pods if pool.spec.disabled),
         *(f"publishes {cidr}, whose IPPool is not for workloads" for cidr in unused),
     )
-    return replace(_reading(for_pods, ranges), unused=unused, quirks=quirks)
+    return replace(reading_of(for_pods, ranges), unused=unused, quirks=quirks)
 
 
 def daemon_sets(objects: Sequence[model.DaemonSet]) -> Reading:
     agents = _oldest_first(objects)
     cnis = {cni: agent.metadata.namespace for agent in reversed(agents) if (cni := running_cni(agent))}
-    return replace(_reading(agents), cnis=cnis)
+    return replace(reading_of(agents), cnis=cnis)
 
 
 def running_cni(daemon_set: model.DaemonSet) -> Cni | None:
@@ -99,42 +96,37 @@ def cilium_pools(objects: Sequence[model.CiliumPool]) -> Reading:
         for family in (pool.spec.ipv4, pool.spec.ipv6)
         if family
     )
-    return _reading(pools, Ranges.joined(ranges))
+    return reading_of(pools, Ranges.joined(ranges))
 
 
-def kubeadm(objects: Sequence[model.KubeadmConfig]) -> Reading:
-    text = "".join(config_map.data.cluster_configuration for config_map in objects)
-
-    def subnet(key: str) -> Ranges:
-        return _listed("ClusterConfiguration", lambda: yaml_text(text, "networking", key))
-
-    def matched(key: str) -> tuple[str, ...]:
+def kubeadm(objects: Sequence[model.ConfigMap]) -> Reading:
+    text = "".join(config_map.data.kubeadm for config_map in objects)
+    subnets, quirks = [], []
+    for key in "podSubnet", "serviceSubnet":
+        subnets.append(ranges := _listed("ClusterConfiguration", partial(yaml_text, text, "networking", key)))
         found = re.search(f"{key}: (.*)", text)
-        return tuple(filter(network, found[1].split(","))) if found else ()
-
-    subnets = {key: subnet(key) for key in ("podSubnet", "serviceSubnet")}
-    odd = (key for key, ranges in subnets.items() if set(matched(key)) != set(ranges.cidrs))
-    quirks = tuple(f"may misread {key}, since it matches a pattern and does not parse YAML" for key in odd)
-    return replace(_reading(objects, subnets["podSubnet"], subnets["serviceSubnet"]), quirks=quirks)
+        if set(filter(network, found[1].split(",") if found else ())) != set(ranges.cidrs):
+            quirks.append(f"may misread {key}, since it matches a pattern and does not parse YAML")
+    return replace(reading_of(objects, *subnets), quirks=tuple(quirks))
 
 
-def kube_proxy(objects: Sequence[model.KubeProxyConfig]) -> Reading:
-    text = "".join(config_map.data.config for config_map in objects)
-    return _reading(objects, _listed("config.conf", lambda: yaml_text(text, "clusterCIDR")))
+def kube_proxy(objects: Sequence[model.ConfigMap]) -> Reading:
+    text = "".join(config_map.data.kube_proxy for config_map in objects)
+    return reading_of(objects, _listed("config.conf", lambda: yaml_text(text, "clusterCIDR")))
 
 
-def flannel(objects: Sequence[model.FlannelConfig]) -> Reading:
+def flannel(objects: Sequence[model.ConfigMap]) -> Reading:
     def networks() -> str:
-        config = json_object("".join(config_map.data.net_conf for config_map in objects) or "{}")
+        config = json_object("".join(config_map.data.flannel for config_map in objects) or "{}")
         ipv4 = text_at(config, "network") if config.get("enableipv4") is not False else ""
         ipv6 = text_at(config, "ipv6network") if config.get("enableipv6") is True else ""
         return f"{ipv4}\n{ipv6}"
 
-    return _reading(objects, _listed("net-conf.json", networks))
+    return reading_of(objects, _listed("net-conf.json", networks))
 
 
-def cilium_config(objects: Sequence[model.CiliumConfig]) -> Reading:
-    data = objects[0].data if objects else model.CiliumData()
+def cilium_config(objects: Sequence[model.ConfigMap]) -> Reading:
+    data = objects[0].data if objects else model.ConfigData()
     ipv4 = _listed("cluster-pool-ipv4-cidr", lambda: data.ipv4)
     ipv6 = _listed("cluster-pool-ipv6-cidr", lambda: data.ipv6)
     try:
@@ -146,7 +138,8 @@ def cilium_config(objects: Sequence[model.CiliumConfig]) -> Reading:
     # In portmap mode Cilium is the first plugin of the chain, and so still assigns the addresses.
     chained = data.chaining_mode.strip() not in ("", "none", "portmap") or bool(data.chaining_target.strip())
     return replace(
-        _reading(objects, Ranges.joined(pool for pool, enabled in families if enabled), mode=excerpt(mode)),
+        reading_of(objects, Ranges.joined(pool for pool, enabled in families if enabled)),
+        mode=excerpt(mode),
         unused=Ranges.joined(pool for pool, enabled in families if not enabled).cidrs,
         assigns=not chained,
         quirks=("refuses several cluster-pool ranges of one family, and writes NotReady",) if several else (),
@@ -155,29 +148,18 @@ def cilium_config(objects: Sequence[model.CiliumConfig]) -> Reading:
 
 def controller_manager(objects: Sequence[model.Pod]) -> Reading:
     pods, lines = _command_lines(objects)
-    flags = {flag: _flag(lines, flag) for flag in ("--cluster-cidr", "--service-cluster-ip-range")}
-    first = [
-        item
-        for pod in pods[:1]
-        for container in pod.spec.containers[:1]
-        for item in container.command + container.args
-    ]
-    odd = (
-        flag
-        for flag, found in flags.items()
-        if found.cidrs and f"{flag}={','.join(found.cidrs)}" not in first
-    )
-    quirks = tuple(
-        f"may miss {flag}, which it reads only as {flag}=VALUE in the first container" for flag in odd
-    )
-    return replace(
-        _reading(pods, flags["--cluster-cidr"], flags["--service-cluster-ip-range"]), quirks=quirks
-    )
+    first = [item for pod in pods[:1] for c in pod.spec.containers[:1] for item in c.command + c.args]
+    flags, quirks = [], []
+    for flag in "--cluster-cidr", "--service-cluster-ip-range":
+        flags.append(ranges := _flag(lines, flag))
+        if ranges.cidrs and f"{flag}={','.join(ranges.cidrs)}" not in first:
+            quirks.append(f"may miss {flag}, which it reads only as {flag}=VALUE in the first container")
+    return replace(reading_of(pods, *flags), quirks=tuple(quirks))
 
 
 def apiserver(objects: Sequence[model.Pod]) -> Reading:
     pods, lines = _command_lines(objects)
-    return _reading(pods, services=_flag(lines, "--service-cluster-ip-range"))
+    return reading_of(pods, services=_flag(lines, "--service-cluster-ip-range"))
 
 
 def k3s(objects: Sequence[model.Node]) -> Reading:
@@ -199,7 +181,7 @@ def k3s(objects: Sequence[model.Node]) -> Reading:
     pods = Ranges.joined([Ranges(problems=tuple(problems)), ranges("--cluster-cidr", _K3S_PODS)])
     backends = [backend for _, line in lines for backend in flag_values(line, "--flannel-backend")]
     has_flannel = "none" not in backends and any(node.metadata.annotations.k3s_args for node in servers)
-    return replace(_reading(servers, pods, ranges("--service-cidr", _K3S_SERVICES)), assigns=has_flannel)
+    return replace(reading_of(servers, pods, ranges("--service-cidr", _K3S_SERVICES)), assigns=has_flannel)
 
 
 def matters_to_k3s(node: model.Node) -> bool:
@@ -244,11 +226,14 @@ def _command_lines(objects: Sequence[model.Pod]) -> tuple[list[model.Pod], list[
 
 
 def _flag(lines: Sequence[tuple[str, list[str]]], flag: str, *, repeats_add: bool = False) -> Ranges:
-    def value(owner: str, line: list[str]) -> Ranges:
+    """From the first command line that has a valid entry, with the problems of those passed over."""
+    tried = []
+    for owner, line in lines:
         values = flag_values(line, flag)
-        return _listed(f"{owner} {flag}", lambda: ",".join(values if repeats_add else values[-1:]))
-
-    return Ranges.first(value(owner, line) for owner, line in lines)
+        tried.append(_listed(f"{owner} {flag}", partial(",".join, values if repeats_add else values[-1:])))
+        if tried[-1].cidrs:
+            break
+    return Ranges.joined(tried)
 
 
 def _listed(where: str, text: Callable[[], str]) -> Ranges:
@@ -266,13 +251,10 @@ def _terminating(obj: model.Aged) -> bool:
     return obj.metadata.deletion_timestamp is not None
 
 
-def _reading(
-    objects: Sequence[Object], pods: Ranges = _NOTHING, services: Ranges = _NOTHING, mode: str = ""
-) -> Reading:
+def reading_of(objects: Sequence[Object], pods: Ranges = _NOTHING, services: Ranges = _NOTHING) -> Reading:
     return Reading(
         objects=tuple(obj.metadata.name for obj in objects),
         pods=pods.cidrs,
         services=services.cidrs,
-        mode=mode,
         problems=tuple(dict.fromkeys(pods.problems + services.problems)),
     )

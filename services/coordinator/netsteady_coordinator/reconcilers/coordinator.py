@@ -25,8 +25,8 @@ class StatusReconciler(Reconciler):
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         self.key = COORDINATORS.key(settings.name)
         self.coordinators = runtime.watch(COORDINATORS, Coordinator, required=True)
-        self.coordinators.on_change(lambda _: self.enqueue_coordinator())
-        self.cache = Cache(runtime, settings, self.enqueue_coordinator)
+        self.coordinators.on_change(lambda _: self.enqueue(self.key))
+        self.cache = Cache(runtime, settings, lambda: self.enqueue(self.key))
         self._settings = settings
         self.latest: StatusResult | None = None  # of the last reconcile in this term, if it found the object
         self._held_since = 0.0
@@ -40,15 +40,12 @@ class StatusReconciler(Reconciler):
             max_backoff=settings.resync_period,
         )
 
-    def enqueue_coordinator(self) -> None:
-        self.enqueue(self.key)
-
     async def follow_sources(self, runtime: Runtime) -> None:
         """Enqueue when a source's watch starts or stops working, which changes no object."""
         seen = None
         while True:
             if seen != (seen := [(store.state, store.version, store.fresh) for store in self.cache.stores]):
-                self.enqueue_coordinator()
+                self.enqueue(self.key)
             await runtime.changed()
 
     def keys(self) -> Iterable[Key]:
@@ -126,7 +123,7 @@ def _troubles(plan: Plan) -> Iterable[tuple[str, str, str]]:
             yield "source cannot be read", source, reading.failure.cause
         for problem in reading.problems:
             yield "invalid input passed over", source, problem
-    for caution in result.cautions:
+    for caution in plan.advice:
         yield "the cluster needs attention", "", caution
     if result.hold and not planner.is_pending(result.decision, result.snapshot.readings):
         message = "NotReady is put off" if result.hold is Hold.GRACE else "stored status is kept"
