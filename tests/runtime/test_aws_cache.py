@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import types
 
 import pytest
 
@@ -155,9 +156,10 @@ STORIES = {
 
 
 @pytest.mark.parametrize("steps", STORIES.values(), ids=list(STORIES))
-def test_expectations(steps):
+def test_expectations(steps, monkeypatch):
     now = 0
-    expectations = Expectations(bound=30, linger=5, clock=lambda: now)
+    monkeypatch.setattr("netsteady.aws.expectations.time", types.SimpleNamespace(monotonic=lambda: now))
+    expectations = Expectations(bound=30, linger=5)
     for now, *step in steps:
         if callable(step[0]):
             step[0](expectations)

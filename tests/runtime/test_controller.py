@@ -258,12 +258,12 @@ async def test_a_write_that_is_waiting_to_go_out_is_called_off_by(stop, planned)
         scene.servers.latency = 2
         scene.want("a", planned)
         await sleep(1)
-        assert scene.manager.controllers[0].applying == 1
+        assert scene.manager.controllers[0].steps.applying == 1
         stop(scene)
         await sleep(100)
         assert (scene.sent, scene.reconciler.hooks[1][1]) == ([], "skipped")
         assert (
-            scene.manager.controllers[0].applying,
+            scene.manager.controllers[0].steps.applying,
             [a async for a in scene.runtime.journal.attempts(0, False)],
         ) == (0, [])
 
@@ -450,8 +450,8 @@ async def test_credentials_are_checked_from_the_start_and_their_failures_are_pro
         await sleep(100)
         assert scene.servers.checks == 2
         scene.servers.failing = [
-            AccessFailure("sts", "GetCallerIdentity", None, AwsError(403, "InvalidClientTokenId", ""), 0),
-            AccessFailure("ec2", "DescribeVpcs", None, AwsError(403, "UnauthorizedOperation", ""), 0),
+            AccessFailure("sts", "GetCallerIdentity", None, AwsError(403, "InvalidClientTokenId", "")),
+            AccessFailure("ec2", "DescribeVpcs", None, AwsError(403, "UnauthorizedOperation", "")),
         ]
         assert scene.problems() == [("rig", "AwsCredentials"), ("rig", "AwsAccessDenied")]
 

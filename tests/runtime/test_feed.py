@@ -49,14 +49,14 @@ def store(server):
 
 def write(store, whole):
     with store.writing(A) as own:
-        own.landed(whole)
+        store.landed(own, whole)
 
 
 async def test_a_slow_reply_does_not_hide_a_later_change_that_the_feed_has_brought(store):
     store.feed(A, cut(note("a", "1", want="old")))
     with store.writing(A) as own:
         store.feed(A, cut(note("a", "10", want="theirs")))
-        own.landed(note("a", "9", want="ours"))
+        store.landed(own, note("a", "9", want="ours"))
     assert store[A].data.want == "theirs"
 
 

@@ -74,7 +74,7 @@ async def test_a_standby_takes_over_once_there_is_proof_and_names_its_own_pod(mo
     monkeypatch.setenv("POD_NAMESPACE", "system")
     monkeypatch.setenv("POD_NAME", "b")
     server = Server([{"state": RUNNING}])
-    elector = Elector(server, ServiceSettings(lease_namespace="system", retry_period=0.02), lambda: None)
+    elector = Elector(server, ServiceSettings(lease_namespace="system", retry_period=0.02), lambda: None, str)
     async with running(elector.run()):
         await until(lambda: len(server.pod_reads) > 2)
         assert (elector.term, server.pod_reads[0]) == (None, "/api/v1/namespaces/system/pods/a")

@@ -13,7 +13,7 @@ from netsteady.model.keys import Key
 from netsteady.model.objects import PAUSED
 from netsteady.plan import Harm, Plan, Wait
 from netsteady.serve.controller_api import describe_plan
-from netsteady.writes.holds import holds
+from netsteady.writes.holds import find_holds
 from netsteady.writes.repeats import Repeats
 from netsteady.writes.safeguards import Safeguards
 from netsteady.writes.waits import Waits
@@ -65,7 +65,10 @@ async def test_a_write_waits_though_the_one_that_it_comes_after_goes():
         scene.want("a", *writes)
         await sleep(1)
         assert scene.sent == [(0, "Add")]
-        assert holds(scene.runtime, key("a"), writes) == ["", "waits for draining"]
+        assert [hold and hold.reason for hold in find_holds(scene.runtime, key("a"), writes)] == [
+            None,
+            "waits for draining",
+        ]
 
 
 @simulated

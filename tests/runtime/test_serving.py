@@ -10,7 +10,7 @@ from netsteady.model.objects import Meta
 from netsteady.model.resources import SERVICES
 from netsteady.plan import Event
 from netsteady.writes.events import History
-from netsteady.writes.safeguards import Approval
+from netsteady.writes.safeguards import INHERITED, Approval
 from tests.search.balancers import Balancers
 from tests.search.estate import deployment, pod
 from tests.search.routes import Routes
@@ -73,6 +73,15 @@ async def test_a_new_leader_ends_its_predecessors_warning_only_if_it_is_over(ser
     await sleep(90)
     assert {kind for kind, _ in events(estate, "ServingChanged")} == {"Warning", latest}
     assert bool(estate.process.runtime.safeguards.warned) is not mended
+
+
+@simulated
+async def test_an_inherited_warning_is_forgotten_if_its_object_has_gone():
+    estate = await serving(Balancers)
+    warned = estate.process.runtime.safeguards.warned
+    warned[Key("TargetGroupBinding", "default", "deleted")] = INHERITED
+    await sleep(60)
+    assert (warned, events(estate, "ServingChanged")) == ({}, [])
 
 
 @pytest.mark.parametrize(("replicas", "cause"), [(0, None), (4, "has created no pod")])

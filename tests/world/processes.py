@@ -10,7 +10,6 @@ from structlog.processors import format_exc_info
 from structlog.testing import capture_logs
 
 from netsteady.aws import session
-from netsteady.aws.expectations import Expectations
 from netsteady.base.flags import parse_settings
 from netsteady.controller.manager import Manager
 from netsteady.kube.lease import Term
@@ -31,10 +30,8 @@ def simulation(start=START):
     """Gives an event loop on the simulated clock, whose `logs` has what the product logs."""
     clock = Clock(start)
     read = lambda: clock.now  # noqa: E731
-    defaults = (*Expectations.__init__.__defaults__[:-1], read)
     with (
         mock.patch.multiple("time", monotonic=read, time=read),
-        mock.patch.object(Expectations.__init__, "__defaults__", defaults),
         mock.patch("netsteady.controller.runtime.Follower", Feed),
         mock.patch("netsteady.aws.session.attempt", attempt),
         capture_logs(processors=[format_exc_info]) as logs,

@@ -16,7 +16,6 @@ class AccessFailure:
     operation: str
     role: Role | None  # None for the pod's own credentials
     error: AwsError  # the latest; either `denied` or `unauthenticated`
-    since: float  # seconds since the epoch
 
 
 class AccessLog:
@@ -43,5 +42,4 @@ class AccessLog:
                 self._failures.pop(call, None)
                 return
             key = call
-        since = self._failures[key][0].since if key in self._failures else time.time()
-        self._failures[key] = AccessFailure(service, operation, role, error, since), time.monotonic()
+        self._failures[key] = AccessFailure(service, operation, role, error), time.monotonic()

@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from netsteady.base.priority import CurrentPriority, current_priority
 from netsteady.model.errors import AwsError
@@ -22,7 +22,7 @@ NO_ANSWER_YET = "NoAnswerYet"
 @dataclass(slots=True)
 class _Attempt(Generic[V]):
     began: float
-    task: asyncio.Task[V]
+    task: asyncio.Future[V]
     priority: CurrentPriority
     late: set[Callable[[], None]] = field(default_factory=set)
 
@@ -35,7 +35,6 @@ class CachedRead(Generic[V]):
         self._read = read
         self._began = self._invalid_before = -math.inf
         self._running: _Attempt[V] | None = None
-        self._succeeded: _Attempt[V] | None = None
 
     @property
     def age(self) -> float:
@@ -55,7 +54,7 @@ class CachedRead(Generic[V]):
         is called if it succeeds, so that the caller can enqueue itself again.
         """
         asked = time.monotonic()
-        while not (self._succeeded and self._began > max(asked - max_age, self._invalid_before)):
+        while self._began <= max(asked - max_age, self._invalid_before):
             attempt = self._running = self._running or self._start()
             # An urgent caller must not wait behind the tokens of a background read.
             attempt.priority.priority = min(attempt.priority.priority, current_priority().priority)
@@ -64,21 +63,18 @@ class CachedRead(Generic[V]):
                 attempt.late.update([then] if then else [])
                 raise AwsError(0, NO_ANSWER_YET, "AWS has not answered yet")
             attempt.task.result()
-        return self._succeeded.task.result()
+        return cast(V, self.last)
 
     def _start(self) -> _Attempt[V]:
-        async def read() -> V:
-            return await self._read()
-
         # A task of its own, so that a caller that gives up or is cancelled does not end it for the others.
-        attempt = _Attempt(time.monotonic(), asyncio.create_task(read()), current_priority())
+        attempt = _Attempt(time.monotonic(), asyncio.ensure_future(self._read()), current_priority())
         attempt.task.add_done_callback(lambda _: self._finish(attempt))
         return attempt
 
     def _finish(self, attempt: _Attempt[V]) -> None:
         self._running = None
         if not attempt.task.cancelled() and attempt.task.exception() is None:
-            self._succeeded, self._began, self.last = attempt, attempt.began, attempt.task.result()
+            self._began, self.last = attempt.began, attempt.task.result()
             while attempt.late:
                 attempt.late.pop()()
 

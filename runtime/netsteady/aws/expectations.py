@@ -32,20 +32,18 @@ class _Expected(Generic[V]):
 class Expectations(Generic[K, V]):
     """For the items of one read: a group's targets, a listener's rules, the account's services."""
 
-    def __init__(
-        self, bound: float = 30, linger: float = 5, clock: Callable[[], float] = time.monotonic
-    ) -> None:
+    def __init__(self, bound: float = 30, linger: float = 5) -> None:
         """A read that begins `bound` seconds after a write is believed whatever it shows.
 
         AWS answers from several replicas, so one read that agrees does not prove that the next will:
         for `linger` seconds after a write, a read that disagrees makes it pending again.
         """
-        self._bound, self._linger, self._clock = bound, linger, clock
+        self._bound, self._linger = bound, linger
         self._expected: dict[K, _Expected[V]] = {}
 
     def __bool__(self) -> bool:
         """Whether any write could still override a read. If not, this object can be dropped."""
-        now = self._clock()
+        now = time.monotonic()
         return any(not self._expired(expected, now) for expected in self._expected.values())
 
     @property
@@ -67,7 +65,7 @@ class Expectations(Generic[K, V]):
         is present or absent as `value` is. `before` is what the plan saw. It matters when a write
         undoes another: after a deregistration and a registration, `healthy` may predate both.
         """
-        now, earlier = self._clock(), self._expected.get(key)
+        now, earlier = time.monotonic(), self._expected.get(key)
         ambiguous_until = now
         older: tuple[V | None, ...] = ()
         if earlier and not self._expired(earlier, now):

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from dataclasses import dataclass
 
 import aiohttp
 import msgspec
@@ -13,18 +12,11 @@ _ENDPOINTS = {"ipv4": "http://169.254.169.254", "ipv6": "http://[fd00:ec2::254]"
 _TIMEOUT = 2
 
 
-@dataclass(frozen=True, slots=True)
-class Instance:
+class Instance(msgspec.Struct, frozen=True, rename={"id": "instanceId", "account": "accountId"}):
     id: str
     region: str
     account: str
-    vpc: str
-
-
-class _Identity(msgspec.Struct, rename="camel"):
-    instance_id: str
-    region: str
-    account_id: str
+    vpc: str = ""  # the identity document has all but this
 
 
 async def this_instance(missing: str) -> Instance:
@@ -52,6 +44,6 @@ async def _ask(url: str) -> Instance:
             async with http.get(f"{url}/{path}", headers=headers) as reply:
                 return await reply.text()
 
-        identity = msgspec.json.decode(await read("dynamic/instance-identity/document"), type=_Identity)
+        identity = msgspec.json.decode(await read("dynamic/instance-identity/document"), type=Instance)
         vpc = await read(f"meta-data/network/interfaces/macs/{await read('meta-data/mac')}/vpc-id")
-    return Instance(identity.instance_id, identity.region, identity.account_id, vpc)
+    return msgspec.structs.replace(identity, vpc=vpc)

@@ -5,7 +5,6 @@ import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 import boto3
@@ -21,6 +20,8 @@ from netsteady.model.objects import Json
 NO_CREDENTIALS = "NoCredentialsError"
 _REQUEST_ID = re.compile(r"[ ,;(]*request ?id:? *[\w-]+[^)]*\)?", re.IGNORECASE)
 _SDK_ERRORS = (exceptions.BotoCoreError, exceptions.ClientError, botocore.parsers.ResponseParserError)
+# Clients are shared, so their one hook finds each thread's request here.
+_before_send: ContextVar[Callable[[], None]] = ContextVar("before_send")
 
 
 class Sdk:
@@ -57,7 +58,7 @@ class Sdk:
                 client = self.session.client(service, endpoint_url=endpoint, config=config, **keys)
             except (exceptions.BotoCoreError, ValueError) as error:
                 raise AwsError(400, type(error).__name__, str(error)) from error
-        client.meta.events.register("before-send", _before_send)
+        client.meta.events.register("before-send", lambda **_: _before_send.get()())
         return client
 
     def paging(self, service: str, operation: str) -> Any:
@@ -65,32 +66,24 @@ class Sdk:
             return self._models.get_paginator_model(service).get_paginator(operation)
 
 
-@dataclass(slots=True)
-class _Attempt:
-    checks: Sequence[Callable[[], None]]
-    signed: bool = False
-
-
-_attempt: ContextVar[_Attempt] = ContextVar("attempt")
-
-
-def _before_send(**_: Any) -> None:
-    current = _attempt.get()
-    current.signed = True
-    for check in current.checks:
-        check()
-
-
 def attempt(client: Any, operation: str, params: Json, checks: Sequence[Callable[[], None]]) -> Json:
     """One request. `checks` run once it is signed, since refreshing credentials can outlast a Lease."""
-    _attempt.set(current := _Attempt(checks))
+    signed = False
+
+    def before_send() -> None:
+        nonlocal signed
+        signed = True
+        for check in checks:
+            check()
+
+    _before_send.set(before_send)
     try:
         return dict(getattr(client, xform_name(operation))(**params))
     except exceptions.ParamValidationError as error:
         raise AwsError(400, "InvalidParameters", " ".join(str(error).split())) from None
     except (*_SDK_ERRORS, OSError, ValueError) as error:
         # An error before signing comes from the source of credentials, and says nothing of this call.
-        if not current.signed:
+        if not signed:
             raise _no_credentials(error) from None
         raise _translated(error).of(f"AWS {client.meta.service_model.service_id}", operation) from None
 

@@ -181,22 +181,16 @@ class Aws:
         return reply
 
     async def list_all(
-        self,
-        service: str,
-        operation: str,
-        params: Mapping[str, Any] | None = None,
-        *,
-        role: Role | None = None,
-        may_be_denied: bool = False,
+        self, service: str, operation: str, params: Json | None = None, *, may_be_denied: bool = False
     ) -> list[Json]:
         """The items of every page. One failed page fails it all."""
         if (paging := self._paging.get((service, operation))) is None:
             read = functools.partial(self._sdk.paging, service, operation)
-            with self._using(service, role) as api:
+            with self._using(service, None) as api:
                 paging = self._paging[service, operation] = await api.bulkhead.run(read)
         params, items = dict(params or {}), []
         while True:
-            reply = await self.call(service, operation, params, role=role, may_be_denied=may_be_denied)
+            reply = await self.call(service, operation, params, may_be_denied=may_be_denied)
             items += reply.get(paging["result_key"], ())
             if not (token := reply.get(paging["output_token"])):
                 return items

@@ -38,9 +38,7 @@ async def confirmed_plan(runtime: Runtime, key: Key, make: Callable[[Key], Await
     unconfirmed: dict[Key, str] = {}  # what each absence waits for; empty once it is confirmed
     for _ in range(_ROUNDS):
         plan = await (_plan_in_freeze(runtime, key, make) if runtime.departures_only else make(key))
-        if any(isinstance(write.call, AwsCall) for write in plan.writes) and await _goes_with_crd(
-            runtime, key
-        ):
+        if await _goes_with_crd(runtime, key, plan):
             return _only_finalizer(plan)
         claimed = (key for write in plan.writes if not write.waits_for for key in write.rests_on)
         unread = [key for key in dict.fromkeys(claimed) if key not in unconfirmed]
@@ -64,11 +62,11 @@ async def _plan_in_freeze(runtime: Runtime, key: Key, make: Callable[[Key], Awai
     return replace(plan, writes=tuple(writes))
 
 
-async def _goes_with_crd(runtime: Runtime, key: Key) -> bool:
-    resource, meta = runtime.find(key) or (None, None)
-    return bool(
-        resource and getattr(meta, "deletion_timestamp", None) and await _crd_is_going(runtime, resource)
-    )
+async def _goes_with_crd(runtime: Runtime, key: Key, plan: Plan) -> bool:
+    found = any(isinstance(write.call, AwsCall) for write in plan.writes) and runtime.find(key)
+    if not found or not getattr(found[1], "deletion_timestamp", None):
+        return False
+    return await _crd_is_going(runtime, found[0])
 
 
 async def _crd_is_going(runtime: Runtime, resource: Resource) -> bool:

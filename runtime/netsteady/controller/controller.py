@@ -10,7 +10,7 @@ from structlog.contextvars import bind_contextvars
 
 from netsteady.base import metrics
 from netsteady.base.logs import log
-from netsteady.base.priority import CurrentPriority, set_priority
+from netsteady.base.priority import current_priority, set_priority
 from netsteady.controller.problems import failure_problem
 from netsteady.controller.reconcile import Steps, Tally
 from netsteady.controller.runtime import Runtime
@@ -19,7 +19,6 @@ from netsteady.model.errors import RemoteError, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.plan import Plan
-from netsteady.writes.events import Recorder
 from netsteady.writes.journal import Pending
 from netsteady.writes.safeguards import Hold, HoldKind
 
@@ -29,9 +28,9 @@ _SLACK = 0.01  # so that a timer does not fire just short of a hold's end
 
 
 class Controller:
-    def __init__(self, runtime: Runtime, reconciler: Reconciler, recorder: Recorder) -> None:
+    def __init__(self, runtime: Runtime, reconciler: Reconciler) -> None:
         self.reconciler, self.queue = reconciler, reconciler.queue
-        self._runtime, self._steps = runtime, Steps(runtime, reconciler, recorder)
+        self._runtime, self.steps = runtime, Steps(runtime, reconciler)
         self._pending = runtime.journal.pending.setdefault(reconciler.name, {})
         self._failures = f"{reconciler.name} failures"  # a source of problems, beside the planner's
         self._conflicts: Counter[Key] = Counter()
@@ -43,10 +42,6 @@ class Controller:
         metrics.RECONCILE_TERMINAL_ERRORS.labels(reconciler.name)
         runtime.queues.append(self.queue)
         runtime.on_reconsider.append(self._enqueue_pending)
-
-    @property
-    def applying(self) -> int:
-        return self._steps.applying
 
     @property
     def usable(self) -> bool:
@@ -64,8 +59,8 @@ class Controller:
 
     async def preview(self, key: Key) -> Plan:
         """Plan as a reconcile would, and send nothing."""
-        plan = await self._steps.plan(key)
-        self._steps.review(key, plan)
+        plan = await self.steps.plan(key)
+        self.steps.review(key, plan)
         self.reconciler.finished(key, plan)
         return plan
 
@@ -77,17 +72,16 @@ class Controller:
                 self.queue.close()
                 self._pending.clear()
                 self._conflicts.clear()
-                self._steps.new_term()
+                self.steps.new_term()
             now = term, self._runtime.hold, [(store.state, store.version) for store in self.reconciler.needs]
             if self.usable and now != planned_under:
                 planned_under, self.queue.accepting = now, True
                 self._enqueue_all()
             if was_usable != (was_usable := self.usable):
-                for key in (
-                    key for key, pending in self._pending.items() if any(h.until for h in pending.held)
-                ):
-                    self._steps.stop_clock(key)
-                    self.queue.add(key)
+                for key, pending in self._pending.items():
+                    if any(hold.until for hold in pending.held):
+                        self.steps.stop_clock(key)
+                        self.queue.add(key)
             await self._runtime.changed()
 
     async def _resync(self) -> None:
@@ -116,104 +110,91 @@ class Controller:
             key, current = await self.queue.get()
             try:
                 if self.usable:
-                    await self._measured_reconcile(key, current)
+                    set_priority(current)
+                    await self._measured_reconcile(key)
                 else:
                     self.queue.put_back(key, current.priority)
             finally:
                 self.queue.done(key)
-            self._steps.finish_counts()
+            self.steps.finish_counts()
             # A reconcile that awaits nothing would otherwise block probes and the Lease for a whole queue.
             await asyncio.sleep(0)
 
-    async def _measured_reconcile(self, key: Key, current: CurrentPriority) -> None:
-        set_priority(current)
+    async def _measured_reconcile(self, key: Key) -> None:
         began, reconcile_id = time.monotonic(), f"{random.getrandbits(64):016x}"
         # Each worker has a context of its own, so its next reconcile overwrites these.
         bind_contextvars(
             controller=self.reconciler.name, namespace=key.namespace, name=key.name, reconcileID=reconcile_id
         )
         try:
-            result = await self._reconcile(key, current)
+            result = await self._reconcile(key)
         except (RemoteError, Unavailable) as error:
-            result = self._failed(key, current, str(error), error, getattr(error, "retry_after", 0))
+            result = self._failed(key, str(error), error, getattr(error, "retry_after", 0))
         except TimeoutError:
             self._timeouts.inc()
-            result = self._failed(key, current, "planning took too long")
+            result = self._failed(key, "planning took too long")
         except Exception as error:
             self._panics.inc()
             log.exception("reconcile raised an exception")
-            result = self._failed(key, current, f"internal error: {error!r}")
+            result = self._failed(key, f"internal error: {error!r}")
         self._results[result].inc()
         self._time.observe(time.monotonic() - began)
 
-    async def _reconcile(self, key: Key, current: CurrentPriority) -> str:
-        epoch, began = self._epoch(), time.monotonic()
+    async def _reconcile(self, key: Key) -> str:
+        term, epoch, began = self._runtime.term, self._runtime.feed.epoch, time.monotonic()
 
         def still_valid() -> bool:
-            return self.usable and epoch == self._epoch()
+            return self.usable and term == self._runtime.term and epoch == self._runtime.feed.epoch
 
-        plan = await self._steps.plan(key)
-        begun = self._steps.begun
+        plan = await self.steps.plan(key)
+        begun = self.steps.begun
         await self._runtime.feed.catch_up()
         # If `catch_up` yielded, another reconcile may have reserved what this plan relies on.
-        if not still_valid() or begun != self._steps.begun:
-            self.queue.put_back(key, current.priority)
+        if not still_valid() or begun != self.steps.begun:
+            self.queue.put_back(key, current_priority().priority)
             return "requeue"
-        held = self._steps.review(key, plan)
+        held = self.steps.review(key, plan)
         pending = self._pending[key] = Pending(dict(enumerate(plan.writes)), held=list(filter(None, held)))
-        tally = await self._steps.apply(key, plan, held, pending, still_valid)
-        self._steps.emit_events(key, plan, pending)
+        tally = await self.steps.apply(key, plan, held, pending, still_valid)
+        self.steps.emit_events(key, plan, pending)
         self.reconciler.finished(key, plan)
         if not pending.writes:
             self._pending.pop(key, None)
-        self._set_timers(key, plan, held)
-        if began < (
-            sure_at := self._runtime.unsure_until
-        ):  # reconcile again once AWS reads include the previous leader's writes
-            self.queue.add(key, Priority.BACKGROUND, max(0, sure_at - time.monotonic()) + _SLACK)
+        self._set_timers(key, plan, held, began)
         if invalid := next((hold for hold in held if hold and hold.kind is HoldKind.INVALID), None):
-            return self._failed(key, current, f"internal error: a write is not sent, since {invalid.reason}")
-        return self._conclude(key, current, plan, tally)
+            return self._failed(key, f"internal error: a write is not sent, since {invalid.reason}")
+        return self._conclude(key, plan, tally)
 
-    def _set_timers(self, key: Key, plan: Plan, held: Sequence[Hold | None]) -> None:
+    def _set_timers(self, key: Key, plan: Plan, held: Sequence[Hold | None], began: float) -> None:
         if plan.recheck_after is not None:
             self.queue.add(key, plan.recheck_priority, plan.recheck_after)
         if ends := [hold.until for hold in held if hold and hold.until]:
             self.queue.add(key, after=max(0, min(ends) - self._runtime.safeguards.now()) + _SLACK)
+        # Reconcile again once AWS reads include the previous leader's writes.
+        if began < (sure_at := self._runtime.unsure_until):
+            self.queue.add(key, Priority.BACKGROUND, max(0, sure_at - time.monotonic()) + _SLACK)
 
-    def _conclude(self, key: Key, current: CurrentPriority, plan: Plan, tally: Tally) -> str:
+    def _conclude(self, key: Key, plan: Plan, tally: Tally) -> str:
         conflicts = self._conflicts.pop(key, 0) + 1
         if tally.conflict and not tally.applied:
             self._conflicts[key] = conflicts
         stuck = tally.conflict if self._conflicts[key] > _CONFLICTS_TOLERATED else None
         if error := tally.failure or stuck:
-            return self._failed(key, current, str(error), error, tally.retry_after)
+            return self._failed(key, str(error), error, tally.retry_after)
         self._runtime.problems.report(self._failures, key, ())
         # Plan again: only a new plan can show that the writes fixed a problem.
         if tally.tried and (plan.problems or not self.reconciler.conclusive(key)):
-            self.queue.add(
-                key, current.priority, max(tally.retry_after, self.queue.back_off(key, failed=False))
-            )
+            delay = max(tally.retry_after, self.queue.back_off(key, failed=False))
+            self.queue.add(key, current_priority().priority, delay)
             return "requeue"
         self.queue.forget(key)
         return "success" if plan.recheck_after is None else "requeue_after"
 
-    def _failed(
-        self,
-        key: Key,
-        current: CurrentPriority,
-        cause: str,
-        error: Exception | None = None,
-        retry_after: float = 0,
-    ) -> str:
+    def _failed(self, key: Key, cause: str, error: Exception | None = None, retry_after: float = 0) -> str:
         delay = max(retry_after, self.queue.back_off(key, failed=True))
-        self.queue.add(key, current.priority, delay)
+        self.queue.add(key, current_priority().priority, delay)
         self._pending.setdefault(key, Pending({})).error = cause
         self._runtime.problems.report(self._failures, key, [failure_problem(cause, error)])
         self._errors.inc()
         log.warning("reconcile failed", cause=cause, retry_in=round(delay, 3))
         return "error"
-
-    def _epoch(self) -> object:
-        """A plan must not be applied once this value has changed."""
-        return self._runtime.term, self._runtime.feed.epoch

@@ -33,9 +33,7 @@ class Manager:
         self.runtime.on_term = self.service.term_began
         self._recorder = Recorder(self.runtime, service_type.event_source)
         self.runtime.emit = self._recorder.emit
-        self.controllers = [
-            Controller(self.runtime, reconciler, self._recorder) for reconciler in self.service.reconcilers
-        ]
+        self.controllers = [Controller(self.runtime, reconciler) for reconciler in self.service.reconcilers]
         self.preview = Preview()  # what `plan_all` has found so far
 
     async def run(self, stop: asyncio.Event, *, reconcile: bool = True) -> None:
@@ -65,26 +63,24 @@ class Manager:
             await runtime.elector.release()
 
     async def plan_all(
-        self, progress: Callable[[str], None], wanted: Callable[[Key], bool] = lambda _: True
+        self, progress: Callable[[str], None], which: Callable[[Key], bool] = lambda _: True
     ) -> Preview:
-        """Plan each wanted key once, and send nothing. A later call plans only what changes enqueued."""
+        """Plan the chosen keys once, and send nothing. A later call plans only what changes enqueued."""
         unplanned = [controller for controller in self.controllers if not controller.queue.accepting]
         for controller in unplanned:
             controller.queue.accepting = True
         for controller in unplanned:
             for key in list(controller.reconciler.keys()):
                 controller.queue.add(key)
-        await plan_due(self.runtime, self.controllers, self.preview, progress, wanted)
+        await plan_due(self.runtime, self.controllers, self.preview, progress, which)
         return self.preview
 
     async def explain(self, key: Key) -> Plan:
         """Plan one key. Raises NotFound, Unavailable, or InvalidRequest for another service's kind."""
-        reconciler = next(
-            (reconciler for reconciler in self.service.reconcilers if key.kind in reconciler.kinds), None
-        )
-        if reconciler is None:
-            kinds = sorted(kind for reconciler in self.service.reconcilers for kind in reconciler.kinds)
-            raise InvalidRequest(f"{self.runtime.name} plans {', '.join(kinds)}, and not {key.kind}")
+        by_kind = {kind: reconciler for reconciler in self.service.reconcilers for kind in reconciler.kinds}
+        if key.kind not in by_kind:
+            kinds = ", ".join(sorted(by_kind))
+            raise InvalidRequest(f"{self.runtime.name} plans {kinds}, and not {key.kind}")
         stores = [store for store in self.runtime.stores if store.resource.kind == key.kind]
         if stores and stores[0].resource.namespaced != bool(key.namespace):
             raise InvalidRequest(f"use {key.kind}/{'NAMESPACE/' if not key.namespace else ''}NAME")
@@ -93,16 +89,13 @@ class Manager:
             raise Unavailable(f"{key} cannot be decoded, so it is left as it is: {cause}")
         if stores and not any(key in store for store in stores):
             raise NotFound(f"{key} does not exist")
-        return await confirmed_plan(self.runtime, key, reconciler.explain)
+        return await confirmed_plan(self.runtime, key, by_kind[key.kind].explain)
 
     def problems(self) -> list[Listed]:
         """Current problems, oldest first. A standby has only those of the service as a whole."""
-        self.runtime.problems.report("service", self._own_key, self._service_problems())
+        own_key = Key("Controller", "", self.runtime.name)
+        self.runtime.problems.report("service", own_key, self._service_problems())
         return self.runtime.problems.listed()
-
-    @property
-    def _own_key(self) -> Key:
-        return Key("Controller", "", self.runtime.name)
 
     def _service_problems(self) -> Iterator[Problem]:
         runtime = self.runtime
@@ -111,7 +104,7 @@ class Manager:
             if source != FREEZE and not runtime.settings.dry_run:
                 yield Problem("WritesHeld", f"Nothing is written: {reason}")
         for store in runtime.stores:
-            yield from store_problems(store, required=store in runtime.required)
+            yield from store_problems(store)
         for failure in runtime.aws.access_failures() if runtime.aws else ():
             as_role = f" as {failure.role.arn}" if failure.role else ""
             yield access_problem(failure.error, f"{failure.service} {failure.operation}{as_role}")
@@ -128,7 +121,7 @@ class Manager:
     async def _writes_ended(self) -> bool:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_WRITES_GRACE):
-                while any(controller.applying for controller in self.controllers):
+                while any(controller.steps.applying for controller in self.controllers):
                     await asyncio.sleep(0.01)
                 return True
         return False

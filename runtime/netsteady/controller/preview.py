@@ -36,7 +36,7 @@ async def plan_due(
     controllers: Sequence[Controller],
     preview: Preview,
     progress: Callable[[str], None],
-    wanted: Callable[[Key], bool],
+    which: Callable[[Key], bool],
 ) -> None:
     aws, done, total = runtime.aws, 0, 0
 
@@ -70,7 +70,7 @@ async def plan_due(
         while idle < 2:
             await asyncio.sleep(_PAUSE / 2)
             idle = 0 if aws and aws.busy else idle + 1
-        due = {c: list(filter(wanted, await c.queue.drain(_GATHERING))) for c in controllers}
+        due = {c: list(filter(which, await c.queue.drain(_GATHERING))) for c in controllers}
         if not any(due.values()):
             await runtime.feed.catch_up()
             return

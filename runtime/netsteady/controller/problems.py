@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from netsteady.feed.interest import State
@@ -67,8 +67,8 @@ def access_problem(error: AwsError, call: str) -> Problem:
     return Problem("AwsAccessDenied", f"AWS denied {call}: {error}", remedy)
 
 
-def store_problems(store: Store[Any], *, required: bool) -> Iterator[Problem]:
-    if store.state is State.NOT_SERVED and (required or store.lost):
+def store_problems(store: Store[Any]) -> Iterator[Problem]:
+    if store.state is State.NOT_SERVED and (store.required or store.lost):
         kept = ", so its objects are left as they were last seen" if store.lost else ""
         yield Problem(
             "CrdNotServed",
@@ -76,8 +76,6 @@ def store_problems(store: Store[Any], *, required: bool) -> Iterator[Problem]:
             f"Install its CRD, with version {' or '.join(store.resource.versions)} served.",
             about=Key("CustomResourceDefinition", "", str(store.resource)),
         )
-    undecodable = Problem("Undecodable", "", "Correct that field, and install the published CRD.")
     for key, cause in store.unknown.items():
-        yield replace(
-            undecodable, message=f"It cannot be decoded, so it is left as it is: {cause}", about=key
-        )
+        message = f"It cannot be decoded, so it is left as it is: {cause}"
+        yield Problem("Undecodable", message, "Correct that field, and install the published CRD.", about=key)

@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 
 from netsteady.controller.absences import confirmed_plan
 from netsteady.controller.runtime import Runtime
@@ -11,8 +11,6 @@ from netsteady.model.errors import Halted, RemoteError
 from netsteady.model.keys import Key
 from netsteady.plan import Event, Outcome, Plan, Result, Write
 from netsteady.writes.applier import Applier
-from netsteady.writes.brake import Backlog
-from netsteady.writes.events import Recorder
 from netsteady.writes.holds import find_holds, paused_by
 from netsteady.writes.journal import Pending
 from netsteady.writes.safeguards import Hold
@@ -35,10 +33,10 @@ class Tally:
 class Steps:
     """The steps of a reconcile, for one reconciler. `Controller` decides when they run."""
 
-    def __init__(self, runtime: Runtime, reconciler: Reconciler, recorder: Recorder) -> None:
+    def __init__(self, runtime: Runtime, reconciler: Reconciler) -> None:
         self.applying = 0  # reconciles that are sending writes
         self.begun = 0  # reconciles that have ever begun to send
-        self._runtime, self._reconciler, self._recorder = runtime, reconciler, recorder
+        self._runtime, self._reconciler = runtime, reconciler
         self._standing: dict[Key, set[tuple[str, Event]]] = {}  # Events that have gone out in this term
 
     def new_term(self) -> None:
@@ -62,21 +60,20 @@ class Steps:
         """Show a plan to the safeguards and list its problems. Returns what holds each write."""
         runtime, reconciler, safeguards = self._runtime, self._reconciler, self._runtime.safeguards
         live = runtime.writing and not runtime.is_paused(key)
-        safeguards.observe(reconciler.name, key, plan.writes, self._backlog, live=live)
+        safeguards.observe(reconciler.name, key, plan.writes, live=live)
         self.finish_counts(besides=key)
         runtime.problems.report(
             reconciler.name, key, (*plan.problems, *safeguards.problems(key, plan.writes))
         )
         return find_holds(runtime, key, plan.writes)
 
-    def _backlog(self) -> Backlog:
-        """The backlog of all controllers, since one cause can affect several kinds."""
-        backlogs = [queue.backlog() for queue in self._runtime.queues]
-        return lambda besides: any(remains(besides) for remains in backlogs)
+    def _has_backlog(self, since: float, besides: Set[Key]) -> bool:
+        """Of all controllers, since one cause can affect several kinds."""
+        return any(queue.has_backlog(since, besides) for queue in self._runtime.queues)
 
     def finish_counts(self, besides: Key | None = None) -> None:
         safeguards = self._runtime.safeguards
-        if waiting := safeguards.brake.finish_counts(safeguards.now()) - {besides}:
+        if waiting := safeguards.brake.finish_counts(safeguards.now(), self._has_backlog) - {besides}:
             self._runtime.reconsider(waiting.__contains__)
 
     async def apply(
@@ -138,18 +135,11 @@ class Steps:
                 self._standing.setdefault(key, set()).add((event.about.uid, event))
                 due = (event.about.uid, event) not in before
             if due:
-                self._recorder.emit(key, event)
+                self._runtime.emit(key, event)
 
-    def _safeguard_events(self, key: Key, plan: Plan) -> list[Event]:
+    def _safeguard_events(self, key: Key, plan: Plan) -> Iterator[Event]:
         safeguards = self._runtime.safeguards
-        problems = [*safeguards.problems(key, plan.writes), *safeguards.second_writers(key)]
-        return [
-            Event(
-                *about,
-                "Normal" if problem.grace else "Warning",
-                problem.reason,
-                f"{problem}. {problem.remedy}",
-            )
-            for problem in problems
-            if (about := self._runtime.find(problem.about or key))
-        ]
+        for problem in (*safeguards.problems(key, plan.writes), *safeguards.second_writers(key)):
+            if about := self._runtime.find(problem.about or key):
+                message = f"{problem}. {problem.remedy}"
+                yield Event(*about, "Normal" if problem.grace else "Warning", problem.reason, message)

@@ -45,7 +45,16 @@ class RefusalMemory:
         records = self._records.setdefault(key, {})
         count = records.pop(item).count + 1 if item in records else 1
         standing, retry_at = count >= standing_after and not accepted, time.monotonic() + pause(count)
-        records[item] = Refusal(code, message, standing, False, accepted, batch, count, retry_at, error)
+        records[item] = Refusal(
+            code,
+            message,
+            standing,
+            accepted=accepted,
+            batch=batch,
+            count=count,
+            retry_at=retry_at,
+            error=error,
+        )
 
     def accepted(self, key: Key, item: Hashable) -> bool:
         """Forget the item's refusal, and return whether there was one."""

@@ -36,15 +36,12 @@ class Runtime:
         self.aws: Aws | None = None  # set by a service whose plans have AWS calls
         self.stores: list[Store[Any]] = []
         self.needed_by_all: list[Store[Any]] = []  # no reconcile starts until these are usable
-        self.required: list[Store[Any]] = []
         self.journal, self.problems = Journal(), Problems()
         approve = f"netsteady approve {name} {{}} -n {settings.control_namespace or 'NAMESPACE'}"
         self.safeguards = Safeguards(settings.brake_hold, approve)
         self.feed = Follower(name, self.stores, self.notify)
         electing = settings.leader_elect and not settings.dry_run
-        self.elector = Elector(kube, settings, self.term_changed) if electing else None
-        if self.elector:
-            self.elector.holds = self.safeguards.dump
+        self.elector = Elector(kube, settings, self.term_changed, self.safeguards.dump) if electing else None
         self.holds: dict[str, str] = {}  # the reasons for holding all writes, by source
         self.hold = ""  # those reasons together
         self.on_reconsider: list[Callable[[Callable[[Key], bool]], None]] = []
@@ -73,9 +70,8 @@ class Runtime:
         A missing CRD stops nothing, but is a problem if `required`. An `optional` watch may also fail.
         """
         scope = Scope(resource, namespace if resource.namespaced else "", name, tuple((labels or {}).items()))
-        store = Store(scope, model, self.kube, optional=optional)
+        store = Store(scope, model, self.kube, optional=optional, required=required)
         self.stores.append(store)
-        self.required += [store] if required else []
         store.on_pause.append(self.reconsider)
         return store
 

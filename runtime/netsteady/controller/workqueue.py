@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from itertools import chain
 from typing import NamedTuple
 
@@ -84,17 +84,10 @@ class WorkQueue:
         if key in self._added:
             self._added[key] = self._running[key].added
 
-    def backlog(self) -> Callable[[Collection[Key]], bool]:
-        """Returns a function: is any key that is queued now, other than those given, still unfinished?"""
-        now = time.monotonic()
-
-        def remains(besides: Collection[Key]) -> bool:
-            running = ((key, work.added) for key, work in self._running.items())
-            return any(
-                since <= now and key not in besides for key, since in chain(running, self._added.items())
-            )
-
-        return remains
+    def has_backlog(self, since: float, besides: Collection[Key]) -> bool:
+        """Whether any key that was queued at `since`, other than those given, is still unfinished."""
+        running = ((key, work.added) for key, work in self._running.items())
+        return any(at <= since and key not in besides for key, at in chain(running, self._added.items()))
 
     async def drain(self, within: float) -> list[Key]:
         """Take every waiting key, with those that would be added within this many seconds."""

@@ -34,18 +34,18 @@ class Call:
     """A read or write of one object that is under way."""
 
     def __init__(self, calls: dict[Key, list["Call"]], key: Key) -> None:
-        self._calls, self._key = calls, key
+        self._calls, self.key = calls, key
         self.fed_meanwhile = False
         self.overtaken = False  # by the reply to another call, or by a refresh
 
     def __enter__(self) -> "Call":
-        self._calls.setdefault(self._key, []).append(self)
+        self._calls.setdefault(self.key, []).append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._calls[self._key].remove(self)
-        if not self._calls[self._key]:
-            del self._calls[self._key]
+        self._calls[self.key].remove(self)
+        if not self._calls[self.key]:
+            del self._calls[self.key]
 
 
 class Overlay:

@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 
 from netsteady.base.logs import log
 from netsteady.feed.interest import Scope, State
-from netsteady.feed.overlay import Overlay, Value
+from netsteady.feed.overlay import Call, Overlay, Value
 from netsteady.feed.projection import Projection, paths_of, same_fields
 from netsteady.kube.client import Kube
 from netsteady.model.errors import KubeError, Unavailable
@@ -83,8 +83,10 @@ class _Header(msgspec.Struct):
 class Store(Generic[T]):
     """Shows our own writes and direct reads at once, without waiting for the feed to bring them."""
 
-    def __init__(self, scope: Scope, model: type[T], kube: Kube, *, optional: bool) -> None:
-        self.scope, self.resource, self.optional = scope, scope.resource, optional
+    def __init__(
+        self, scope: Scope, model: type[T], kube: Kube, *, optional: bool, required: bool = False
+    ) -> None:
+        self.scope, self.resource, self.optional, self.required = scope, scope.resource, optional, required
         self.paths = paths_of(model)
         self.state, self.detail = State.SYNCING, ""
         self.version = ""  # the API version that is served
@@ -100,8 +102,8 @@ class Store(Generic[T]):
         self._objects: dict[Key, bytes] = {}
         self._indexers: list[Callable[[Change[T]], None]] = []
         self._listeners: list[Callable[[Change[T]], object]] = []
-        self._overlay = Overlay(self._check_overlay)
         self._checks: asyncio.Queue[Key] = asyncio.Queue()
+        self._overlay = Overlay(self._checks.put_nowait)
         self._assumed: set[Key] = set()
 
     @property
@@ -213,8 +215,12 @@ class Store(Generic[T]):
     def fed_keys(self) -> set[Key]:
         return {*self._objects, *self.unknown, *self._overlay.keys()}
 
-    def writing(self, key: Key) -> "OwnWrite":
-        return OwnWrite(self, key)
+    def writing(self, key: Key) -> Call:
+        """Enter it for the length of one write, so that the store can tell what happened meanwhile."""
+        return self._overlay.call(key)
+
+    def landed(self, write: Call, whole: bytes | None) -> None:
+        self._learn(write.key, whole, write.fed_meanwhile or write.overtaken)
 
     async def check_overlays(self) -> None:
         """Read again whatever the feed has not yet confirmed: it may be ahead of us, or have skipped it."""
@@ -225,9 +231,6 @@ class Store(Generic[T]):
                     await self.read(key)
                 except (KubeError, Unavailable):
                     self._overlay.check_later(key)
-
-    def _check_overlay(self, key: Key) -> None:
-        self._checks.put_nowait(key)
 
     def _project(self, whole: bytes | None) -> Value:
         if whole is None:
@@ -282,23 +285,6 @@ class Store(Generic[T]):
             except Exception:
                 # A handler that raises for one object must not stop the feed for all the others.
                 log.exception("change could not be handled", key=str(change.key))
-
-
-class OwnWrite:
-    """Spans one write, so that the store can tell what happened while it was under way."""
-
-    def __init__(self, store: Store[Any], key: Key) -> None:
-        self._store, self._key, self._call = store, key, store._overlay.call(key)
-
-    def __enter__(self) -> "OwnWrite":
-        self._call.__enter__()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._call.__exit__()
-
-    def landed(self, whole: bytes | None) -> None:
-        self._store._learn(self._key, whole, self._call.fed_meanwhile or self._call.overtaken)
 
 
 def _is_paused(obj: bytes | None) -> bool:

@@ -34,7 +34,12 @@ def load_credentials(kubeconfig: str, context: str, apiserver: str) -> Credentia
     if not in_cluster and not any(map(os.path.exists, path.split(os.pathsep))):
         raise StartupError(f"there is no kubeconfig at {path}: name one with --kubeconfig or $KUBECONFIG")
     try:
-        login = read_service_account() if in_cluster else _read_kubeconfig(path, context)
+        if in_cluster:
+            login = read_service_account()
+        else:
+            from netsteady.kube.kubeconfig import read_kubeconfig  # only now: it takes a fifth of our memory
+
+            login = read_kubeconfig(path, context)
         tls = _tls(login)
         material = tuple(Path(file).read_bytes() for file in (login.authorities, login.certificate) if file)
     except Exception as error:  # the loader lets through whatever a broken file provokes
@@ -55,12 +60,6 @@ def load_credentials(kubeconfig: str, context: str, apiserver: str) -> Credentia
         tls_material=material,
         impersonation=login.impersonation,
     )
-
-
-def _read_kubeconfig(path: str, context: str) -> Login:
-    from netsteady.kube.kubeconfig import read_kubeconfig  # only now: it takes a fifth of a process's memory
-
-    return read_kubeconfig(path, context)
 
 
 def _tls(login: Login) -> ssl.SSLContext:

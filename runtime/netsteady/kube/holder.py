@@ -11,35 +11,14 @@ import msgspec
 
 from netsteady.kube.client import Kube
 from netsteady.model.errors import KubeError
-from netsteady.model.objects import Json, Model
+from netsteady.model.objects import Json
 from netsteady.model.resources import PODS
+from netsteady.model.workloads import DescribedPod, Terminated
 
 # "IDENTITY NAMESPACE/POD". It includes the identity, since other holders keep unknown annotations.
 HOLDER_POD = "netsteady.io/holder-pod"
 _TIMEOUT = 1
 _NEVER = datetime.min.replace(tzinfo=UTC)
-
-
-class _Terminated(Model, frozen=True):
-    started_at: datetime | None = None
-    finished_at: datetime | None = None
-
-
-class _State(Model, frozen=True):
-    terminated: _Terminated = _Terminated()
-
-
-class _Container(Model, frozen=True):
-    state: _State = _State()
-    last_state: _State = _State()
-
-
-class _Status(Model, frozen=True):
-    container_statuses: tuple[_Container, ...] = ()
-
-
-class _Pod(Model, frozen=True):
-    status: _Status = _Status()
 
 
 def own_pod(identity: str) -> str:
@@ -57,7 +36,7 @@ async def holder_is_dead(kube: Kube, lease: Json) -> bool:
         return False
     try:
         found = await kube.request("GET", PODS.path(namespace, name), timeout=_TIMEOUT)
-        containers = msgspec.json.decode(found, type=_Pod).status.container_statuses
+        containers = msgspec.json.decode(found, type=DescribedPod).status.container_statuses
         acquired, renewed = (datetime.fromisoformat(spec[field]) for field in ("acquireTime", "renewTime"))
     except (KubeError, KeyError, ValueError):
         return False
@@ -68,7 +47,7 @@ async def holder_is_dead(kube: Kube, lease: Json) -> bool:
     )
 
 
-def _held_it(run: _Terminated, acquired: datetime, renewed: datetime) -> bool:
+def _held_it(run: Terminated, acquired: datetime, renewed: datetime) -> bool:
     """Whether this run of a container, and no earlier or later one, is the one that took the Lease.
 
     All four times come from the clock of the holder's node. The kubelet's are cut to whole seconds.

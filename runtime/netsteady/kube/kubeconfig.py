@@ -34,10 +34,8 @@ def read_kubeconfig(path: str, context: str) -> Login:
         logging.root.removeHandler(quiet)
     if failures:
         raise ConfigException(f"its credential plugin failed: {failures[0]}")
-    user, token = (
-        _user(merged, loader.current_context["context"].get("user")),
-        loaded.api_key.get("BearerToken"),
-    )
+    user = _user(merged, loader.current_context["context"].get("user"))
+    token = loaded.api_key.get("BearerToken")
     if "auth-provider" in user and not token:
         raise ConfigException("its auth-provider gave no token")
     return Login(

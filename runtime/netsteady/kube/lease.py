@@ -35,7 +35,9 @@ class Term(NamedTuple):
 
 
 class Elector:
-    def __init__(self, kube: Kube, settings: ServiceSettings, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, kube: Kube, settings: ServiceSettings, on_change: Callable[[], None], holds: Callable[[], str]
+    ) -> None:
         if not settings.lease_namespace:
             raise StartupError(
                 "leader election needs a namespace: set --leader-election-namespace or $POD_NAMESPACE"
@@ -43,8 +45,7 @@ class Elector:
         # The suffix keeps a restarted process, or a second one on the host, from passing for the holder.
         self.identity = f"{settings.lease_identity or socket.gethostname()}_{secrets.token_hex(6)}"
         self.holder = ""
-        self.holds: Callable[[], str] = lambda: ""
-        self._kube, self._settings, self._on_change = kube, settings, on_change
+        self._kube, self._settings, self._on_change, self._holds = kube, settings, on_change, holds
         self._key = LEASES.key(settings.lease_name, settings.lease_namespace)
         self._timeout = max(1.0, settings.renew_deadline / 2)
         self._lease: Json | None = None
@@ -146,7 +147,7 @@ class Elector:
     async def _write(self, lease: Json | None, spec: Json, marks: Json) -> None:
         meta: Json = lease["metadata"] if lease else {"name": self._key.name}
         # The write that takes the Lease keeps the last leader's holds, which the new term then starts from.
-        holds = self.holds() if self.holder == self.identity and self._terms else self.stored_holds
+        holds = self._holds() if self.holder == self.identity and self._terms else self.stored_holds
         ours = {RELEASED_AT: "", HOLDS: holds, HOLDER_POD: own_pod(self.identity)} | marks
         annotations = meta.get("annotations", {}) | ours
         kept = {name: text for name, text in annotations.items() if text or name not in ours}

@@ -16,12 +16,8 @@ def proxy_for(server: str) -> str:
     # Python's own matching knows names and ports, but no `*.`, and no ranges such as the Service CIDR.
     names = {"no": ",".join(["localhost", *(entry.removeprefix("*.") for entry in exempt)])}
     by_name = proxy_bypass_environment(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", names)
-    if (
-        not proxy
-        or by_name
-        or "*" in exempt
-        or any(_holds(entry, host) for entry in ("127.0.0.0/8", "::1", *exempt))
-    ):
+    by_range = any(_holds(entry, host) for entry in ("127.0.0.0/8", "::1", *exempt))
+    if not proxy or by_name or by_range or "*" in exempt:
         return ""
     return proxy if "://" in proxy else f"http://{proxy}"
 

@@ -73,7 +73,7 @@ class AwsError(RemoteError):
 
     @property
     def throttled(self) -> bool:
-        return super().throttled or self.code in _THROTTLING
+        return super().throttled or "Throttl" in self.code or self.code in _OVER_RATE
 
     @property
     def unauthenticated(self) -> bool:
@@ -102,15 +102,7 @@ class NotSent(AwsError):
         return True
 
 
-_THROTTLING = {
-    "Throttling",
-    "ThrottlingException",
-    "ThrottledException",
-    "RequestLimitExceeded",
-    "RequestThrottled",
-    "TooManyRequestsException",
-    "EC2ThrottledException",
-}
+_OVER_RATE = "RequestLimitExceeded", "TooManyRequestsException"  # other such codes mention throttling
 _BAD_CREDENTIALS = {
     "AuthFailure",
     "ExpiredToken",

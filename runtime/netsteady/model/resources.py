@@ -20,8 +20,8 @@ class Resource:
     def key(self, name: str, namespace: str = "") -> Key:
         return Key(self.kind, namespace if self.namespaced else "", name)
 
-    def api_version(self, version: str = "") -> str:
-        return f"{self.group}/{version or self.versions[0]}".lstrip("/")
+    def api_version(self) -> str:
+        return f"{self.group}/{self.versions[0]}".lstrip("/")
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "", version: str = "") -> str:
         root = ("apis", self.group) if self.group else ("api",)

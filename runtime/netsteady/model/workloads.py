@@ -1,10 +1,11 @@
-"""Pods and their owners, as read directly to find out why a Service has no endpoint."""
+"""Pods and their owners, as read directly to see why a Service has no endpoint or a leader is silent."""
+
+from datetime import datetime
 
 from msgspec import field
 
-from netsteady.model.gates import PodCondition
-from netsteady.model.objects import Meta, Model, Object
-from netsteady.model.pods import PodMeta
+from netsteady.model.objects import Model, Object
+from netsteady.model.pods import Pod, PodSpec, PodStatus
 from netsteady.model.resources import Resource
 
 DEPLOYMENTS = Resource("Deployment", "apps", ("v1",), "deployments")
@@ -26,7 +27,6 @@ class _WorkloadSpec(Model, frozen=True):
 
 
 class Workload(Object, frozen=True):
-    metadata: Meta = Meta()
     spec: _WorkloadSpec = field(default_factory=_WorkloadSpec)
 
     @property
@@ -39,46 +39,43 @@ class _Waiting(Model, frozen=True):
     reason: str = ""
 
 
+class Terminated(Model, frozen=True):
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
 class _ContainerState(Model, frozen=True):
     waiting: _Waiting = _Waiting()
+    terminated: Terminated = Terminated()
 
 
 class _ContainerStatus(Model, frozen=True):
     state: _ContainerState = _ContainerState()
+    last_state: _ContainerState = _ContainerState()
 
 
-class _Status(Model, frozen=True):
-    phase: str = ""
-    conditions: tuple[PodCondition, ...] = ()
+class _Status(PodStatus, frozen=True):
     container_statuses: tuple[_ContainerStatus, ...] = ()
 
 
-class _Spec(Model, frozen=True):
+class _Spec(PodSpec, frozen=True):
     node_name: str = ""
 
 
-class DescribedPod(Object, frozen=True):
-    metadata: PodMeta = PodMeta()
+class DescribedPod(Pod, frozen=True):
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
     @property
-    def meant_to_run(self) -> bool:
-        return not self.metadata.deletion_timestamp and self.status.phase not in ("Succeeded", "Failed")
-
-    @property
     def trouble(self) -> str:
         """Completes "pod NAME ...". Empty if it is Ready."""
-        true = {condition.type for condition in self.status.conditions if condition.status == "True"}
         waiting = (container.state.waiting.reason for container in self.status.container_statuses)
         if not self.spec.node_name:
             return "cannot be scheduled"
         if reason := next(filter(None, waiting), ""):
             return f"cannot start ({reason})"
-        if "ContainersReady" not in true:
+        if not self.has("ContainersReady"):
             return "has containers that are not ready"
-        return (
-            ""
-            if "Ready" in true
-            else f"is not Ready, though its containers were: check node {self.spec.node_name}"
-        )
+        if not self.has("Ready"):
+            return f"is not Ready, though its containers were: check node {self.spec.node_name}"
+        return ""

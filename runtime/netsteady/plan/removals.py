@@ -1,15 +1,15 @@
 """The one rule for taking targets out of a group: none that serves goes until others serve in its place,
 unless its pod has gone or a person approves.
 
-| Why the target is not wanted                   | It goes                                                 |
-| ---------------------------------------------- | ------------------------------------------------------- |
-| Its pod has gone, is terminating or has moved  | At once                                                 |
-| It does not serve                              | At once                                                 |
-| Its pod is not ready                           | Once any wanted target is healthy, or if none is wanted |
-| Its node is marked for removal                 | Once any wanted target is healthy                       |
-| Its node has lost the API server               | Once AWS calls it unhealthy                             |
-| A selector, port or backend no longer picks it | As fast as wanted targets turn healthy, zone by zone    |
-| The same, and no target is wanted              | When the brake lets it                                  |
+| Why the target is not desired                  | It goes                                                   |
+| ---------------------------------------------- | --------------------------------------------------------- |
+| Its pod has gone, is terminating or has moved  | At once                                                   |
+| It does not serve                              | At once                                                   |
+| Its pod is not ready                           | Once any desired target is healthy, or if none is desired |
+| Its node is marked for removal                 | Once any desired target is healthy                        |
+| Its node has lost the API server               | Once AWS calls it unhealthy                               |
+| A selector, port or backend no longer picks it | As fast as desired targets turn healthy, zone by zone     |
+| The same, and no target is desired             | When the brake lets it                                    |
 """
 
 import math
@@ -40,7 +40,7 @@ class Reason(Enum):
 
 
 class Departure(NamedTuple):
-    """Why a target is no longer wanted."""
+    """Why a target is no longer desired."""
 
     reason: Reason = Reason.UNKNOWN
     key: Key | None = None  # of its pod or node
@@ -56,7 +56,7 @@ class Departure(NamedTuple):
 
 
 class State(Enum):
-    ABSENT = auto()  # wanted, and not registered yet
+    ABSENT = auto()  # desired, and not registered yet
     CHECKING = auto()
     HEALTHY = auto()
     UNCHECKED = auto()  # the group has no health checks, so it gets requests at once
@@ -72,11 +72,11 @@ _NO_VERDICT = (State.ABSENT, State.CHECKING, State.UNKNOWN)
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Group(Generic[T]):
     wanted: Mapping[T, State]
-    surplus: Mapping[T, State]  # registered, ours to remove, and not wanted
+    surplus: Mapping[T, State]  # registered, ours to remove, and not desired
     departures: Mapping[T, Departure]  # of the surplus
     zones: Mapping[T, str] = field(default_factory=dict)
     unready: bool = False  # the Service also selects pods that are not ready
-    full: bool = False  # wanted targets wait for room, and no draining one is about to make any
+    full: bool = False  # desired targets wait for room, and no draining one is about to make any
     # From the previous plan: when each replacement target starts to count as serving.
     counts_from: Mapping[T, float] = field(default_factory=dict)
 
@@ -116,20 +116,20 @@ def removals(group: Group[T], timing: Timing, name: str = "targets") -> Removals
         for reason in Reason
     }
     counts_from = _counts_from(group, timing)
-    wanted = {
+    desired = {
         target: State.CHECKING if state in SERVING and counts_from.get(target, 0) > timing.now else state
         for target, state in group.wanted.items()
     }
-    needed = not any(state in SERVING for state in wanted.values())
+    needed = not any(state in SERVING for state in desired.values())
     stay = {target for target in by_reason[Reason.UNREACHABLE] if group.surplus[target] is State.HEALTHY}
     stay |= by_reason[Reason.MARKED] if needed and not failing_open else set()
     presumed = {target for target in by_reason[Reason.GONE] if group.departures[target].presumed and needed}
     pods = pods_to_confirm(group.departures[target] for target in presumed)
     old = by_reason[Reason.DESELECTED]
-    if not wanted and not group.unready:
+    if not desired and not group.unready:
         return Removals(stay, braked=old, unconfirmed=presumed, pods=pods)
-    waiting = _to_keep(old, wanted, group, failing_open)
-    if wanted and not takes_over(wanted.values(), failing_open) and needed:
+    waiting = _to_keep(old, desired, group, failing_open)
+    if desired and not takes_over(desired.values(), failing_open) and needed:
         waiting |= by_reason[Reason.UNREADY]
     if not waiting or not timing.timeout:
         marked = counts_from if stay & by_reason[Reason.MARKED] else {}
@@ -168,24 +168,24 @@ def _counts_from(group: Group[T], timing: Timing) -> dict[T, float]:
     }
 
 
-def _to_keep(old: set[T], wanted: Mapping[T, State], group: Group[T], failing_open: bool) -> set[T]:
-    if not old or takes_over(wanted.values(), failing_open):
+def _to_keep(old: set[T], desired: Mapping[T, State], group: Group[T], failing_open: bool) -> set[T]:
+    if not old or takes_over(desired.values(), failing_open):
         return set()
-    ordered, states = sorted(old, key=str), Counter(wanted.values())
-    healthy = {target for target, state in wanted.items() if state in SERVING}
+    ordered, states = sorted(old, key=str), Counter(desired.values())
+    healthy = {target for target, state in desired.items() if state in SERVING}
     if group.full and not states[State.CHECKING] and len(healthy) >= states[State.UNHEALTHY]:
         freed = max(1, len(ordered) // _SHARE_FREED) if healthy or ordered[1:] else 0
         return set(ordered[freed:])
     if not healthy:
         return old
     # By default a Network Load Balancer serves each zone from that zone's targets alone.
-    starting = {group.zones.get(target) for target, state in wanted.items() if state in _NO_VERDICT}
+    starting = {group.zones.get(target) for target, state in desired.items() if state in _NO_VERDICT}
     bare = starting - {group.zones.get(target) for target in healthy} - {None, ""}
     kept = {target for target in old if group.zones.get(target) in bare}
     # After a change of port, a pod that is healthy on the new one has no need of the old.
     moved = set(map(_host, healthy))
     others = sorted(old - kept, key=lambda t: (_host(t) in moved, group.zones.get(t) not in starting, str(t)))
-    return kept.union(others[: max(0, len(wanted) - len(healthy) - len(kept))])
+    return kept.union(others[: max(0, len(desired) - len(healthy) - len(kept))])
 
 
 def _host(target: Hashable) -> str:

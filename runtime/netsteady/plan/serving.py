@@ -20,7 +20,7 @@ class Standing:
 
     service: Key
     wanted: int
-    healthy: int  # of the wanted targets
+    healthy: int  # of the desired targets
     served: bool  # some target gets its requests, or it is meant to get none
     cause: Problem | None = None  # why it is not served; None if the Service has no endpoint
     gate: str = ""  # the readiness gate that its pods should have
@@ -39,7 +39,7 @@ def why_no_pod(service: Key, selector: Mapping[str, str], pods: Sequence[Describ
         return not_serving(
             f"{service} has no selector and no ready endpoint", "Check what writes its slices."
         )
-    if not (living := [pod for pod in pods if pod.meant_to_run]):
+    if not (living := [pod for pod in pods if pod.running]):
         return None
     first = min(living, key=lambda pod: (not pod.trouble, pod.metadata.name))
     if not first.trouble:

@@ -1,7 +1,6 @@
 """The two gRPC services that every service has: the feed, and the controller API."""
 
 import dataclasses
-import itertools
 import json
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
@@ -18,13 +17,13 @@ from netsteady.model.keys import Key
 from netsteady.plan import Plan, Problem, Write, payload, prerequisites, resolve
 from netsteady.v1 import controller_pb2 as pb
 from netsteady.v1 import controller_pb2_grpc, feed_pb2_grpc
-from netsteady.writes.holds import holds
-from netsteady.writes.safeguards import HoldKind
+from netsteady.writes.holds import find_holds
+from netsteady.writes.safeguards import Hold, HoldKind
 
 _MAX_DETAIL, _MAX_PAUSED = 16 << 10, 1000
 
 
-def describe_write(write: Write, held: str = "") -> pb.Write:
+def describe_write(write: Write, hold: Hold | None = None) -> pb.Write:
     return pb.Write(
         target=write.target,
         action=write.action,
@@ -34,7 +33,7 @@ def describe_write(write: Write, held: str = "") -> pb.Write:
         system=write.system,
         id=write.id,
         after=sorted(prerequisites(write)),
-        held=held,
+        held=hold.reason if hold else "",
         harm=write.harm.what if write.harm else "",
         pods=map(str, write.pods),
     )
@@ -63,7 +62,7 @@ def describe_plan(runtime: Runtime, key: Key, plan: Plan) -> pb.PlanResponse:
     for entries in runtime.journal.pending.values():
         if key in entries and entries[key].error:
             explanation.append(f"Its latest reconcile failed and will be retried: {entries[key].error}")
-    writes = map(describe_write, plan.writes, holds(runtime, key, plan.writes))
+    writes = map(describe_write, plan.writes, find_holds(runtime, key, plan.writes))
     return pb.PlanResponse(
         writes=writes,
         explanation=explanation,
@@ -129,7 +128,7 @@ class ControllerApi(controller_pb2_grpc.ControllerServiceServicer):
             mirrors=mirrors,
             queues=queues,
             pending_writes=runtime.journal.pending_writes(),
-            paused=map(str, itertools.islice(paused, _MAX_PAUSED)),
+            paused=map(str, paused[:_MAX_PAUSED]),
             assumptions=self._manager.service.assumptions(),
             frozen=runtime.holds.get(FREEZE, ""),
             problems=len(self._manager.problems()),
@@ -166,12 +165,11 @@ class ControllerApi(controller_pb2_grpc.ControllerServiceServicer):
         self, request: pb.WatchWritesRequest, context: Any
     ) -> AsyncIterator[pb.WatchWritesResponse]:
         async for attempt in self._runtime.journal.attempts(request.after, request.follow):
-            response = pb.WatchWritesResponse(
+            yield pb.WatchWritesResponse(
                 sequence=attempt.sequence,
+                time=attempt.time,  # type: ignore[arg-type]
                 key=str(attempt.key),
                 write=describe_write(attempt.write),
                 result=attempt.result,
                 error=attempt.error,
             )
-            response.time.FromDatetime(attempt.time)
-            yield response

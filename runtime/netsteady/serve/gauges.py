@@ -84,18 +84,12 @@ def _queue_gauges(manager: Manager) -> Iterator[Metric]:
         for priority, depth in controller.queue.depths().items()
     ]
     yield gauge("workqueue_depth", "Keys waiting for a worker", ("name", "controller", "priority"), depths)
-    yield gauge(
-        "workqueue_unfinished_work_seconds",
-        "Total age of the reconciles under way",
-        ("name", "controller"),
-        [((name, name), sum(ages)) for name, ages in running.items()],
-    )
-    yield gauge(
-        "workqueue_longest_running_processor_seconds",
-        "Age of the oldest reconcile under way",
-        ("name", "controller"),
-        [((name, name), max(ages, default=0)) for name, ages in running.items()],
-    )
+    for name, text, measure in (
+        ("workqueue_unfinished_work_seconds", "Total age of the reconciles under way", sum),
+        ("workqueue_longest_running_processor_seconds", "Age of the oldest reconcile under way", max),
+    ):
+        rows = [((queue, queue), measure(ages or [0])) for queue, ages in running.items()]
+        yield gauge(name, text, ("name", "controller"), rows)
     active = [((name,), len(ages)) for name, ages in running.items()]
     yield gauge("controller_runtime_active_workers", "Reconciles under way", ("controller",), active)
     workers = [((controller.name,), controller.workers) for controller in everyone]

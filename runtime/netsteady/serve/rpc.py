@@ -98,20 +98,16 @@ class _Health:
     async def Watch(self, request: Any, context: Any) -> AsyncIterator[Any]:
         last = None
         while True:
-            status = (
-                health_pb2.HealthCheckResponse(status="SERVICE_UNKNOWN")
-                if request.service
-                else self._status()
-            )
-            if status != last:
+            if (status := self._status(request.service)) != last:
                 yield (last := status)
             await asyncio.sleep(0.5)
 
     async def List(self, request: Any, context: Any) -> Any:
         return health_pb2.HealthListResponse(statuses={"": self._status()})
 
-    def _status(self) -> Any:
-        return health_pb2.HealthCheckResponse(status="NOT_SERVING" if self._problem() else "SERVING")
+    def _status(self, service: str = "") -> Any:
+        status = "SERVICE_UNKNOWN" if service else "NOT_SERVING" if self._problem() else "SERVING"
+        return health_pb2.HealthCheckResponse(status=status)
 
 
 class _Outcomes(grpc.aio.ServerInterceptor):

@@ -35,9 +35,7 @@ class TargetCache(Generic[K, V]):
     def __init__(self, is_registered: Callable[[V], bool], lag: float) -> None:
         """A read that begins `lag` seconds after a write is believed whatever it shows."""
         self._is_registered, self._lag, self._inherited_until = is_registered, lag, -math.inf
-        self._groups: dict[str, _Group[K, V]] = defaultdict(
-            lambda: _Group(Expectations(lag, clock=time.monotonic))
-        )
+        self._groups: dict[str, _Group[K, V]] = defaultdict(lambda: _Group(Expectations(lag)))
 
     def peek(self, group: str) -> Listing[K, V] | None:
         """The latest listing, however old, without a call."""

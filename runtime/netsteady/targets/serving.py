@@ -19,6 +19,7 @@ from netsteady.plan import Event, Problem
 from netsteady.plan.serving import GRACE, Standing, is_protected, missed_by_webhook
 from netsteady.targets.diagnosis import Diagnoses
 from netsteady.targets.webhook import PodWebhook
+from netsteady.writes.safeguards import INHERITED
 
 _PERIOD = 1  # seconds
 _SETTLING = 20  # seconds for which a new leader sends Events only about objects that it has written
@@ -49,13 +50,11 @@ class Serving:
         self._diagnoses = Diagnoses(runtime.kube, services, pods)
         self._standings: dict[Key, dict[Key, Standing]] = {}  # by owner and Service
         self._unprotected: dict[Key, int] = {}
-        self._backends_since: dict[
-            Key, dict[Key, tuple[object, str]]
-        ] = {}  # each one's selector, and since when
+        # By owner and Service: the selector, and since when the Service has had it.
+        self._backends_since: dict[Key, dict[Key, tuple[object, str]]] = {}
         self._changed: set[Key] = set()
         self._troubled: set[Key] = set()
         self._said: dict[Key, _Said] = {}
-        self._warned: dict[Key, float] = {}  # when last
 
     def report(self, owner: Key, standing: Standing | None, service: Key | None = None) -> None:
         """Replace the owner's standing for `service`, or all its standings if that is None."""
@@ -74,16 +73,16 @@ class Serving:
         return [p for found in unserved if (p := found.cause or await self._diagnoses.of(found.service))]
 
     def collect(self) -> Iterator[Metric]:
-        wanted, healthy = Counter[Key](), Counter[Key]()
+        desired, healthy = Counter[Key](), Counter[Key]()
         for owner, standings in self._standings.items() if self._runtime.term else ():
-            wanted[owner] = sum(standing.wanted for standing in standings.values())
+            desired[owner] = sum(standing.wanted for standing in standings.values())
             healthy[owner] = sum(standing.healthy for standing in standings.values())
         labels = "kind", "namespace", "name"
-        yield gauge("netsteady_wanted_targets", "Targets of a binding or route", labels, wanted.items())
+        yield gauge("netsteady_wanted_targets", "Targets of a binding or route", labels, desired.items())
         yield gauge(
             "netsteady_healthy_targets", "Wanted targets that AWS calls healthy", labels, healthy.items()
         )
-        unprotected = [(owner, self._unprotected.get(owner, 0)) for owner in wanted]
+        unprotected = [(owner, self._unprotected.get(owner, 0)) for owner in desired]
         yield gauge(
             "netsteady_unprotected_pods", "Pods that lack a gate or a long enough sleep", labels, unprotected
         )
@@ -107,21 +106,12 @@ class Serving:
             listed = defaultdict(list)
             for entry in self._runtime.problems.listed():
                 listed[entry.key].append(entry.problem)
-            owners = {*self._troubled, *self._said, *(listed.keys() & self._standings.keys())}
-            if time.monotonic() < blind_at + _SETTLING:
+            warned, watched_for = self._runtime.safeguards.warned, time.monotonic() - blind_at
+            owners = {*self._troubled, *self._said, *warned, *(listed.keys() & self._standings.keys())}
+            if watched_for < _SETTLING:
                 owners &= self._runtime.journal.recently_written()
-            elif time.monotonic() > blind_at + _SETTLING + GRACE:  # any problem is listed by now
-                owners |= self._inherit_warnings()
             for owner in owners:
-                self._announce(owner, listed[owner])
-
-    def _inherit_warnings(self) -> set[Key]:
-        """An earlier leader's warning stands until somebody says that it is over."""
-        stored = self._runtime.safeguards.warned
-        stored -= {owner for owner in stored if not self._runtime.find(owner)}
-        inherited = (stored & self._standings.keys()) - self._warned.keys()
-        self._warned |= dict.fromkeys(inherited, -_REPEAT)
-        return inherited
+                self._announce(owner, listed[owner], all_listed=watched_for > _SETTLING + GRACE)
 
     def _count_unprotected(self, owner: Key) -> None:
         count, missed, known, since = 0, [], self._backends_since.pop(owner, {}), {}
@@ -146,28 +136,24 @@ class Serving:
         keys = {endpoint.pod(service.namespace) for endpoint in self._endpoints(service)}
         return [pod for key in keys if key and (pod := self._pods.get(key)) and pod.running]
 
-    def _announce(self, owner: Key, problems: Sequence[Problem]) -> None:
+    def _announce(self, owner: Key, problems: Sequence[Problem], *, all_listed: bool) -> None:
         """Send ServingChanged. Counts churn in a rollout, so without a problem they must last GRACE."""
         standings, now = self._standings.get(owner, {}).values(), time.monotonic()
-        wanted, healthy = sum(found.wanted for found in standings), sum(found.healthy for found in standings)
+        desired, healthy = sum(found.wanted for found in standings), sum(found.healthy for found in standings)
         lines = (f"{problem.reason}: {problem}" for problem in problems)
-        message = "\n".join((f"{healthy} of {wanted} targets are healthy", *lines))
+        message = "\n".join((f"{healthy} of {desired} targets are healthy", *lines))
         said = self._said.get(owner)
         said = self._said[owner] = said if said and said.message == message else _Said(message, now)
-        about = (
-            self._runtime.find(owner)
-            if self._runtime.writing and not self._runtime.is_paused(owner)
-            else None
-        )
-        due = self._warned.get(owner, -_REPEAT) + (_REPEAT if said.sent else _SPACING)
-        if not problems and healthy == wanted:
+        runtime, warned = self._runtime, self._runtime.safeguards.warned
+        about = runtime.find(owner) if runtime.writing and not runtime.is_paused(owner) else None
+        due = warned.get(owner, -_REPEAT) + (_REPEAT if said.sent else _SPACING)
+        if not problems and healthy == desired:
             del self._said[owner]
-            if about and owner in self._warned:
-                self._runtime.emit(owner, Event(*about, "Normal", "ServingChanged", message, is_state=True))
-            if self._warned.pop(owner, None) is not None:
-                self._runtime.safeguards.warned.discard(owner)
+            # An earlier leader's warning stands until this one knows that it is over.
+            if warned.get(owner) == INHERITED and not (standings and all_listed) and runtime.find(owner):
+                return
+            if warned.pop(owner, None) is not None and about:
+                runtime.emit(owner, Event(*about, "Normal", "ServingChanged", message, is_state=True))
         elif about and (problems or now - said.since >= GRACE) and now >= due:
-            self._runtime.emit(owner, Event(*about, "Warning", "ServingChanged", message, is_state=True))
-            self._said[owner] = said._replace(sent=True)
-            self._warned[owner] = now
-            self._runtime.safeguards.warned.add(owner)
+            runtime.emit(owner, Event(*about, "Warning", "ServingChanged", message, is_state=True))
+            self._said[owner], warned[owner] = said._replace(sent=True), now

@@ -4,7 +4,8 @@ Objects are reconciled one at a time, so the first few would be gone before the 
 removals therefore wait until the keys that were queued when it appeared have been planned too.
 """
 
-from collections.abc import Callable, Collection, Set
+import time
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 
 from netsteady.model.keys import Key
@@ -13,13 +14,10 @@ THRESHOLD = 5  # objects; one more engages the brake
 LONGEST_COUNT = 30  # seconds
 _WINDOW = 600  # seconds for which an object that was taken out still counts
 
-# True while keys that were queued when the cause appeared are still waiting, other than these.
-Backlog = Callable[[Collection[Key]], bool]
-
 
 @dataclass(slots=True)
 class Cause:
-    backlog: Backlog | None = None  # None once the count is complete
+    counting_since: float | None = None  # on the queues' monotonic clock; None once the count is complete
     count_until: float = 0
     wanting: set[tuple[str, Key]] = field(default_factory=set)  # (controller, key) of each planned removal
     let_through: dict[Key, float] = field(default_factory=dict)  # so that a slow trickle adds up too
@@ -34,9 +32,7 @@ class Brake:
     def __init__(self) -> None:
         self.causes: dict[str, Cause] = {}
 
-    def observe(
-        self, controller: str, key: Key, causes: Set[str], backlog: Callable[[], Backlog], now: float
-    ) -> None:
+    def observe(self, controller: str, key: Key, causes: Set[str], now: float) -> None:
         """Record the causes for which the key's latest plan would remove serving targets."""
         for name, cause in list(self.causes.items()):
             cause.let_through = {other: at for other, at in cause.let_through.items() if at > now - _WINDOW}
@@ -47,7 +43,7 @@ class Brake:
         for name in causes:
             cause = self.causes.setdefault(name, Cause())
             if not cause.wanting:
-                cause.backlog, cause.count_until = backlog(), now + LONGEST_COUNT
+                cause.counting_since, cause.count_until = time.monotonic(), now + LONGEST_COUNT
             cause.wanting.add((controller, key))
             cause.engaged |= len(cause.keys | cause.let_through.keys()) > THRESHOLD
 
@@ -58,11 +54,13 @@ class Brake:
         if (found := self.causes.get(cause)) and key in found.keys:
             found.let_through[key] = now
 
-    def finish_counts(self, now: float) -> set[Key]:
+    def finish_counts(self, now: float, has_backlog: Callable[[float, Set[Key]], bool]) -> set[Key]:
         """End the counts that are complete, and return the keys that were waiting for them."""
         waiting: set[Key] = set()
         for cause in self.causes.values():
-            if cause.backlog and (cause.engaged or now >= cause.count_until or not cause.backlog(cause.keys)):
-                cause.backlog = None
+            if cause.counting_since is None:
+                continue
+            if cause.engaged or now >= cause.count_until or not has_backlog(cause.counting_since, cause.keys):
+                cause.counting_since = None
                 waiting |= cause.keys
         return waiting

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
+import functools
 import time
-from collections import OrderedDict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -64,7 +64,7 @@ class History:
 class Recorder:
     def __init__(self, runtime: WriteContext, source: str) -> None:
         self._runtime, self._source = runtime, source
-        self._histories: OrderedDict[str, History] = OrderedDict()
+        self._history_of = functools.lru_cache(_REMEMBERED_OBJECTS)(lambda uid: History())
         self._backlog: asyncio.Queue[tuple[Key, Event]] = asyncio.Queue(_BACKLOG)
 
     def emit(self, key: Key, event: Event) -> None:
@@ -78,10 +78,7 @@ class Recorder:
     async def run(self) -> None:
         while True:
             key, event = await self._backlog.get()
-            history = self._histories[event.about.uid] = self._histories.pop(event.about.uid, History())
-            if len(self._histories) > _REMEMBERED_OBJECTS:
-                self._histories.popitem(last=False)
-            if admitted := history.admit(event, time.monotonic()):
+            if admitted := self._history_of(event.about.uid).admit(event, time.monotonic()):
                 await self._deliver(key, event, *admitted)
             else:
                 log.debug("event dropped: too many for one object", key=str(key), reason=event.reason)

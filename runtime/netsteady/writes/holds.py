@@ -34,11 +34,6 @@ def find_holds(runtime: WriteContext, key: Key, writes: Sequence[Write]) -> list
     return found
 
 
-def holds(runtime: WriteContext, key: Key, writes: Sequence[Write]) -> list[str]:
-    """For each write, why it is not to be sent now; empty where it is."""
-    return [hold.reason if hold else "" for hold in find_holds(runtime, key, writes)]
-
-
 def _own_hold(runtime: WriteContext, key: Key, write: Write) -> Hold | None:
     if paused := paused_by(runtime, key, write):
         return Hold(HoldKind.PAUSED, f"{paused} is paused")

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -14,10 +14,11 @@ from netsteady.model.durations import spell_duration
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp_at
 from netsteady.plan import Harm, Problem, Wait, Write
-from netsteady.writes.brake import Backlog, Brake
+from netsteady.writes.brake import Brake
 from netsteady.writes.repeats import Repeats, Run
 from netsteady.writes.waits import Starts, Waits
 
+INHERITED = -math.inf  # in place of the time of a warning that an earlier leader sent
 _STORED_WAITS = 400  # keeps the Lease small; further waits restart under a new leader
 _INHERITANCE = 900  # seconds until inherited waits that no plan has claimed are dropped
 _HANDOVER_GRACE = 30  # seconds before a handover is listed as a problem; new targets usually take that long
@@ -56,26 +57,19 @@ class _Stored(msgspec.Struct, omit_defaults=True):
 
 
 class Safeguards:
-    def __init__(self, brake_hold: float, approve: str, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, brake_hold: float, approve: str) -> None:
         """`approve` is the command that releases a hold, with {} for the object."""
         self.waits, self.brake, self.repeats = Waits(), Brake(), Repeats()
         self.approval = Approval()
         self.notes: dict[str, str] = {}  # a service's own holds, which are stored and approved like the rest
-        self.warned: set[Key] = set()  # objects whose latest ServingChanged is a Warning
-        self.now = clock
-        self._brake_hold, self._approve, self._restored_at = brake_hold, approve, clock()
+        # Objects whose latest ServingChanged is a Warning, and when it was sent, on the monotonic clock.
+        self.warned: dict[Key, float] = {}
+        self.now = time.time
+        self._brake_hold, self._approve, self._restored_at = brake_hold, approve, self.now()
         self._obeyed: str | None = None
         self._inherited_causes: set[str] = set()
 
-    def observe(
-        self,
-        controller: str,
-        key: Key,
-        writes: Sequence[Write],
-        backlog: Callable[[], Backlog],
-        *,
-        live: bool,
-    ) -> None:
+    def observe(self, controller: str, key: Key, writes: Sequence[Write], *, live: bool) -> None:
         """Record a key's latest plan. Unless `live`, nothing is sent, so its timeouts are paused."""
         now, waits = self.now(), self.waits
         waits.inherit(controller, key)
@@ -84,7 +78,7 @@ class Safeguards:
         harms = {write.harm for write in writes if write.harm and self._brakes(write.harm)}
         # Released removals are not counted, so they do not affect the brake for other keys.
         counted = {h.cause for h in harms if not h.at_once and waits.left(key, self._brake_wait(h), now) != 0}
-        self.brake.observe(controller, key, counted, backlog, now)
+        self.brake.observe(controller, key, counted, now)
         braked = (self._brake_wait(harm) for harm in harms if self._engaged(key, harm))
         owner = next((write.owners[0] for write in writes if write.owners), key)
         waits.observe(controller, key, owner, [*braked, *(write.wait for write in writes if write.wait)], now)
@@ -154,7 +148,7 @@ class Safeguards:
         now = self._restored_at = self.now()
         self.brake, self.repeats, self.notes = Brake(), Repeats(), dict(stored.notes)
         self._obeyed, self._inherited_causes = stored.approval, set(stored.brakes)
-        self.warned = set(stored.warned)
+        self.warned = dict.fromkeys(stored.warned, INHERITED)
         self.waits.restore(stored.waits, max(0, now - (stored.at or now)), now)
 
     def _brakes(self, harm: Harm) -> bool:
@@ -173,7 +167,7 @@ class Safeguards:
             return None
         if self._engaged(key, harm):
             return self._hold(key, self._brake_wait(harm), HoldKind.BRAKE, "the brake holds it, because ")
-        if (cause := self.brake.causes.get(harm.cause)) and cause.backlog:
+        if (cause := self.brake.causes.get(harm.cause)) and cause.counting_since is not None:
             reason = f"the brake is counting the objects that are hit because {harm.cause}"
             return Hold(HoldKind.BRAKE, reason, cause.count_until)
         return None
@@ -186,9 +180,8 @@ class Safeguards:
             return None
         if wait.limit == math.inf:
             return Hold(kind, opening + wait.what)
-        return Hold(
-            kind, f"{opening}{wait.what}, for up to {spell_duration(wait.limit)}", left and now + left
-        )
+        reason = f"{opening}{wait.what}, for up to {spell_duration(wait.limit)}"
+        return Hold(kind, reason, left and now + left)
 
 
 def _second_writer(target: str, run: Run) -> Problem:

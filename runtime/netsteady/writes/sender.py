@@ -64,8 +64,8 @@ async def _send_to_kubernetes(runtime: WriteContext, call: KubeCall, check: Chec
             decoded = msgspec.json.decode(reply)
             # DELETE returns the object only if a finalizer keeps it.
             gone = decoded.get("kind") == "Status"
-            for own_write in own_writes:
-                own_write.landed(None if gone else reply)
+            for store, own_write in zip(stores, own_writes, strict=True):
+                store.landed(own_write, None if gone else reply)
         return Outcome(Result.APPLIED, decoded)
     except Halted:
         return Outcome(Result.SKIPPED)
