@@ -76,6 +76,21 @@ async def test_a_new_leader_ends_its_predecessors_warning_only_if_it_is_over(ser
 
 
 @simulated
+async def test_a_recovery_during_a_freeze_is_announced_once_the_freeze_ends():
+    estate = await serving(Balancers)
+    for key in pods_of("web"):
+        estate.delete(key)
+    await sleep(60)
+    estate.process.runtime.hold_writes("frozen", "a test")
+    estate.apply(deployment("web", 0))
+    await sleep(60)
+    assert (listed(estate, "NotServing"), events(estate, "ServingChanged")[-1][0]) == ([], "Warning")
+    estate.process.runtime.hold_writes("", "a test")
+    await sleep(5)
+    assert events(estate, "ServingChanged")[-1][0] == "Normal"
+
+
+@simulated
 async def test_an_inherited_warning_is_forgotten_if_its_object_has_gone():
     estate = await serving(Balancers)
     warned = estate.process.runtime.safeguards.warned

@@ -150,8 +150,9 @@ class Serving:
         if not problems and healthy == desired:
             del self._said[owner]
             # An earlier leader's warning stands until this one knows that it is over.
-            if warned.get(owner) == INHERITED and not (standings and all_listed) and runtime.find(owner):
-                return
+            unsure = warned.get(owner) == INHERITED and not (standings and all_listed)
+            if (unsure or not about) and runtime.find(owner):
+                return  # the Event stays owed, also through a freeze or a pause
             if warned.pop(owner, None) is not None and about:
                 runtime.emit(owner, Event(*about, "Normal", "ServingChanged", message, is_state=True))
         elif about and (problems or now - said.since >= GRACE) and now >= due:
