@@ -41,7 +41,7 @@ def operations(aws):
 async def test_the_vpc_is_found_by_tags_that_match_exactly_one(aws, connect):
     vpc = aws.ec2.add_vpc("10.1.0.0/16", tags={"team": "shop", "stage": "live"})
     aws.ec2.add_vpc("10.2.0.0/16", tags={"team": "shop"})
-    assert (await connect("--aws-vpc-tags=team=shop,stage=live")).vpc == vpc
+    assert (await connect("--aws-vpc-tags=team=shop,stage=live")).settings.vpc_id == vpc
     with pytest.raises(StartupError, match="match 2 VPCs"):
         await connect("--aws-vpc-tags=team=shop")
 

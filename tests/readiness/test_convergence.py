@@ -44,7 +44,7 @@ class World:
             if failed & set(write.after) or not self._apply(write):
                 failed.add(write.id)
             assert not self.shared or self.live - FOREIGN <= (self.recorded or set())
-        kept = {*decision.absent, *([ROOM.target] if decision.absent else [])}
+        kept = {*decision.added.names, *([ROOM.target] if decision.added.names else [])}
         self.failures = Failures(
             {item: r for item, r in self.failures.refusals.items() if item.target in kept}
         )

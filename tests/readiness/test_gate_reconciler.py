@@ -247,7 +247,7 @@ async def test_nothing_is_kept_for_a_pod_that_has_gone():
 
 def test_only_a_condition_that_changed_wakes_its_pod():
     conditions, woken = DesiredConditions(), []
-    conditions.on_change(woken.append)
+    conditions.on_change = woken.append
     for asked in ({pod().key: DesiredCondition("uid-1", OPEN, "it is healthy")},) * 2 + ({},):
         conditions.publish(binding().key, asked, releasing=False)
     assert (woken, conditions._by_binding) == ([pod().key] * 2, {})

@@ -142,18 +142,17 @@ NEEDS = {
 @pytest.mark.parametrize(("peers", "ports", "rules", "problem"), NEEDS.values(), ids=list(NEEDS))
 def test_what_a_binding_needs(peers, ports, rules, problem):
     pods = [pod(n, ports=[{"name": "http", "containerPort": 8000 + n}]) for n in (1, 2)]
-    needs = needs_of(
-        binding(networking={"ingress": [{"from": peers, "ports": ports}]}), [("sg-a", pod) for pod in pods]
-    )
-    assert needs.rules == {("sg-a", rule) for rule in rules}
-    assert [problem in text for text in needs.problems] == ([True] if problem else [])
+    of = binding(networking={"ingress": [{"from": peers, "ports": ports}]})
+    first, second = (needs_of(of, "sg-a", pod) for pod in pods)
+    assert first.rules | second.rules == {("sg-a", rule) for rule in rules}
+    assert [problem in text for text in first.problems | second.problems] == ([True] if problem else [])
 
 
 def test_a_named_port_is_an_error_for_instance_targets():
     of = binding(
         targetType="instance", networking={"ingress": [{"from": [FROM_LB], "ports": [{"port": "http"}]}]}
     )
-    assert needs_of(of, [("sg-a", None)]) == Needs(
+    assert needs_of(of, "sg-a", None) == Needs(
         problems={"the named port 'http' cannot be used with instance targets"}
     )
 

@@ -136,7 +136,7 @@ def test_the_cap(cap, group, added):
     decision = decide(snapshot([1, 2, 3, 4], group, max_targets=cap))
     assert calls(decision.plan, REGISTER) == batches(*filter(None, [added]))
     assert calls(decision.plan, DEREGISTER) == []
-    assert {error.code for error in decision.blocked.values()} == {"TooManyTargets"}
+    assert {error.code for error in decision.added.blocked.values()} == {"TooManyTargets"}
     assert decision.next is Next.RETRY
 
 

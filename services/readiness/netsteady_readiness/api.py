@@ -56,9 +56,8 @@ class Api(ReadinessServiceServicer):
         key = _key(BINDINGS, request.namespace, request.name)
         self._runtime.require_synced()
         finding = await self._bindings.examine(key)
-        observed = finding.snapshot.observed
-        members = {member.target.name: member for member in finding.snapshot.desired.members}
-        listed = observed.listed if isinstance(observed, Observed) else {}
+        members, observed = finding.snapshot.desired.by_name, finding.snapshot.group
+        listed = observed.listed if observed else {}
         names, token = page(members.keys() | listed.keys(), str, request.page_size, request.page_token)
         return messages.ListBindingTargetsResponse(
             targets=[_target(name, members.get(name), finding) for name in names],
@@ -68,7 +67,7 @@ class Api(ReadinessServiceServicer):
         )
 
     def _summary(self, binding: Binding) -> messages.BindingSummary:
-        ready = binding.status.ready
+        ready = binding.status.condition("Ready")
         return messages.BindingSummary(
             key=str(binding.key),
             target_group_arn=binding.spec.arn,
@@ -118,15 +117,15 @@ def _gate(pod: Pod, account: GateAccount) -> messages.PodGate:
 
 
 def _target(name: str, member: Member | None, finding: Finding) -> messages.BindingTarget:
-    observed, decision = finding.snapshot.observed, finding.decision
+    observed, decision = finding.snapshot.group, finding.decision
     target = messages.BindingTarget(name=name, wanted=member is not None)
     if member:
         target.pod, target.node = member.pod.metadata.name if member.pod else "", member.node
-    if listed := observed.listed.get(name) if isinstance(observed, Observed) else None:
+    if observed and (listed := observed.listed.get(name)):
         target.registered, target.zone = listed.present, listed.zone
         target.state, target.reason, target.description = listed.health
-    if name in decision.absent or name in decision.surplus:
+    if name in decision.added.names or name in decision.removed.names:
         target.pending = "RegisterTargets" if member else "DeregisterTargets"
-    if refusal := decision.blocked.get(name):
+    if refusal := decision.added.blocked.get(name) or decision.removed.blocked.get(name):
         target.refusal = str(refusal)
     return target

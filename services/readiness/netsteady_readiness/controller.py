@@ -24,10 +24,7 @@ from netsteady_readiness.api import Api
 from netsteady_readiness.aws.account import Account, complete
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.cache.backends import Backends
-from netsteady_readiness.cache.claims import Claims
 from netsteady_readiness.cache.inputs import Inputs
-from netsteady_readiness.cache.progress import DesiredConditions, RuleProgresses
-from netsteady_readiness.cache.security_groups import SecurityGroups
 from netsteady_readiness.explain import Explainer
 from netsteady_readiness.model import BindingSpec
 from netsteady_readiness.reconcilers.binding import BindingReconciler
@@ -52,15 +49,11 @@ class Readiness(Service):
         self._guard = UpstreamGuard(runtime, settings, cache.pods)
         backends = Backends(cache, runtime.kube, settings.quic_variable, account.elbv2)
         self._webhooks = Webhooks(runtime, cache, backends, account)
-        inputs, conditions, progress = Inputs(cache), DesiredConditions(), RuleProgresses()
-        claims = Claims(settings, cache, backends, account.ec2, account.elbv2)
-        groups = SecurityGroups(settings, account.ec2)
         self._serving = Serving(runtime, cache.services, cache.pods, cache.endpoints, self._webhooks.injector)
-        self._rules = RuleReconciler(settings, cache, inputs, claims, groups, progress, runtime.safeguards)
-        self._bindings = BindingReconciler(
-            runtime, cache, inputs, backends, account, conditions, progress, self._serving
-        )
-        self._gates = GateReconciler(settings, cache, conditions, self._explain_pod)
+        inputs = Inputs(cache)
+        self._rules = RuleReconciler(runtime.safeguards, cache, inputs, backends, account)
+        self._bindings = BindingReconciler(runtime, cache, inputs, backends, account, self._serving)
+        self._gates = GateReconciler(settings, cache, self._explain_pod)
         self._explainer = Explainer(runtime, cache, self._bindings, self._gates)
         self.reconcilers = (self._bindings, self._gates, self._rules)
 

@@ -25,7 +25,7 @@ class GateAccount:
     why: str
     following: str  # what happens next
     remedies: tuple[str, ...]
-    writes: tuple[Write, ...]
+    writes: tuple[Write, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,40 +52,28 @@ class Explainer:
         for gate in gates:
             lines += [f"Gate {gate.gate} is {pod.condition(gate.gate).status or 'not set'}: {gate.why}"]
             lines += [gate.following] if gate.following else []
-        remedies = [text for gate in gates for text in gate.remedies] if gates else [GET_A_GATE]
+        remedies = [text for gate in gates for text in gate.remedies if text] if gates else [GET_A_GATE]
         writes = tuple(write for gate in gates for write in gate.writes)
-        return PodAccount(
-            pod, gates, Plan(writes, tuple(lines), tuple(dict.fromkeys(filter(None, remedies))))
-        )
+        return PodAccount(pod, gates, Plan(writes, tuple(lines), tuple(remedies)))
 
     async def _gate(self, pod: Pod, gate: str) -> GateAccount:
         key, now = pod.binding_of(gate), timestamp_at(time.time())
-        if (found := self._gates.orphan(pod, gate)) and not found.bound:
-            left, orphan = found.grace_left, orphan_condition(pod, gate, found)
-            following = (
-                "" if orphan.settled else f"Unless it appears, the gate is released in {max(0, left):.0f} s."
-            )
-            fix = () if orphan.settled else (f"Create {key}, or take the gate out of the pod's template.",)
-            return GateAccount(
-                gate, None, f"{orphan.why}.", following, fix, gate_writes(pod, {gate: orphan}, now)
-            )
+        found = self._gates.orphan(pod, gate)
+        release = f"the gate is released in {max(0, found.grace_left):.0f} s." if found else ""
+        if found and not found.bound:
+            if not (writes := gate_writes(pod, {gate: orphan_condition(pod, gate, found)}, now)):
+                return GateAccount(gate, None, f"{found.why}.", "", ())
+            fix = f"Create {key}, or take the gate out of the pod's template."
+            return GateAccount(gate, None, f"{found.why}.", f"Unless it appears, {release}", (fix,), writes)
         finding = await self._bindings.examine(key)
         condition = finding.decision.conditions.get(pod.key)
         if condition is None:
             fixes = tuple(problem.remedy for problem in finding.decision.problems if problem.stalls)
             following = "" if pod.has(gate) else "The gate stays as it is until the pod is a target."
             if found:
-                following = (
-                    f"Unless it becomes one, the gate is released in {max(0, found.grace_left):.0f} s."
-                )
-            return GateAccount(
-                gate,
-                finding,
-                f"{why_no_target(pod, finding.snapshot, finding.decision)}.",
-                following,
-                fixes,
-                (),
-            )
+                following = f"Unless it becomes one, {release}"
+            why = f"{why_no_target(pod, finding.snapshot, finding.decision)}."
+            return GateAccount(gate, finding, why, following, fixes)
         why = f"{condition.why.rstrip('.')}."
         if finding.snapshot.observed and not finding.snapshot.cleaning_up:
             why += f" AWS was last asked at {timestamp_at(finding.read_time)}."

@@ -1,13 +1,13 @@
 """The fields that readiness reads. The feed carries only the fields declared here."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import field
 
 from netsteady.model import pods
 from netsteady.model.endpoints import Endpoint, EndpointConditions, EndpointSlice, SlicePort, TargetRef
 from netsteady.model.keys import Key
-from netsteady.model.objects import LifecycleMeta, Meta, Model, Object
+from netsteady.model.objects import Json, LifecycleMeta, Meta, Model, Object
 from netsteady.model.resources import SERVICES, Resource
 from netsteady.model.selectors import LabelSelector
 from netsteady.plan import Role
@@ -22,6 +22,7 @@ OWN_FINALIZER = "netsteady.io/resources"
 TAKING_OVER = "TakingOver"  # condition type: a new or edited binding keeps the targets that it found
 GATE_PREFIX = "target-health.elbv2.k8s.aws/"
 INJECT_LABEL = "elbv2.k8s.aws/pod-readiness-gate-inject"
+CLUSTER_TAG = "kubernetes.io/cluster/"  # followed by the cluster's name
 QUIC_PROTOCOLS = ("QUIC", "TCP_QUIC")
 NAMED_BINDINGS = "netsteady.io/target-group-bindings"
 STANDBY = "netsteady.io/standby"
@@ -103,13 +104,10 @@ class BindingSpec(Model, frozen=True):
 
 class BindingStatus(Model, frozen=True):
     observed_generation: int | None = None
-    conditions: list[dict[str, Any]] | None = None
+    conditions: list[Json] | None = None
 
-    @property
-    def ready(self) -> dict[str, Any]:
-        return next(
-            (condition for condition in self.conditions or () if condition.get("type") == "Ready"), {}
-        )
+    def condition(self, kind: str) -> Json:
+        return next((found for found in self.conditions or () if found.get("type") == kind), {})
 
 
 class Version(NamedTuple):
@@ -157,7 +155,7 @@ class Binding(Object, frozen=True):
     @property
     def taking_over(self) -> bool:
         """Whether the binding is new or edited, so its group may hold targets that it did not register."""
-        noted = any(condition.get("type") == TAKING_OVER for condition in self.status.conditions or ())
+        noted = bool(self.status.condition(TAKING_OVER))
         return noted or self.status.observed_generation != self.metadata.generation
 
     @property
@@ -180,6 +178,11 @@ class ServiceSpec(Model, frozen=True):
     publish_not_ready_addresses: bool = False
     external_traffic_policy: str = ""
     health_check_node_port: int = 0
+
+    @property
+    def checks_local_pods(self) -> bool:
+        """Whether a node's health checks go to the node port, which only that node's pods answer."""
+        return self.external_traffic_policy == "Local" and not self.health_check_node_port
 
 
 class Service(Object, frozen=True):

@@ -30,7 +30,6 @@ class UpstreamGuard:
         ours = runtime.elector and self._key == LEASES.key(settings.lease_name, settings.lease_namespace)
         self._enabled = not (settings.ignore_upstream or settings.beside_upstream or ours)
         self._sighting: Sighting | None = None
-        self._ever_read = False
         if self._enabled and not settings.dry_run:
             runtime.hold_writes(f"{self._key} has not been read yet", _SOURCE)
 
@@ -40,7 +39,7 @@ class UpstreamGuard:
                 self._hold(await self._reason())
             except (KubeError, msgspec.ValidationError) as error:
                 # After one successful read, keep the last answer when the API server fails.
-                if not self._ever_read:
+                if self._sighting is None:
                     self._hold(
                         f"{self._key} cannot be read, so aws-load-balancer-controller may be running: {error}"
                     )
@@ -49,7 +48,7 @@ class UpstreamGuard:
     async def _reason(self) -> str:
         whole = await self._runtime.kube.read(LEASES, self._key)
         lease = msgspec.json.decode(whole, type=Lease) if whole else Lease()
-        self._sighting, self._ever_read = sighted(self._sighting, lease, time.monotonic(), time.time()), True
+        self._sighting = sighted(self._sighting, lease, time.monotonic(), time.time())
         if not is_alive(self._sighting, time.monotonic(), self._neighbours):
             return ""
         return f"aws-load-balancer-controller is renewing {self._key}; {_WAYS_OUT}"

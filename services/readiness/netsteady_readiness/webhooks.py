@@ -1,15 +1,16 @@
 """The three admission webhooks."""
 
 import asyncio
+import contextlib
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import msgspec
 from prometheus_client import Counter
 
 from netsteady.controller.runtime import Runtime
 from netsteady.model.admission import AdmissionRequest, AdmissionResponse, Webhook
-from netsteady.model.errors import AwsError, RemoteError
+from netsteady.model.errors import RemoteError
 from netsteady.model.keys import Key
 from netsteady.model.objects import Meta, Model
 from netsteady.model.pods import NewPod
@@ -22,15 +23,7 @@ from netsteady_readiness import metrics
 from netsteady_readiness.aws.account import Account
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.cache.backends import Backends
-from netsteady_readiness.model import (
-    BINDINGS,
-    GATE_PREFIX,
-    INJECT_LABEL,
-    Binding,
-    BindingMeta,
-    BindingSpec,
-    Ledger,
-)
+from netsteady_readiness.model import BINDINGS, GATE_PREFIX, INJECT_LABEL, Binding, BindingMeta, BindingSpec
 from netsteady_readiness.plan import admission
 from netsteady_readiness.plan.admission import Denied, GroupFacts
 from netsteady_readiness.settings import Settings
@@ -130,39 +123,36 @@ class Webhooks:
             admission.check_new(binding, same_group)
             admission.check_against_group(binding.spec, await self._group(binding.spec, fresh=False))
             if binding.spec.arn and not binding.spec.shared:
-                await self._check_cluster(binding.spec)
+                with _needed_for("checkCluster", f"read the tags of {binding.spec.arn}"):
+                    tags = await self._account.elbv2.tags(binding.spec)
+                admission.check_cluster(tags, self._account.settings.cluster_name)
         else:
-            admission.check_update(binding, old, same_group, self._account.vpc)
+            admission.check_update(binding, old, same_group, self._account.settings.vpc_id)
             if old.shared and not binding.spec.shared:
                 await self._check_unshared(binding)
         return AdmissionResponse()
 
-    async def _check_cluster(self, spec: BindingSpec) -> None:
-        try:
-            tags = await self._account.elbv2.tags(spec)
-        except AwsError as error:
-            raise Denied("checkCluster", f"unable to read the tags of {spec.arn}: {error}") from None
-        admission.check_cluster(tags, self._account.settings.cluster_name)
-
     async def _check_unshared(self, binding: Binding) -> None:
         """Deny unsharing a group that holds others' targets, since the binding would remove them."""
-        try:
+        with _needed_for("checkOthersTargets", "tell whose targets the group holds"):
             listed = (await self._account.elbv2.targets(binding.spec)).targets
-            ledger = await self._backends.ledger(binding) or Ledger()
-        except RemoteError as error:
-            raise Denied(
-                "checkOthersTargets", f"unable to tell whose targets the group holds: {error}"
-            ) from None
-        if others := {name for name, entry in listed.items() if entry.present} - ledger.names:
+            ours = ledger.names if (ledger := await self._backends.ledger(binding)) else frozenset()
+        if others := {name for name, entry in listed.items() if entry.present} - ours:
             message = "multiClusterTargetGroup cannot be turned off while the group holds others' targets: "
             raise Denied("checkOthersTargets", message + some_of(others))
 
     async def _group(self, spec: BindingSpec, *, fresh: bool) -> GroupFacts:
-        try:
+        with _needed_for("describeTargetGroup", f"describe TargetGroup {spec.arn or spec.target_group_name}"):
             return await self._account.elbv2.group(spec, fresh=fresh)
-        except AwsError as error:
-            message = f"unable to describe TargetGroup {spec.arn or spec.target_group_name}: {error}"
-            raise Denied("describeTargetGroup", message) from None
+
+
+@contextlib.contextmanager
+def _needed_for(check: str, read: str) -> Iterator[None]:
+    """Deny the request if a read fails, since the check cannot be made without it."""
+    try:
+        yield
+    except RemoteError as error:
+        raise Denied(check, f"unable to {read}: {error}") from None
 
 
 def _counting_denials(path: str, hook: Webhook, counter: Counter) -> Webhook:

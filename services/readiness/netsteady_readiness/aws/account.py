@@ -69,5 +69,5 @@ async def _tagged_vpc(settings: Settings) -> str:
 
 class Account:
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.aws, self.vpc = settings, connect(settings), settings.vpc_id
-        self.elbv2, self.ec2 = Elbv2(self.aws), Ec2(self.aws, self.vpc)
+        self.settings, self.aws = settings, connect(settings)
+        self.elbv2, self.ec2 = Elbv2(self.aws), Ec2(self.aws, settings.vpc_id)

@@ -4,8 +4,7 @@ import ipaddress
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import partial
-from typing import Any
+from functools import cache, partial
 
 from netsteady.aws.cache import NO_ANSWER_YET, CachedRead, CachedReads
 from netsteady.aws.filters import filters
@@ -13,12 +12,11 @@ from netsteady.aws.session import Aws
 from netsteady.base.logs import log
 from netsteady.model.endpoints import canonical
 from netsteady.model.errors import AwsError
-from netsteady_readiness.model import BindingSpec
+from netsteady.model.objects import Json
+from netsteady_readiness.model import CLUSTER_TAG, BindingSpec
 from netsteady_readiness.plan.binding.snapshot import Subnets
 from netsteady_readiness.plan.security_groups.needs import BY_INSTANCE, Interface, Place, Rule
 from netsteady_readiness.plan.security_groups.planner import SecurityGroup
-
-Json = Mapping[str, Any]
 
 _VALUES_PER_CALL = 199  # EC2 takes 200 filter values, and one goes to the VPC
 AGE = 600  # seconds for which subnets, interfaces and tags are kept; no event tells of a change
@@ -36,7 +34,7 @@ class Ec2:
         self._aws, self._vpc = aws, vpc
         self._subnets: dict[str, CachedRead[Subnets | AwsError]] = {}  # by VPC
         self._subnets_denied = False
-        self._interfaces: dict[str, CachedReads[str, list[Interface]]] = {}  # by filter
+        self._interfaces_by = cache(self._interface_reads)  # by filter
         self.tags = CachedReads(self._read_tags, max_age=AGE, batch=_VALUES_PER_CALL)  # by security group
 
     async def subnets(
@@ -73,9 +71,7 @@ class Ec2:
     async def groups_on(self, instances: Collection[str]) -> set[str]:
         """The security groups of all these instances' interfaces."""
         found = await self._interfaces_by(BY_INSTANCE).get(sorted(instances))
-        return {
-            group for interfaces in found.values() for interface in interfaces for group in interface.groups
-        }
+        return {group for interfaces in found.values() for eni in interfaces for group in eni.groups}
 
     async def security_groups(self, ids: Collection[str]) -> dict[str, SecurityGroup]:
         ordered, found = sorted(ids), dict[str, SecurityGroup]()
@@ -84,7 +80,7 @@ class Ec2:
         return found
 
     async def cluster_security_groups(self, cluster: str, may_be_denied: bool) -> dict[str, SecurityGroup]:
-        tag = f"tag:kubernetes.io/cluster/{cluster}"
+        tag = f"tag:{CLUSTER_TAG}{cluster}"
         return await self._security_groups({"vpc-id": [self._vpc], tag: ["owned", "shared"]}, may_be_denied)
 
     async def _read_subnets(self, vpc: str) -> Subnets | AwsError:
@@ -98,7 +94,7 @@ class Ec2:
             return error
         return tuple({ipaddress.ip_network(block) for vpc in found for block in _blocks(vpc)})
 
-    async def _list_subnets(self, vpc: str) -> list[dict[str, Any]]:
+    async def _list_subnets(self, vpc: str) -> list[Json]:
         """Empty if IAM denies it. The VPC's own ranges then serve, as for aws-load-balancer-controller."""
         try:
             return await self._list("DescribeSubnets", {"vpc-id": [vpc]}, may_be_denied=True)
@@ -113,11 +109,9 @@ class Ec2:
     async def _read_tags(self, ids: list[str]) -> dict[str, Mapping[str, str]]:
         return {name: group.tags for name, group in (await self.security_groups(ids)).items()}
 
-    def _interfaces_by(self, name: str) -> CachedReads[str, list[Interface]]:
-        if name not in self._interfaces:
-            read = self._of_instances if name == BY_INSTANCE else partial(self._in_vpc, name)
-            self._interfaces[name] = CachedReads(read, max_age=AGE, batch=_VALUES_PER_CALL)
-        return self._interfaces[name]
+    def _interface_reads(self, name: str) -> CachedReads[str, list[Interface]]:
+        read = self._of_instances if name == BY_INSTANCE else partial(self._in_vpc, name)
+        return CachedReads(read, max_age=AGE, batch=_VALUES_PER_CALL)
 
     def _known(self, place: Place) -> Interface | None:
         cached = (self._interfaces_by(name).peek(value) or () for name, value in place.sources)
@@ -125,7 +119,7 @@ class Ec2:
 
     async def _list(
         self, operation: str, conditions: Mapping[str, Iterable[str]], *, may_be_denied: bool = False
-    ) -> list[dict[str, Any]]:
+    ) -> list[Json]:
         params = filters(conditions) | _PAGE | (_MANAGED if operation in _HIDING else {})
         return await self._aws.list_all("ec2", operation, params, may_be_denied=may_be_denied)
 
@@ -168,12 +162,9 @@ def _blocks(described: Json) -> Iterator[str]:
     """The CIDR blocks of a subnet or a VPC."""
     yield from filter(None, [described.get("CidrBlock")])
     for kind in ("CidrBlock", "Ipv6CidrBlock"):
-        associations = described.get(f"{kind}AssociationSet", ())
-        yield from (
-            association[kind]
-            for association in associations
-            if association[f"{kind}State"]["State"] == "associated"
-        )
+        for association in described.get(f"{kind}AssociationSet", ()):
+            if association[f"{kind}State"]["State"] == "associated":
+                yield association[kind]
 
 
 def _interface(described: Json) -> Interface:

@@ -1,7 +1,7 @@
 """The Kubernetes objects that readiness follows, with their indexes."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -15,6 +15,7 @@ from netsteady.model.resources import ENDPOINT_SLICES, NODES, PODS, SERVICES
 from netsteady.plan.removals import Departure, Reason
 from netsteady.targets.departures import Departures
 from netsteady_readiness.cache.parts import Parts
+from netsteady_readiness.cache.progress import DesiredConditions, RuleProgresses
 from netsteady_readiness.model import BINDINGS, ENDPOINTS, Binding, Endpoints, Node, Pod, Service, ServicePort
 from netsteady_readiness.plan.departures import node_reason, pod_reason
 from netsteady_readiness.plan.desired import Desired
@@ -39,13 +40,8 @@ class Cache:
             if settings.use_slices
             else runtime.watch(ENDPOINTS, Endpoints, namespace=namespace)
         )
-        self.stores: Sequence[Store[Any]] = (
-            self.bindings,
-            self.services,
-            self.backends,
-            self.pods,
-            self.nodes,
-        )
+        self.stores = self.bindings, self.services, self.backends, self.pods, self.nodes
+        self.conditions, self.rules = DesiredConditions(), RuleProgresses()
 
         self.by_namespace = self.bindings.index(lambda binding: [binding.metadata.namespace])
         self.by_group = self.bindings.index(lambda binding: filter(None, [binding.spec.arn]))
@@ -93,19 +89,17 @@ class Cache:
             return self.parts.get(binding, port, shards, lambda n: of_nodes(binding, port, shards.objects(n)))
         keys = sorted(self._backends_by_service.keys(binding.service_key))
         return self.parts.get(
-            binding, port, keys, lambda key: of_slices(binding, port, slices_of(self.backends[key]), cluster)
+            binding, port, keys, lambda key: of_slices(binding, port, _slices_of(self.backends[key]), cluster)
         )
 
     def node(self, name: str) -> Node | None:
         return self.nodes.get(NODES.key(name))
 
-    def slices(self, service: Key) -> list[EndpointSlice]:
-        return [
-            found for backend in self._backends_by_service.objects(service) for found in slices_of(backend)
-        ]
+    def slices(self, service: Key) -> Iterator[EndpointSlice]:
+        return _slices_of(*self._backends_by_service.objects(service))
 
     def endpoints(self, service: Key) -> list[Endpoint]:
-        return endpoints_of(self.slices(service))
+        return endpoints_of(*self._backends_by_service.objects(service))
 
     def departures_of(
         self, binding: Binding, desired: Desired, targets: Collection[Target], *, search: bool
@@ -131,8 +125,7 @@ class Cache:
         if self.backends.ever_settled and change.versions:
             service = service_of(change.versions[0])
             if self.by_service.keys(service):
-                old, new = (endpoints_of(slices_of(version)) for version in (change.old, change.new))
-                self.departures.endpoints_changed(service, old, new)
+                self.departures.endpoints_changed(service, endpoints_of(change.old), endpoints_of(change.new))
 
     def _node_changed(self, change: Change[Node]) -> None:
         old, new = change.old, change.new
@@ -171,17 +164,16 @@ def service_of(backend: EndpointSlice | Endpoints) -> Key:
     return SERVICES.key(name, backend.metadata.namespace)
 
 
-def slices_of(backend: EndpointSlice | Endpoints | None) -> list[EndpointSlice]:
-    if isinstance(backend, Endpoints):
-        return backend.as_slices()
-    return [backend] if backend else []
+def _slices_of(*backends: EndpointSlice | Endpoints | None) -> Iterator[EndpointSlice]:
+    for backend in filter(None, backends):
+        yield from backend.as_slices() if isinstance(backend, Endpoints) else [backend]
 
 
-def endpoints_of(slices: Iterable[EndpointSlice]) -> list[Endpoint]:
-    return [endpoint for endpoint_slice in slices for endpoint in endpoint_slice.endpoints or ()]
+def endpoints_of(*backends: EndpointSlice | Endpoints | None) -> list[Endpoint]:
+    return [endpoint for listed in _slices_of(*backends) for endpoint in listed.endpoints or ()]
 
 
 def _unready_pods(backend: EndpointSlice | Endpoints) -> Iterator[Key]:
-    for endpoint in endpoints_of(slices_of(backend)):
+    for endpoint in endpoints_of(backend):
         if endpoint.conditions.ready is False and (key := endpoint.pod(backend.metadata.namespace)):
             yield key

@@ -3,13 +3,13 @@
 import asyncio
 import time
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from netsteady.model.errors import AwsError, KubeError, Unavailable
 from netsteady.model.keys import Key
-from netsteady_readiness.aws.ec2 import AGE, Ec2
-from netsteady_readiness.aws.elbv2 import Elbv2
+from netsteady_readiness.aws.account import Account
+from netsteady_readiness.aws.ec2 import AGE
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.cache.backends import Backends
 from netsteady_readiness.cache.draining import Draining
@@ -26,7 +26,6 @@ from netsteady_readiness.plan.security_groups.needs import (
     rules_anywhere,
 )
 from netsteady_readiness.plan.security_groups.planner import Claim
-from netsteady_readiness.settings import Settings
 
 _BINDINGS_PER_ROUND = 100  # traced together, so that they share calls without all being in memory at once
 
@@ -47,31 +46,22 @@ class _Trace:
     backends: dict[Identity, _Backend] = field(default_factory=dict)
     new: dict[Identity, tuple[Place, Member]] = field(default_factory=dict)  # those still to be looked up
     complete: bool = True
-
-
-@dataclass(frozen=True, slots=True)
-class _Known:
-    trace: _Trace
-    claim: Claim
-    until: float
+    claim: Claim = field(init=False)  # set once the look-ups are done
+    until: float = 0  # when it is to be traced again
 
 
 class Claims:
-    def __init__(self, settings: Settings, cache: Cache, backends: Backends, ec2: Ec2, elbv2: Elbv2) -> None:
-        self._settings, self._cache, self._backends, self._ec2 = settings, cache, backends, ec2
-        self.draining = Draining(cache, backends, elbv2)
+    def __init__(self, cache: Cache, backends: Backends, account: Account) -> None:
+        self._cache, self._backends = cache, backends
+        self._settings, self._ec2 = account.settings, account.ec2
+        self.draining = Draining(cache, backends, account.elbv2)
         self._claiming = cache.bindings.index(lambda binding: [bool(binding.spec.ingress)])
-        self._known: dict[Key, _Known] = {}
+        self._known: dict[Key, _Trace] = {}
         self._traced: set[Key] = set()  # the keys in `_known`, and those being traced now
         self.outdated: set[Key] = set()  # changed since they were last traced
         self._tracing = asyncio.Lock()
 
-    def security_groups(self) -> set[str]:
-        """The backends' security groups at the last look-up. Includes bindings being deleted, whose rules
-        are still there."""
-        return {group for known in self._known.values() for group, _ in known.claim.ports}
-
-    async def current(self, *, patient: bool) -> list[tuple[Binding, Claim]]:
+    async def current(self, *, patient: bool) -> list[Claim]:
         """Every binding's claim. If `patient`, a transient EC2 error is raised, not put in the claims."""
         async with self._tracing:
             keys, now = sorted(self._claiming.keys(True)), time.monotonic()
@@ -79,11 +69,11 @@ class Claims:
             for key in self._known.keys() - self._traced:
                 self._replace(key, None)
             for key in outdated & self._known.keys():
-                self._known[key] = replace(self._known[key], until=0)
+                self._known[key].until = 0
             stale = [key for key in keys if key not in self._known or self._known[key].until <= now]
             for start in range(0, len(stale), _BINDINGS_PER_ROUND):
                 await self._trace(stale[start : start + _BINDINGS_PER_ROUND], patient)
-            return [(known.trace.binding, known.claim) for known in map(self._known.get, keys) if known]
+            return [known.claim for known in map(self._known.get, keys) if known]
 
     def invalidate(self, key: Key) -> bool:
         """Note that a binding's inputs changed. Returns whether the binding has a claim, or had one."""
@@ -109,27 +99,24 @@ class Claims:
         for trace in traces:
             lost = {failure or failures[place] for place, _ in trace.new.values() if place not in groups}
             _take_in(trace, groups)
-            claim = _claim(trace, lost, failure)
+            trace.claim = _claim(trace, lost, failure)
+            settled = trace.claim.needs.complete and not trace.claim.needs.problems
             retry_at = time.monotonic() + 0.9 * self._settings.retry_interval
-            until = trace.traced_at + AGE if claim.needs.complete and not claim.needs.problems else retry_at
-            self._replace(trace.binding.key, _Known(trace, claim, until))
+            trace.until = trace.traced_at + AGE if settled else retry_at
+            self._replace(trace.binding.key, trace)
 
     async def _begin(self, binding: Binding) -> _Trace:
         await asyncio.sleep(0)  # a thousand bindings in a row would stall the feed and the Lease
-        trace, known = _Trace(binding, time.monotonic()), self._known.get(binding.key)
+        trace, last = _Trace(binding, time.monotonic()), self._known.get(binding.key)
         try:
             desired = await self._backends.confirmed(binding)
         except (AwsError, KubeError, Unavailable):
-            return replace(trace, complete=False)
+            return _Trace(binding, trace.traced_at, complete=False)
         unsure = desired.removals_blocked or desired.invalid or desired.undecided or desired.unknown_pods
         trace.complete = not unsure and not desired.absent_nodes
         members = desired.by_identity
-        if (
-            known
-            and known.trace.binding.version == binding.version
-            and trace.traced_at < known.trace.traced_at + AGE
-        ):
-            trace.traced_at, trace.backends = known.trace.traced_at, dict(known.trace.backends)
+        if last and last.binding.version == binding.version and trace.traced_at < last.traced_at + AGE:
+            trace.traced_at, trace.backends = last.traced_at, dict(last.backends)
             for identity in trace.backends.keys() - members.keys():
                 del trace.backends[identity]
         new = members.keys() - trace.backends.keys()
@@ -144,27 +131,22 @@ class Claims:
                 trace.backends[identity] = _Backend()
         return trace
 
-    def _replace(self, key: Key, new: _Known | None) -> None:
+    def _replace(self, key: Key, new: _Trace | None) -> None:
         """Store the binding's new claim. Rules that it drops are kept while its old targets drain."""
         old = self._known.pop(key, None)
         if new:
             self._known[key] = new
         if old and (lost := old.claim.needs.rules - (new.claim.needs.rules if new else set())):
-            staying = new.trace.backends.keys() if new and not new.claim.leaving else set()
-            left = {identity.target for identity in old.trace.backends.keys() - staying}
-            self.draining.add(old.trace.binding, lost, left)
+            staying = new.backends.keys() if new and not new.claim.leaving else set()
+            left = {identity.target for identity in old.backends.keys() - staying}
+            self.draining.add(old.binding, lost, left)
         elif new and not old:
-            self.draining.inherit(new.trace.binding, rules_anywhere(new.trace.binding))
+            self.draining.inherit(new.binding, rules_anywhere(new.binding))
 
     async def _groups_of(self, places: set[Place]) -> tuple[dict[Place, str], dict[Place, str]]:
         """Each place's security group, or else why it has none."""
         settings, interfaces = self._settings, await self._ec2.interfaces(places)
-        contested = {
-            group
-            for interface in interfaces.values()
-            if len(interface.groups) > 1
-            for group in interface.groups
-        }
+        contested = {group for eni in interfaces.values() if len(eni.groups) > 1 for group in eni.groups}
         tags, required = await self._ec2.tags.get(contested), dict(settings.security_group_tags)
         groups, failures = {}, {}
         for place in places:
@@ -186,7 +168,7 @@ def _take_in(trace: _Trace, groups: dict[Place, str]) -> None:
         if group := groups.get(place):
             kind = group, target.port, pod and (pod.spec.containers, pod.spec.init_containers)
             if kind not in alike:
-                needs = needs_of(trace.binding, [(group, pod)])
+                needs = needs_of(trace.binding, group, pod)
                 alike[kind] = _Backend(group, target.port, frozenset(needs.rules), frozenset(needs.problems))
             trace.backends[identity] = alike[kind]
     trace.new = {}
@@ -198,9 +180,10 @@ def _claim(trace: _Trace, lost: set[str], failure: str) -> Claim:
         # Only its backends lead to the groups that hold its rules, so a failed read blocks the deletion.
         needs = Needs(problems={failure} & lost)
     else:
-        needs = needs_of(binding, [])
+        needs = Needs(problems=needs_of(binding, "", None).problems)  # reported even if it has no backend
         needs.rules.update(*(backend.rules for backend in backends))
         needs.problems.update(lost, *(backend.problems for backend in backends))
         needs.complete = trace.complete and not lost
     ports = frozenset((backend.group, backend.port) for backend in backends if backend.group)
-    return Claim(binding.key, peers_of(binding), needs, binding.finalized, binding.deleting, ports)
+    peers = peers_of(binding)
+    return Claim(binding.key, peers, needs, binding.finalized, binding.deleting, ports, binding.version)

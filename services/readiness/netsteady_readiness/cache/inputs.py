@@ -9,7 +9,7 @@ from netsteady.feed.store import Change, Store
 from netsteady.model.keys import Key
 from netsteady.model.objects import Object
 from netsteady.model.priority import Priority
-from netsteady_readiness.cache import Cache, endpoints_of, service_of, slices_of
+from netsteady_readiness.cache import Cache, endpoints_of, service_of
 from netsteady_readiness.model import ENDPOINTS, Binding, Node, Pod
 from netsteady_readiness.plan.selection import is_eligible, is_marked
 
@@ -51,10 +51,8 @@ class Inputs:
         if is_status_change(change):
             return
         self._notify([change.key], Priority.URGENT if change.new and change.new.deleting else Priority.CHANGE)
-        holds_on_group = {
-            (version.spec.arn, version.spec.shared, version.abandoned) for version in change.versions
-        }
-        if len(holds_on_group) > 1 or not change.new:  # a rival may now have the group, or lose it
+        bound = {(version.spec.arn, version.spec.shared, version.abandoned) for version in change.versions}
+        if len(bound) > 1 or not change.new:  # a rival may now have the group, or lose it
             for version in change.versions:
                 self._notify(self._cache.by_group.keys(version.spec.arn))
         if change.new is None:
@@ -137,11 +135,7 @@ def _as_target(node: Node | None, binding: Binding) -> object:
 
 def _loses_a_backend(change: Change[Any]) -> bool:
     old, new = (
-        {
-            endpoint.addresses
-            for endpoint in endpoints_of(slices_of(version))
-            if not endpoint.conditions.terminating
-        }
+        {endpoint.addresses for endpoint in endpoints_of(version) if not endpoint.conditions.terminating}
         for version in (change.old, change.new)
     )
     return not old <= new

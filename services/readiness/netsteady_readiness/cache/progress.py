@@ -1,33 +1,20 @@
-"""What one reconciler has worked out for another. Each reconciler that reads a store listens to it."""
+"""What one reconciler has worked out for another. The one that reads a store sets its `on_change`."""
 
 from collections.abc import Callable, Iterator, Mapping
 
 from netsteady.model.keys import Key
 from netsteady.plan import Write
-from netsteady_readiness.model import Binding, Pod, Version
+from netsteady_readiness.model import Binding, Pod
 from netsteady_readiness.plan.binding.snapshot import RuleProgress
 from netsteady_readiness.plan.pod_gate import DesiredCondition
 from netsteady_readiness.plan.security_groups.planner import RulesDecision
 
 
-class _Store:
-    def __init__(self) -> None:
-        self._listeners: list[Callable[[Key], None]] = []
-
-    def on_change(self, listener: Callable[[Key], None]) -> None:
-        self._listeners.append(listener)
-
-    def _notify(self, old: Mapping[Key, object], new: Mapping[Key, object]) -> None:
-        for key in old.keys() | new.keys():
-            for listener in self._listeners if old.get(key) != new.get(key) else ():
-                listener(key)
-
-
-class DesiredConditions(_Store):
-    """The desired gate conditions that are not settled yet. Listeners are given a pod."""
+class DesiredConditions:
+    """The desired gate conditions that are not settled yet."""
 
     def __init__(self) -> None:
-        super().__init__()
+        self.on_change: Callable[[Key], None] = lambda pod: None
         self._releasing: set[Key] = set()  # bindings that open the gate of every pod
         self._by_binding: dict[Key, dict[Key, DesiredCondition]] = {}
 
@@ -43,7 +30,9 @@ class DesiredConditions(_Store):
         if new := {pod: condition for pod, condition in conditions.items() if not condition.settled}:
             self._by_binding[binding] = new
         (self._releasing.add if releasing else self._releasing.discard)(binding)
-        self._notify(old, new)
+        for pod in old.keys() | new.keys():
+            if old.get(pod) != new.get(pod):
+                self.on_change(pod)
 
     def outdated_by(self, old: Pod | None, new: Pod | None) -> Iterator[Key]:
         """The bindings that must decide this pod's gate again. Our own patch needs no new read of AWS."""
@@ -56,27 +45,24 @@ class DesiredConditions(_Store):
                     yield binding
 
 
-class RuleProgresses(_Store):
-    """How far each binding's security-group rules have come. Listeners are given a binding."""
+class RuleProgresses:
+    """How far each binding's security-group rules have come."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self._progress: dict[Key, tuple[Version, RuleProgress]] = {}
-        self._latest = RulesDecision((), {}, ())
+        self.on_change: Callable[[Key], None] = lambda binding: None
+        self._latest = RulesDecision()
 
     def of(self, binding: Binding) -> RuleProgress:
         if not binding.spec.ingress:
             return RuleProgress()
-        version, progress = self._progress.get(binding.key, (None, RuleProgress()))
-        return progress if version == binding.version else RuleProgress(pending=True)
+        progress = self._latest.progress.get(binding.key)
+        return progress if progress and progress.version == binding.version else RuleProgress(pending=True)
 
     def writes_for(self, binding: Key) -> list[Write]:
         return [step.write for step in self._latest.steps if binding in step.bindings]
 
-    def publish(self, decision: RulesDecision, versions: Mapping[Key, Version]) -> None:
-        old, self._latest = self._progress, decision
-        self._progress = {key: (versions[key], progress) for key, progress in decision.progress.items()}
-        self._notify({key: old.get(key) for key in self._progress}, self._progress)
-
-    def clear(self) -> None:
-        self._progress = {}
+    def publish(self, decision: RulesDecision) -> None:
+        old, self._latest = self._latest.progress, decision
+        for binding, progress in decision.progress.items():
+            if progress != old.get(binding):
+                self.on_change(binding)

@@ -13,7 +13,6 @@ from netsteady.plan.removals import Departure, Reason
 from netsteady_readiness.aws.account import Account
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.cache.backends import Backends
-from netsteady_readiness.cache.progress import RuleProgresses
 from netsteady_readiness.model import Binding, Ledger, Version
 from netsteady_readiness.plan.binding import timing
 from netsteady_readiness.plan.binding.failures import Failures
@@ -23,6 +22,7 @@ from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.binding.targets import surplus
 from netsteady_readiness.plan.desired import Desired, pod_targets
 from netsteady_readiness.plan.group import Listed, Observed
+from netsteady_readiness.plan.pacing import Pacing
 
 # Seconds that a reconcile waits for EC2. Short, since no pod can be deregistered meanwhile.
 _EC2_TIMEOUT = 0.05
@@ -42,9 +42,9 @@ class _Read(NamedTuple):
 
 class Snapshots:
     def __init__(
-        self, runtime: Runtime, cache: Cache, backends: Backends, account: Account, rules: RuleProgresses
+        self, runtime: Runtime, cache: Cache, backends: Backends, account: Account, pacing: Pacing
     ) -> None:
-        self._runtime, self._cache, self._backends, self._rules = runtime, cache, backends, rules
+        self._runtime, self._cache, self._backends, self._pacing = runtime, cache, backends, pacing
         self._settings, self._elbv2, self._ec2 = account.settings, account.elbv2, account.ec2
         self._reads: dict[Key, _Read] = {}
 
@@ -58,14 +58,9 @@ class Snapshots:
         self._reads.clear()
 
     async def snapshot(
-        self,
-        binding: Binding,
-        memory: Memory,
-        failures: Failures,
-        freshness: float,
-        requeue: Callable[[], None] | None = None,
+        self, binding: Binding, memory: Memory, failures: Failures, requeue: Callable[[], None] | None = None
     ) -> Snapshot:
-        """Reads the group, unless the cache holds a read younger than `freshness`.
+        """Reads the group, unless the cache holds a read younger than `Pacing.freshness`.
 
         Reconciles pass `requeue`, and do not wait for EC2. While writes are allowed, they also reuse an older
         read where that is safe, and read only the targets in question.
@@ -75,7 +70,7 @@ class Snapshots:
         found: _Found = Listing(), None
         if spec.arn and not (desired.invalid or rival or binding.abandoned):
             found, allow_cached = self._cached(binding), bool(requeue) and self._runtime.writing
-            if self._must_read(binding, desired, memory, found[1], freshness, allow_cached=allow_cached):
+            if self._must_read(binding, desired, memory, found, allow_cached):
                 partial = allow_cached and not (settings.max_targets or failures.full)
                 found = await self._read(binding, desired, memory, found if partial else (Listing(), None))
                 # The wait for a token may have been long, and a pod that has left meanwhile must go now.
@@ -104,7 +99,7 @@ class Snapshots:
             subnets=subnets,
             zones=self._zones(desired) if failures.zonal else {},
             failures=failures,
-            rules=self._rules.of(binding),
+            rules=self._cache.rules.of(binding),
             rival=rival,
             departures=departures,
             counts_from=memory.counts_from,
@@ -133,22 +128,16 @@ class Snapshots:
         return listing, Observed(listing.targets, read.covers, bool(listing.pending) or listing.unsettled)
 
     def _must_read(
-        self,
-        binding: Binding,
-        desired: Desired,
-        memory: Memory,
-        observed: Observed | AwsError | None,
-        freshness: float,
-        *,
-        allow_cached: bool,
+        self, binding: Binding, desired: Desired, memory: Memory, cached: _Found, allow_cached: bool
     ) -> bool:
+        _, observed = cached
         if observed is None or (isinstance(observed, AwsError) and observed.transient):
             return True
         read_at, now = self._reads[binding.key].at, time.monotonic()
         if allow_cached and read_at < memory.due_at <= now:
             return True
         if not allow_cached or self._settings.max_targets or isinstance(observed, AwsError):
-            return now - read_at >= freshness
+            return now - read_at >= self._pacing.freshness
         departures = self._departures(binding, desired, observed, memory.ledger)
         return timing.is_too_old(now - read_at, departures.values())
 
@@ -157,8 +146,8 @@ class Snapshots:
         (before, observed), asked, began = earlier, None, time.monotonic()
         if isinstance(observed, Observed):
             ours = surplus(binding, desired, observed, memory.ledger) | before.pending
-            age, period = began - before.whole_at, self._settings.drift_period
-            asked = timing.in_question(binding, desired, observed, ours, age, period)
+            periods = (began - before.whole_at) / self._settings.drift_period
+            asked = timing.in_question(binding, desired, observed, ours, periods)
         covers, listing = pod_targets(desired.gated), None
         if began < self._runtime.unsure_until:  # the previous leader may have deregistered what looks healthy
             covers = frozenset(pair for pair in covers if pair[1] in memory.health.registered)

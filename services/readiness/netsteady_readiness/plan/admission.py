@@ -19,13 +19,12 @@ from netsteady_readiness.model import (
     Service,
 )
 from netsteady_readiness.plan.group import Listed
+from netsteady_readiness.plan.security_groups.needs import tagged_clusters
 
 _LEGACY_GATE_PREFIX = "target-health.alb.ingress.k8s.aws"
 _MOST_NAMED = 32
 _NODE_CHECKS = 45  # seconds: two health checks 15 s apart, then the handover
 _VPC_ID = re.compile(r"vpc-([0-9a-f]{8}|[0-9a-f]{17}|[0-9a-f]{32})")
-
-_CLUSTER_KEY = "kubernetes.io/cluster/"  # followed by the cluster's name
 _CLUSTER_TAGS = ("elbv2.k8s.aws/cluster", "eks:eks-cluster-name")
 
 
@@ -65,9 +64,7 @@ def drain_delay(binding: Binding, service: Service | None, protocol: str) -> int
     Longer for instance targets under `externalTrafficPolicy: Local`: the old pod's node stays registered
     until the new pod's node is healthy.
     """
-    local = service and service.spec.external_traffic_policy == "Local"
-    by_node_port = service and not service.spec.health_check_node_port
-    waits = binding.spec.target_type == "instance" and local and by_node_port
+    waits = binding.spec.target_type == "instance" and service and service.spec.checks_local_pods
     return elb_delay(protocol) + (_NODE_CHECKS if waits else 0)
 
 
@@ -151,8 +148,7 @@ def check_against_group(spec: BindingSpec, group: GroupFacts) -> None:
 
 def check_cluster(tags: Mapping[str, str], cluster: str) -> None:
     """Deny an unshared binding for another cluster's group: it would remove that cluster's targets."""
-    owners = {key.removeprefix(_CLUSTER_KEY) for key in tags if key.startswith(_CLUSTER_KEY)}
-    owners |= {tags[key] for key in _CLUSTER_TAGS if tags.get(key)}
+    owners = tagged_clusters(tags) | {tags[key] for key in _CLUSTER_TAGS if tags.get(key)}
     if owners and cluster not in owners:
         remedy = "set multiClusterTargetGroup: true to share it, or change its tags"
         raise Denied(

@@ -10,10 +10,23 @@ from netsteady_readiness.model import Pod, ServicePort
 from netsteady_readiness.plan.group import Target
 
 
+class Identity(NamedTuple):
+    """All that decides which network interface a member has."""
+
+    target: str
+    node: str
+    pod: tuple[str, str] | None  # its UID, and its pod-eni annotation
+
+
 class Member(NamedTuple):
     target: Target
     pod: Pod | None = None  # None for a node, and for a pod that the cache does not hold yet
     node: str = ""
+
+    @property
+    def identity(self) -> Identity:
+        pod = (self.pod.metadata.uid, self.pod.metadata.annotations.branch_interfaces) if self.pod else None
+        return Identity(self.target.name, self.node, pod)
 
 
 @dataclass
@@ -69,8 +82,8 @@ class Desired:
         return [member for member in self.members if member.pod and not _is_plainly_open(member.pod)]
 
     @cached_property
-    def by_identity(self) -> dict["Identity", Member]:
-        found = {} if self.parts else {_identity(member): member for member in self.members}
+    def by_identity(self) -> dict[Identity, Member]:
+        found = {} if self.parts else {member.identity: member for member in self.members}
         for part in self.parts:
             found |= part.by_identity
         return found
@@ -80,27 +93,10 @@ class Desired:
         return [member for part in holding for member in part.members if member.target.name in names]
 
 
-class Identity(NamedTuple):
-    """All that decides which network interface a member has."""
-
-    target: str
-    node: str
-    pod: tuple[str, str] | None  # its UID, and its pod-eni annotation
-
-
 def pod_targets(members: Iterable[Member]) -> frozenset[tuple[str, str]]:
     return frozenset((member.pod.metadata.uid, member.target.name) for member in members if member.pod)
 
 
 def _is_plainly_open(pod: Pod) -> bool:
-    conditions = map(pod.condition, pod.gates)
-    return all(
-        condition.status == "True" and not condition.reason and not condition.message
-        for condition in conditions
-    )
-
-
-def _identity(member: Member) -> Identity:
-    meta = member.pod.metadata if member.pod else None
-    pod = (meta.uid, meta.annotations.branch_interfaces) if meta else None
-    return Identity(member.target.name, member.node, pod)
+    gates = map(pod.condition, pod.gates)
+    return all(gate.status == "True" and not (gate.reason or gate.message) for gate in gates)

@@ -20,8 +20,7 @@ def summary(pod: Pod) -> str:
     if pod.has("Ready"):
         return "The pod is Ready."
     causes = [] if pod.has("ContainersReady") else ["its containers are not ready"]
-    gates = dict.fromkeys(gate.condition_type for gate in pod.spec.readiness_gates)
-    causes += [f"its gate {gate} is not True" for gate in gates if not pod.has(gate)]
+    causes += [f"its gate {gate} is not True" for gate in pod.all_gates if not pod.has(gate)]
     if not causes:
         return "The pod is not Ready yet, but its containers are and no gate is closed: the kubelet is next."
     return f"The pod is not Ready: {', and '.join(causes)}."

@@ -93,19 +93,14 @@ class Observed:
 
     @cached_property
     def healthy(self) -> set[str]:
-        return self._without(self.troubled)
+        return self.listed.keys() - self.troubled.keys()
 
     @cached_property
     def present(self) -> set[str]:
-        return self._without(name for name, entry in self.troubled.items() if not entry.present)
+        return self.listed.keys() - {name for name, entry in self.troubled.items() if not entry.present}
 
     def state(self, name: str) -> State:
         return entry.state if (entry := self.listed.get(name)) else State.ABSENT
-
-    def _without(self, names: Iterable[str]) -> set[str]:
-        rest = set(self.listed)
-        rest.difference_update(names)
-        return rest
 
 
 def listed_as(descriptions: Iterable[Mapping[str, Any]], health: Health) -> dict[str, Listed]:

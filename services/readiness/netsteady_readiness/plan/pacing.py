@@ -23,11 +23,7 @@ class Window(NamedTuple):
 
     earliest: float
     latest: float
-
-
-class Expected(NamedTuple):
-    window: Window
-    measured: bool  # from this group's own targets, and not only from its settings
+    measured: bool = False  # expected from this group's own targets, and not only from its settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,14 +45,14 @@ class HealthTimes:
         waiting = {name: at for name, at in self.registered.items() if name in observed.troubled}
         return HealthTimes(waiting, took, read_at)
 
-    def expected(self, checks_take: float | None) -> Expected | None:
+    def expected(self, checks_take: float | None) -> Window | None:
         """When a new target should turn healthy. None if unknown, as when earlier ones varied widely."""
         if not self.took:
-            return Expected(Window(checks_take, checks_take + _CLOSE), False) if checks_take else None
+            return Window(checks_take, checks_take + _CLOSE) if checks_take else None
         earliest, latest = max(took.earliest for took in self.took), min(took.latest for took in self.took)
         if earliest > latest + _AGREEMENT:
             return None
-        return Expected(Window(min(earliest, latest - 2 * _CLOSE), latest), len(self.took) > 1)
+        return Window(min(earliest, latest - 2 * _CLOSE), latest, measured=len(self.took) > 1)
 
 
 @dataclass(slots=True)
@@ -71,12 +67,12 @@ class Pacing:
         """Seconds between reads for a group whose newest closed gate has waited this long."""
         return min(self.retry_interval, self._unhindered(waited) * self._stretch)
 
-    def pause(self, missed: float, expected: Expected | None) -> float:
+    def pause(self, missed: float, expected: Window | None) -> float:
         """Seconds to the next read, for a target last read `missed` seconds after its registration."""
         missed = max(0, missed)
-        if expected is None or missed > expected.window.latest + _AGREEMENT:
+        if expected is None or missed > expected.latest + _AGREEMENT:
             return self.poll(missed)
-        (earliest, latest), left = expected.window, expected.window.latest - missed
+        earliest, latest, left = expected.earliest, expected.latest, expected.latest - missed
         if left < _CLOSE / 3:
             return min(self.retry_interval, _CLOSE * self._stretch)
         # Each poll inside the window narrows the estimate for the next target.

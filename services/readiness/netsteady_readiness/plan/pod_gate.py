@@ -1,7 +1,7 @@
 """What each gated pod's condition should say, and the patches that make it so."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
@@ -10,13 +10,14 @@ from typing import NamedTuple
 from netsteady.model.durations import spell_duration
 from netsteady.model.gates import GateState
 from netsteady.model.keys import Key
-from netsteady.model.objects import timestamp
+from netsteady.model.objects import timestamp_at
 from netsteady.plan import Difference, Plan, Problem, Write
 from netsteady.plan.gates import set_gate
 from netsteady.plan.refusals import Refusal
 from netsteady.plan.removals import State
-from netsteady_readiness.model import Binding, Pod
+from netsteady_readiness.model import Pod
 from netsteady_readiness.plan.advice import remedy
+from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.desired import Desired
 from netsteady_readiness.plan.group import REGISTERING, Observed
 
@@ -53,6 +54,9 @@ class DesiredCondition:
         return not self.waiting and self.state in (None, self.stored)
 
 
+Conditions = dict[Key, DesiredCondition]  # by pod
+
+
 class Orphan(NamedTuple):
     """A gate that no binding will set."""
 
@@ -63,15 +67,15 @@ class Orphan(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
+class PodSnapshot:
     pod: Pod
     conditions: Mapping[str, DesiredCondition]  # by gate: what each binding's latest reconcile asks for
     orphans: Mapping[str, Orphan]  # by gate
-    now: datetime
+    now: float  # seconds since the epoch
     overdue_after: float
 
 
-def plan(snapshot: Snapshot) -> Plan:
+def plan(snapshot: PodSnapshot) -> Plan:
     pod, conditions, pauses = snapshot.pod, dict(snapshot.conditions), []
     for gate, orphan in snapshot.orphans.items():
         conditions[gate] = orphan_condition(pod, gate, orphan)
@@ -81,14 +85,14 @@ def plan(snapshot: Snapshot) -> Plan:
         problem, since = _overdue(snapshot, gate, conditions.get(gate)), waiting_since(pod, gate)
         if since is None:
             problems.append(replace(problem, grace=snapshot.overdue_after))
-        elif (left := since + snapshot.overdue_after - snapshot.now.timestamp()) > 0:
+        elif (left := since + snapshot.overdue_after - snapshot.now) > 0:
             pauses.append(left)
         else:
             problems.append(problem)
     released = "; ".join(orphan.why for orphan in snapshot.orphans.values())
     kept_closed = f"{released}. readiness opens its gate, which aws-load-balancer-controller leaves closed."
     return Plan(
-        writes=gate_writes(pod, conditions, timestamp(snapshot.now)),
+        writes=gate_writes(pod, conditions, timestamp_at(snapshot.now)),
         problems=tuple(problems),
         differences=(Difference(kept_closed),) if released else (),
         recheck_after=min((pause for pause in pauses if pause > 0), default=None),
@@ -101,33 +105,24 @@ def awaited_gates(pod: Pod) -> list[str]:
     return [gate for gate in held if not pod.has(gate)]
 
 
-def sets_no_gate(binding: Binding | None) -> bool:
-    return binding is None or binding.abandoned
-
-
 def waiting_since(pod: Pod, gate: str) -> float | None:
     """Since when nothing but gates has kept this pod from being Ready."""
     times = (pod.condition(kind).last_transition_time for kind in (gate, "ContainersReady"))
     return max((datetime.fromisoformat(time).timestamp() for time in times if time), default=None)
 
 
-def judge(
-    binding: Binding,
-    desired: Desired,
-    observed: Observed,
-    blocked: Mapping[str, Refusal],
-    *,
-    every: bool = True,
-    standby: bool = False,
-    moving: Container[Key] = (),
-) -> dict[Key, DesiredCondition]:
+def judge(snapshot: Snapshot, blocked: Mapping[str, Refusal], kept: Iterable[str]) -> Conditions:
     """The condition of each desired pod with the gate. It opens once all the pod's targets are healthy.
 
-    Unless `every`, those whose gate is open and stays so are left out.
-    `moving` pods still serve on another port.
+    The pods of the surplus targets that are `kept` still serve on another port.
     """
+    if (observed := snapshot.group) is None:
+        return {}
+    binding, desired, standby = snapshot.binding, snapshot.desired, snapshot.standby
     gate, pods, targets = binding.gate, {}, defaultdict(set)
-    members = desired.members if every else [*desired.gated, *desired.named(desired.names - observed.healthy)]
+    moving, members = {snapshot.departure(name).pod for name in kept}, desired.members
+    if not snapshot.every_gate:
+        members = [*desired.gated, *desired.named(desired.names - observed.healthy)]
     for target, pod, _ in members:
         if pod and pod.metadata.namespace == binding.metadata.namespace and gate in pod.gates:
             pods[pod.key] = pod
@@ -149,11 +144,16 @@ def judge(
     return conditions
 
 
-def release(pods: Iterable[Pod], gate: str, why: str, *, deleting: bool) -> dict[Key, DesiredCondition]:
-    state = RELEASED if deleting else GateState("True", message=why)
+def release(snapshot: Snapshot) -> Conditions:
+    """Open the gate of every pod, for a binding that is cleaning up."""
+    binding, missing, absences = snapshot.binding, snapshot.desired.missing_backend, snapshot.desired.absences
+    why = f"{binding.key} is being deleted" if binding.deleting else missing
+    state = RELEASED if binding.deleting else GateState("True", message=why)
     return {
-        pod.key: DesiredCondition(pod.metadata.uid, state, why, stored=pod.condition(gate).state)
-        for pod in pods
+        pod.key: DesiredCondition(
+            pod.metadata.uid, state, why, stored=pod.condition(binding.gate).state, rests_on=absences
+        )
+        for pod in snapshot.gated
     }
 
 
@@ -181,12 +181,7 @@ def gate_writes(pod: Pod, conditions: Mapping[str, DesiredCondition], now: str) 
 
 
 def _by_target(
-    pod: Pod,
-    stored: GateState,
-    name: str,
-    observed: Observed,
-    blocked: Mapping[str, Refusal],
-    standby: bool,
+    pod: Pod, stored: GateState, name: str, observed: Observed, blocked: Mapping[str, Refusal], standby: bool
 ) -> DesiredCondition:
     def condition(state: GateState | None, why: str, waits_for: str = "") -> DesiredCondition:
         return DesiredCondition(pod.metadata.uid, state, why, waits_for, stored, target=name)
@@ -221,7 +216,7 @@ def _is_served_by_others(gate: str, desired: Desired, observed: Observed) -> boo
     return any(pod is None or pod.ready_but_for(gate) for pod in healthy)
 
 
-def _overdue(snapshot: Snapshot, gate: str, condition: DesiredCondition | None) -> Problem:
+def _overdue(snapshot: PodSnapshot, gate: str, condition: DesiredCondition | None) -> Problem:
     pod, stored = snapshot.pod, snapshot.pod.condition(gate).state
     why = condition.why if condition else ": ".join(filter(None, (stored.reason, stored.message)))
     why = why or f"{pod.binding_of(gate)} has not set it"

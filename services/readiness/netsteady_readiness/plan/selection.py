@@ -18,7 +18,6 @@ from netsteady_readiness.model import (
     PodWithEnv,
     Service,
     ServicePort,
-    ServiceSpec,
 )
 from netsteady_readiness.plan.desired import Desired, Member
 from netsteady_readiness.plan.group import Target
@@ -134,8 +133,7 @@ def _nodes(binding: Binding, port: ServicePort, cluster: Cluster) -> Desired:
     whole = _whole(
         cluster.parts(binding, port, cluster), cluster, "nodes whose providerID names no EC2 instance"
     )
-    spec = cluster.service.spec if cluster.service else ServiceSpec()
-    if spec.external_traffic_policy == "Local" and not spec.health_check_node_port:
+    if cluster.service and cluster.service.spec.checks_local_pods:
         _leave_out_emptying(whole, cluster.endpoints())
     return whole
 

@@ -41,14 +41,12 @@ def sighted(previous: Sighting | None, lease: Lease, clock: float, epoch: float)
 
 def is_alive(sighting: Sighting, clock: float, pods: Callable[[], Iterable[str] | None]) -> bool:
     """`pods` returns the names of the pods in the Lease's namespace, if known."""
-    holder = sighting.spec.holder_identity
+    holder, silence = sighting.spec.holder_identity, clock - sighting.renewed
     # Twice the duration, since the holder's standby takes a little over one to step in.
-    if not holder or clock - sighting.renewed >= 2 * (
-        sighting.spec.lease_duration_seconds or _USUAL_DURATION
-    ):
+    if not holder or silence >= 2 * (sighting.spec.lease_duration_seconds or _USUAL_DURATION):
         return False
     # The holder does not release its Lease. But once its Deployment has no pod, no standby can take over.
     deployment = _POD_IDENTITY.fullmatch(holder)
-    if not deployment or clock - sighting.renewed < _MISSED_RENEWALS or (names := pods()) is None:
+    if not deployment or silence < _MISSED_RENEWALS or (names := pods()) is None:
         return True
     return any(name.startswith(deployment[1]) for name in names)

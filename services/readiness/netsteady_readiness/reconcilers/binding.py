@@ -25,7 +25,6 @@ from netsteady_readiness.aws.account import Account, health_reads_per_second
 from netsteady_readiness.cache import Cache
 from netsteady_readiness.cache.backends import Backends
 from netsteady_readiness.cache.inputs import Inputs, is_status_change, visible_priority
-from netsteady_readiness.cache.progress import DesiredConditions, RuleProgresses
 from netsteady_readiness.cache.snapshots import Snapshots
 from netsteady_readiness.model import BINDINGS, Binding, Ledger, Pod
 from netsteady_readiness.plan.binding import ledger, timing
@@ -71,8 +70,6 @@ class BindingReconciler(Reconciler):
         inputs: Inputs,
         backends: Backends,
         account: Account,
-        conditions: DesiredConditions,
-        rules: RuleProgresses,
         serving: Serving,
     ) -> None:
         settings = account.settings
@@ -86,14 +83,14 @@ class BindingReconciler(Reconciler):
             max_backoff=settings.max_backoff,
         )
         self._runtime, self._cache, self._backends, self._account = runtime, cache, backends, account
-        self._conditions, self._rules, self._serving = conditions, rules, serving
+        self._conditions, self._rules, self._serving = cache.conditions, cache.rules, serving
         self._interval, self._groups = settings.retry_interval, account.elbv2.groups
-        self._snapshots = Snapshots(runtime, cache, backends, account, rules)
         self._pacing = Pacing(health_reads_per_second(settings), self._interval, settings.drift_period)
+        self._snapshots = Snapshots(runtime, cache, backends, account, self._pacing)
         self._memories: dict[Key, Memory] = {}
         self._turns, self._margins = Turns(max(1, settings.workers // 2)), Margins(runtime, cache.pods)
         inputs.on_change(self.enqueue)
-        rules.on_change(self._rules_changed)
+        cache.rules.on_change = self._rules_changed
         cache.bindings.on_change(self._binding_changed)
         cache.pods.on_change(self._pod_changed)
 
@@ -136,9 +133,7 @@ class BindingReconciler(Reconciler):
         if untimed and self._cache.waiting.keys(key) and not self._pacing.crowded:
             await self._account.elbv2.facts(binding.spec, _FACTS_TIMEOUT)  # to time the polls
         try:
-            snapshot = await self._snapshots.snapshot(
-                binding, memory, failures, self._pacing.freshness, requeue
-            )
+            snapshot = await self._snapshots.snapshot(binding, memory, failures, requeue)
         except (RemoteError, Unavailable):
             metrics.count_error(metrics.RESOLVE, binding)
             raise
@@ -164,7 +159,7 @@ class BindingReconciler(Reconciler):
         if (binding := self._cache.bindings.get(key)) is None:
             raise NotFound(f"{key} does not exist")
         memory, failures = self._remembered(binding)
-        snapshot = await self._snapshots.snapshot(binding, memory, failures, self._pacing.freshness)
+        snapshot = await self._snapshots.snapshot(binding, memory, failures)
         return Finding(snapshot, decide(snapshot), memory, snapshot.clock, 1)
 
     async def explain(self, key: Key) -> Plan:
@@ -232,7 +227,7 @@ class BindingReconciler(Reconciler):
 
     def finished(self, key: Key, plan: Plan) -> None:
         this: Finding | None = plan.note
-        self._end_turn(key, waits=bool(this and this.decision.absent and not this.snapshot.may_register))
+        self._end_turn(key, waits=bool(this and this.decision.added.names and not this.snapshot.may_register))
         if this and this.last_step is None:
             self._store(key, this)
         if this is None or self._memories.get(key) is not this.memory:
@@ -240,32 +235,30 @@ class BindingReconciler(Reconciler):
                 self.refusal_memory.forget(key)
             return
         snapshot, decision, memory = this.snapshot, this.decision, this.memory
+        absent, surplus = decision.added.names, decision.removed.names
         metrics.time_stage("reconcile_targetgroupbinding", time.monotonic() - this.began)
         polling = self._runtime.writing and timing.awaited_targets(snapshot, decision)
         self._pacing.polling(key, timing.waited(snapshot, decision, time.time()) if polling else None)
         latest = self._groups.peek(snapshot.binding.spec.arn) or snapshot.listing
-        memory.due_at = self._next_read(this, latest.wrote_at if plan.writes else snapshot.listing.wrote_at)[
-            0
-        ]
-        memory.counts_from = decision.holds.counts_from
+        memory.due_at, _ = self._next_read(this, (latest if plan.writes else snapshot.listing).wrote_at)
+        memory.counts_from = decision.removed.holds.counts_from
         memory.settled_on = hash(frozenset(snapshot.desired.names)) if decision.next is Next.DRIFT else None
         self._serving.report(key, standing(snapshot))
-        if polling or decision.absent or decision.surplus:
+        if polling or absent or surplus:
             memory.active_at = time.monotonic()
             self._cache.parts.keep(key)
         if key in self.refusal_memory and isinstance(snapshot.observed, Observed):
-            items = {ZONES, *(Item(write.action) for write in plan.writes), *([ROOM] * bool(decision.absent))}
-            items |= {Item(REGISTER, name) for name in decision.absent}
-            self.refusal_memory.keep_only(key, items | {Item(DEREGISTER, name) for name in decision.surplus})
+            items = {ZONES, *(Item(write.action) for write in plan.writes), *([ROOM] * bool(absent))}
+            items |= {Item(REGISTER, name) for name in absent}
+            self.refusal_memory.keep_only(key, items | {Item(DEREGISTER, name) for name in surplus})
 
     def _remembered(self, binding: Binding) -> tuple[Memory, Failures]:
         """An edit may have mended what was refused, so only the same version has failures."""
         memory = self._memories.get(binding.key)
         if memory is None or memory.version.uid != binding.version.uid:
             return Memory(binding.version), Failures()
-        return memory, Failures(
-            self.refusal_memory.of(binding.key) if memory.version == binding.version else {}
-        )
+        edited = memory.version != binding.version
+        return memory, Failures({} if edited else self.refusal_memory.of(binding.key))
 
     def _store(self, key: Key, this: Finding) -> None:
         snapshot, current, before = this.snapshot, self._cache.bindings.get(key), self._memories.get(key)
@@ -374,9 +367,8 @@ class BindingReconciler(Reconciler):
                 self.enqueue(key)
 
     def _rules_changed(self, key: Key) -> None:
-        if (binding := self._cache.bindings.get(key)) and not shows_progress(
-            binding, self._rules.of(binding)
-        ):
+        binding = self._cache.bindings.get(key)
+        if binding and not shows_progress(binding, self._rules.of(binding)):
             self.enqueue(key)
 
     def _forget(self, key: Key) -> None:

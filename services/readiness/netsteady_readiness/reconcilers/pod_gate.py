@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 
 from netsteady.controller.service import Reconciler
 from netsteady.feed.store import Change
@@ -13,21 +13,14 @@ from netsteady.model.resources import ENDPOINT_SLICES, PODS
 from netsteady.plan import KubeCall, Outcome, Plan, Result, Write
 from netsteady_readiness import metrics
 from netsteady_readiness.cache import Cache
-from netsteady_readiness.cache.progress import DesiredConditions
 from netsteady_readiness.model import Binding, Pod
 from netsteady_readiness.plan import pod_gate
-from netsteady_readiness.plan.pod_gate import Orphan, Snapshot, awaited_gates, sets_no_gate
+from netsteady_readiness.plan.pod_gate import Orphan, PodSnapshot, awaited_gates
 from netsteady_readiness.settings import Settings
 
 
 class GateReconciler(Reconciler):
-    def __init__(
-        self,
-        settings: Settings,
-        cache: Cache,
-        conditions: DesiredConditions,
-        explain: Callable[[Key], Awaitable[Plan]],
-    ) -> None:
+    def __init__(self, settings: Settings, cache: Cache, explain: Callable[[Key], Awaitable[Plan]]) -> None:
         super().__init__(
             "readinessGate",
             needs=(cache.bindings, cache.pods),
@@ -35,11 +28,11 @@ class GateReconciler(Reconciler):
             workers=settings.pod_workers,
             max_backoff=settings.retry_interval,
         )
-        self._cache, self._conditions, self._grace = cache, conditions, settings.orphan_grace
+        self._cache, self._conditions, self._grace = cache, cache.conditions, settings.orphan_grace
         self._explain, self._overdue_after = explain, settings.gate_overdue_after
         # By pod, then by its UID and gate: when the gate was first seen without a binding.
         self._orphaned: dict[Key, dict[tuple[str, str], float]] = {}
-        conditions.on_change(self.enqueue)
+        cache.conditions.on_change = self.enqueue
         cache.pods.on_change(self._pod_changed)
         cache.bindings.on_change(self._binding_changed)
 
@@ -56,7 +49,8 @@ class GateReconciler(Reconciler):
 
     def is_gone(self, key: Key) -> bool:
         """Whether, as far as the cache knows, nothing will ever set this binding's gate."""
-        return key not in self._cache.bindings.unknown and sets_no_gate(self._cache.bindings.get(key))
+        binding = self._cache.bindings.get(key)
+        return key not in self._cache.bindings.unknown and (binding is None or binding.abandoned)
 
     def orphan(self, pod: Pod, gate: str) -> Orphan | None:
         """The gate as an orphan, or None if its binding sets it or is about to."""
@@ -90,9 +84,7 @@ class GateReconciler(Reconciler):
             for gate in pod.gates
             if (condition := self._conditions.get(pod.binding_of(gate), key))
         }
-        snapshot = Snapshot(
-            pod, conditions, orphans, datetime.fromtimestamp(time.time(), UTC), self._overdue_after
-        )
+        snapshot = PodSnapshot(pod, conditions, orphans, time.time(), self._overdue_after)
         return replace(pod_gate.plan(snapshot), note=snapshot)
 
     async def explain(self, key: Key) -> Plan:
@@ -100,7 +92,7 @@ class GateReconciler(Reconciler):
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
         assert isinstance(write.call, KubeCall)
-        snapshot: Snapshot = plan.note
+        snapshot: PodSnapshot = plan.note
         old = snapshot.pod.condition(write.call.body["status"]["conditions"][0]["type"])
         if outcome.error and outcome.result is not Result.OUTDATED:
             metrics.count_error(metrics.SET_GATE)

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from netsteady.base.backoff import doubling
@@ -13,12 +13,12 @@ from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.plan import Outcome, Plan, Result, Write
 from netsteady.writes.safeguards import Safeguards
+from netsteady_readiness.aws.account import Account
 from netsteady_readiness.cache import Cache
+from netsteady_readiness.cache.backends import Backends
 from netsteady_readiness.cache.claims import Claims
 from netsteady_readiness.cache.inputs import Inputs
-from netsteady_readiness.cache.progress import RuleProgresses
 from netsteady_readiness.cache.security_groups import SecurityGroups
-from netsteady_readiness.model import Version
 from netsteady_readiness.plan.binding.snapshot import RuleProgress
 from netsteady_readiness.plan.binding.timing import is_outage
 from netsteady_readiness.plan.security_groups.planner import (
@@ -29,7 +29,6 @@ from netsteady_readiness.plan.security_groups.planner import (
     RulesSnapshot,
     decide_rules,
 )
-from netsteady_readiness.settings import Settings
 
 KEY = Key("SecurityGroups", "", "cluster")
 _RACES = ("InvalidPermission.Duplicate", "InvalidPermission.NotFound")
@@ -38,24 +37,11 @@ _LONGEST_PAUSE = 8  # retry intervals
 _LAG_POLL = 2
 
 
-@dataclass(frozen=True, slots=True)
-class _Reconcile:
-    decision: RulesDecision
-    versions: Mapping[Key, Version]
-    outage: bool
-
-
 class RuleReconciler(Reconciler):
     def __init__(
-        self,
-        settings: Settings,
-        cache: Cache,
-        inputs: Inputs,
-        claims: Claims,
-        groups: SecurityGroups,
-        progress: RuleProgresses,
-        safeguards: Safeguards,
+        self, safeguards: Safeguards, cache: Cache, inputs: Inputs, backends: Backends, account: Account
     ) -> None:
+        settings = account.settings
         super().__init__(
             "securityGroups",
             needs=cache.stores,
@@ -64,10 +50,10 @@ class RuleReconciler(Reconciler):
             resync=settings.sync_period,
             max_backoff=settings.retry_interval,
         )
-        self._settings, self._cache, self._claims, self._groups = settings, cache, claims, groups
-        self._progress, self._safeguards = progress, safeguards
+        self._settings, self._cache, self._safeguards = settings, cache, safeguards
+        self._claims, self._groups = Claims(cache, backends, account), SecurityGroups(settings, account.ec2)
         self._failing_since: float | None = None
-        inputs.on_change(lambda key, _: self.enqueue(KEY) if claims.invalidate(key) else None)
+        inputs.on_change(lambda key, _: self.enqueue(KEY) if self._claims.invalidate(key) else None)
 
     def keys(self) -> Iterable[Key]:
         return [KEY]
@@ -77,34 +63,31 @@ class RuleReconciler(Reconciler):
 
     def forget_all(self) -> None:
         self._groups.invalidate()
-        self._progress.clear()
+        self._cache.rules.publish(RulesDecision())
 
     async def plan(self, key: Key) -> Plan:
         patient = not is_outage(self._failing_since, time.monotonic())
-        traced = await self._claims.current(patient=patient)
-        claims, versions = [claim for _, claim in traced], {b.key: b.version for b, _ in traced}
+        claims = await self._claims.current(patient=patient)
         try:
             decision = await self._decide(claims)
         except AwsError as error:
             if error.transient and (patient or not claims):
                 raise
-            problem = RuleProgress(problems=(f"security groups cannot be read: {error}",))
-            decision = RulesDecision(
-                (), dict.fromkeys(versions, problem), [f"EC2 cannot be read: {error}"], True
-            )
-        problems = (
-            f"{key}: {text}." for key, progress in decision.progress.items() for text in progress.problems
-        )
+            unread = (f"security groups cannot be read: {error}",)
+            progress = {claim.key: RuleProgress(False, unread, claim.version) for claim in claims}
+            decision = RulesDecision([], progress, [f"EC2 cannot be read: {error}"], unfinished=True)
+        said = [f"{len(claims)} of the bindings ask for rules."]
+        said += [f"{key}: {text}." for key, rules in decision.progress.items() for text in rules.problems]
         pause = self._settings.retry_interval if decision.unfinished else self._settings.drift_period
         pause = min(pause, self._settings.drift_period, _LAG_POLL if self._groups.lagging else pause)
         return Plan(
             problems=tuple(decision.problems),
             differences=tuple(decision.differences),
             writes=tuple(self._unless_outdated(step.write) for step in decision.steps),
-            explanation=(f"{len(claims)} of the bindings ask for rules.", *problems, *decision.explanation),
+            explanation=(*said, *decision.explanation, *decision.foreign.values()),
             # An install that does not use `networking` may lack the IAM permission to poll.
             recheck_after=pause if claims or self._groups.followed else None,
-            note=_Reconcile(decision, versions, outage=not patient),
+            note=decision,
         )
 
     def _unless_outdated(self, write: Write) -> Write:
@@ -114,8 +97,8 @@ class RuleReconciler(Reconciler):
         return write
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
-        this: _Reconcile = plan.note
-        step = next(step for step in this.decision.steps if step.write.id == write.id)
+        decision: RulesDecision = plan.note
+        step = next(step for step in decision.steps if step.write.id == write.id)
         place, error = (step.group, step.rule), outcome.error
         self._groups.invalidate()
         raced = error is not None and error.code in _RACES and place not in self.refusal_memory.of(KEY)
@@ -128,14 +111,11 @@ class RuleReconciler(Reconciler):
             self.refusal_memory.retry_now(KEY, lambda at, refusal: at[0] == step.group and refusal.over_quota)
         if error is None:
             return False
-        tries = _RACE_TRIES if error.code in _RACES else 1
+        tries, interval = _RACE_TRIES if error.code in _RACES else 1, self._settings.retry_interval
 
         def pause(count: int) -> float:
-            interval = self._settings.retry_interval
             # A bad rule stays bad until somebody mends it, and there may be hundreds of them.
-            return (
-                doubling(interval, _LONGEST_PAUSE * interval, (count - tries) // 4) if count >= tries else 0
-            )
+            return 0 if count < tries else doubling(interval, _LONGEST_PAUSE * interval, (count - tries) // 4)
 
         self.refusal_memory.refused(KEY, place, error.code, error.message, pause, standing_after=tries)
         return not error.outcome_unknown
@@ -146,20 +126,22 @@ class RuleReconciler(Reconciler):
         self._note_deleted()
 
     def finished(self, key: Key, plan: Plan) -> None:
-        this: _Reconcile = plan.note
-        if not (this.outage and this.decision.unfinished):
+        decision: RulesDecision = plan.note
+        if not (decision.unfinished and is_outage(self._failing_since, time.monotonic())):
             self._failing_since = None
-        planned = {(step.group, step.rule) for step in this.decision.steps}
+        planned = {(step.group, step.rule) for step in decision.steps}
         self.refusal_memory.keep_only(KEY, planned | self._groups.lagging)
         self._note_deleted()  # first, since progress lets a binding's finalizer go
-        self._progress.publish(this.decision, this.versions)
+        self._cache.rules.publish(decision)
 
     def _note_deleted(self) -> None:
         self._claims.draining.load(self._safeguards.notes)
         self._safeguards.notes = self._claims.draining.dump()
 
     async def _decide(self, claims: Sequence[Claim]) -> RulesDecision:
-        settings, draining, in_use = self._settings, self._claims.draining, self._claims.security_groups()
+        settings, draining = self._settings, self._claims.draining
+        # This includes the groups of bindings that are being deleted, whose rules are still there.
+        in_use = {group for claim in claims for group, _ in claim.ports}
         known, read = self._groups, partial(self._groups.read, in_use, may_be_denied=not claims)
         known.ever_used |= in_use
         draining.load(self._safeguards.notes)
@@ -181,9 +163,7 @@ class RuleReconciler(Reconciler):
 
         # A recent read is enough to see that nothing is to be sent, which is what most pod changes come to.
         decision, age = decide(), time.monotonic() - known.read_at
-        period = (
-            _LAG_POLL if self._groups.lagging else settings.retry_interval if decision.steps else math.inf
-        )
+        period = _LAG_POLL if known.lagging else settings.retry_interval if decision.steps else math.inf
         recent = age < 0.9 * min(period, settings.drift_period) and in_use <= known.groups.keys()
         if not recent or any(not step.write.waits_for for step in decision.steps):
             await read()

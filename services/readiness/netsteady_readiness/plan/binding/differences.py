@@ -1,17 +1,16 @@
 """Where aws-load-balancer-controller would treat this binding differently."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from netsteady.model.keys import Key
 from netsteady.plan import Difference
 from netsteady.plan.formatting import some_of
 from netsteady_readiness.plan.binding.snapshot import Snapshot
-from netsteady_readiness.plan.pod_gate import DesiredCondition
+from netsteady_readiness.plan.pod_gate import Conditions
 
 _OLD = "aws-load-balancer-controller"
 
 
-def differences(snapshot: Snapshot, conditions: Mapping[Key, DesiredCondition]) -> Iterator[Difference]:
+def differences(snapshot: Snapshot, conditions: Conditions) -> Iterator[Difference]:
     desired, service = snapshot.desired, snapshot.binding.service_name
     if port := desired.passed_over:
         what = (
@@ -25,9 +24,7 @@ def differences(snapshot: Snapshot, conditions: Mapping[Key, DesiredCondition]) 
             f"Service {service} sets publishNotReadyAddresses. readiness deregisters a pod when it begins to "
             f"terminate, and {_OLD} only once it has gone."
         )
-    if closing := [
-        key.name for key, condition in conditions.items() if condition.waiting and condition.was_open
-    ]:
+    if closing := [pod.name for pod, gate in conditions.items() if gate.waiting and gate.was_open]:
         yield Difference(
             f"The gates of {some_of(closing)} are open though AWS does not call their targets healthy. "
             "readiness closes them while other targets are healthy, which takes the pods "

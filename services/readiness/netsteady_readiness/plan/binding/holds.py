@@ -1,18 +1,8 @@
-"""Applies `plan.removals` to a binding's group, and describes the harm of emptying it."""
+"""Applies `plan.removals` to a binding's group."""
 
 from collections.abc import Set
 
-from netsteady.plan import Harm
-from netsteady.plan.removals import (
-    NO_PODS_SELECTED,
-    Departure,
-    Group,
-    Reason,
-    Removals,
-    State,
-    Timing,
-    removals,
-)
+from netsteady.plan.removals import Departure, Group, Reason, Removals, State, Timing, removals
 from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.group import Observed
 
@@ -49,24 +39,3 @@ def _departure(snapshot: Snapshot, name: str) -> Departure:
     # mistakes.
     found = departure.reason is Reason.UNKNOWN and not departure.key and snapshot.binding.taking_over
     return departure._replace(reason=Reason.DESELECTED) if found else departure
-
-
-def harm(snapshot: Snapshot, observed: Observed, leaving: Set[str], *, braked: bool) -> Harm | None:
-    """The harm of deregistering the `leaving` targets, if that empties the group."""
-    binding, desired = snapshot.binding, snapshot.desired
-    emptied = observed.present <= leaving
-    if desired.names or desired.undecided or not (emptied or braked):
-        return None
-    left = "no target, so its requests fail" if emptied else "no target of this binding"
-    what = f"Target group {binding.spec.group_name} is left with {left}."
-    if not braked:
-        return Harm(what)
-    if desired.missing_backend and binding.taking_over:
-        return Harm(what, "it names a Service or port that does not exist", at_once=True)
-    if binding.service_key in desired.absences:
-        return Harm(what)
-    if desired.missing_backend:
-        return Harm(what, "their Services no longer have the ports that they name")
-    if binding.spec.target_type == "instance":
-        return Harm(what, "no Ready node has the labels that they need any more", at_once=binding.taking_over)
-    return Harm(what, NO_PODS_SELECTED, at_once=True)

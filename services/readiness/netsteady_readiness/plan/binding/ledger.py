@@ -33,9 +33,8 @@ def ledger_writes(
     if not binding.spec.shared or snapshot.ledger_error:
         return None, None
     if ledger is None:
-        return (
-            None if snapshot.cleaning_up else _create(binding, desired | (snapshot.recalled & lingering))
-        ), None
+        names = desired | (snapshot.recalled & lingering)
+        return None if snapshot.cleaning_up else _create(binding, names), None
     entered, enter = set(ledger.names), None
     if desired - entered:
         entered = desired | (entered & lingering)
@@ -44,7 +43,10 @@ def ledger_writes(
     final = desired | (entered & (lingering - leaving))
     after = tuple(write.id for write in (*removals.calls, enter) if write)
     if snapshot.cleaning_up and not final:
-        return None, replace(_delete(binding, ledger), after=after, rests_on=snapshot.desired.absences)
+        guard = {"uid": ledger.metadata.uid, "resourceVersion": ledger.metadata.resource_version}
+        call = KubeCall("delete", CONFIG_MAPS, ledger_key(binding), {"preconditions": guard})
+        reason, absences = "the binding has no targets left to record", snapshot.desired.absences
+        return None, Write(call=call, action=DELETE, reason=reason, id=DELETE, after=after, rests_on=absences)
     if final == entered:
         return enter, None
     return enter, replace(_patch(ledger, final, STRIKE, "it names targets that have left"), after=after)
@@ -65,9 +67,3 @@ def _create(binding: Binding, names: Set[str]) -> Write:
 def _patch(ledger: Ledger, names: Set[str], action: str, reason: str) -> Write:
     call = guarded_patch(CONFIG_MAPS, ledger.metadata, {"data": _data(names)})
     return Write(call=call, action=action, reason=reason, id=action)
-
-
-def _delete(binding: Binding, ledger: Ledger) -> Write:
-    guard = {"uid": ledger.metadata.uid, "resourceVersion": ledger.metadata.resource_version}
-    call = KubeCall("delete", CONFIG_MAPS, ledger_key(binding), {"preconditions": guard})
-    return Write(call=call, action=DELETE, reason="the binding has no targets left to record", id=DELETE)

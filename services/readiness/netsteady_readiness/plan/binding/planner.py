@@ -1,6 +1,6 @@
 """The plan for one binding: its finalizer, ledger, targets and status, and a condition on each gate."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
@@ -11,19 +11,18 @@ from netsteady.model.keys import Key
 from netsteady.plan import Event, Plan, Write
 from netsteady.plan.formatting import counted, sentence, some_of
 from netsteady.plan.patches import add_finalizer, remove_finalizer
-from netsteady.plan.refusals import Refusal
-from netsteady.plan.removals import Removals, State
+from netsteady.plan.removals import State
 from netsteady_readiness.model import BINDINGS, FINALIZER, OWN_FINALIZER, Binding
 from netsteady_readiness.plan.advice import remedy
 from netsteady_readiness.plan.binding.differences import differences
 from netsteady_readiness.plan.binding.failures import REGISTER
 from netsteady_readiness.plan.binding.ledger import ledger_writes
-from netsteady_readiness.plan.binding.problems import causes, listed_problems, notices
+from netsteady_readiness.plan.binding.problems import causes, listed_problems
 from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.binding.status import UPDATE_STATUS, NotReady, report
 from netsteady_readiness.plan.binding.targets import Changes, additions, removals
-from netsteady_readiness.plan.group import Observed, group_is_gone
-from netsteady_readiness.plan.pod_gate import DesiredCondition, judge, release
+from netsteady_readiness.plan.group import Observed
+from netsteady_readiness.plan.pod_gate import Conditions, judge, release
 
 _BOOKKEEPING_FAILURES = {
     "AddFinalizer": "FailedAddFinalizer",
@@ -40,25 +39,19 @@ class Next(Enum):
     DRIFT = auto()  # all is settled
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
-    plan: Plan
-    next: Next = Next.DRIFT
-    conditions: Mapping[Key, DesiredCondition] = field(default_factory=dict)  # by pod
-    problems: Sequence[NotReady] = ()
-    absent: frozenset[str] = frozenset()
-    surplus: frozenset[str] = frozenset()
-    blocked: Mapping[str, Refusal] = field(default_factory=dict)  # absent or surplus, and refused by AWS
-    holds: Removals[str] = field(default_factory=Removals)
-
-
 @dataclass(slots=True)
-class _GroupWork:
-    writes: list[Write] = field(default_factory=list)
-    expected: list[Write] = field(default_factory=list)  # the writes that the status waits for
+class Decision:
+    """`decide` fills in the fields in this order, and each step goes by those before it."""
+
     added: Changes = field(default_factory=Changes)
     removed: Changes = field(default_factory=Changes)
     unseen: bool = False  # a target that we registered and no longer want may still appear
+    group_writes: Sequence[Write] = ()  # to the targets and the ledger
+    expected: Sequence[Write] = ()  # those that the status waits for
+    conditions: Conditions = field(default_factory=dict)
+    problems: Sequence[NotReady] = ()
+    plan: Plan = field(default_factory=Plan)
+    next: Next = Next.DRIFT
 
 
 def rival_of(binding: Binding, same_group: Sequence[Binding]) -> str:
@@ -80,46 +73,30 @@ def rival_of(binding: Binding, same_group: Sequence[Binding]) -> str:
 def decide(snapshot: Snapshot) -> Decision:
     binding = snapshot.binding
     if binding.abandoned:
-        return Decision(Plan(explanation=("It is being deleted, and only other finalizers keep it.",)))
-    observed = _usable_read(snapshot)
-    work = _group_work(snapshot, observed) if observed else _GroupWork()
-    conditions = _conditions(snapshot, observed, work)
-    problems = list(
-        causes(snapshot, observed, (write.action for write in work.expected), work.removed, work.added)
-    )
-    closing, events = _closing_writes(snapshot, work, conditions, problems)
-    writes = [*work.writes, *closing]
+        return Decision(plan=Plan(explanation=("It is being deleted, and only other finalizers keep it.",)))
+    decision = _group_changes(snapshot, observed) if (observed := snapshot.group) else Decision()
+    decision.conditions = _conditions(snapshot, decision)
+    decision.problems = list(causes(snapshot, decision.expected, decision.removed, decision.added))
+    closing, events = _closing_writes(snapshot, decision)
+    writes = [*decision.group_writes, *closing]
     if first := _finalizers_first(snapshot):
         writes = [first, *(replace(write, after=(first.id, *write.after)) for write in writes)]
-    if not binding.finalized:
-        conditions = {
-            key: replace(condition, waits_for="the binding's finalizer")
-            for key, condition in conditions.items()
-        }
     events += [
         NotReady(reason, str(failure)).event(binding)
         for action, reason in _BOOKKEEPING_FAILURES.items()
         if (failure := snapshot.failures.of_call(action)) and any(write.action == action for write in writes)
     ]
-    reasons = {condition.state.reason for condition in conditions.values() if condition.state}
-    plan = Plan(
+    reasons = {condition.state.reason for condition in decision.conditions.values() if condition.state}
+    decision.plan = Plan(
         writes=tuple(writes),
-        explanation=tuple(map(sentence, _explanation(snapshot, observed, work, conditions, problems))),
+        explanation=tuple(map(sentence, _explanation(snapshot, decision))),
         advice=tuple(filter(None, map(remedy, sorted(reasons)))),
         events=tuple(events),
-        problems=tuple(listed_problems(snapshot, observed, problems)),
-        differences=tuple(differences(snapshot, conditions)),
+        problems=tuple(listed_problems(snapshot, decision.problems)),
+        differences=tuple(differences(snapshot, decision.conditions)),
     )
-    return Decision(
-        plan=plan,
-        next=_next(snapshot, observed, work, conditions, writes),
-        conditions=conditions,
-        problems=problems,
-        absent=frozenset(work.added.names),
-        surplus=frozenset(work.removed.names),
-        blocked=work.added.blocked | work.removed.blocked,
-        holds=work.removed.holds,
-    )
+    decision.next = _next(snapshot, decision)
+    return decision
 
 
 def _finalizers_first(snapshot: Snapshot) -> Write | None:
@@ -135,102 +112,56 @@ def _finalizers_first(snapshot: Snapshot) -> Write | None:
     return add_finalizer(BINDINGS, meta, missing[-1], "its targets must be removed when it goes")
 
 
-def _usable_read(snapshot: Snapshot) -> Observed | None:
-    if snapshot.cleaning_up and group_is_gone(snapshot.observed):
-        return Observed({})
-    return snapshot.observed if isinstance(snapshot.observed, Observed) else None
-
-
-def _group_work(snapshot: Snapshot, observed: Observed) -> _GroupWork:
+def _group_changes(snapshot: Snapshot, observed: Observed) -> Decision:
     added = additions(snapshot, observed)
     removed = removals(snapshot, observed, added)
     unseen = snapshot.listing.may_appear - observed.present
     if snapshot.binding.spec.shared:  # the rest are another binding's
         unseen &= snapshot.recorded
-    enter, strike = ledger_writes(
-        snapshot, observed.present | unseen if unseen else observed.present, removed
-    )
+    lingering = observed.present | unseen if unseen else observed.present
+    enter, strike = ledger_writes(snapshot, lingering, removed)
     recorded = (enter.id,) if enter else ()
     registrations = [replace(write, after=recorded) for write in (*added.calls, *added.retries)]
     # Registrations go second but depend on no deregistration: one stuck target must not stop a rollout.
     writes = [*removed.calls, *removed.retries, enter, *registrations, *removed.held, strike]
     # The status does not wait for held writes: an Ingress controller gives up on a generation after a minute.
     expected = [*removed.calls, enter, *added.calls, strike]
-    return _GroupWork(
-        list(filter(None, writes)),
-        list(filter(None, expected)),
-        added,
-        removed,
-        bool(unseen - snapshot.desired.names),
-    )
+    unwanted = bool(unseen - snapshot.desired.names)
+    return Decision(added, removed, unwanted, list(filter(None, writes)), list(filter(None, expected)))
 
 
-def _conditions(
-    snapshot: Snapshot, observed: Observed | None, work: _GroupWork
-) -> dict[Key, DesiredCondition]:
-    binding = snapshot.binding
-    if snapshot.cleaning_up:
-        why = f"{binding.key} is being deleted" if binding.deleting else snapshot.desired.missing_backend
-        released = release(snapshot.gated, binding.gate, why, deleting=binding.deleting)
-        return {key: replace(write, rests_on=snapshot.desired.absences) for key, write in released.items()}
-    blocked = work.added.blocked
+def _conditions(snapshot: Snapshot, decision: Decision) -> Conditions:
+    blocked, kept = decision.added.blocked, decision.removed.holds.kept
     if failure := snapshot.failures.of_call(REGISTER):
-        blocked = dict.fromkeys(work.added.names, failure) | blocked
-    if observed is None:
-        return {}
-    moving = {pod for name in work.removed.holds.kept if (pod := snapshot.departure(name).pod)}
-    return judge(
-        binding,
-        snapshot.desired,
-        observed,
-        blocked,
-        every=snapshot.every_gate,
-        standby=snapshot.standby,
-        moving=moving,
-    )
+        blocked = dict.fromkeys(decision.added.names, failure) | blocked
+    conditions = release(snapshot) if snapshot.cleaning_up else judge(snapshot, blocked, kept)
+    if snapshot.binding.finalized:
+        return conditions
+    return {key: replace(one, waits_for="the binding's finalizer") for key, one in conditions.items()}
 
 
 def _only_lacks_ready(snapshot: Snapshot, problems: Sequence[NotReady]) -> bool:
     """aws-load-balancer-controller writes no Ready condition. A dry run should not count adding it."""
-    binding = snapshot.binding
-    observed = binding.status.observed_generation == binding.metadata.generation
-    return snapshot.dry_run and observed and not (problems or binding.status.ready or binding.deleting)
+    binding, status = snapshot.binding, snapshot.binding.status
+    lacks = status.observed_generation == binding.metadata.generation and not status.condition("Ready")
+    return snapshot.dry_run and lacks and not (problems or binding.deleting)
 
 
-def _keeps_what_it_found(snapshot: Snapshot, work: _GroupWork) -> bool:
-    """Whether the binding keeps targets that it did not register. TakingOver tells later plans so."""
-    kept = work.removed.holds.kept
-    return any(snapshot.desired.missing_backend or not snapshot.departure(name).key for name in kept)
-
-
-def _closing_writes(
-    snapshot: Snapshot, work: _GroupWork, conditions: Mapping[Key, DesiredCondition], problems: list[NotReady]
-) -> tuple[list[Write], list[Event]]:
+def _closing_writes(snapshot: Snapshot, decision: Decision) -> tuple[list[Write], list[Event]]:
     """The final write: the status patch or the finalizer's removal, ordered after the others."""
-    binding, stalled = snapshot.binding, any(problem.stalls for problem in problems)
-    after = () if stalled else tuple(write.id for write in work.expected)
-    waits_for = ""
-    if work.added.postponed or work.removed.postponed:
+    binding, problems = snapshot.binding, decision.problems
+    after, waits_for = tuple(write.id for write in decision.expected), ""
+    if decision.added.postponed or decision.removed.postponed:
         waits_for = "the remaining target changes"
     elif snapshot.rules.pending:
         waits_for = "the security-group rules"
     if _only_lacks_ready(snapshot, problems):
         return [], []
     if problems or not binding.deleting:
-        writes, events = report(
-            binding,
-            problems,
-            notices(snapshot),
-            snapshot.now,
-            after=after,
-            waits_for="" if stalled else waits_for,
-            taking_over=binding.taking_over and (None if stalled else _keeps_what_it_found(snapshot, work)),
-        )
-        absences = snapshot.desired.absences if snapshot.desired.missing_backend else ()
-        return [replace(write, rests_on=absences) for write in writes], events
-    if not all(condition.settled for condition in conditions.values()):
+        return report(snapshot, problems, decision.removed.holds.kept, after, waits_for)
+    if not all(condition.settled for condition in decision.conditions.values()):
         waits_for = "the release of the pods' gates"
-    elif work.unseen:
+    elif decision.unseen:
         waits_for = "a recent registration to show, so that it can be undone"
     elif snapshot.listing.inherited_until:
         waits_for = "a read that shows the previous leader's last writes"
@@ -240,44 +171,29 @@ def _closing_writes(
     return [replace(last, waits_for=waits_for)], []
 
 
-def _next(
-    snapshot: Snapshot,
-    observed: Observed | None,
-    work: _GroupWork,
-    conditions: Mapping[Key, DesiredCondition],
-    writes: Sequence[Write],
-) -> Next:
-    desired = snapshot.desired
+def _next(snapshot: Snapshot, decision: Decision) -> Next:
+    desired, observed, conditions = snapshot.desired, snapshot.group, decision.conditions
     if observed is None:
         return Next.DRIFT if snapshot.observed is None and not snapshot.cleaning_up else Next.RETRY
     # Reading sooner does nothing for a pod whose target AWS refuses.
-    blocked = {backend.pod.key for backend in desired.named(work.added.blocked.keys()) if backend.pod}
-    handing_over = work.removed.holds.wait and not desired.names <= work.added.blocked.keys()
-    handing_over = handing_over or bool(work.removed.holds.stay and desired.emptying)
-    if (
-        observed.amended
-        or work.unseen
-        or handing_over
-        or any(e.waiting for key, e in conditions.items() if key not in blocked)
-    ):
+    refused, holds = decision.added.blocked.keys(), decision.removed.holds
+    blocked = {backend.pod.key for backend in desired.named(refused) if backend.pod}
+    gate_waits = any(condition.waiting for key, condition in conditions.items() if key not in blocked)
+    handing_over = (holds.wait and not desired.names <= refused) or (holds.stay and desired.emptying)
+    if observed.amended or decision.unseen or handing_over or gate_waits:
         return Next.HEALTH
-    unfinished = work.writes or work.added.names or any(write.waits_for for write in writes)
+    waiting = any(write.waits_for for write in decision.plan.writes)
+    unfinished = decision.group_writes or decision.added.names or waiting
     unfinished = unfinished or not all(condition.settled for condition in conditions.values())
-    unfinished = unfinished or bool(snapshot.ledger_error or work.removed.holds.stay or desired.failing_open)
+    unfinished = unfinished or bool(snapshot.ledger_error or holds.stay or desired.failing_open)
     unfinished = unfinished or (bool(desired.names) and not snapshot.standby and not observed.healthy)
     unfinished = unfinished or any(observed.state(name) is State.CHECKING for name in observed.troubled)
     unknown = desired.unknown_pods or desired.undecided or desired.removals_blocked
     return Next.RETRY if unfinished or unknown or snapshot.binding.deleting else Next.DRIFT
 
 
-def _explanation(
-    snapshot: Snapshot,
-    observed: Observed | None,
-    work: _GroupWork,
-    conditions: Mapping[Key, DesiredCondition],
-    problems: Sequence[NotReady],
-) -> Iterator[str]:
-    binding, desired = snapshot.binding, snapshot.desired
+def _explanation(snapshot: Snapshot, decision: Decision) -> Iterator[str]:
+    binding, desired, observed = snapshot.binding, snapshot.desired, snapshot.group
     if binding.deleting:
         yield "it is being deleted, so its targets and rules are removed and its gates released"
     if observed and not snapshot.cleaning_up:
@@ -291,14 +207,14 @@ def _explanation(
         yield "every backend's node has stopped reporting, so all of them are kept"
     if desired.keeps_tainted:
         yield "every Ready node is tainted for removal, so all of them are kept"
-    if (kept := work.removed.holds).wait:
+    if (kept := decision.removed.holds).wait:
         yield f"targets that serve are kept while it waits for {kept.wait.what}: {some_of(kept.waiting)}"
     if kept.stay:
         yield f"targets on silent or tainted nodes still serve, and stay: {some_of(kept.stay)}"
-    if _only_lacks_ready(snapshot, problems):
+    if _only_lacks_ready(snapshot, decision.problems):
         yield "once readiness may write, it adds the Ready condition, which moves no traffic"
-    if work.removed.names:
-        yield f"the group holds targets that are not wanted: {some_of(work.removed.names)}"
+    if decision.removed.names:
+        yield f"the group holds targets that are not wanted: {some_of(decision.removed.names)}"
     if observed and binding.spec.shared:
         yield "the group is shared, so only targets in this binding's ledger are removed"
     if isinstance(snapshot.subnets, AwsError) and snapshot.subnets.transient:
@@ -307,10 +223,9 @@ def _explanation(
         yield f"only targets whose pods have gone are removed, because {desired.removals_blocked}"
     if desired.undecided:
         yield f"{counted(len(desired.undecided), 'target')} must stay as found until more is known"
-    yield from notices(snapshot)
-    if waiting := [
-        f"{key.name} ({condition.why})" for key, condition in conditions.items() if condition.waiting
-    ]:
+    yield from snapshot.notices
+    gates, busy = decision.conditions.items(), decision.problems or decision.group_writes or binding.deleting
+    if waiting := [f"{key.name} ({condition.why})" for key, condition in gates if condition.waiting]:
         yield f"pods wait at its gate: {some_of(waiting)}"
-    elif observed and observed.healthy and not (problems or work.writes or binding.deleting):
+    elif observed and observed.healthy and not busy:
         yield "the group holds what it should, and no target's gate is closed"

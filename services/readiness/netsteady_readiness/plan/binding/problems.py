@@ -1,14 +1,14 @@
 """What keeps a binding from being Ready, and what else a person should know of it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from netsteady.model.errors import AwsError, RemoteError
-from netsteady.plan import Problem
+from netsteady.plan import Problem, Write
 from netsteady.plan.drain import elb_delay
 from netsteady.plan.formatting import sentence, some_of
 from netsteady.plan.removals import State
 from netsteady.plan.serving import GRACE, Standing, not_serving
-from netsteady_readiness.model import STANDBY
 from netsteady_readiness.plan.advice import remedy
 from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.binding.status import NotReady
@@ -17,31 +17,28 @@ from netsteady_readiness.plan.group import Observed, group_is_gone
 
 
 def causes(
-    snapshot: Snapshot, observed: Observed | None, actions: Iterable[str], removed: Changes, added: Changes
+    snapshot: Snapshot, calls: Sequence[Write], removed: Changes, added: Changes
 ) -> Iterator[NotReady]:
     binding, desired = snapshot.binding, snapshot.desired
     failed = "FailedCleanup" if binding.deleting else "FailedReconcile"
+    stalled = partial(NotReady, failed, stalls=True)
     if desired.missing_backend:
         yield NotReady("BackendNotFound", desired.missing_backend, "Create it, or correct spec.serviceRef.")
     if desired.invalid:
-        yield NotReady(failed, desired.invalid, "Correct the binding or its Service.", stalls=True)
+        yield stalled(desired.invalid, "Correct the binding or its Service.")
     if snapshot.rival and not binding.deleting:
         fix = "Delete one of the two bindings, or set multiClusterTargetGroup on both."
-        yield NotReady(failed, f"the target group is already bound to {snapshot.rival}", fix, stalls=True)
-    if observed is None and isinstance(error := snapshot.observed, RemoteError):
-        yield NotReady(failed, str(error), remedy(error.code), stalls=True, error=error)
+        yield stalled(f"the target group is already bound to {snapshot.rival}", fix)
+    if snapshot.group is None and isinstance(error := snapshot.observed, RemoteError):
+        yield stalled(str(error), remedy(error.code), error=error)
     # Deleting a namespace may delete the Role that lets us read the ledger, for good.
     if (unread := snapshot.ledger_error) and not (binding.deleting and unread.status == 403):
-        yield NotReady(failed, f"the ledger cannot be read: {unread}", remedy(unread.code), stalls=True)
+        yield stalled(f"the ledger cannot be read: {unread}", remedy(unread.code))
     if isinstance(denied := snapshot.subnets, AwsError) and not denied.transient:
-        yield NotReady(
-            failed, f"the VPC's subnets cannot be read: {denied}", remedy(denied.code), stalls=True
-        )
-    for action in dict.fromkeys(actions):
+        yield stalled(f"the VPC's subnets cannot be read: {denied}", remedy(denied.code))
+    for action in dict.fromkeys(write.action for write in calls):
         if failure := snapshot.failures.of_call(action):
-            yield NotReady(
-                failed, f"{action}: {failure}", remedy(failure.code), stalls=True, error=failure.error
-            )
+            yield stalled(f"{action}: {failure}", remedy(failure.code), error=failure.error)
     for verb, changes in (("deregistered", removed), ("registered", added)):
         for code in sorted({error.code for error in changes.blocked.values()}):
             names = sorted(name for name, error in changes.blocked.items() if error.code == code)
@@ -53,25 +50,16 @@ def causes(
         yield NotReady(reason, text, "Check spec.networking, and the security groups that it concerns.")
 
 
-def notices(snapshot: Snapshot) -> list[str]:
-    """What the binding skips or ignores without becoming not Ready."""
-    mark = snapshot.standby_mark
-    malformed = [] if mark in ("", "true", "false") else [f'ignored {STANDBY}: {mark[:40]!r}; use "true"']
-    return [*snapshot.desired.notices, *malformed]
-
-
 def standing(snapshot: Snapshot) -> Standing | None:
     """Whether the binding's Service is served. None if that is unknown, or the binding is being deleted."""
     binding, desired, observed = snapshot.binding, snapshot.desired, snapshot.observed
-    if binding.deleting or not (isinstance(observed, Observed) or group_is_gone(observed)):
+    if binding.deleting or not (snapshot.group or group_is_gone(observed)):
         return None
-    listed = observed if isinstance(observed, Observed) else Observed({})
+    listed = snapshot.group or Observed({})
     cause, states = None, {entry.state for entry in listed.troubled.values()}
     # If every pod is on an unreachable node, the load balancer's failing open does not help.
     fails_open = State.UNHEALTHY in states and not desired.failing_open
-    served = (
-        bool(listed.healthy or states & {State.UNCHECKED, State.UNKNOWN}) or fails_open or snapshot.standby
-    )
+    served = listed.healthy or states & {State.UNCHECKED, State.UNKNOWN} or fails_open or snapshot.standby
     if isinstance(observed, RemoteError):
         cause = not_serving(str(observed), remedy(observed.code))
     elif desired.missing_backend:
@@ -90,29 +78,27 @@ def standing(snapshot: Snapshot) -> Standing | None:
         service=binding.service_key,
         wanted=len(desired.names),
         healthy=len(desired.names & listed.healthy),
-        served=served,
+        served=bool(served),
         cause=cause,
         gate=binding.gate if binding.spec.target_type == "ip" else "",
         delay=elb_delay(binding.spec.target_group_protocol),
     )
 
 
-def listed_problems(
-    snapshot: Snapshot, observed: Observed | None, found: Sequence[NotReady]
-) -> Iterator[Problem]:
+def listed_problems(snapshot: Snapshot, found: Sequence[NotReady]) -> Iterator[Problem]:
     for failure in found:
         reason = failure.reason
         if isinstance(error := failure.error, AwsError) and (error.denied or error.unauthenticated):
             reason = "AwsAccessDenied" if error.denied else "AwsCredentials"
         yield Problem(reason, sentence(failure.brief), failure.remedy)
-    for text in notices(snapshot):
+    for text in snapshot.notices:
         yield Problem(
             "SkippedBackend", sentence(f"it has {text}"), "Correct that, or exclude it from the binding."
         )
-    troubled = observed.troubled if observed else {}
-    wanted = {name: entry for name, entry in troubled.items() if name in snapshot.desired.names}
+    observed = snapshot.group or Observed({})
+    wanted = {name: entry for name, entry in observed.troubled.items() if name in snapshot.desired.names}
     failing = [entry.health for entry in wanted.values() if entry.state is State.UNHEALTHY]
-    if observed and failing and not observed.healthy:
+    if failing and not observed.healthy:
         message = (
             f"AWS calls no target of {snapshot.binding.spec.group_name} healthy ({failing[0].reason}), "
             "so the load balancer fails open and sends requests to all of them."

@@ -7,10 +7,10 @@ from ipaddress import IPv4Network, IPv6Network
 from netsteady.model.errors import RemoteError
 from netsteady.plan.listing import Listing
 from netsteady.plan.removals import Departure
-from netsteady_readiness.model import Binding, Ledger, Pod
+from netsteady_readiness.model import STANDBY, Binding, Ledger, Pod, Version
 from netsteady_readiness.plan.binding.failures import Failures
 from netsteady_readiness.plan.desired import Desired
-from netsteady_readiness.plan.group import Listed, Observed
+from netsteady_readiness.plan.group import Listed, Observed, group_is_gone
 
 Subnets = Sequence[IPv4Network | IPv6Network]
 
@@ -21,6 +21,7 @@ class RuleProgress:
 
     pending: bool = False  # not reconciled yet, or a call is still to be made
     problems: tuple[str, ...] = ()
+    version: Version | None = None  # of the binding, when its backends were traced
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,6 +57,13 @@ class Snapshot:
         return self.departures.get(name, Departure())
 
     @property
+    def group(self) -> Observed | None:
+        """The read to plan on. To a binding that is cleaning up, a deleted group is an empty one."""
+        if isinstance(self.observed, Observed):
+            return self.observed
+        return Observed({}) if self.cleaning_up and group_is_gone(self.observed) else None
+
+    @property
     def recorded(self) -> frozenset[str]:
         """Our targets in a shared group."""
         return self.ledger.names if self.ledger else self.recalled
@@ -67,6 +75,13 @@ class Snapshot:
     @property
     def standby(self) -> bool:
         return self.standby_mark == "true"
+
+    @property
+    def notices(self) -> list[str]:
+        """What the binding skips or ignores without becoming not Ready."""
+        mark = self.standby_mark
+        malformed = [] if mark in ("", "true", "false") else [f'ignored {STANDBY}: {mark[:40]!r}; use "true"']
+        return [*self.desired.notices, *malformed]
 
     @property
     def cleaning_up(self) -> bool:

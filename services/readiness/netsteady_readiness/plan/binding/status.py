@@ -1,16 +1,17 @@
 """A binding's status, and the Events that go with a change in it."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from netsteady.model.errors import RemoteError
 from netsteady.plan import Event, Write
 from netsteady.plan.patches import condition, guarded_patch, merge_conditions
 from netsteady_readiness.model import BINDINGS, TAKING_OVER, Binding
-from netsteady_readiness.plan.binding.snapshot import RuleProgress
+from netsteady_readiness.plan.binding.snapshot import RuleProgress, Snapshot
 
 UPDATE_STATUS = "UpdateStatus"
 _SUCCESS = "Successfully reconciled"
+_KEPT = "Targets that were in the group keep serving until the binding's own can take over"
 _LONGEST_PROBLEM = 900  # an Event's message may have 1,024 bytes
 _EVENT_PREFIXES = {
     "BackendNotFound": "backend not found: ",
@@ -41,40 +42,34 @@ class NotReady:
 
 def shows_progress(binding: Binding, progress: RuleProgress) -> bool:
     """Whether the status shows this progress already. Saves a reconcile per binding after a restart."""
-    ready = binding.status.ready
+    ready = binding.status.condition("Ready")
     current = ready.get("observedGeneration") == binding.metadata.generation
     return current and ready.get("status") == "True" and not progress.problems and not binding.deleting
 
 
 def report(
-    binding: Binding,
-    problems: Sequence[NotReady],
-    notices: Sequence[str],
-    now: str,
-    *,
-    after: tuple[str, ...],
-    waits_for: str,
-    taking_over: bool | None,
+    snapshot: Snapshot, problems: Sequence[NotReady], kept: Set[str], after: tuple[str, ...], waits_for: str
 ) -> tuple[list[Write], list[Event]]:
     """The status patch and its Events. Events follow only a change, so a restart repeats none.
 
-    `taking_over` is None if that is not known.
+    `kept` are the surplus targets that stay for now.
     """
-    meta, stored = binding.metadata, binding.status
-    skipped = [NotReady("SkippedBackend", notice) for notice in notices]
-    message = "; ".join(
-        [*([] if problems else [_SUCCESS]), *(failure.brief for failure in (*problems, *skipped))]
-    )
+    binding, desired = snapshot.binding, snapshot.desired
+    meta, stored, stalled = binding.metadata, binding.status, any(problem.stalls for problem in problems)
+    failures = [*problems, *(NotReady("SkippedBackend", notice) for notice in snapshot.notices)]
+    message = "; ".join([*([] if problems else [_SUCCESS]), *(failure.brief for failure in failures)])
     reason = problems[0].reason if problems else "SuccessfullyReconciled"
     ready = condition("Ready", not problems, reason, message, meta.generation)
-    kept = "Targets that were in the group keep serving until the binding's own can take over"
-    marks = [condition(TAKING_OVER, True, "HandoverWaiting", kept, meta.generation)] if taking_over else []
-    lasting = [c for c in stored.conditions or () if c.get("type") != TAKING_OVER or taking_over is not False]
-    conditions = merge_conditions(lasting, [ready, *marks], now)
+    # TakingOver tells later plans that the binding keeps targets that it did not register. A stalled plan
+    # cannot know that, and leaves the condition as it is.
+    found = any(desired.missing_backend or not snapshot.departure(name).key for name in kept)
+    mark = condition(TAKING_OVER, True, "HandoverWaiting", _KEPT, meta.generation)
+    marks = [mark] if binding.taking_over and found and not stalled else []
+    lasting = [c for c in stored.conditions or () if c.get("type") != TAKING_OVER or found or stalled]
+    conditions = merge_conditions(lasting, [ready, *marks], snapshot.now)
 
     status: dict[str, object] = {} if conditions == stored.conditions else {"conditions": conditions}
-    applied = not binding.deleting and not any(problem.stalls for problem in problems)
-    if applied and stored.observed_generation != meta.generation:
+    if not (binding.deleting or stalled) and stored.observed_generation != meta.generation:
         status["observedGeneration"] = meta.generation
     if not status:
         return [], []
@@ -83,13 +78,13 @@ def report(
         action=UPDATE_STATUS,
         reason=f"generation {meta.generation} is {'not ' if problems else ''}Ready: {message}",
         id=UPDATE_STATUS,
-        after=after,
-        waits_for=waits_for,
+        after=() if stalled else after,
+        waits_for="" if stalled else waits_for,
+        rests_on=desired.absences if desired.missing_backend else (),
     )
-    told = str(stored.ready.get("message", ""))
-    events = [
-        failure.event(binding, (write.id,)) for failure in (*problems, *skipped) if failure.brief not in told
-    ]
-    if not problems and (stored.ready.get("status") != "True" or "observedGeneration" in status):
+    was = stored.condition("Ready")
+    told = str(was.get("message", ""))
+    events = [failure.event(binding, (write.id,)) for failure in failures if failure.brief not in told]
+    if not problems and (was.get("status") != "True" or "observedGeneration" in status):
         events.append(Event(BINDINGS, meta, "Normal", reason, _SUCCESS, (write.id,)))
     return [write], events

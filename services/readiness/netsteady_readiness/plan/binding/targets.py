@@ -3,20 +3,20 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from netsteady.model.endpoints import parse_address
 from netsteady.model.errors import RemoteError
 from netsteady.model.keys import Key
+from netsteady.model.objects import Json
 from netsteady.model.priority import Priority
 from netsteady.model.resources import NODES
-from netsteady.plan import AwsCall, Write
+from netsteady.plan import AwsCall, Harm, Write
 from netsteady.plan.formatting import some_of
 from netsteady.plan.refusals import Refusal
-from netsteady.plan.removals import Reason, Removals
+from netsteady.plan.removals import NO_PODS_SELECTED, Reason, Removals
 from netsteady_readiness.model import Binding
 from netsteady_readiness.plan.binding.failures import BATCH, DEREGISTER, REGISTER
-from netsteady_readiness.plan.binding.holds import harm, holds
+from netsteady_readiness.plan.binding.holds import holds
 from netsteady_readiness.plan.binding.snapshot import Snapshot, Subnets
 from netsteady_readiness.plan.desired import Desired, Member
 from netsteady_readiness.plan.group import Observed
@@ -60,13 +60,13 @@ def removals(snapshot: Snapshot, observed: Observed, added: Changes) -> Changes:
         described = [entry.target.description(entry.zone) for entry in listed]
         urgent = any(departure.reason is not Reason.DESELECTED for departure in departures)
         absences = dict.fromkeys(key for name in batch for key in _absences(snapshot, name))
-        priority = Priority.URGENT if urgent else Priority.CHANGE
         return replace(
-            _write(binding, DEREGISTER, batch, described, why, priority),
+            _write(binding, DEREGISTER, batch, described, why),
+            priority=Priority.URGENT if urgent else Priority.CHANGE,
             rests_on=(*absences, *(kept.pods if batch[0] in kept.unconfirmed else ())),
             pods=tuple(dict.fromkeys(departure.pod for departure in departures if departure.pod)),
             departed=all(departure.pod and departure.reason is Reason.GONE for departure in departures),
-            harm=harm(snapshot, observed, names, braked=batch[0] in kept.braked),
+            harm=_harm(snapshot, observed, names, braked=batch[0] in kept.braked),
             wait=kept.wait if batch[0] in kept.waiting else None,
         )
 
@@ -104,7 +104,7 @@ def additions(snapshot: Snapshot, observed: Observed) -> Changes:
         described = [members[n].target.description(_zone(members[n], subnets, snapshot)) for n in batch]
         why = f"among the backends of Service {binding.service_name}, but not in the group"
         pods = tuple(dict.fromkeys(pod.key for name in batch if (pod := members[name].pod)))
-        return replace(_write(binding, REGISTER, batch, described, why, Priority.CHANGE), pods=pods)
+        return replace(_write(binding, REGISTER, batch, described, why), pods=pods)
 
     blocked = {name: error for name, error in failures.alone(REGISTER).items() if name in names}
     due = failures.due(REGISTER, names)
@@ -130,6 +130,27 @@ def additions(snapshot: Snapshot, observed: Observed) -> Changes:
     )
 
 
+def _harm(snapshot: Snapshot, observed: Observed, leaving: Set[str], *, braked: bool) -> Harm | None:
+    """The harm of deregistering the `leaving` targets, if that empties the group."""
+    binding, desired = snapshot.binding, snapshot.desired
+    emptied = observed.present <= leaving
+    if desired.names or desired.undecided or not (emptied or braked):
+        return None
+    left = "no target, so its requests fail" if emptied else "no target of this binding"
+    what = f"Target group {binding.spec.group_name} is left with {left}."
+    if not braked:
+        return Harm(what)
+    if desired.missing_backend and binding.taking_over:
+        return Harm(what, "it names a Service or port that does not exist", at_once=True)
+    if binding.service_key in desired.absences:
+        return Harm(what)
+    if desired.missing_backend:
+        return Harm(what, "their Services no longer have the ports that they name")
+    if binding.spec.target_type == "instance":
+        return Harm(what, "no Ready node has the labels that they need any more", at_once=binding.taking_over)
+    return Harm(what, NO_PODS_SELECTED, at_once=True)
+
+
 def _absences(snapshot: Snapshot, name: str) -> tuple[Key, ...]:
     """The objects that must really be missing for this target to be removed."""
     reason, desired = snapshot.departure(name).reason, snapshot.desired
@@ -141,10 +162,8 @@ def _absences(snapshot: Snapshot, name: str) -> tuple[Key, ...]:
 
 
 def _zone(member: Member, subnets: Subnets, snapshot: Snapshot) -> str:
-    if snapshot.binding.spec.target_type == "instance":
-        return ""
     if (address := parse_address(member.target.id)) is None:
-        return ""  # AWS will refuse it, and that is reported like any other refusal
+        return ""  # an instance; or else AWS will refuse it, and that is reported like any other refusal
     # AWS works out the zone of an address in the VPC, and rejects `all` for it.
     return "" if any(address in subnet for subnet in subnets) else snapshot.zones.get(member.node) or "all"
 
@@ -156,14 +175,7 @@ def _retries(call: Callable[[Sequence[str]], Write], due: list[str], blocked: It
     return writes
 
 
-def _write(
-    binding: Binding,
-    action: str,
-    names: Sequence[str],
-    described: list[dict[str, Any]],
-    why: str,
-    priority: Priority,
-) -> Write:
+def _write(binding: Binding, action: str, names: Sequence[str], described: list[Json], why: str) -> Write:
     spec = binding.spec
     return Write(
         call=AwsCall("elbv2", action, {"TargetGroupArn": spec.arn, "Targets": described}, spec.role),
@@ -172,5 +184,5 @@ def _write(
         subject=spec.arn,
         traffic=True,
         id=f"{action} {names[0]}",
-        priority=priority,
+        priority=Priority.CHANGE,
     )

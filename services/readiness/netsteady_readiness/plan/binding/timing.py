@@ -13,7 +13,7 @@ from netsteady_readiness.plan.binding.planner import Decision, Next
 from netsteady_readiness.plan.binding.snapshot import Snapshot
 from netsteady_readiness.plan.desired import Desired
 from netsteady_readiness.plan.group import Observed, Target
-from netsteady_readiness.plan.pacing import Expected, Pacing
+from netsteady_readiness.plan.pacing import Pacing, Window
 
 _OUTAGE = 60  # seconds of failing reads before the status reports them
 _RECENT = 0.9  # seconds
@@ -29,7 +29,7 @@ class Times:
 
     wrote_at: float | None  # the first write since the latest read
     registered: Mapping[str, float]
-    expected: Expected | None  # how long a new target takes to turn healthy
+    expected: Window | None  # how long a new target takes to turn healthy
     waited: float  # how long the newest closed gate has waited
     drift: float  # seconds between reads of a settled group
     writing: bool
@@ -46,21 +46,22 @@ def next_read(snapshot: Snapshot, decision: Decision, times: Times, pacing: Paci
 
 
 def _due(snapshot: Snapshot, decision: Decision, times: Times, pacing: Pacing) -> tuple[float, Priority]:
-    read_at, whole_at = snapshot.polled_at, snapshot.listing.whole_at
+    read_at, listing, deleting = snapshot.polled_at, snapshot.listing, snapshot.binding.deleting
+    absent, holds = decision.added.names, decision.removed.holds
     if decision.next is Next.DRIFT:
-        return max(whole_at + times.drift, read_at + pacing.freshness), Priority.BACKGROUND
+        return max(listing.whole_at + times.drift, read_at + pacing.freshness), Priority.BACKGROUND
     since, names = times.wrote_at or read_at, awaited_targets(snapshot, decision)
-    if decision.absent and not snapshot.may_register and not names and not decision.holds.wait:
+    if absent and not snapshot.may_register and not names and not holds.wait:
         return read_at + times.drift, Priority.BACKGROUND  # no poll until it has registered
     if decision.next is not Next.HEALTH or not times.writing:
-        awaited = snapshot.binding.deleting or decision.absent or decision.surplus or times.gates_wait
+        awaited = deleting or absent or decision.removed.names or times.gates_wait
         return since + pacing.retry_interval, Priority.POLL if awaited else Priority.BACKGROUND
     if not names:
-        listing, pause = snapshot.listing, pacing.poll(0)
-        if not (decision.holds.kept or listing.may_appear or listing.unsettled or snapshot.binding.deleting):
+        pause = pacing.poll(0)
+        if not (holds.kept or listing.may_appear or listing.unsettled or deleting):
             # Nothing waits for our write to show, so let the read that confirms it see a health check too.
             pause = max(pause, min(_FIRST_VERDICT, pacing.retry_interval, pacing.drift_period))
-        return since + pause, Priority.POLL if decision.holds.wait else Priority.BACKGROUND
+        return since + pause, Priority.POLL if holds.wait else Priority.BACKGROUND
     moments = {times.registered.get(name) for name in names}
     usual = read_at + pacing.poll(times.waited)
     due = min(
@@ -75,26 +76,22 @@ def recheck_after(snapshot: Snapshot, decision: Decision, read_due: float, retry
     """Seconds until the next read, retry or end of an overlap. It also caps the back-off after a failure."""
     now, refused = snapshot.clock, map(snapshot.failures.alone, (REGISTER, DEREGISTER))
     moments = [max(refusal.retry_at for refusal in some.values()) for some in refused if some]
-    moments += [decision.holds.next_change(now)]
+    moments += [decision.removed.holds.next_change(now)]
     moments += [] if decision.next is Next.DRIFT else [now + retry_interval]
     return max(0, min([read_due, *(moment for moment in moments if moment > now)]) - now) + _TIMER_SLACK
 
 
 def awaited_targets(snapshot: Snapshot, decision: Decision) -> set[str]:
     """The registered targets on whose health a gate or a handover waits."""
-    names = {
-        condition.target
-        for condition in decision.conditions.values()
-        if condition.waiting and condition.target
-    }
-    if decision.holds.wait and isinstance(snapshot.observed, Observed):
-        names |= snapshot.desired.names - snapshot.observed.healthy
-    return names - decision.absent
+    names = {gate.target for gate in decision.conditions.values() if gate.waiting and gate.target}
+    if decision.removed.holds.wait and snapshot.group:
+        names |= snapshot.desired.names - snapshot.group.healthy
+    return names - decision.added.names
 
 
 def waited(snapshot: Snapshot, decision: Decision, now: float) -> float:
     """How long the newest closed gate has waited. `now` is in seconds since the epoch."""
-    if isinstance(snapshot.observed, Observed) and snapshot.observed.amended:
+    if snapshot.group and snapshot.group.amended:
         return 0
     return min(
         (now - (gate.since or now) for gate in decision.conditions.values() if gate.waiting), default=0
@@ -110,29 +107,22 @@ def is_too_old(age: float, departures: Iterable[Departure]) -> bool:
 
 
 def in_question(
-    binding: Binding,
-    desired: Desired,
-    observed: Observed,
-    changing: Set[str],
-    age: float,
-    drift_period: float,
+    binding: Binding, desired: Desired, observed: Observed, changing: Set[str], periods: float
 ) -> dict[str, Target] | None:
-    """The targets to ask about, or None for the whole group, which was last read `age` seconds ago.
+    """The targets to ask about, or None for the whole group, last read this many drift `periods` ago.
 
     Parsing a large group's answer is most of what a reconcile costs.
     """
-    if age > 0.85 * drift_period or binding.spec.target_group_protocol in QUIC_PROTOCOLS:
+    if periods > 0.85 or binding.spec.target_group_protocol in QUIC_PROTOCOLS:
         return None
     names = (desired.names - observed.healthy) | changing | {backend.target.name for backend in desired.gated}
     # Include a few healthy targets, to notice if the whole group has failed.
     names.update(islice((name for name in observed.healthy if name not in names), _WITNESSES))
-    known = {
-        name: entry.target
-        for name in names
-        if (entry := desired.by_name.get(name) or observed.listed.get(name))
-    }
-    worthwhile = 0 < len(names) <= min(_MOST_ASKED, len(observed.listed) - _FEWEST_SPARED)
-    return known if worthwhile and len(known) == len(names) else None
+    if not 0 < len(names) <= min(_MOST_ASKED, len(observed.listed) - _FEWEST_SPARED):
+        return None
+    entries = (desired.by_name.get(name) or observed.listed.get(name) for name in names)
+    known = {entry.target.name: entry.target for entry in entries if entry}
+    return known if len(known) == len(names) else None
 
 
 def is_surprising(before: object, after: Observed | RemoteError | None, asked: Iterable[str]) -> bool:

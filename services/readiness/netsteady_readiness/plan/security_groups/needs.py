@@ -2,14 +2,14 @@
 
 import ipaddress
 import re
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
 
 from netsteady.model.endpoints import canonical, parse_address
-from netsteady_readiness.model import Binding, Ingress, IngressPort, Node, Peer, Pod
+from netsteady_readiness.model import CLUSTER_TAG, Binding, Ingress, Node, Peer, Pod
 from netsteady_readiness.plan.desired import Member
 from netsteady_readiness.plan.group import Listed
 from netsteady_readiness.plan.selection import COMPUTE_TYPE
@@ -105,7 +105,7 @@ def choose_group(
     """The security group that takes the rules, going by tags. Raises ValueError if that is unclear."""
     if len(interface.groups) == 1:
         return interface.groups[0]
-    key = f"kubernetes.io/cluster/{cluster}"
+    key = CLUSTER_TAG + cluster
     fitting = [g for g in interface.groups if key in tags.get(g, {}) and required.items() <= tags[g].items()]
     if len(fitting) != 1:
         desired = " and ".join([key, *(f"{name}={value}" for name, value in required.items())])
@@ -116,21 +116,25 @@ def choose_group(
     return fitting[0]
 
 
+def tagged_clusters(tags: Iterable[str]) -> set[str]:
+    return {key.removeprefix(CLUSTER_TAG) for key in tags if key.startswith(CLUSTER_TAG)}
+
+
 def peers_of(binding: Binding) -> frozenset[str]:
     return frozenset(peer for entry in binding.spec.ingress for peer in _peers(entry, set()))
 
 
-def needs_of(binding: Binding, backends: Sequence[tuple[str, Pod | None]]) -> Needs:
-    """`backends` are the wanted targets, each as its security group and its pod."""
-    needs, groups = Needs(), {group for group, _ in backends}
+def needs_of(binding: Binding, group: str, pod: Pod | None) -> Needs:
+    """What one wanted target needs on its security group."""
+    needs = Needs()
     for number, entry in enumerate(binding.spec.ingress):
         if not entry.ports:
             needs.problems.add(f"networking.ingress[{number}] lists no ports, so it opens none")
         peers = _peers(entry, needs.problems)
         for port in entry.ports or ():
             protocol = (port.protocol or "TCP").lower()
-            for group, low, high in _ranges(binding, port, groups, backends, needs.problems):
-                needs.rules |= {(group, Rule(protocol, low, high, peer)) for peer in peers}
+            if span := _range(binding, port.port, pod, needs.problems):
+                needs.rules |= {(group, Rule(protocol, *span, peer)) for peer in peers}
     return needs
 
 
@@ -155,11 +159,7 @@ def _branch_interface(pod: Pod, address: str) -> str:
         listed = msgspec.json.decode(pod.metadata.annotations.branch_interfaces, type=list[_BranchInterface])
     except (msgspec.DecodeError, RecursionError):
         return ""
-    ids = (
-        interface.eni_id
-        for interface in listed
-        if address in (interface.private_ip, canonical(interface.ipv6_addr))
-    )
+    ids = (eni.eni_id for eni in listed if address in (eni.private_ip, canonical(eni.ipv6_addr)))
     # Validate the id: whoever creates the pod can write it, and it goes into a batched EC2 filter.
     return next(filter(_INTERFACE_ID.fullmatch, ids), "")
 
@@ -187,25 +187,20 @@ def _peer(peer: Peer) -> str:
     return str(ipaddress.ip_network(peer.ip_block.cidr, strict=False))
 
 
-def _ranges(
-    binding: Binding,
-    port: IngressPort,
-    groups: set[str],
-    backends: Sequence[tuple[str, Pod | None]],
-    problems: set[str],
-) -> set[tuple[str, int, int]]:
-    if port.port is None:
-        return {(group, 0, _HIGHEST_PORT) for group in groups}
-    if isinstance(port.port, int):
+def _range(
+    binding: Binding, port: int | str | None, pod: Pod | None, problems: set[str]
+) -> tuple[int, int] | None:
+    if port is None:
+        return 0, _HIGHEST_PORT
+    if isinstance(port, int):
         # Checked here, since a bad port would break a range shared with other bindings.
-        if 0 <= port.port <= _HIGHEST_PORT:
-            return {(group, port.port, port.port) for group in groups}
-        problems.add(f"{port.port} in networking.ingress is not a port number")
-        return set()
-    if binding.spec.target_type == "instance":
-        problems.add(f"the named port {port.port!r} cannot be used with instance targets")
-        return set()
-    numbers = {(group, pod.named_port(port.port)) for group, pod in backends if pod}
-    if any(number is None for _, number in numbers):
-        problems.add(f"not every pod has a container port named {port.port!r}")
-    return {(group, number, number) for group, number in numbers if number is not None}
+        if 0 <= port <= _HIGHEST_PORT:
+            return port, port
+        problems.add(f"{port} in networking.ingress is not a port number")
+    elif binding.spec.target_type == "instance":
+        problems.add(f"the named port {port!r} cannot be used with instance targets")
+    elif pod:
+        if (number := pod.named_port(port)) is not None:
+            return number, number
+        problems.add(f"not every pod has a container port named {port!r}")
+    return None

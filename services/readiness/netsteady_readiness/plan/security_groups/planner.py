@@ -10,13 +10,12 @@ from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, Difference, Harm, Problem, Write
 from netsteady.plan.formatting import some_of
 from netsteady.plan.refusals import Refusal
-from netsteady_readiness.model import BINDINGS
+from netsteady_readiness.model import BINDINGS, Version
 from netsteady_readiness.plan.binding.snapshot import RuleProgress
-from netsteady_readiness.plan.security_groups.needs import Needs, Rule
+from netsteady_readiness.plan.security_groups.needs import Needs, Rule, tagged_clusters
 
 OURS = "elbv2.k8s.aws/targetGroupBinding=shared"
 AUTHORIZE, REVOKE = "AuthorizeSecurityGroupIngress", "RevokeSecurityGroupIngress"
-_CLUSTER_TAG = "kubernetes.io/cluster/"
 OVER_QUOTA = "RulesPerSecurityGroupLimitExceeded"
 
 
@@ -36,6 +35,10 @@ class Claim:
     finalized: bool = True
     leaving: bool = False  # it is being deleted, and needs nothing any more
     ports: frozenset[tuple[str, int]] = frozenset()  # its targets' ports, each with its security group
+    version: Version | None = None
+
+
+_Needed = dict[Rule, list[Claim]]  # one security group's rules, and who needs each
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,14 +71,14 @@ class Step:
     bindings: frozenset[Key]  # the bindings that wait for this write
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RulesDecision:
-    steps: Sequence[Step]
-    progress: Mapping[Key, RuleProgress]
-    explanation: Sequence[str]
+    steps: list[Step] = field(default_factory=list)
+    progress: dict[Key, RuleProgress] = field(default_factory=dict)
+    explanation: list[str] = field(default_factory=list)  # why unneeded rules stay on our own groups
     unfinished: bool = False  # reconcile again before the next drift check
-    draining: Set[Key] = frozenset()  # the bindings whose old targets keep a rule
-    foreign: Mapping[str, str] = field(default_factory=dict)  # groups that keep unneeded rules, and why
+    draining: set[Key] = field(default_factory=set)  # the bindings whose old targets keep a rule
+    foreign: dict[str, str] = field(default_factory=dict)  # groups that keep unneeded rules, and why
     too_wide: Sequence[str] = ()
 
     @property
@@ -93,23 +96,13 @@ class RulesDecision:
         ]
 
 
-@dataclass(slots=True)
-class _Kept:
-    """The unneeded rules that stay."""
-
-    explanation: list[str] = field(default_factory=list)
-    draining: set[Key] = field(default_factory=set)
-    foreign: dict[str, str] = field(default_factory=dict)
-
-
 def decide_rules(snapshot: RulesSnapshot) -> RulesDecision:
     union, too_wide = _union(snapshot)
-    steps: list[Step] = []
-    kept = _Kept()
+    decision = RulesDecision(too_wide=too_wide)
     for group in sorted(snapshot.groups):
-        steps += _steps(snapshot, group, union.get(group, {}), kept)
+        _decide_group(snapshot, group, union.get(group, {}), decision)
     pending, problems = set[Key](), defaultdict(set)
-    for step in steps:
+    for step in decision.steps:
         if (refusal := snapshot.refusals.get((step.group, step.rule))) and refusal.standing:
             verb = "authorize" if step.write.action == AUTHORIZE else "revoke"
             for key in step.bindings:
@@ -119,27 +112,26 @@ def decide_rules(snapshot: RulesSnapshot) -> RulesDecision:
     for group in union.keys() - snapshot.groups.keys():
         for claim in (claim for claims in union[group].values() for claim in claims):
             problems[claim.key].add(f"security group {group} cannot be found")
-    progress = {}
+    decision.unfinished = bool(decision.steps or (decision.explanation and not snapshot.one_namespace))
     for claim in snapshot.claims:
         found = problems[claim.key] | claim.needs.problems
-        progress[claim.key] = RuleProgress(claim.key in pending, (some_of(found, "; "),) if found else ())
-    troubled = any(progress[claim.key].problems or not claim.needs.complete for claim in snapshot.claims)
-    unfinished = bool(steps or troubled or (kept.explanation and not snapshot.one_namespace))
-    explanation = [*kept.explanation, *kept.foreign.values()]
-    return RulesDecision(steps, progress, explanation, unfinished, kept.draining, kept.foreign, too_wide)
+        said = (some_of(found, "; "),) if found else ()
+        decision.progress[claim.key] = RuleProgress(claim.key in pending, said, claim.version)
+        decision.unfinished |= bool(found) or not claim.needs.complete
+    return decision
 
 
-def _union(snapshot: RulesSnapshot) -> tuple[dict[str, dict[Rule, list[Claim]]], list[str]]:
+def _union(snapshot: RulesSnapshot) -> tuple[dict[str, _Needed], list[str]]:
     """Each security group's needed rules with their claims, and a message for each rule that is too wide.
 
     A source group's ports are merged into one range only if that range exists already, or the group is full.
     """
-    alike: dict[tuple[str, Rule], dict[Rule, list[Claim]]] = defaultdict(lambda: defaultdict(list))
+    alike: dict[tuple[str, Rule], _Needed] = defaultdict(lambda: defaultdict(list))
     for claim in snapshot.claims:
         for group, rule in claim.needs.rules:
             alike[group, rule._replace(low=0, high=0) if rule.from_group else rule][rule].append(claim)
     full = {at for (at, _), refusal in snapshot.refusals.items() if refusal.code == OVER_QUOTA}
-    union: dict[str, dict[Rule, list[Claim]]] = defaultdict(dict)
+    union: dict[str, _Needed] = defaultdict(dict)
     too_wide = []
     for (group, kind), asked in alike.items():
         span = kind._replace(low=min(rule.low for rule in asked), high=max(rule.high for rule in asked))
@@ -160,22 +152,18 @@ def _has_gap(rules: Sequence[Rule]) -> bool:
     return any(rule.low > high + 1 for high, rule in zip(highest, rules[1:], strict=False))
 
 
-def _steps(
-    snapshot: RulesSnapshot, group: str, needed: Mapping[Rule, list[Claim]], kept: _Kept
-) -> list[Step]:
+def _decide_group(snapshot: RulesSnapshot, group: str, needed: _Needed, decision: RulesDecision) -> None:
     """One call per rule, so that a bad source group fails only the bindings that name it."""
     present = snapshot.groups[group].rules
     missing = sorted(needed.keys() - present.keys())
     adds = [_authorize(group, rule, needed[rule], snapshot.paused) for rule in missing]
-    refusals = {
-        rule: refusal for (at, rule), refusal in snapshot.refusals.items() if at == group and refusal.standing
-    }
-    refused = {rule: refusal.code for rule, refusal in refusals.items()}
+    refusals = {rule: refusal for (at, rule), refusal in snapshot.refusals.items() if at == group}
+    refused = {rule: refusal.code for rule, refusal in refusals.items() if refusal.standing}
     crowded = OVER_QUOTA in refused.values()
     unneeded = sorted(rule for rule, text in present.items() if text == OURS and rule not in needed)
     if unneeded and not snapshot.keep_all and (why := _foreign(snapshot, group)):
         rules = some_of([str(rule) for rule in unneeded])
-        kept.foreign[group] = f"{group} keeps rules that no binding here needs ({rules}): {why}."
+        decision.foreign[group] = f"{group} keeps rules that no binding here needs ({rules}): {why}."
         unneeded = []
     drops = []
     for rule in unneeded:
@@ -186,10 +174,10 @@ def _steps(
         successors = [s for s in adds if s.rule.peer == rule.peer or (not leaving and s.rule.overlaps(rule))]
         why = snapshot.keep_all or _reason_to_keep(concerned, successors, refused)
         if not why and (draining := _draining_behind(snapshot, group, rule, needed)):
-            kept.draining |= draining
+            decision.draining |= draining
             why = f"old targets of {some_of([str(key) for key in draining])} drain"
         if why:
-            kept.explanation.append(f"The unneeded rule {rule} stays on {group} while {why}.")
+            decision.explanation.append(f"The unneeded rule {rule} stays on {group} while {why}.")
             continue
         write = replace(
             _write(REVOKE, group, rule, f"no binding needs {rule} any more"),
@@ -199,10 +187,11 @@ def _steps(
             harm=_harm(group, rule, concerned, needed),
         )
         drops.append(Step(group, rule, write, leaving))
-    resting = _resting(
-        snapshot, group, {rule: refusal for rule, refusal in refusals.items() if rule in missing}
-    )
-    return [
+    resting = {rule for rule, refusal in refusals.items() if not refusal.due}
+    # A full group refuses every rule, so only one probes for room.
+    roomless = [rule for rule, code in refused.items() if code == OVER_QUOTA and rule in missing]
+    resting.update(roomless[1:] if resting.isdisjoint(roomless) else roomless)
+    decision.steps += [
         replace(step, write=replace(step.write, waits_for="the next retry")) if step.rule in resting else step
         for step in (drops + adds if crowded else adds + drops)
     ]
@@ -210,10 +199,7 @@ def _steps(
 
 def _foreign(snapshot: RulesSnapshot, group: str) -> str:
     """Why the group's rules may be another cluster's, or "". All clusters use the same description."""
-    tagged = {
-        tag.removeprefix(_CLUSTER_TAG) for tag in snapshot.groups[group].tags if tag.startswith(_CLUSTER_TAG)
-    }
-    if others := tagged - {snapshot.cluster}:
+    if others := tagged_clusters(snapshot.groups[group].tags) - {snapshot.cluster}:
         return f"it is tagged for the cluster {some_of(others)}"
     return "" if group in snapshot.used else "no node or pod of this cluster is known to have used it"
 
@@ -253,13 +239,6 @@ def _authorize(group: str, rule: Rule, claims: list[Claim], paused: Container[Ke
         owners=tuple(sorted([key for key in keys if key not in paused] or keys)),
     )
     return Step(group, rule, write, keys)
-
-
-def _resting(snapshot: RulesSnapshot, group: str, refused_adds: Mapping[Rule, Refusal]) -> set[Rule]:
-    """The refused rules not to retry now. A full group refuses all, so only one probes for room."""
-    resting = {rule for (at, rule), refusal in snapshot.refusals.items() if at == group and not refusal.due}
-    crowded = [rule for rule, refusal in refused_adds.items() if refusal.code == OVER_QUOTA]
-    return resting.union(crowded[1:] if resting.isdisjoint(crowded) else crowded)
 
 
 def _write(action: str, group: str, rule: Rule, reason: str) -> Write:
