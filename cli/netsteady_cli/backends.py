@@ -32,7 +32,7 @@ class Backend(NamedTuple):
 
 
 def backends(service: str, objects: Lister) -> list[Backend]:
-    return list(dict.fromkeys(found for user in users(service, objects) for found in _backends(*user)))
+    return list(dict.fromkeys(found for user in users(service, objects) for found in backends_of(*user)))
 
 
 def users(service: str, objects: Lister) -> Iterator[tuple[Key, Item]]:
@@ -46,12 +46,14 @@ def parents(key: Key, route: Item) -> list[Key]:
     return [_referent(ref, "Gateway", key) for ref in route.spec.get("parentRefs") or ()]
 
 
+def is_lattice(holder: Json) -> bool:
+    """Of a GatewayClass's spec, or of a parent in a route's status."""
+    return holder.get("controllerName") == lattice.CONTROLLER_NAME
+
+
 def _our_gateways(objects: Lister) -> set[Key]:
-    classes = {
-        gateway_class.metadata.name
-        for gateway_class in objects(lattice.GATEWAY_CLASSES)
-        if gateway_class.spec.get("controllerName") == lattice.CONTROLLER_NAME
-    }
+    ours = (obj for obj in objects(lattice.GATEWAY_CLASSES) if is_lattice(obj.spec))
+    classes = {gateway_class.metadata.name for gateway_class in ours}
     gateways = _living(objects, lattice.GATEWAYS)
     return {key for key, gateway in gateways if gateway.spec.get("gatewayClassName") in classes}
 
@@ -62,7 +64,7 @@ def _is_ours(key: Key, obj: Item, gateways: set[Key]) -> bool:
     if gateways:
         return not gateways.isdisjoint(parents(key, obj))
     # A team may be unable to read the Gateway, but the route's status names its controller.
-    return any(p.get("controllerName") == lattice.CONTROLLER_NAME for p in obj.status.get("parents") or ())
+    return any(map(is_lattice, obj.status.get("parents") or ()))
 
 
 def _export(key: Key, obj: Item) -> ServiceExport:
@@ -70,7 +72,7 @@ def _export(key: Key, obj: Item) -> ServiceExport:
     return ServiceExport(meta)
 
 
-def _backends(key: Key, obj: Item) -> Iterator[Backend]:
+def backends_of(key: Key, obj: Item) -> Iterator[Backend]:
     if key.kind == BINDINGS.kind:
         ref, delay = obj.spec.get("serviceRef") or {}, elb_delay(obj.spec.get("targetGroupProtocol") or "")
         gate = GATES["readiness"].type + key.name if obj.spec.get("targetType") == "ip" else ""

@@ -82,15 +82,14 @@ def drop_old_ca(old: Secrets) -> Secrets:
 
 def authority(namespace: str) -> Secret:
     # Its name is its own, since a verifier picks from a bundle by name.
-    name, key = _name(f"netsteady-ca-{secrets.token_hex(4)}"), ec.generate_private_key(ec.SECP256R1())
+    name, key = f"netsteady-ca-{secrets.token_hex(4)}", ec.generate_private_key(ec.SECP256R1())
     signs_certificates = x509.KeyUsage(
         digital_signature=True, key_cert_sign=True, crl_sign=False, content_commitment=False,
         key_encipherment=False, data_encipherment=False, key_agreement=False,
         encipher_only=False, decipher_only=False,
     )  # fmt: skip
     certificate = (
-        _draft(name, key, datetime.now(UTC) + LIFETIME)
-        .issuer_name(name)
+        _draft(name, key, LIFETIME, None)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(signs_certificates, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
@@ -108,8 +107,7 @@ def issue(holder: str, ca: Secret, lifetime: timedelta) -> Secret:
     uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
     issuer_id = ca.certificate.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
     certificate = (
-        _draft(_name(name), key, min(datetime.now(UTC) + lifetime, ca.certificate.not_valid_after_utc))
-        .issuer_name(ca.certificate.subject)
+        _draft(name, key, lifetime, ca.certificate)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(x509.SubjectAlternativeName([*map(x509.DNSName, hosts), forwarded_port]), False)
         .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
@@ -119,18 +117,18 @@ def issue(holder: str, ca: Secret, lifetime: timedelta) -> Secret:
     return Secret(ca.namespace, certificate, key, ca.trusted)
 
 
-def _name(common_name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
-
-
-def _draft(subject: x509.Name, key: ec.EllipticCurvePrivateKey, expiry: datetime) -> x509.CertificateBuilder:
+def _draft(
+    name: str, key: ec.EllipticCurvePrivateKey, lifetime: timedelta, ca: x509.Certificate | None
+) -> x509.CertificateBuilder:
+    subject, now = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)]), datetime.now(UTC)
     return (
         x509.CertificateBuilder()
         .subject_name(subject)
+        .issuer_name(ca.subject if ca else subject)
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
-        .not_valid_before(datetime.now(UTC) - _CLOCK_SKEW)
-        .not_valid_after(expiry)
+        .not_valid_before(now - _CLOCK_SKEW)
+        .not_valid_after(min(now + lifetime, ca.not_valid_after_utc) if ca else now + lifetime)
     )
 
 

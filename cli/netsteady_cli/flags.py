@@ -80,7 +80,9 @@ def add_cluster_flags(parser: Parser) -> None:
     add("--request-timeout", type=checked(duration), default=0, metavar="DURATION", help="for each request")
 
 
-def add_reach_flags(parser: Parser) -> None:
+def with_reach_flags(parser: Parser) -> Parser:
+    """For a command that asks the running processes."""
+    add_cluster_flags(parser)
     parser.add_argument(
         "--address",
         action="append",
@@ -89,23 +91,19 @@ def add_reach_flags(parser: Parser) -> None:
         help="ask this process, and do not look for pods; may be repeated",
     )
     parser.add_argument("--system-namespace", type=namespace_name, help="where netsteady's pods are")
-
-
-def add_tls_flags(parser: Parser) -> None:
     parser.add_argument(
         "--tls-dir", help=f"ca.crt, tls.crt and tls.key; else from the Secret {ON_CALL_SECRET}"
     )
     parser.add_argument("--plaintext", action="store_true", help="no TLS, for a loopback --address")
+    return parser
 
 
+@checked
 def _given(text: str) -> Given:
     component, _, where = text.rpartition("=")
-    try:
-        if component not in ("", *COMPONENTS):
-            raise ValueError(f"NAME is one of {', '.join(COMPONENTS)}")
-        parsed = address(where)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(f"{text[:100]!r}: {error}") from None
+    if component not in ("", *COMPONENTS):
+        raise ValueError(f"NAME is one of {', '.join(COMPONENTS)}")
+    parsed = address(where)
     return Given(component, Address(parsed.host or "127.0.0.1", parsed.port))
 
 

@@ -53,11 +53,11 @@ def main(argv: list[str]) -> int:
     parser = Parser(prog="netsteady iam-policy", description=_DESCRIPTION)
     commands = parser.add_subparsers(dest="service", required=True, parser_class=Parser)
     for name in SERVICES:
-        if not descriptor(name).uses_aws:
-            if name in argv[:1]:
-                parser.error(f"{name} makes no AWS call, so it needs no role")
-            continue
-        _add_flags(commands.add_parser(name, description=_DESCRIPTION, help=descriptor(name).summary), name)
+        if descriptor(name).uses_aws:
+            own = commands.add_parser(name, description=_DESCRIPTION, help=descriptor(name).summary)
+            _add_flags(own, name)
+        elif name in argv[:1]:
+            parser.error(f"{name} makes no AWS call, so it needs no role")
     args = parser.parse_args(argv)
     if args.deny_upstream:
         terminal.show_json(policy([importlib.import_module(f"netsteady_{args.service}.iam").DENY_UPSTREAM]))

@@ -5,7 +5,6 @@ webhook configuration that is replaced later. It never replaces a key, and the A
 its writes if another writer came first, so two issuers may run at once and need no Lease.
 """
 
-import argparse
 import asyncio
 import base64
 import secrets
@@ -17,13 +16,15 @@ from netsteady.base.logs import log
 from netsteady.kube.client import Kube
 from netsteady.kube.connect import connect
 from netsteady.model.errors import KubeError, StartupError
+from netsteady.model.keys import Key
 from netsteady.model.objects import Json
 from netsteady.model.resources import Resource
 from netsteady.serve.process import run_until_signalled
 from netsteady_cli import certs, objects, options
 from netsteady_cli.certs import CA, Secrets
 from netsteady_cli.flags import add_cluster_flags, namespace_name
-from netsteady_cli.kinds import SECRETS, WEBHOOK_CONFIGURATIONS
+from netsteady_cli.kinds import WEBHOOK_CONFIGURATIONS
+from netsteady_cli.objects import SECRETS
 
 _MUTATING, _VALIDATING = WEBHOOK_CONFIGURATIONS
 _RETRY_SECONDS, _WATCH_SECONDS = 1, 300
@@ -51,18 +52,18 @@ class Issuer:
     kube: Kube
     namespace: str
     holders: Sequence[str]
-    configurations: Sequence[tuple[Resource, str]]
+    configurations: Sequence[tuple[Resource, Key]]
+
+    def _secret(self, holder: str) -> Key:
+        return SECRETS.key(f"netsteady-{holder}", self.namespace)
 
     async def run(self) -> None:
         changed = asyncio.Event()
         changed.set()
-        watched = [
-            *((SECRETS, f"netsteady-{holder}") for holder in (CA, *self.holders)),
-            *self.configurations,
-        ]
+        own = [(SECRETS, self._secret(holder)) for holder in (CA, *self.holders)]
         async with asyncio.TaskGroup() as tasks:
-            for resource, name in watched:
-                tasks.create_task(self._watch(resource, name, changed))
+            for resource, key in (*own, *self.configurations):
+                tasks.create_task(self._watch(resource, key, changed))
             while await changed.wait():
                 changed.clear()
                 try:
@@ -72,14 +73,10 @@ class Issuer:
                     changed.set()
                     await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _watch(self, resource: Resource, name: str, changed: asyncio.Event) -> None:
+    async def _watch(self, resource: Resource, key: Key, changed: asyncio.Event) -> None:
         """One watch for each object, since the role grants them by name."""
-        path = resource.path(resource.key(name, self.namespace).namespace)
-        params = {
-            "watch": "true",
-            "fieldSelector": f"metadata.name={name}",
-            "timeoutSeconds": str(_WATCH_SECONDS),
-        }
+        path, by_name = resource.path(key.namespace), f"metadata.name={key.name}"
+        params = {"watch": "true", "fieldSelector": by_name, "timeoutSeconds": str(_WATCH_SECONDS)}
         while True:
             try:
                 async with self.kube.stream("GET", path, params, timeout=_WATCH_SECONDS + 30) as reply:
@@ -87,19 +84,16 @@ class Issuer:
                     async for _ in reply.content.iter_any():
                         changed.set()
             except KubeError as error:
-                log.warning("watch failed; retrying", kind=resource.kind, name=name, cause=str(error))
+                log.warning("watch failed; retrying", kind=key.kind, name=key.name, cause=str(error))
             await asyncio.sleep(_RETRY_SECONDS)
-
-    async def _read(self, resource: Resource, name: str) -> Json | None:
-        return await objects.read(self.kube, resource, resource.key(name, self.namespace), Json)
 
     async def _reconcile(self) -> None:
         stored, observed, usable = {}, {}, []
         for holder in (CA, *self.holders):
-            name = f"netsteady-{holder}"
+            key = self._secret(holder)
             try:
-                if found := await self._read(SECRETS, name):
-                    stored[holder], observed[holder] = found, certs.parse_secret(name, found)
+                if found := await objects.read(self.kube, SECRETS, key, Json):
+                    stored[holder], observed[holder] = found, certs.parse_secret(key.name, found)
             except StartupError as error:
                 if holder == CA:
                     raise
@@ -108,49 +102,39 @@ class Issuer:
                 usable.append(holder)
         writes = plan(observed, self.namespace, usable[1:])
         for holder, secret in writes.items():
-            await self._write_secret(certs.manifest(holder, secret), stored.get(holder))
+            await self._write_secret(self._secret(holder), certs.manifest(holder, secret), stored.get(holder))
         bundle = base64.b64encode(certs.bundle({**observed, **writes}[CA])).decode()
-        for resource, name in self.configurations:
-            await self._inject(resource, name, bundle)
+        for resource, key in self.configurations:
+            await self._inject(resource, key, bundle)
 
-    async def _write_secret(self, desired: Json, stored: Json | None) -> None:
-        name = desired["metadata"]["name"]
-        path = SECRETS.path(self.namespace, name)
+    async def _write_secret(self, key: Key, desired: Json, stored: Json | None) -> None:
         if stored:
-            patch = {
-                "metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]},
-                "data": {"ca.crt": desired["data"]["ca.crt"]},
-            }
-            await self.kube.request("PATCH", path, body=patch, content_type="application/merge-patch+json")
-            log.info("added the CA to a Secret's ca.crt", name=name)
+            patch = _unless_changed(stored) | {"data": {"ca.crt": desired["data"]["ca.crt"]}}
+            await objects.patch(self.kube, SECRETS, key, patch)
+            log.info("added the CA to a Secret's ca.crt", name=key.name)
         else:
-            # RBAC can limit creation to a name only for server-side apply. A manager that owns nothing yet
-            # gets a conflict if the Secret has been made meanwhile.
-            params = {"fieldManager": f"netsteady-issuer-{secrets.token_hex(4)}"}
-            await self.kube.request(
-                "PATCH", path, params=params, body=desired, content_type="application/apply-patch+yaml"
-            )
-            log.info("created Secret", name=name)
+            # A manager that owns nothing yet gets a conflict if the Secret has been made meanwhile.
+            await objects.create(self.kube, SECRETS, key, desired, f"netsteady-issuer-{secrets.token_hex(4)}")
+            log.info("created Secret", name=key.name)
 
-    async def _inject(self, resource: Resource, name: str, bundle: str) -> None:
-        configuration = await self._read(resource, name) or {}
+    async def _inject(self, resource: Resource, key: Key, bundle: str) -> None:
+        configuration = await objects.read(self.kube, resource, key, Json) or {}
         stale = [
             {"name": hook["name"], "clientConfig": {"caBundle": bundle}}
             for hook in configuration.get("webhooks", ())
             if hook["clientConfig"].get("caBundle") != bundle
         ]
         if stale:
-            version = configuration["metadata"]["resourceVersion"]
-            await self.kube.request(
-                "PATCH",
-                resource.path(name=name),
-                body={"metadata": {"resourceVersion": version}, "webhooks": stale},
-                content_type="application/strategic-merge-patch+json",
-            )
-            log.info("set caBundle", kind=resource.kind, name=name)
+            patch = _unless_changed(configuration) | {"webhooks": stale}
+            await objects.patch(self.kube, resource, key, patch, "strategic-merge")
+            log.info("set caBundle", kind=key.kind, name=key.name)
 
 
-def _parse(argv: list[str]) -> argparse.Namespace:
+def _unless_changed(stored: Json) -> Json:
+    return {"metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]}}
+
+
+def main(argv: list[str]) -> int:
     parser = Parser(
         prog="netsteady issuer",
         description="Create the Secrets for mutual TLS that are missing, and keep the CA in the caBundle of "
@@ -165,14 +149,10 @@ def _parse(argv: list[str]) -> argparse.Namespace:
             f"--{kind}", action="append", default=[], metavar="NAME", help="a configuration; repeatable"
         )
     add_cluster_flags(parser)
-    return parser.parse_args(argv)
-
-
-def main(argv: list[str]) -> int:
-    args = _parse(argv)
+    args = parser.parse_args(argv)
     settings = options.cluster_settings(args)
-    configurations = [(_MUTATING, name) for name in args.mutating]
-    configurations += [(_VALIDATING, name) for name in args.validating]
+    configurations = [(_MUTATING, _MUTATING.key(name)) for name in args.mutating]
+    configurations += [(_VALIDATING, _VALIDATING.key(name)) for name in args.validating]
 
     async def serve(stop: asyncio.Event) -> None:
         async with connect("issuer", settings) as kube, asyncio.TaskGroup() as tasks:

@@ -17,11 +17,11 @@ WORKLOADS = tuple(
     for kind in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")
 )
 INGRESSES = Resource("Ingress", "networking.k8s.io", ("v1",), "ingresses")
-SECRETS = Resource("Secret", "", ("v1",), "secrets")
 WEBHOOK_CONFIGURATIONS = tuple(
     Resource(kind, "admissionregistration.k8s.io", ("v1",), f"{kind.lower()}s", namespaced=False)
     for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 )
+_WATCHED = [kind for name in SERVICES for kind in descriptor(name).kinds]
 _SHORT_NAMES = {
     "Ingress": ("ing",),
     "Pod": ("po",),
@@ -32,32 +32,23 @@ _SHORT_NAMES = {
     "Service": ("svc",),
     "Namespace": ("ns",),
     "ConfigMap": ("cm",),
-} | {
-    kind.resource.kind: kind.short_names
-    for name in SERVICES
-    for kind in descriptor(name).kinds
-    if kind.short_names
-}
+} | {kind.resource.kind: kind.short_names for kind in _WATCHED if kind.short_names}
 
 
 class Kind(NamedTuple):
     resource: Resource
     service: str  # the one that plans it; empty for pods and workloads, whose gates decide
-    short_names: tuple[str, ...] = ()
 
     def is_called(self, word: str) -> bool:
         name, _, suffix = word.lower().partition(".")
         resource = self.resource
         versioned = (f"{version}.{resource.group}".rstrip(".") for version in resource.versions)
-        names = resource.kind.lower(), resource.plural, *self.short_names
+        names = resource.kind.lower(), resource.plural, *_SHORT_NAMES.get(resource.kind, ())
         return name in names and suffix in ("", resource.group, *versioned)
 
 
 def kinds_of(resources: Iterable[Resource], service: str = "") -> list[Kind]:
-    return [
-        Kind(resource, service, _SHORT_NAMES.get(resource.kind, ()))
-        for resource in sorted(resources, key=str)
-    ]
+    return [Kind(resource, service) for resource in sorted(resources, key=str)]
 
 
 def _explained_by(service: str) -> list[Kind]:

@@ -3,7 +3,9 @@
 import contextlib
 import gc
 import importlib
+import inspect
 import os
+import pkgutil
 import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -17,32 +19,28 @@ from netsteady_cli.flags import GLOBAL_FLAGS
 
 
 class Command(NamedTuple):
-    entry: str  # "module:function"; the function takes the remaining arguments and gives the exit code
+    entry: str  # "module:function" in this package; it takes the remaining arguments and gives the exit code
     summary: str
 
 
 COMMANDS = {
-    "demo": Command("netsteady_cli.components:demo", "play four stories against a local control plane"),
-    "get": Command("netsteady_cli.get.command:main", "list bindings and routes, and whether each is serving"),
-    "plan": Command("netsteady_cli.plan.command:main", "show what a service would write, and why"),
-    "explain": Command(
-        "netsteady_cli.explain.command:main", "say why an object is as it is, and what mends it"
-    ),
-    "rehearse": Command(
-        "netsteady_cli.rehearse.command:main", "replace a pod under load, and count failures"
-    ),
-    "doctor": Command("netsteady_cli.doctor.command:main", "find what breaks a switch, rollback or rollout"),
-    "status": Command("netsteady_cli.deployed.status:main", "show what is wrong, what is held and who leads"),
-    "writes": Command("netsteady_cli.deployed.writes:main", "list or follow the deployed services' writes"),
-    "freeze": Command("netsteady_cli.deployed.control:freeze", "stop a service's writes"),
-    "unfreeze": Command("netsteady_cli.deployed.control:unfreeze", "let a frozen service write again"),
-    "approve": Command("netsteady_cli.deployed.control:approve", "release the removals that the brake holds"),
-    "support-bundle": Command("netsteady_cli.deployed.bundle:main", "write one archive for a bug report"),
+    "demo": Command("components:demo", "play four stories against a local control plane"),
+    "get": Command("get.command:main", "list bindings and routes, and whether each is serving"),
+    "plan": Command("plan.command:main", "show what a service would write, and why"),
+    "explain": Command("explain.command:main", "say why an object is as it is, and what mends it"),
+    "rehearse": Command("rehearse.command:main", "replace a pod under load, and count failures"),
+    "doctor": Command("doctor.command:main", "find what breaks a switch, rollback or rollout"),
+    "status": Command("deployed.status:main", "show what is wrong, what is held and who leads"),
+    "writes": Command("deployed.writes:main", "list or follow the deployed services' writes"),
+    "freeze": Command("deployed.control:freeze", "stop a service's writes"),
+    "unfreeze": Command("deployed.control:unfreeze", "let a frozen service write again"),
+    "approve": Command("deployed.control:approve", "release the removals that the brake holds"),
+    "support-bundle": Command("deployed.bundle:main", "write one archive for a bug report"),
     "completion": Command("", "print the script that completes commands in bash, zsh or fish"),
-    "iam-policy": Command("netsteady_cli.iam:main", "print the least IAM policy for a service"),
-    "certs": Command("netsteady_cli.certs:main", "print the Secrets for mutual TLS, or rotate them"),
-    "issuer": Command("netsteady_cli.issuer:main", "make missing certificates in the cluster, for the chart"),
-    "gateway": Command("netsteady_cli.components:gateway", "run the watch gateway"),
+    "iam-policy": Command("iam:main", "print the least IAM policy for a service"),
+    "certs": Command("certs:main", "print the Secrets for mutual TLS, or rotate them"),
+    "issuer": Command("issuer:main", "make missing certificates in the cluster, for the chart"),
+    "gateway": Command("components:gateway", "run the watch gateway"),
 }
 _INTERRUPTED = 130
 # The API server stores JSON up to 10,000 levels deep. Even skipping it recurses, so at Python's default
@@ -87,9 +85,12 @@ def _run(argv: list[str]) -> int:
     _import_structlog_without_rich()
     if name in SERVICES:
         return components.service(name, rest)
-    module, _, function = COMMANDS[name].entry.partition(":")
     with _without_collections():
-        entry = getattr(importlib.import_module(module), function)
+        entry = pkgutil.resolve_name(f"{__package__}.{COMMANDS[name].entry}")
+    if inspect.iscoroutinefunction(entry):
+        from netsteady_cli import options
+
+        return options.run(entry(rest))
     return int(entry(rest))
 
 

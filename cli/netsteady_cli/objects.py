@@ -1,19 +1,24 @@
-"""Reading objects for the commands' own use, cut down to the fields that they look at."""
+"""Reading and writing objects for the commands' own use, cut down to the fields that they look at."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 import msgspec
 
 from netsteady.kube.client import Kube
-from netsteady.model.errors import Unavailable
+from netsteady.model.errors import KubeError, StartupError, Unavailable
 from netsteady.model.gates import PodCondition, ReadinessGate, find_condition
 from netsteady.model.keys import Key
-from netsteady.model.objects import Json, LifecycleMeta, Model
+from netsteady.model.objects import Json, LifecycleMeta, Model, Object
 from netsteady.model.resources import Resource
+from netsteady.model.selectors import LabelSelector
 
 T = TypeVar("T")
+
+SERVICE_LABEL = "kubernetes.io/service-name"
+SECRETS = Resource("Secret", "", ("v1",), "secrets")
 
 
 class Owner(Model, frozen=True):
@@ -101,11 +106,8 @@ class Pod(Model, frozen=True):
     @property
     def ports(self) -> list[Port]:
         """A sidecar's too, which is an init container."""
-        return [
-            port
-            for container in (*self.spec.containers, *(self.spec.init_containers or ()))
-            for port in container.ports
-        ]
+        containers = (*self.spec.containers, *(self.spec.init_containers or ()))
+        return [port for container in containers for port in container.ports]
 
     @property
     def finished(self) -> bool:
@@ -166,6 +168,17 @@ async def read(kube: Kube, resource: Resource, key: Key, model: type[T], version
     return None if found is None else _decode(found, model, resource)
 
 
+async def read_existing(kube: Kube, resource: Resource, key: Key, model: type[T]) -> T:
+    if (found := await read(kube, resource, key, model)) is None:
+        raise StartupError(f"{key} does not exist")
+    return found
+
+
+def by_labels(selector: LabelSelector) -> dict[str, str]:
+    """A query for at least what it matches: its expressions are left out."""
+    return {"labelSelector": ",".join(f"{name}={value}" for name, value in selector.match_labels.items())}
+
+
 async def read_list(
     kube: Kube,
     resource: Resource,
@@ -177,13 +190,30 @@ async def read_list(
     return await kube.read_all(resource, lambda item: _decode(item, model, resource), namespace, selectors)
 
 
-class _Named(Model, frozen=True):
-    metadata: LifecycleMeta
+async def patch(kube: Kube, resource: Resource, key: Key, body: Json, kind: str = "merge") -> None:
+    path = resource.path(key.namespace, key.name)
+    await kube.request("PATCH", path, body=body, content_type=f"application/{kind}-patch+json")
+
+
+async def create(kube: Kube, resource: Resource, key: Key, body: Json, manager: str) -> None:
+    """By server-side apply, since only for that can RBAC limit creation to a name."""
+    path, params = resource.path(key.namespace, key.name), {"fieldManager": manager}
+    await kube.request("PATCH", path, params=params, body=body, content_type="application/apply-patch+yaml")
+
+
+@contextlib.contextmanager
+def suppress_status(status: int) -> Iterator[None]:
+    """As `contextlib.suppress`, for one answer of the API server."""
+    try:
+        yield
+    except KubeError as error:
+        if error.status != status:
+            raise
 
 
 def _decode(whole: bytes | msgspec.Raw, model: type[T], resource: Resource) -> T:
     try:
         return msgspec.json.decode(whole, type=model)
     except msgspec.ValidationError as error:
-        meta = msgspec.json.decode(whole, type=_Named).metadata
+        meta = msgspec.json.decode(whole, type=Object).metadata
         raise Unavailable(f"{resource.key(meta.name, meta.namespace)} cannot be decoded: {error}") from None

@@ -22,28 +22,30 @@ from netsteady_cli.flags import CLUSTER_FLAGS
 CLEAN, FAILED, FOUND = 0, 1, 2
 _BROKEN_PIPE = 141
 
+ClusterFlags = argparse.Namespace | ProcessSettings  # either has the fields of CLUSTER_FLAGS
+
 
 class Report(msgspec.Struct, frozen=True, rename="camel"):
     """The base of what `-o json` prints."""
 
 
-def cluster_settings(args: argparse.Namespace) -> ProcessSettings:
-    return ProcessSettings(**{name: getattr(args, name) for name in CLUSTER_FLAGS})
+def cluster_settings(flags: ClusterFlags) -> ProcessSettings:
+    return ProcessSettings(**{name: getattr(flags, name) for name in CLUSTER_FLAGS})
 
 
-def context_namespace(settings: ProcessSettings) -> str:
+def context_namespace(flags: ClusterFlags) -> str:
     """The namespace that kubectl would use without -n."""
     try:
-        contexts, current = config.list_kube_config_contexts(settings.kubeconfig or None)
+        contexts, current = config.list_kube_config_contexts(flags.kubeconfig or None)
     except (config.ConfigException, yaml.YAMLError, OSError):
         return "default"  # as in a pod, which has no kubeconfig; a broken one is reported on connecting
-    chosen = next((context for context in contexts if context["name"] == settings.context), current)
+    chosen = next((context for context in contexts if context["name"] == flags.context), current)
     return str(chosen["context"].get("namespace") or "default")
 
 
 @contextlib.asynccontextmanager
-async def cluster(command: str, settings: ProcessSettings) -> AsyncIterator[Kube]:
-    async with connect(command, settings) as kube:
+async def cluster(command: str, flags: ClusterFlags) -> AsyncIterator[Kube]:
+    async with connect(command, cluster_settings(flags)) as kube:
         # A watch would retry for ever; a person wants to hear at once of a wrong address or token.
         await kube.request("GET", "/api")
         yield kube

@@ -1,12 +1,13 @@
 """Whether a pod can be replaced without losing requests: its gate, its sleep and its grace period. Pure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from netsteady.model.resources import SERVICES
 from netsteady.plan.drain import ANNOTATION, chosen_delay, sleep_seconds
 from netsteady_cli.backends import Backend
 from netsteady_cli.kinds import GATES
-from netsteady_cli.objects import Container, FullMeta, Item, Pod
+from netsteady_cli.objects import Container, FullMeta, Item, Pod, PodIndex
 
 _TIME_TO_FINISH = 5  # the least that a server needs between SIGTERM and SIGKILL
 _USUAL_GRACE = 30
@@ -21,7 +22,23 @@ class Lapse(NamedTuple):
     fix: str
 
 
-def lapses(pod: Pod, backend: Backend, service: Item, namespace: FullMeta) -> Iterator[Lapse]:
+class Protection:
+    """Indexes the objects once, for any number of backends. Pods that are already leaving are left out."""
+
+    def __init__(self, services: Iterable[Item], namespaces: Iterable[Item], pods: Iterable[Pod]) -> None:
+        self.services = {service.key(SERVICES): service for service in services}
+        self._namespaces = {namespace.metadata.name: namespace.metadata for namespace in namespaces}
+        self._staying = PodIndex(pod for pod in pods if not pod.metadata.deletion_timestamp)
+
+    def lapses(self, backends: Iterable[Backend]) -> Iterator[tuple[Pod, Lapse]]:
+        for backend in backends:
+            if service := self.services.get(backend.service):
+                namespace = self._namespaces.get(backend.service.namespace, FullMeta())
+                for pod in self._staying.selected(backend.service.namespace, service.spec.get("selector")):
+                    yield from ((pod, lapse) for lapse in _of_pod(pod, backend, service, namespace))
+
+
+def _of_pod(pod: Pod, backend: Backend, service: Item, namespace: FullMeta) -> Iterator[Lapse]:
     label = GATES[backend.controller].inject_label
     opted_out = namespace.labels.get(label) == "disabled"
     opt_in = f"`kubectl label namespace {pod.metadata.namespace} {label}-`, and then replace the pods."
@@ -63,10 +80,5 @@ def lapses(pod: Pod, backend: Backend, service: Item, namespace: FullMeta) -> It
 def _serving(pod: Pod, service: Item) -> Sequence[Container]:
     """A sidecar's sleep keeps no server alive. If no port is declared, any container may be the one."""
     desired = {port.get("targetPort", port.get("port")) for port in service.spec.get("ports", ())}
-    containers = pod.spec.containers
-    serving = [
-        container
-        for container in containers
-        if any({p.name, p.container_port} & desired for p in container.ports)
-    ]
-    return serving or containers
+    serving = [c for c in pod.spec.containers if any({p.name, p.container_port} & desired for p in c.ports)]
+    return serving or pod.spec.containers

@@ -5,7 +5,7 @@ import json
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 import msgspec
 import yaml
@@ -15,6 +15,7 @@ from rich.text import Text
 from netsteady.model.errors import StartupError
 from netsteady.model.text import printable
 
+T = TypeVar("T")
 Part = str | tuple[str, str]  # text, or text and its style
 Progress = Callable[[str], None]
 
@@ -22,7 +23,12 @@ _NAMES_SHOWN, _ENTRIES_SHOWN = 5, 20
 
 
 def line(*parts: Part) -> Text:
-    return Text.assemble(*((printable(text), style) for text, style in map(_styled, parts)))
+    styled = ((part, "") if isinstance(part, str) else part for part in parts)
+    return Text.assemble(*((printable(text), style) for text, style in styled))
+
+
+def fix_line(remedy: str) -> Text:
+    return line(("  fix: ", "cyan"), remedy)
 
 
 def section(title: str, lines: Iterable[Text], style: str = "bold") -> list[Text]:
@@ -53,15 +59,24 @@ def some(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def first(entries: Sequence[Sequence[Text]]) -> list[Text]:
+def first(entries: Iterable[Text | list[Text]], more: str = "more") -> list[Text]:
     """The lines of as many entries as a person will read."""
-    more = len(entries) - _ENTRIES_SHOWN
-    rest = [line((f"and {more:,} more, which -o json lists", "dim"))] if more > 0 else []
-    return [text for entry in entries[:_ENTRIES_SHOWN] for text in entry] + rest
+    groups = [entry if isinstance(entry, list) else [entry] for entry in entries]
+    hidden = len(groups) - _ENTRIES_SHOWN
+    rest = [line((f"and {hidden:,} {more}, which -o json lists", "dim"))] if hidden > 0 else []
+    return [text for group in groups[:_ENTRIES_SHOWN] for text in group] + rest
 
 
 def show(lines: Iterable[Text]) -> None:
     _console(sys.stdout).print(Text("\n").join(lines))
+
+
+def show_as(output: str, value: T, render: Callable[[T], Iterable[Text]], *, indent: int | None = 2) -> None:
+    """`output` is the -o flag."""
+    if output == "json":
+        show_json(value, indent=indent)
+    else:
+        show(render(value))
 
 
 def show_json(value: Any, *, indent: int | None = 2) -> None:
@@ -101,10 +116,6 @@ def progress() -> Iterator[Progress]:
         return
     with _console(sys.stderr).status("Connecting") as status:
         yield lambda text: status.update(line(text))
-
-
-def _styled(part: Part) -> tuple[str, str]:
-    return (part, "") if isinstance(part, str) else part
 
 
 def _console(file: TextIO) -> Console:

@@ -10,13 +10,12 @@ from netsteady.model.descriptor import SERVICES
 from netsteady.model.keys import Key
 from netsteady_cli.flags import (
     add_cluster_flags,
-    add_reach_flags,
-    add_tls_flags,
     checked,
     namespace_name,
     new_parser,
     role_arn,
     seconds,
+    with_reach_flags,
 )
 
 if TYPE_CHECKING:
@@ -24,13 +23,6 @@ if TYPE_CHECKING:
 
 LONGEST_REASON = 200
 _NOUNS = {"binding": "bindings", "tgb": "bindings", "route": "routes", "pool": "pools", "cc": "pools"}
-
-
-def _reaching(parser: Parser) -> Parser:
-    add_cluster_flags(parser)
-    add_reach_flags(parser)
-    add_tls_flags(parser)
-    return parser
 
 
 def get() -> Parser:
@@ -43,7 +35,7 @@ def get() -> Parser:
     add("names", nargs="*", metavar="NAME", default=[], help="only these")
     add("-A", "--all-namespaces", action="store_true", help="in every namespace")
     add("-w", "--watch", action="store_true", help="then print each row that changes, until interrupted")
-    return _reaching(parser)
+    return with_reach_flags(parser)
 
 
 def support_bundle() -> Parser:
@@ -52,7 +44,7 @@ def support_bundle() -> Parser:
     parser = new_parser("support-bundle", description, "short for --system-namespace")
     parser.add_argument("-f", "--file", help="else netsteady-support-TIME.tar.gz; it must not exist")
     parser.add_argument("--since", type=seconds, default="1h", metavar="DURATION", help="of the logs (1h)")
-    return _reaching(parser)
+    return with_reach_flags(parser)
 
 
 def status() -> Parser:
@@ -62,7 +54,7 @@ def status() -> Parser:
     parser.add_argument(
         "-w", "--watch", action="store_true", help="then print each change, until interrupted"
     )
-    return _reaching(parser)
+    return with_reach_flags(parser)
 
 
 def writes() -> Parser:
@@ -74,7 +66,7 @@ def writes() -> Parser:
     )
     parser.add_argument("--since", type=seconds, metavar="DURATION", help="such as 1h or 90s")
     parser.add_argument("-f", "--follow", action="store_true", help="go on printing, until interrupted")
-    return _reaching(parser)
+    return with_reach_flags(parser)
 
 
 def explain() -> Parser:
@@ -98,7 +90,7 @@ def explain() -> Parser:
     parser.add_argument(
         "--since", type=seconds, default="1h", help="how far back a workload's timeline goes (1h)"
     )
-    return _reaching(parser)
+    return with_reach_flags(parser)
 
 
 def doctor() -> Parser:
@@ -174,9 +166,8 @@ def rehearse() -> Parser:
 
 
 def _control(command: str, description: str) -> Parser:
-    return _reaching(
-        new_parser(command, description, "the service's control namespace; else that of its pods")
-    )
+    parser = new_parser(command, description, "the service's control namespace; else that of its pods")
+    return with_reach_flags(parser)
 
 
 def freeze() -> Parser:
@@ -229,17 +220,7 @@ def _header(text: str) -> tuple[str, str]:
     return name, value
 
 
+_OPERATOR = (get, status, explain, writes, plan, doctor, rehearse, support_bundle, freeze, unfreeze, approve)
 PARSERS: dict[str, Callable[[], Parser]] = {
-    "get": get,
-    "status": status,
-    "explain": explain,
-    "writes": writes,
-    "plan": plan,
-    "doctor": doctor,
-    "rehearse": rehearse,
-    "support-bundle": support_bundle,
-    "freeze": freeze,
-    "unfreeze": unfreeze,
-    "approve": approve,
-    "completion": completion,
+    parser.__name__.replace("_", "-"): parser for parser in (*_OPERATOR, completion)
 }

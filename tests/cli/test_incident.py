@@ -140,7 +140,11 @@ async def test_approve_shows_what_it_releases_where_the_leader_can_say(
     monkeypatch.setattr(control, "problems_of", AsyncMock(return_value=listed))
     replica = Replica("lattice", "a", status=GetStatusResponse(leading=leading))
     target = SimpleNamespace(
-        service="lattice", replicas=[replica], read=AsyncMock(return_value=ControlData()), write=AsyncMock()
+        service="lattice",
+        namespace=HOME,
+        replicas=[replica],
+        read=AsyncMock(return_value=ControlData()),
+        write=AsyncMock(),
     )
 
     await control._approve(target, SimpleNamespace(output="text", object=None))

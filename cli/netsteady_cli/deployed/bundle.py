@@ -1,6 +1,5 @@
 """`netsteady support-bundle`: one archive for a bug report. What cannot be had is listed in it."""
 
-import argparse
 import asyncio
 import contextlib
 import io
@@ -31,10 +30,6 @@ from netsteady_cli.objects import Pod
 _LINES = 20_000  # the last of each container's log
 
 
-def main(argv: list[str]) -> int:
-    return options.run(_bundle(usage.support_bundle().parse_args(argv)))
-
-
 class _Bundle:
     def __init__(self) -> None:
         self.documents: dict[str, Any] = {"versions": {"cli": version(), "python": platform.python_version()}}
@@ -59,40 +54,35 @@ class _Bundle:
             yield f"logs/{name}.jsonl", "".join(json.dumps(redact(line)) + "\n" for line in log)
 
 
-async def _bundle(args: argparse.Namespace) -> int:
-    bundle, path = (
-        _Bundle(),
-        args.file or time.strftime("netsteady-support-%Y%m%dT%H%M%SZ.tar.gz", time.gmtime()),
-    )
+async def main(argv: list[str]) -> int:
+    args, bundle = usage.support_bundle().parse_args(argv), _Bundle()
+    path = args.file or time.strftime("netsteady-support-%Y%m%dT%H%M%SZ.tar.gz", time.gmtime())
     with terminal.progress():
         async with Finder(args, args.system_namespace or args.namespace) as finder:
-            await asyncio.gather(
-                _status(bundle, finder, args), *([] if args.address else [_pods(bundle, finder, args)])
-            )
+            from_pods = [] if args.address else [_pods(bundle, finder, args.since)]
+            await asyncio.gather(_status(bundle, finder), *from_pods)
     _write(path, bundle)
-    if args.output == "json":
-        terminal.show_json({"file": path, "missing": bundle.missing})
-    else:
-        terminal.show([terminal.line(f"Wrote {path}. It names your objects, addresses and AWS resources.")])
+    wrote = terminal.line(f"Wrote {path}. It names your objects, addresses and AWS resources.")
+    terminal.show_as(args.output, {"file": path, "missing": bundle.missing}, lambda _: [wrote])
     for cause in bundle.missing:
         terminal.warn(f"left out {cause}")
     return options.CLEAN
 
 
-async def _status(bundle: _Bundle, finder: Finder, args: argparse.Namespace) -> None:
+async def _status(bundle: _Bundle, finder: Finder) -> None:
     with bundle.trying("the status"):
-        report = await ask_all(finder, args)
+        report = await ask_all(finder)
         bundle.documents |= {"status": report, "problems": report.troubles}
         bundle.documents["versions"]["replicas"] = {r.name: r.version for r in report.replicas if r.version}
 
 
-async def _pods(bundle: _Bundle, finder: Finder, args: argparse.Namespace) -> None:
+async def _pods(bundle: _Bundle, finder: Finder, since: float) -> None:
     with bundle.trying("the pods"):
         server = json.loads(await finder.kube.request("GET", "/version"))
         bundle.documents["versions"]["kubernetes"] = server.get("gitVersion")
         pods = await finder.pods(COMPONENTS)
         bundle.documents["settings"] = {replica_name(pod): _described(pod) for pod in pods}
-        await asyncio.gather(*(_logs(bundle, finder, pod, args.since) for pod in pods))
+        await asyncio.gather(*(_logs(bundle, finder, pod, since) for pod in pods))
 
 
 def _described(pod: Pod) -> dict[str, Any]:
@@ -107,9 +97,7 @@ def _described(pod: Pod) -> dict[str, Any]:
 
 async def _logs(bundle: _Bundle, finder: Finder, pod: Pod, since: float) -> None:
     component = component_of(pod)
-    restarted = any(
-        status.restart_count for status in pod.status.container_statuses if status.name == component
-    )
+    restarted = any(c.restart_count for c in pod.status.container_statuses if c.name == component)
     with bundle.trying(f"the log of {replica_name(pod)}, on node {pod.spec.node_name}"):
         for previous in (False, True) if restarted else (False,):
             params = {"container": component, "previous": str(previous).lower()}

@@ -12,13 +12,13 @@ from datetime import UTC, datetime
 import grpc
 
 from netsteady.kube.client import Kube
-from netsteady.model.control import Control, ControlData, control_name
+from netsteady.model.control import ControlData, control_name
 from netsteady.model.errors import KubeError, StartupError, attributed
 from netsteady.model.objects import Json, timestamp
 from netsteady.model.resources import CONFIG_MAPS
 from netsteady_cli import objects, options, terminal, usage
 from netsteady_cli.components import descriptor
-from netsteady_cli.deployed.pods import NoPods, control_namespace, find_pods
+from netsteady_cli.deployed.pods import NoPods, control_namespace, find_pods, read_control
 from netsteady_cli.deployed.replicas import Finder, NoAccess, Replica, best, greet
 from netsteady_cli.deployed.status import problems_of
 from netsteady_cli.deployed.status_report import ObjectProblem
@@ -52,18 +52,18 @@ class _Target:
     unasked: str  # why there are no replicas to ask, if there are none
 
     async def read(self) -> ControlData:
-        key = CONFIG_MAPS.key(control_name(self.service), self.namespace)
-        return (await objects.read(self.kube, CONFIG_MAPS, key, Control) or Control()).data
+        return await read_control(self.kube, self.service, self.namespace)
 
     async def write(self, **data: str | None) -> None:
-        name, merge = control_name(self.service), "application/merge-patch+json"
-        path = CONFIG_MAPS.path(self.namespace, name)
-        if not await self.kube.read(CONFIG_MAPS, CONFIG_MAPS.key(name, self.namespace)):
-            # RBAC can limit creation to a name only for server-side apply.
-            empty = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, **self._adoptable()}}
-            params, apply = {"fieldManager": "netsteady"}, "application/apply-patch+yaml"
-            await self.kube.request("PATCH", path, params=params, body=empty, content_type=apply)
-        await self.kube.request("PATCH", path, body={"data": data}, content_type=merge)
+        key = CONFIG_MAPS.key(control_name(self.service), self.namespace)
+        if not await self.kube.read(CONFIG_MAPS, key):
+            empty = {
+                "apiVersion": "v1",
+                "kind": key.kind,
+                "metadata": {"name": key.name, **self._adoptable()},
+            }
+            await objects.create(self.kube, CONFIG_MAPS, key, empty, "netsteady")
+        await objects.patch(self.kube, CONFIG_MAPS, key, {"data": data})
 
     def _adoptable(self) -> Json:
         """Without these, the chart of release 0.2, which has this ConfigMap, could not be installed."""
@@ -78,20 +78,20 @@ class _Target:
 Act = Callable[[_Target, argparse.Namespace], Awaitable[int]]
 
 
-def freeze(argv: list[str]) -> int:
+async def freeze(argv: list[str]) -> int:
     parser = usage.freeze()
     args = parser.parse_intermixed_args(argv)
     if len(args.reason) > usage.LONGEST_REASON:
         parser.error(f"--reason has more than {usage.LONGEST_REASON} characters")
-    return options.run(_run_each(args, _freeze))
+    return await _run_each(args, _freeze)
 
 
-def unfreeze(argv: list[str]) -> int:
-    return options.run(_run_each(usage.unfreeze().parse_intermixed_args(argv), _unfreeze))
+async def unfreeze(argv: list[str]) -> int:
+    return await _run_each(usage.unfreeze().parse_intermixed_args(argv), _unfreeze)
 
 
-def approve(argv: list[str]) -> int:
-    return options.run(_run(usage.approve().parse_args(argv), _approve))
+async def approve(argv: list[str]) -> int:
+    return await _run(usage.approve().parse_args(argv), _approve)
 
 
 async def _run_each(args: argparse.Namespace, act: Act) -> int:
@@ -109,16 +109,15 @@ async def _run_each(args: argparse.Namespace, act: Act) -> int:
 
 async def _run(args: argparse.Namespace, act: Act) -> int:
     async with contextlib.AsyncExitStack() as stack:
-        kube = await stack.enter_async_context(options.cluster("control", options.cluster_settings(args)))
+        kube = await stack.enter_async_context(options.cluster("control", args))
         pods = await _pods(kube, args)
         namespace = _namespace(args, pods)
         pods = [pod for pod in pods if control_namespace(pod) == namespace]
         replicas: list[Replica] = []
         unasked = f"found no pod of {args.service}"
         if pods or args.address:
-            finder = await stack.enter_async_context(
-                Finder(args, pods[0].metadata.namespace if pods else None)
-            )
+            home = pods[0].metadata.namespace if pods else None
+            finder = await stack.enter_async_context(Finder(args, home))
             try:
                 replicas = await stack.enter_async_context(finder.replicas([args.service], greeted=False))
             except NoAccess as error:
@@ -129,7 +128,7 @@ async def _run(args: argparse.Namespace, act: Act) -> int:
 async def _pods(kube: Kube, args: argparse.Namespace) -> list[Pod]:
     for namespace in dict.fromkeys((args.system_namespace or args.namespace, args.system_namespace)):
         with contextlib.suppress(NoPods):
-            return await find_pods(kube, options.cluster_settings(args), [args.service], namespace)
+            return await find_pods(kube, args, [args.service], namespace)
     return []
 
 
@@ -186,13 +185,11 @@ async def _confirm(target: _Target, args: argparse.Namespace, note: str, sentenc
             f"{_TIMEOUT} s; see `netsteady status`. Release 0.1.0 cannot be frozen: scale it to zero"
         )
     confirmed = [replica.name for replica, obeyed in answers if obeyed]
-    if args.output == "json":
-        terminal.show_json(Outcome(target.service, target.namespace, note, confirmed))
-    else:
-        seen = [f"Confirmed by {', '.join(confirmed)}."] if confirmed else []
-        terminal.show(map(line, [*sentences, *seen]))
-    for cause in [f"{replica.name}: {replica.error}" for replica, obeyed in answers if not obeyed]:
-        terminal.warn(f"not confirmed by {cause}")
+    sentences += [f"Confirmed by {', '.join(confirmed)}."] if confirmed else []
+    outcome = Outcome(target.service, target.namespace, note, confirmed)
+    terminal.show_as(args.output, outcome, lambda _: map(line, sentences))
+    for replica in (replica for replica, obeyed in answers if not obeyed):
+        terminal.warn(f"not confirmed by {replica.name}: {replica.error}")
     if not answers:
         terminal.warn(f"no replica has confirmed it: {target.unasked}")
     return options.CLEAN
@@ -204,20 +201,15 @@ async def _approve(target: _Target, args: argparse.Namespace) -> int:
     token = datetime.now(UTC).isoformat()
     await target.write(approved=token, approvedObject=args.object and f"{token} {args.object}")
     of = f" of {args.object}" if args.object else ""
-    if args.output == "json":
-        terminal.show_json(Outcome(target.service, target.namespace, frozen, [], held or []))
-    elif held:
-        released = section(
-            "Released", (line((problem.key, "bold"), f": {problem.message}") for problem in held)
-        )
-        objects_held = count(len({problem.key for problem in held}), "object")
-        terminal.show([line(f"{target.service} may now go ahead with {objects_held}."), *released])
+    if held:
+        said = f"{target.service} may now go ahead with {count(len({p.key for p in held}), 'object')}."
     elif held is None:
-        terminal.show([line(f"Whatever {target.service} holds{of} now is approved.")])
+        said = f"Whatever {target.service} holds{of} now is approved."
     else:
-        terminal.show(
-            [line(f"{target.service} lists no hold{of}. Only one that had just begun is released.")]
-        )
+        said = f"{target.service} lists no hold{of}. Only one that had just begun is released."
+    outcome = Outcome(target.service, target.namespace, frozen, [], held or [])
+    released = (line((problem.key, "bold"), f": {problem.message}") for problem in outcome.released)
+    terminal.show_as(args.output, outcome, lambda _: [line(said), *section("Released", released)])
     if held is None:
         terminal.warn("no leader could be asked, so what this releases cannot be shown")
     if frozen:

@@ -82,9 +82,8 @@ async def read_history(
     """`since` is in seconds before now; None is all that the logs have."""
     history = History()
     await asyncio.gather(*(_read_pod(kube, pod, since, timeout, history) for pod in pods))
-    return History(
-        sorted(history.records, key=lambda line: line.ts), sorted(history.gaps), sorted(history.errors)
-    )
+    records = sorted(history.records, key=lambda record: record.ts)
+    return History(records, sorted(history.gaps), sorted(history.errors))
 
 
 async def _read_pod(kube: Kube, pod: Pod, since: float | None, timeout: float, history: History) -> None:
@@ -120,18 +119,13 @@ def gaps(
 ) -> list[str]:
     """`began` has the time of the first line of the previous container's log, and of the present one's."""
     found = []
-    if (created := datetime.fromisoformat(pod.metadata.creation_timestamp)) > start:
-        found.append(
-            f"it was created at {timestamp(created)}, and any pod that it replaced took its log with it"
-        )
-    if restarts > 1 and True in began and began[True] > start:
-        found.append(f"the logs of its containers before {timestamp(began[True])} are no longer kept")
-    if (
-        running
-        and False in began
-        and began[False] > max(start, datetime.fromisoformat(running) + _FIRST_LINE)
-    ):
-        found.append(f"its log was rotated, and begins at {timestamp(began[False])}")
+    created, previous, present = pod.metadata.creation_timestamp, began.get(True), began.get(False)
+    if datetime.fromisoformat(created) > start:
+        found.append(f"it was created at {created}, and any pod that it replaced took its log with it")
+    if restarts > 1 and previous and previous > start:
+        found.append(f"the logs of its containers before {timestamp(previous)} are no longer kept")
+    if running and present and present > max(start, datetime.fromisoformat(running) + _FIRST_LINE):
+        found.append(f"its log was rotated, and begins at {timestamp(present)}")
     if pod_settings(pod).log_level in ("warn", "warning", "error"):
         found.append("at its --log-level, a write that succeeds is not logged")
     return found
@@ -139,10 +133,8 @@ def gaps(
 
 async def first_line_at(kube: Kube, pod: Pod, params: dict[str, str], timeout: float) -> datetime | None:
     """A live kubelet answers this at once, however long the log, so it is asked first."""
-    head = [
-        text
-        async for text in log_lines(kube, pod, params | {"timestamps": "true", "limitBytes": "40"}, timeout)
-    ]
+    params = params | {"timestamps": "true", "limitBytes": "40"}
+    head = [text async for text in log_lines(kube, pod, params, timeout)]
     with contextlib.suppress(ValueError, IndexError):
         return datetime.fromisoformat(head[0].partition(b" ")[0].decode())
     return None

@@ -1,13 +1,13 @@
-"""Finds netsteady's own pods, and reads their flags."""
+"""Finds netsteady's own pods, and reads their flags and the ConfigMap that controls them."""
 
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from netsteady.base.settings import ProcessSettings
 from netsteady.kube.client import Kube
+from netsteady.model.control import Control, ControlData, control_name
 from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import KubeError, StartupError
-from netsteady.model.resources import PODS
+from netsteady.model.resources import CONFIG_MAPS, PODS
 from netsteady_cli import objects, options
 from netsteady_cli.components import service_type
 from netsteady_cli.flags import COMPONENTS
@@ -47,18 +47,23 @@ def control_namespace(pod: Pod) -> str:
     return str(pod_settings(pod).control_namespace or pod.metadata.namespace)
 
 
-def _guesses(settings: ProcessSettings) -> Iterator[str]:
+async def read_control(kube: Kube, service: str, namespace: str) -> ControlData:
+    key = CONFIG_MAPS.key(control_name(service), namespace)
+    return (await objects.read(kube, CONFIG_MAPS, key, Control) or Control()).data
+
+
+def _guesses(flags: options.ClusterFlags) -> Iterator[str]:
     yield ""
-    yield from dict.fromkeys((options.context_namespace(settings), _USUAL_NAMESPACE))
+    yield from dict.fromkeys((options.context_namespace(flags), _USUAL_NAMESPACE))
 
 
 async def find_pods(
-    kube: Kube, settings: ProcessSettings, components: Collection[str], namespace: str | None
+    kube: Kube, flags: options.ClusterFlags, components: Collection[str], namespace: str | None
 ) -> list[Pod]:
     """Raises NoPods sooner than return none."""
     # An on-call Role reaches one namespace, so a refused search of them all is no failure.
     refused = False
-    for guess in (namespace,) if namespace else _guesses(settings):
+    for guess in (namespace,) if namespace else _guesses(flags):
         try:
             listed = await objects.read_list(kube, PODS, Pod, guess, OURS)
         except KubeError as error:

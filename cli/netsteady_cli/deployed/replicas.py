@@ -12,7 +12,7 @@ import grpc
 from netsteady.kube.client import Kube
 from netsteady.kube.connect import connect
 from netsteady.model.descriptor import SERVICES
-from netsteady.model.errors import KubeError, StartupError
+from netsteady.model.errors import StartupError
 from netsteady.model.objects import Model
 from netsteady.serve.rpc import KEEPALIVE
 from netsteady.serve.tls import Certificates
@@ -23,8 +23,7 @@ from netsteady_cli import objects, options
 from netsteady_cli.deployed.pods import component_of, find_pods, replica_name
 from netsteady_cli.deployed.tunnel import Tunnel
 from netsteady_cli.flags import COMPONENTS, ON_CALL_SECRET, Given
-from netsteady_cli.kinds import SECRETS
-from netsteady_cli.objects import Pod
+from netsteady_cli.objects import SECRETS, Pod
 
 TIMEOUT = 15
 REPLY_TIMEOUT = 2  # seconds for a first sign of life: a pod on a dead node never gives one
@@ -97,14 +96,14 @@ class Finder:
     """Use as an async context manager."""
 
     def __init__(self, args: argparse.Namespace, namespace: str | None) -> None:
-        self._given: list[Given] = args.address or []
+        self.given: list[Given] = args.address or []
         self._namespace, self._settings = namespace, options.cluster_settings(args)
-        self._own = _own_credentials(args, self._given)
+        self._own = _own_credentials(args, self.given)
         self.timeout = self._settings.request_timeout or REPLY_TIMEOUT
         self._stack = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> "Finder":
-        if not self._given:
+        if not self.given:
             self.kube: Kube = await self._stack.enter_async_context(connect("cli", self._settings))
         return self
 
@@ -124,20 +123,14 @@ class Finder:
         Without `greeted`, pods are not asked yet, so that one which hangs delays nothing.
         """
         async with contextlib.AsyncExitStack() as stack:
-            if self._given:
-                found = [
-                    self._at_address(stack, given) for given in self._given if desired(str(given.address))
-                ]
+            if self.given:
+                found = [self._at_address(stack, at) for at in self.given if desired(str(at.address))]
             else:
                 pods = [pod for pod in await self.pods(components) if desired(replica_name(pod))]
                 homes = {pod.metadata.namespace for pod in pods}
-                credentials = {home: self._own or await self._on_call_credentials(home) for home in homes}
-                found = [
-                    self._in_pod(stack, pod, credentials[pod.metadata.namespace], greeted) for pod in pods
-                ]
-            replicas = [
-                replica for replica in await asyncio.gather(*found) if replica.component in ("", *components)
-            ]
+                tls = {home: self._own or await self._on_call_credentials(home) for home in homes}
+                found = [self._in_pod(stack, pod, tls[pod.metadata.namespace], greeted) for pod in pods]
+            replicas = [r for r in await asyncio.gather(*found) if r.component in ("", *components)]
             order = (*COMPONENTS, "")
             yield sorted(replicas, key=lambda replica: (order.index(replica.component), replica.name))
 
@@ -146,23 +139,18 @@ class Finder:
 
     async def _on_call_credentials(self, namespace: str) -> grpc.ChannelCredentials:
         key = SECRETS.key(ON_CALL_SECRET, namespace)
-        try:
+        with objects.suppress_status(403):
             secret = await objects.read(self.kube, SECRETS, key, _Secret)
-        except KubeError as error:
-            if error.status != 403:
-                raise
-            raise NoAccess(f"this kubeconfig may not get {key}; ask for the on-call Role") from None
-        if secret is None or not all(map(secret.data.get, _TLS_FILES)):
-            raise NoAccess(f"there is no {key} with ca.crt, tls.crt and tls.key; pass --tls-dir")
-        return grpc.ssl_channel_credentials(*(secret.data[name] for name in _TLS_FILES))
+            if secret is None or not all(map(secret.data.get, _TLS_FILES)):
+                raise NoAccess(f"there is no {key} with ca.crt, tls.crt and tls.key; pass --tls-dir")
+            return grpc.ssl_channel_credentials(*(secret.data[name] for name in _TLS_FILES))
+        raise NoAccess(f"this kubeconfig may not get {key}; ask for the on-call Role")
 
     async def _in_pod(
         self, stack: contextlib.AsyncExitStack, pod: Pod, credentials: grpc.ChannelCredentials, greeted: bool
     ) -> Replica:
         replica = Replica(component_of(pod), replica_name(pod), node=pod.spec.node_name, timeout=self.timeout)
-        ports = [
-            p.container_port for container in pod.spec.containers for p in container.ports if p.name == "grpc"
-        ]
+        ports = [port.container_port for port in pod.ports if port.name == "grpc"]
         if pod.status.phase != "Running":
             replica.error = f"the pod is {pod.status.phase}{replica.where}"
         elif not ports:
@@ -177,22 +165,20 @@ class Finder:
 
     async def _at_address(self, stack: contextlib.AsyncExitStack, given: Given) -> Replica:
         """A certificate names its component, so under TLS each name is tried until one is accepted."""
-        where, errors = str(given.address), []
+        where = str(given.address)
         for component in COMPONENTS if self._own and not given.component else (given.component,):
             channel = await stack.enter_async_context(_channel(where, component, self._own))
             replica = Replica(component, where, channel, timeout=self.timeout)
             if await greet(replica):
                 return replica
-            errors.append(replica.error)
             if _UNTRUSTED not in replica.error:
                 break
-        return Replica(given.component, where, error=errors[-1])
+        return Replica(given.component, where, error=replica.error)
 
 
 def _own_credentials(args: argparse.Namespace, given: Sequence[Given]) -> grpc.ChannelCredentials | None:
-    if args.plaintext and (
-        args.tls_dir or not given or not all(target.address.is_loopback for target in given)
-    ):
+    on_loopback = given and all(target.address.is_loopback for target in given)
+    if args.plaintext and (args.tls_dir or not on_loopback):
         raise StartupError("--plaintext is only for a loopback --address, and excludes --tls-dir")
     if given and not args.plaintext and not args.tls_dir:
         raise StartupError("--address needs --tls-dir=DIR, or --plaintext if it is on loopback")

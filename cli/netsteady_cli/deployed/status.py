@@ -12,6 +12,7 @@ import msgspec
 
 from netsteady.base.paging import MAX_PAGE_SIZE
 from netsteady.model.errors import KubeError
+from netsteady.model.workloads import DEPLOYMENTS
 from netsteady.v1 import controller_pb2, feed_pb2, gateway_pb2, ipam_pb2
 from netsteady.v1.controller_pb2_grpc import ControllerServiceStub
 from netsteady.v1.gateway_pb2_grpc import GatewayServiceStub
@@ -29,20 +30,15 @@ from netsteady_cli.deployed.status_report import (
     render,
 )
 from netsteady_cli.flags import COMPONENTS
-from netsteady_cli.kinds import WORKLOADS
 
-_DEPLOYMENTS = WORKLOADS[0]
 _WATCH_PERIOD = 2
 
 
-def main(argv: list[str]) -> int:
-    return options.run(_status(usage.status().parse_args(argv)))
-
-
-async def _status(args: argparse.Namespace) -> int:
+async def main(argv: list[str]) -> int:
+    args = usage.status().parse_args(argv)
     async with Finder(args, args.system_namespace or args.namespace) as finder:
         with terminal.progress():
-            report = await ask_all(finder, args)
+            report = await ask_all(finder)
         if args.output == "json":
             _show_json(report, indent=None if args.watch else 2)
         else:
@@ -58,7 +54,7 @@ async def _watch(finder: Finder, args: argparse.Namespace, last: StatusReport) -
     while True:
         await asyncio.sleep(_WATCH_PERIOD)
         try:
-            report = await ask_all(finder, args)
+            report = await ask_all(finder)
         except (KubeError, NoAccess, NoPods) as error:
             # What cannot be asked has not been mended.
             report = msgspec.structs.replace(last, unknown=f"cannot ask the replicas: {error}")
@@ -74,11 +70,11 @@ def _show_json(report: StatusReport, indent: int | None) -> None:
     terminal.show_json(msgspec.to_builtins(report) | {"problems": report.troubles}, indent=indent)
 
 
-async def ask_all(finder: Finder, args: argparse.Namespace) -> StatusReport:
+async def ask_all(finder: Finder) -> StatusReport:
     async with finder.replicas(COMPONENTS) as replicas:
         pools = await pools_of(best(replicas, "ipam"))
         statuses = await asyncio.gather(*map(_replica, replicas))
-    return StatusReport(statuses, pools, [] if args.address else await _without_pods(finder, replicas))
+    return StatusReport(statuses, pools, [] if finder.given else await _without_pods(finder, replicas))
 
 
 async def _without_pods(finder: Finder, replicas: Sequence[Replica]) -> list[str]:
@@ -86,12 +82,10 @@ async def _without_pods(finder: Finder, replicas: Sequence[Replica]) -> list[str
     running, found = {(replica.name.partition("/")[0], replica.component) for replica in replicas}, []
     for namespace in sorted({namespace for namespace, _ in running}):
         with contextlib.suppress(KubeError):  # the Role of an earlier release may not list them
-            for deployment in (
-                await objects.read_list(finder.kube, _DEPLOYMENTS, objects.Item, namespace, OURS) or ()
-            ):
-                component = deployment.metadata.labels.get(COMPONENT_LABEL)
+            for obj in await objects.read_list(finder.kube, DEPLOYMENTS, objects.Item, namespace, OURS) or ():
+                component = obj.metadata.labels.get(COMPONENT_LABEL)
                 if component in COMPONENTS and (namespace, component) not in running:
-                    found.append(str(_DEPLOYMENTS.key(deployment.metadata.name, namespace)))
+                    found.append(str(obj.key(DEPLOYMENTS)))
     return found
 
 
@@ -99,12 +93,8 @@ async def problems_of(replica: Replica) -> list[ObjectProblem]:
     if not (replica.status and replica.status.problems):  # release 0.1.0 has no such method
         return []
     method = ControllerServiceStub(replica.channel).ListProblems
-    return [
-        ObjectProblem(
-            problem.key, problem.reason, problem.message, problem.remedy, problem.since.ToDatetime(UTC)
-        )
-        for problem in await _all(method, controller_pb2.ListProblemsRequest, "problems")
-    ]
+    listed = await _all(method, controller_pb2.ListProblemsRequest, "problems")
+    return [ObjectProblem(p.key, p.reason, p.message, p.remedy, p.since.ToDatetime(UTC)) for p in listed]
 
 
 async def _replica(replica: Replica) -> ReplicaStatus:
@@ -120,6 +110,7 @@ async def _replica(replica: Replica) -> ReplicaStatus:
 async def _service(replica: Replica, status: controller_pb2.GetStatusResponse) -> ReplicaStatus:
     method = ControllerServiceStub(replica.channel).ListPending
     pending = await _all(method, controller_pb2.ListPendingRequest, "keys")
+    pending.sort(key=lambda key: not key.error)
     problems = [status.problem] if status.problem else []
     listed = await problems_of(replica)
     if not listed:  # which would name them
@@ -140,10 +131,7 @@ async def _service(replica: Replica, status: controller_pb2.GetStatusResponse) -
         problems=problems,
         hold=status.hold,
         paused=list(status.paused),
-        pending=[
-            PendingKey(p.key, p.writes, p.error, list(p.holds))
-            for p in sorted(pending, key=lambda p: not p.error)
-        ],
+        pending=[PendingKey(p.key, p.writes, p.error, list(p.holds)) for p in pending],
         assumptions=dict(sorted(status.assumptions.items())),
         listed=listed,
         node=replica.node,
@@ -176,12 +164,8 @@ async def pools_of(ipam: Replica | None) -> list[PoolRange]:
         if pool.problem:
             found.append(PoolRange(pool.name, pool.state, problem=pool.problem))
         for pool_range in pool.ranges:
-            blocks = int(pool_range.blocks)
-            found.append(
-                PoolRange(
-                    pool.name, pool.state, pool_range.cidr, blocks, blocks - int(pool_range.free_blocks)
-                )
-            )
+            blocks, free = int(pool_range.blocks), int(pool_range.free_blocks)
+            found.append(PoolRange(pool.name, pool.state, pool_range.cidr, blocks, blocks - free))
     return found
 
 

@@ -8,7 +8,7 @@ from rich.text import Text
 from netsteady.model.durations import spell_duration
 from netsteady.model.objects import timestamp
 from netsteady_cli.options import Report
-from netsteady_cli.terminal import Part, count, first, line, section, table
+from netsteady_cli.terminal import Part, count, first, fix_line, line, section, table
 
 _BAR, _NEARLY_FULL = 20, 0.9
 _SHOWN = 20
@@ -71,19 +71,15 @@ class StatusReport(Report, frozen=True):
         roles = {(replica.component, replica.role) for replica in self.replicas}
         waiting = sorted(name for name, role in roles if role == "standby" and (name, "leader") not in roles)
         found += [f"{name}: none of the replicas that answered is the leader" for name in waiting]
-        return [
-            *found,
-            *(f"{key}: it has no pod" for key in self.without_pods),
-            *filter(None, [self.unknown]),
-        ]
+        found += [f"{key}: it has no pod" for key in self.without_pods]
+        return [*found, self.unknown] if self.unknown else found
 
     @property
     def listed(self) -> list[ObjectProblem]:
         """Oldest first, and once where several replicas list the same."""
         found: dict[str, ObjectProblem] = {}
-        for problem in sorted(
-            (p for replica in self.replicas for p in replica.listed), key=lambda p: p.since
-        ):
+        problems = (problem for replica in self.replicas for problem in replica.listed)
+        for problem in sorted(problems, key=lambda problem: problem.since):
             found.setdefault(str(problem), problem)
         return list(found.values())
 
@@ -106,14 +102,14 @@ def render(report: StatusReport, *, wide: bool = False) -> list[Text]:
     replicas, now = report.replicas, datetime.now(UTC)
     held = dict.fromkeys(f"{replica.component}: {replica.hold}" for replica in replicas if replica.hold)
     paused = sorted({key for replica in replicas for key in replica.paused})
-    pending = [[_pending(key)] for replica in replicas for key in replica.pending]
+    pending = [_pending(key) for replica in replicas for key in replica.pending]
     clear = "No problems, but some writes are held." if held or paused or report.holds else "No problems."
     return [
         *_replica_table(replicas, wide),
         *([Text(), *pool_table(report.pools)] if report.pools else []),
         *section("All writes held", map(line, held), "bold yellow"),
-        *section("Held", first([[line(hold)] for hold in report.holds]), "bold yellow"),
-        *section("Paused: planned, but not written", first([[line(key)] for key in paused]), "bold yellow"),
+        *section("Held", first(map(line, report.holds)), "bold yellow"),
+        *section("Paused: planned, but not written", first(map(line, paused)), "bold yellow"),
         *section("Pending", first(pending)),
         *section("Problems", [*map(line, report.faults), *_problems(report.listed, now)], "bold red"),
         *([Text(), line((clear, "bold green"))] if replicas and not report.troubles else []),
@@ -134,9 +130,7 @@ def changes(old: StatusReport, new: StatusReport, now: datetime) -> list[Text]:
 def _facts(report: StatusReport) -> dict[object, str]:
     """A problem is the same one for as long as its object and reason are."""
     roles = (f"{replica.name}: {replica.role}" for replica in report.replicas)
-    held = (
-        f"{replica.component}: all writes held: {replica.hold}" for replica in report.replicas if replica.hold
-    )
+    held = (f"{r.component}: all writes held: {r.hold}" for r in report.replicas if r.hold)
     facts: dict[object, str] = {text: text for text in (*roles, *held, *report.holds, *report.faults)}
     return facts | {(problem.key, problem.reason): str(problem) for problem in report.listed}
 
@@ -150,7 +144,7 @@ def _problems(listed: list[ObjectProblem], now: datetime) -> Iterator[Text]:
             yield line((problem.key, "bold"), (f"  {reason}", "red"), (f", for {age}", "dim"))
             yield line(f"  {problem.message}")
             if problem.remedy and not (following and following.remedy == problem.remedy):
-                yield line(("  fix: ", "cyan"), problem.remedy)
+                yield fix_line(problem.remedy)
         if len(same) > _SHOWN:
             yield line((f"and {len(same) - _SHOWN:,} more with {reason}, which -o json lists", "dim"))
 
@@ -179,24 +173,14 @@ def _replica_table(replicas: Sequence[ReplicaStatus], wide: bool) -> list[Text]:
 
 
 def _pool(pool_range: PoolRange) -> list[Part]:
+    pool, used, blocks, state = pool_range.pool, pool_range.used, pool_range.blocks, pool_range.state
     if pool_range.problem:
-        return [pool_range.pool, "-", "-", "-", (f"{pool_range.state}: {pool_range.problem}", "red")]
-    share = pool_range.used / pool_range.blocks
+        return [pool, "-", "-", "-", (f"{state}: {pool_range.problem}", "red")]
     # Rounding must make neither a pool in use look empty, nor one with room look full.
-    filled = (
-        _BAR
-        if pool_range.used == pool_range.blocks
-        else min(_BAR - 1, max(round(share * _BAR), bool(pool_range.used)))
-    )
-    bar = f"[{'#' * filled}{'.' * (_BAR - filled)}] {pool_range.used * 100 // pool_range.blocks:3}%"
-    style = "red" if share >= _NEARLY_FULL else "green"
-    return [
-        pool_range.pool,
-        pool_range.cidr,
-        (bar, style),
-        f"{pool_range.used:,} of {pool_range.blocks:,}",
-        pool_range.state,
-    ]
+    filled = _BAR if used == blocks else min(_BAR - 1, max(round(used / blocks * _BAR), bool(used)))
+    bar = f"[{'#' * filled}{'.' * (_BAR - filled)}] {used * 100 // blocks:3}%"
+    style = "red" if used / blocks >= _NEARLY_FULL else "green"
+    return [pool, pool_range.cidr, (bar, style), f"{used:,} of {blocks:,}", state]
 
 
 def _pending(pending: PendingKey) -> Text:

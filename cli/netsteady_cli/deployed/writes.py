@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 import grpc
+import msgspec
 from rich.text import Text
 
 from netsteady.model.descriptor import SERVICES
@@ -28,24 +29,24 @@ _PODS_SHOWN = 10
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
-class Attempt(options.Report, frozen=True):
+class Attempt(options.Report, frozen=True, kw_only=True):
     time: datetime
     service: str
     replica: str
-    sequence: int
+    sequence: int = 0  # a log has neither this nor `detail`
     key: str
     system: str
     target: str
     action: str
     reason: str
     traffic: bool
-    detail: str
+    detail: str = ""
     result: str
     error: str
     pods: list[str] = []
 
 
-def main(argv: list[str]) -> int:
+async def main(argv: list[str]) -> int:
     parser = usage.writes()
     args = parser.parse_intermixed_args(argv)
     named = [word for word in args.words if "/" in word]
@@ -55,7 +56,15 @@ def main(argv: list[str]) -> int:
     if len(named) > 1:
         parser.error("name one object")
     subject = parse_target(named, args.namespace or "", verb="look up")[1] if named else None
-    return options.run(_writes(args, services or SERVICES, subject))
+    async with Finder(args, args.system_namespace or (None if subject else args.namespace)) as finder:
+        reader = _Reader(finder, services or SERVICES, subject, args)
+        from_logs = (args.since or subject) and not args.address
+        complete = await (reader.logs() if from_logs else reader.history())
+        if args.follow:
+            await reader.follow()
+    if subject and not reader.printed:
+        terminal.warn(f"found no write for {subject}")
+    return options.CLEAN if complete else options.FAILED
 
 
 def render(attempt: Attempt) -> Text:
@@ -72,60 +81,24 @@ def render(attempt: Attempt) -> Text:
     )
 
 
-async def _writes(args: argparse.Namespace, services: Sequence[str], subject: Key | None) -> int:
-    async with Finder(args, args.system_namespace or (None if subject else args.namespace)) as finder:
-        reader = _Reader(finder, services, subject, args.since, as_json=args.output == "json")
-        from_logs = (args.since or subject) and not args.address
-        complete = await (reader.logs() if from_logs else reader.history())
-        if args.follow:
-            await reader.follow()
-    if subject and not reader.printed:
-        terminal.warn(f"found no write for {subject}")
-    return options.CLEAN if complete else options.FAILED
-
-
 class _Reader:
     def __init__(
-        self,
-        finder: Finder,
-        services: Sequence[str],
-        subject: Key | None,
-        since: float | None,
-        *,
-        as_json: bool,
+        self, finder: Finder, services: Sequence[str], subject: Key | None, args: argparse.Namespace
     ) -> None:
         self.printed = 0
-        self._finder, self._services, self._as_json = finder, services, as_json
-        self._subject, self._since = subject, since
-        self._start = datetime.now(UTC) - timedelta(seconds=since) if since else _NEVER
+        self._finder, self._services, self._subject, self._args = finder, services, subject, args
+        self._start = datetime.now(UTC) - timedelta(seconds=args.since) if args.since else _NEVER
         self._latest: dict[str, Attempt] = {}  # by replica
         self._followed: set[str] = set()
         self._complaints: dict[str, str] = {}
 
     async def logs(self) -> bool:
         """Whether every log could be read."""
-        found = await read_history(
-            self._finder.kube, await self._finder.pods(self._services), self._since, self._finder.timeout
-        )
+        pods = await self._finder.pods(self._services)
+        found = await read_history(self._finder.kube, pods, self._args.since, self._finder.timeout)
         for write in (record for record in found.records if record.msg == WRITE):
-            self._print(
-                Attempt(
-                    time=write.ts,
-                    service=write.service,
-                    replica=write.replica,
-                    sequence=0,
-                    key=write.key,
-                    system=write.system,
-                    target=write.target,
-                    action=write.action,
-                    reason=write.reason,
-                    traffic=write.traffic,
-                    detail="",
-                    result=write.result,
-                    error=write.cause,
-                    pods=write.pods,
-                )
-            )
+            fields = msgspec.structs.asdict(write) | {"time": write.ts, "error": write.cause}
+            self._print(msgspec.convert(fields, Attempt))
         for note in (*found.gaps, *found.errors):
             terminal.warn(note)
         return not found.errors
@@ -133,9 +106,7 @@ class _Reader:
     async def history(self) -> bool:
         """Whether every replica answered."""
         async with self._finder.replicas(self._services) as replicas:
-            attempts = [
-                attempt for replica in replicas async for attempt in self._attempts(replica, follow=False)
-            ]
+            attempts = [one for replica in replicas async for one in self._attempts(replica, follow=False)]
         if not replicas:
             raise StartupError(f"no address leads to {' or '.join(self._services)}")
         if len(self._complaints) == len(replicas):
@@ -179,11 +150,9 @@ class _Reader:
         self._complaints.pop(replica.name, None)
         # Sequence numbers start again with the process, so the whole record is asked for, and times decide.
         seen = self._latest[replica.name].time if replica.name in self._latest else self._start
-        stub = ControllerServiceStub(replica.channel)
+        stub, request = ControllerServiceStub(replica.channel), WatchWritesRequest(follow=follow)
         try:
-            async for message in stub.WatchWrites(
-                WatchWritesRequest(follow=follow), timeout=None if follow else TIMEOUT
-            ):
+            async for message in stub.WatchWrites(request, timeout=None if follow else TIMEOUT):
                 if (time := message.time.ToDatetime(UTC)) > seen:
                     write = message.write
                     yield Attempt(
@@ -214,10 +183,7 @@ class _Reader:
         if self._subject and not any(concerns(self._subject, key) for key in named):
             return
         self.printed += 1
-        if self._as_json:
-            terminal.show_json(attempt, indent=None)
-        else:
-            terminal.show([render(attempt)])
+        terminal.show_as(self._args.output, attempt, lambda attempt: [render(attempt)], indent=None)
 
     def _complain(self, subject: str, cause: str) -> None:
         if self._complaints.get(subject) != cause:

@@ -21,7 +21,7 @@ from netsteady_cli.objects import Item
 from netsteady_cli.service_flags import cluster_flags, settings_of
 
 
-def main(argv: list[str]) -> int:
+async def main(argv: list[str]) -> int:
     parser = usage.doctor()
     args, flags = parser.parse_known_intermixed_args(argv)
     if unknown := [name for name in args.services if name not in SERVICES]:
@@ -30,22 +30,15 @@ def main(argv: list[str]) -> int:
         parser.error(f"name one service, for {flags[0] if flags else '--role'} to apply to")
     if flags:  # a misspelt one is refused before anything slow
         settings_of(service_type(args.services[0]), None, flags)
-    return options.run(_doctor(args, flags))
-
-
-async def _doctor(args: argparse.Namespace, flags: list[str]) -> int:
     named = list(dict.fromkeys(args.services))
     with terminal.progress() as progress:
-        async with options.cluster("doctor", options.cluster_settings(args)) as kube:
+        async with options.cluster("doctor", args) as kube:
             snapshot = await _read_snapshot(kube, named or SERVICES, args.namespace or "", progress)
             diagnosis = diagnose(snapshot, named)
             for name in diagnosis.services:
                 progress(f"Checking {name}")
                 diagnosis = diagnosis.plus(await _ask_further(kube, snapshot, name, args, flags, progress))
-    if args.output == "json":
-        terminal.show_json(diagnosis)
-    else:
-        terminal.show(render(diagnosis))
+    terminal.show_as(args.output, diagnosis, render)
     return diagnosis.exit_code(args.fail_on)
 
 
@@ -69,10 +62,8 @@ async def _ask_further(
     if descriptor(name).uses_aws:
         results += await roles.own_role(snapshot, name, settings, args.role)
         if not (pod or flags):  # this machine's instance metadata would say nothing of the cluster
-            return [
-                *results,
-                Skipped("differences", name, "it has no pod; pass its flags, as for `netsteady plan`"),
-            ]
+            cause = "it has no pod; pass its flags, as for `netsteady plan`"
+            return [*results, Skipped("differences", name, cause)]
     return results + await differences(kube, snapshot, service, settings, progress)
 
 

@@ -7,11 +7,10 @@ from netsteady.base.settings import ServiceSettings
 from netsteady.controller.service import Service
 from netsteady.kube.client import Kube
 from netsteady.model.errors import RemoteError, StartupError, Unavailable, first_of
-from netsteady.model.keys import Key
 from netsteady_cli import local
 from netsteady_cli.doctor.checks.controllers import we_write
-from netsteady_cli.doctor.report import Skipped
-from netsteady_cli.doctor.snapshot import Finding, Snapshot
+from netsteady_cli.doctor.report import Finding, Skipped
+from netsteady_cli.doctor.snapshot import Snapshot
 from netsteady_cli.plan import report
 from netsteady_cli.terminal import Progress
 
@@ -40,18 +39,14 @@ async def differences(
     found: list[Finding | Skipped] = []
     if preview:
         causes += [*preview.unanswered.values(), *preview.failures.values()]
-        plans = {work: plan for work, plan in preview.plans.items() if _covered(snapshot, work[1])}
-        for when, listed in report.differences(plans).items():
-            # Once netsteady writes, the switch is past.
-            for difference in (
-                report.grouped(listed) if when != "switch" or not we_write(snapshot, name) else ()
-            ):
+        covered = (work for work in preview.plans if snapshot.covers(work[1].namespace or snapshot.namespace))
+        differing = report.differences({work: preview.plans[work] for work in covered})
+        if we_write(snapshot, name):  # the switch is past
+            differing.pop("switch", None)
+        for when, listed in differing.items():
+            for difference in report.grouped(listed):
                 fix = difference.remedy or "None is needed, if that is what you want."
                 found.append(Finding(when, name, "warning", difference.key, difference.what, fix))
-    return found + [
-        Skipped("differences", name, f"{cause}; see `netsteady plan {name}`") for cause in causes[:1]
-    ]
-
-
-def _covered(snapshot: Snapshot, key: Key) -> bool:
-    return not key.namespace or snapshot.covers(key.namespace)
+    if causes:
+        found.append(Skipped("differences", name, f"{causes[0]}; see `netsteady plan {name}`"))
+    return found

@@ -1,12 +1,27 @@
 """What the checks found, as data and as text. Pure."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from rich.text import Text
 
-from netsteady_cli.doctor.snapshot import Finding
+from netsteady_cli.doctor.snapshot import Fault
 from netsteady_cli.options import CLEAN, FOUND, Report
-from netsteady_cli.terminal import count, first, line, section, some
+from netsteady_cli.terminal import count, first, fix_line, line, section, some
+
+
+class Finding(Report, frozen=True):
+    check: str
+    service: str
+    severity: Literal["error", "warning"]  # an error is doing harm now; a warning will
+    subject: str
+    problem: str
+    fix: str
+
+
+def as_finding(check: str, service: str, fault: Fault) -> Finding:
+    severity: Literal["error", "warning"] = "error" if fault.harms_now else "warning"
+    return Finding(check, service, severity, str(fault.subject), fault.problem, fault.fix)
 
 
 class Skipped(Report, frozen=True):
@@ -40,16 +55,10 @@ def render(diagnosis: Diagnosis) -> list[Text]:
     # By check, so that a thousand findings of one hide none of another.
     for (severity, service, check), alike in checks.items():
         label = severity, "bold red" if severity == "error" else "bold yellow"
+        origin = f"  ({service}, {check})", "dim"
         lines += first(
-            [
-                [
-                    Text(),
-                    line(label, (f" {some(subjects)}", "bold"), (f"  ({service}, {check})", "dim")),
-                    line(f"  {problem}"),
-                    line(("  fix: ", "cyan"), fix),
-                ]
-                for (problem, fix), subjects in alike.items()
-            ]
+            [Text(), line(label, (f" {some(subjects)}", "bold"), origin), line(f"  {problem}"), fix_line(fix)]
+            for (problem, fix), subjects in alike.items()
         )
     skipped = (line(f"{skip.service}, {skip.check}: {skip.cause}") for skip in diagnosis.skipped)
     errors = sum(finding.severity == "error" for finding in diagnosis.findings)

@@ -1,17 +1,16 @@
 """Asks IAM's policy simulator what a service's role may do, and what upstream's no longer may."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from netsteady.aws.session import Aws
 from netsteady.model.errors import AwsError
 from netsteady.model.iam import Statement, policy
 from netsteady.model.objects import Json
 from netsteady_cli import iam
-from netsteady_cli.deployed.pods import pod_settings
-from netsteady_cli.doctor.checks.controllers import old_one_runs, old_pods, our_pods, we_write
-from netsteady_cli.doctor.report import Skipped
-from netsteady_cli.doctor.snapshot import SERVICE_ACCOUNTS, Finding, Snapshot
+from netsteady_cli.doctor.checks import controllers
+from netsteady_cli.doctor.report import Finding, Skipped
+from netsteady_cli.doctor.snapshot import SERVICE_ACCOUNTS, Snapshot
 from netsteady_cli.flags import ROLE_ARN
 from netsteady_cli.objects import Pod
 from netsteady_readiness.descriptor import DESCRIPTOR as READINESS
@@ -23,6 +22,7 @@ Results = list[Finding | Skipped]
 _ROLE = "eks.amazonaws.com/role-arn"
 _UNKNOWN = f"its ServiceAccount has no annotation {_ROLE} that could be read"
 _UNSURE = "conditions or the organization's policies decide"
+_BY_RESOURCE = "ResourceSpecificResults"
 _GROUPS_CHECKED = 50
 
 
@@ -37,7 +37,8 @@ def role_of(snapshot: Snapshot, pods: Iterable[Pod], usual_account: str = "") ->
 
 async def own_role(snapshot: Snapshot, service: str, settings: Any, given: str) -> Results:
     """`given` is a role that the service is to have, in place of the one that it has."""
-    if not (role := given or role_of(snapshot, our_pods(snapshot, service))):
+    pods = controllers.our_pods(snapshot, service)
+    if not (role := given or role_of(snapshot, pods)):
         return [Skipped("iam", service, f"the role is not known, since {_UNKNOWN}; pass --role")]
     specs = [binding.spec for binding in snapshot.lists.get(BINDINGS, ()) if service == "readiness"]
     assumed = sorted({spec["iamRoleArnToAssume"] for spec in specs if spec.get("iamRoleArnToAssume")})
@@ -57,53 +58,37 @@ async def own_role(snapshot: Snapshot, service: str, settings: Any, given: str) 
             return [*results, Skipped("iam", service, f"{role} cannot be checked: {error}")]
         if unsure := [answer["EvalActionName"] for answer in answers if _depends(answer)]:
             results.append(Skipped("iam", service, f"{_UNSURE} whether {role} may {', '.join(unsure)}"))
-        if denied := list(
-            dict.fromkeys(answer["EvalActionName"] for answer in answers if _is_denied(answer))
-        ):
+        if denied := dict.fromkeys(answer["EvalActionName"] for answer in answers if _is_denied(answer)):
             scoped = not exact and any("*" in arn[1:] for arn in document["Resource"])
-            harms = not (given or scoped or statement.optional) and bool(our_pods(snapshot, service))
-            results.append(_denial(service, role, statement, denied, "error" if harms else "warning", scoped))
+            harms = pods and not (given or scoped or statement.optional)
+            where = ", at least on some resources" if scoped else ""
+            problem = f"It may not {', '.join(denied)}{where}. What that is for: {statement.purpose}."
+            fix = f"Give it the statement {statement.sid} of `netsteady iam-policy {service}`."
+            results.append(Finding("iam", service, "error" if harms else "warning", role, problem, fix))
     if len(groups) > _GROUPS_CHECKED and not settings.dry_run:
-        results.append(
-            Skipped("iam", service, f"only {_GROUPS_CHECKED} of {len(groups):,} target groups were tried")
-        )
+        cause = f"only {_GROUPS_CHECKED} of {len(groups):,} target groups were tried"
+        results.append(Skipped("iam", service, cause))
     return results
-
-
-def _denial(
-    service: str,
-    role: str,
-    statement: Statement,
-    denied: list[str],
-    severity: Literal["error", "warning"],
-    scoped: bool,
-) -> Finding:
-    where = ", at least on some resources" if scoped else ""
-    problem = f"It may not {', '.join(denied)}{where}. What that is for: {statement.purpose}."
-    fix = f"Give it the statement {statement.sid} of `netsteady iam-policy {service}`."
-    return Finding("iam", service, severity, role, problem, fix)
 
 
 async def upstream_role(snapshot: Snapshot, given: str) -> Results:
     """Exactly one of the two must keep the targets: readiness if upstream is denied, and else upstream."""
     assert READINESS.predecessor
-    name, service, writing = READINESS.predecessor.name, READINESS.name, we_write(snapshot, READINESS.name)
-    beside = any(getattr(pod_settings(pod), "beside_upstream", False) for pod in our_pods(snapshot, service))
-    if not (given or old_one_runs(snapshot, service)):
+    name, service = READINESS.predecessor.name, READINESS.name
+    writing, beside = controllers.we_write(snapshot, service), controllers.beside_upstream(snapshot, service)
+    if not (given or controllers.old_one_runs(snapshot, service)):
         return []
-    role, cause, answers = given or role_of(snapshot, old_pods(snapshot, service), name), _UNKNOWN, []
+    role = given or role_of(snapshot, controllers.old_pods(snapshot, service), name)
+    cause, answers = f"{_UNKNOWN}{'' if role else '; pass --upstream-role'}", []
     try:
-        answers = (
-            await _simulate(_client(role), role, DENY_UPSTREAM, ["*"], _region(snapshot)) if role else []
-        )
+        if role:
+            answers = await _simulate(_client(role), role, DENY_UPSTREAM, ["*"], _region(snapshot))
     except AwsError as error:
         cause = str(error)
     if any(map(_hidden, answers)):
         cause, answers = f"{_UNSURE} what it may do", []
     if not answers:
-        unproven = (
-            f"nothing proves that {name} is denied, since {cause}{'' if role else '; pass --upstream-role'}"
-        )
+        unproven = f"nothing proves that {name} is denied, since {cause}"
         return [Skipped("upstream", service, unproven)] if beside or given else []
     # Only an explicit Deny proves anything: upstream's policy allows these on some resources, not on "*".
     left = [answer["EvalActionName"] for answer in answers if answer["EvalDecision"] != "explicitDeny"]
@@ -163,9 +148,7 @@ def _hidden(answer: Json) -> bool:
 
 
 def _lacks_context(answer: Json) -> bool:
-    return any(
-        part.get("MissingContextValues") for part in (answer, *answer.get("ResourceSpecificResults", ()))
-    )
+    return any(part.get("MissingContextValues") for part in (answer, *answer.get(_BY_RESOURCE, ())))
 
 
 def _depends(answer: Json) -> bool:
@@ -173,7 +156,5 @@ def _depends(answer: Json) -> bool:
 
 
 def _is_denied(answer: Json) -> bool:
-    decisions = [result["EvalResourceDecision"] for result in answer.get("ResourceSpecificResults", ())]
-    return not _depends(answer) and any(
-        decision != "allowed" for decision in (answer["EvalDecision"], *decisions)
-    )
+    decisions = {answer["EvalDecision"], *(r["EvalResourceDecision"] for r in answer.get(_BY_RESOURCE, ()))}
+    return not _depends(answer) and decisions != {"allowed"}

@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 from netsteady.model.resources import ENDPOINT_SLICES, LEASES, NAMESPACES, PODS, SERVICES, Resource
 from netsteady_cli.components import descriptor
 from netsteady_cli.kinds import INGRESSES, WEBHOOK_CONFIGURATIONS
 from netsteady_cli.objects import FullMeta, Item, Pod
-from netsteady_cli.options import Report
 
 _RBAC = "rbac.authorization.k8s.io"
 SERVICE_ACCOUNTS = Resource("ServiceAccount", "", ("v1",), "serviceaccounts")
@@ -19,13 +18,13 @@ RBAC = tuple(
 )
 
 
-class Finding(Report, frozen=True):
-    check: str
-    service: str
-    severity: Literal["error", "warning"]  # an error is doing harm now; a warning will
-    subject: str
+class Fault(NamedTuple):
+    """What a check finds. `diagnose` adds which check it was, and for which service."""
+
+    subject: object  # as `str` shows it
     problem: str
     fix: str
+    harms_now: bool = False
 
 
 class Unreadable(Exception):
@@ -61,14 +60,8 @@ class Snapshot:
 def resources(services: Sequence[str]) -> list[Resource]:
     """All that the checks of these services read."""
     common = (PODS, SERVICES, ENDPOINT_SLICES, LEASES, SERVICE_ACCOUNTS, *WEBHOOK_CONFIGURATIONS, *RBAC)
-    own = (
-        resource
-        for name in services
-        for resource in (
-            *descriptor(name).required_crds,
-            *(kind.resource for kind in descriptor(name).finalized),
-        )
-    )
+    kinds = [kind for name in services for kind in descriptor(name).kinds]
+    own = (kind.resource for kind in kinds if kind.required or kind.finalizer)
     return list(dict.fromkeys((*common, NAMESPACES, *[INGRESSES] * ("readiness" in services), *own)))
 
 

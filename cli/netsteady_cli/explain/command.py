@@ -4,11 +4,12 @@ import argparse
 import contextlib
 from collections.abc import Sequence
 
+import msgspec
+
 from netsteady.base.flags import Parser, add_flags
 from netsteady.kube.client import Kube
 from netsteady.model.errors import KubeError, StartupError
 from netsteady.model.keys import Key
-from netsteady.model.objects import Model
 from netsteady.model.resources import PODS
 from netsteady.model.selectors import LabelSelector
 from netsteady_cli import local, objects, options, terminal, usage
@@ -21,21 +22,13 @@ from netsteady_cli.explain.report import Answer, Explanation, render
 from netsteady_cli.explain.sources import ask_deployed, ask_locally
 from netsteady_cli.explain.timeline import PodTimeline, timelines
 from netsteady_cli.kinds import FRONTS, GATES, KINDS, WORKLOADS, Kind, parse_target
-from netsteady_cli.objects import Pod
+from netsteady_cli.objects import Item, Pod
 from netsteady_cli.service_flags import cluster_flags
 
 Questions = dict[str, list[Key]]  # by service
 
 
-class _WorkloadSpec(Model, frozen=True):
-    selector: LabelSelector = LabelSelector()
-
-
-class _Workload(Model, frozen=True):
-    spec: _WorkloadSpec = _WorkloadSpec()
-
-
-def main(argv: list[str]) -> int:
+async def main(argv: list[str]) -> int:
     parser = usage.explain()
     args, rest = parser.parse_known_args(argv)
     if args.address and args.source == "local":
@@ -43,15 +36,11 @@ def main(argv: list[str]) -> int:
     words = [args.target]
     if "/" not in args.target and rest and not rest[0].startswith("-"):
         words.append(rest.pop(0))
-    namespace = args.namespace or options.context_namespace(options.cluster_settings(args))
-    return options.run(_explain(args, rest, *parse_target(words, namespace, (*KINDS, *FRONTS))))
-
-
-async def _explain(args: argparse.Namespace, service_flags: list[str], kind: Kind, key: Key) -> int:
+    kind, key = parse_target(words, args.namespace or options.context_namespace(args), (*KINDS, *FRONTS))
     with terminal.progress() as progress:
         answers, questions, found = await _questions(args, kind, key)
         # Before anything slow, so that a misspelt flag is caught whichever way the answer comes.
-        parsed = _parse_service_flags(list(questions), args, service_flags)
+        parsed = _parse_service_flags(list(questions), args, rest)
         if questions and args.source != "local":
             answers += await _from_deployed(args, questions, all_needed=bool(kind.service or answers))
         for name, keys in questions.items():
@@ -62,28 +51,22 @@ async def _explain(args: argparse.Namespace, service_flags: list[str], kind: Kin
         progress("Reading the services' logs")
         timeline, gaps = await _timeline(args, key, found) if kind.resource in WORKLOADS else ([], [])
     answers = [answer for answer in answers if answer.service or answer.explanation]
-    if not any(answer.explanation or answer.writes for answer in answers) and (failed := _errors(answers)):
-        raise StartupError(failed[0])
-    explanation = Explanation(str(key), answers, timeline, gaps)
-    if args.output == "json":
-        terminal.show_json(explanation)
-    else:
-        terminal.show(render(explanation))
-    return options.FAILED if _errors(answers) else options.CLEAN
+    errors = [answer.error for answer in answers if answer.error]
+    if errors and not any(answer.explanation or answer.writes for answer in answers):
+        raise StartupError(errors[0])
+    terminal.show_as(args.output, Explanation(str(key), answers, timeline, gaps), render)
+    return options.FAILED if errors else options.CLEAN
 
 
 async def _timeline(
     args: argparse.Namespace, key: Key, found: list[Pod]
 ) -> tuple[list[PodTimeline], list[str]]:
     """And what is missing from it."""
-    settings, gating = (
-        options.cluster_settings(args),
-        {name for pod in found for name in pods.services_of(pod)},
-    )
+    gating = {name for pod in found for name in pods.services_of(pod)}
     try:
-        async with options.cluster("explain", settings) as kube:
-            ours = await find_pods(kube, settings, gating or GATES, args.system_namespace)
-            history = await read_history(kube, ours, args.since, settings.request_timeout or REPLY_TIMEOUT)
+        async with options.cluster("explain", args) as kube:
+            ours = await find_pods(kube, args, gating or GATES, args.system_namespace)
+            history = await read_history(kube, ours, args.since, args.request_timeout or REPLY_TIMEOUT)
     except NoPods as error:
         return timelines(key, found, []), [f"Only the pods' own times are shown: {error}"] * bool(gating)
     # What a log lacks matters only if its service has had to do with this workload.
@@ -92,10 +75,6 @@ async def _timeline(
     names = tuple(f"{replica_name(pod)}:" for pod in ours if component_of(pod) in involved)
     notes = [note for note in history.gaps + history.errors if note.startswith(names)]
     return timelines(key, found, history.records), notes
-
-
-def _errors(answers: Sequence[Answer]) -> list[str]:
-    return [answer.error for answer in answers if answer.error]
 
 
 def _parse_service_flags(
@@ -108,10 +87,8 @@ def _parse_service_flags(
         add_flags(parser, service_type(name).settings_type)
         found[name], rest = parser.parse_known_args([*flags, *cluster_flags(args)])
         unknown &= set(rest)
-    if unknown:
-        raise StartupError(
-            f"unrecognized arguments: {' '.join(sorted(unknown))}; see `netsteady explain --help`"
-        )
+    if words := " ".join(sorted(unknown)):
+        raise StartupError(f"unrecognized arguments: {words}; see `netsteady explain --help`")
     return found
 
 
@@ -122,13 +99,13 @@ async def _questions(
     if kind.service:
         return [], {kind.service: [key]}, []
     if kind in FRONTS:
-        async with options.cluster("explain", options.cluster_settings(args)) as kube:
+        async with options.cluster("explain", args) as kube:
             return *await fronts.questions(kube, key), []
     blind = {name: [key] for name in ([args.service] if args.service else GATES)}
     if kind.resource == PODS and args.address:
         return [], blind, []
     try:
-        async with options.cluster("explain", options.cluster_settings(args)) as kube:
+        async with options.cluster("explain", args) as kube:
             found = await _pods_of(kube, kind, key)
     except KubeError as error:
         # The on-call Role reads no application's pods, but the services can.
@@ -146,14 +123,11 @@ async def _questions(
 
 async def _pods_of(kube: Kube, kind: Kind, key: Key) -> list[Pod]:
     if kind.resource == PODS:
-        if pod := await objects.read(kube, PODS, key, Pod):
-            return [pod]
-    elif workload := await objects.read(kube, kind.resource, key, _Workload):
-        selector = workload.spec.selector
-        labels = ",".join(f"{name}={value}" for name, value in selector.match_labels.items())
-        listed = await objects.read_list(kube, PODS, Pod, key.namespace, {"labelSelector": labels})
-        return [pod for pod in listed or () if selector.matches(pod.metadata.labels) and not pod.finished]
-    raise StartupError(f"{key} does not exist")
+        return [await objects.read_existing(kube, PODS, key, Pod)]
+    workload = await objects.read_existing(kube, kind.resource, key, Item)
+    selector = msgspec.convert(workload.spec["selector"], LabelSelector)
+    listed = await objects.read_list(kube, PODS, Pod, key.namespace, objects.by_labels(selector))
+    return [pod for pod in listed or () if selector.matches(pod.metadata.labels) and not pod.finished]
 
 
 async def _from_deployed(args: argparse.Namespace, questions: Questions, *, all_needed: bool) -> list[Answer]:
@@ -162,10 +136,8 @@ async def _from_deployed(args: argparse.Namespace, questions: Questions, *, all_
     Without `all_needed`, the pod's gates are unknown, and whichever services are deployed will do.
     """
     answers, cause, expected = [], "", False
-    finder = Finder(args, args.system_namespace)
-    async with contextlib.AsyncExitStack() as stack:
+    async with Finder(args, args.system_namespace) as finder, contextlib.AsyncExitStack() as stack:
         try:
-            await stack.enter_async_context(finder)
             replicas = await stack.enter_async_context(finder.replicas(list(questions)))
         except (NoPods, NoAccess) as error:
             replicas, cause, expected = [], str(error), isinstance(error, NoPods)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from netsteady.kube.client import Kube
-from netsteady.model.errors import StartupError
 from netsteady.model.keys import Key
 from netsteady.model.resources import SERVICES
 from netsteady_cli import objects
@@ -20,8 +19,7 @@ _ACTION = "use-annotation"  # in place of a port: the backend is described in an
 async def questions(kube: Kube, key: Key) -> tuple[list[Answer], dict[str, list[Key]]]:
     """What the objects show, and the keys to put to each service."""
     resource = SERVICES if key.kind == SERVICES.kind else INGRESSES
-    if (front := await objects.read(kube, resource, key, Item)) is None:
-        raise StartupError(f"{key} does not exist")
+    front = await objects.read_existing(kube, resource, key, Item)
     reading = Reading(kube)
     await reading.add(USERS["lattice"], [""])  # a route may be in any namespace
     await reading.users([*USERS["readiness"], *(kind for kind, _ in reading.refused)], key.namespace)

@@ -43,23 +43,18 @@ def about_pod(pod: Pod) -> tuple[list[str], list[str]]:
     if pod.finished:
         causes.append(f"It has ended, in phase {pod.status.phase}.")
     elif not pod.spec.node_name:
-        causes.append(
-            f"It is on no node{f': {scheduled.message}' if scheduled and scheduled.message else '.'}"
-        )
+        why = scheduled and scheduled.message
+        causes.append(f"It is on no node: {why}" if why else "It is on no node.")
     elif not pod.has("ContainersReady"):
         waiting = [_container(status) for status in pod.status.container_statuses if not status.ready]
         causes += waiting or ["Its containers are not ready."]
     foreign = (gate for gate in pod.gates if not gate_service(gate) and not pod.has(gate))
     causes += [f"Its gate {gate} is not open, and netsteady does not set that one." for gate in foreign]
-    sentences = causes
-    if not services_of(pod):  # else the service gives the verdict
-        verdict = f"The pod is {'Ready' if pod.has('Ready') else 'not Ready'}."
-        sentences = [
-            verdict,
-            *causes,
-            "It has no gate that netsteady sets, so no load balancer has a say in that.",
-        ]
-    return sentences, [f"See `kubectl describe pod -n {meta.namespace} {meta.name}`."] if causes else []
+    remedies = [f"See `kubectl describe pod -n {meta.namespace} {meta.name}`."] if causes else []
+    if services_of(pod):  # the service gives the verdict
+        return causes, remedies
+    ungated = "It has no gate that netsteady sets, so no load balancer has a say in that."
+    return [f"The pod is {'Ready' if pod.has('Ready') else 'not Ready'}.", *causes, ungated], remedies
 
 
 def _container(status: ContainerStatus) -> str:

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
+import msgspec
 from rich.text import Text
 
 from netsteady.v1.controller_pb2 import PlanResponse
 from netsteady_cli.explain import timeline
 from netsteady_cli.explain.timeline import PodTimeline
 from netsteady_cli.options import Report
-from netsteady_cli.terminal import line
-
-_WRITES_SHOWN = 20
+from netsteady_cli.terminal import first, line
 
 
 class NextWrite(Report, frozen=True):
@@ -44,35 +43,14 @@ class Explanation(Report, frozen=True):
 
 
 def answer(key: str, service: str, source: str, plan: PlanResponse, assumptions: dict[str, str]) -> Answer:
-    # Planning in this process is always a dry run, which says nothing about the object.
-    obvious = "dry run" if source == "local" else ""
-    writes = [
-        NextWrite(
-            w.system,
-            w.target,
-            w.action,
-            w.reason,
-            w.traffic,
-            "" if w.held == obvious else w.held,
-            w.detail,
-            w.harm,
-        )
-        for w in plan.writes
+    writes = [msgspec.convert(write, NextWrite, from_attributes=True) for write in plan.writes]
+    differences = [
+        f"{'' if difference.when == 'kept' else 'at a '}{difference.when}: "
+        f"{difference.what} {difference.remedy}".strip()
+        for difference in plan.differences
     ]
-    return Answer(
-        key,
-        service,
-        source,
-        list(plan.explanation),
-        list(plan.remedies),
-        writes,
-        assumptions,
-        differences=[
-            f"{'' if difference.when == 'kept' else 'at a '}{difference.when}: "
-            f"{difference.what} {difference.remedy}".strip()
-            for difference in plan.differences
-        ],
-    )
+    said, remedies = list(plan.explanation), list(plan.remedies)
+    return Answer(key, service, source, said, remedies, writes, assumptions, differences=differences)
 
 
 def render(explanation: Explanation) -> list[Text]:
@@ -80,33 +58,28 @@ def render(explanation: Explanation) -> list[Text]:
     for key in dict.fromkeys(answer.key for answer in explanation.answers):
         answers = [answer for answer in explanation.answers if answer.key == key]
         lines += [line((key, "bold")), *(Text("  ") + text for text in _about(answers)), Text()]
-    sources = dict.fromkeys(
-        _source(answer) for answer in explanation.answers if answer.service and not answer.error
-    )
-    lines += [line((source, "dim")) for source in sources]
-    return (lines if sources else lines[:-1]) + timeline.render(
-        explanation.timeline, explanation.timeline_gaps
-    )
+    planned = (answer for answer in explanation.answers if answer.service and not answer.error)
+    sources = [line((source, "dim")) for source in dict.fromkeys(map(_source, planned))]
+    lines = lines + sources if sources else lines[:-1]
+    return lines + timeline.render(explanation.timeline, explanation.timeline_gaps)
 
 
 def _about(answers: list[Answer]) -> Iterator[Text]:
     yield from (line(sentence) for answer in answers for sentence in answer.explanation)
-    yield from (
-        line((f"{answer.service} cannot say: {answer.error}", "red")) for answer in answers if answer.error
-    )
+    for failed in (answer for answer in answers if answer.error):
+        yield line((f"{failed.service} cannot say: {failed.error}", "red"))
     yield from (line(("differs ", "yellow"), text) for answer in answers for text in answer.differences)
-    writes = [write for answer in answers for write in answer.writes]
-    for write in writes[:_WRITES_SHOWN]:
-        held = f" (held: {write.held})" if write.held else ""
-        yield line(("next: ", "cyan"), f"{write.action} {write.target}: {write.reason}", (held, "yellow"))
-    if len(writes) > _WRITES_SHOWN:
-        yield line((f"and {len(writes) - _WRITES_SHOWN:,} more writes, which -o json lists", "dim"))
+    yield from first((_write(write) for answer in answers for write in answer.writes), "more writes")
     yield from (line(("fix: ", "cyan"), remedy) for answer in answers for remedy in answer.remedies)
 
 
+def _write(write: NextWrite) -> Text:
+    held = f" (held: {write.held})" if write.held else ""
+    return line(("next: ", "cyan"), f"{write.action} {write.target}: {write.reason}", (held, "yellow"))
+
+
 def _source(answer: Answer) -> str:
-    where = (
-        f"Planned here with {answer.service}" if answer.source == "local" else f"Answered by {answer.source}"
-    )
+    here = answer.source == "local"
+    where = f"Planned here with {answer.service}" if here else f"Answered by {answer.source}"
     assumed = "; ".join(f"{name}: {value}" for name, value in answer.assumptions.items())
     return f"{where} ({assumed})." if assumed else f"{where}."

@@ -48,6 +48,9 @@ async def ask_locally(
             progress(f"Planning {key}")
             try:
                 plan = describe_plan(manager.runtime, key, await manager.explain(key))
+                # Planning in this process is always a dry run, which says nothing about the object.
+                for write in (write for write in plan.writes if write.held == "dry run"):
+                    write.held = ""
                 answers.append(answer(str(key), service.name, "local", plan, assumptions))
             except (NotFound, Unavailable, RemoteError, InvalidRequest) as error:
                 answers.append(Answer(str(key), service.name, "local", [], error=attributed(error)))

@@ -9,7 +9,6 @@ from datetime import datetime, timedelta
 from rich.text import Text
 
 from netsteady.model.durations import spell_duration
-from netsteady.model.gates import find_condition
 from netsteady.model.keys import Key
 from netsteady_cli.deployed.history import Record, concerns
 from netsteady_cli.kinds import gate_service
@@ -43,16 +42,15 @@ def timelines(subject: Key, pods: Sequence[Pod], records: Sequence[Record]) -> l
     seen: dict[tuple[str, bool], dict[tuple[str, str], datetime]] = defaultdict(dict)
     margins: dict[tuple[str, bool], list[float]] = defaultdict(list)
     for record in records:
-        for name in record.pods:
-            if record.margin is not None and (name in live or concerns(subject, name)):
-                margins[
-                    name, "deleted" not in live.get(name, ()) or record.ts < live[name]["deleted"]
-                ].append(record.margin)
         step = _STEPS.get(record.state or (record.action if record.result == "applied" else ""))
-        for name in record.pods or [record.target]:
-            if step and (name in live or concerns(subject, name)):
-                gone = name not in live or record.ts < live[name]["created"]
-                gone = gone or not _is_own(step, {*live[name], *(at for at, _ in seen[name, False])})
+        named = (record.pods or [record.target]) if step or record.margin is not None else ()
+        for name in (name for name in named if name in live or concerns(subject, name)):
+            own = live.get(name, {})
+            if record.margin is not None:
+                margins[name, "deleted" not in own or record.ts < own["deleted"]].append(record.margin)
+            if step:
+                gone = not own or record.ts < own["created"]
+                gone = gone or not _is_own(step, {*own, *(at for at, _ in seen[name, False])})
                 seen[name, gone].setdefault((step, record.target), record.ts)
     found = []
     for name, gone in {*seen, *((name, False) for name in live)}:
@@ -75,12 +73,9 @@ def _own_steps(pod: Pod) -> dict[str, datetime]:
     meta = pod.metadata
     steps = {"created": datetime.fromisoformat(meta.creation_timestamp)}
     gates = [gate for gate in pod.gates if gate_service(gate)]
+    true_since = {c.type: c.last_transition_time for c in pod.status.conditions if c.status == "True"}
     for step, types in (("containers ready", ["ContainersReady"]), ("gate open", gates)):
-        conditions = (find_condition(pod.status.conditions, condition_type) for condition_type in types)
-        times = [
-            condition.last_transition_time or "" if condition and condition.status == "True" else ""
-            for condition in conditions
-        ]
+        times = [true_since.get(condition_type) or "" for condition_type in types]
         if times and all(times):
             steps[step] = datetime.fromisoformat(max(times))
     if meta.deletion_timestamp:  # which is when its grace period ends
@@ -95,29 +90,18 @@ def render(found: Sequence[PodTimeline], notes: Sequence[str]) -> list[Text]:
     shown = sorted(found, key=lambda timeline: max(timeline.steps.values()))[-_SHOWN:]
     shown = [timeline for timeline in found if timeline in shown]
     more = [f"And {count(len(found) - _SHOWN, 'earlier pod')}, which -o json lists."] * (len(found) > _SHOWN)
-    return section(
-        "Timeline (UTC; + is the time since the step before)",
-        [
-            *_table(shown, WAY_IN),
-            *_table(shown, WAY_OUT),
-            *map(line, _slowest(found)),
-            *(line((note, "dim")) for note in (*more, *notes)),
-        ],
-    )
+    lines = [*_table(shown, WAY_IN), *_table(shown, WAY_OUT), *map(line, _slowest(found))]
+    lines += [line((note, "dim")) for note in (*more, *notes)]
+    return section("Timeline (UTC; + is the time since the step before)", lines)
 
 
 def _table(found: Sequence[PodTimeline], way: Sequence[str]) -> list[Text]:
     """One for each way, since both together would not fit 100 columns."""
     out = way == WAY_OUT
-    rows = [
-        [
-            timeline.pod.rpartition("/")[2] + " (gone)" * timeline.gone,
-            *_cells(timeline, way),
-            *[_margin(timeline.margin)] * out,
-        ]
-        for timeline in found
-        if not timeline.steps.keys().isdisjoint(way)
-    ]
+    rows = []
+    for timeline in (timeline for timeline in found if timeline.steps.keys() & way):
+        name = timeline.pod.rpartition("/")[2] + " (gone)" * timeline.gone
+        rows.append([name, *_cells(timeline, way), *[_margin(timeline.margin)] * out])
     header = ["POD", *(step.upper().replace(" ", "-") for step in way), *["MARGIN"] * out]
     return table(header, rows) if rows else []
 

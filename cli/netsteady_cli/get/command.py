@@ -26,15 +26,11 @@ _KINDS = {
 _PERIOD, _REST = 2, 5  # a watch rests this many times as long as its last reading took, to spare the server
 
 
-def main(argv: list[str]) -> int:
-    return options.run(_get(usage.get().parse_intermixed_args(argv)))
-
-
-async def _get(args: argparse.Namespace) -> int:
-    settings = options.cluster_settings(args)
-    namespace = "" if args.all_namespaces else args.namespace or options.context_namespace(settings)
+async def main(argv: list[str]) -> int:
+    args = usage.get().parse_intermixed_args(argv)
+    namespace = "" if args.all_namespaces else args.namespace or options.context_namespace(args)
     last: list[Any] | None = None
-    async with options.cluster("get", settings) as kube:
+    async with options.cluster("get", args) as kube:
         while True:
             began = time.monotonic()
             try:

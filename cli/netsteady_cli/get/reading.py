@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from netsteady.kube.client import Kube
-from netsteady.model.errors import KubeError, StartupError
+from netsteady.model.errors import StartupError
 from netsteady.model.resources import ENDPOINT_SLICES, EVENTS, NAMESPACES, PODS, SERVICES, Resource
 from netsteady_cli import objects
 from netsteady_cli.backends import USERS, Backend, backends
@@ -50,24 +50,17 @@ class Reading:
     async def add(
         self, resources: Iterable[Resource], homes: Iterable[str], selectors: Mapping[str, str] | None = None
     ) -> None:
-        await asyncio.gather(
-            *(self._list(resource, home, selectors) for home in homes for resource in resources)
-        )
+        await asyncio.gather(*(self._list(kind, home, selectors) for home in homes for kind in resources))
 
     async def _list(self, resource: Resource, namespace: str, selectors: Mapping[str, str] | None) -> None:
-        try:
+        with objects.suppress_status(403):
             model = _MODELS.get(resource, Item)
             listed = await objects.read_list(self.kube, resource, model, namespace, selectors)
             self.lists.setdefault(resource, []).extend(listed or ())
-        except KubeError as error:
-            if error.status != 403:
-                raise
-            self.refused.add((resource, namespace))
+            return
+        self.refused.add((resource, namespace))
 
     async def _namespace(self, name: str) -> None:
-        try:
+        with objects.suppress_status(403):
             if found := await objects.read(self.kube, NAMESPACES, NAMESPACES.key(name), Item):
                 self.lists.setdefault(NAMESPACES, []).append(found)
-        except KubeError as error:
-            if error.status != 403:
-                raise

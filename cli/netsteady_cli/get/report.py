@@ -1,28 +1,23 @@
 """The rows of `get` as text. Pure."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from rich.text import Text
 
 from netsteady_cli.get.serving import Remark, Row
-from netsteady_cli.terminal import Part, count, first, line, section, table
+from netsteady_cli.terminal import Part, count, first, fix_line, line, section, table
 
 
 def render(rows: Sequence[Row], *, namespaces: bool, wide: bool) -> list[Text]:
     header = ["NAMESPACE"] * namespaces + ["NAME", "HEALTHY", "NEXT-ROLLOUT", "HOLDS", "PROBLEMS"]
     cells = ([row.namespace] * namespaces + _cells(row, wide) for row in rows)
     risks = {(risk.workload, risk.problem): risk for row in rows for risk in row.risks}.values()
-    unsafe = [
-        [line((risk.workload, "bold"), f": {risk.problem}"), line(("  fix: ", "cyan"), risk.fix)]
-        for risk in risks
-    ]
+    unsafe = [[line((risk.workload, "bold"), f": {risk.problem}"), fix_line(risk.fix)] for risk in risks]
     return [
         *table(header + ["SERVICES", "UNPROTECTED-PODS"] * wide, cells),
-        *section("Held", first([[said] for row in rows for said in _said(row, row.holds)]), "bold yellow"),
-        *section(
-            "Problems", first([[said] for row in rows for said in _said(row, row.problems)]), "bold red"
-        ),
+        *section("Held", first(_said(row, hold) for row in rows for hold in row.holds), "bold yellow"),
+        *section("Problems", first(_said(row, said) for row in rows for said in row.problems), "bold red"),
         *section("Unsafe to roll out", first(unsafe), "bold yellow"),
     ]
 
@@ -46,6 +41,5 @@ def _cells(row: Row, wide: bool) -> list[Part]:
     return [*cells, services or "-", pods or "-"] if wide else cells
 
 
-def _said(row: Row, remarks: Sequence[Remark]) -> Iterator[Text]:
-    for remark in remarks:
-        yield line((str(row.key), "bold"), f"  {remark.reason}: {remark.message}")
+def _said(row: Row, remark: Remark) -> Text:
+    return line((str(row.key), "bold"), f"  {remark.reason}: {remark.message}")

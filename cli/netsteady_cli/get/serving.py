@@ -2,19 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from netsteady.model.keys import Key
 from netsteady.model.objects import PAUSED, Json, Meta, Model
 from netsteady.model.resources import ENDPOINT_SLICES, EVENTS, NAMESPACES, PODS, SERVICES, Resource
-from netsteady_cli.backends import USERS, Backend, users
-from netsteady_cli.backends import backends as backends_of
-from netsteady_cli.objects import FullMeta, Item, Pod, PodIndex
+from netsteady_cli.backends import USERS, Backend, backends_of, is_lattice, users
+from netsteady_cli.objects import SERVICE_LABEL, Item, Pod
 from netsteady_cli.options import Report
-from netsteady_cli.protection import lapses
-from netsteady_lattice.model import CONTROLLER_NAME
+from netsteady_cli.protection import Protection
+from netsteady_readiness.model import BINDINGS
 
 REASON = "ServingChanged"
 _CURRENT = timedelta(minutes=15)  # a service repeats its warning more often than this
@@ -73,17 +72,12 @@ class Survey:
         self, lists: Callable[[Resource], Sequence[Any]], refused: Set[tuple[Resource, str]], now: datetime
     ) -> None:
         self._lists, self._refused = lists, refused
-        self._services = {obj.key(SERVICES): obj for obj in lists(SERVICES)}
-        self._namespaces = {obj.metadata.name: obj.metadata for obj in lists(NAMESPACES)}
         self._pods: dict[Key, Pod] = {pod.key: pod for pod in lists(PODS) if not pod.finished}
-        self._staying = PodIndex(pod for pod in self._pods.values() if not pod.metadata.deletion_timestamp)
+        self._protection = Protection(lists(SERVICES), lists(NAMESPACES), self._pods.values())
         self._endpoints: dict[Key, list[Json]] = defaultdict(list)
         for obj in lists(ENDPOINT_SLICES):
-            name = obj.metadata.labels.get("kubernetes.io/service-name", "")
+            name = obj.metadata.labels.get(SERVICE_LABEL, "")
             self._endpoints[SERVICES.key(name, obj.metadata.namespace)] += obj.endpoints or ()
-        self._backends: dict[Key, list[Backend]] = defaultdict(list)
-        for backend in (backend for service in USERS for backend in backends_of(service, lists)):
-            self._backends[backend.user].append(backend)
         current = (e for e in lists(EVENTS) if e.last_timestamp and now - e.last_timestamp < _CURRENT)
         # Times are in whole seconds. By uid, since an object that is made again starts afresh.
         ordered = sorted(current, key=lambda e: (e.last_timestamp, e.metadata.resource_version.zfill(20)))
@@ -94,7 +88,7 @@ class Survey:
         return sorted(found, key=lambda row: (row.namespace, row.kind, row.name))
 
     def _row(self, key: Key, obj: Item) -> Row:
-        backends = self._backends[key]
+        backends = list(dict.fromkeys(backends_of(key, obj)))
         services = list(dict.fromkeys(backend.service for backend in backends))
         counts, remarks = _parse(self._said.get(obj.metadata.uid, ""))
         conditions = _conditions(obj)
@@ -109,10 +103,8 @@ class Survey:
             remarks.append(Remark("NotReconciled", "No controller has reported on it yet."))
         remarks = list(dict.fromkeys(remarks))  # a route has the same conditions for each parent
         # aws-load-balancer-controller erases the annotations of its bindings, so their Services' count too.
-        marked = [self._services.get(service) for service in services if key.kind == "TargetGroupBinding"]
-        paused = any(
-            o and o.metadata.annotations.get(PAUSED, "").strip().lower() == "true" for o in (obj, *marked)
-        )
+        marked = [obj, *(map(self._protection.services.get, services) if key.kind == BINDINGS.kind else ())]
+        paused = any(o and o.metadata.annotations.get(PAUSED, "").strip().lower() == "true" for o in marked)
         healthy, wanted = self._counts(backends, services)
         if counts and (remarks or counts[0] < counts[1] or wanted is None):
             healthy, wanted = counts
@@ -146,10 +138,8 @@ class Survey:
         for service in services:
             for endpoint in self._endpoints[service]:
                 state, name = endpoint.get("conditions", {}), endpoint.get("targetRef", {}).get("name", "")
-                pod, is_ready = (
-                    self._pods.get(PODS.key(name, service.namespace)),
-                    state.get("ready") is not False,
-                )
+                pod = self._pods.get(PODS.key(name, service.namespace))
+                is_ready = state.get("ready") is not False
                 if not state.get("terminating") and (is_ready or (pod and pod.has("ContainersReady"))):
                     # A pod with both families is in two slices, and one target.
                     ready[service, name or endpoint["addresses"][0]] = is_ready
@@ -157,12 +147,8 @@ class Survey:
 
     def _risks(self, backends: list[Backend]) -> list[Risk]:
         found: dict[tuple[str, str, str, str], dict[str, None]] = defaultdict(dict)
-        for backend in backends:
-            if service := self._services.get(backend.service):
-                home = backend.service.namespace
-                for pod in self._staying.selected(home, service.spec.get("selector")):
-                    for lapse in lapses(pod, backend, service, self._namespaces.get(home, FullMeta())):
-                        found[str(pod.workload), *lapse][pod.metadata.name] = None
+        for pod, lapse in self._protection.lapses(backends):
+            found[str(pod.workload), *lapse][pod.metadata.name] = None
         return [Risk(*risk, sorted(pods)) for risk, pods in sorted(found.items())]
 
 
@@ -175,9 +161,5 @@ def _parse(message: str) -> tuple[tuple[int, int] | None, list[Remark]]:
 
 
 def _conditions(obj: Item) -> list[Json]:
-    parents: Iterator[Json] = (
-        parent
-        for parent in obj.status.get("parents") or ()
-        if parent.get("controllerName") == CONTROLLER_NAME
-    )
+    parents = filter(is_lattice, obj.status.get("parents") or ())
     return [condition for holder in (obj.status, *parents) for condition in holder.get("conditions") or ()]

@@ -26,9 +26,8 @@ async def admit(webhooks: Mapping[str, Webhook], key: Key, obj: Json, live: Json
             if response.denial:
                 return obj, response.denial
             for step in response.patch:  # ours only ever set a field
-                *parents, name = (
-                    part.replace("~1", "/").replace("~0", "~") for part in step["path"].split("/")[1:]
-                )
+                parts = step["path"].split("/")[1:]
+                *parents, name = (part.replace("~1", "/").replace("~0", "~") for part in parts)
                 functools.reduce(operator.getitem, parents, obj)[name] = step["value"]
     return obj, ""
 
@@ -42,9 +41,8 @@ def allocate_node_ports(service: Json, live: Json | None) -> Iterator[str]:
             port.pop("nodePort", None)
         return
     # A port keeps its node port for as long as it keeps its name.
-    held = {
-        port.get("name", ""): port.get("nodePort") for port in (live or {}).get("spec", {}).get("ports") or ()
-    }
+    stored = (live or {}).get("spec", {}).get("ports") or ()
+    held = {port.get("name", ""): port.get("nodePort") for port in stored}
     taken = {*held.values(), *(port.get("nodePort") for port in ports)}
     free = (number for number in _NODE_PORTS if number not in taken)
     for port in (port for port in ports if not port.get("nodePort")):

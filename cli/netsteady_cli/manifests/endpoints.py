@@ -11,9 +11,8 @@ from netsteady.model.gates import PodCondition
 from netsteady.model.keys import Key
 from netsteady.model.objects import Json, Model
 from netsteady.model.selectors import LabelSelector
-from netsteady_cli.objects import FullMeta, Pod, PodIndex, PodSpec, PodStatus
+from netsteady_cli.objects import SERVICE_LABEL, FullMeta, Pod, PodIndex, PodSpec, PodStatus
 
-SERVICE_LABEL = "kubernetes.io/service-name"
 # A workload's controller adds these to the labels of its template.
 _OWN_LABELS = (
     "pod-template-hash",
@@ -67,21 +66,11 @@ def _replaced(own: list[Pod], workload: Key, spec: WorkloadSpec | None) -> list[
 
 def _from_template(pod: Pod, template: _Template) -> Pod:
     kept = {name: value for name, value in pod.metadata.labels.items() if name in _OWN_LABELS}
-    containers = template.spec.containers
-    injected = [
-        container
-        for container in pod.spec.containers[len(containers) :]
-        if container.name not in {c.name for c in containers}
-    ]
-    return Pod(
-        replace(pod.metadata, labels=template.metadata.labels | kept),
-        replace(
-            pod.spec,
-            containers=(*containers, *injected),
-            init_containers=template.spec.init_containers or pod.spec.init_containers,
-        ),
-        pod.status,
-    )
+    own, names = template.spec.containers, {container.name for container in template.spec.containers}
+    injected = [container for container in pod.spec.containers[len(own) :] if container.name not in names]
+    init_containers = template.spec.init_containers or pod.spec.init_containers
+    spec = replace(pod.spec, containers=(*own, *injected), init_containers=init_containers)
+    return Pod(replace(pod.metadata, labels=template.metadata.labels | kept), spec, pod.status)
 
 
 class View(NamedTuple):
@@ -94,21 +83,22 @@ class View(NamedTuple):
     def spec(self) -> Json:
         return dict(self.service.get("spec") or {}) if self.service else {}
 
+    @property
+    def unmanaged(self) -> bool:
+        """Kubernetes leaves the slices of a Service with no selector as they are."""
+        return bool(self.service) and not self.spec.get("selector")
+
     def members(self) -> Iterator[tuple[Pod, list[Json]]]:
         """Each selected pod, with those ports of the Service that it has, as an EndpointSlice lists them."""
         selector = self.spec.get("selector")
-        for pod in self.pods if selector else ():
+        for pod in self.pods:
             if selector and selector.items() <= pod.metadata.labels.items() and not pod.finished:
                 yield pod, list(_slice_ports(self.spec.get("ports") or (), pod))
 
     def targets(self, port: int | str | None) -> list[tuple[Pod, int]]:
         """The pods that could answer a request to this port of the Service, each with its own port."""
         ports = self.spec.get("ports") or ()
-        names = {
-            service_port.get("name", "")
-            for service_port in ports
-            if port in (None, service_port.get("port"), service_port.get("name"))
-        }
+        names = {p.get("name", "") for p in ports if port in (None, p.get("port"), p.get("name"))}
         return [
             (pod, pod_port["port"])
             for pod, own in self.members()
@@ -120,27 +110,20 @@ class View(NamedTuple):
     def slices(self, key: Key) -> list[Json]:
         grouped: dict[tuple[str, bytes], list[Json]] = defaultdict(list)
         for pod, ports in self.members():
-            meta, ready = pod.metadata, pod.has("Ready")
-            leaving, forced = bool(meta.deletion_timestamp), bool(self.spec.get("publishNotReadyAddresses"))
+            meta, serving, leaving = pod.metadata, pod.has("Ready"), bool(pod.metadata.deletion_timestamp)
+            ready = bool(self.spec.get("publishNotReadyAddresses")) or (serving and not leaving)
             endpoint = {
-                "conditions": {
-                    "ready": forced or (ready and not leaving),
-                    "serving": ready,
-                    "terminating": leaving,
-                },
+                "conditions": {"ready": ready, "serving": serving, "terminating": leaving},
                 "nodeName": pod.spec.node_name,
                 "targetRef": {"kind": "Pod", "namespace": meta.namespace, "name": meta.name, "uid": meta.uid},
             }
             for address in pod.addresses:
                 if (family := "IPv6" if ":" in address else "IPv4") in self.spec.get("ipFamilies", ["IPv4"]):
                     grouped[family, msgspec.json.encode(ports)].append(endpoint | {"addresses": [address]})
+        shared = {"namespace": key.namespace, "labels": {SERVICE_LABEL: key.name}}
         return [
             {
-                "metadata": {
-                    "name": f"{key.name}-planned-{number}",
-                    "namespace": key.namespace,
-                    "labels": {SERVICE_LABEL: key.name},
-                },
+                "metadata": {"name": f"{key.name}-planned-{number}", **shared},
                 "addressType": family,
                 "ports": msgspec.json.decode(ports),
                 "endpoints": endpoints,
@@ -151,38 +134,20 @@ class View(NamedTuple):
 
 def as_endpoints(key: Key, slices: Sequence[Json]) -> Json:
     """The Endpoints object that says what these slices say."""
-
-    def addresses(of: Json, *, ready: bool) -> list[Json]:
-        states = ((endpoint, endpoint["conditions"]) for endpoint in of["endpoints"])
-        listed = (
-            endpoint
-            for endpoint, state in states
-            if state["ready"] == ready and (ready or not state["terminating"])
-        )
-        return [{"ip": endpoint["addresses"][0], "targetRef": endpoint["targetRef"]} for endpoint in listed]
-
-    subsets = [
-        {
-            "ports": endpoint_slice["ports"],
-            "addresses": addresses(endpoint_slice, ready=True),
-            "notReadyAddresses": addresses(endpoint_slice, ready=False),
-        }
-        for endpoint_slice in slices
-    ]
+    subsets = []
+    for endpoint_slice in slices:
+        subset = {"ports": endpoint_slice["ports"], "addresses": [], "notReadyAddresses": []}
+        for endpoint in endpoint_slice["endpoints"]:
+            if (ready := endpoint["conditions"]["ready"]) or not endpoint["conditions"]["terminating"]:
+                address = {"ip": endpoint["addresses"][0], "targetRef": endpoint["targetRef"]}
+                subset["addresses" if ready else "notReadyAddresses"].append(address)
+        subsets.append(subset)
     return {"metadata": {"name": key.name, "namespace": key.namespace}, "subsets": subsets}
 
 
 def _slice_ports(ports: Sequence[Json], pod: Pod) -> Iterator[Json]:
     for port in ports:
-        if number := _number(port, pod):
-            yield {"name": port.get("name", ""), "protocol": port.get("protocol", "TCP"), "port": number}
-
-
-def _number(port: Json, pod: Pod) -> int | None:
-    target = port.get("targetPort") or port.get("port")
-    named = (
-        declared
-        for declared in pod.ports
-        if (declared.name, declared.protocol) == (target, port.get("protocol", "TCP"))
-    )
-    return target if isinstance(target, int) else next((declared.container_port for declared in named), None)
+        target, protocol = port.get("targetPort") or port.get("port"), port.get("protocol", "TCP")
+        named = [own.container_port for own in pod.ports if (own.name, own.protocol) == (target, protocol)]
+        if number := target if isinstance(target, int) else next(iter(named), None):
+            yield {"name": port.get("name", ""), "protocol": protocol, "port": number}

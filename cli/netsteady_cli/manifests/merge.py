@@ -125,10 +125,8 @@ def _add_built_in_defaults(obj: Json, rules: Rules) -> None:
         for port in spec.get("ports", ()):
             port["targetPort"] = port.get("targetPort") or port.get("port")
         if spec["type"] != "ExternalName":
-            spec.setdefault("ipFamilies", [rules.service_family])
-            spec.setdefault(
-                "ipFamilyPolicy", "SingleStack" if len(spec["ipFamilies"]) == 1 else "RequireDualStack"
-            )
+            families = spec.setdefault("ipFamilies", [rules.service_family])
+            spec.setdefault("ipFamilyPolicy", "SingleStack" if len(families) == 1 else "RequireDualStack")
         if spec["type"] in ("NodePort", "LoadBalancer"):
             spec.setdefault("externalTrafficPolicy", "Cluster")
     elif kind == "EndpointSlice":

@@ -32,8 +32,8 @@ class _Edit:
     stores: list[Store[Any]]
     live: Json | None
     result: Json | None  # an object that is deleted stays for as long as it has finalizers
+    note: str
     deleted: bool = False
-    note: str = ""
     unchanged: bool = False
 
 
@@ -54,64 +54,51 @@ class Overlay:
                     raise StartupError(f"{edit.place}: {key} is not valid: {store.unknown[key]}")
 
 
-async def prepare(
-    runtime: Runtime,
-    manifests: Sequence[Manifest],
-    namespace: str,
-    *,
-    base: Sequence[Manifest] = (),
-    deletions: Sequence[str] = (),
-    webhooks: Mapping[str, Webhook] | None = None,
-) -> Overlay:
-    """`base` is what was applied last time: what it has and the manifests lack is removed."""
-    builder = _Builder(runtime, namespace, webhooks or {})
-    earlier = {found: manifest for manifest in base if (found := builder.identify(manifest))}
-    for manifest in manifests:
-        if found := builder.identify(manifest):
-            await builder.apply(*found, manifest, earlier.get(found))
-        else:
-            await builder.leave_out(manifest)
-    kept = set(map(builder.identify, manifests))
-    for found in (item for item in earlier if item not in kept):
-        await builder.delete(*found, earlier[found].place)
-    for text in deletions:
-        kind, key = parse_target([text], namespace, kinds_of(builder.resources), "delete")
-        if not await builder.delete(kind.resource, key, "--delete"):
-            raise StartupError(f"--delete: {key} does not exist")
-    for crd in _crds(base) - _crds(manifests):
-        if crd in map(str, builder.resources):
-            builder.overlay.doubts.append(f"The CRD {crd} is deleted, and every object of its kind with it.")
-    return builder.finished()
-
-
 def _crds(manifests: Sequence[Manifest]) -> set[str]:
-    found = (
-        manifest.body.get("metadata")
-        for manifest in manifests
-        if manifest.body["kind"] == "CustomResourceDefinition"
-    )
+    found = (m.body.get("metadata") for m in manifests if m.body["kind"] == "CustomResourceDefinition")
     return {str(item.get("name")) for item in found if isinstance(item, dict)}
 
 
-class _Builder:
+class OverlayBuilder:
     def __init__(self, runtime: Runtime, namespace: str, webhooks: Mapping[str, Webhook]) -> None:
-        self.overlay = Overlay()
-        self.resources = {store.resource for store in runtime.stores}
+        self._overlay = Overlay()
+        self._resources = {store.resource for store in runtime.stores}
         # Only a service that follows Services to their pods has any use for workloads.
-        self.resources |= {*WORKLOADS, NAMESPACES} if SERVICES in self.resources else set()
+        self._resources |= {*WORKLOADS, NAMESPACES} if SERVICES in self._resources else set()
         self._runtime, self._namespace, self._webhooks = runtime, namespace, webhooks
-        self._server, self._now = Server(runtime.kube), timestamp(datetime.now(UTC))
+        self._kube, self._server, self._now = runtime.kube, Server(runtime.kube), timestamp(datetime.now(UTC))
         self._left_out: Counter[str] = Counter()
 
-    def identify(self, manifest: Manifest) -> tuple[Resource, Key] | None:
-        resource = resource_of(manifest, self.resources)
+    async def build(
+        self, manifests: Sequence[Manifest], base: Sequence[Manifest], deletions: Sequence[str]
+    ) -> Overlay:
+        """`base` is what was applied last time: what it has and the manifests lack is removed."""
+        earlier = {found: manifest for manifest in base if (found := self._identify(manifest))}
+        for manifest in manifests:
+            if found := self._identify(manifest):
+                await self._apply(*found, manifest, earlier.get(found))
+            else:
+                await self._leave_out(manifest)
+        kept = set(map(self._identify, manifests))
+        for found in (item for item in earlier if item not in kept):
+            await self._delete(*found, earlier[found].place)
+        for text in deletions:
+            kind, key = parse_target([text], self._namespace, kinds_of(self._resources), "delete")
+            if not await self._delete(kind.resource, key, "--delete"):
+                raise StartupError(f"--delete: {key} does not exist")
+        for crd in (_crds(base) - _crds(manifests)) & set(map(str, self._resources)):
+            self._overlay.doubts.append(f"The CRD {crd} is deleted, and every object of its kind with it.")
+        return self._finished()
+
+    def _identify(self, manifest: Manifest) -> tuple[Resource, Key] | None:
+        resource = resource_of(manifest, self._resources)
         return (resource, key_of(manifest, resource, self._namespace)) if resource else None
 
-    async def leave_out(self, manifest: Manifest) -> None:
+    async def _leave_out(self, manifest: Manifest) -> None:
         api_version, kind = manifest.body["apiVersion"], manifest.body["kind"]
         group = api_version.rpartition("/")[0]
         # Half right is most often a typo, and would leave unplanned an object that the service does read.
-        similar = any(kind == resource.kind or group == resource.group for resource in self.resources)
+        similar = any(kind == resource.kind or group == resource.group for resource in self._resources)
         if similar and not await self._server.serves(api_version, kind):
             raise StartupError(
                 f"{manifest.place}: the cluster serves no {kind} in {api_version}; "
@@ -119,22 +106,21 @@ class _Builder:
             )
         self._left_out[f"{kind}.{group}".rstrip(".")] += 1
 
-    async def apply(self, resource: Resource, key: Key, manifest: Manifest, base: Manifest | None) -> None:
+    async def _apply(self, resource: Resource, key: Key, manifest: Manifest, base: Manifest | None) -> None:
         if resource in WORKLOADS:
+            spec = _without_nulls(manifest.body.get("spec") or {})
             try:
-                self.overlay.workloads[key] = msgspec.convert(
-                    _without_nulls(manifest.body.get("spec") or {}), WorkloadSpec
-                )
+                self._overlay.workloads[key] = msgspec.convert(spec, WorkloadSpec)
             except msgspec.ValidationError as error:
                 raise StartupError(f"{manifest.place}: the spec of {key} is not valid: {error}") from None
             return
         if not (stores := self._runtime.stores_for(resource, key)):
-            self.overlay.notes.append(f"{key} is left out, since {self._runtime.name} does not watch it.")
+            self._overlay.notes.append(f"{key} is left out, since {self._runtime.name} does not watch it.")
             return
         version = manifest.body["apiVersion"].rpartition("/")[2]
         rules = await self._server.rules(resource, version, manifest.place)
-        earlier = self.overlay.edits.get((resource.group, key))
-        live = earlier.live if earlier else await self._server.read(resource, key, version)
+        earlier = self._overlay.edits.get((resource.group, key))
+        live = earlier.live if earlier else await objects.read(self._kube, resource, key, Json, version)
         metadata = manifest.body["metadata"] | {"namespace": key.namespace or None}
         last = base.body if base else last_applied(live)
         try:
@@ -146,49 +132,39 @@ class _Builder:
         unchanged = live is not None and _comparable(result) == _comparable(live)
         if not unchanged:
             result, refusal = await admit(self._webhooks, key, result, live)
-            self.overlay.refusals |= {key: refusal} if refusal else {}
+            self._overlay.refusals |= {key: refusal} if refusal else {}
         if live and last is None:
             remarks.append("kubectl has no record of applying it, so fields that are left out stay")
         if earlier:
             remarks.append("It is given more than once, and the last counts")
         state = "is unchanged" if unchanged else "is edited" if live else "is new, with the server's defaults"
         note = ". ".join((f"{key} {state}", *remarks)) + "."
-        self.overlay.edits[resource.group, key] = _Edit(
-            manifest.place, stores, live, result, note=note, unchanged=unchanged
-        )
+        edit = _Edit(manifest.place, stores, live, result, note, unchanged=unchanged)
+        self._overlay.edits[resource.group, key] = edit
 
-    async def delete(self, resource: Resource, key: Key, place: str, live: Json | None = None) -> bool:
+    async def _delete(self, resource: Resource, key: Key, place: str, live: Json | None = None) -> bool:
         """False if there is no such object."""
-        if not (live := live or await self._server.read(resource, key)):
+        if not (live := live or await objects.read(self._kube, resource, key, Json)):
             return False
         if resource in WORKLOADS:
-            self.overlay.workloads[key] = None
+            self._overlay.workloads[key] = None
             return True
         metadata = live["metadata"]
         leaving = live | {"metadata": {"deletionTimestamp": self._now} | metadata}
-        stores, result = (
-            self._runtime.stores_for(resource, key),
-            leaving if metadata.get("finalizers") else None,
-        )
-        self.overlay.edits[resource.group, key] = _Edit(
-            place, stores, live, result, True, f"{key} is deleted."
-        )
-        for inner in self.resources.difference(WORKLOADS) if resource == NAMESPACES else ():
+        result = leaving if metadata.get("finalizers") else None
+        edit = _Edit(place, self._runtime.stores_for(resource, key), live, result, f"{key} is deleted.", True)
+        self._overlay.edits[resource.group, key] = edit
+        for inner in self._resources.difference(WORKLOADS) if resource == NAMESPACES else ():
             if inner.namespaced:
-                listed = await objects.read_list(self._runtime.kube, inner, Json, key.name)
-                for item in listed or ():
-                    await self.delete(inner, inner.key(item["metadata"]["name"], key.name), place, item)
+                for item in await objects.read_list(self._kube, inner, Json, key.name) or ():
+                    await self._delete(inner, inner.key(item["metadata"]["name"], key.name), place, item)
         return True
 
-    def finished(self) -> Overlay:
-        overlay = self.overlay
+    def _finished(self) -> Overlay:
+        overlay = self._overlay
         overlay.notes += [edit.note for _, edit in sorted(overlay.edits.items())]
         for key, spec in overlay.workloads.items():
-            fate = (
-                "gone"
-                if spec is None or spec.replicas == 0
-                else "ready, with its template's labels and ports"
-            )
+            fate = "ready, with its template's labels and ports" if spec and spec.replicas != 0 else "gone"
             overlay.notes.append(f"The pods of {key} are taken to end up {fate}.")
         if self._left_out:
             kinds = ", ".join(f"{number} {kind}" for kind, number in sorted(self._left_out.items()))

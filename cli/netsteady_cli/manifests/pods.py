@@ -10,9 +10,9 @@ from netsteady.model.keys import Key
 from netsteady.model.objects import Json
 from netsteady.model.resources import ENDPOINT_SLICES, PODS, SERVICES
 from netsteady_cli import objects
-from netsteady_cli.manifests.endpoints import SERVICE_LABEL, View, as_endpoints, rolled_out
+from netsteady_cli.manifests.endpoints import View, as_endpoints, rolled_out
 from netsteady_cli.manifests.overlay import Overlay
-from netsteady_cli.objects import Item, Pod, PodIndex
+from netsteady_cli.objects import SERVICE_LABEL, Item, Pod, PodIndex
 
 _MANAGED_BY, _CONTROLLER = "endpointslice.kubernetes.io/managed-by", "endpointslice-controller.k8s.io"
 
@@ -58,57 +58,40 @@ class PodChanges:
             live, result = edit.live, None if edit.deleted else edit.result
         else:
             live = result = await objects.read(self._runtime.kube, SERVICES, service, Json)
-        indexes = (await self._namespace(service.namespace)).moments
-        return Moments(
-            *(
-                View(obj, pods.selected(service.namespace, View(obj, ()).spec.get("selector")))
-                for obj, pods in zip((live, result, result), indexes, strict=True)
-            )
-        )
+        indexes, views = (await self._namespace(service.namespace)).moments, []
+        for obj, pods in zip((live, result, result), indexes, strict=True):
+            views.append(View(obj, pods.selected(service.namespace, View(obj, ()).spec.get("selector"))))
+        return Moments(*views)
 
     async def follow(self, service: Key, old: View, new: View) -> bool:
         """Whether the Service's endpoints differ between two moments. If so, the new ones are assumed."""
-        if (slices := new.slices(service)) == old.slices(service) or (
-            new.service and not new.spec.get("selector")
-        ):
-            return False  # Kubernetes leaves the slices of a Service with no selector as they are
+        if new.unmanaged or (slices := new.slices(service)) == old.slices(service):
+            return False
         replaced = self._assumed[service] if service in self._assumed else await self._real_slices(service)
-        planned = {
-            ENDPOINT_SLICES.key(endpoint_slice["metadata"]["name"], service.namespace): endpoint_slice
-            for endpoint_slice in slices
-        }
+        planned = {ENDPOINT_SLICES.key(obj["metadata"]["name"], service.namespace): obj for obj in slices}
         self._assumed[service] = list(planned)
         for store in self._runtime.stores:
             if store.resource == ENDPOINT_SLICES:
                 for key in (*planned, *replaced):
                     store.assume(key, msgspec.json.encode(planned[key]) if key in planned else None)
             elif store.resource.kind == "Endpoints":
-                store.assume(
-                    service._replace(kind="Endpoints"), msgspec.json.encode(as_endpoints(service, slices))
-                )
+                endpoints = as_endpoints(service, slices)
+                store.assume(service._replace(kind="Endpoints"), msgspec.json.encode(endpoints))
         return True
 
     async def _real_slices(self, service: Key) -> list[Key]:
         if not any(store.resource == ENDPOINT_SLICES for store in self._runtime.stores):
             return []
-        selector = {"labelSelector": f"{SERVICE_LABEL}={service.name}"}
-        listed = await objects.read_list(
-            self._runtime.kube, ENDPOINT_SLICES, Item, service.namespace, selector
-        )
-        own = (
-            obj.metadata
-            for obj in listed or ()
-            if obj.metadata.labels.get(_MANAGED_BY) in (None, _CONTROLLER)
-        )
-        keys = (ENDPOINT_SLICES.key(meta.name, meta.namespace) for meta in own)
+        kube, selector = self._runtime.kube, {"labelSelector": f"{SERVICE_LABEL}={service.name}"}
+        listed = await objects.read_list(kube, ENDPOINT_SLICES, Item, service.namespace, selector) or ()
+        own = (obj for obj in listed if obj.metadata.labels.get(_MANAGED_BY) in (None, _CONTROLLER))
+        keys = (obj.key(ENDPOINT_SLICES) for obj in own)
         return [key for key in keys if (ENDPOINT_SLICES.group, key) not in self._overlay.edits]
 
     async def _namespace(self, name: str) -> _Namespace:
         if name not in self._namespaces:
             before = await objects.read_list(self._runtime.kube, PODS, Pod, name) or []
-            edits = {
-                key: edit for (_, key), edit in self._overlay.edits.items() if key[:2] == (PODS.kind, name)
-            }
+            edits = {key: e for (_, key), e in self._overlay.edits.items() if key[:2] == (PODS.kind, name)}
             edited = [msgspec.convert(edit.result, Pod) for edit in edits.values() if not edit.deleted]
             applied = [pod for pod in before if pod.key not in edits] + edited
             workloads = {key: spec for key, spec in self._overlay.workloads.items() if key.namespace == name}

@@ -23,6 +23,8 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _SPACE = re.compile(r"\s*")
 
+_Document = tuple[str, Any, list[str]]  # its place, its value and, for a list, its items' places
+
 
 @dataclass(frozen=True, slots=True)
 class Manifest:
@@ -42,7 +44,7 @@ def read_manifests(sources: Sequence[str], *, recursive: bool = False) -> list[M
                     found += reader.parse(name, file.read(MAX_BYTES + 1))
         except OSError as error:
             raise StartupError(f"cannot read {name}: {error.strerror}") from None
-    if not found:
+    if sources and not found:
         # Most often the program before the pipe failed, and a plan of the live objects would hide that.
         raise StartupError(f"there are no objects in {', '.join(sources)}")
     return found
@@ -90,14 +92,8 @@ class Reader:
         try:
             text = data.decode(json.detect_encoding(data))
             # As for kubectl, an opening brace means JSON, which YAML does not wholly include.
-            documents = _json_documents(text) if text.lstrip().startswith("{") else self._yaml_documents(text)
-            return [
-                manifest
-                for line, value, item_lines in documents
-                for manifest in _objects(
-                    f"{name}:{line}", value, [f"{name}:{number}" for number in item_lines]
-                )
-            ]
+            documents = _json_documents if text.lstrip().startswith("{") else self._yaml_documents
+            return [manifest for document in documents(name, text) for manifest in _objects(*document)]
         except RecursionError:  # through aliases and merge keys
             raise StartupError(f"{name}: it is nested more than {MAX_DEPTH} deep") from None
         except UnicodeDecodeError as error:
@@ -111,15 +107,16 @@ class Reader:
             line = text.encode().count(b"\n", 0, error.position) + 1
             raise StartupError(f"{name}:{line}: not valid YAML: {error.reason}") from None
 
-    def _yaml_documents(self, text: str) -> Iterator[tuple[int, Any, list[int]]]:
+    def _yaml_documents(self, name: str, text: str) -> Iterator[_Document]:
         self._measure(text)
         loader = _Loader(text)
         while loader.check_node():
             node: Any = loader.get_node()
             fields = node.value if isinstance(node, yaml.MappingNode) else []
             items = next((v for k, v in fields if k.value == "items" and isinstance(v.value, list)), node)
-            lines = [item.start_mark.line + 1 for item in items.value if isinstance(item, yaml.Node)]
-            yield node.start_mark.line + 1, loader.construct_document(node), lines
+            parts = (node, *(item for item in items.value if isinstance(item, yaml.Node)))
+            place, *item_places = (f"{name}:{part.start_mark.line + 1}" for part in parts)
+            yield place, loader.construct_document(node), item_places
 
     def _measure(self, text: str) -> None:
         """Add up what the aliases would expand to from the parser's events, before anything is built."""
@@ -209,7 +206,7 @@ def _describe(error: yaml.MarkedYAMLError) -> str:
     return f"{line}: {error.problem}{begun}"
 
 
-def _json_documents(text: str) -> Iterator[tuple[int, Any, list[int]]]:
+def _json_documents(name: str, text: str) -> Iterator[_Document]:
     """One value after another, as jq prints them."""
     decoder, start, end, line = json.JSONDecoder(), 0, 0, 1
     while (space := _SPACE.match(text, end)) and space.end() < len(text):
@@ -222,7 +219,7 @@ def _json_documents(text: str) -> Iterator[tuple[int, Any, list[int]]]:
             raise json.JSONDecodeError(
                 "it is nested too deep, or a number is too long", text, start
             ) from None
-        yield line, value, []
+        yield f"{name}:{line}", value, []
 
 
 def _objects(place: str, value: Any, item_places: Sequence[str]) -> Iterator[Manifest]:

@@ -79,9 +79,8 @@ class Schema:
                     yield f"there is no field {prefix}{name[:100]}"
                 else:
                     yield from self.field(name).mistakes(inner, prefix + name)
-            yield from (
-                f"{prefix}{name} is required" for name in node.get("required", ()) if name not in value
-            )
+            missing = (name for name in node.get("required", ()) if name not in value)
+            yield from (f"{prefix}{name} is required" for name in missing)
 
     def _resolved(self, node: Any) -> "Schema":
         node = node if isinstance(node, dict) else {}

@@ -51,9 +51,6 @@ class Server:
         self._documents: dict[str, Json] = {}
         self._rules: dict[tuple[Resource, str], Rules] = {}
 
-    async def read(self, resource: Resource, key: Key, version: str = "") -> Json | None:
-        return await objects.read(self._kube, resource, key, Json, version)
-
     async def rules(self, resource: Resource, version: str, place: str) -> Rules:
         if (resource, version) not in self._rules:
             document = await self._document(f"/openapi/v3{resource.path(version=version).rpartition('/')[0]}")
@@ -80,19 +77,15 @@ class Server:
 
     async def _document(self, path: str) -> Json:
         if path not in self._documents:
-            try:
+            reply = b"{}"
+            with objects.suppress_status(404):
                 reply = await self._kube.request("GET", path)
-            except KubeError as error:
-                if error.status != 404:
-                    raise
-                reply = b"{}"
             self._documents[path] = json.loads(reply)
         return self._documents[path]
 
     async def _service_family(self) -> str:
         """The API server's own Service is always in the first range."""
-        try:
-            own = await self.read(SERVICES, SERVICES.key("kubernetes", "default"))
-        except KubeError:  # a kubeconfig for one namespace
-            own = None
-        return str(own["spec"]["ipFamilies"][0]) if own else "IPv4"
+        with contextlib.suppress(KubeError):  # a kubeconfig for one namespace
+            if own := await objects.read(self._kube, SERVICES, SERVICES.key("kubernetes", "default"), Json):
+                return str(own["spec"]["ipFamilies"][0])
+        return "IPv4"

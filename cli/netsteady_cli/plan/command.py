@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,19 +13,17 @@ from netsteady.base.settings import ServiceSettings
 from netsteady.controller.preview import Preview, Work
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
-from netsteady.model.control import Control, control_name
 from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import KubeError
 from netsteady.model.keys import Key
-from netsteady.model.resources import CONFIG_MAPS
 from netsteady.plan import KubeCall, Plan, Write, payload, resolve
 from netsteady.writes.holds import find_holds
 from netsteady.writes.safeguards import HoldKind
-from netsteady_cli import local, objects, options, terminal, usage
+from netsteady_cli import local, options, terminal, usage
 from netsteady_cli.components import service_type
-from netsteady_cli.deployed.pods import NoPods, control_namespace, find_pods
+from netsteady_cli.deployed.pods import NoPods, control_namespace, find_pods, read_control
 from netsteady_cli.flags import CLUSTER_FLAGS
-from netsteady_cli.manifests.overlay import Overlay, prepare
+from netsteady_cli.manifests.overlay import Overlay, OverlayBuilder
 from netsteady_cli.manifests.read import Manifest, read_manifests, unread
 from netsteady_cli.plan import report
 from netsteady_cli.plan.diff import changes
@@ -59,18 +58,15 @@ def main(argv: list[str]) -> int:
         parser.error("--base needs -f")
     if [*args.filename, *args.base].count("-") > 1:
         parser.error("standard input can be read only once")
-    manifests, base = (
-        read_manifests(paths, recursive=args.recursive) if paths else []
-        for paths in (args.filename, args.base)
-    )
+    manifests = read_manifests(args.filename, recursive=args.recursive)
+    base = read_manifests(args.base, recursive=args.recursive)
     edit = _Edit(manifests, base, unread(args.filename, recursive=args.recursive))
     return options.run(_plan(service, edit, args), log_level)
 
 
 def _service_position(argv: Sequence[str]) -> int | None:
     """The flags depend on the service, so it is found before they are parsed. `-n ipam` does not name it."""
-    for position, word in enumerate(argv):
-        previous = argv[position - 1] if position else ""
+    for position, (previous, word) in enumerate(itertools.pairwise(["", *argv])):
         if word in SERVICES and previous not in _TAKE_A_NAME:
             return position
     return None
@@ -112,10 +108,8 @@ async def _attempt(
         if edited:
             progress("Merging the manifests")
             namespace = args.default_namespace or options.context_namespace(settings)
-            hooks = manager.service.webhooks()
-            overlay = await prepare(
-                runtime, edit.manifests, namespace, base=edit.base, deletions=args.delete, webhooks=hooks
-            )
+            builder = OverlayBuilder(runtime, namespace, manager.service.webhooks())
+            overlay = await builder.build(edit.manifests, edit.base, args.delete)
             damage = await try_edit(manager, overlay, also, progress)
             live = damage.live
         else:  # as before a switch: the problems are there already, and the writes are not
@@ -147,16 +141,12 @@ async def _freezes(runtime: Runtime) -> list[str]:
     namespaces, found = {runtime.settings.control_namespace}, []
     with contextlib.suppress(NoPods, KubeError):  # a plan needs no right to read either
         if not runtime.settings.control_namespace:
-            namespaces = set(
-                map(control_namespace, await find_pods(runtime.kube, runtime.settings, [runtime.name], None))
-            )
+            pods = await find_pods(runtime.kube, runtime.settings, [runtime.name], None)
+            namespaces = set(map(control_namespace, pods))
         for namespace in sorted(namespaces):
-            control = await objects.read(
-                runtime.kube, CONFIG_MAPS, CONFIG_MAPS.key(control_name(runtime.name), namespace), Control
-            )
-            if control and control.data.frozen:
+            if frozen := (await read_control(runtime.kube, runtime.name, namespace)).frozen:
                 until = f"netsteady unfreeze {runtime.name} -n {namespace}"
-                found.append(f"Frozen {control.data.frozen}: nothing is written until `{until}`.")
+                found.append(f"Frozen {frozen}: nothing is written until `{until}`.")
     return found
 
 
@@ -193,11 +183,8 @@ def _stored(runtime: Runtime, write: Write) -> dict[str, Any] | None:
 
 
 def _failures(runtime: Runtime, preview: Preview, overlay: Overlay) -> list[report.Failure]:
-    causes = {
-        key: f"it cannot be decoded: {cause}"
-        for store in runtime.stores
-        for key, cause in store.unknown.items()
-    }
+    undecodable = (item for store in runtime.stores for item in store.unknown.items())
+    causes = {key: f"it cannot be decoded: {cause}" for key, cause in undecodable}
     causes |= {key: cause for (_, key), cause in preview.failures.items()}
     causes |= {key: f"the webhook would refuse it: {cause}" for key, cause in overlay.refusals.items()}
     blind = [report.Failure(f"AWS {operation}", cause) for operation, cause in preview.unanswered.items()]

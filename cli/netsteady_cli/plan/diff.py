@@ -1,5 +1,6 @@
 """What a write changes, field by field. Pure."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -32,9 +33,7 @@ def changes(write: Write, stored: Mapping[str, Any] | None, targets: Mapping[str
     operation = write.call.operation
     # These say which thing is changed, as the write's target does, and not how.
     addressing = () if operation.startswith("Create") else ("Identifier", "resourceArn")
-    body = {
-        name: value for name, value in body.items() if value != write.target and not name.endswith(addressing)
-    }
+    body = {k: v for k, v in body.items() if v != write.target and not k.endswith(addressing)}
     if operation.startswith(_REMOVING):
         added = _patched("", {}, body, keeps=False)
         return [Change(change.path, old=change.new) for change in added] or [Change("resource", write.target)]
@@ -79,9 +78,8 @@ def _list_replaced(path: str, old: Sequence[Any], new: Sequence[Any]) -> Iterato
     if (len(before), len(after)) == (len(old), len(new)):
         for name in {**before, **after}:
             yield from _replaced(f"{path}[{name}]", before.get(name), after.get(name))
-    elif any(isinstance(item, dict) and _holds_conditions(item) for item in (*old, *new)):
-        for position in range(max(len(old), len(new))):
-            pair = (items[position] if position < len(items) else None for items in (old, new))
+    elif any(isinstance(item, dict) and "conditions" in item for item in (*old, *new)):
+        for position, pair in enumerate(itertools.zip_longest(old, new)):
             yield from _replaced(f"{path}[{position}]", *pair)
     else:
         gone = [Change(f"{path}[]", old=item) for item in old if item not in new]
@@ -94,14 +92,7 @@ def _by_type(items: Any) -> dict[str, dict[str, Any]]:
     if not isinstance(items, list):
         return {}
     conditions = (item for item in items if isinstance(item, dict) and {"type", "status"} <= item.keys())
-    return {
-        str(condition["type"]): {k: v for k, v in condition.items() if k != "type"}
-        for condition in conditions
-    }
-
-
-def _holds_conditions(record: Mapping[str, Any]) -> bool:
-    return "conditions" in record
+    return {str(item["type"]): {k: v for k, v in item.items() if k != "type"} for item in conditions}
 
 
 def _holds_records(record: Mapping[str, Any]) -> bool:

@@ -1,5 +1,6 @@
 """Lays an edit over a service that has planned the live objects, and collects the harm that it would do."""
 
+import functools
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 
@@ -11,7 +12,7 @@ from netsteady.controller.runtime import Runtime
 from netsteady.model.keys import Key
 from netsteady.model.resources import Resource
 from netsteady.plan import Plan
-from netsteady_cli.backends import Lister, backends
+from netsteady_cli.backends import backends
 from netsteady_cli.manifests.overlay import Overlay
 from netsteady_cli.manifests.pods import PodChanges
 from netsteady_cli.objects import Item
@@ -36,8 +37,9 @@ async def try_edit(manager: Manager, overlay: Overlay, also: Set[Key], progress:
     """Plans what the edit touches, and `also`: without the edit, with it and the old pods still there, and
     if need be once the workloads have rolled out."""
     runtime, preview = manager.runtime, manager.preview
-    used, pods = set(backends(runtime.name, _lister(runtime))), PodChanges(runtime, overlay)
-    if (scope := await touched(runtime.name, overlay, pods, _lister(runtime))) is None:
+    cached = functools.partial(_cached, runtime)
+    used, pods = set(backends(runtime.name, cached)), PodChanges(runtime, overlay)
+    if (scope := await touched(runtime.name, overlay, pods, cached)) is None:
         await manager.plan_all(progress)
     else:
         scope |= also
@@ -48,9 +50,7 @@ async def try_edit(manager: Manager, overlay: Overlay, also: Set[Key], progress:
     overlay.lay()
     users = {use.user for use in used}
     # Each with whether a binding or route that already exists is turned to it.
-    followed = {
-        use: use not in used and use.user in users for use in backends(runtime.name, _lister(runtime))
-    }
+    followed = {use: use not in used and use.user in users for use in backends(runtime.name, cached)}
     followed = {use: is_new for use, is_new in followed.items() if is_new or await pods.touches(use.service)}
     moments = {key: await pods.moments(key) for key in dict.fromkeys(use.service for use in followed)}
 
@@ -77,10 +77,7 @@ async def try_edit(manager: Manager, overlay: Overlay, also: Set[Key], progress:
     return damage
 
 
-def _lister(runtime: Runtime) -> Lister:
-    def objects(resource: Resource) -> Iterator[Item]:
-        for store in runtime.stores:
-            if store.resource == resource:
-                yield from (msgspec.convert(msgspec.to_builtins(obj), Item) for obj in store.values())
-
-    return objects
+def _cached(runtime: Runtime, resource: Resource) -> Iterator[Item]:
+    for store in runtime.stores:
+        if store.resource == resource:
+            yield from (msgspec.convert(msgspec.to_builtins(obj), Item) for obj in store.values())

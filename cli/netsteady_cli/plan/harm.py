@@ -9,7 +9,7 @@ from netsteady_cli.backends import Backend
 from netsteady_cli.manifests.pods import Moments
 from netsteady_cli.objects import Pod
 from netsteady_cli.plan.diff import changes
-from netsteady_cli.plan.report import Finding
+from netsteady_cli.plan.report import Finding, compared
 
 
 def caused(before: Plan, after: Plan) -> list[bool]:
@@ -22,21 +22,15 @@ def caused(before: Plan, after: Plan) -> list[bool]:
 
 def planned_harm(before: Mapping[Work, Plan], after: Mapping[Work, Plan]) -> Iterator[Finding]:
     """The harmful writes, held or not, and the problems, that only the later plans have."""
-    known = {
-        (problem.about or key, problem.reason)
-        for (_, key), plan in before.items()
-        for problem in plan.problems
-    }
-    for work, plan in sorted(after.items(), key=lambda item: item[0][1]):
-        key, earlier = work[1], before.get(work, Plan())
+    known = {(p.about or key, p.reason) for (_, key), plan in before.items() for p in plan.problems}
+    for key, earlier, plan in compared(before, after):
         for write, is_new in zip(plan.writes, caused(earlier, plan), strict=True):
             if write.harm and (is_new or write.harm not in [write.harm for write in earlier.writes]):
                 yield Finding(str(key), write.harm.what)
         for problem in plan.problems:
-            if (problem.about or key, problem.reason) not in known and not (
-                problem.grace and _in_progress(key, plan)
-            ):
-                yield Finding(str(problem.about or key), str(problem), problem.remedy)
+            about = problem.about or key
+            if (about, problem.reason) not in known and not (problem.grace and _in_progress(key, plan)):
+                yield Finding(str(about), str(problem), problem.remedy)
 
 
 def pod_harm(backend: Backend, moments: Moments, *, is_new: bool) -> tuple[str, str]:
@@ -46,7 +40,7 @@ def pod_harm(backend: Backend, moments: Moments, *, is_new: bool) -> tuple[str, 
     """
     before, applied, later = (view.targets(backend.port) for view in moments)
     name = f"{backend.service}{f' port {backend.port}' if backend.port else ''}"
-    if not (before or is_new) or (moments.rolled_out.service and not moments.rolled_out.spec.get("selector")):
+    if not (before or is_new) or moments.rolled_out.unmanaged:
         return "", ""
     if not later:
         return f"{name} would have no ready pod, so requests to it would fail.", ""
@@ -55,14 +49,11 @@ def pod_harm(backend: Backend, moments: Moments, *, is_new: bool) -> tuple[str, 
     ports = {number for _, number in later}
     if _declared(later):
         return "", ""
-    numbers = ", ".join(map(str, sorted(ports)))
+    leads = f"{name} would lead to port {', '.join(map(str, sorted(ports)))} of its pods"
     if _declared(before) and all(pod.ports for pod, _ in later):
-        return f"{name} would lead to port {numbers} of its pods, which declare only other ports.", ""
+        return f"{leads}, which declare only other ports.", ""
     if before and ports != {number for _, number in before}:
-        return (
-            "",
-            f"{name} would lead to port {numbers} of its pods, which do not declare it as a containerPort.",
-        )
+        return "", f"{leads}, which do not declare it as a containerPort."
     return "", ""
 
 

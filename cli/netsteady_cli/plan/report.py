@@ -7,10 +7,11 @@ from typing import Any
 from rich.text import Text
 
 from netsteady.controller.preview import Work
+from netsteady.model.keys import Key
 from netsteady.plan import Plan
 from netsteady_cli.options import CLEAN, FAILED, FOUND, Report
 from netsteady_cli.plan.diff import Change
-from netsteady_cli.terminal import count, line, section, some
+from netsteady_cli.terminal import count, fix_line, line, section, some
 
 _CHANGES_SHOWN, _VALUE_SHOWN = 40, 400
 
@@ -96,14 +97,19 @@ class PlanReport(Report, frozen=True):
         return FOUND if self.traffic or (fail_on == "any" and self.bookkeeping) else CLEAN
 
 
+def compared(before: Mapping[Work, Plan], after: Mapping[Work, Plan]) -> Iterator[tuple[Key, Plan, Plan]]:
+    """In the order of their keys, each later plan after the one that it replaced."""
+    for work in sorted(after, key=lambda work: work[1]):
+        yield work[1], before.get(work, Plan()), after[work]
+
+
 def effects(before: Mapping[Work, Plan], after: Mapping[Work, Plan]) -> list[Effect]:
     found = []
-    for work, new in sorted(after.items(), key=lambda item: item[0][1]):
-        old = before.get(work, Plan())
+    for key, old, new in compared(before, after):
         gone = [sentence for sentence in old.sentences if sentence not in new.sentences]
         come = [sentence for sentence in new.sentences if sentence not in old.sentences]
         if gone or come:
-            found.append(Effect(str(work[1]), gone, come, [r for r in new.remedies if r not in old.remedies]))
+            found.append(Effect(str(key), gone, come, [r for r in new.remedies if r not in old.remedies]))
     return found
 
 
@@ -121,9 +127,8 @@ def differences(plans: Mapping[Work, Plan]) -> dict[str, list[Finding]]:
     found: dict[str, dict[Finding, None]] = {}
     for (_, key), plan in sorted(plans.items(), key=lambda item: item[0][1]):
         for difference in plan.differences:
-            found.setdefault(difference.when, {})[Finding(str(key), difference.what, difference.remedy)] = (
-                None
-            )
+            finding = Finding(str(key), difference.what, difference.remedy)
+            found.setdefault(difference.when, {})[finding] = None
     return {when: list(findings) for when, findings in found.items()}
 
 
@@ -149,26 +154,20 @@ def render(report: PlanReport) -> list[Text]:
     told = {effect.key for effect in report.effects if effect.remedies}
     untold = [remark for remark in report.problems if remark.key not in told]
     errors = (line((f"{error.key}: ", "bold"), error.error) for error in report.errors)
+    switch, rollback, kept = (report.differences.get(when, ()) for when in ("switch", "rollback", "kept"))
     return [
         line((f"Plan for {report.service}", "bold")),
         *(line((f"  {name}: ", "dim"), value) for name, value in report.assumptions.items()),
         *(line((f"  {note}", "dim")) for note in report.notes),
         *section("Assumed from the manifests", map(line, report.manifests)),
-        *section(
-            "What the manifests change", (text for effect in report.effects for text in _effect(effect))
-        ),
+        *section("What the manifests change", _effects(report.effects)),
         *section("Writes that can move traffic", _writes(report.traffic), "bold yellow"),
         *section("Bookkeeping", _writes(report.bookkeeping)),
         *section("Paused: planned, but not to be written", _writes(report.paused)),
-        *section(
-            "Problems that no write will mend", (text for finding in untold for text in _remark(finding))
-        ),
-        *section(
-            "Different after a switch from the old controller",
-            _findings(report.differences.get("switch", ())),
-        ),
-        *section("Different after a rollback to it", _findings(report.differences.get("rollback", ()))),
-        *section("Kept in an old form", _findings(report.differences.get("kept", ()))),
+        *section("Problems that no write will mend", _remarks(untold)),
+        *section("Different after a switch from the old controller", _findings(switch)),
+        *section("Different after a rollback to it", _findings(rollback)),
+        *section("Kept in an old form", _findings(kept)),
         *section("Harm", _findings(report.harm), "bold red"),
         *section("Might do harm", map(line, report.doubts), "bold yellow"),
         *section("Could not be planned", errors, "bold red"),
@@ -216,21 +215,23 @@ def _value(value: Any) -> str:
     return text if len(text) <= _VALUE_SHOWN else f"{text[:_VALUE_SHOWN]}..."
 
 
-def _effect(effect: Effect) -> Iterator[Text]:
-    yield line((effect.key, "bold"))
-    yield from (line((f"  - {sentence}", "red")) for sentence in effect.before)
-    yield from (line((f"  + {sentence}", "green")) for sentence in effect.after)
-    yield from (line(("  fix: ", "cyan"), remedy) for remedy in effect.remedies)
+def _effects(effects: Iterable[Effect]) -> Iterator[Text]:
+    for effect in effects:
+        yield line((effect.key, "bold"))
+        yield from (line((f"  - {sentence}", "red")) for sentence in effect.before)
+        yield from (line((f"  + {sentence}", "green")) for sentence in effect.after)
+        yield from map(fix_line, effect.remedies)
 
 
-def _remark(remark: Remark) -> Iterator[Text]:
-    yield line((remark.key, "bold"))
-    yield from (line(f"  {sentence}") for sentence in remark.explanation)
-    yield from (line(("  fix: ", "cyan"), remedy) for remedy in remark.remedies)
+def _remarks(remarks: Iterable[Remark]) -> Iterator[Text]:
+    for remark in remarks:
+        yield line((remark.key, "bold"))
+        yield from (line(f"  {sentence}") for sentence in remark.explanation)
+        yield from map(fix_line, remark.remedies)
 
 
 def _findings(findings: Iterable[Finding]) -> Iterator[Text]:
     for finding in grouped(findings):
         yield line((f"{finding.key}: ", "bold"), finding.what)
         if finding.remedy:
-            yield line(("  fix: ", "cyan"), finding.remedy)
+            yield fix_line(finding.remedy)

@@ -6,9 +6,9 @@ It need not be complete: the service's own handlers enqueue whatever else the ed
 from netsteady.model.keys import Key
 from netsteady.model.resources import ENDPOINT_SLICES, PODS, SERVICES
 from netsteady_cli.backends import USERS, Lister, backends, parents, users
-from netsteady_cli.manifests.endpoints import SERVICE_LABEL
 from netsteady_cli.manifests.overlay import Overlay
 from netsteady_cli.manifests.pods import PodChanges
+from netsteady_cli.objects import SERVICE_LABEL
 from netsteady_lattice.reconcilers.targets import work_key
 
 

@@ -7,27 +7,30 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import NamedTuple
 
 from netsteady.plan.drain import ANNOTATION
 from netsteady_cli.options import Report
 
-EVICTED, DELETED, DEREGISTERED, SLEEP_ENDED, ENDED = OLD_STEPS = (
-    "evicted",
-    "deleted",  # by a restart
-    "deregistered",
-    "sleep ended",
-    "container ended",
-)
-CREATED, STARTED, REGISTERED, GATE_OPEN, READY = NEW_STEPS = (
-    "created",
-    "started",
-    "registered",
-    "gate open",
-    "Ready",
-)
 _SLACK = 1  # seconds by which a step may be seen late
 _LEAST_MARGIN = 5
+
+
+class WayOut(StrEnum):
+    EVICTED = "evicted"
+    DELETED = "deleted"  # by a restart
+    DEREGISTERED = "deregistered"
+    SLEEP_ENDED = "sleep ended"
+    ENDED = "container ended"
+
+
+class WayIn(StrEnum):
+    CREATED = "created"
+    STARTED = "started"
+    REGISTERED = "registered"
+    GATE_OPEN = "gate open"
+    READY = "Ready"
 
 
 class Request(NamedTuple):
@@ -47,7 +50,7 @@ class PodFacts:
 
     @property
     def removed(self) -> float | None:
-        return self.steps.get(EVICTED, self.steps.get(DELETED))
+        return self.steps.get(WayOut.EVICTED, self.steps.get(WayOut.DELETED))
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,8 +79,8 @@ class _Blame(NamedTuple):
     cause: str
     message: str
     fix: str
-    lag: float | None = None
-    delay: int | None = None
+    lag_seconds: float | None = None
+    drain_delay_seconds: int | None = None
 
 
 def quiet_period(replicas: int, rate: int) -> float:
@@ -86,23 +89,16 @@ def quiet_period(replicas: int, rate: int) -> float:
 
 
 def losses(replacement: Replacement) -> list[Loss]:
-    found = []
-    for burst in _bursts(replacement):
-        blame = _blame(replacement, burst)
-        found.append(
-            Loss(
-                cause=blame.cause,
-                failed=len(burst),
-                first=round(burst[0].sent - replacement.began, 1),
-                last=round(burst[-1].sent - replacement.began, 1),
-                errors=dict(Counter(request.error for request in burst).most_common()),
-                message=blame.message,
-                fix=blame.fix,
-                lag_seconds=blame.lag,
-                drain_delay_seconds=blame.delay,
-            )
+    return [
+        Loss(
+            failed=len(burst),
+            first=round(burst[0].sent - replacement.began, 1),
+            last=round(burst[-1].sent - replacement.began, 1),
+            errors=dict(Counter(request.error for request in burst).most_common()),
+            **_blame(replacement, burst)._asdict(),
         )
-    return found
+        for burst in _bursts(replacement)
+    ]
 
 
 def _bursts(replacement: Replacement) -> list[list[Request]]:
@@ -120,17 +116,17 @@ def _blame(replacement: Replacement, burst: Sequence[Request]) -> _Blame:
     if removed is not None:
         # A server stops listening at some point between its SIGTERM and its end.
         signalled = removed + min(old.sleep or 0, old.grace)
-        ended = old.steps.get(ENDED, math.inf)
+        ended = old.steps.get(WayOut.ENDED, math.inf)
         if first.ended >= signalled - _SLACK and first.sent <= ended + replacement.quiet:
             return _stopped_early(replacement, removed, burst[-1].sent)
-        if new and not new.gated and DELETED in old.steps:
+        if new and not new.gated and WayOut.DELETED in old.steps:
             return _Blame(
                 "no-gate",
                 f"{old.name} was taken out as soon as {new.name} was Ready, and {new.name} has no readiness "
                 "gate to make that wait for the load balancer.",
                 "`netsteady doctor` says why the workload's pods get no gate.",
             )
-    if new and first.ended >= new.steps.get(REGISTERED, new.steps.get(STARTED, math.inf)):
+    if new and first.ended >= new.steps.get(WayIn.REGISTERED, new.steps.get(WayIn.STARTED, math.inf)):
         return _Blame(
             "new-pod",
             f"The failures began as {new.name} came into service, and not when {old.name} stopped.",
@@ -152,7 +148,7 @@ def _blame(replacement: Replacement, burst: Sequence[Request]) -> _Blame:
 
 def _stopped_early(replacement: Replacement, removed: float, last_failure: float) -> _Blame:
     old, new = replacement.old, replacement.new
-    needed, deregistered = max(0, last_failure - removed), old.steps.get(DEREGISTERED)
+    needed, deregistered = max(0, last_failure - removed), old.steps.get(WayOut.DEREGISTERED)
     # netsteady deregisters within a second. A much later call is what to mend, whatever the lag after it.
     if deregistered is not None and deregistered - removed > max(_LEAST_MARGIN, needed / 2):
         return _Blame(

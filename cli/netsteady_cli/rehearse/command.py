@@ -8,13 +8,11 @@ from email.utils import parsedate_to_datetime
 
 from netsteady.kube.client import Kube
 from netsteady.model.errors import KubeError, StartupError, first_of
-from netsteady.model.keys import Key
-from netsteady.model.resources import Resource
 from netsteady_cli import objects, options, terminal, usage
 from netsteady_cli.deployed.history import Record, read_history
 from netsteady_cli.deployed.pods import NoPods, find_pods
 from netsteady_cli.kinds import GATES, WORKLOADS, kinds_of, parse_target
-from netsteady_cli.rehearse.analysis import CREATED, DEREGISTERED
+from netsteady_cli.rehearse.analysis import WayIn, WayOut
 from netsteady_cli.rehearse.pods import PodWatch
 from netsteady_cli.rehearse.report import Rehearsal, render, replaced
 from netsteady_cli.rehearse.run import CLOCK_TOLERANCE, Run, Script, Stopped
@@ -25,7 +23,7 @@ _KINDS = kinds_of(resource for resource in WORKLOADS if resource.kind in ("Deplo
 _MOST_IN_FLIGHT = 1000  # each takes a file descriptor
 
 
-def main(argv: list[str]) -> int:
+async def main(argv: list[str]) -> int:
     parser = usage.rehearse()
     args = parser.parse_args(argv)
     if args.rate * args.max_time > _MOST_IN_FLIGHT:
@@ -34,16 +32,10 @@ def main(argv: list[str]) -> int:
         parser.error("--timeout must be longer than --settle")
     if args.url.user and any(name.lower() == "authorization" for name, _ in args.header):
         parser.error("give a user in --url or an Authorization header, and not both")
-    namespace = args.namespace or options.context_namespace(options.cluster_settings(args))
+    namespace = args.namespace or options.context_namespace(args)
     kind, key = parse_target(args.target, namespace, _KINDS, "rehearse")
-    return options.run(_rehearse(args, kind.resource, key))
-
-
-async def _rehearse(args: argparse.Namespace, resource: Resource, key: Key) -> int:
-    async with options.cluster("rehearse", options.cluster_settings(args)) as kube:
-        workload = await objects.read(kube, resource, key, Workload)
-        if workload is None:
-            raise StartupError(f"{key} does not exist")
+    async with options.cluster("rehearse", args) as kube:
+        workload = await objects.read_existing(kube, kind.resource, key, Workload)
         method, now = method_for(key, workload), await _cluster_clock(kube)
         watch = PodWatch(kube, key, workload.spec.selector, now)
         await watch.list()
@@ -58,7 +50,7 @@ async def _rehearse(args: argparse.Namespace, resource: Resource, key: Key) -> i
             args.url, tuple(args.header), args.rate, args.max_time, args.expect_status, not args.insecure
         )
         uids = [meta.uid for meta in pods]
-        script = Script(resource, key, workload, method, uids, load, args.settle, args.timeout)
+        script = Script(kind.resource, key, workload, method, uids, load, args.settle, args.timeout)
         if not args.yes:
             terminal.confirm(_question(script, pods[0].name, kube.server))
         return await _perform(args, kube, script, watch, now)
@@ -102,14 +94,15 @@ async def _perform(
         notes = []
         if run.turns and not interrupted:
             progress("Reading netsteady's record of writes")
+            age = now() - run.turns[0].old.steps[WayIn.CREATED]
             try:
-                records = await _writes(args, kube, now() - run.turns[0].old.steps[CREATED] + CLOCK_TOLERANCE)
+                records = await _writes(args, kube, age + CLOCK_TOLERANCE)
             except (NoPods, KubeError) as error:
                 notes.append(f"Registrations and deregistrations are not shown: {error}.")
     if not run.turns and not interrupted:
         raise StartupError(stopped)
     replacements = run.replacements(records)
-    if any(not found.old.gated and DEREGISTERED not in found.old.steps for found in replacements):
+    if any(not found.old.gated and WayOut.DEREGISTERED not in found.old.steps for found in replacements):
         notes.append("The old pod had no gate and no known deregistration: check that the URL leads to it.")
     if not stopped and (spared := len(script.uids) - len(run.turns)):
         notes.append(f"Since requests failed, {terminal.count(spared, 'more pod')} went unreplaced.")
@@ -123,17 +116,14 @@ async def _perform(
         stopped=stopped,
         notes=notes,
     )
-    if args.output == "json":
-        terminal.show_json(rehearsal)
-    else:
-        terminal.show(render(rehearsal))
+    terminal.show_as(args.output, rehearsal, render)
     if interrupted:
         raise asyncio.CancelledError
     return options.FOUND if rehearsal.failed else options.FAILED if stopped else options.CLEAN
 
 
 async def _writes(args: argparse.Namespace, kube: Kube, seconds: float) -> list[Record]:
-    pods = await find_pods(kube, options.cluster_settings(args), GATES, args.system_namespace)
+    pods = await find_pods(kube, args, GATES, args.system_namespace)
     history = await read_history(kube, pods, seconds)
     if history.errors and not history.records:
         raise NoPods(history.errors[0])

@@ -13,17 +13,8 @@ from netsteady.model.resources import PODS
 from netsteady.model.selectors import LabelSelector
 from netsteady.plan.drain import sleep_seconds
 from netsteady_cli.kinds import gate_service
-from netsteady_cli.objects import Pod
-from netsteady_cli.rehearse.analysis import (
-    CREATED,
-    DELETED,
-    ENDED,
-    GATE_OPEN,
-    READY,
-    SLEEP_ENDED,
-    STARTED,
-    PodFacts,
-)
+from netsteady_cli.objects import Pod, by_labels
+from netsteady_cli.rehearse.analysis import PodFacts, WayIn, WayOut
 
 _WATCH_SECONDS = 50
 _RETRY = 1
@@ -45,15 +36,16 @@ class SeenPod:
 
     @property
     def serving(self) -> bool:
-        return self.pod.has("Ready") and self.steps.keys().isdisjoint((DELETED, ENDED))
+        return self.pod.has("Ready") and self.steps.keys().isdisjoint((WayOut.DELETED, WayOut.ENDED))
 
     def facts(self, logged: dict[str, float]) -> PodFacts:
         spec, steps = self.pod.spec, self.steps | logged
         # The first container to stop ends the service: a proxy is as necessary as the server behind it.
         sleeps = [sleep_seconds(container.lifecycle.pre_stop) for container in spec.containers]
         sleep = None if None in sleeps else min(filter(None, sleeps)) if all(sleeps) else 0
-        if sleep and DELETED in steps and steps[DELETED] + sleep <= steps.get(ENDED, 0):
-            steps[SLEEP_ENDED] = steps[DELETED] + sleep
+        deleted = steps.get(WayOut.DELETED)
+        if sleep and deleted is not None and deleted + sleep <= steps.get(WayOut.ENDED, 0):
+            steps[WayOut.SLEEP_ENDED] = deleted + sleep
         hooks = filter(None, (container.lifecycle.pre_stop for container in spec.containers))
         return PodFacts(
             name=self.name,
@@ -69,9 +61,7 @@ class PodWatch:
     def __init__(self, kube: Kube, workload: Key, selector: LabelSelector, now: Callable[[], float]) -> None:
         self.pods: dict[str, SeenPod] = {}  # by UID, since a StatefulSet reuses names; none is ever dropped
         self._kube, self._workload, self._now = kube, workload, now
-        self._path = PODS.path(workload.namespace)
-        labels = ",".join(f"{name}={value}" for name, value in selector.match_labels.items())
-        self._selector = {"labelSelector": labels}
+        self._path, self._selector = PODS.path(workload.namespace), by_labels(selector)
 
     async def list(self) -> str:
         """Gives the version to watch from."""
@@ -94,9 +84,8 @@ class PodWatch:
 
     async def _watch(self, version: str) -> None:
         params = {"watch": "true", "resourceVersion": version, "timeoutSeconds": str(_WATCH_SECONDS)}
-        async with self._kube.stream(
-            "GET", self._path, self._selector | params, timeout=_WATCH_SECONDS + 5
-        ) as reply:
+        params |= self._selector
+        async with self._kube.stream("GET", self._path, params, timeout=_WATCH_SECONDS + 5) as reply:
             async for text in reply.content:
                 event = msgspec.json.decode(text, type=RawEvent)
                 if event.type == "ERROR":
@@ -110,11 +99,11 @@ class PodWatch:
         seen.pod = pod
         gates = list(filter(gate_service, pod.gates))
         reached = {
-            CREATED: True,
-            STARTED: any("running" in status.state for status in pod.status.container_statuses),
-            GATE_OPEN: bool(gates) and all(map(pod.has, gates)),
-            READY: pod.has("Ready"),
-            DELETED: gone or bool(pod.metadata.deletion_timestamp),
-            ENDED: gone or pod.finished,
+            WayIn.CREATED: True,
+            WayIn.STARTED: any("running" in status.state for status in pod.status.container_statuses),
+            WayIn.GATE_OPEN: bool(gates) and all(map(pod.has, gates)),
+            WayIn.READY: pod.has("Ready"),
+            WayOut.DELETED: gone or bool(pod.metadata.deletion_timestamp),
+            WayOut.ENDED: gone or pod.finished,
         }
         seen.steps = {step: self._now() for step, done in reached.items() if done} | seen.steps

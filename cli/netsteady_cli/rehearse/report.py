@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from rich.text import Text
 
 from netsteady_cli.options import Report
-from netsteady_cli.rehearse.analysis import NEW_STEPS, OLD_STEPS, Loss, Replacement, losses
-from netsteady_cli.terminal import Part, count, line, section, table
+from netsteady_cli.rehearse.analysis import Loss, Replacement, WayIn, WayOut, losses
+from netsteady_cli.terminal import Part, count, fix_line, line, section, table
 
 _COLUMNS = 48
 
@@ -49,8 +49,8 @@ class Rehearsal(Report, frozen=True):
 def replaced(replacement: Replacement) -> Replaced:
     began, old, new = replacement.began, replacement.old, replacement.new
     steps = [
-        Step(round(pod.steps[step] - began, 1), which, step)
-        for which, pod, names in (("old", old, OLD_STEPS), ("new", new, NEW_STEPS))
+        Step(round(pod.steps[step] - began, 1), which, step.value)
+        for which, pod, names in (("old", old, WayOut), ("new", new, WayIn))
         for step in names
         if pod and step in pod.steps
     ]
@@ -98,7 +98,7 @@ def _losses(replacement: Replaced) -> Iterator[Text]:
         when = f"from {loss.first:+.1f}s to {loss.last:+.1f}s"
         yield line((f"{count(loss.failed, 'request')} failed {when}", "red"), f": {errors}")
         yield line(f"  {loss.message}")
-        yield line(("  fix: ", "cyan"), loss.fix)
+        yield fix_line(loss.fix)
 
 
 def _verdict(rehearsal: Rehearsal) -> Iterator[Text]:

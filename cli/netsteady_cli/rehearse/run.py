@@ -10,18 +10,9 @@ from netsteady.model.errors import KubeError, StartupError
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp_at
 from netsteady.model.resources import PODS, Resource
+from netsteady_cli import objects
 from netsteady_cli.deployed.history import Record
-from netsteady_cli.rehearse.analysis import (
-    CREATED,
-    DELETED,
-    DEREGISTERED,
-    ENDED,
-    EVICTED,
-    READY,
-    REGISTERED,
-    Replacement,
-    quiet_period,
-)
+from netsteady_cli.rehearse.analysis import PodFacts, Replacement, WayIn, WayOut, quiet_period
 from netsteady_cli.rehearse.pods import PodWatch, SeenPod
 from netsteady_cli.rehearse.traffic import Load, Traffic
 from netsteady_cli.rehearse.workload import Method, Workload
@@ -88,12 +79,11 @@ class Run:
         found = []
         starts = [turn.began for turn in self.turns[1:]]
         for turn, start, end in zip(self.turns, [-math.inf, *starts], [*starts, math.inf], strict=False):
-            old = turn.old.facts(_logged(records or (), turn.old, turn.began, DEREGISTERED))
+            old = _facts(turn.old, records or (), turn.began, WayOut.DEREGISTERED)
             if self._script.method == "evict":
-                old = replace(old, steps={EVICTED if s == DELETED else s: at for s, at in old.steps.items()})
-            new = None
-            if turn.new:
-                new = turn.new.facts(_logged(records or (), turn.new, turn.began, REGISTERED))
+                names: dict[str, str] = {WayOut.DELETED: WayOut.EVICTED}
+                old = replace(old, steps={names.get(step, step): at for step, at in old.steps.items()})
+            new = _facts(turn.new, records or (), turn.began, WayIn.REGISTERED) if turn.new else None
             requests = [request for request in self.traffic.requests if start <= request.sent < end]
             found.append(Replacement(turn.began, old, new, requests, self._quiet, records is not None))
         return found
@@ -101,13 +91,12 @@ class Run:
     async def _settled(self) -> None:
         """A pod that is still ending from an earlier rollout would be blamed on this one."""
         pods, replicas = self._watch.pods.values(), self._script.workload.spec.replicas
-        await self._until(
-            "every pod to be Ready, and none to be terminating",
-            lambda: (
-                sum(pod.serving for pod in pods) >= replicas
-                and all(pod.serving or ENDED in pod.steps for pod in pods)
-            ),
-        )
+
+        def settled() -> bool:
+            staying = [pod for pod in pods if WayOut.ENDED not in pod.steps]
+            return len(staying) >= replicas and all(pod.serving for pod in staying)
+
+        await self._until("every pod to be Ready, and none to be terminating", settled)
 
     async def _baseline(self) -> None:
         traffic, end = self.traffic, self._now() + self._quiet
@@ -136,13 +125,12 @@ class Run:
 
         def replaced() -> bool:
             fresh = [pod for uid, pod in self._watch.pods.items() if uid not in earlier]
-            turn.new = min(
-                fresh, key=lambda pod: (pod.steps.get(READY, math.inf), pod.steps[CREATED]), default=None
-            )
-            return bool(turn.new and READY in turn.new.steps)
+            fresh.sort(key=lambda pod: (pod.steps.get(WayIn.READY, math.inf), pod.steps[WayIn.CREATED]))
+            turn.new = fresh[0] if fresh else None
+            return bool(turn.new and WayIn.READY in turn.new.steps)
 
         await self._until(f"the replacement of {old.name} to be Ready", replaced)
-        await self._until(f"{old.name} to end", lambda: ENDED in old.steps)
+        await self._until(f"{old.name} to end", lambda: WayOut.ENDED in old.steps)
         await self._without_failure(self._quiet)
 
     async def _evict(self, old: SeenPod) -> float:
@@ -162,30 +150,23 @@ class Run:
                 return sent
             except KubeError as error:
                 if not error.throttled or sent > deadline:
-                    raise Stopped(
-                        f"the eviction of {meta.name} failed: {error.message.rstrip('.')}"
-                    ) from None
+                    cause = error.message.rstrip(".")
+                    raise Stopped(f"the eviction of {meta.name} failed: {cause}") from None
             await self._pause(f"a disruption budget to allow the eviction of {meta.name}", _EVICTION_RETRY)
 
     async def _restart(self) -> float:
         """As `kubectl rollout restart` does."""
         script, sent = self._script, self._now()
         annotations = {"kubectl.kubernetes.io/restartedAt": timestamp_at(sent)}
-        await self._kube.request(
-            "PATCH",
-            script.resource.path(script.key.namespace, script.key.name),
-            body={
-                "metadata": {"uid": script.workload.metadata.uid},
-                "spec": {"template": {"metadata": {"annotations": annotations}}},
-            },
-            content_type="application/merge-patch+json",
-        )
+        template = {"metadata": {"annotations": annotations}}
+        patch = {"metadata": {"uid": script.workload.metadata.uid}, "spec": {"template": template}}
+        await objects.patch(self._kube, script.resource, script.key, patch)
         return sent
 
     async def _without_failure(self, seconds: float) -> None:
         """Until that long after the latest step and the latest failure, so that a lag is seen to its end."""
         turn, failures = self.turns[-1], self.traffic.failures
-        last_step = max(turn.old.steps[ENDED], turn.new.steps[READY] if turn.new else 0)
+        last_step = max(turn.old.steps[WayOut.ENDED], turn.new.steps[WayIn.READY] if turn.new else 0)
         await self._until(
             f"{seconds:.0f} s without a failure",
             lambda: self._now() >= max(last_step, failures[-1].ended if failures else 0) + seconds,
@@ -209,11 +190,11 @@ class Run:
             raise Stopped(f"--timeout passed while it waited for {self._awaited}") from None
 
 
-def _logged(records: Sequence[Record], seen: SeenPod, since: float, step: str) -> dict[str, float]:
+def _facts(seen: SeenPod, records: Sequence[Record], since: float, step: WayIn | WayOut) -> PodFacts:
     """A pod behind several target groups has made a step once it has made it in all of them."""
-    action, first = {DEREGISTERED: "DeregisterTargets", REGISTERED: "RegisterTargets"}[step], {}
+    action, first = {WayOut.DEREGISTERED: "DeregisterTargets", WayIn.REGISTERED: "RegisterTargets"}[step], {}
     for record in reversed(records):
         ours = record.action == action and record.result == "applied" and str(seen.pod.key) in record.pods
         if ours and record.ts.timestamp() >= since - CLOCK_TOLERANCE:
             first[record.target] = record.ts.timestamp()
-    return {step: max(first.values())} if first else {}
+    return seen.facts({step: max(first.values())} if first else {})

@@ -88,10 +88,8 @@ class Traffic:
             while reply.content.total_bytes < _LONGEST_BODY and await reply.content.readany():
                 pass
             # A redirect is no success: a load balancer can answer it without asking any pod.
-            served = (
-                reply.status == load.expected_status if load.expected_status else reply.status // 100 == 2
-            )
-            return "" if served else f"HTTP {reply.status}"
+            expected = [load.expected_status] if load.expected_status else range(200, 300)
+            return "" if reply.status in expected else f"HTTP {reply.status}"
 
 
 class _Dropped(Exception):

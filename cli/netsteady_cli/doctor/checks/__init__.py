@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from netsteady.model.descriptor import SERVICES
 from netsteady_cli.components import descriptor
 from netsteady_cli.doctor.checks import controllers, leftovers, permissions, rollouts, switch
-from netsteady_cli.doctor.report import Diagnosis, Skipped
-from netsteady_cli.doctor.snapshot import Finding, Snapshot, Unreadable
+from netsteady_cli.doctor.report import Diagnosis, Finding, Skipped, as_finding
+from netsteady_cli.doctor.snapshot import Fault, Snapshot, Unreadable
 
-CHECKS: dict[str, Callable[[Snapshot, str], Iterator[Finding]]] = {
+CHECKS: dict[str, Callable[[Snapshot, str], Iterator[Fault]]] = {
     "old-controller": controllers.old_controller,
     "upstream": leftovers.upstream_writes,
     "switch": switch.upstream_features,
@@ -30,7 +30,7 @@ def diagnose(snapshot: Snapshot, named: Sequence[str]) -> Diagnosis:
         missed = []
         for name, check in CHECKS.items():
             try:
-                found += check(snapshot, service)
+                found += (as_finding(name, service, fault) for fault in check(snapshot, service))
             except Unreadable as error:
                 missed.append(Skipped(name, service, str(error)))
         expected = bool(named) or controllers.in_use(snapshot, service)

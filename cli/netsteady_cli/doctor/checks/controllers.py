@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from netsteady.model.resources import LEASES
+from netsteady_cli.backends import is_lattice
 from netsteady_cli.components import descriptor
 from netsteady_cli.deployed.pods import component_of, pod_settings
-from netsteady_cli.doctor.snapshot import Finding, Snapshot
+from netsteady_cli.doctor.snapshot import Fault, Snapshot
 from netsteady_cli.objects import Container, Item, Pod
 from netsteady_coordinator.model import COORDINATORS
-from netsteady_lattice.model import CONTROLLER_NAME, TLS_ROUTES
+from netsteady_lattice.model import TLS_ROUTES
 
 # Beyond the Lease's own duration, since this machine's clock is not the holder's.
 _CLOCK_SKEW = timedelta(seconds=30)
@@ -23,6 +24,7 @@ _OLD_TLS_ROUTES = (
     "standard CRDs no longer serve, so it would crash, and they cannot be downgraded. "
 )
 _OUR_IDENTITY = re.compile(r".*_[0-9a-f]{12}")
+_ALLOCATING = {"--allocate-node-cidrs", "--allocate-node-cidrs=true"}
 
 
 def our_pods(snapshot: Snapshot, component: str) -> list[Pod]:
@@ -42,14 +44,11 @@ def beside_upstream(snapshot: Snapshot, service: str) -> list[Pod]:
 
 def old_pods(snapshot: Snapshot, service: str) -> list[Pod]:
     images = old.images if (old := descriptor(service).predecessor) else ()
-    return [
-        pod
-        for pod in snapshot.pods
-        if any(
-            _image_name(container) in images and _is_active(snapshot, container)
-            for container in pod.spec.containers
-        )
-    ]
+
+    def is_old(container: Container) -> bool:
+        return _image_name(container) in images and _is_active(snapshot, container)
+
+    return [pod for pod in snapshot.pods if any(map(is_old, pod.spec.containers))]
 
 
 def old_leases(snapshot: Snapshot, service: str) -> list[Item]:
@@ -71,64 +70,40 @@ def in_use(snapshot: Snapshot, service: str) -> bool:
     """Whether this cluster has anything to do with the service."""
     objects = snapshot.lists.get(descriptor(service).kinds[0].resource, ())
     if service == "lattice":  # other controllers use the Gateway API too
-        objects = [
-            gateway_class
-            for gateway_class in objects
-            if gateway_class.spec.get("controllerName") == CONTROLLER_NAME
-        ]
+        objects = [obj for obj in objects if is_lattice(obj.spec)]
     return bool(objects or our_pods(snapshot, service)) or old_one_runs(snapshot, service)
 
 
-def old_controller(snapshot: Snapshot, service: str) -> Iterator[Finding]:
+def old_controller(snapshot: Snapshot, service: str) -> Iterator[Fault]:
     old, both = descriptor(service).predecessor, we_write(snapshot, service)
     ours = our_pods(snapshot, service)
     if not old or beside_upstream(snapshot, service):
         return
     clash = _SPLIT if any(getattr(pod_settings(pod), "namespace", "") for pod in ours) else old.clash
+    problem = f"{old.name} is running. That suits a plan or a shadow, but it must stop for the switch."
+    if both:
+        problem = f"{old.name} is running beside netsteady's {service}: {clash}."
     workloads = dict.fromkeys(pod.workload for pod in old_pods(snapshot, service))
-    fixes = {str(key): old.stop.format(kubectl=_removal(*key)) for key in workloads} or {
-        str(LEASES.key(lease.metadata.name, lease.metadata.namespace)): (
-            f"Stop {lease.spec['holderIdentity']}, which holds this Lease."
-        )
-        for lease in old_leases(snapshot, service)
-    }
-    for subject, fix in fixes.items():
-        if both:
-            problem = f"{old.name} is running beside netsteady's {service}: {clash}."
-        else:
-            problem = (
-                f"{old.name} is running. That suits a plan or a shadow, but it must stop for the switch."
-            )
-        yield Finding("old-controller", service, "error" if both else "warning", subject, problem, fix)
+    for workload in workloads:
+        yield Fault(workload, problem, old.stop.format(kubectl=_removal(*workload)), harms_now=both)
+    for lease in () if workloads else old_leases(snapshot, service):
+        fix = f"Stop {lease.spec['holderIdentity']}, which holds this Lease."
+        yield Fault(lease.key(LEASES), problem, fix, harms_now=both)
+    problem = "It gives nodes CIDRs too, and knows nothing of ClusterCIDRs, so two nodes can get one CIDR."
     for pod in snapshot.pods if service == "ipam" else ():
         words = {word for container in pod.spec.containers for word in (*container.command, *container.args)}
-        if pod.metadata.namespace == "kube-system" and words & {
-            "--allocate-node-cidrs",
-            "--allocate-node-cidrs=true",
-        }:
-            yield Finding(
-                "old-controller",
-                service,
-                "error" if both else "warning",
-                str(pod.workload),
-                "It gives nodes CIDRs too, and knows nothing of ClusterCIDRs, so two nodes can get one CIDR.",
-                "Run it with --allocate-node-cidrs=false.",
-            )
+        if pod.metadata.namespace == "kube-system" and words & _ALLOCATING:
+            yield Fault(pod.workload, problem, "Run it with --allocate-node-cidrs=false.", harms_now=both)
 
 
-def missing_crds(snapshot: Snapshot, service: str) -> Iterator[Finding]:
+def missing_crds(snapshot: Snapshot, service: str) -> Iterator[Fault]:
     for resource in descriptor(service).required_crds:
         snapshot.all(resource)  # a refusal to list says nothing of whether it is served
         if resource in snapshot.not_served:
-            yield Finding(
-                "crds",
-                service,
-                "error",
-                f"CustomResourceDefinition/{resource}",
-                f"The cluster does not serve {resource.kind} in {resource.api_version()}.",
-                f"{_OLD_TLS_ROUTES if resource == TLS_ROUTES and old_one_runs(snapshot, service) else ''}"
-                "Install that CRD from its project's release; see docs/install.md.",
-            )
+            first = _OLD_TLS_ROUTES if resource == TLS_ROUTES and old_one_runs(snapshot, service) else ""
+            problem = f"The cluster does not serve {resource.kind} in {resource.api_version()}."
+            fix = f"{first}Install that CRD from its project's release; see docs/install.md."
+            yield Fault(f"CustomResourceDefinition/{resource}", problem, fix, harms_now=True)
 
 
 def _removal(kind: str, namespace: str, name: str) -> str:

@@ -11,7 +11,7 @@ from netsteady.model.resources import ENDPOINT_SLICES, LEASES, Resource
 from netsteady_cli.components import descriptor
 from netsteady_cli.deployed.pods import pod_settings
 from netsteady_cli.doctor.checks.controllers import our_pods
-from netsteady_cli.doctor.snapshot import RBAC, Finding, Snapshot
+from netsteady_cli.doctor.snapshot import RBAC, Fault, Snapshot
 from netsteady_cli.objects import Pod
 from netsteady_coordinator.model import COORDINATORS
 
@@ -30,7 +30,7 @@ class Request(NamedTuple):
         return f"{self.verb} {self.resource}{f' ({self.group})' if self.group else ''}{where}"
 
 
-def permissions(snapshot: Snapshot, service: str) -> Iterator[Finding]:
+def permissions(snapshot: Snapshot, service: str) -> Iterator[Fault]:
     for pod in {pod.workload: pod for pod in our_pods(snapshot, service)}.values():
         home = pod.metadata.namespace
         gateways = {g.workload: g for g in our_pods(snapshot, "gateway") if g.metadata.namespace == home}
@@ -78,7 +78,7 @@ def _own_requests(service: str, pod: Pod) -> Iterator[Request]:
         yield from (Request(verb, LEASES.group, LEASES.plural, namespace, name) for verb in ("get", "update"))
 
 
-def _lacking(snapshot: Snapshot, service: str, pod: Pod, requests: list[Request]) -> Iterator[Finding]:
+def _lacking(snapshot: Snapshot, service: str, pod: Pod, requests: list[Request]) -> Iterator[Fault]:
     namespace, account = pod.metadata.namespace, pod.spec.service_account_name or "default"
     granted = list(_rules(snapshot, namespace, account))
     lacking = [
@@ -87,14 +87,9 @@ def _lacking(snapshot: Snapshot, service: str, pod: Pod, requests: list[Request]
         if not any(where in ("", request.namespace) and allows(rule, request) for where, rule in granted)
     ]
     if lacking:
-        yield Finding(
-            "permissions",
-            service,
-            "error",
-            f"ServiceAccount/{namespace}/{account}",
-            f"For {service} to work it must {', '.join(lacking)}, and no Role lets it.",
-            "Install the chart's roles again; see docs/security.md.",
-        )
+        problem = f"For {service} to work it must {', '.join(lacking)}, and no Role lets it."
+        fix = "Install the chart's roles again; see docs/security.md."
+        yield Fault(f"ServiceAccount/{namespace}/{account}", problem, fix, harms_now=True)
 
 
 def _rules(snapshot: Snapshot, namespace: str, account: str) -> Iterator[tuple[str, Json]]:
@@ -113,12 +108,8 @@ def _rules(snapshot: Snapshot, namespace: str, account: str) -> Iterator[tuple[s
     for binding in (*snapshot.all(ROLE_BINDINGS), *snapshot.all(CLUSTER_ROLE_BINDINGS)):
         where, kind = binding.metadata.namespace, binding.role_ref["kind"]
         subjects = {
-            (
-                subject["kind"],
-                subject.get("namespace", where) if subject["kind"] == "ServiceAccount" else "",
-                subject["name"],
-            )
-            for subject in binding.subjects or ()
+            (s["kind"], s.get("namespace", where) if s["kind"] == "ServiceAccount" else "", s["name"])
+            for s in binding.subjects or ()
         }
         if subjects & identities:
             role = kind, where if kind == "Role" else "", binding.role_ref["name"]
