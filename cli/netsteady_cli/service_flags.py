@@ -3,12 +3,15 @@
 import argparse
 import os
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from netsteady.base.flags import Parser, add_flags, declared, read_flags
 from netsteady.base.settings import ServiceSettings
-from netsteady.controller.service import Service
 from netsteady_cli.flags import CLUSTER_FLAGS
 from netsteady_cli.objects import Pod
+
+if TYPE_CHECKING:  # `status` comes by here, and has no use for the controllers' runtime
+    from netsteady.controller.service import Service
 
 
 def cluster_flags(args: argparse.Namespace) -> list[str]:
@@ -23,7 +26,7 @@ def cluster_flags(args: argparse.Namespace) -> list[str]:
 
 
 def unchecked_settings(
-    service: type[Service], args: argparse.Namespace, environ: Mapping[str, str] = os.environ
+    service: type["Service"], args: argparse.Namespace, environ: Mapping[str, str] = os.environ
 ) -> ServiceSettings:
     """Without the flags that the service would insist on, such as the cluster's name."""
     lenient = type("Settings", (service.settings_type,), {"__post_init__": lambda self: None})
@@ -32,7 +35,7 @@ def unchecked_settings(
 
 
 def settings_of(
-    service: type[Service], pod: Pod | None, flags: Sequence[str], environ: Mapping[str, str] = os.environ
+    service: type["Service"], pod: Pod | None, flags: Sequence[str], environ: Mapping[str, str] = os.environ
 ) -> ServiceSettings:
     """Unchecked, from the flags and variables of its pod, with these flags over them.
 

@@ -61,6 +61,14 @@ def test_help_and_completion_import_no_client(typed):
     assert {"grpc", "botocore", "aiohttp", "kubernetes", "rich"}.isdisjoint(done.stderr.split())
 
 
+def test_status_imports_no_service_and_no_controller():
+    code = "import sys, netsteady_cli.deployed.status; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"netsteady.controller", "netsteady_readiness", "netsteady_lattice", "botocore"}.isdisjoint(
+        imported
+    )
+
+
 def test_an_error_names_who_gave_it_and_for_which_call(cluster, laptop, tmp_path):
     closed = laptop.run("get", f"--apiserver=https://{free_address()}", code=1).stderr
     assert "the API server did not answer GET /api" in closed and "connection refused" in closed
