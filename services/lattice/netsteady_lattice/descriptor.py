@@ -1,54 +1,37 @@
 """What the commands know of lattice."""
 
+from functools import partial
+
 from netsteady.model.descriptor import Descriptor, Gate, Predecessor, Watched
 from netsteady.model.resources import ENDPOINT_SLICES, NAMESPACES, PODS, SERVICES
-from netsteady_lattice.model import (
-    FINALIZERS,
-    GATEWAY_CLASSES,
-    GATEWAYS,
-    REFERENCE_GRANTS,
-    ROUTES,
-    SERVICE_EXPORTS,
-    SERVICE_IMPORTS,
-)
+from netsteady_lattice import model
+from netsteady_lattice.model import FINALIZERS, policies
 from netsteady_lattice.model.pods import GATE, INJECT_LABEL
-from netsteady_lattice.model.policies import (
-    AuthPolicy,
-    LogPolicy,
-    Reported,
-    ServiceNetwork,
-    TargetGroupPolicy,
-    VpcPolicy,
-)
 
-_REPORTED: dict[str, type[Reported]] = {
-    "sn": ServiceNetwork,
-    "alp": LogPolicy,
-    "iap": AuthPolicy,
-    "tgp": TargetGroupPolicy,
-    "vap": VpcPolicy,
+_REPORTED: dict[str, type[policies.Reported]] = {
+    "sn": policies.ServiceNetwork,
+    "alp": policies.LogPolicy,
+    "iap": policies.AuthPolicy,
+    "tgp": policies.TargetGroupPolicy,
+    "vap": policies.VpcPolicy,
 }
+_SERVED = partial(Watched, required=True, explained=True, status=True)  # the Gateway API's kinds
 
 DESCRIPTOR = Descriptor(
     name="lattice",
     summary="turn Gateway API routes into VPC Lattice rules",
     lease="amazon-vpc-lattice.io",
     kinds=(
-        Watched(GATEWAY_CLASSES, ("gc",), required=True, explained=True, status=True),
-        Watched(
-            GATEWAYS, ("gtw",), required=True, explained=True, finalizer=FINALIZERS["Gateway"], status=True
-        ),
+        _SERVED(model.GATEWAY_CLASSES, ("gc",)),
+        _SERVED(model.GATEWAYS, ("gtw",), finalizer=FINALIZERS["Gateway"]),
+        *(_SERVED(route, finalizer=FINALIZERS[kind]) for kind, route in model.ROUTES.items()),
+        Watched(model.SERVICE_EXPORTS, explained=True, finalizer=FINALIZERS["ServiceExport"]),
+        Watched(model.SERVICE_IMPORTS, explained=True, finalizer=FINALIZERS["ServiceImport"]),
         *(
-            Watched(route, required=True, explained=True, finalizer=FINALIZERS[kind], status=True)
-            for kind, route in ROUTES.items()
+            Watched(kind.resource, (short,), explained=True, finalizer=kind.finalizer, status=True)
+            for short, kind in _REPORTED.items()
         ),
-        Watched(SERVICE_EXPORTS, explained=True, finalizer=FINALIZERS["ServiceExport"]),
-        Watched(SERVICE_IMPORTS, explained=True, finalizer=FINALIZERS["ServiceImport"]),
-        *(
-            Watched(model.resource, (short,), explained=True, finalizer=model.finalizer, status=True)
-            for short, model in _REPORTED.items()
-        ),
-        Watched(REFERENCE_GRANTS),
+        Watched(model.REFERENCE_GRANTS),
         Watched(SERVICES, finalizer=FINALIZERS["Service"]),
         Watched(ENDPOINT_SLICES),
         Watched(NAMESPACES),

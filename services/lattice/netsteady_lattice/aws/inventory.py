@@ -152,7 +152,7 @@ class Inventory:
 
     async def _read_service(self, known: ObservedService) -> ObservedService | None:
         service = None
-        if reply := await self.reader.get("GetService", serviceIdentifier=known.id):
+        if reply := await self.reader.get("GetService", known.id):
             going = known.status == reply["status"] == "DELETE_IN_PROGRESS"
             service = service_of(reply, known.tags if going else await self.read_tags(known.arn))
         self.services.learn(known.id, service)
@@ -184,7 +184,7 @@ class Inventory:
 
     async def read_external_group(self, arn: str, since: float) -> ObservedGroup | None:
         """None if it does not exist, or we may not read it."""
-        read = partial(self.reader.get, "GetTargetGroup", targetGroupIdentifier=arn)
+        read = partial(self.reader.get, "GetTargetGroup", arn)
         try:
             reply = await self._last.get(arn, read, since, lambda last: last["status"] == "ACTIVE")
         except AwsError as error:
@@ -200,7 +200,7 @@ class Inventory:
         return await self.read_targets(group, time.monotonic() - since if steady else 0)
 
     async def read_group(self, known: ObservedGroup) -> ObservedGroup | None:
-        reply = await self.reader.get("GetTargetGroup", targetGroupIdentifier=known.id)
+        reply = await self.reader.get("GetTargetGroup", known.id)
         group = group_of(reply, known.tags) if reply else None
         self.groups.learn(known.id, group)
         return group

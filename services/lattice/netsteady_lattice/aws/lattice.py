@@ -14,6 +14,7 @@ from netsteady_lattice.aws.recent import Documents, RecentWrites
 from netsteady_lattice.aws.tagging import TagSearch
 from netsteady_lattice.plan.builder import LATTICE
 from netsteady_lattice.plan.matches import Action, Match
+from netsteady_lattice.plan.names import identifying_member
 from netsteady_lattice.plan.observed import (
     Network,
     ObservedAssociation,
@@ -40,8 +41,9 @@ class Reader:
         self.recent, self.documents = RecentWrites(), Documents()
         self._search = TagSearch(aws) if tagging_api else None
 
-    async def get(self, operation: str, **params: Any) -> Json | None:
-        """None if it does not exist."""
+    async def get(self, operation: str, identifier: str, **within: str) -> Json | None:
+        """None if it does not exist. `within` names the resources that it is a part of."""
+        params = {**within, identifying_member(operation): identifier}
         named = (value for value in params.values() if value.startswith("arn:"))
         foreign = any(f":{self._account}:" not in arn for arn in named)
 
@@ -71,7 +73,7 @@ class Reader:
     async def tags(self, arn: str) -> Tags | None:
         """None if we may not read them, as on another account's resource."""
         try:
-            reply = await self.get("ListTagsForResource", resourceArn=arn)
+            reply = await self.get("ListTagsForResource", arn)
         except AwsError as error:
             if error.code == "AccessDeniedException" or error.status == 404:
                 return None
@@ -91,33 +93,25 @@ class Reader:
 
     async def _listener(self, service: str, listener_id: str) -> ObservedListener | None:
         where = {"serviceIdentifier": service, "listenerIdentifier": listener_id}
-        if (listener := await self.get("GetListener", **where)) is None:
+        if (listener := await self.get("GetListener", listener_id, serviceIdentifier=service)) is None:
             return None
-        summaries = (
-            () if listener["protocol"] == "TLS_PASSTHROUGH" else await self.items("ListRules", **where)
-        )
+        has_rules = listener["protocol"] != "TLS_PASSTHROUGH"
+        summaries = await self.items("ListRules", **where) if has_rules else ()
         ids = [summary["id"] for summary in summaries if not summary.get("isDefault")]
-        replies = await asyncio.gather(
-            *(self.get("GetRule", ruleIdentifier=rule_id, **where) for rule_id in ids)
-        )
+        replies = await asyncio.gather(*(self.get("GetRule", id_, **where) for id_ in ids))
         return with_rules(listener_of(listener), *map(rule_of, filter(None, replies)))
 
     async def associations(self, service: str) -> tuple[ObservedAssociation, ...]:
         found = await self.items("ListServiceNetworkServiceAssociations", serviceIdentifier=service)
         return tuple(
-            ObservedAssociation(
-                id=item["id"], arn=item["arn"], status=item["status"], network=network_of(item)
-            )
-            for item in found
+            ObservedAssociation(id=a["id"], arn=a["arn"], status=a["status"], network=network_of(a))
+            for a in found
         )
 
     async def targets(self, group: str) -> TargetStates:
-        found = await self.items("ListTargets", targetGroupIdentifier=group)
         return {
-            Target(canonical(item["id"]), item.get("port", 0)): target_status(
-                item["status"], item.get("reasonCode", "")
-            )
-            for item in found
+            Target(canonical(t["id"]), t.get("port", 0)): target_status(t["status"], t.get("reasonCode", ""))
+            for t in await self.items("ListTargets", targetGroupIdentifier=group)
         }
 
 

@@ -12,10 +12,10 @@ from netsteady_lattice.plan.policy.vpc import VpcLink
 
 
 async def read_auth(reader: Reader, target: ResolvedTarget) -> Auth | None:
-    found = await reader.get(f"Get{target.type}", **{target.member: target.id})
+    found = await reader.get(f"Get{target.type}", target.id)
     if found is None or found.get("status", "").startswith("DELETE"):
         return None
-    document = await reader.get("GetAuthPolicy", resourceIdentifier=target.id) or {}
+    document = await reader.get("GetAuthPolicy", target.id) or {}
     text = reader.documents.as_sent(target.id, document.get("policy", ""))
     return Auth(target, found.get("authType", "NONE"), text)
 
@@ -26,19 +26,11 @@ async def read_links(reader: Reader, vpc: str, recorded: str) -> list[VpcLink]:
     if recorded not in arns and is_arn(recorded, "servicenetworkvpcassociation/snva"):
         arns.append(recorded)
     for arn in arns:
-        found = await reader.get(
-            "GetServiceNetworkVpcAssociation", serviceNetworkVpcAssociationIdentifier=arn
-        )
+        found = await reader.get("GetServiceNetworkVpcAssociation", arn)
         if found and found["vpcId"] == vpc:
-            links.append(
-                VpcLink(
-                    arn=arn,
-                    network=network_target(network_of(found)),
-                    status=found["status"],
-                    groups=frozenset(found.get("securityGroupIds", ())),
-                    tags=await reader.tags(arn),
-                )
-            )
+            network, tags = network_target(network_of(found)), await reader.tags(arn)
+            groups = frozenset(found.get("securityGroupIds", ()))
+            links.append(VpcLink(arn=arn, network=network, status=found["status"], groups=groups, tags=tags))
     return links
 
 
@@ -50,9 +42,7 @@ async def read_subscriptions(
         listed = await reader.items("ListAccessLogSubscriptions", resourceIdentifier=target.id)
         found = {item["arn"]: item for item in listed}
     if recorded not in found and is_arn(recorded, "accesslogsubscription/als"):
-        found[recorded] = await reader.get(
-            "GetAccessLogSubscription", accessLogSubscriptionIdentifier=recorded
-        )
+        found[recorded] = await reader.get("GetAccessLogSubscription", recorded)
     return [
         Subscription(
             arn=arn,

@@ -4,6 +4,7 @@ A plan made from a read that lags would repeat a write or undo one, so `Reader` 
 latest write to that resource shows. Account-wide lists and targets cannot wait: see `store` and `targets`.
 """
 
+import operator
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -11,6 +12,7 @@ from typing import Any
 
 from netsteady.aws.expectations import Expectations
 from netsteady_lattice.plan.matches import Action, Match
+from netsteady_lattice.plan.names import identifying_member
 from netsteady_lattice.plan.policy.auth import same_document
 
 Json = Mapping[str, Any]
@@ -27,6 +29,7 @@ _SCOPES = {
 }
 # These are planned from their summaries, with no read of their own.
 _LISTED_WHOLE = ("ServiceNetworkServiceAssociation", "AccessLogSubscription")
+_EQUAL: Callable[[Any, Any], bool] = operator.eq
 _SAME: dict[str, Callable[[Any, Any], bool]] = {
     "action": lambda sent, read: Action.from_api(sent) == Action.from_api(read),
     "defaultAction": lambda sent, read: Action.from_api(sent) == Action.from_api(read),
@@ -50,7 +53,7 @@ class RecentWrites:
         if not (parts := re.fullmatch("(Create|Update|Put|Delete)(.+)", operation)):
             return
         verb, noun = parts.groups()
-        id_ = reply["id"] if verb == "Create" else _id(params[_identifier(noun)])
+        id_ = reply["id"] if verb == "Create" else _id(params[identifying_member(noun)])
         scope = _id(params.get(_SCOPES.get(noun, ""), ""))
         listing = f"{noun}s", scope
         if verb == "Create":
@@ -75,7 +78,7 @@ class RecentWrites:
             return self._agrees(("Tags", params["resourceArn"]), reply, began)
         if operation.startswith("Get"):
             noun = operation.removeprefix("Get")
-            return self._agrees((noun, _id(params.get(_identifier(noun), ""))), reply, began)
+            return self._agrees((noun, _id(params.get(identifying_member(noun), ""))), reply, began)
         if (noun := operation.removeprefix("List").removesuffix("s")) not in _SCOPES:
             return True
         listing = f"{noun}s", _id(params.get(_SCOPES[noun], ""))
@@ -120,10 +123,6 @@ class Documents:
         return sent if same_document(stored or read, read) else read
 
 
-def _identifier(noun: str) -> str:
-    return "resourceIdentifier" if noun == "AuthPolicy" else f"{noun[0].lower()}{noun[1:]}Identifier"
-
-
 def _id(identifier: str) -> str:
     return identifier.rpartition("/")[2]
 
@@ -139,11 +138,7 @@ def _updated(params: Json, found: Json | None) -> bool:
         return False
     found = {**found, **found.get("config", {})}
     changed = (name for name in params if not name.endswith("Identifier"))
-    return all(name in found and _same(name, params[name], found[name]) for name in changed)
-
-
-def _same(member: str, sent: Any, read: Any) -> bool:
-    return _SAME[member](sent, read) if member in _SAME else bool(sent == read)
+    return all(name in found and _SAME.get(name, _EQUAL)(params[name], found[name]) for name in changed)
 
 
 def _tagged(params: Json, found: Json | None) -> bool:

@@ -1,6 +1,11 @@
 """The kinds, annotations and finalizers that lattice knows. The modules hold the fields that it reads."""
 
-from netsteady.model.objects import Json, LifecycleMeta, Model
+from typing import ClassVar
+
+from msgspec import field
+
+from netsteady.model.keys import Key
+from netsteady.model.objects import Json, LifecycleMeta, Model, Object
 from netsteady.model.resources import Resource
 
 GATEWAY_API = "gateway.networking.k8s.io"
@@ -50,6 +55,36 @@ class AnnotatedMeta(LifecycleMeta, frozen=True):
     @property
     def adopts(self) -> bool:
         return self.annotations.get(ADOPT, "").strip().lower() == "true"
+
+
+class Managed(Object, frozen=True):
+    """An object that we finalize or report on."""
+
+    resource: ClassVar[Resource]
+    finalizer: ClassVar[str] = ""
+
+    metadata: AnnotatedMeta = field(default_factory=AnnotatedMeta)
+
+    @property
+    def key(self) -> Key:
+        return self.resource.key(self.metadata.name, self.metadata.namespace)
+
+    @property
+    def deleting(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def finalized(self) -> bool:
+        return self.finalizer in self.metadata.finalizers
+
+
+class Reference(Model, frozen=True):
+    """How one object names another, or several. Some kinds have only some of these members."""
+
+    group: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
 
 
 class Conditions(Model, frozen=True):

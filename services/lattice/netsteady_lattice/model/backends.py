@@ -4,7 +4,7 @@ from msgspec import field
 
 from netsteady.model.keys import Key
 from netsteady.model.objects import LifecycleMeta, Model, Object
-from netsteady_lattice.model import SERVICE_EXPORTS, AnnotatedMeta
+from netsteady_lattice.model import FINALIZERS, SERVICE_EXPORTS, AnnotatedMeta, Managed
 
 
 class ServicePort(Model, frozen=True):
@@ -47,13 +47,10 @@ class ExportSpec(Model, frozen=True):
     exported_ports: tuple[ExportedPort, ...] = ()
 
 
-class ServiceExport(Object, frozen=True):
-    metadata: AnnotatedMeta = field(default_factory=AnnotatedMeta)
-    spec: ExportSpec = ExportSpec()
+class ServiceExport(Managed, frozen=True):
+    resource, finalizer = SERVICE_EXPORTS, FINALIZERS["ServiceExport"]
 
-    @property
-    def key(self) -> Key:
-        return SERVICE_EXPORTS.key(self.metadata.name, self.metadata.namespace)
+    spec: ExportSpec = ExportSpec()
 
     @property
     def federated(self) -> bool:

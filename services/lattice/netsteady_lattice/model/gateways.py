@@ -4,10 +4,16 @@ from typing import Any
 
 from msgspec import field
 
-from netsteady.model.keys import Key
 from netsteady.model.objects import Json, LifecycleMeta, Meta, Model, Object
 from netsteady.model.selectors import LabelSelector
-from netsteady_lattice.model import GATEWAY_API, GATEWAYS, AnnotatedMeta, Conditions
+from netsteady_lattice.model import (
+    FINALIZERS,
+    GATEWAY_API,
+    GATEWAYS,
+    Conditions,
+    Managed,
+    Reference,
+)
 
 
 class GatewayClassSpec(Model, frozen=True):
@@ -39,11 +45,8 @@ class AllowedRoutes(Model, frozen=True):
     kinds: tuple[RouteKind, ...] = ()
 
 
-class SecretRef(Model, frozen=True):
-    group: str = ""
+class SecretRef(Reference, frozen=True):
     kind: str = "Secret"
-    namespace: str = ""
-    name: str = ""
 
 
 class ClientValidation(Model, frozen=True):
@@ -108,14 +111,11 @@ class GatewayStatus(Conditions, frozen=True):
     listeners: tuple[Json, ...] = ()
 
 
-class Gateway(Object, frozen=True):
-    metadata: AnnotatedMeta = field(default_factory=AnnotatedMeta)
+class Gateway(Managed, frozen=True):
+    resource, finalizer = GATEWAYS, FINALIZERS["Gateway"]
+
     spec: GatewaySpec = GatewaySpec()
     status: GatewayStatus = GatewayStatus()
-
-    @property
-    def key(self) -> Key:
-        return GATEWAYS.key(self.metadata.name, self.metadata.namespace)
 
 
 class NamespaceMeta(Meta, frozen=True):

@@ -6,45 +6,30 @@ from typing import ClassVar
 from msgspec import field
 
 from netsteady.model.keys import Key
-from netsteady.model.objects import Model, Object
+from netsteady.model.objects import Model
 from netsteady.model.resources import Resource
-from netsteady_lattice.model import FINALIZERS, GATEWAY_API, GROUP, PREFIX, AnnotatedMeta, Conditions
+from netsteady_lattice.model import (
+    FINALIZERS,
+    GATEWAY_API,
+    GROUP,
+    PREFIX,
+    Conditions,
+    Managed,
+    Reference,
+)
 
 _ALPHA = ("v1alpha1",)
 _GATEWAY_OR_ROUTE = dict.fromkeys(("Gateway", "HTTPRoute", "GRPCRoute"), GATEWAY_API)
 
 
-class Reported(Object, frozen=True):
+class Reported(Managed, frozen=True):
     """An object whose conditions we write."""
 
-    resource: ClassVar[Resource]
-    finalizer: ClassVar[str] = ""
-
-    metadata: AnnotatedMeta = field(default_factory=AnnotatedMeta)
     status: Conditions = Conditions()
-
-    @property
-    def key(self) -> Key:
-        return self.resource.key(self.metadata.name, self.metadata.namespace)
-
-    @property
-    def deleting(self) -> bool:
-        return self.metadata.deletion_timestamp is not None
-
-    @property
-    def finalized(self) -> bool:
-        return self.finalizer in self.metadata.finalizers
-
-
-class PolicyTarget(Model, frozen=True):
-    group: str = ""
-    kind: str = ""
-    namespace: str = ""
-    name: str = ""
 
 
 class PolicySpec(Model, frozen=True):
-    target_ref: PolicyTarget = PolicyTarget()
+    target_ref: Reference = Reference()
 
 
 class Policy(Reported, frozen=True):

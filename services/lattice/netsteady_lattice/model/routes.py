@@ -8,15 +8,8 @@ from msgspec import field
 from netsteady.model.keys import Key
 from netsteady.model.objects import Json, Meta, Model, Object
 from netsteady.model.resources import Resource
-from netsteady_lattice.model import (
-    CONTROLLER_NAME,
-    GATEWAY_API,
-    GATEWAY_API_MATCHING,
-    GATEWAYS,
-    MATCHING,
-    ROUTES,
-    AnnotatedMeta,
-)
+from netsteady_lattice import model
+from netsteady_lattice.model import GATEWAY_API, AnnotatedMeta, Reference
 
 
 class ParentRef(Model, frozen=True):
@@ -28,21 +21,13 @@ class ParentRef(Model, frozen=True):
     port: int | None = None
 
 
-class ExtensionRef(Model, frozen=True):
-    kind: str = ""
-    name: str = ""
-
-
 class Filter(Model, frozen=True):
     type: str = ""
-    extension_ref: ExtensionRef | None = None
+    extension_ref: Reference | None = None
 
 
-class BackendRef(Model, frozen=True):
-    group: str = ""
+class BackendRef(Reference, frozen=True):
     kind: str = "Service"
-    namespace: str = ""
-    name: str = ""
     port: int = 0
     weight: int = 1
     filters: tuple[Filter, ...] = ()
@@ -120,13 +105,20 @@ class Route(Model, frozen=True):
 
     @property
     def resource(self) -> Resource:
-        return ROUTES[self.kind]
+        return model.ROUTES[self.kind]
+
+    @property
+    def finalizer(self) -> str:
+        return model.FINALIZERS[self.kind]
+
+    @property
+    def our_statuses(self) -> list[Json]:
+        return [one for one in self.parent_statuses if one.get("controllerName") == model.CONTROLLER_NAME]
 
     @property
     def all_conditions(self) -> list[Json]:
         """Those that we, or the controller that we replace, have given it."""
-        ours = (status for status in self.parent_statuses if status.get("controllerName") == CONTROLLER_NAME)
-        return [condition for parent in ours for condition in parent.get("conditions") or ()]
+        return [condition for parent in self.our_statuses for condition in parent.get("conditions") or ()]
 
     @property
     def conditions(self) -> list[Json]:
@@ -136,7 +128,7 @@ class Route(Model, frozen=True):
     @property
     def moved(self) -> bool:
         """Whether it asks for its service to leave the old form."""
-        return self.metadata.annotations.get(MATCHING, "").strip() == GATEWAY_API_MATCHING
+        return self.metadata.annotations.get(model.MATCHING, "").strip() == model.GATEWAY_API_MATCHING
 
     @property
     def rejected(self) -> bool:
@@ -151,7 +143,7 @@ class Route(Model, frozen=True):
         """The controller that we replace overlooks a missing group, and manifests rely on that."""
         if parent.kind != "Gateway" or parent.group not in (GATEWAY_API, "", "core"):
             return None
-        return GATEWAYS.key(parent.name, parent.namespace or self.metadata.namespace)
+        return model.GATEWAYS.key(parent.name, parent.namespace or self.metadata.namespace)
 
     def gateway_keys(self) -> list[Key]:
         return list(dict.fromkeys(filter(None, map(self.gateway_key, self.spec.parent_refs))))
@@ -167,32 +159,16 @@ class Route(Model, frozen=True):
         return list(dict.fromkeys(filter(None, map(self.backend_key, backends))))
 
 
-class _Parents(Model, frozen=True):
-    parent_refs: tuple[ParentRef, ...] = ()
-
-
 def _parents_only(spec: Any) -> RouteSpec:
     try:
-        return RouteSpec(msgspec.convert(spec, _Parents).parent_refs)
-    except msgspec.ValidationError:
+        return msgspec.convert({"parentRefs": spec["parentRefs"]}, RouteSpec)
+    except (msgspec.ValidationError, KeyError, TypeError):
         return RouteSpec()
 
 
-class GrantFrom(Model, frozen=True):
-    group: str = ""
-    kind: str = ""
-    namespace: str = ""
-
-
-class GrantTo(Model, frozen=True):
-    group: str = ""
-    kind: str = ""
-    name: str = ""
-
-
 class GrantSpec(Model, frozen=True):
-    sources: tuple[GrantFrom, ...] = field(default=(), name="from")
-    to: tuple[GrantTo, ...] = ()
+    sources: tuple[Reference, ...] = field(default=(), name="from")
+    to: tuple[Reference, ...] = ()
 
 
 class ReferenceGrant(Object, frozen=True):
@@ -200,7 +176,7 @@ class ReferenceGrant(Object, frozen=True):
 
     def allows(self, asker: Key, target: Key, groups: tuple[str, ...]) -> bool:
         """`groups` are the spellings of the target's API group."""
-        source = GrantFrom(GATEWAY_API, asker.kind, asker.namespace)
+        source = Reference(GATEWAY_API, asker.kind, asker.namespace)
         named = (to for to in self.spec.to if to.group in groups and to.name in ("", target.name))
         here = self.metadata.namespace == target.namespace and source in self.spec.sources
         return here and any(to.kind == target.kind for to in named)

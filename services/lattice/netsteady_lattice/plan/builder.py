@@ -4,14 +4,16 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from netsteady.model.keys import Key
-from netsteady.model.objects import Json, LifecycleMeta, Meta
-from netsteady.model.resources import Resource
+from netsteady.model.objects import Json
 from netsteady.plan import AwsCall, Difference, Event, Harm, Plan, Problem, Write, prerequisites
 from netsteady.plan.patches import add_finalizer, guarded_patch, remove_finalizer
 from netsteady.plan.refusals import Refusal
+from netsteady_lattice.model import Managed
+from netsteady_lattice.model.routes import Route
+from netsteady_lattice.plan.names import identifying_member
 from netsteady_lattice.plan.observed import Tags
 from netsteady_lattice.plan.tags import UserTags
 
@@ -36,6 +38,12 @@ class RemovalCause:
         return {"traffic": True, "harm": harm, "rests_on": self.absent}
 
 
+class Edit(NamedTuple):
+    member: str
+    old: object
+    new: object
+
+
 class PlanBuilder:
     def __init__(self, owner: Key, refusals: Refusals) -> None:
         self.owner, self.refusals = owner, refusals
@@ -52,29 +60,30 @@ class PlanBuilder:
         self._first: tuple[str, ...] = ()  # ids that every further AWS write comes after
         self._waits_for = ""
 
-    def add_finalizer(self, resource: Resource, meta: LifecycleMeta, finalizer: str) -> None:
+    def add_finalizer(self, obj: Managed | Route) -> None:
         """Add the finalizer if it is missing, ahead of every later AWS write."""
-        if finalizer in meta.finalizers:
+        if obj.finalizer in obj.metadata.finalizers:
             return
-        reason = f"so that this {resource.kind} outlives what depends on it"
-        write = add_finalizer(resource, meta, finalizer, reason)
+        reason = f"so that this {obj.resource.kind} outlives what depends on it"
+        write = add_finalizer(obj.resource, obj.metadata, obj.finalizer, reason)
         self.writes.append(write)
         self._first = (write.id,)
         if refusal := self.refused(write.action, write.target):
-            self.warn(resource, meta, "FailedAddFinalizer", refusal.message)
+            self.warn(obj, "FailedAddFinalizer", refusal.message)
 
-    def remove_finalizer(
-        self, resource: Resource, meta: LifecycleMeta, finalizer: str, reason: str, **more: Any
-    ) -> None:
-        self.writes.append(replace(remove_finalizer(resource, meta, finalizer, reason), **more))
+    def remove_finalizer(self, obj: Managed | Route, reason: str, **more: Any) -> None:
+        write = remove_finalizer(obj.resource, obj.metadata, obj.finalizer, reason)
+        self.writes.append(replace(write, **more))
 
-    def set_status(self, resource: Resource, meta: Meta, status: Json, reason: str, **more: Any) -> None:
-        call = guarded_patch(resource, meta, {"status": status}, "status")
+    def set_status(self, obj: Managed | Route, status: Json, reason: str, **more: Any) -> None:
+        call = guarded_patch(obj.resource, obj.metadata, {"status": status}, "status")
         self.writes.append(Write(call=call, action="UpdateStatus", reason=reason, **more))
 
-    def annotate(self, resource: Resource, meta: Meta, notes: Json, reason: str, **more: Any) -> None:
-        call = guarded_patch(resource, meta, {"metadata": {"annotations": notes}})
-        self.writes.append(Write(call=call, action="Annotate", reason=reason, **more))
+    def annotate(self, obj: Managed | Route, notes: Mapping[str, object], reason: str, **more: Any) -> None:
+        """Write the annotations, if any of them differs. None removes one."""
+        if any(obj.metadata.annotations.get(name) != value for name, value in notes.items()):
+            call = guarded_patch(obj.resource, obj.metadata, {"metadata": {"annotations": notes}})
+            self.writes.append(Write(call=call, action="Annotate", reason=reason, **more))
 
     def aws(
         self,
@@ -109,6 +118,14 @@ class PlanBuilder:
         self.waiting |= bool(waits_for or write.wait)
         return write.id
 
+    def update(self, operation: str, id_: str, edit: Edit, subject: str, reason: str, **more: Any) -> str:
+        params = {identifying_member(operation): id_, edit.member: edit.new}
+        more.setdefault("traffic", True)
+        return self.aws(operation, params, subject, reason, before={edit.member: edit.old}, **more)
+
+    def delete(self, operation: str, id_: str, subject: str, reason: str, **more: Any) -> str:
+        return self.aws(operation, {identifying_member(operation): id_}, subject, reason, **more)
+
     def deleting(self, what: str, name: str, status: str, failure: str = "") -> str:
         """The subject of a delete call. Deleting a failed resource is reported, and backs off if repeated."""
         if not status.endswith("_FAILED"):
@@ -118,15 +135,7 @@ class PlanBuilder:
         self._failures[subject] = f"The {what} {name} is {status}" + (f": {failure}" if failure else ".")
         return subject
 
-    def retag(
-        self,
-        arn: str,
-        observed: Tags,
-        user: UserTags,
-        ours: Tags,
-        reason: str = "",
-        after: Iterable[str] = (),
-    ) -> list[str]:
+    def retag(self, arn: str, observed: Tags, user: UserTags, ours: Tags, reason: str = "") -> list[str]:
         """Bring one resource's tags in line. `reason` says why, if some of `ours` are missing."""
         changed, stray = user.difference(observed)
         claimed = {key: value for key, value in ours.items() if observed.get(key) != value}
@@ -134,10 +143,9 @@ class PlanBuilder:
         ids = []
         if changed or claimed:
             params: dict[str, Any] = {"resourceArn": arn, "tags": changed | claimed}
-            ids.append(self.aws("TagResource", params, arn, reason if claimed else asked, after=after))
+            ids.append(self.aws("TagResource", params, arn, reason if claimed else asked))
         if stray:
-            params = {"resourceArn": arn, "tagKeys": stray}
-            self.aws("UntagResource", params, arn, asked, after=(*after, *ids))
+            self.aws("UntagResource", {"resourceArn": arn, "tagKeys": stray}, arn, asked, after=ids)
         return ids
 
     @contextmanager
@@ -153,11 +161,8 @@ class PlanBuilder:
         hindered: set[str] = set()
         for write in self.writes:
             held = write.waits_for or write.wait or (write.harm and write.harm.cause)
-            if (
-                held
-                or self.refused(write.action, write.target)
-                or (hindered and prerequisites(write) & hindered)
-            ):
+            refused = self.refused(write.action, write.target)
+            if held or refused or (hindered and prerequisites(write) & hindered):
                 hindered.add(write.id)
         return [id_ for id_ in self.aws_ids() if id_ not in hindered]
 
@@ -195,13 +200,13 @@ class PlanBuilder:
         self.explanation.append(sentence)
         self.advice += filter(None, [remedy])
 
-    def warn(self, resource: Resource, meta: Meta, reason: str, message: str, *after: str) -> None:
-        self.events.append(Event(resource, meta, "Warning", reason, message, after))
+    def warn(self, obj: Managed | Route, reason: str, message: str, *after: str) -> None:
+        self.events.append(Event(obj.resource, obj.metadata, "Warning", reason, message, after))
 
-    def announce(self, resource: Resource, meta: Meta, message: str) -> None:
+    def announce(self, obj: Managed | Route, message: str) -> None:
         """A Normal event, once the AWS writes that can be sent now have all been applied."""
         if sent := tuple(self.unhindered()):
-            self.events.append(Event(resource, meta, "Normal", "DeploySucceed", message, sent))
+            self.events.append(Event(obj.resource, obj.metadata, "Normal", "DeploySucceed", message, sent))
 
     def plan(self, poll: float) -> Plan:
         """Build the plan. `poll` is the requeue delay in seconds, if it waits for anything in AWS."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from netsteady.model.keys import Key
 from netsteady.model.selectors import int64
 from netsteady.plan import Plan
-from netsteady_lattice.model import FINALIZERS, PREFIX, SERVICE_EXPORTS
+from netsteady_lattice.model import PREFIX
 from netsteady_lattice.model.backends import Service, ServiceExport
 from netsteady_lattice.plan.builder import PlanBuilder, Refusals
 from netsteady_lattice.plan.groups import GroupState, make_groups, remove_group
@@ -14,7 +14,6 @@ from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
 from netsteady_lattice.plan.tags import Identity, UserTags
 
 _PROTOCOLS = {"HTTP": ("HTTP", "HTTP1"), "GRPC": ("HTTP", "GRPC"), "TLS": ("TCP", "")}
-_FINALIZER = FINALIZERS["ServiceExport"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,17 +61,17 @@ def plan_export(snapshot: ExportSnapshot) -> Plan:
     export, meta, state = snapshot.export, snapshot.export.metadata, snapshot.groups
     builder, user_tags = PlanBuilder(export.key, snapshot.refusals), UserTags.of(meta)
     if snapshot.specs:
-        builder.add_finalizer(SERVICE_EXPORTS, meta, _FINALIZER)
+        builder.add_finalizer(export)
         for warning in (*_warnings(snapshot), *user_tags.skipped):
             builder.explanation.append(warning)
-            builder.warn(SERVICE_EXPORTS, meta, "FailedBuildModel", warning)
+            builder.warn(export, "FailedBuildModel", warning)
         for warning in _warnings(snapshot):
             builder.problem("InvalidExport", warning, "Correct the export or its Service.")
     elif not meta.deletion_timestamp:
         sentence = "Nothing is exported without the federation annotation."
         remedy = f"Annotate the export with {PREFIX}federation=amazon-vpc-lattice."
         builder.problem("InvalidExport", sentence, remedy)
-    made = make_groups(builder, snapshot.specs, state, snapshot.identity, user_tags, meta.uid)
+    made = make_groups(builder, snapshot.specs, state, snapshot.identity, meta)
     builder.explanation += [
         f"The target group {made.names[id_]} exports {spec}." for spec, id_ in made.ids.items()
     ]
@@ -81,16 +80,14 @@ def plan_export(snapshot: ExportSnapshot) -> Plan:
             remove_group(builder, group, state, f"{export.key} no longer wants it")
             if group.users:
                 message = f"The target group {group.name} cannot be deleted while a service forwards to it."
-                builder.warn(SERVICE_EXPORTS, meta, "FailedDeployModel", message)
+                builder.warn(export, "FailedDeployModel", message)
                 builder.problem("DeletionBlocked", message, "Remove the routes that import it.", grace=60)
     for failure in (*builder.failures(), *snapshot.target_failures):
-        builder.warn(SERVICE_EXPORTS, meta, "FailedDeployModel", failure)
-    builder.announce(SERVICE_EXPORTS, meta, "VPC Lattice has been updated for this export")
-    if not snapshot.specs and _FINALIZER in meta.finalizers:
+        builder.warn(export, "FailedDeployModel", failure)
+    builder.announce(export, "VPC Lattice has been updated for this export")
+    if not snapshot.specs and export.finalized:
         waits_for = "its target groups to go" if state.groups else ""
-        builder.remove_finalizer(
-            SERVICE_EXPORTS, meta, _FINALIZER, "it has nothing left in AWS", waits_for=waits_for
-        )
+        builder.remove_finalizer(export, "it has nothing left in AWS", waits_for=waits_for)
     return builder.plan(snapshot.poll)
 
 

@@ -8,7 +8,7 @@ from netsteady.model.keys import Key
 from netsteady.model.objects import Json, timestamp_at
 from netsteady.plan import Plan, Problem, Ref, Write
 from netsteady.plan.patches import guarded_patch, merge_conditions
-from netsteady_lattice.model import CONTROLLER_NAME, FINALIZERS, GATEWAY_API, GATEWAY_CLASSES, GATEWAYS
+from netsteady_lattice.model import CONTROLLER_NAME, GATEWAY_API, GATEWAY_CLASSES
 from netsteady_lattice.model.gateways import Gateway, GatewayClass, GatewayListener
 from netsteady_lattice.model.routes import ReferenceGrant, Route
 from netsteady_lattice.plan.builder import PlanBuilder
@@ -19,7 +19,6 @@ from netsteady_lattice.plan.route.publishing import ASSIGNED_DOMAIN
 from netsteady_lattice.plan.status import condition_for
 from netsteady_lattice.plan.tags import Identity
 
-_FINALIZER = FINALIZERS["Gateway"]
 # The Gateway API wants them sorted. `make conformance` takes its choice of tests from here.
 _FEATURES = [{"name": name} for name in ("Gateway", "HTTPRoute", "HTTPRouteMethodMatching", "ReferenceGrant")]
 
@@ -41,9 +40,8 @@ def plan_class(gateway_class: GatewayClass, now: float) -> Plan:
     if gateway_class.spec.controller_name != CONTROLLER_NAME:
         return Plan(explanation=(f"This class is for the controller {gateway_class.spec.controller_name}.",))
     meta, stored = gateway_class.metadata, gateway_class.status.conditions
-    conditions = merge_conditions(
-        stored, [condition_for("Accepted", None, meta.generation, "Accepted")], timestamp_at(now)
-    )
+    accepted = condition_for("Accepted", None, meta.generation, "Accepted")
+    conditions = merge_conditions(stored, [accepted], timestamp_at(now))
     status = {"conditions": conditions, "supportedFeatures": _FEATURES}
     call = guarded_patch(GATEWAY_CLASSES, meta, {"status": status}, "status")
     write = Write(call=call, action="UpdateStatus", reason="the class names this controller")
@@ -52,18 +50,18 @@ def plan_class(gateway_class: GatewayClass, now: float) -> Plan:
 
 
 def plan_gateway(builder: PlanBuilder, snapshot: GatewaySnapshot) -> Plan:
-    meta = snapshot.gateway.metadata
-    leaving = bool(meta.deletion_timestamp) or not snapshot.ours
+    gateway = snapshot.gateway
+    leaving = gateway.deleting or not snapshot.ours
     if not snapshot.ours:
         builder.explanation.append(f"The class {snapshot.gateway.spec.gateway_class_name} is not ours.")
     if not leaving:
-        builder.add_finalizer(GATEWAYS, meta, _FINALIZER)
-    elif _FINALIZER in meta.finalizers and snapshot.routes:
+        builder.add_finalizer(gateway)
+    elif gateway.finalized and snapshot.routes:
         names = ", ".join(sorted(str(route.key) for route in snapshot.routes)[:5])
         builder.explanation.append(f"The Gateway keeps its finalizer while routes refer to it: {names}.")
         builder.advice.append("Delete those routes, or give them another parent.")
-    elif _FINALIZER in meta.finalizers:
-        builder.remove_finalizer(GATEWAYS, meta, _FINALIZER, "no route refers to it")
+    elif gateway.finalized:
+        builder.remove_finalizer(gateway, "no route refers to it")
     if snapshot.ours and (snapshot.routes or not leaving):
         _report(builder, snapshot)
     return builder.plan(snapshot.poll)
@@ -98,9 +96,7 @@ def _report(builder: PlanBuilder, snapshot: GatewaySnapshot) -> None:
     conditions = [accepted, condition_for("Programmed", unprogrammed, generation, found)]
     status = {"conditions": merge_conditions(stored.conditions, conditions, now), "listeners": listeners}
     if any(_meaning(value) != _meaning(list(getattr(stored, name))) for name, value in status.items()):
-        builder.set_status(
-            GATEWAYS, gateway.metadata, status, "its network, listeners or routes have changed"
-        )
+        builder.set_status(gateway, status, "its network, listeners or routes have changed")
     _report_address(builder, gateway, [route for route, _ in attached])
     builder.explanation.append(
         f"Routes attached: {len(attached)} of the {len(snapshot.routes)} that refer to it."
@@ -136,11 +132,11 @@ def _report_address(builder: PlanBuilder, gateway: Gateway, routes: Sequence[Rou
     domain = min(domains & {address.get("value") for address in stored} or domains, default="")
     reason = "its address is the domain name of one of its routes"
     if stored != (addresses := [{"type": "Hostname", "value": domain}] if domain else []):
-        builder.set_status(GATEWAYS, gateway.metadata, {"addresses": addresses}, reason)
+        builder.set_status(gateway, {"addresses": addresses}, reason)
     if routes and not domain:
         addresses = [{"type": "Hostname", "value": "<the domain name of a route's service>"}]
         waits_for = "one of its routes to get a service"
-        builder.set_status(GATEWAYS, gateway.metadata, {"addresses": addresses}, reason, waits_for=waits_for)
+        builder.set_status(gateway, {"addresses": addresses}, reason, waits_for=waits_for)
 
 
 def _meaning(value: Any) -> Any:

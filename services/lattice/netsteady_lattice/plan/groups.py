@@ -7,13 +7,14 @@ from typing import Any
 from netsteady.model.keys import Key
 from netsteady.plan import Ref
 from netsteady.plan.removals import Departure, pods_to_confirm
+from netsteady_lattice.model import AnnotatedMeta
 from netsteady_lattice.plan import tags
-from netsteady_lattice.plan.builder import PlanBuilder
+from netsteady_lattice.plan.builder import Edit, PlanBuilder
 from netsteady_lattice.plan.matches import GroupId
 from netsteady_lattice.plan.names import group_name
 from netsteady_lattice.plan.observed import ObservedGroup, Target, TargetStates
 from netsteady_lattice.plan.specs import HEALTH_DEFAULTS, GroupSpec, assign
-from netsteady_lattice.plan.targets import Departures, deregister, register
+from netsteady_lattice.plan.targets import Departures, TargetWrites, surplus
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,18 +48,17 @@ def make_groups(
     specs: Sequence[GroupSpec],
     state: GroupState,
     identity: tags.Identity,
-    user_tags: tags.UserTags,
-    uid: str,
+    owner: AnnotatedMeta,
 ) -> Made:
-    """`uid` is the owner's. It keeps group names apart from those of an earlier owner of the same name."""
-    made, assigned = Made(), assign(specs, state.groups)
+    """The owner's uid keeps group names apart from those of an earlier owner of the same name."""
+    made, assigned, user_tags = Made(), assign(specs, state.groups), tags.UserTags.of(owner)
     for spec in specs:
         if group := assigned.get(spec):
             id_: GroupId = group.id
             name, observed = group.name, state.registered.get(group.id)
         elif spec.address_type:
             settings = f"{spec.port} {spec.protocol} {spec.version} {spec.address_type}"
-            seed = f"{identity.managed_by} {uid} {spec} {settings}"
+            seed = f"{identity.managed_by} {owner.uid} {spec} {settings}"
             # A failed group is deleted before its replacement is created, which spaces out the attempts.
             failed = [g for g in state.groups if _has_failed(builder, g) and spec.holds_same_targets(g)]
             taken = {group.name for group in state.groups if group not in failed} | state.foreign_names
@@ -76,11 +76,12 @@ def make_groups(
             builder.wait(f"The target group {name} is still being created.")
         with builder.behind(waits_for=f"{name} to become active" if starting else ""):
             if observed is not None:
-                pods = state.departures.get(spec.service, {})
-                filling = register(builder, id_, name, state.endpoints[spec], observed, pods)
+                writes = TargetWrites(builder, id_, name, state.departures.get(spec.service, {}))
+                filling = writes.register(state.endpoints[spec], observed)
                 # Targets that AWS will not take must not hold up the rule for good.
                 made.filling[id_] = [] if builder.refused("RegisterTargets", name) else filling
-                deregister(builder, id_, name, state.endpoints[spec], observed, pods)
+                gone = surplus(state.endpoints[spec], observed)  # no handover: the group gets no requests
+                writes.deregister(gone, "the endpoints have gone or are terminating")
             if group:
                 _update_health(builder, spec, group)
                 builder.retag(group.arn, group.tags, user_tags, {})
@@ -106,26 +107,21 @@ def remove_group(
         builder.wait(f"The target group {group.name} is being deleted.")
         return
     targets, pods = state.registered.get(group.id, {}), state.departures.get(tags.backend_of(group), {})
-    running = {target for target in targets if pods.get(target.address, Departure()).lives}
+    writes, registered = TargetWrites(builder, group.id, group.name, pods), set(surplus(set(), targets))
+    running = {target for target in registered if pods.get(target.address, Departure()).lives}
     starting = f"{group.name} to become active" if group.status == "CREATE_IN_PROGRESS" else ""
     # A changed rule takes a moment to reach every client, so the old targets must outlive the change.
     quiet = "requests to stop reaching the group" if group.users or group.id in state.recently_used else ""
-    surplus = "the group is no longer wanted"
+    unwanted = "the group is no longer wanted"
     with builder.behind(after, starting):
         if quiet:
             absent = *rests_on, *pods_to_confirm(pods.values())
-            deregister(builder, group.id, group.name, running, targets, pods, surplus, rests_on=absent)
+            writes.deregister(registered - running, unwanted, rests_on=absent)
         with builder.behind(waits_for=quiet):
-            rest = {target: targets[target] for target in running} if quiet else targets
-            deregister(builder, group.id, group.name, set(), rest, pods, surplus, rests_on=rests_on)
-        builder.aws(
-            "DeleteTargetGroup",
-            {"targetGroupIdentifier": group.id},
-            builder.deleting("target group", group.name, group.status, group.failure),
-            why,
-            waits_for="its targets to drain" if targets else "",
-            rests_on=rests_on,
-        )
+            writes.deregister(running if quiet else registered, unwanted, rests_on=rests_on)
+        subject = builder.deleting("target group", group.name, group.status, group.failure)
+        draining = "its targets to drain" if targets else ""
+        builder.delete("DeleteTargetGroup", group.id, subject, why, waits_for=draining, rests_on=rests_on)
 
 
 def _has_failed(builder: PlanBuilder, group: ObservedGroup) -> bool:
@@ -153,21 +149,11 @@ def _update_health(builder: PlanBuilder, spec: GroupSpec, group: ObservedGroup) 
     if desired != observed:
         changed = ", ".join(name for name in desired if desired[name] != observed.get(name))
         # AWS does not document port 0, so it is sent only to undo a port that is set.
-        sent = {
-            name: value
-            for name, value in desired.items()
-            if name != "port" or value or group.health.get(name)
-        }
-        params = {"targetGroupIdentifier": group.id, "healthCheck": sent}
-        builder.aws(
-            "UpdateTargetGroup",
-            params,
-            group.name,
-            f"the health check differs in {changed}",
-            traffic=True,
-            before={"healthCheck": observed},
-            rests_on=() if spec.health_overrides else (no_group_policy(spec.service),),
-        )
+        if not desired.get("port") and not group.health.get("port"):
+            desired.pop("port", None)
+        edit, reason = Edit("healthCheck", observed, desired), f"the health check differs in {changed}"
+        absent = () if spec.health_overrides else (no_group_policy(spec.service),)
+        builder.update("UpdateTargetGroup", group.id, edit, group.name, reason, rests_on=absent)
 
 
 def no_group_policy(service: Key) -> Key:

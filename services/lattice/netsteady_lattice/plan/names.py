@@ -10,6 +10,7 @@ from netsteady.model.keys import Key
 from netsteady_lattice.model.routes import Route
 
 _LISTENER_SUFFIXES = {"HTTP": "http", "HTTPS": "https", "TLS_PASSTHROUGH": "tls"}
+_ODD_MEMBERS = {"AuthPolicy": "resourceIdentifier", "ListTagsForResource": "resourceArn"}
 
 
 def service_name(route: Route, unique: bool = False) -> str:
@@ -33,6 +34,12 @@ def is_arn(text: str, kind: str) -> bool:
     return bool(
         re.fullmatch(rf"arn:[a-z0-9-]+:vpc-lattice:[a-z0-9-]+:[0-9]{{12}}:{kind}-[0-9a-z]{{17}}", text)
     )
+
+
+def identifying_member(operation: str) -> str:
+    """The parameter by which a call names its resource, such as serviceIdentifier for GetService."""
+    noun = re.sub("^(Get|Update|Put|Delete)", "", operation)
+    return _ODD_MEMBERS.get(noun, f"{noun[0].lower()}{noun[1:]}Identifier")
 
 
 def listener_name(route: Key, port: int, protocol: str) -> str:

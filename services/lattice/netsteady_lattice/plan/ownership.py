@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from netsteady.model.keys import Key
-from netsteady_lattice.model import CONTROLLER_NAME, FINALIZERS
+from netsteady_lattice.model import CONTROLLER_NAME
 from netsteady_lattice.model.gateways import Gateway, GatewayClass
 from netsteady_lattice.model.routes import Route
 
@@ -12,11 +12,11 @@ def is_our_gateway(gateway: Gateway, gateway_class: GatewayClass | None) -> bool
     """One that has our finalizer stays ours if its class is deleted, so that its routes keep serving."""
     if gateway_class:
         return gateway_class.spec.controller_name == CONTROLLER_NAME
-    return FINALIZERS["Gateway"] in gateway.metadata.finalizers
+    return gateway.finalized
 
 
 def is_our_route(route: Route, our_parents: Iterable[Gateway | None]) -> bool:
-    finalized = FINALIZERS[route.kind] in route.metadata.finalizers
+    finalized = route.finalizer in route.metadata.finalizers
     return finalized or (not route.metadata.deletion_timestamp and any(our_parents))
 
 

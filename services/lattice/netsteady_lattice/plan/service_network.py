@@ -1,8 +1,9 @@
 """ServiceNetwork: the one kind that creates and deletes a network."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from netsteady.model.keys import Key
 from netsteady.plan import Ref
@@ -10,7 +11,7 @@ from netsteady.plan.patches import condition
 from netsteady_lattice.model.policies import ServiceNetwork
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import Network, Tags
-from netsteady_lattice.plan.policy.report import add_finalizer, remove_finalizer, set_status, user_tags
+from netsteady_lattice.plan.policy.report import remove_finalizer, set_status, user_tags
 from netsteady_lattice.plan.tags import MANAGED_BY, Identity
 
 
@@ -36,7 +37,7 @@ def plan_network(builder: PlanBuilder, snapshot: NetworkSnapshot) -> None:
         _report(builder, snapshot, "ReconcileError", problem)
         return
 
-    add_finalizer(builder, obj)
+    builder.add_finalizer(obj)
     tags = user_tags(builder, obj)
     fields: dict[str, str | Ref] = {}
     if snapshot.found:
@@ -54,8 +55,8 @@ def plan_network(builder: PlanBuilder, snapshot: NetworkSnapshot) -> None:
     if failures := builder.failures():
         _report(builder, snapshot, "ReconcileError", " ".join(failures))
     else:
-        _report(builder, snapshot, "Programmed", "The service network exists.", fields)
-    builder.announce(obj.resource, obj.metadata, f"The service network {name} was brought up to date.")
+        _report(builder, snapshot, "Programmed", "The service network exists.", **fields)
+    builder.announce(obj, f"The service network {name} was brought up to date.")
 
 
 def _obstacle(snapshot: NetworkSnapshot) -> str:
@@ -68,12 +69,9 @@ def _obstacle(snapshot: NetworkSnapshot) -> str:
         return f"Several service networks are named {name}: {arns}."
     if snapshot.tags is None:
         return f"The tags of {snapshot.found[0].arn} cannot be read, so it is taken to have another owner."
-    owner = snapshot.tags.get(MANAGED_BY, "")
-    return (
-        ""
-        if owner in ("", snapshot.identity.managed_by)
-        else f"{snapshot.found[0].arn} is managed by {owner}."
-    )
+    if (owner := snapshot.tags.get(MANAGED_BY)) and owner != snapshot.identity.managed_by:
+        return f"{snapshot.found[0].arn} is managed by {owner}."
+    return ""
 
 
 def _delete(builder: PlanBuilder, snapshot: NetworkSnapshot) -> None:
@@ -85,14 +83,8 @@ def _delete(builder: PlanBuilder, snapshot: NetworkSnapshot) -> None:
         _report(builder, snapshot, "DeleteBlocked", message)
         return
     if len(snapshot.found) == 1 and snapshot.identity.manages(snapshot.tags):
-        params = {"serviceNetworkIdentifier": snapshot.found[0].id}
-        builder.aws(
-            "DeleteServiceNetwork",
-            params,
-            name,
-            f"{obj.key} is being deleted",
-            rests_on=(Key("Gateway", "", ""),),
-        )
+        why, gateways = f"{obj.key} is being deleted", Key("Gateway", "", "")
+        builder.delete("DeleteServiceNetwork", snapshot.found[0].id, name, why, rests_on=(gateways,))
         if refusal := builder.refusals.get(("DeleteServiceNetwork", name)):
             builder.advice.append("Remove the network's associations with services and VPCs.")
             _report(builder, snapshot, "DeleteError", f"{refusal.code}: {refusal.message}")
@@ -102,13 +94,9 @@ def _delete(builder: PlanBuilder, snapshot: NetworkSnapshot) -> None:
 
 
 def _report(
-    builder: PlanBuilder,
-    snapshot: NetworkSnapshot,
-    reason: str,
-    message: str,
-    fields: Mapping[str, str | Ref] | None = None,
+    builder: PlanBuilder, snapshot: NetworkSnapshot, reason: str, message: str, **fields: Any
 ) -> None:
     generation = snapshot.obj.metadata.generation
     accepted = condition("Accepted", True, "Accepted", "The ServiceNetwork is accepted.", generation)
     programmed = condition("Programmed", reason == "Programmed", reason, message, generation)
-    set_status(builder, snapshot.obj, [accepted, programmed], snapshot.now, fields)
+    set_status(builder, snapshot.obj, [accepted, programmed], snapshot.now, **fields)

@@ -40,11 +40,7 @@ def report(
     builder: PlanBuilder, route: Route, parents: Sequence[Attachment], findings: Findings, now: float
 ) -> None:
     """Call this once the AWS writes are in the plan."""
-    stored = {
-        _ref(status): status
-        for status in route.parent_statuses
-        if status.get("controllerName") == CONTROLLER_NAME
-    }
+    stored = {_ref(status): status for status in route.our_statuses}
     entries: dict[ParentRef | None, Json] = {}
     news: list[Json] = []
     changes: list[str] = []
@@ -72,16 +68,10 @@ def report(
     if updated == list(route.parent_statuses):
         return
     reason = ", ".join(dict.fromkeys(changes)) or "its generation or its parents have changed"
-    builder.set_status(
-        route.resource, route.metadata, {"parents": updated}, reason, id=_ID, rests_on=builder.removal.absent
-    )
-    for kind, message in dict.fromkeys(
-        (changed["type"], f"{changed['reason']}: {changed['message']}") for changed in news
-    ):
+    builder.set_status(route, {"parents": updated}, reason, id=_ID, rests_on=builder.removal.absent)
+    for kind, message in dict.fromkeys((c["type"], f"{c['reason']}: {c['message']}") for c in news):
         event = "FailedDeployModel" if kind == "Programmed" else "FailedBuildModel"
-        builder.warn(
-            route.resource, route.metadata, event, message.removeprefix("Accepted: ")[:_LONGEST_EVENT], _ID
-        )
+        builder.warn(route, event, message.removeprefix("Accepted: ")[:_LONGEST_EVENT], _ID)
 
 
 def _conditions(

@@ -65,6 +65,37 @@ class TargetsSnapshot:
     undecodable: bool = False  # an EndpointSlice that may be the Service's
 
 
+@dataclass(frozen=True, slots=True)
+class TargetWrites:
+    """Adds the calls for one group's targets to a plan. Each method returns their ids."""
+
+    builder: PlanBuilder
+    group: GroupId
+    name: str
+    departures: Departures
+
+    def register(self, desired: Set[Target], observed: TargetStates) -> list[str]:
+        targets = missing(desired, observed)
+        # AWS may not take a draining target back until it has gone.
+        returning = all(target in observed for target in targets)
+        return self._calls("RegisterTargets", targets, "the Service has new endpoints", repeatable=returning)
+
+    def deregister(self, targets: Iterable[Target], why: str, **more: Any) -> list[str]:
+        return self._calls("DeregisterTargets", targets, why, **more)
+
+    def _calls(self, operation: str, targets: Iterable[Target], why: str, **more: Any) -> list[str]:
+        ids, ordered = [], sorted(targets)
+        for start in range(0, len(ordered), _PER_CALL):
+            batch = ordered[start : start + _PER_CALL]
+            entries = [{"id": target.address, "port": target.port} for target in batch]
+            shown = ", ".join(map(str, batch[:3])) + (f" and {len(batch) - 3} more" if batch[3:] else "")
+            pods = (self.departures.get(target.address, Departure()).pod for target in batch)
+            params = {"targetGroupIdentifier": self.group, "targets": entries}
+            more |= {"traffic": True, "pods": tuple(dict.fromkeys(filter(None, pods)))}
+            ids.append(self.builder.aws(operation, params, self.name, f"{why}: {shown}", **more))
+        return ids
+
+
 def desired_targets(
     spec: GroupSpec,
     address_type: str,
@@ -107,8 +138,9 @@ def plan_targets(builder: PlanBuilder, snapshot: TargetsSnapshot) -> dict[str, R
     """Returns what each group keeps, by its id."""
     kept = {}
     for sync in snapshot.groups:
-        register(builder, sync.group.id, sync.group.name, sync.desired, sync.states, sync.departures)
-        kept[sync.group.id] = _remove(builder, snapshot, sync)
+        writes = TargetWrites(builder, sync.group.id, sync.group.name, sync.departures)
+        writes.register(sync.desired, sync.states)
+        kept[sync.group.id] = _remove(writes, snapshot, sync)
         if sync.receives and not can_serve(sync.states) and "UNHEALTHY" in sync.states.values():
             message = (
                 f"AWS calls no target of {sync.group.name} healthy, so it sends requests to all of them."
@@ -140,8 +172,8 @@ def standing(snapshot: TargetsSnapshot) -> Standing | None:
     )
 
 
-def _remove(builder: PlanBuilder, snapshot: TargetsSnapshot, sync: GroupTargets) -> Removals[Target]:
-    name, states = sync.group.name, sync.states
+def _remove(writes: TargetWrites, snapshot: TargetsSnapshot, sync: GroupTargets) -> Removals[Target]:
+    builder, name, states = writes.builder, sync.group.name, sync.states
     departures = {t: sync.departures.get(t.address, Departure()) for t in surplus(sync.desired, states)}
     if not departures:
         return Removals()
@@ -157,16 +189,18 @@ def _remove(builder: PlanBuilder, snapshot: TargetsSnapshot, sync: GroupTargets)
         counts_from=sync.counts_from,
     )
     kept = removals(group, snapshot.timing, f"targets of {name}")
-    emptied = (
-        not sync.desired and not kept.stay and sync.receives and any(states[t] in SERVING for t in departures)
+    served = sync.receives and any(states[target] in SERVING for target in departures)
+    emptied, outage = (
+        served and not sync.desired and not kept.stay,
+        f"{sync.spec} would have no target in {name}",
     )
-    harm = Harm(f"{sync.spec} would have no target in {name}") if emptied else None
+    harm = Harm(outage) if emptied else None
 
     def remove(targets: Set[Target], why: str, **more: Any) -> None:
         # Canary tools take a backend's weight away and scale it to zero together. Its last pods still sleep,
         # and answer better than an empty group would.
         with builder.behind(waits_for="the route's new rules" if emptied and sync.rerouting else ""):
-            _calls(builder, "DeregisterTargets", sync.group.id, name, targets, why, sync.departures, **more)
+            writes.deregister(targets, why, **more)
 
     gone = {target for target, departure in departures.items() if departure.reason is Reason.GONE}
     at_once = {"priority": Priority.URGENT, "departed": True, "harm": harm}
@@ -179,67 +213,9 @@ def _remove(builder: PlanBuilder, snapshot: TargetsSnapshot, sync: GroupTargets)
             return kept  # the rest serve until the rules have left the group
         rest = departures.keys() - gone - strangers - kept.kept
         remove(rest, "they are not ready, or no longer endpoints", rests_on=snapshot.absent, harm=harm)
-        remove(
-            kept.waiting, "they are no longer endpoints", rests_on=snapshot.absent, harm=harm, wait=kept.wait
-        )
-        cause = "" if snapshot.absent else NO_PODS_SELECTED
-        braked = Harm(f"{sync.spec} would have no target in {name}", cause, at_once=True)
-        remove(kept.braked, "they are no longer endpoints", rests_on=snapshot.absent, harm=braked)
+        unlisted = "they are no longer endpoints"
+        remove(kept.waiting, unlisted, rests_on=snapshot.absent, harm=harm, wait=kept.wait)
+        braked = Harm(outage, "" if snapshot.absent else NO_PODS_SELECTED, at_once=True)
+        remove(kept.braked, unlisted, rests_on=snapshot.absent, harm=braked)
     builder.waiting |= bool(kept.stay)
     return kept
-
-
-def register(
-    builder: PlanBuilder,
-    group: GroupId,
-    name: str,
-    desired: Set[Target],
-    observed: TargetStates,
-    departures: Departures,
-) -> list[str]:
-    targets = missing(desired, observed)
-    # AWS may not take a draining target back until it has gone.
-    returning = all(target in observed for target in targets)
-    why = "the Service has new endpoints"
-    return _calls(builder, "RegisterTargets", group, name, targets, why, departures, repeatable=returning)
-
-
-def deregister(
-    builder: PlanBuilder,
-    group: GroupId,
-    name: str,
-    desired: Set[Target],
-    observed: TargetStates,
-    departures: Departures,
-    why: str = "the endpoints have gone or are terminating",
-    **more: Any,
-) -> list[str]:
-    """Deregister without a handover, for a group that gets no requests."""
-    return _calls(
-        builder, "DeregisterTargets", group, name, surplus(desired, observed), why, departures, **more
-    )
-
-
-def _calls(
-    builder: PlanBuilder,
-    operation: str,
-    group: GroupId,
-    name: str,
-    targets: Iterable[Target],
-    why: str,
-    departures: Departures,
-    **more: Any,
-) -> list[str]:
-    ids, ordered = [], sorted(targets)
-    for start in range(0, len(ordered), _PER_CALL):
-        batch = ordered[start : start + _PER_CALL]
-        entries = [{"id": target.address, "port": target.port} for target in batch]
-        shown = ", ".join(map(str, batch[:3])) + (f" and {len(batch) - 3} more" if batch[3:] else "")
-        pods = dict.fromkeys(
-            filter(None, (departures.get(target.address, Departure()).pod for target in batch))
-        )
-        params = {"targetGroupIdentifier": group, "targets": entries}
-        ids.append(
-            builder.aws(operation, params, name, f"{why}: {shown}", traffic=True, pods=(*pods,), **more)
-        )
-    return ids

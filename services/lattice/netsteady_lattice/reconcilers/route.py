@@ -26,6 +26,7 @@ from netsteady_lattice.plan.names import service_name
 from netsteady_lattice.plan.observed import Network, ObservedGroup
 from netsteady_lattice.plan.parents import attachments
 from netsteady_lattice.plan.route import RouteNote, plan_foreign_route, plan_refused_read, plan_route
+from netsteady_lattice.plan.route.associations import JOIN
 from netsteady_lattice.plan.route.publishing import users_annotations
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.tags import export_of
@@ -36,7 +37,6 @@ from netsteady_lattice.snapshots import Freshness
 from netsteady_lattice.snapshots.route import RouteSnapshots
 
 _ACM_TIMEOUT_TO_EXPLAIN = 10
-_JOIN = "CreateServiceNetworkServiceAssociation"
 
 
 class RouteReconciler(OwnerReconciler):
@@ -125,9 +125,9 @@ class RouteReconciler(OwnerReconciler):
         strict = Freshness.strict(time.monotonic(), self.list_age(key))
         if cached := self._cached(key, strict):
             plan = await self._plan(key, cached)
-            if (due := self._due(key, plan)) == {_JOIN}:  # that changes no rule, so the rules are not read
+            if (due := self._due(key, plan)) == {JOIN}:  # that changes no rule, so the rules are not read
                 plan = await self._plan(key, strict._replace(listeners_since=cached.since))
-                due = self._due(key, plan) - {_JOIN}
+                due = self._due(key, plan) - {JOIN}
             if not due:
                 return plan
         return await self._plan(key, strict)

@@ -52,7 +52,7 @@ class ServiceNetworkReconciler(AwsReconciler):
         network, tags = found[0], await self.inventory.read_tags(found[0].arn)
         # Unreadable tags on a network of our own account may mean that it went after it was listed.
         doubtful = tags is None and self.inventory.identity.in_account(network.arn)
-        if doubtful and not await reader.get("GetServiceNetwork", serviceNetworkIdentifier=network.id):
+        if doubtful and not await reader.get("GetServiceNetwork", network.id):
             self.inventory.networks.learn(network.id, None)
             return [], None
         return found, tags

@@ -90,7 +90,7 @@ class PolicySnapshots(Generic[P]):
         if not re.fullmatch(r"svc-[0-9a-z]{17}", id_):
             return None
         # Read it directly: lists lag, and a service that we missed would keep auth on for ever.
-        reply = await self._inventory.reader.get("GetService", serviceIdentifier=id_)
+        reply = await self._inventory.reader.get("GetService", id_)
         service = await self._inventory.read_service(service_of(reply, None)) if reply else None
         route = service and self._inventory.identity.route_of(service)
         return (

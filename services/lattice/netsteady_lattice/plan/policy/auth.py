@@ -16,9 +16,14 @@ from netsteady.model.keys import Key
 from netsteady.plan import Problem
 from netsteady_lattice.model import ADOPT
 from netsteady_lattice.model.policies import AuthPolicy
-from netsteady_lattice.plan.builder import PlanBuilder
+from netsteady_lattice.plan.builder import Edit, PlanBuilder
 from netsteady_lattice.plan.policy.precedence import PolicySnapshot, ResolvedTarget, judge
-from netsteady_lattice.plan.policy.report import add_finalizer, annotate, conclude, remove_finalizer
+from netsteady_lattice.plan.policy.report import (
+    annotate,
+    await_successor,
+    conclude,
+    remove_finalizer,
+)
 
 RESOURCE_ID, RESOURCE_TYPE, RESOURCE_NAME = (f"iam-auth-policy-resource-{n}" for n in ("id", "type", "name"))
 # A route that is deleted together with its policy may get its deletionTimestamp a moment later.
@@ -50,13 +55,11 @@ def plan_auth(
         # A crash may have come between the write to AWS and the annotation.
         unrecorded = current if current and current != recorded and _is_work_of(policy, current) else None
         early = _since_deletion(snapshot) <= _DELETED_TOGETHER
-        with builder.behind(
-            waits_for="a few seconds, in case its target is being deleted too" if early else ""
-        ):
+        moment = "a few seconds, in case its target is being deleted too" if early else ""
+        with builder.behind(waits_for=moment):
             waits = [_release(builder, auth, ()) for auth in (recorded, unrecorded) if auth]
-        remove_finalizer(
-            builder, policy, next(filter(None, waits), "") or _creation_under_way(builder, snapshot)
-        )
+        waits_for = next(filter(None, waits), "") or _creation_under_way(builder, snapshot)
+        remove_finalizer(builder, policy, waits_for)
         return
 
     problem = judge(snapshot)
@@ -69,7 +72,7 @@ def plan_auth(
             problem = Problem("Conflicted", f"The {current.target} has other auth already.", remedy)
             builder.waiting = True
     elif not problem and snapshot.target:
-        add_finalizer(builder, policy)
+        builder.add_finalizer(policy)
         if cause := _flaw(policy.spec.policy):
             problem = Problem("Invalid", cause, "Correct spec.policy. Until then, auth stays as it is.")
         else:
@@ -77,11 +80,11 @@ def plan_auth(
             enforced = _enforce(builder, policy, current or _newborn(target))
             waits_for = _release(builder, former, enforced) if former else ""
             notes = {RESOURCE_ID: target.identifier, RESOURCE_TYPE: target.type, RESOURCE_NAME: target.name}
-            annotate(builder, policy, notes, builder.aws_ids(), waits_for)
+            annotate(builder, policy, notes, after=builder.aws_ids(), waits_for=waits_for)
     elif problem and problem.reason == "Conflicted" and former:
         waits_for = _release(builder, former, ())
         cleared = dict.fromkeys((RESOURCE_ID, RESOURCE_TYPE, RESOURCE_NAME))
-        annotate(builder, policy, cleared, builder.aws_ids(), waits_for)
+        annotate(builder, policy, cleared, after=builder.aws_ids(), waits_for=waits_for)
     elif recorded and not recorded.successor:
         builder.explanation.append(f"The {recorded.target} keeps its auth until this policy is deleted.")
     conclude(builder, snapshot, problem)
@@ -151,21 +154,12 @@ def _is_work_of(policy: AuthPolicy, observed: Auth) -> bool:
 
 def _enforce(builder: PlanBuilder, policy: AuthPolicy, observed: Auth) -> list[str]:
     """The document goes first: AWS_IAM without one denies every request."""
-    target, ids = observed.target, []
+    target, ids, awaited = observed.target, [], observed.target.awaited
     if not same_document(policy.spec.policy, observed.document):
         # The API forbids newlines. Formatting, unlike decoding, leaves a repeated key for AWS to refuse.
-        compact = msgspec.json.format(policy.spec.policy, indent=-1)
-        params = {"resourceIdentifier": target.identifier, "policy": compact}
+        edit = Edit("policy", observed.document, msgspec.json.format(policy.spec.policy, indent=-1))
         reason = f"the {target} does not have the document of {policy.key}"
-        put = builder.aws(
-            "PutAuthPolicy",
-            params,
-            target.name,
-            reason,
-            traffic=True,
-            waits_for=target.awaited,
-            before={"policy": observed.document},
-        )
+        put = builder.update("PutAuthPolicy", target.identifier, edit, target.name, reason, waits_for=awaited)
         ids.append(put)
     if observed.type != "AWS_IAM":
         ids.append(_set_type(builder, observed, "AWS_IAM", f"so that {policy.key} is enforced", ids))
@@ -181,11 +175,7 @@ def _release(builder: PlanBuilder, observed: Auth, after: Sequence[str]) -> str:
         # If both policies were deleted before the successor's first write, nobody would undo ours.
         if successor.finalized and same_document(successor.spec.policy, observed.document):
             return ""
-        builder.wait(
-            f"The {target} keeps its auth until {successor.key} has taken it over.",
-            f"If this lasts, correct or delete {successor.key}.",
-        )
-        return f"{successor.key} to take over"
+        return await_successor(builder, f"The {target} keeps its auth", successor)
     if observed.closing and observed.type != "NONE":
         builder.wait(
             f"The {target} keeps its auth until {observed.closing[0]}, which is being deleted, has gone."
@@ -195,27 +185,14 @@ def _release(builder: PlanBuilder, observed: Auth, after: Sequence[str]) -> str:
     if observed.type != "NONE":
         after = [_set_type(builder, observed, "NONE", reason, after)]
     if observed.document:
-        builder.aws(
-            "DeleteAuthPolicy",
-            {"resourceIdentifier": target.id},
-            target.name,
-            reason,
-            after=after,
-            rests_on=observed.absent,
+        builder.delete(
+            "DeleteAuthPolicy", target.id, target.name, reason, after=after, rests_on=observed.absent
         )
     return ""
 
 
 def _set_type(builder: PlanBuilder, observed: Auth, auth_type: str, reason: str, after: Sequence[str]) -> str:
-    target = observed.target
-    return builder.aws(
-        f"Update{target.type}",
-        {target.member: target.identifier, "authType": auth_type},
-        target.name,
-        reason,
-        traffic=True,
-        after=after,
-        waits_for=target.awaited,
-        before={"authType": observed.type},
-        rests_on=observed.absent if auth_type == "NONE" else (),
-    )
+    target, edit = observed.target, Edit("authType", observed.type, auth_type)
+    absent = observed.absent if auth_type == "NONE" else ()
+    holds = {"after": after, "waits_for": target.awaited, "rests_on": absent}
+    return builder.update(f"Update{target.type}", target.identifier, edit, target.name, reason, **holds)

@@ -2,20 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from netsteady.plan import Problem, Ref
 from netsteady_lattice.model import PREFIX
 from netsteady_lattice.model.policies import LogPolicy
-from netsteady_lattice.plan.builder import PlanBuilder
+from netsteady_lattice.plan.builder import Edit, PlanBuilder
 from netsteady_lattice.plan.observed import Tags
 from netsteady_lattice.plan.policy.precedence import PolicySnapshot, ResolvedTarget, destination_type, judge
-from netsteady_lattice.plan.policy.report import (
-    add_finalizer,
-    annotate,
-    conclude,
-    remove_finalizer,
-    user_tags,
-)
+from netsteady_lattice.plan.policy.report import annotate, conclude, remove_finalizer, user_tags
 from netsteady_lattice.plan.tags import Identity
 
 SUBSCRIPTION, RESOURCE_NAME = "accessLogSubscription", "accessLogSubscriptionResourceName"
@@ -56,14 +51,14 @@ def plan_logs(
             problem = Problem("Conflicted", message, "Delete that subscription, or the policy behind it.")
             builder.waiting = True
         else:
-            add_finalizer(builder, policy)
+            builder.add_finalizer(policy)
             arn, made = _subscribe(builder, policy, target, occupant, marks)
             replaced = [subscription for subscription in own if subscription != occupant]
-            deleted = _delete(builder, replaced, f"{policy.key} has a new subscription", made)
-            annotate(builder, policy, {SUBSCRIPTION: arn, RESOURCE_NAME: target.name}, deleted)
+            deleted = _delete(builder, replaced, f"{policy.key} has a new subscription", after=made)
+            annotate(builder, policy, {SUBSCRIPTION: arn, RESOURCE_NAME: target.name}, after=deleted)
     elif problem and problem.reason == "Conflicted" and own:
         deleted = _delete(builder, own, f"another policy takes precedence over {policy.key}")
-        annotate(builder, policy, dict.fromkeys((SUBSCRIPTION, RESOURCE_NAME)), deleted)
+        annotate(builder, policy, dict.fromkeys((SUBSCRIPTION, RESOURCE_NAME)), after=deleted)
     conclude(builder, snapshot, problem)
 
 
@@ -88,19 +83,10 @@ def _subscribe(
     builder.retag(observed.arn, observed.tags, tags, marks)
     # A log group's ARN is written with or without a closing ":*".
     if observed.destination.removesuffix(":*") != destination.removesuffix(":*"):
-        params = {"accessLogSubscriptionIdentifier": observed.arn, "destinationArn": destination}
-        builder.aws(
-            "UpdateAccessLogSubscription",
-            params,
-            observed.arn,
-            reason,
-            before={"destinationArn": observed.destination},
-        )
+        edit = Edit("destinationArn", observed.destination, destination)
+        builder.update("UpdateAccessLogSubscription", observed.arn, edit, observed.arn, reason, traffic=False)
     return observed.arn, []
 
 
-def _delete(
-    builder: PlanBuilder, subscriptions: Sequence[Subscription], reason: str, after: Sequence[str] = ()
-) -> list[str]:
-    operation, member = "DeleteAccessLogSubscription", "accessLogSubscriptionIdentifier"
-    return [builder.aws(operation, {member: s.arn}, s.arn, reason, after=after) for s in subscriptions]
+def _delete(builder: PlanBuilder, own: Sequence[Subscription], reason: str, **more: Any) -> tuple[str, ...]:
+    return tuple(builder.delete("DeleteAccessLogSubscription", s.arn, s.arn, reason, **more) for s in own)

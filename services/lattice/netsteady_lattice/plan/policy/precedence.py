@@ -34,11 +34,6 @@ class ResolvedTarget:
         return self.id or f"<id of {self}>"
 
     @property
-    def member(self) -> str:
-        """The parameter that names it in a get or an update."""
-        return "serviceIdentifier" if self.type == "Service" else "serviceNetworkIdentifier"
-
-    @property
     def awaited(self) -> str:
         """What every write to it must wait for, if anything."""
         return "" if self.id and self.active else f"the {self} to be created"

@@ -1,6 +1,6 @@
 """What is written back to a policy or a ServiceNetwork: conditions, annotations, events, the finalizer."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from netsteady.model.objects import Json
@@ -28,23 +28,15 @@ def conclude(builder: PlanBuilder, snapshot: PolicySnapshot[P], problem: Problem
             builder.problem(
                 "PolicyNotAccepted", f"{acceptance.reason}: {acceptance.message}", acceptance.remedy
             )
-    if policy.names_another_namespace and acceptance.reason != "Invalid":
+    reason, generation = acceptance.reason, policy.metadata.generation
+    if policy.names_another_namespace and reason != "Invalid":
         warn(builder, policy, "targetRef.namespace is ignored: a policy applies only in its own namespace.")
-    generation = policy.metadata.generation
-    accepted = condition(
-        "Accepted", acceptance.reason == "Accepted", acceptance.reason, acceptance.message, generation
-    )
+    accepted = condition("Accepted", reason == "Accepted", reason, acceptance.message, generation)
     set_status(builder, policy, [accepted], snapshot.now)
-    builder.announce(policy.resource, policy.metadata, "VPC Lattice was updated for this policy.")
+    builder.announce(policy, "VPC Lattice was updated for this policy.")
 
 
-def set_status(
-    builder: PlanBuilder,
-    obj: Reported,
-    desired: Sequence[Json],
-    now: str,
-    fields: Mapping[str, Any] | None = None,
-) -> None:
+def set_status(builder: PlanBuilder, obj: Reported, desired: Sequence[Json], now: str, **fields: Any) -> None:
     """`fields` are the other members of the status that differ."""
     stored = obj.status.conditions
     conditions = merge_conditions(stored, [_worded(condition, stored) for condition in desired], now)
@@ -53,38 +45,32 @@ def set_status(
     failures = [one["message"][:_MAX_MESSAGE] for one in desired if one["status"] == "False"]
     reason = ", ".join(f"{one['type']} is {one['status']} ({one['reason']})" for one in desired)
     after = () if failures else builder.aws_ids()
-    status = {"conditions": conditions, **(fields or {})}
-    builder.set_status(obj.resource, obj.metadata, status, reason, id=_STATUS, after=after)
+    builder.set_status(obj, {"conditions": conditions, **fields}, reason, id=_STATUS, after=after)
     for message in failures:
-        builder.warn(obj.resource, obj.metadata, "FailedReconcile", message, _STATUS)
+        builder.warn(obj, "FailedReconcile", message, _STATUS)
 
 
-def annotate(
-    builder: PlanBuilder,
-    obj: Reported,
-    notes: Mapping[str, Any],
-    after: Iterable[str] = (),
-    waits_for: str = "",
-) -> None:
-    """Set our annotations, named without their prefix. None removes one."""
-    if changed := {PREFIX + name: value for name, value in notes.items() if obj.metadata.note(name) != value}:
-        reason = "to record what must be undone when the policy is deleted or retargeted"
-        builder.annotate(obj.resource, obj.metadata, changed, reason, after=(*after,), waits_for=waits_for)
+def annotate(builder: PlanBuilder, obj: Reported, notes: Mapping[str, Any], **more: Any) -> None:
+    """Set our annotations, named without their prefix. `more` has further fields of the Write."""
+    changed = {PREFIX + name: value for name, value in notes.items() if obj.metadata.note(name) != value}
+    reason = "to record what must be undone when the policy is deleted or retargeted"
+    builder.annotate(obj, changed, reason, **more)
 
 
-def add_finalizer(builder: PlanBuilder, obj: Reported) -> None:
-    builder.add_finalizer(obj.resource, obj.metadata, obj.finalizer)
+def await_successor(builder: PlanBuilder, meanwhile: str, successor: Reported) -> str:
+    """Returns what the policy waits for."""
+    remedy = f"If this lasts, correct or delete {successor.key}."
+    builder.wait(f"{meanwhile} until {successor.key} has taken it over.", remedy)
+    return f"{successor.key} to take over"
 
 
 def remove_finalizer(builder: PlanBuilder, obj: Reported, waits_for: str = "") -> None:
     """Remove the finalizer, after every AWS write so far."""
     reason = "nothing in VPC Lattice depends on it any more"
-    builder.remove_finalizer(
-        obj.resource, obj.metadata, obj.finalizer, reason, after=builder.aws_ids(), waits_for=waits_for
-    )
+    builder.remove_finalizer(obj, reason, after=builder.aws_ids(), waits_for=waits_for)
     builder.explanation.insert(0, f"{obj.key} is being deleted.")
     for failure in builder.failures():
-        builder.warn(obj.resource, obj.metadata, "FailedReconcile", failure[:_MAX_MESSAGE])
+        builder.warn(obj, "FailedReconcile", failure[:_MAX_MESSAGE])
 
 
 def user_tags(builder: PlanBuilder, obj: Reported) -> UserTags:
@@ -97,15 +83,11 @@ def user_tags(builder: PlanBuilder, obj: Reported) -> UserTags:
 def warn(builder: PlanBuilder, obj: Reported, sentence: str) -> None:
     """For a problem that no condition shows."""
     builder.explanation.append(sentence)
-    builder.warn(obj.resource, obj.metadata, "FailedReconcile", sentence)
+    builder.warn(obj, "FailedReconcile", sentence)
 
 
 def _worded(desired: Json, stored: Sequence[Json]) -> Json:
     """Keep another controller's wording of a successful condition, to avoid a needless write."""
     meaning = {name: value for name, value in desired.items() if name != "message"}
-    same = (
-        condition
-        for condition in stored
-        if desired["status"] == "True" and meaning.items() <= condition.items()
-    )
+    same = (one for one in stored if desired["status"] == "True" and meaning.items() <= one.items())
     return next(same, desired | {"message": desired["message"][:_MAX_MESSAGE]})

@@ -7,17 +7,10 @@ from netsteady.model.keys import Key
 from netsteady.plan import Problem, Ref
 from netsteady_lattice.model import ADOPT
 from netsteady_lattice.model.policies import VpcPolicy
-from netsteady_lattice.plan.builder import PlanBuilder, RemovalCause
+from netsteady_lattice.plan.builder import Edit, PlanBuilder, RemovalCause
 from netsteady_lattice.plan.observed import Tags
+from netsteady_lattice.plan.policy import report
 from netsteady_lattice.plan.policy.precedence import PolicySnapshot, ResolvedTarget, judge
-from netsteady_lattice.plan.policy.report import (
-    add_finalizer,
-    annotate,
-    conclude,
-    remove_finalizer,
-    user_tags,
-    warn,
-)
 from netsteady_lattice.plan.tags import MANAGED_BY, Identity
 
 RESOURCE_ARN = "resourceArn"
@@ -37,8 +30,9 @@ class VpcLink:
     absent: tuple[Key, ...] = ()  # the targets of policies that would win there if those existed
 
     @property
-    def busy(self) -> bool:
-        return self.status.endswith("IN_PROGRESS")
+    def awaited(self) -> str:
+        """What every write to it must wait for, if anything."""
+        return f"the association to leave {self.status}" if self.status.endswith("IN_PROGRESS") else ""
 
 
 def plan_vpc(
@@ -50,17 +44,17 @@ def plan_vpc(
     if policy.deleting:
         # A crash may have come between the write to AWS and the annotation.
         held = recorded or (current if current and not current.successor else None)
-        remove_finalizer(builder, policy, _release(builder, held, identity) if held else "")
+        report.remove_finalizer(builder, policy, _release(builder, held, identity) if held else "")
         return
 
     problem = judge(snapshot)
     former = recorded if target and recorded is not current else None
     if not problem and target:
-        add_finalizer(builder, policy)
+        builder.add_finalizer(policy)
         groups = set(policy.spec.security_group_ids)
         if (len(groups) > _MAX_GROUPS or "" in groups) and policy.spec.associate_with_vpc:
             message = f"An association takes at most {_MAX_GROUPS} security groups, each by its id."
-            conclude(builder, snapshot, Problem("Invalid", message, "Correct spec.securityGroupIds."))
+            report.conclude(builder, snapshot, Problem("Invalid", message, "Correct spec.securityGroupIds."))
             return
         # A VPC has at most one association, so the old one must go before the new one is created.
         with builder.behind(waits_for=target.awaited):
@@ -78,7 +72,7 @@ def plan_vpc(
             _create(builder, policy, target, identity, target.awaited or gone)
     elif problem and problem.reason == "Conflicted" and former:
         _release(builder, former, identity)
-    conclude(builder, snapshot, problem)
+    report.conclude(builder, snapshot, problem)
 
 
 def _stays(link: VpcLink, former: VpcLink | None, identity: Identity) -> bool:
@@ -92,13 +86,13 @@ def _create(
     params = {
         "serviceNetworkIdentifier": target.identifier,
         "vpcIdentifier": identity.vpc,
-        "tags": user_tags(builder, policy).plus(identity.tags),
+        "tags": report.user_tags(builder, policy).plus(identity.tags),
     } | ({"securityGroupIds": groups} if (groups := sorted(set(policy.spec.security_group_ids))) else {})
     reason = f"{policy.key} associates {identity.vpc} with the {target}"
     made = builder.aws(
         "CreateServiceNetworkVpcAssociation", params, target.name, reason, traffic=True, waits_for=waits_for
     )
-    annotate(builder, policy, {RESOURCE_ARN: Ref(made, ("arn",))})
+    report.annotate(builder, policy, {RESOURCE_ARN: Ref(made, ("arn",))})
 
 
 def _maintain(builder: PlanBuilder, policy: VpcPolicy, link: VpcLink, identity: Identity) -> Problem | None:
@@ -110,13 +104,15 @@ def _maintain(builder: PlanBuilder, policy: VpcPolicy, link: VpcLink, identity: 
         _create(builder, policy, network, identity, gone)
         return None
 
-    annotate(builder, policy, {RESOURCE_ARN: link.arn})
+    report.annotate(builder, policy, {RESOURCE_ARN: link.arn})
     builder.explanation.append(f"The association of {identity.vpc} with the {network} is {link.status}.")
-    builder.waiting |= link.busy
+    builder.waiting |= bool(link.awaited)
     if link.tags is None or network.account != identity.account or (link.tags.get(MANAGED_BY) and not ours):
         builder.explanation.append("It is left as it is, since it or its network has another owner.")
         if desired != link.groups:
-            warn(builder, policy, f"securityGroupIds is not applied: {link.arn} is not ours to change.")
+            report.warn(
+                builder, policy, f"securityGroupIds is not applied: {link.arn} is not ours to change."
+            )
         return None
 
     if not ours and not policy.metadata.adopts:
@@ -125,7 +121,8 @@ def _maintain(builder: PlanBuilder, policy: VpcPolicy, link: VpcLink, identity: 
         message = f"Somebody else made {link.arn}, with other security groups."
         return Problem("Conflicted", message, remedy) if desired and desired != link.groups else None
 
-    adopted = builder.retag(link.arn, link.tags, user_tags(builder, policy), identity.tags, "it has no owner")
+    tags = report.user_tags(builder, policy)
+    adopted = builder.retag(link.arn, link.tags, tags, identity.tags, "it has no owner")
     if link.groups and not desired:
         return Problem(
             "Invalid",
@@ -133,16 +130,10 @@ def _maintain(builder: PlanBuilder, policy: VpcPolicy, link: VpcLink, identity: 
             "List one, or set associateWithVpc to false and then true, which cuts the VPC off meanwhile.",
         )
     if desired != link.groups:
-        builder.aws(
-            "UpdateServiceNetworkVpcAssociation",
-            {"serviceNetworkVpcAssociationIdentifier": link.arn, "securityGroupIds": sorted(desired)},
-            network.name,
-            f"its security groups differ from those of {policy.key}",
-            traffic=True,
-            before={"securityGroupIds": sorted(link.groups)},
-            after=adopted,
-            waits_for=f"the association to leave {link.status}" if link.busy else "",
-        )
+        edit = Edit("securityGroupIds", sorted(link.groups), sorted(desired))
+        reason = f"its security groups differ from those of {policy.key}"
+        with builder.behind(adopted, link.awaited):
+            builder.update("UpdateServiceNetworkVpcAssociation", link.arn, edit, network.name, reason)
     return None
 
 
@@ -153,9 +144,9 @@ def _dissociate(
         builder.explanation.append(f"{identity.vpc} is not associated with the {target}.")
     elif identity.manages(link.tags):
         _delete(builder, link, f"{policy.key} sets associateWithVpc to false")
-        annotate(builder, policy, {RESOURCE_ARN: None}, builder.aws_ids())
+        report.annotate(builder, policy, {RESOURCE_ARN: None}, after=builder.aws_ids())
     else:
-        warn(builder, policy, f"{identity.vpc} stays associated: {link.arn} is not ours to delete.")
+        report.warn(builder, policy, f"{identity.vpc} stays associated: {link.arn} is not ours to delete.")
 
 
 def _release(builder: PlanBuilder, link: VpcLink, identity: Identity) -> str:
@@ -167,22 +158,14 @@ def _release(builder: PlanBuilder, link: VpcLink, identity: Identity) -> str:
     # If both policies were deleted before the successor's first write, nobody would delete the association.
     if link.successor.finalized and link.successor.metadata.note(RESOURCE_ARN) == link.arn:
         return ""
-    builder.wait(
-        f"The association with the {link.network} stays until {link.successor.key} has taken it over.",
-        f"If this lasts, correct or delete {link.successor.key}.",
-    )
-    return f"{link.successor.key} to take over"
+    return report.await_successor(builder, f"The association with the {link.network} stays", link.successor)
 
 
 def _delete(builder: PlanBuilder, link: VpcLink, reason: str) -> str:
     builder.wait(f"The association with the {link.network} is {link.status}, and is to go.")
     if link.status != "DELETE_IN_PROGRESS":
-        builder.aws(
-            "DeleteServiceNetworkVpcAssociation",
-            {"serviceNetworkVpcAssociationIdentifier": link.arn},
-            builder.deleting("VPC association with", link.network.name, link.status),
-            reason,
-            **RemovalCause(absent=link.absent).removal(f"Clients in this VPC would lose the {link.network}"),
-            waits_for=f"the association to leave {link.status}" if link.busy else "",
-        )
+        subject = builder.deleting("VPC association with", link.network.name, link.status)
+        marks = RemovalCause(absent=link.absent).removal(f"Clients in this VPC would lose the {link.network}")
+        marks["waits_for"] = link.awaited
+        builder.delete("DeleteServiceNetworkVpcAssociation", link.arn, subject, reason, **marks)
     return f"the association with the {link.network} to go"

@@ -12,7 +12,6 @@ from datetime import datetime
 
 from netsteady.plan import Difference, Plan, Problem
 from netsteady.plan.serving import not_serving
-from netsteady_lattice.model import FINALIZERS
 from netsteady_lattice.model.routes import Route
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.parents import Attachment
@@ -47,7 +46,7 @@ class RouteNote:
 def plan_route(snapshot: RouteSnapshot) -> Plan:
     """For a route that has a Gateway of ours as a parent, or our finalizer."""
     route, desired = snapshot.route, snapshot.desired
-    builder, finalizer = PlanBuilder(route.key, snapshot.refusals), FINALIZERS[route.kind]
+    builder = PlanBuilder(route.key, snapshot.refusals)
     if route.metadata.deletion_timestamp:
         since = datetime.fromisoformat(route.metadata.deletion_timestamp).timestamp()
         return replace(_plan_deletion(builder, snapshot, snapshot.now - since), note=RouteNote("deleting"))
@@ -55,7 +54,7 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
     binding, builder.removal = bind(snapshot), desired.removal
     certificate = desired.certificate
     if certificate is None:
-        certificate = best_certificate(_domain(snapshot), snapshot.certificates)
+        certificate = best_certificate(snapshot.domain, snapshot.certificates)
     obstacle = (
         snapshot.claim.problem
         or _hostname_taken(snapshot)
@@ -65,7 +64,7 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
     created = None
     if proceed := not obstacle and not route.unreadable:
         if desired.accepted or snapshot.claim.service or snapshot.groups.groups:
-            builder.add_finalizer(route.resource, route.metadata, finalizer)
+            builder.add_finalizer(route)
         created = service.converge(builder, snapshot, binding, certificate)
     # Another owner's service, a certificate and another cluster's export all change without any event.
     unimported = any(isinstance(found, Problem) for found in binding.imported.values())
@@ -88,7 +87,7 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
     report(builder, route, desired.parents, findings, snapshot.now)
     if proceed:
         publish(builder, snapshot, created, binding)
-    builder.announce(route.resource, route.metadata, "VPC Lattice has been updated for this route")
+    builder.announce(route, "VPC Lattice has been updated for this route")
     explain(builder, snapshot, binding, findings)
     _list_problems(builder, snapshot, binding, findings)
     builder.differences += differences(snapshot, binding)
@@ -126,7 +125,7 @@ def plan_refused_read(
     builder = PlanBuilder(route.key, {})
     failure = builder.denied(cause)
     if route.metadata.deletion_timestamp:
-        builder.warn(route.resource, route.metadata, "FailedDeployModel", failure)
+        builder.warn(route, "FailedDeployModel", failure)
         return replace(builder.plan(poll), note=RouteNote("deleting"))
     report(builder, route, parents, Findings(judged=False, failures=[failure]), now)
     return replace(builder.plan(poll), note=RouteNote("degraded"))
@@ -134,16 +133,12 @@ def plan_refused_read(
 
 def bind(snapshot: RouteSnapshot) -> Binding:
     """With the groups that exist already."""
-    observed = snapshot.claim.service
+    observed, groups = snapshot.claim.service, assign(snapshot.desired.groups, snapshot.groups.groups)
+    arn = observed.arn if observed else ""
     binding = Binding(
         kind=snapshot.route.kind,
-        own={
-            spec: group.id for spec, group in assign(snapshot.desired.groups, snapshot.groups.groups).items()
-        },
-        imported={
-            spec: importable(spec, found, observed.arn if observed else "")
-            for spec, found in snapshot.imported.items()
-        },
+        own={spec: group.id for spec, group in groups.items()},
+        imported={spec: importable(spec, found, arn) for spec, found in snapshot.imported.items()},
         invalid_status=snapshot.invalid_status,
     )
     return spread_imports(binding, snapshot)
@@ -185,10 +180,8 @@ def _plan_deletion(builder: PlanBuilder, snapshot: RouteSnapshot, age: float) ->
         "The route is being deleted. Its finalizer goes once it has nothing left in AWS."
     )
     service.tear_down(builder, snapshot)
-    if failures := " ".join(builder.failures()):
-        builder.warn(route.resource, route.metadata, "FailedDeployModel", failures)
-    elif builder.advice:
-        builder.warn(route.resource, route.metadata, "FailedDeployModel", " ".join(builder.advice))
+    if trouble := " ".join(builder.failures() or builder.advice):
+        builder.warn(route, "FailedDeployModel", trouble)
     for remedy in builder.advice:
         builder.problem(
             "DeletionBlocked", "Another service forwards to one of its target groups.", remedy, _GRACE
@@ -201,16 +194,8 @@ def _plan_deletion(builder: PlanBuilder, snapshot: RouteSnapshot, age: float) ->
     if not waits_for and SERVICE_ARN not in route.metadata.annotations and age < _LIST_LAG:
         waits_for = "lists to catch up, in case its service was created just now"
     builder.waiting |= bool(waits_for)
-    finalizer, reason = FINALIZERS[route.kind], "it has nothing left in AWS"
-    builder.remove_finalizer(
-        route.resource, route.metadata, finalizer, reason, waits_for=waits_for, after=tuple(deletions)
-    )
+    builder.remove_finalizer(route, "it has nothing left in AWS", waits_for=waits_for, after=tuple(deletions))
     return builder.plan(snapshot.poll)
-
-
-def _domain(snapshot: RouteSnapshot) -> str:
-    service = snapshot.claim.service
-    return service.custom_domain if service else snapshot.desired.hostname
 
 
 def _hostname_taken(snapshot: RouteSnapshot) -> Problem | None:
@@ -221,12 +206,8 @@ def _hostname_taken(snapshot: RouteSnapshot) -> Problem | None:
 
 def _risky_adoption(snapshot: RouteSnapshot, binding: Binding) -> Problem | None:
     """A route that names a hand-made service is meant to take it over with its traffic intact."""
-    observed = snapshot.claim.service
-    if (
-        not observed
-        or (observed.tags or {}).get(MANAGED_BY)
-        or not snapshot.route.metadata.note("service-name-override")
-    ):
+    observed, named = snapshot.claim.service, snapshot.route.metadata.note("service-name-override")
+    if not observed or not named or (observed.tags or {}).get(MANAGED_BY):
         return None
     for backend in snapshot.desired.rules.backends:
         if backend.name.startswith("ServiceImport/") and (problem := binding.problem(backend)):
@@ -239,7 +220,7 @@ def _risky_adoption(snapshot: RouteSnapshot, binding: Binding) -> Problem | None
 def _no_certificate(snapshot: RouteSnapshot, certificate: str) -> Problem | None:
     if certificate or snapshot.desired.certificate is not None or snapshot.certificates_unread:
         return None
-    message = f"no issued RSA-2048 certificate that may be listed in ACM covers {_domain(snapshot)}"
+    message = f"no issued RSA-2048 certificate that may be listed in ACM covers {snapshot.domain}"
     remedy = "Issue one and allow acm:ListCertificates, or name one in the listener's tls.options."
     return Problem("CertificateNotFound", message, remedy)
 

@@ -9,6 +9,8 @@ from netsteady_lattice.plan.observed import Network, ObservedAssociation
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.tags import Identity
 
+JOIN = "CreateServiceNetworkServiceAssociation"
+
 
 def network_problem(builder: PlanBuilder, name: str, found: Sequence[Network]) -> Problem | None:
     """Make the plan wait unless exactly one network was found. The result is for a Gateway's status."""
@@ -27,12 +29,7 @@ def network_problem(builder: PlanBuilder, name: str, found: Sequence[Network]) -
 
 
 def converge(builder: PlanBuilder, snapshot: RouteSnapshot, service: str | Ref) -> None:
-    parts, networks, identity, service_name = (
-        snapshot.parts,
-        snapshot.networks,
-        snapshot.identity,
-        snapshot.name,
-    )
+    parts, networks, identity = snapshot.parts, snapshot.networks, snapshot.identity
     # Clients should not find the service before its rules are there.
     ready = builder.unhindered()
     desired, joining = parts.links_to(networks), ""
@@ -40,14 +37,14 @@ def converge(builder: PlanBuilder, snapshot: RouteSnapshot, service: str | Ref) 
         if observed := next(iter(parts.links_to({name: found})), None):
             if observed.status.endswith("FAILED"):
                 why = f"it is {observed.status}, and will be made again"
-                dissociate(builder, observed, service_name, why, traffic=True)
+                dissociate(builder, observed, snapshot.name, why, traffic=True)
             if observed.status != "ACTIVE":
                 builder.wait(f"The association with the service network {name} is {observed.status}.")
                 joining = name
             builder.creating |= observed.status != "ACTIVE"
             continue
         network_problem(builder, name, found)
-        subject, waits_for = f"{service_name} in {name}", ""
+        subject, waits_for = f"{snapshot.name} in {name}", ""
         if len(found) != 1:
             waits_for = f"one service network called {name}"
         elif bar := snapshot.bars.get(name):
@@ -55,20 +52,15 @@ def converge(builder: PlanBuilder, snapshot: RouteSnapshot, service: str | Ref) 
             waits_for = f"a way into {name}: {bar}"
         elif isinstance(service, Ref):  # so that an auth policy that is applied just after the route is seen
             waits_for = "the service to be created"
+        network = _identifier(found[0], identity) if len(found) == 1 else name
         params = {
             "serviceIdentifier": service,
-            "serviceNetworkIdentifier": _identifier(found, identity) or name,
+            "serviceNetworkIdentifier": network,
+            "tags": snapshot.part_tags,
         }
-        builder.aws(
-            "CreateServiceNetworkServiceAssociation",
-            params | {"tags": snapshot.part_tags},
-            subject,
-            "a Gateway that stands for this network accepts the route",
-            traffic=True,
-            after=ready,
-            waits_for=waits_for,
-        )
-        if len(found) == 1 and not builder.refused("CreateServiceNetworkServiceAssociation", subject):
+        why = "a Gateway that stands for this network accepts the route"
+        builder.aws(JOIN, params, subject, why, traffic=True, after=ready, waits_for=waits_for)
+        if len(found) == 1 and not builder.refused(JOIN, subject):
             joining = name
     opted_out = snapshot.route.metadata.note("standalone") is not None  # by its own annotation
     with builder.behind(waits_for=joining and f"the association with {joining} to become active"):
@@ -76,12 +68,9 @@ def converge(builder: PlanBuilder, snapshot: RouteSnapshot, service: str | Ref) 
             if observed not in desired and identity.manages(parts.tags.get(observed.arn)):
                 network = observed.network.name
                 cause = "" if opted_out else f"no Gateway puts them in the service network {network} any more"
-                marks = builder.removal.removal(
-                    f"{service_name} would leave the service network {network}", cause
-                )
-                dissociate(
-                    builder, observed, service_name, "the route does not belong in this network", **marks
-                )
+                harm = f"{snapshot.name} would leave the service network {network}"
+                why = "the route does not belong in this network"
+                dissociate(builder, observed, snapshot.name, why, **builder.removal.removal(harm, cause))
 
 
 def dissociate(
@@ -90,18 +79,13 @@ def dissociate(
     if observed.status == "DELETE_IN_PROGRESS":
         builder.wait(f"The association with the service network {observed.network.name} is being deleted.")
         return
-    builder.aws(
-        "DeleteServiceNetworkServiceAssociation",
-        {"serviceNetworkServiceAssociationIdentifier": observed.id},
-        builder.deleting("association of", f"{service_name} in {observed.network.name}", observed.status),
-        why,
-        waits_for="the association to become active" if observed.status == "CREATE_IN_PROGRESS" else "",
-        **marks,
+    subject = builder.deleting(
+        "association of", f"{service_name} in {observed.network.name}", observed.status
     )
+    marks["waits_for"] = "the association to become active" if observed.status == "CREATE_IN_PROGRESS" else ""
+    builder.delete("DeleteServiceNetworkServiceAssociation", observed.id, subject, why, **marks)
 
 
-def _identifier(found: Sequence[Network], identity: Identity) -> str:
+def _identifier(network: Network, identity: Identity) -> str:
     """Another account's network must be named by its ARN."""
-    if len(found) != 1:
-        return ""
-    return found[0].id if identity.in_account(found[0].arn) else found[0].arn
+    return network.id if identity.in_account(network.arn) else network.arn

@@ -1,6 +1,5 @@
 """Telling the cluster where a route's service is: two annotations, and a record for external-dns."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from netsteady.model.keys import Key
@@ -48,37 +47,24 @@ def publish(builder: PlanBuilder, snapshot: RouteSnapshot, created: Ref | None, 
         return
     waits_for = "the service to be created" if created else ""
     notes = {SERVICE_ARN: arn, ASSIGNED_DOMAIN: domain}
-    _note(builder, route, notes, "to show the service's ARN and domain name", waits_for)
-    if (
-        snapshot.dns_served
-        and not snapshot.dns_unread
-        and (write := _record(builder, snapshot, domain, _published_name(snapshot, binding)))
-    ):
+    builder.annotate(route, notes, "to show the service's ARN and domain name", waits_for=waits_for)
+    readable = snapshot.dns_served and not snapshot.dns_unread
+    if readable and (write := _record(builder, snapshot, domain, _published_name(snapshot, binding))):
         outside = snapshot.networks and not snapshot.parts.links_to(snapshot.networks)
         early = outside and write.action != "DeleteDNSEndpoint"
         joining = "the service to join a network" if early else ""
         builder.writes.append(replace(write, waits_for=waits_for or joining))
     serving = {STILL_SERVING: _still_serving(builder, snapshot)}
-    _note(builder, route, serving, "to show which backends still get requests")
-    _note(builder, route, export_notes(binding, snapshot), "to show which exports it leaves out")
-
-
-def _note(
-    builder: PlanBuilder, route: Route, notes: Mapping[str, object], reason: str, waits_for: str = ""
-) -> None:
-    if any(route.metadata.annotations.get(name) != value for name, value in notes.items()):
-        builder.annotate(route.resource, route.metadata, dict(notes), reason, waits_for=waits_for)
+    builder.annotate(route, serving, "to show which backends still get requests")
+    builder.annotate(route, export_notes(binding, snapshot), "to show which exports it leaves out")
 
 
 def _published_name(snapshot: RouteSnapshot, binding: Binding) -> str:
-    """Lattice answers only to the name that the service was created with."""
-    observed, desired = snapshot.claim.service, snapshot.desired
-    name, backends = observed.custom_domain if observed else desired.hostname, desired.rules.backends
+    name, desired, backends = snapshot.domain, snapshot.desired, snapshot.desired.rules.backends
     # A record outlasts a backend's absence, since resolvers would cache that the name does not exist.
     serves = backends if snapshot.dns else [backend for backend in backends if not binding.problem(backend)]
-    lost = not snapshot.parts.associations and any(
-        b.reason == "HostnameTaken" for b in snapshot.bars.values()
-    )
+    taken = any(bar.reason == "HostnameTaken" for bar in snapshot.bars.values())
+    lost = taken and not snapshot.parts.associations
     named = snapshot.route.spec.hostnames or desired.hostname
     return name if serves and named and not lost and desired.admits(name) else ""
 

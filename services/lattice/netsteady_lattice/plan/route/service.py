@@ -5,7 +5,7 @@ from typing import Any
 
 from netsteady.plan import Ref
 from netsteady_lattice.model import FINALIZERS
-from netsteady_lattice.plan.builder import PlanBuilder, RemovalCause
+from netsteady_lattice.plan.builder import Edit, PlanBuilder, RemovalCause
 from netsteady_lattice.plan.groups import make_groups, remove_group
 from netsteady_lattice.plan.observed import ObservedService
 from netsteady_lattice.plan.route import associations
@@ -24,33 +24,22 @@ def converge(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, ce
         builder.creating = True
         _dismantle(builder, snapshot, observed, f"the service is {observed.status}")
         return None
-    made = make_groups(
-        builder, desired.groups, snapshot.groups, identity, desired.tags, snapshot.route.metadata.uid
-    )
+    made = make_groups(builder, desired.groups, snapshot.groups, identity, snapshot.route.metadata)
     service: str | Ref | None = observed.id if observed else None
     if observed is None and desired.accepted:
         service = _create(builder, snapshot, certificate)
     releases = {}
     if service is not None:
-        name, listeners = (
-            snapshot.name,
-            Listeners(builder, snapshot, service, replace(binding, own=made.ids), made),
-        )
+        name = snapshot.name
+        listeners = Listeners(builder, snapshot, service, replace(binding, own=made.ids), made)
         starting = observed is not None and observed.status == "CREATE_IN_PROGRESS"
         if starting:
             builder.creating = True
             builder.wait(f"The service {name} is still being created.")
         with builder.behind(_retag(builder, snapshot), f"{name} to become active" if starting else ""):
             if observed and certificate and observed.certificate != certificate:
-                params = {"serviceIdentifier": observed.id, "certificateArn": certificate}
-                builder.aws(
-                    "UpdateService",
-                    params,
-                    name,
-                    "the route has another certificate",
-                    traffic=True,
-                    before={"certificateArn": observed.certificate},
-                )
+                edit = Edit("certificateArn", observed.certificate, certificate)
+                builder.update("UpdateService", observed.id, edit, name, "the route has another certificate")
             listeners.converge(snapshot.parts.listeners)
             associations.converge(builder, snapshot, service)
             _retag_parts(builder, snapshot, listeners.kept)
@@ -67,39 +56,27 @@ def converge(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, ce
 def tear_down(builder: PlanBuilder, snapshot: RouteSnapshot) -> None:
     """For a route that is being deleted. Only tags are consulted, never its spec."""
     observed, why = snapshot.claim.service, f"{snapshot.route.key} is being deleted"
-    deleted = (
-        _dismantle(builder, snapshot, observed, why, f"{observed.name} would be deleted") if observed else []
-    )
+    deleted = _dismantle(builder, snapshot, observed, why, harmful=True) if observed else []
     with builder.behind(waits_for="the service to go" if observed else ""):
         for group in snapshot.groups.groups:
             remove_group(builder, group, snapshot.groups, why, observed.arn if observed else "", deleted)
 
 
 def _dismantle(
-    builder: PlanBuilder, snapshot: RouteSnapshot, observed: ObservedService, why: str, harm: str = ""
+    builder: PlanBuilder, snapshot: RouteSnapshot, observed: ObservedService, why: str, harmful: bool = False
 ) -> list[str]:
     """Delete a service, and with it its listeners, rules and auth policy. Returns the write."""
     if observed.status == "DELETE_IN_PROGRESS":
         builder.wait(f"The service {observed.name} is being deleted.")
         return []
-    links, marks = snapshot.parts.associations, RemovalCause().removal(harm) if harm else {"traffic": True}
-    with builder.behind(
-        waits_for=f"{observed.name} to become active" if observed.status == "CREATE_IN_PROGRESS" else ""
-    ):
+    links, starting = snapshot.parts.associations, observed.status == "CREATE_IN_PROGRESS"
+    marks = RemovalCause().removal(f"{observed.name} would be deleted") if harmful else {"traffic": True}
+    with builder.behind(waits_for=f"{observed.name} to become active" if starting else ""):
         for link in links:
             associations.dissociate(builder, link, observed.name, why, **marks)
         subject = builder.deleting("service", observed.name, observed.status, observed.failure)
         waits_for = "its associations to go" if links else ""
-        return [
-            builder.aws(
-                "DeleteService",
-                {"serviceIdentifier": observed.id},
-                subject,
-                why,
-                waits_for=waits_for,
-                **marks,
-            )
-        ]
+        return [builder.delete("DeleteService", observed.id, subject, why, waits_for=waits_for, **marks)]
 
 
 def _create(builder: PlanBuilder, snapshot: RouteSnapshot, certificate: str) -> Ref:

@@ -53,6 +53,11 @@ class RouteSnapshot:
         return self.claim.service.name if self.claim.service else self.desired.name
 
     @property
+    def domain(self) -> str:
+        """Lattice answers only to the custom domain that a service was created with."""
+        return self.claim.service.custom_domain if self.claim.service else self.desired.hostname
+
+    @property
     def part_tags(self) -> dict[str, str]:
         """For a new listener, rule or association."""
         return self.desired.tags.plus(self.identity.tags)
