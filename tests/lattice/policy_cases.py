@@ -5,7 +5,8 @@ import msgspec
 from netsteady.plan import prerequisites
 from netsteady_lattice.model import ADOPT, PREFIX
 from netsteady_lattice.plan.builder import PlanBuilder
-from netsteady_lattice.plan.policy.precedence import PolicySnapshot, ResolvedTarget
+from netsteady_lattice.plan.policy.precedence import PolicySnapshot
+from netsteady_lattice.plan.policy.targets import ResolvedTarget
 from netsteady_lattice.plan.tags import Identity
 
 from .cases import only

@@ -105,7 +105,7 @@ def test_deletion_waits_with_a_warning_while_a_group_is_in_use():
 def test_a_replaced_group_keeps_following_endpoints_while_an_importer_uses_it():
     (spec,) = export_groups(export(), CART, {KEY: GroupPolicy("HTTPS")})
     used, idle = exported("cart", "tg-used", users={"arn:importer"}), exported("cart", "tg-idle")
-    assert upkeep([spec], [used, idle]) == [(spec, used)]
+    assert upkeep(spec.owner, spec.service, [spec], [used, idle]) == [(spec, used)]
 
 
 def test_only_the_unused_groups_of_a_vanished_owner_are_deleted():

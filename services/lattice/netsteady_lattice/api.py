@@ -9,11 +9,11 @@ from netsteady.model.errors import InvalidRequest, NotFound
 from netsteady.model.keys import Key
 from netsteady.v1 import lattice_pb2 as pb
 from netsteady.v1.lattice_pb2_grpc import LatticeServiceServicer
-from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache, hosting, named
+from netsteady_lattice.model.routes import Route
 from netsteady_lattice.plan import tags
 from netsteady_lattice.plan.matches import GroupId, Request
-from netsteady_lattice.plan.observed import ObservedGroup
+from netsteady_lattice.plan.observed import SERVING, ObservedGroup
 from netsteady_lattice.plan.route import plan_route
 from netsteady_lattice.plan.route.claim import best_certificate
 from netsteady_lattice.plan.route.publishing import ASSIGNED_DOMAIN, SERVICE_ARN
@@ -23,15 +23,12 @@ from netsteady_lattice.reconcilers.route import RouteReconciler
 
 
 class Api(LatticeServiceServicer):
-    def __init__(
-        self, runtime: Runtime, cache: Cache, inventory: Inventory, routes: Mapping[str, RouteReconciler]
-    ) -> None:
-        self._runtime, self._cache, self._inventory, self._routes = runtime, cache, inventory, routes
+    def __init__(self, runtime: Runtime, cache: Cache, routes: Mapping[str, RouteReconciler]) -> None:
+        self._runtime, self._cache, self._inventory, self._routes = runtime, cache, cache.inventory, routes
 
     async def ListRoutes(self, request: pb.ListRoutesRequest, context: Any) -> pb.ListRoutesResponse:
         self._runtime.require_synced()
-        keys = (key for store in self._cache.routes.values() for key in store.keys())  # noqa: SIM118
-        ours = (route for route in map(self._cache.route, keys) if route and self._cache.is_our_duty(route))
+        ours = filter(None, map(self._our_route, self._cache.route_keys()))
         found, token = page(ours, lambda route: str(route.key), request.page_size, request.page_token)
         summaries = (
             pb.RouteSummary(
@@ -62,16 +59,15 @@ class Api(LatticeServiceServicer):
         self._runtime.require_synced()
         snapshot = await self._snapshot(await self._route_at(request.host.lower().rstrip(".")))
         views, headers = Views(snapshot), {name.lower(): value for name, value in request.headers.items()}
-        observed, desired, said = views.trace(
-            request.port, Request(path, request.method.upper() or "GET", headers)
-        )
+        asked = Request(path, request.method.upper() or "GET", headers)
+        observed, desired, said = views.trace(request.port, asked)
         groups = [
             await self._observed_group(known, views)
             for id_, _ in (observed.action.shares if observed else ())
             if (known := self._inventory.groups.get(str(id_)))
         ]
         for group in groups:
-            if not {"HEALTHY", "UNAVAILABLE"} & set(group.targets.values()):
+            if set(SERVING).isdisjoint(group.targets.values()):
                 said.append(f"The target group {group.id} has no healthy target.")
         if not snapshot.desired.accepted or not snapshot.claim.service:
             said += plan_route(snapshot).sentences
@@ -87,9 +83,12 @@ class Api(LatticeServiceServicer):
         note = self._routes[key.kind].notes.get(key)
         return note.state if note and self._runtime.term else ""
 
+    def _our_route(self, key: Key | None) -> Route | None:
+        route = key and self._cache.route(key)
+        return route if route and self._cache.is_our_duty(route) else None
+
     async def _snapshot(self, key: Key) -> RouteSnapshot:
-        route = self._cache.route(key)
-        if route is None or not self._cache.is_our_duty(route):
+        if (route := self._our_route(key)) is None:
             raise NotFound(f"{key} is not a route of ours")
         return await self._routes[key.kind].snapshot(route)
 
@@ -104,12 +103,10 @@ class Api(LatticeServiceServicer):
             for service in services
             if name in (service.domain.lower(), service.custom_domain.lower(), service.name)
         ]
-        keys += (
-            key for label in (*map(hosting, names), named(host)) for key in self._cache.routes_with(label)
-        )
-        for route in (self._cache.route(key) for key in keys if key):
-            if route and self._cache.is_our_duty(route):
-                return route.key
+        for label in (*map(hosting, names), named(host)):
+            keys += self._cache.routes_with(label)
+        if route := next(filter(None, map(self._our_route, keys)), None):
+            return route.key
         raise NotFound(f"no route of ours has the host {host[:253]!r}")
 
     async def _observed_model(self, snapshot: RouteSnapshot, views: Views) -> pb.ServiceModel | None:
@@ -124,9 +121,7 @@ class Api(LatticeServiceServicer):
             certificate_arn=service.certificate,
             networks=[association.network.name for association in snapshot.parts.associations],
             listeners=_listeners(views.observed(), views),
-            groups=[
-                await self._observed_group(group, views) for group in snapshot.groups.groups if group.usable
-            ],
+            groups=[await self._observed_group(one, views) for one in snapshot.groups.groups if one.usable],
         )
 
     async def _observed_group(self, group: ObservedGroup, views: Views) -> pb.GroupModel:

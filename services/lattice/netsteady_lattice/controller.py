@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 
 import grpc
 from prometheus_client import Metric
@@ -22,6 +23,7 @@ from netsteady_lattice.aws.lattice import Reader
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.metrics import route_gauges
 from netsteady_lattice.plan.tags import Identity
+from netsteady_lattice.reconcilers import policy
 from netsteady_lattice.reconcilers.base import AwsReconciler
 from netsteady_lattice.reconcilers.default_network import DefaultNetworkReconciler
 from netsteady_lattice.reconcilers.export import ExportReconciler
@@ -31,12 +33,6 @@ from netsteady_lattice.reconcilers.gateway_class import GatewayClassReconciler
 from netsteady_lattice.reconcilers.gc import GarbageCollector
 from netsteady_lattice.reconcilers.owner import OwnerReconciler
 from netsteady_lattice.reconcilers.pod_gate import PodGateReconciler
-from netsteady_lattice.reconcilers.policy import (
-    AuthPolicyReconciler,
-    LogPolicyReconciler,
-    TargetGroupPolicyReconciler,
-    VpcPolicyReconciler,
-)
 from netsteady_lattice.reconcilers.route import RouteReconciler
 from netsteady_lattice.reconcilers.service_network import ServiceNetworkReconciler
 from netsteady_lattice.reconcilers.targets import TargetsReconciler
@@ -59,31 +55,27 @@ class Lattice(Service):
         )
         self.cache = cache = Cache(runtime, settings, inventory)
 
-        self._injector = Injector(runtime, settings, cache, inventory)
+        self._injector = Injector(runtime, cache)
         self._serving = Serving(runtime, cache.services, cache.pods, cache.backends.listed, self._injector)
-        self.targets = targets = TargetsReconciler(
-            runtime, cache, inventory, settings, self._serving, self._plan_owner
-        )
-        self.routes = {
-            kind: RouteReconciler(kind, runtime, targets, cache, settings) for kind in cache.routes
-        }
-        exports = ExportReconciler(targets, cache, settings)
+        self.targets = targets = TargetsReconciler(runtime, cache, self._serving, self._plan_owner)
+        self.routes = {kind: RouteReconciler(kind, runtime, targets, cache) for kind in cache.routes}
+        exports = ExportReconciler(targets, cache)
         self._owners: dict[str, OwnerReconciler] = {**self.routes, exports.kind: exports}
-        self._gc = GarbageCollector(cache, inventory, lambda owner: self._plan_owner(owner, Priority.POLL))
-        self._gates = PodGateReconciler(cache, targets, settings)
+        self._gc = GarbageCollector(cache, lambda owner: self._plan_owner(owner, Priority.POLL))
+        self._gates = PodGateReconciler(cache, targets)
         self.reconcilers = [
             GatewayClassReconciler(cache),
-            GatewayReconciler(cache, inventory, settings.resync),
+            GatewayReconciler(cache),
             *self._owners.values(),
             targets,
             self._gc,
-            DefaultNetworkReconciler(cache, inventory, settings.default_network),
+            DefaultNetworkReconciler(cache),
             FinalizerReconciler(cache),
-            TargetGroupPolicyReconciler(cache.policies.groups, cache, inventory, settings.resync),
-            AuthPolicyReconciler(cache.policies.auth, cache, inventory, settings.resync),
-            VpcPolicyReconciler(cache.policies.vpc, cache, inventory, settings.resync),
-            LogPolicyReconciler(cache.policies.logs, cache, inventory, settings.resync),
-            ServiceNetworkReconciler(cache, inventory, settings.resync),
+            policy.TargetGroupPolicyReconciler(cache.policies.groups, cache),
+            policy.AuthPolicyReconciler(cache.policies.auth, cache),
+            policy.VpcPolicyReconciler(cache.policies.vpc, cache),
+            policy.LogPolicyReconciler(cache.policies.logs, cache),
+            ServiceNetworkReconciler(cache),
             self._gates,
         ]
 
@@ -116,9 +108,7 @@ class Lattice(Service):
                 reconciler.forget_all()
 
     def add_api(self, server: grpc.aio.Server) -> str:
-        add_LatticeServiceServicer_to_server(
-            Api(self.runtime, self.cache, self.inventory, self.routes), server
-        )
+        add_LatticeServiceServicer_to_server(Api(self.runtime, self.cache, self.routes), server)
         return "netsteady.v1.LatticeService"
 
     def webhooks(self) -> Mapping[str, Webhook]:
@@ -133,14 +123,7 @@ class Lattice(Service):
         yield from route_gauges(notes, ours, len(self._gc.orphaned_services) if leading else 0)
 
     def assumptions(self) -> Mapping[str, str]:
-        identity = self.inventory.identity
-        region = self.inventory.reader.aws.region
-        return {
-            "region": region,
-            "account": identity.account,
-            "cluster": identity.cluster,
-            "vpc": identity.vpc,
-        }
+        return {"region": self.inventory.reader.aws.region, **asdict(self.inventory.identity)}
 
 
 SERVICE = Lattice

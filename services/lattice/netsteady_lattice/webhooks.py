@@ -11,21 +11,21 @@ from netsteady.plan.drain import LATTICE_DELAY
 from netsteady.plan.gates import GroupHealth, names_in
 from netsteady.targets.health import HealthReads
 from netsteady.targets.webhook import PodWebhook, Protection
-from netsteady_lattice.aws.inventory import SHORT_AGE, Inventory
+from netsteady_lattice.aws.inventory import SHORT_AGE
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.model.pods import GATE, INJECT_LABEL, ROUTES_NOTE
-from netsteady_lattice.plan.observed import ObservedGroup
 from netsteady_lattice.plan.pod_gate import group_health
-from netsteady_lattice.plan.tags import backend_of
-from netsteady_lattice.settings import Settings
+from netsteady_lattice.plan.tags import may_hold
 
 _LIST_AGE = 600  # seconds for which a standby's list of the account's groups is good
 
 
 class Injector(PodWebhook):
-    def __init__(self, runtime: Runtime, settings: Settings, cache: Cache, inventory: Inventory) -> None:
-        super().__init__(runtime, settings, label=INJECT_LABEL, services=cache.services, needs=cache.stores)
-        self._cache, self._inventory = cache, inventory
+    def __init__(self, runtime: Runtime, cache: Cache) -> None:
+        super().__init__(
+            runtime, cache.settings, label=INJECT_LABEL, services=cache.services, needs=cache.stores
+        )
+        self._cache, self._inventory = cache, cache.inventory
         self._health = HealthReads(self._read_health)
 
     def refuse(self, cause: str) -> AdmissionResponse:
@@ -45,22 +45,16 @@ class Injector(PodWebhook):
         return max(await asyncio.gather(*reads)) is GroupHealth.SERVING
 
     async def _read_health(self, service: Key) -> GroupHealth:
-        await self._inventory.refresh(_LIST_AGE)
-        health = await self._health_of_listed_groups(service)
+        health = await self._health_of_listed_groups(service, _LIST_AGE)
         if health in (GroupHealth.EMPTY, GroupHealth.UNUSED):  # the list may lack the group that serves
-            await self._inventory.refresh(SHORT_AGE)
-            health = await self._health_of_listed_groups(service)
+            health = await self._health_of_listed_groups(service, SHORT_AGE)
         return health
 
-    async def _health_of_listed_groups(self, service: Key) -> GroupHealth:
-        found = await asyncio.gather(*map(self._inventory.read_targets, self._groups(service)))
+    async def _health_of_listed_groups(self, service: Key, list_age: float) -> GroupHealth:
+        await self._inventory.refresh(list_age)
+        owned = (
+            group for owner in self._cache.owners_of(service) for group in self._inventory.groups.find(owner)
+        )
+        groups = (group for group in owned if group.usable and may_hold(group, service))
+        found = await asyncio.gather(*map(self._inventory.read_targets, groups))
         return max((group_health(states) for states in found if states), default=GroupHealth.EMPTY)
-
-    def _groups(self, service: Key) -> list[ObservedGroup]:
-        return [
-            group
-            for owner in self._cache.owners_of(service)
-            for group in self._inventory.groups.find(owner)
-            # An export's groups are tagged with its own name, which need not be its Service's.
-            if group.usable and (owner.kind == "ServiceExport" or backend_of(group) == service)
-        ]

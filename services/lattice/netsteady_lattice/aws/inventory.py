@@ -45,9 +45,7 @@ class Inventory:
         self.groups: IndexedStore[ObservedGroup] = IndexedStore(self._group_labels)
         self.networks: IndexedStore[Network] = IndexedStore(lambda network: (network.id, network.name))
         self._only_network = only_network
-        self._tags: CachedReads[str, Tags | None] = CachedReads(
-            reader.many_tags, max_age=_TAG_AGE, batch=PAGE
-        )
+        self._tags = CachedReads[str, Tags | None](reader.many_tags, max_age=_TAG_AGE, batch=PAGE)
         self._verified_tags: CachedReads[str, Tags | None] = CachedReads(self._verify_tags, max_age=USUAL_AGE)
         self.targets = KnownTargets()
         self._last = LastReads()
@@ -66,9 +64,8 @@ class Inventory:
 
     def _group_labels(self, group: ObservedGroup) -> Iterable[Hashable]:
         owner, export = self.identity.owner_of(group), export_of(group)
-        return filter(
-            None, (owner, owner and ("backed by", backend_of(group)), export and ("exported as", export))
-        )
+        backend = owner and ("backed by", backend_of(group))
+        return filter(None, (owner, backend, export and ("exported as", export)))
 
     def _note_release(self, old: ObservedGroup | None, new: ObservedGroup | None) -> None:
         if old and new is None:
@@ -207,40 +204,37 @@ class Inventory:
 
     async def read_targets(self, group: ObservedGroup, max_age: float = 0) -> TargetStates | None:
         """The group's targets, with our unconfirmed writes applied. None if the group is gone."""
+
+        async def read(age: float) -> TargetStates:
+            return (await self.targets.read(group.id, lambda *_: self.reader.targets(group.id), age)).targets
+
         try:
-            return await self._read_targets(group, max_age)
+            return await read(max_age)
         except AwsError as error:
             if error.code != "ResourceNotFoundException":
                 raise
         # A new group is not found either, until reads have caught up with it.
-        return await self._read_targets(group) if await self.read_group(group) else None
-
-    async def _read_targets(self, group: ObservedGroup, max_age: float = 0) -> TargetStates:
-        return (await self.targets.read(group.id, lambda *_: self.reader.targets(group.id), max_age)).targets
+        return await read(0) if await self.read_group(group) else None
 
     def learn(self, write: Write, outcome: Outcome) -> None:
         """Take in the outcome of any write that was sent. Every reconciler that writes to AWS calls this."""
         if not isinstance(write.call, AwsCall):
             return
-        if write.call.operation in ("RegisterTargets", "DeregisterTargets"):
+        operation, params, reply = write.call.operation, write.call.params, outcome.reply
+        if operation in ("RegisterTargets", "DeregisterTargets"):
             self.targets.learn(write.call, outcome)
         if outcome.result in (Result.APPLIED, Result.UNKNOWN):
-            self._update_last_reads(write.call, write.owners, outcome.reply)
+            self._update_last_reads(write.call, write.owners, reply)
         if outcome.result is not Result.APPLIED:
             return
-        self.reader.recent.learn(write.call.operation, write.call.params, outcome.reply)
-        params, reply = write.call.params, outcome.reply
-        if write.call.operation.startswith("Create") and "arn" in reply:
+        self.reader.recent.learn(operation, params, reply)
+        if operation.startswith("Create") and "arn" in reply:
             self._tags.put(reply["arn"], params.get("tags", {}))
-        match write.call.operation:
+        match operation:
             case "CreateService":
                 self.services.learn(reply["id"], service_of(reply, params["tags"]))
             case "CreateTargetGroup":
                 self.groups.learn(reply["id"], group_of(reply, params["tags"]))
-            case "PutAuthPolicy":
-                self.reader.documents.put(
-                    params["resourceIdentifier"], params["policy"], reply.get("policy", "")
-                )
             case "CreateServiceNetwork":
                 self.networks.learn(reply["id"], Network(reply["id"], reply["arn"], reply["name"]))
             case "DeleteService" if service := self.services.get(params["serviceIdentifier"]):
@@ -306,7 +300,7 @@ class Inventory:
 
     async def _list_shared(self) -> list[Network]:
         """A network that another account shares may show only in our VPC's association with it."""
-        found = await self.reader.items("ListServiceNetworkVpcAssociations", vpcIdentifier=self.identity.vpc)
+        found = await self.reader.vpc_associations(self.identity.vpc)
         return [network_of(association) for association in found if association["status"] == "ACTIVE"]
 
     def _shared(self, name: str) -> list[Network]:

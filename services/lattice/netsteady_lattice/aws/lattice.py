@@ -10,7 +10,7 @@ from netsteady.aws.session import Aws
 from netsteady.base.backoff import doubling
 from netsteady.model.endpoints import canonical
 from netsteady.model.errors import AwsError
-from netsteady_lattice.aws.recent import Documents, RecentWrites
+from netsteady_lattice.aws.recent import RecentWrites
 from netsteady_lattice.aws.tagging import TagSearch
 from netsteady_lattice.plan.builder import LATTICE
 from netsteady_lattice.plan.matches import Action, Match
@@ -38,7 +38,7 @@ class Reader:
     def __init__(self, aws: Aws, *, tagging_api: bool, account: str) -> None:
         """`account` is our own. Denied reads of other accounts' resources are expected."""
         self.aws, self._account = aws, account
-        self.recent, self.documents = RecentWrites(), Documents()
+        self.recent = RecentWrites()
         self._search = TagSearch(aws) if tagging_api else None
 
     async def get(self, operation: str, identifier: str, **within: str) -> Json | None:
@@ -107,6 +107,9 @@ class Reader:
             ObservedAssociation(id=a["id"], arn=a["arn"], status=a["status"], network=network_of(a))
             for a in found
         )
+
+    async def vpc_associations(self, vpc: str) -> Sequence[Json]:
+        return await self.items("ListServiceNetworkVpcAssociations", vpcIdentifier=vpc)
 
     async def targets(self, group: str) -> TargetStates:
         return {

@@ -7,7 +7,7 @@ from netsteady_lattice.aws.lattice import Json, Reader, network_of
 from netsteady_lattice.plan.names import is_arn
 from netsteady_lattice.plan.policy.auth import Auth
 from netsteady_lattice.plan.policy.logs import Subscription
-from netsteady_lattice.plan.policy.precedence import ResolvedTarget, network_target
+from netsteady_lattice.plan.policy.targets import ResolvedTarget, network_target
 from netsteady_lattice.plan.policy.vpc import VpcLink
 
 
@@ -16,12 +16,12 @@ async def read_auth(reader: Reader, target: ResolvedTarget) -> Auth | None:
     if found is None or found.get("status", "").startswith("DELETE"):
         return None
     document = await reader.get("GetAuthPolicy", target.id) or {}
-    text = reader.documents.as_sent(target.id, document.get("policy", ""))
+    text = reader.recent.document_as_sent(target.id, document.get("policy", ""))
     return Auth(target, found.get("authType", "NONE"), text)
 
 
 async def read_links(reader: Reader, vpc: str, recorded: str) -> list[VpcLink]:
-    listed = await reader.items("ListServiceNetworkVpcAssociations", vpcIdentifier=vpc)
+    listed = await reader.vpc_associations(vpc)
     arns, links = [item["arn"] for item in listed], []
     if recorded not in arns and is_arn(recorded, "servicenetworkvpcassociation/snva"):
         arns.append(recorded)

@@ -45,11 +45,18 @@ class RecentWrites:
     def __init__(self) -> None:
         self._expected: dict[tuple[str, str], Expectations[None, Any]] = {}  # by what is read, and whose
         self._listed_in: dict[str, tuple[str, str]] = {}  # the list that should show each new resource
+        self._documents: dict[str, tuple[str, str]] = {}  # auth policies as sent and as stored, by resource
         self._pruned = 0.0
 
     def learn(self, operation: str, params: Json, reply: Json) -> None:
         if operation in ("TagResource", "UntagResource"):
             self._expect(("Tags", params["resourceArn"]), lambda found: _tagged(params, found))
+        if operation == "PutAuthPolicy":
+            sent, echoed = params["policy"], reply.get("policy", "")
+            self._documents[params["resourceIdentifier"]] = (
+                sent,
+                "" if same_document(sent, echoed) else echoed,
+            )
         if not (parts := re.fullmatch("(Create|Update|Put|Delete)(.+)", operation)):
             return
         verb, noun = parts.groups()
@@ -101,25 +108,15 @@ class RecentWrites:
         self._expected[key] = Expectations(_BOUND)
         self._expected[key].expect(None, _UNSEEN, shown)
 
-
-class Documents:
-    """Our auth policy documents as sent and as stored. AWS may reformat one on each put."""
-
-    def __init__(self) -> None:
-        self._last: dict[str, tuple[str, str]] = {}  # as sent and as stored, by resource id
-
-    def put(self, id_: str, sent: str, echoed: str) -> None:
-        self._last[id_] = sent, "" if same_document(sent, echoed) else echoed
-
-    def as_sent(self, id_: str, read: str) -> str:
-        """The document as we sent it, if `read` is AWS's rewording of it.
+    def document_as_sent(self, id_: str, read: str) -> str:
+        """The auth policy as we sent it, if `read` is AWS's rewording of it. AWS may reformat each put.
 
         The rewording is taken from the reply to the put, or else from the first read after it.
         """
-        if id_ not in self._last or not read:
+        if id_ not in self._documents or not read:
             return read
-        sent, stored = self._last[id_]
-        self._last[id_] = sent, stored or read
+        sent, stored = self._documents[id_]
+        self._documents[id_] = sent, stored or read
         return sent if same_document(stored or read, read) else read
 
 

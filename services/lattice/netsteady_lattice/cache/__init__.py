@@ -1,6 +1,7 @@
-"""The stores of Kubernetes objects, and look-ups in them. Nothing here calls AWS."""
+"""The stores of Kubernetes objects, and look-ups in them and in the inventory. Nothing here calls AWS."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from netsteady.controller.runtime import Runtime
@@ -11,7 +12,7 @@ from netsteady.model.resources import NAMESPACES, SERVICES
 from netsteady_lattice import model
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache.endpoints import Endpoints
-from netsteady_lattice.cache.policies import Policies
+from netsteady_lattice.cache.policies import Policies, PolicyIndex
 from netsteady_lattice.model.backends import Service, ServiceExport, ServiceImport
 from netsteady_lattice.model.gateways import Gateway, GatewayClass, Namespace
 from netsteady_lattice.model.routes import DnsEndpoint, ReferenceGrant, Route, RouteObject
@@ -19,9 +20,10 @@ from netsteady_lattice.plan.export import export_groups
 from netsteady_lattice.plan.names import service_name
 from netsteady_lattice.plan.observed import ObservedGroup, ObservedService, Parts, Target
 from netsteady_lattice.plan.ownership import is_our_gateway, is_our_route
+from netsteady_lattice.plan.policy.precedence import P, winner
 from netsteady_lattice.plan.route.backends import Surroundings
 from netsteady_lattice.plan.route.desired import Desired, desired_for
-from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec, is_inherited
+from netsteady_lattice.plan.specs import GroupSpec, is_inherited
 from netsteady_lattice.plan.tags import INHERITED_BACKEND, backend_of, has_old_form
 from netsteady_lattice.plan.targets import desired_targets
 from netsteady_lattice.settings import Settings
@@ -42,7 +44,8 @@ def granted_by(namespace: str) -> Key:
     return Key("ReferenceGrant", namespace, "")
 
 
-def _labels(route: Route) -> Iterable[Key]:
+def _labels(kind: str, stored: RouteObject) -> Iterable[Key]:
+    route = Route.of(kind, stored)
     own, backends = route.metadata.namespace, route.backend_keys()
     yield from (*route.gateway_keys(), *backends, NAMESPACES.key(own), named(service_name(route)))
     yield from map(hosting, route.spec.hostnames)
@@ -51,11 +54,11 @@ def _labels(route: Route) -> Iterable[Key]:
 
 class Cache:
     def __init__(self, runtime: Runtime, settings: Settings, inventory: Inventory) -> None:
-        self._settings, self._inventory = settings, inventory
+        self.settings, self.inventory = settings, inventory
         self.classes = runtime.watch(model.GATEWAY_CLASSES, GatewayClass, required=True)
         self.gateways = runtime.watch(model.GATEWAYS, Gateway, required=True)
         self.routes = {
-            kind: runtime.watch(route, RouteObject, required=True) for kind, route in model.ROUTES.items()
+            one.kind: runtime.watch(one, RouteObject, required=True) for one in model.ROUTES.values()
         }
         self.grants = runtime.watch(model.REFERENCE_GRANTS, ReferenceGrant)
         self.namespaces = runtime.watch(NAMESPACES, Namespace)
@@ -69,7 +72,7 @@ class Cache:
         self.stores: list[Store[Any]] = [self.classes, self.gateways, *self.routes.values(), self.grants]
         self.stores += [self.namespaces, self.services, self.exports, self.imports]
         self.gateways_by_class = self.gateways.index(lambda gateway: [gateway.spec.gateway_class_name])
-        self._route_indexes = [store.index(_labeller(kind)) for kind, store in self.routes.items()]
+        self._route_indexes = [store.index(partial(_labels, kind)) for kind, store in self.routes.items()]
         self._grants_by_namespace = self.grants.index(lambda grant: [grant.metadata.namespace])
         self._exports_by_service = self.exports.index(lambda export: [export.service_key])
         self.policies = Policies(runtime, inventory)
@@ -88,6 +91,12 @@ class Cache:
         """The routes with this parent, backend or Namespace, or with one of the index keys above."""
         return sorted(key for index in self._route_indexes for key in index.keys(label))
 
+    def read_routes_with(self, label: Key) -> list[Route]:
+        return [route for key in self.routes_with(label) if (route := self.route(key))]
+
+    def route_keys(self) -> list[Key]:
+        return [key for store in self.routes.values() for key in store.keys()]  # noqa: SIM118
+
     def owners_of(self, service: Key) -> list[Key]:
         """The routes, ours or not, and the exports that refer to a Service."""
         return [*self.routes_with(service), *sorted(self._exports_by_service.keys(service))]
@@ -104,6 +113,13 @@ class Cache:
     def is_our_duty(self, route: Route) -> bool:
         return is_our_route(route, map(self.our_gateway, route.gateway_keys()))
 
+    def winner(self, index: PolicyIndex[P], slots: Iterable[Key]) -> P | None:
+        """A policy on another controller's Gateway does not count."""
+        targets = ((policy, policy.target) for policy in index.candidates(slots))
+        return winner(
+            policy for policy, key in targets if key and (key.kind != "Gateway" or self.our_gateway(key))
+        )
+
     def namespace_labels(self, name: str) -> dict[str, str]:
         namespace = self.namespaces.get(NAMESPACES.key(name))
         return namespace.metadata.labels if namespace else {}
@@ -118,36 +134,30 @@ class Cache:
     ) -> Desired:
         """`groups` are the route's observed ones, since an inherited one stands in for a grant. `parts` are
         those of `service`. With `moved`, it is as if the service had left its old form."""
-        backends, conformant = route.backend_keys(), self._settings.gateway_api_conformance
-        service = service or self._inventory.service_for(route.key)
+        backends, conformant = route.backend_keys(), self.settings.gateway_api_conformance
+        service = service or self.inventory.service_for(route.key)
         in_use = [group for group in groups if group.users]
         inherited = {group.id: backend_of(group) for group in in_use if is_inherited(group)}
         rules = parts.rules() if parts else ()
-        elsewhere = {key.namespace for key in backends} - {route.metadata.namespace}
+        elsewhere = sorted({key.namespace for key in backends} - {route.metadata.namespace})
+        successors = (backend_of(group) for group in in_use if INHERITED_BACKEND in group.tags)
         around = Surroundings(
             gateways=self.our_parents(route),
             namespace_labels=self.namespace_labels(route.metadata.namespace),
             services={key: self.services[key] for key in backends if key in self.services},
             imports={key: self.imports[key] for key in backends if key in self.imports},
-            grants=[
-                grant
-                for namespace in sorted(elsewhere)
-                for grant in self._grants_by_namespace.objects(namespace)
-            ],
-            policies=self._group_policies(backends),
-            inherited={
-                *inherited.values(),
-                *(backend_of(group) for group in in_use if INHERITED_BACKEND in group.tags),
-            },
+            grants=[grant for name in elsewhere for grant in self._grants_by_namespace.objects(name)],
+            policies=self.policies.group_policies(backends),
+            inherited={*inherited.values(), *successors},
             inherited_rules={
                 rule.match: {str(inherited.get(str(group))) for group in rule.action.groups}
                 for rule in rules
                 if rule.action.groups and rule.action.groups <= inherited.keys()
             },
             hostname_served=not backends and self._hostname_served(route),
-            networks={key: self._inventory.network_name(key.name) for key in route.gateway_keys()},
+            networks={key: self.inventory.network_name(key.name) for key in route.gateway_keys()},
             unique_names=conformant,
-            rule_quota=self._settings.rule_quota,
+            rule_quota=self.settings.rule_quota,
             service=service,
             observed=parts,
             old_form=has_old_form(service) and not (moved or route.moved or conformant),
@@ -156,14 +166,14 @@ class Cache:
         return desired_for(route, around)
 
     def _hostname_served(self, route: Route) -> bool:
-        keys = (key for name in route.spec.hostnames[:1] for key in self.routes_with(hosting(name)))
-        others = (other for other in map(self.route, keys) if other and other.backend_keys())
-        return any(o.spec.hostnames[0] == route.spec.hostnames[0] and self.is_our_duty(o) for o in others)
+        first = route.spec.hostnames[:1]
+        others = (other for name in first for other in self.read_routes_with(hosting(name)))
+        return any(o.backend_keys() and o.spec.hostnames[:1] == first and self.is_our_duty(o) for o in others)
 
     def group_specs(self, owner: Key, groups: Iterable[ObservedGroup] = ()) -> tuple[GroupSpec, ...]:
         """The groups that a route or an export wants; none if it is gone or going."""
         if export := self.exports.get(owner):
-            policies = self._group_policies((owner, owner._replace(kind="Service")))
+            policies = self.policies.group_policies((owner, owner._replace(kind="Service")))
             return export_groups(export, self.services.get(export.service_key), policies)
         route = self.route(owner)
         return self.desired(route, groups).groups if route and not route.metadata.deletion_timestamp else ()
@@ -203,10 +213,3 @@ class Cache:
             if key.name and key not in self.gateways and key not in self.classes:
                 absent.append(key)
         return tuple(absent)
-
-    def _group_policies(self, targets: Iterable[Key]) -> dict[Key, GroupPolicy]:
-        return {key: found for key in targets if (found := self.policies.group_policy(key))}
-
-
-def _labeller(kind: str) -> Callable[[RouteObject], Iterable[Hashable]]:
-    return lambda stored: _labels(Route.of(kind, stored))

@@ -32,6 +32,9 @@ class Endpoints:
     def unready_of(self, pod: Key) -> list[PodEndpoint]:
         return sorted(set(self._unready.get(pod, ())))
 
+    def unready_pods(self, service: Key) -> list[Key]:
+        return sorted({endpoint.pod for one in self.of(service) for endpoint in unready_endpoints(one)})
+
     def unready_addresses(self, service: Key, slices: Sequence[EndpointSlice]) -> set[str]:
         """The addresses that are not ready for a reason other than our gate."""
         return {
@@ -55,9 +58,8 @@ class Endpoints:
 
     def _pod(self, service: Key, endpoint: Endpoint) -> Pod | None:
         pod = self.pods.get(key) if (key := endpoint.pod(service.namespace)) else None
-        return (
-            pod if pod and endpoint.target_ref and endpoint.target_ref.uid in ("", pod.metadata.uid) else None
-        )
+        ref = endpoint.target_ref
+        return pod if pod and ref and ref.uid in ("", pod.metadata.uid) else None
 
     def _slice_changed(self, change: Change[EndpointSlice]) -> None:
         old, new = unready_before_and_after(change)

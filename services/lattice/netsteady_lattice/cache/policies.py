@@ -1,28 +1,28 @@
 """The policy cache: which policies compete for a target, and what routes and exports need of them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Generic
 
 from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Change
 from netsteady.model.keys import Key
-from netsteady.model.objects import LifecycleMeta
 from netsteady_lattice.aws.inventory import Inventory
-from netsteady_lattice.model.policies import (
-    AuthPolicy,
-    LogPolicy,
-    ServiceNetwork,
-    TargetGroupPolicy,
-    VpcPolicy,
-)
+from netsteady_lattice.model import policies as kinds
+from netsteady_lattice.plan.observed import Network
 from netsteady_lattice.plan.policy.auth import RESOURCE_ID
 from netsteady_lattice.plan.policy.precedence import P, winner
 from netsteady_lattice.plan.policy.target_group import settings_of
+from netsteady_lattice.plan.policy.targets import ResolvedTarget
 from netsteady_lattice.plan.specs import GroupPolicy
 
 
 def network_slot(name: str) -> Key:
-    return ServiceNetwork.resource.key(name)
+    return kinds.ServiceNetwork.resource.key(name)
+
+
+def network_slots(network: Network | ResolvedTarget) -> list[Key]:
+    """A Gateway may be named after either its name or its id."""
+    return [network_slot(network.name), network_slot(network.id)]
 
 
 class PolicyIndex(Generic[P]):
@@ -52,28 +52,17 @@ class PolicyIndex(Generic[P]):
 
 class Policies:
     def __init__(self, runtime: Runtime, inventory: Inventory) -> None:
-        self.groups = PolicyIndex(runtime, TargetGroupPolicy, inventory)
-        self.auth = PolicyIndex(runtime, AuthPolicy, inventory)
-        self.vpc = PolicyIndex(runtime, VpcPolicy, inventory)
-        self.logs = PolicyIndex(runtime, LogPolicy, inventory)
-        self.networks = runtime.watch(ServiceNetwork.resource, ServiceNetwork)
+        self.groups = PolicyIndex(runtime, kinds.TargetGroupPolicy, inventory)
+        self.auth = PolicyIndex(runtime, kinds.AuthPolicy, inventory)
+        self.vpc = PolicyIndex(runtime, kinds.VpcPolicy, inventory)
+        self.logs = PolicyIndex(runtime, kinds.LogPolicy, inventory)
+        self.networks = runtime.watch(kinds.ServiceNetwork.resource, kinds.ServiceNetwork)
 
-    def group_policy(self, target: Key) -> GroupPolicy | None:
-        """The winner's settings for exactly this Service or ServiceExport."""
-        first = winner(self.groups.candidates([target]))
-        return settings_of(first) if first else None
-
-    def auth_policy(self, route: Key) -> LifecycleMeta | None:
-        """The route's winning auth policy. With one, its service is created with auth on."""
-        first = winner(self.auth.candidates([route]))
-        return first.metadata if first else None
-
-    def governs_vpc_association(self, network_name: str, our_gateway: Callable[[Key], object]) -> bool:
-        candidates = self.vpc.candidates([network_slot(network_name)])
-        return (
-            winner(policy for policy in candidates if policy.target and our_gateway(policy.target))
-            is not None
-        )
+    def group_policies(self, targets: Iterable[Key]) -> dict[Key, GroupPolicy]:
+        """The winner's settings for each Service or ServiceExport that has one."""
+        return {
+            key: settings_of(first) for key in targets if (first := winner(self.groups.candidates([key])))
+        }
 
 
 def affected_targets(change: Change[P]) -> set[Key]:
@@ -85,7 +74,5 @@ def affected_targets(change: Change[P]) -> set[Key]:
 
 def is_edit(change: Change[P]) -> bool:
     """Whether this is a user's edit, not a change of status, annotations or finalizers."""
-    old, new = (
-        policy and (policy.metadata.uid, policy.spec, policy.deleting) for policy in (change.old, change.new)
-    )
+    old, new = (one and (one.metadata.uid, one.spec, one.deleting) for one in (change.old, change.new))
     return old != new

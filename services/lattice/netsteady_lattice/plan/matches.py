@@ -74,16 +74,10 @@ class Match:
     @classmethod
     def from_api(cls, match: Json) -> "Match":
         http = match.get("httpMatch", {})
-        headers = (
-            (header["name"].lower(), Text.from_api(header)) for header in http.get("headerMatches", ())
-        )
+        headers = http.get("headerMatches", ())
+        tests = sorted((header["name"].lower(), Text.from_api(header)) for header in headers)
         path = Text.from_api(http["pathMatch"]) if "pathMatch" in http else ANY_PATH
-        return cls(
-            path,
-            http.get("method", ""),
-            tuple(sorted(headers)),
-            tuple(header["name"] for header in http.get("headerMatches", ())),
-        )
+        return cls(path, http.get("method", ""), tuple(tests), tuple(header["name"] for header in headers))
 
     def to_api(self) -> Json:
         spelt = {name.lower(): (position, name) for position, name in enumerate(self.spelling)}
@@ -153,6 +147,9 @@ class Action:
     @property
     def shares(self) -> list[tuple[GroupId, int]]:
         return sorted(self.weights, key=str)
+
+    def spelt(self, names: Mapping[GroupId, str]) -> str:
+        return ", ".join(f"{names.get(group, group)} (weight {weight})" for group, weight in self.shares)
 
     @property
     def groups(self) -> set[GroupId]:

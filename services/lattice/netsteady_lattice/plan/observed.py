@@ -1,6 +1,6 @@
 """The observed model: what VPC Lattice holds, as last read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -116,6 +116,11 @@ class ObservedAssociation:
     arn: str
     status: str = "ACTIVE"
     network: Network
+
+
+def joined_networks(links: Iterable[ObservedAssociation]) -> frozenset[str]:
+    """Their names and ids, since a Gateway may be named after either."""
+    return frozenset(name for link in links for name in (link.network.name, link.network.id))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -18,24 +18,16 @@ from netsteady_lattice.plan.observed import Target, TargetStates, can_serve, des
 
 POLL = 10.0
 
-_STANDBY = GateState("True", "Standby")
-_NOT_FOUND = GateState("False", "TargetNotFound")
+# By a target's status, worst first. Any other status is worse still.
 _STATES = {
-    "HEALTHY": GateState("True", "Healthy"),
-    "UNAVAILABLE": GateState("True", "HealthCheckUnavailable"),
+    "": GateState("False", "TargetNotFound"),
     "INITIAL": GateState("False", "Initial"),
     "UNUSED": GateState("False", "Unused"),
-    "": _NOT_FOUND,
+    "UNUSED, on standby": GateState("True", "Standby"),
+    "UNAVAILABLE": GateState("True", "HealthCheckUnavailable"),
+    "HEALTHY": GateState("True", "Healthy"),
 }
-_WORST_FIRST = (
-    "Unhealthy",
-    "TargetNotFound",
-    "Initial",
-    "Unused",
-    "Standby",
-    "HealthCheckUnavailable",
-    "Healthy",
-)
+_RANKS = {state.reason: rank for rank, state in enumerate(_STATES.values(), 1)}
 _REMEDIES = {
     "Unhealthy": "Check the health check's path and port, and that security groups admit VPC Lattice.",
     "TargetNotFound": "If this lasts, explain the route or export: AWS may be refusing its targets.",
@@ -126,21 +118,17 @@ def _plan_pod(pod: Pod, endpoints: Sequence[PodEndpoint], snapshot: Snapshot) ->
     endpoints = [endpoint for endpoint in endpoints if endpoint.uid in ("", pod.metadata.uid)]
     if is_orphan(endpoints, snapshot):
         return _release(pod, endpoints, snapshot)
-    if causes := [
-        snapshot.unread[endpoint.service] for endpoint in endpoints if endpoint.service in snapshot.unread
-    ]:
-        return Plan(
-            explanation=(f"{key} waits: its targets cannot be read: {causes[0]}",), recheck_after=POLL
-        )
+    if cause := next((snapshot.unread[e.service] for e in endpoints if e.service in snapshot.unread), None):
+        return Plan(explanation=(f"{key} waits: its targets cannot be read: {cause}",), recheck_after=POLL)
 
     findings = [
         finding
         for endpoint in endpoints
         for group in snapshot.groups.get(endpoint.service, ())
         for finding in _findings(endpoint, group)
-    ] or [_Finding(_NOT_FOUND, "no target group is meant to hold it yet", True)]
+    ] or [_Finding(_STATES[""], "no target group is meant to hold it yet", True)]
     counted = [finding for finding in findings if finding.counts] or findings
-    state, sentence, _ = min(counted, key=lambda finding: _WORST_FIRST.index(finding.state.reason))
+    state, sentence, _ = min(counted, key=lambda finding: _RANKS.get(finding.state.reason, 0))
     write = set_gate(pod.metadata, pod.status.conditions, GATE, state, snapshot.now, sentence)
     opens = state.status == "True"
     return Plan(
@@ -160,17 +148,14 @@ def _release(pod: Pod, endpoints: Sequence[PodEndpoint], snapshot: Snapshot) -> 
     why = "none of its Services is exported or a backend of an accepted route"
     remedy = "Restore the route or export."
     if not endpoints:
-        why, remedy = (
-            "no Service lists it",
-            "Check that the pod has an IP address, and that a Service selects it.",
-        )
+        why = "no Service lists it"
+        remedy = "Check that the pod has an IP address, and that a Service selects it."
     left = snapshot.grace_left.get(pod.key, math.inf)
     if left > 0 or not pod.has("ContainersReady"):
         said = f"{pod.key} waits, but {why}. If that lasts, its gate is released."
         return Plan(explanation=(said,), advice=(remedy,), recheck_after=POLL)
-    write = set_gate(
-        pod.metadata, pod.status.conditions, GATE, GateState("True", "Released", why), snapshot.now, why
-    )
+    released = GateState("True", "Released", why)
+    write = set_gate(pod.metadata, pod.status.conditions, GATE, released, snapshot.now, why)
     slices = () if endpoints else (ENDPOINT_SLICES.key("", pod.key.namespace),)
     return Plan(
         writes=(replace(write, pods=(pod.key,), rests_on=slices),) if write else (),
@@ -181,9 +166,9 @@ def _release(pod: Pod, endpoints: Sequence[PodEndpoint], snapshot: Snapshot) -> 
 def _findings(endpoint: PodEndpoint, group: Group) -> Iterator[_Finding]:
     for target in sorted(target for target in group.desired if target.address == endpoint.address):
         status = group.states.get(target, "")
-        state = _STATES.get(status) or GateState(
-            "False", "Unhealthy", f"Target health check status: {described(status)}"
+        unhealthy = GateState("False", "Unhealthy", f"Target health check status: {described(status)}")
+        state = _STATES.get(
+            "UNUSED, on standby" if group.standby and status == "UNUSED" else status, unhealthy
         )
-        state = _STANDBY if group.standby and status == "UNUSED" else state
         counts = group.in_use if status in ("", "DRAINING") else status != "UNUSED"
         yield _Finding(state, f"{target} is {described(status)} in {group.name}", counts)

@@ -38,14 +38,10 @@ class GroupSpec:
     port: int = 80  # the group's own, which no request uses since each target names its port
     protocol: str = "HTTP"
     version: str = "HTTP1"
-    address_type: str = (
-        "IPV4"  # empty if the Service cannot tell: any observed group fits, and none is created
-    )
+    address_type: str = "IPV4"  # empty if the Service cannot tell: any group fits, and none is created
     health_overrides: Mapping[str, Any] = field(default_factory=dict, compare=False)
     retained: bool = False  # no longer desired, but a rule still forwards to its group
-    inherited: bool = field(
-        default=False, compare=False
-    )  # its backend is valid only because it was inherited
+    inherited: bool = field(default=False, compare=False)  # its backend is valid only as an inherited one
 
     def __str__(self) -> str:
         ports = ",".join(map(str, self.service_ports))
@@ -124,18 +120,21 @@ def assign(specs: Sequence[GroupSpec], groups: Iterable[ObservedGroup]) -> dict[
 
 
 def upkeep(
-    specs: Sequence[GroupSpec], groups: Sequence[ObservedGroup]
+    owner: Key, service: Key, specs: Sequence[GroupSpec], groups: Sequence[ObservedGroup]
 ) -> list[tuple[GroupSpec, ObservedGroup]]:
-    """The groups whose targets follow endpoints: the desired ones, and those still serving in their place."""
+    """The groups whose targets follow a Service's endpoints: the desired ones, and any still in use."""
     assigned = assign(specs, groups)
-    pairs = list(assigned.items())
+    standing_in, retained = [], []
     for group in groups:
         if group.users and group.usable and group not in assigned.values():
-            pairs += [(spec, group) for spec in specs if spec.holds_same_targets(group)][:1]
-    return pairs
+            if spec := next((spec for spec in specs if spec.holds_same_targets(group)), None):
+                standing_in.append((spec, group))
+            elif tags.may_hold(group, service):
+                retained.append((_retained_spec(owner, service, group), group))
+    return [pair for pair in (*assigned.items(), *standing_in, *retained) if pair[0].service == service]
 
 
-def retained_spec(owner: Key, service: Key, group: ObservedGroup) -> GroupSpec:
+def _retained_spec(owner: Key, service: Key, group: ObservedGroup) -> GroupSpec:
     """A spec rebuilt from tags, for a group that still gets requests while its removal is held."""
     port = int64(group.tags.get(tags.SERVICE_PORT, ""))
     return GroupSpec(

@@ -15,9 +15,7 @@ CLUSTER_NAME = f"{PREFIX}ClusterName"
 SOURCE_TYPE = f"{PREFIX}SourceTypeKey"
 PROTOCOL_VERSION = f"{PREFIX}ProtocolVersion"
 NEW_FORM = {f"{PREFIX}Matching": GATEWAY_API_MATCHING}  # on a service that answers as the Gateway API says
-INHERITED_BACKEND = (
-    f"{PREFIX}InheritedBackend"  # on a group that replaces an inherited one, and is treated like it
-)
+INHERITED_BACKEND = f"{PREFIX}InheritedBackend"  # on a group that replaces, and counts as, an inherited one
 
 ROUTE_TYPES = {"HTTPRoute": "http", "GRPCRoute": "grpc", "TLSRoute": "tls"}
 _ROUTE_KINDS = {route_type: kind for kind, route_type in ROUTE_TYPES.items()}
@@ -88,6 +86,11 @@ def export_of(group: ObservedGroup) -> Key | None:
     return backend_of(group)._replace(kind="ServiceExport") if exported else None
 
 
+def may_hold(group: ObservedGroup, service: Key) -> bool:
+    """An export's groups are tagged with its own name, which need not be its Service's."""
+    return export_of(group) is not None or backend_of(group) == service
+
+
 @dataclass(frozen=True, slots=True)
 class UserTags:
     """The `tags` annotation. Without one, tags that other tools added are left alone."""
@@ -117,9 +120,8 @@ class UserTags:
     def difference(self, observed: Tags) -> tuple[dict[str, str], list[str]]:
         """The tags to set, and the keys to remove."""
         desired = dict(self.pairs)
-        stray = [
-            key for key in observed if self.given and key not in desired and not key.startswith(_RESERVED)
-        ]
+        others = observed.keys() - desired.keys() if self.given else ()
+        stray = [key for key in others if not key.startswith(_RESERVED)]
         return {key: value for key, value in self.pairs if observed.get(key) != value}, sorted(stray)
 
 

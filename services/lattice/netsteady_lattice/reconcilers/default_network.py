@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from netsteady.model.keys import Key
 from netsteady.plan import Plan
-from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
+from netsteady_lattice.cache.policies import network_slot
 from netsteady_lattice.plan.gateway import plan_default_network
 from netsteady_lattice.reconcilers.base import AwsReconciler
 
@@ -13,9 +13,12 @@ from netsteady_lattice.reconcilers.base import AwsReconciler
 class DefaultNetworkReconciler(AwsReconciler):
     """Runs until it succeeds once. After that, the user may change or delete the network."""
 
-    def __init__(self, cache: Cache, inventory: Inventory, name: str) -> None:
-        needs = [cache.classes, cache.gateways, cache.policies.vpc.store]
-        super().__init__("defaultnetwork", inventory, needs=needs)
+    def __init__(self, cache: Cache) -> None:
+        name, needs = (
+            cache.settings.default_network,
+            [cache.classes, cache.gateways, cache.policies.vpc.store],
+        )
+        super().__init__("defaultnetwork", cache.inventory, needs=needs)
         self._cache, self._outstanding = cache, [Key("DefaultNetwork", "", name)] if name else []
 
     def keys(self) -> Iterable[Key]:
@@ -24,10 +27,8 @@ class DefaultNetworkReconciler(AwsReconciler):
     async def plan(self, key: Key) -> Plan:
         inventory, builder = self.inventory, self.builder(key)
         found = await inventory.find_networks(key.name)
-        links = await inventory.reader.items(
-            "ListServiceNetworkVpcAssociations", vpcIdentifier=inventory.identity.vpc
-        )
-        governed = self._cache.policies.governs_vpc_association(key.name, self._cache.our_gateway)
+        links = await inventory.reader.vpc_associations(inventory.identity.vpc)
+        governed = self._cache.winner(self._cache.policies.vpc, [network_slot(key.name)])
         associated = None if governed else {link["serviceNetworkId"] for link in links}
         plan_default_network(builder, key.name, found, associated, inventory.identity)
         return builder.plan(self.poll(key))

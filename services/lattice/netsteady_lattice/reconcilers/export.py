@@ -3,22 +3,20 @@
 from netsteady.model.keys import Key
 from netsteady.plan import Plan
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.model import FINALIZERS
 from netsteady_lattice.plan.export import ExportSnapshot, plan_export
 from netsteady_lattice.reconcilers.owner import OwnerReconciler
 from netsteady_lattice.reconcilers.targets import TargetsReconciler
-from netsteady_lattice.settings import Settings
 
 
 class ExportReconciler(OwnerReconciler):
-    def __init__(self, targets: TargetsReconciler, cache: Cache, settings: Settings) -> None:
+    def __init__(self, targets: TargetsReconciler, cache: Cache) -> None:
         needs = cache.exports, cache.services, cache.slices, cache.pods, cache.policies.groups.store
-        super().__init__(cache.exports, needs, targets, cache, settings)
+        super().__init__(cache.exports, needs, targets, cache)
         cache.exports.on_change(lambda change: self.enqueue_change(change.key))
 
-    async def plan_afresh(self, key: Key) -> Plan:
-        export, finalizer = self.cache.exports.get(key), FINALIZERS[self.kind]
-        if not export or (export.metadata.deletion_timestamp and finalizer not in export.metadata.finalizers):
+    async def plan(self, key: Key) -> Plan:
+        export = self.cache.exports.get(key)
+        if not export or (export.deleting and not export.finalized):
             return await self.plan_leftovers(key)
         await self.inventory.refresh(self.list_age(key))
         service, specs = self.cache.services.get(export.service_key), self.cache.group_specs(key)

@@ -6,9 +6,7 @@ from collections.abc import Iterable
 from netsteady.feed.store import Change
 from netsteady.model.keys import Key
 from netsteady.plan import Plan
-from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.model import FINALIZERS
 from netsteady_lattice.model.routes import Route, RouteObject
 from netsteady_lattice.plan.gateway import GatewaySnapshot, plan_gateway
 from netsteady_lattice.reconcilers.base import AwsReconciler
@@ -18,7 +16,8 @@ _BATCH_DELAY = 0.5
 
 
 class GatewayReconciler(AwsReconciler):
-    def __init__(self, cache: Cache, inventory: Inventory, resync: float) -> None:
+    def __init__(self, cache: Cache) -> None:
+        inventory, resync = cache.inventory, cache.settings.resync
         needs = [cache.classes, cache.gateways, cache.namespaces, cache.grants, *cache.routes.values()]
         super().__init__("gateway", inventory, needs=needs, kinds=["Gateway"], resync=resync)
         self._cache = cache
@@ -39,7 +38,7 @@ class GatewayReconciler(AwsReconciler):
             self.enqueue_each(Route.of(change.key.kind, version).gateway_keys(), _BATCH_DELAY)
 
     def _namespace_changed(self, namespace: Key) -> None:
-        for route in filter(None, map(self._cache.route, self._cache.routes_with(namespace))):
+        for route in self._cache.read_routes_with(namespace):
             self.enqueue_each(route.gateway_keys())
 
     def keys(self) -> Iterable[Key]:
@@ -49,22 +48,18 @@ class GatewayReconciler(AwsReconciler):
         cache, name = self._cache, self.inventory.network_name(key.name)
         serving = cache.our_gateway(key)
         # A Gateway that is free to go needs nothing from AWS, which may be down.
-        needed = serving and (not serving.metadata.deletion_timestamp or cache.routes_with(key))
+        needed = serving and (not serving.deleting or cache.routes_with(key))
         networks = await self.inventory.find_networks(name) if needed else []
         if (gateway := cache.gateways.get(key)) is None:
             return Plan()
         ours = cache.our_gateway(key) is not None
-        relevant = ours or FINALIZERS["Gateway"] in gateway.metadata.finalizers
-        routes = [
-            route for route_key in cache.routes_with(key) if relevant and (route := cache.route(route_key))
-        ]
+        routes = cache.read_routes_with(key) if ours or gateway.finalized else []
+        namespaces = {route.key.namespace for route in routes}
         snapshot = GatewaySnapshot(
             gateway=gateway,
             ours=ours,
             routes=routes,
-            namespace_labels={
-                ns: cache.namespace_labels(ns) for ns in {route.key.namespace for route in routes}
-            },
+            namespace_labels={namespace: cache.namespace_labels(namespace) for namespace in namespaces},
             network_name=name,
             networks=networks,
             now=time.time(),

@@ -7,7 +7,6 @@ from netsteady.controller.service import Reconciler
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.plan import Plan
-from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.plan.gc import has_garbage, orphans
 
@@ -15,9 +14,9 @@ _PERIOD = 30.0
 
 
 class GarbageCollector(Reconciler):
-    def __init__(self, cache: Cache, inventory: Inventory, plan_owner: Callable[[Key], None]) -> None:
+    def __init__(self, cache: Cache, plan_owner: Callable[[Key], None]) -> None:
         super().__init__("sweep", needs=list(cache.routes.values()), max_backoff=_PERIOD)
-        self._cache, self._inventory, self._plan_owner = cache, inventory, plan_owner
+        self._cache, self._inventory, self._plan_owner = cache, cache.inventory, plan_owner
         self.orphaned_services: set[str] = set()
 
     def keys(self) -> Iterable[Key]:
@@ -37,8 +36,7 @@ class GarbageCollector(Reconciler):
             groups = inventory.groups.find(owner)
             if has_garbage(self._cache.group_specs(owner, groups), groups):
                 self._plan_owner(owner)
-        routes = {key for store in self._cache.routes.values() for key in store.keys()}  # noqa: SIM118
-        found = orphans(inventory.services.all(), routes, inventory.identity)
+        found = orphans(inventory.services.all(), set(self._cache.route_keys()), inventory.identity)
         for id_ in found.keys() - self.orphaned_services:
             log.warning("service has no route, and is kept", service=id_, route=str(found[id_]))
         self.orphaned_services = set(found)

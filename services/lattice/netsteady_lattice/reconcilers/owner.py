@@ -1,7 +1,5 @@
 """What routes and exports share: each owns target groups, even after the object itself has gone."""
 
-import time
-from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,22 +17,16 @@ from netsteady_lattice.plan.groups import GroupState
 from netsteady_lattice.plan.specs import GroupSpec
 from netsteady_lattice.reconcilers.base import AwsReconciler
 from netsteady_lattice.reconcilers.targets import TargetsReconciler
-from netsteady_lattice.settings import Settings
 from netsteady_lattice.snapshots import Freshness
 from netsteady_lattice.snapshots.groups import group_state
 
 
 class OwnerReconciler(AwsReconciler):
     def __init__(
-        self,
-        store: Store[Any],
-        needs: Sequence[Store[Any]],
-        targets: TargetsReconciler,
-        cache: Cache,
-        settings: Settings,
+        self, store: Store[Any], needs: Sequence[Store[Any]], targets: TargetsReconciler, cache: Cache
     ) -> None:
-        kind, inventory = store.resource.kind, targets.inventory
-        options = {"workers": settings.route_workers, "resync": settings.resync}
+        kind, inventory = store.resource.kind, cache.inventory
+        options = {"workers": cache.settings.route_workers, "resync": cache.settings.resync}
         super().__init__(kind.lower(), inventory, needs=needs, kinds=[kind], **options)
         self.kind, self.store, self.cache, self.targets = kind, store, cache, targets
         cache.services.on_change(lambda change: self.enqueue_all(cache.owners_of(change.key)))
@@ -58,9 +50,9 @@ class OwnerReconciler(AwsReconciler):
             export = [target._replace(kind="ServiceExport")] if target.kind == "Service" else []
             self.enqueue_all(k for k in (target, *export, *self.cache.owners_of(target)) if k in self.store)
 
-    @abstractmethod
     async def plan_afresh(self, key: Key) -> Plan:
         """From reads of AWS that begin now."""
+        return await self.plan(key)
 
     def keys(self) -> Iterable[Key]:
         owners = map(self.inventory.identity.owner_of, self.inventory.groups.all())
@@ -70,9 +62,6 @@ class OwnerReconciler(AwsReconciler):
         meta = found.metadata if (found := self.store.get(key)) else None
         unfinished = meta and (meta.deletion_timestamp or FINALIZERS[self.kind] not in meta.finalizers)
         return Priority.POLL if unfinished else Priority.BACKGROUND
-
-    async def plan(self, key: Key) -> Plan:
-        return await self.plan_afresh(key)
 
     async def plan_leftovers(self, key: Key) -> Plan:
         """For an object that is gone, or is not ours."""
@@ -87,10 +76,8 @@ class OwnerReconciler(AwsReconciler):
 
     async def explain(self, key: Key) -> Plan:
         """The object's plan, plus the target writes that the targets reconciler makes for it."""
-        plans = [
-            await self.plan_afresh(key),
-            *[await self.targets.explain(k) for k in self.targets.keys_of(key)],
-        ]
+        plans = [await self.plan_afresh(key)]
+        plans += [await self.targets.explain(work) for work in self.targets.keys_of(key)]
         others = [replace(write, id="") for plan in plans[1:] for write in plan.writes]
         return replace(
             plans[0],
@@ -114,6 +101,6 @@ class OwnerReconciler(AwsReconciler):
             self.targets.invalidate(key)
 
     async def read_groups(self, key: Key, specs: Sequence[GroupSpec]) -> GroupState:
-        freshness = Freshness.strict(time.monotonic(), self.list_age(key))
+        freshness = Freshness.strict(self.list_age(key))
         groups = await self.inventory.read_groups(self.inventory.groups.find(key))
-        return await group_state(self.cache, self.inventory, key, groups, specs, freshness)
+        return await group_state(self.cache, key, groups, specs, freshness)

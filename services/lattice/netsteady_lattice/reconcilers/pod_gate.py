@@ -4,6 +4,7 @@ The work key is a Service, so one read of its groups serves all of its pods. A p
 planned under the first by name, and so by one reconcile at a time.
 """
 
+import asyncio
 import math
 import time
 from collections.abc import Iterable, Iterator
@@ -30,18 +31,9 @@ from netsteady_lattice.metrics import gate_gauges
 from netsteady_lattice.model import STANDBY
 from netsteady_lattice.model.pods import is_waiting
 from netsteady_lattice.plan.observed import ObservedGroup
-from netsteady_lattice.plan.pod_gate import (
-    POLL,
-    Group,
-    Snapshot,
-    is_orphan,
-    overdue,
-    plan_gates,
-    unready_endpoints,
-)
+from netsteady_lattice.plan.pod_gate import POLL, Group, Snapshot, is_orphan, overdue, plan_gates
 from netsteady_lattice.plan.tags import export_of
 from netsteady_lattice.reconcilers.targets import TargetsReconciler
-from netsteady_lattice.settings import Settings
 
 # Seconds to wait after a change, so that the targets reconciler can register the pod first. Planning at once
 # would nearly always find no target, and cost a write and a whole poll.
@@ -49,15 +41,13 @@ _HEAD_START = 1.0
 
 
 class PodGateReconciler(Reconciler):
-    def __init__(self, cache: Cache, targets: TargetsReconciler, settings: Settings) -> None:
+    def __init__(self, cache: Cache, targets: TargetsReconciler) -> None:
         needs: list[Store[Any]] = [cache.pods, cache.slices, cache.services, cache.exports]
         needs += cache.routes.values()
-        super().__init__(
-            "podgate", needs=needs, kinds=[PODS.kind], workers=settings.route_workers, max_backoff=POLL
-        )
-        self._cache, self._pods = cache, cache.pods
-        self._targets, self._overdue_after = targets, settings.gate_overdue_after
-        self._grace = settings.orphan_grace
+        workers = cache.settings.route_workers
+        super().__init__("podgate", needs=needs, kinds=[PODS.kind], workers=workers, max_backoff=POLL)
+        self._cache, self._pods, self._targets = cache, cache.pods, targets
+        self._overdue_after, self._grace = cache.settings.gate_overdue_after, cache.settings.orphan_grace
         self._waiting: dict[Key, float] = {}  # since when its containers are ready, or 0
         self._changed: dict[Key, float] = {}  # when each last had a reason to be planned
         self._orphaned: dict[Key, float] = {}  # by pod: since when it has belonged in no group
@@ -78,12 +68,9 @@ class PodGateReconciler(Reconciler):
     async def plan(self, key: Key) -> Plan:
         if key.kind == PODS.kind:
             return await self._plan([key] if self._planned_under(key) == key else [])
-        unready = {
-            endpoint.pod
-            for endpoint_slice in self._cache.backends.of(key)
-            for endpoint in unready_endpoints(endpoint_slice)
-        }
-        return await self._plan([pod for pod in sorted(unready) if self._planned_under(pod) == key])
+        return await self._plan(
+            [pod for pod in self._cache.backends.unready_pods(key) if self._planned_under(pod) == key]
+        )
 
     async def explain(self, key: Key) -> Plan:
         return await (self._plan([key]) if key.kind == PODS.kind else self.plan(key))
@@ -99,39 +86,46 @@ class PodGateReconciler(Reconciler):
         unread: dict[Key, str] = {}
         for service in sorted(filter(self._targets.owners_of, services)):
             try:
-                served = await self._targets.behind(service)
+                served = await self._groups(service)
             except AwsError as error:
                 log.warning("targets cannot be read", service=str(service), cause=str(error))
                 unread[service] = str(error)
                 continue
             if served or self._cache.is_backend(service):
-                groups[service] = [
-                    Group(g.name, bool(g.users), desired, states, self._on_standby(g))
-                    for g, states, desired in served
-                ]
+                groups[service] = served
         pods = [(pod, endpoints[key]) for key in keys if (pod := self._pods.get(key))]
         waited = time.monotonic() - max((self._changed.get(key, -math.inf) for key in keys), default=0)
-        now = timestamp_at(time.time())
         snapshot = Snapshot(
-            now=now,
+            now=timestamp_at(time.time()),
             pods=pods,
             groups=groups,
             unread=unread,
             waited=waited,
             grace_left={key: self._grace_left(key) for key in keys},
         )
-        return replace(
-            plan_gates(snapshot), note=[key for key in keys if is_orphan(endpoints[key], snapshot)]
-        )
+        orphans = [key for key in keys if is_orphan(endpoints[key], snapshot)]
+        return replace(plan_gates(snapshot), note=orphans)
+
+    async def _groups(self, service: Key) -> list[Group]:
+        """Every group that a Service's endpoints belong in, with its targets as they are now."""
+        cache, targets = self._cache, self._targets
+        await cache.inventory.refresh(math.inf)
+        pairs = [pair for owner in targets.owners_of(service) for pair in targets.groups(owner, service)]
+        reads = await asyncio.gather(*(cache.inventory.read_targets(group) for _, group in pairs))
+        groups = []
+        for (spec, group), states in zip(pairs, reads, strict=True):
+            if states is not None:
+                desired = cache.endpoints(spec, group.address_type, states)
+                groups.append(Group(group.name, bool(group.users), desired, states, self._on_standby(group)))
+        return groups
 
     def finished(self, key: Key, plan: Plan) -> None:
-        for pod in plan.note or ():
-            if self._waiting.get(pod):
-                self._orphaned.setdefault(pod, time.monotonic())
-        for pod in [
-            one for one in self._orphaned if self._planned_under(one) == key and one not in plan.note
-        ]:
-            del self._orphaned[pod]
+        orphans = plan.note or ()
+        for pod in filter(self._waiting.get, orphans):
+            self._orphaned.setdefault(pod, time.monotonic())
+        for pod in self._orphaned.keys() - orphans:
+            if self._planned_under(pod) == key:
+                del self._orphaned[pod]
 
     def _grace_left(self, pod: Key) -> float:
         return self._orphaned.get(pod, now := time.monotonic()) + self._grace - now
@@ -155,9 +149,8 @@ class PodGateReconciler(Reconciler):
     def _pod_changed(self, change: Change[Pod]) -> None:
         old, new = change.old, change.new
         if not (new and is_waiting(new)):
-            self._waiting.pop(change.key, None)
-            self._changed.pop(change.key, None)
-            self._orphaned.pop(change.key, None)
+            for memory in (self._waiting, self._changed, self._orphaned):
+                memory.pop(change.key, None)
             return
         before, self._waiting[change.key] = self._waiting.get(change.key), _containers_ready_since(new)
         # A pod that was waiting already is being polled, and most of its changes are our own.

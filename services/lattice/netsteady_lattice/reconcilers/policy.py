@@ -9,10 +9,9 @@ from netsteady.feed.store import Change
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.plan import Plan, Problem
-from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.aws.policies import read_subscriptions
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.cache.policies import PolicyIndex, is_edit, network_slot
+from netsteady_lattice.cache.policies import PolicyIndex, is_edit, network_slots
 from netsteady_lattice.model.gateways import Gateway
 from netsteady_lattice.model.policies import AuthPolicy, LogPolicy, TargetGroupPolicy, VpcPolicy
 from netsteady_lattice.plan.builder import PlanBuilder
@@ -30,8 +29,9 @@ from netsteady_lattice.snapshots.policy import PolicySnapshots
 class PolicyReconciler(AwsReconciler, Generic[P]):
     """One worker, so that a policy giving up a resource never races with the one taking it over."""
 
-    def __init__(self, index: PolicyIndex[P], cache: Cache, inventory: Inventory, resync: float) -> None:
-        self.index, self.snapshots = index, PolicySnapshots(index, cache, inventory)
+    def __init__(self, index: PolicyIndex[P], cache: Cache) -> None:
+        self.index, self.snapshots = index, PolicySnapshots(index, cache)
+        inventory, resync = cache.inventory, cache.settings.resync
         store, kind = index.store, index.store.resource.kind
         targets = [self.snapshots.target_stores[kind] for kind in index.model.attaches_to]
         needs = [store, *targets, cache.classes, cache.gateways, cache.policies.networks]
@@ -76,20 +76,16 @@ class PolicyReconciler(AwsReconciler, Generic[P]):
     def _target_changed(self, change: Change[Any]) -> None:
         old, new = change.old, change.new
         # A Gateway's status changes with every route that comes or goes.
-        if not (
-            isinstance(old, Gateway) and new and (old.spec, old.metadata.uid) == (new.spec, new.metadata.uid)
-        ):
-            self._plan_slots([self.index.slot(change.key)])
+        if isinstance(old, Gateway) and new and (old.spec, old.metadata.uid) == (new.spec, new.metadata.uid):
+            return
+        self._plan_slots([self.index.slot(change.key)])
 
     def _network_changed(self, *versions: Network | None) -> None:
-        self._plan_slots(
-            network_slot(name) for version in versions if version for name in (version.name, version.id)
-        )
+        for network in filter(None, versions):
+            self._plan_slots(network_slots(network))
 
     def _service_changed(self, *versions: ObservedService | None) -> None:
-        self._plan_slots(
-            filter(None, (self.inventory.identity.route_of(version) for version in versions if version))
-        )
+        self._plan_slots(filter(None, map(self.inventory.identity.route_of, filter(None, versions))))
 
     def _plan_slots(self, slots: Iterable[Key]) -> None:
         self.enqueue_each(self.index.keys(self.snapshots.with_aliases(slots)))

@@ -32,7 +32,6 @@ from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.tags import export_of
 from netsteady_lattice.reconcilers.owner import OwnerReconciler
 from netsteady_lattice.reconcilers.targets import TargetsReconciler
-from netsteady_lattice.settings import Settings
 from netsteady_lattice.snapshots import Freshness
 from netsteady_lattice.snapshots.route import RouteSnapshots
 
@@ -42,14 +41,11 @@ _ACM_TIMEOUT_TO_EXPLAIN = 10
 class RouteReconciler(OwnerReconciler):
     """Reconciles the routes of one kind."""
 
-    def __init__(
-        self, kind: str, runtime: Runtime, targets: TargetsReconciler, cache: Cache, settings: Settings
-    ) -> None:
-        super().__init__(cache.routes[kind], cache.needs, targets, cache, settings)
+    def __init__(self, kind: str, runtime: Runtime, targets: TargetsReconciler, cache: Cache) -> None:
+        super().__init__(cache.routes[kind], cache.needs, targets, cache)
         self.notes: dict[Key, RouteNote] = {}  # of each route's latest plan
         self._changed: dict[Key, float] = {}  # when an input of each last did; no older read is reused
-        inventory = self.inventory
-        self._runtime, self._snapshots = runtime, RouteSnapshots(cache, inventory, settings)
+        self._runtime, self._snapshots, inventory = runtime, RouteSnapshots(cache), cache.inventory
         cache.classes.on_change(self._class_changed)
         cache.gateways.on_change(self._gateway_changed)
         for store in cache.routes.values():
@@ -84,23 +80,19 @@ class RouteReconciler(OwnerReconciler):
     def _namespace_changed(self, change: Change[Namespace]) -> None:
         """Its labels decide only which listeners admit its routes."""
         labels = [version.metadata.labels if version else {} for version in (change.old, change.new)]
-        for route in filter(None, map(self.cache.route, self.cache.routes_with(change.key))):
+        for route in self.cache.read_routes_with(change.key):
             before, after = (attachments(route, self.cache.our_parents(route), one) for one in labels)
             if before != after:
                 self.enqueue_all([route.key])
 
     def _route_changed(self, change: Change[RouteObject]) -> None:
         if change.key.kind == self.kind:
-            old, new = (
-                obj and (obj.spec, users_annotations(obj.metadata)) for obj in (change.old, change.new)
-            )
-            # A change of status is usually our own, and no reason to try again what AWS refused.
-            if old == new:
+            old, new = (o and (o.spec, users_annotations(o.metadata)) for o in (change.old, change.new))
+            if old == new:  # a change of status is usually our own, and no reason to retry what AWS refused
                 self.enqueue(change.key)
-            else:  # an edit moves requests, so it goes before routes that come or go
-                self.enqueue_change(
-                    change.key, Priority.URGENT if old and new and old[0] != new[0] else Priority.CHANGE
-                )
+            else:
+                edited = old and new and old[0] != new[0]  # that moves requests, so it goes first
+                self.enqueue_change(change.key, Priority.URGENT if edited else Priority.CHANGE)
         if change.old and change.new is None:
             name = service_name(Route.of(change.key.kind, change.old))
             self.enqueue_all(self.cache.routes_with(named(name)))
@@ -122,7 +114,7 @@ class RouteReconciler(OwnerReconciler):
                 self.hurry_if_waiting(route)
 
     async def plan(self, key: Key) -> Plan:
-        strict = Freshness.strict(time.monotonic(), self.list_age(key))
+        strict = Freshness.strict(self.list_age(key))
         if cached := self._cached(key, strict):
             plan = await self._plan(key, cached)
             if (due := self._due(key, plan)) == {JOIN}:  # that changes no rule, so the rules are not read
@@ -133,7 +125,7 @@ class RouteReconciler(OwnerReconciler):
         return await self._plan(key, strict)
 
     async def plan_afresh(self, key: Key) -> Plan:
-        return await self._plan(key, Freshness.strict(time.monotonic(), self.list_age(key)))
+        return await self._plan(key, Freshness.strict(self.list_age(key)))
 
     def _cached(self, key: Key, strict: Freshness) -> Freshness | None:
         """None for a drift check, a deletion, and the first reconcile since an input changed."""
@@ -198,7 +190,7 @@ class RouteReconciler(OwnerReconciler):
         if route.metadata.deletion_timestamp:
             snapshot = await self._snapshots.take_for_deletion(route, key in self.refusal_memory)
         else:
-            freshness = freshness or Freshness.strict(time.monotonic(), self.list_age(key))
+            freshness = freshness or Freshness.strict(self.list_age(key))
             snapshot = await self._snapshots.take(route, freshness, lambda: self.enqueue(key))
         return replace(
             snapshot,

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp_at
 from netsteady.plan import Plan
-from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.plan.observed import Network, Tags
 from netsteady_lattice.plan.service_network import NetworkSnapshot, plan_network
@@ -14,8 +13,8 @@ from netsteady_lattice.reconcilers.base import AwsReconciler
 
 
 class ServiceNetworkReconciler(AwsReconciler):
-    def __init__(self, cache: Cache, inventory: Inventory, resync: float) -> None:
-        store = cache.policies.networks
+    def __init__(self, cache: Cache) -> None:
+        store, inventory, resync = cache.policies.networks, cache.inventory, cache.settings.resync
         needs = [store, cache.gateways, cache.classes]
         super().__init__("servicenetwork", inventory, needs=needs, kinds=[store.resource.kind], resync=resync)
         self._store, self._cache = store, cache
@@ -59,11 +58,7 @@ class ServiceNetworkReconciler(AwsReconciler):
 
     def _users(self, names: set[str]) -> list[Key]:
         """The Gateways that block a network's deletion."""
-        staying = (
-            gateway.key
-            for gateway in self._cache.gateways.values()
-            if not gateway.metadata.deletion_timestamp
-        )
+        staying = (gateway.key for gateway in self._cache.gateways.values() if not gateway.deleting)
         pointing = (key for key in staying if self.inventory.network_name(key.name) in names)
         return sorted(filter(self._cache.our_gateway, pointing))
 

@@ -1,7 +1,6 @@
 """Keeps groups' targets in step with endpoints. The work key is one owner's use of one Service, so an
 endpoint change reads and writes the groups concerned and nothing else."""
 
-import asyncio
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Set
@@ -21,13 +20,12 @@ from netsteady.plan.removals import Departure, Reason, Timing
 from netsteady.plan.serving import Standing
 from netsteady.targets.margins import Margins
 from netsteady.targets.serving import Serving
-from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.model.backends import Service
 from netsteady_lattice.model.pods import waits_only_for_us
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import ObservedGroup, Target, TargetStates
-from netsteady_lattice.plan.specs import GroupSpec, retained_spec, upkeep
+from netsteady_lattice.plan.specs import GroupSpec, upkeep
 from netsteady_lattice.plan.tags import backend_of
 from netsteady_lattice.plan.targets import (
     GroupTargets,
@@ -38,7 +36,6 @@ from netsteady_lattice.plan.targets import (
     surplus,
 )
 from netsteady_lattice.reconcilers.base import AwsReconciler
-from netsteady_lattice.settings import Settings
 
 # Seconds for which a cached read, plus our own writes, replaces a new read. So under churn, a change costs
 # the same whatever the group's size.
@@ -54,12 +51,6 @@ class _Note(NamedTuple):
     departures: list[Departure]  # of the surplus
     counts_from: dict[str, Mapping[Target, float]]  # by group
     lost_a_group: bool = False  # AWS no longer has it
-
-
-class Served(NamedTuple):
-    group: ObservedGroup
-    states: TargetStates
-    desired: frozenset[Target]
 
 
 def work_key(owner: Key, service: Key) -> Key:
@@ -79,18 +70,11 @@ class TargetsReconciler(AwsReconciler):
     """It needs no Gateway, grant or policy: where they are missing, a group's tags say what it holds."""
 
     def __init__(
-        self,
-        runtime: Runtime,
-        cache: Cache,
-        inventory: Inventory,
-        settings: Settings,
-        serving: Serving,
-        plan_owner: Callable[[Key], None],
+        self, runtime: Runtime, cache: Cache, serving: Serving, plan_owner: Callable[[Key], None]
     ) -> None:
-        needs = [cache.services, cache.slices, cache.pods]
-        super().__init__(
-            "targets", inventory, needs=needs, workers=settings.route_workers, resync=settings.resync
-        )
+        inventory, settings = cache.inventory, cache.settings
+        options = {"workers": settings.route_workers, "resync": settings.resync}
+        super().__init__("targets", inventory, needs=[cache.services, cache.slices, cache.pods], **options)
         self._cache, self._plan_owner, self._settings = cache, plan_owner, settings
         self._owners: list[Store[Any]] = [*cache.routes.values(), cache.exports]
         self._failures: dict[Key, dict[Key, list[str]]] = {}  # by owner
@@ -148,20 +132,18 @@ class TargetsReconciler(AwsReconciler):
         return [key for store in self._owners for owner in store.keys() for key in self.keys_of(owner)]  # noqa: SIM118
 
     def keys_of(self, owner: Key) -> list[Key]:
-        export, route = self._cache.exports.get(owner), self._cache.route(owner)
-        if route and self._cache.is_our_duty(route) and not route.metadata.deletion_timestamp:
-            in_use = (backend_of(group) for group in self.inventory.groups.find(owner) if group.users)
-            services = [
-                key for key in dict.fromkeys((*route.backend_keys(), *in_use)) if key.kind == "Service"
-            ]
-        else:
-            services = [export.service_key] if export else []
-        return [work_key(owner, service) for service in services]
+        if export := self._cache.exports.get(owner):
+            return [work_key(owner, export.service_key)]
+        route = self._cache.route(owner)
+        if not route or not self._cache.is_our_duty(route) or route.metadata.deletion_timestamp:
+            return []
+        in_use = (backend_of(group) for group in self.inventory.groups.find(owner) if group.users)
+        backends = dict.fromkeys((*route.backend_keys(), *in_use))
+        return [work_key(owner, backend) for backend in backends if backend.kind == "Service"]
 
     def owners_of(self, service: Key) -> list[Key]:
-        return list(
-            dict.fromkeys((*self._cache.owners_of(service), *self.inventory.owners_backed_by(service)))
-        )
+        owners = *self._cache.owners_of(service), *self.inventory.owners_backed_by(service)
+        return list(dict.fromkeys(owners))
 
     def failures(self, owner: Key) -> list[str]:
         """What AWS has refused for the targets of this route or export."""
@@ -209,17 +191,6 @@ class TargetsReconciler(AwsReconciler):
         recent = time.monotonic() < self._reselected.get(service, -math.inf) + self._settings.rule_settle_time
         return recent or _has_deselected(self._unfinished.get(work_key(owner, service)))
 
-    async def behind(self, service: Key) -> list[Served]:
-        """Every group that a Service's endpoints belong in, with its targets as they are now."""
-        await self.inventory.refresh(float("inf"))
-        pairs = [pair for owner in self.owners_of(service) for pair in self._groups(owner, service)]
-        states = await asyncio.gather(*(self.inventory.read_targets(group) for _, group in pairs))
-        return [
-            Served(group, found, self._cache.endpoints(spec, group.address_type, found))
-            for (spec, group), found in zip(pairs, states, strict=True)
-            if found is not None
-        ]
-
     async def plan(self, key: Key) -> Plan:
         trust = _FIRST_LOOK / 2 if current_priority().priority > Priority.CHANGE else _TRUST
         plan = await self._plan(key, 0 if key in self.refusal_memory else trust)
@@ -237,9 +208,7 @@ class TargetsReconciler(AwsReconciler):
         # Accept lists of any age: an endpoint change must not wait for the whole account to be read.
         await self.inventory.refresh(float("inf"))
         # Until a route's rules use a group, filling it is a step of the route's own plan.
-        pairs = [
-            (spec, group) for spec, group in self._groups(owner, service) if spec.exported or group.users
-        ]
+        pairs = [(spec, group) for spec, group in self.groups(owner, service) if spec.exported or group.users]
         builder, read, lost = PlanBuilder(owner, self.refusals(key)), [], False
         for spec, group in pairs:
             try:
@@ -254,33 +223,21 @@ class TargetsReconciler(AwsReconciler):
                 builder.problem("TargetsUnreadable", sentence, grace=_TRUST)
             if listing := self.inventory.targets.peek(group.id):
                 builder.waiting |= listing.unsettled
-        slices = self._cache.backends.of(service)
-        settings = self._settings
+        slices, now, settings = self._cache.backends.of(service), time.monotonic(), self._settings
         snapshot = TargetsSnapshot(
             service=service,
-            groups=[self._targets(key, *found, slices) for found in read],
+            groups=[self._targets(*found, slices) for found in read],
             timing=Timing(
-                time.monotonic(),
-                settings.handover_timeout,
-                settings.handover_overlap,
-                settings.rule_settle_time,
+                now, settings.handover_timeout, settings.handover_overlap, settings.rule_settle_time
             ),
             absent=() if service in self._cache.services else (service,),
             undecodable=any(unknown.namespace == service.namespace for unknown in self._cache.slices.unknown),
         )
         kept = plan_targets(builder, snapshot)
-        note = _Note(
-            builder.failures(),
-            standing(snapshot),
-            [
-                sync.departures[t.address]
-                for sync in snapshot.groups
-                for t in surplus(sync.desired, sync.states)
-            ],
-            {group: removals.counts_from for group, removals in kept.items()},
-            lost,
-        )
-        plan, now = builder.plan(self.poll(key)), snapshot.timing.now
+        departures = [g.departures[t.address] for g in snapshot.groups for t in surplus(g.desired, g.states)]
+        counts_from = {group: removals.counts_from for group, removals in kept.items()}
+        note = _Note(builder.failures(), standing(snapshot), departures, counts_from, lost)
+        plan = builder.plan(self.poll(key))
         pauses = [plan.recheck_after or math.inf, *(found.next_change(now) - now for found in kept.values())]
         if note.standing and note.standing.healthy < note.standing.wanted:
             pauses.append(max(self.poll(key), _TRUST if note.standing.served else _FIRST_LOOK))
@@ -290,14 +247,9 @@ class TargetsReconciler(AwsReconciler):
         return replace(plan, note=note, recheck_after=pause if pause < math.inf else None)
 
     def _targets(
-        self,
-        key: Key,
-        spec: GroupSpec,
-        group: ObservedGroup,
-        states: TargetStates,
-        slices: list[EndpointSlice],
+        self, spec: GroupSpec, group: ObservedGroup, states: TargetStates, slices: list[EndpointSlice]
     ) -> GroupTargets:
-        backends, before = self._cache.backends, self._unfinished.get(key)
+        backends, before = self._cache.backends, self._unfinished.get(work_key(spec.owner, spec.service))
         desired = self._cache.endpoints(spec, group.address_type, states, slices)
         changing = (*missing(desired, states), *surplus(desired, states))
         return GroupTargets(
@@ -334,17 +286,8 @@ class TargetsReconciler(AwsReconciler):
         if note.lost_a_group or self.failures(owner) != before:
             self._plan_owner(owner)
 
-    def _groups(self, owner: Key, service: Key) -> list[tuple[GroupSpec, ObservedGroup]]:
+    def groups(self, owner: Key, service: Key) -> list[tuple[GroupSpec, ObservedGroup]]:
         if work_key(owner, service) not in self.keys_of(owner):
             return []
         groups = self.inventory.groups.find(owner)
-        pairs = upkeep(self._cache.group_specs(owner, groups), groups)
-        others = (
-            group
-            for group in groups
-            if group.users and group.usable and all(group is not g for _, g in pairs)
-        )
-        # An export's groups are tagged with its own name, which need not be its Service's.
-        ours = (group for group in others if owner.kind == "ServiceExport" or backend_of(group) == service)
-        retained = [(retained_spec(owner, service, group), group) for group in ours]
-        return [(spec, group) for spec, group in (*pairs, *retained) if spec.service == service]
+        return upkeep(owner, service, self._cache.group_specs(owner, groups), groups)

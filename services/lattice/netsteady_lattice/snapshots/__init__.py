@@ -1,5 +1,6 @@
 """Gathers what a planner needs, from the cache and from AWS. Nothing here enqueues or writes."""
 
+import time
 from typing import NamedTuple
 
 
@@ -13,8 +14,9 @@ class Freshness(NamedTuple):
     health_age: float = 0  # seconds, for the targets of a group that is not healthy yet
 
     @classmethod
-    def strict(cls, began: float, list_age: float) -> "Freshness":
-        return cls(began, began, began, list_age)
+    def strict(cls, list_age: float) -> "Freshness":
+        """Reuses no direct read that began before now."""
+        return cls(began := time.monotonic(), began, began, list_age)
 
     @property
     def allows_cached(self) -> bool:

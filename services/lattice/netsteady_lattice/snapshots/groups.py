@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from netsteady.model.keys import Key
-from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.plan.groups import GroupState
 from netsteady_lattice.plan.observed import ObservedGroup, Target
@@ -18,7 +17,6 @@ _WITHOUT_TARGETS = ("CREATE_FAILED", "DELETE_IN_PROGRESS")
 
 async def group_state(
     cache: Cache,
-    inventory: Inventory,
     owner: Key,
     groups: Sequence[ObservedGroup],
     specs: Sequence[GroupSpec],
@@ -27,7 +25,7 @@ async def group_state(
     settle_time: float = 0,
     deleting: bool = False,
 ) -> GroupState:
-    assigned_to = assign(specs, groups)
+    inventory, assigned_to = cache.inventory, assign(specs, groups)
     assigned = {group.id for group in assigned_to.values()}
     kept, registered = [], {}
     for group in groups:
@@ -66,7 +64,5 @@ async def group_state(
             for service, found in targets.items()
             if found
         },
-        recently_used={
-            group.id for group in kept if settle_time and inventory.recently_used(group, settle_time)
-        },
+        recently_used={g.id for g in kept if settle_time and inventory.recently_used(g, settle_time)},
     )

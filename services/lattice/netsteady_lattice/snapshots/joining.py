@@ -3,14 +3,13 @@
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
-from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.aws.policies import read_auth
 from netsteady_lattice.cache import Cache, hosting
-from netsteady_lattice.cache.policies import network_slot
+from netsteady_lattice.cache.policies import network_slots
 from netsteady_lattice.model.routes import Route
-from netsteady_lattice.plan.observed import Networks, ObservedService
+from netsteady_lattice.plan.observed import Networks, ObservedService, joined_networks
 from netsteady_lattice.plan.policy.auth import same_document
-from netsteady_lattice.plan.policy.precedence import ResolvedTarget, network_target, service_target, winner
+from netsteady_lattice.plan.policy.targets import ResolvedTarget, network_target, service_target
 from netsteady_lattice.plan.route.desired import Desired
 from netsteady_lattice.plan.route.hostnames import Contender, holder
 from netsteady_lattice.snapshots import Freshness
@@ -19,8 +18,8 @@ _AUTH_GRACE = 60
 
 
 class Joining:
-    def __init__(self, cache: Cache, inventory: Inventory) -> None:
-        self._cache, self._inventory = cache, inventory
+    def __init__(self, cache: Cache) -> None:
+        self._cache, self._inventory = cache, cache.inventory
 
     async def bars(
         self,
@@ -32,9 +31,8 @@ class Joining:
     ) -> dict[str, Problem]:
         """Why the service cannot join each of `networks` yet."""
         domain, bars = service.custom_domain if service else desired.hostname, {}
-        us = Contender(
-            name=str(route.key), has_service=bool(service), created=route.metadata.creation_timestamp
-        )
+        created = route.metadata.creation_timestamp
+        us = Contender(name=str(route.key), has_service=bool(service), created=created)
         rivals = await self._rivals(route, domain.lower(), service, freshness) if domain and networks else []
         for name, found in networks.items():
             if rival := holder(name, us, rivals):
@@ -42,25 +40,18 @@ class Joining:
                 remedy = "A network has one service for each hostname. Merge the routes, or use another."
                 bars[name] = Problem("HostnameTaken", message, remedy)
             elif service and len(found) == 1:
-                slots = [network_slot(found[0].name), network_slot(found[0].id)]
+                slots = network_slots(found[0])
                 policy = await self._not_in_force([route.key], service_target(service), freshness)
                 if policy := policy or await self._not_in_force(slots, network_target(found[0]), freshness):
-                    remedy = f"See the status of {policy}."
-                    bars[name] = Problem(
-                        "AuthNotInForce", f"{policy} is not in force", remedy, grace=_AUTH_GRACE
-                    )
+                    message, remedy = f"{policy} is not in force", f"See the status of {policy}."
+                    bars[name] = Problem("AuthNotInForce", message, remedy, grace=_AUTH_GRACE)
         return bars
 
     async def _not_in_force(
         self, slots: list[Key], target: ResolvedTarget, freshness: Freshness
     ) -> Key | None:
         """A policy not yet in force. Asks AWS, since a status may describe a resource since recreated."""
-        policy = winner(
-            one
-            for one in self._cache.policies.auth.candidates(slots)
-            if one.target and (one.target.kind != "Gateway" or self._cache.our_gateway(one.target))
-        )
-        if policy is None:
+        if (policy := self._cache.winner(self._cache.policies.auth, slots)) is None:
             return None
         if freshness.allows_cached and policy.rejected:  # its status changes when it is mended
             return policy.key
@@ -84,32 +75,30 @@ class Joining:
         for other in filter(None, (cache.route(key) for key in keys if not inventory.service_for(key))):
             waiting = not other.rejected and not other.metadata.deletion_timestamp
             if waiting and cache.desired(other).hostname == domain:
-                created = other.metadata.creation_timestamp
-                rivals.append(
-                    Contender(name=str(other.key), desired=self._desired_networks(other), created=created)
-                )
+                networks, created = self._desired_networks(other), other.metadata.creation_timestamp
+                rivals.append(Contender(name=str(other.key), desired=networks, created=created))
         return rivals
 
     async def _contender(self, service: ObservedService, freshness: Freshness) -> Contender:
         key = self._inventory.identity.route_of(service)
         route = self._cache.route(key) if key else None
+        since = freshness.since if key else freshness.began
         try:
-            links = await self._inventory.read_associations(
-                service.id, freshness.since if key else freshness.began
-            )
+            links = await self._inventory.read_associations(service.id, since)
         except AwsError as error:  # it has gone, or is another account's
             if not error.denied and error.code != "ResourceNotFoundException":
                 raise
             links = ()
         return Contender(
             name=str(key or f"the service {service.name}"),
-            joined=frozenset(name for link in links for name in (link.network.name, link.network.id)),
-            desired=self._desired_networks(route)
-            if route and not route.metadata.deletion_timestamp
-            else frozenset(),
+            joined=joined_networks(links),
+            desired=self._desired_networks(route),
             has_service=True,
             created=route.metadata.creation_timestamp if route else "",
         )
 
-    def _desired_networks(self, route: Route) -> frozenset[str]:
-        return frozenset(map(self._inventory.network_name, self._cache.desired(route).gateways))
+    def _desired_networks(self, route: Route | None) -> frozenset[str]:
+        staying = (
+            self._cache.desired(route).gateways if route and not route.metadata.deletion_timestamp else ()
+        )
+        return frozenset(map(self._inventory.network_name, staying))

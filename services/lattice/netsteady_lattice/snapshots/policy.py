@@ -9,29 +9,26 @@ from typing import Any, Generic
 from netsteady.feed.store import Store
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp_at
-from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.aws.lattice import service_of
 from netsteady_lattice.aws.policies import read_auth, read_links
 from netsteady_lattice.cache import Cache
-from netsteady_lattice.cache.policies import PolicyIndex, network_slot
+from netsteady_lattice.cache.policies import PolicyIndex, network_slot, network_slots
 from netsteady_lattice.plan.observed import Network
 from netsteady_lattice.plan.policy.auth import RESOURCE_ID, Auth
-from netsteady_lattice.plan.policy.precedence import (
-    P,
-    PolicySnapshot,
+from netsteady_lattice.plan.policy.precedence import P, PolicySnapshot, flaw, winner
+from netsteady_lattice.plan.policy.targets import (
     ResolvedTarget,
-    flaw,
     network_target,
+    resolve_network,
+    resolve_service,
     service_target,
-    winner,
 )
-from netsteady_lattice.plan.policy.targets import resolve_network, resolve_service
 from netsteady_lattice.plan.policy.vpc import RESOURCE_ARN, VpcLink
 
 
 class PolicySnapshots(Generic[P]):
-    def __init__(self, index: PolicyIndex[P], cache: Cache, inventory: Inventory) -> None:
-        self._index, self._cache, self._inventory = index, cache, inventory
+    def __init__(self, index: PolicyIndex[P], cache: Cache) -> None:
+        self._index, self._cache, self._inventory = index, cache, cache.inventory
         self.target_stores: dict[str, Store[Any]] = {
             "Gateway": cache.gateways,
             "Service": cache.services,
@@ -45,13 +42,7 @@ class PolicySnapshots(Generic[P]):
             return snapshot
         if absence := self._absence(target):
             return replace(snapshot, missing=absence)
-        found: ResolvedTarget | str | None = None
-        if target.kind == "Gateway":
-            found = await self._network(self._inventory.network_name(target.name))
-        elif target.kind in self._cache.routes:
-            await self._inventory.refresh()
-            found = self._service(target)
-        if isinstance(found, str):
+        if isinstance(found := await self._resolve(target), str):
             return replace(snapshot, missing=found)
         slots = [self._index.slot(target), *(self._slots(found) if found else ())]
         return replace(snapshot, target=found, rivals=self._present(self._index.candidates(slots)))
@@ -84,18 +75,15 @@ class PolicySnapshots(Generic[P]):
     async def recorded_target(self, policy: P, id_: str) -> ResolvedTarget | None:
         """The target in the annotation, checked: an edit must not turn off another team's auth."""
         if id_.startswith("sn-"):
-            return next(
-                (network_target(network) for network in await self._inventory.find_networks(id_)), None
-            )
+            return next(map(network_target, await self._inventory.find_networks(id_)), None)
         if not re.fullmatch(r"svc-[0-9a-z]{17}", id_):
             return None
         # Read it directly: lists lag, and a service that we missed would keep auth on for ever.
         reply = await self._inventory.reader.get("GetService", id_)
         service = await self._inventory.read_service(service_of(reply, None)) if reply else None
-        route = service and self._inventory.identity.route_of(service)
-        return (
-            service_target(service) if service and route and route.namespace == policy.key.namespace else None
-        )
+        if service and (route := self._inventory.identity.route_of(service)):
+            return service_target(service) if route.namespace == policy.key.namespace else None
+        return None
 
     async def _closing(self, target: ResolvedTarget) -> tuple[Key, ...]:
         """The resource's routes that are being deleted. For a network, only if their Gateway is too."""
@@ -106,26 +94,20 @@ class PolicySnapshots(Generic[P]):
         else:
             network = Network(target.id, "", target.name)
             gateways = self._inventory.standing_for([network], cache.gateways.keys())
-            going = [
-                key
-                for key in gateways
-                if (found := await cache.gateways.read(key)) and found.metadata.deletion_timestamp
-            ]
+            going = [key for key in gateways if (found := await cache.gateways.read(key)) and found.deleting]
             keys = [route for key in going for route in cache.routes_with(key)]
         routes = filter(None, map(cache.route, keys))
-        return tuple(
-            route.key for route in routes if route.metadata.deletion_timestamp and cache.is_our_duty(route)
-        )
+        return tuple(one.key for one in routes if one.metadata.deletion_timestamp and cache.is_our_duty(one))
 
     def with_aliases(self, slots: Iterable[Key]) -> Iterator[Key]:
         for slot in slots:
             yield slot
             for network in self._inventory.networks.find(slot.name) if not slot.namespace else ():
-                yield from self._slots(network_target(network))
+                yield from network_slots(network)
 
     def _slots(self, target: ResolvedTarget) -> list[Key]:
-        if target.type == "ServiceNetwork":  # a Gateway may be named after either
-            return [network_slot(target.name), network_slot(target.id)]
+        if target.type == "ServiceNetwork":
+            return network_slots(target)
         service = self._inventory.services.get(target.id)
         route = service and self._inventory.identity.route_of(service)
         return [route] if route else []
@@ -140,11 +122,14 @@ class PolicySnapshots(Generic[P]):
             return f"{target} is not of a VPC Lattice class."
         return ""
 
-    async def _network(self, name: str) -> ResolvedTarget | str:
-        found = await self._inventory.find_networks(name)
-        return resolve_network(name, found, self._cache.policies.networks.get(network_slot(name)))
-
-    def _service(self, key: Key) -> ResolvedTarget | str:
-        route = self._cache.route(key)
-        ours = route and any(map(self._cache.our_gateway, route.gateway_keys()))
-        return resolve_service(key, self._inventory.service_for(key), route if ours else None)
+    async def _resolve(self, target: Key) -> ResolvedTarget | str | None:
+        """None for a Service or an export, which stands for no one resource."""
+        cache, inventory = self._cache, self._inventory
+        if target.kind == "Gateway":
+            found = await inventory.find_networks(name := inventory.network_name(target.name))
+            return resolve_network(name, found, cache.policies.networks.get(network_slot(name)))
+        if target.kind not in cache.routes:
+            return None
+        await inventory.refresh()
+        ours = route if (route := cache.route(target)) and cache.our_parents(route) else None
+        return resolve_service(target, inventory.service_for(target), ours)

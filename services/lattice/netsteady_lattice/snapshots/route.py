@@ -3,11 +3,12 @@
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from netsteady.feed.interest import State
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
-from netsteady_lattice.aws.inventory import SHORT_AGE, USUAL_AGE, Inventory
+from netsteady_lattice.aws.inventory import SHORT_AGE, USUAL_AGE
 from netsteady_lattice.cache import Cache, named
 from netsteady_lattice.model.routes import Route
 from netsteady_lattice.plan.matches import GroupId
@@ -21,7 +22,6 @@ from netsteady_lattice.plan.route.handover import awaited_health
 from netsteady_lattice.plan.route.publishing import SERVICE_ARN, dns_key
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.route.views import Views
-from netsteady_lattice.settings import Settings
 from netsteady_lattice.snapshots import Freshness
 from netsteady_lattice.snapshots.groups import group_state
 from netsteady_lattice.snapshots.joining import Joining
@@ -30,13 +30,19 @@ _ACM_TIMEOUT = 0.5  # seconds; a reconcile goes on without ACM, and is repeated 
 
 
 class RouteSnapshots:
-    def __init__(self, cache: Cache, inventory: Inventory, settings: Settings) -> None:
-        self._cache, self._inventory, self._settings = cache, inventory, settings
-        self._joining = Joining(cache, inventory)
+    def __init__(self, cache: Cache) -> None:
+        self._cache, self._inventory, self._joining = cache, cache.inventory, Joining(cache)
+        self._snapshot = partial(
+            RouteSnapshot,
+            identity=cache.inventory.identity,
+            invalid_status=cache.settings.invalid_backend_status,
+            handover_timeout=cache.settings.handover_timeout,
+            settle_time=cache.settings.rule_settle_time,
+        )
 
     async def take(self, route: Route, freshness: Freshness, on_acm: Callable[[], None]) -> RouteSnapshot:
         """`on_acm` is called if ACM answers only after the snapshot was taken."""
-        key, cache, inventory, settings = route.key, self._cache, self._inventory, self._settings
+        key, cache, inventory = route.key, self._cache, self._inventory
         await inventory.refresh(freshness.list_age)
         groups = await inventory.read_groups(inventory.groups.find(key), freshness.since)
         desired = cache.desired(route, groups)
@@ -58,23 +64,17 @@ class RouteSnapshots:
         desired = replace(desired, name=found.name or desired.name)
         sources = dict.fromkeys(backend.source for backend in desired.rules.backends)
         specs = (source for source in sources if isinstance(source, ImportSpec))
-        settle_time, dns = settings.rule_settle_time, cache.dns
-        snapshot = RouteSnapshot(
+        settle_time, dns = cache.settings.rule_settle_time, cache.dns
+        snapshot = self._snapshot(
             claim=found,
             parts=parts,
             imported={spec: await self._imported(spec, parts, freshness) for spec in specs},
             networks=networks,
             bars=bars,
             moved=cache.desired(route, groups, parts, service, moved=True) if desired.old_form else None,
-            groups=await group_state(
-                cache, inventory, key, groups, desired.groups, freshness, settle_time=settle_time
-            ),
+            groups=await group_state(cache, key, groups, desired.groups, freshness, settle_time=settle_time),
             route=route,
             desired=desired,
-            identity=inventory.identity,
-            invalid_status=settings.invalid_backend_status,
-            handover_timeout=settings.handover_timeout,
-            settle_time=settle_time,
         )
         try:
             if desired.certificate is None:
@@ -82,14 +82,14 @@ class RouteSnapshots:
                 snapshot = replace(snapshot, certificates=certificates)
         except AwsError as error:
             snapshot = replace(snapshot, certificates_unread=str(error))
+        health, policy = await self._health(snapshot, freshness), cache.winner(cache.policies.auth, [key])
+        current = dns.known and dns.fresh
         return replace(
             snapshot,
-            health=await self._health(snapshot, freshness),
-            auth_policy=cache.policies.auth_policy(key),
+            health=health,
+            auth_policy=policy.metadata if policy else None,
             dns_served=dns.state is not State.NOT_SERVED,
-            dns_unread=""
-            if dns.known and dns.fresh
-            else f"{dns.resource} is {dns.state} {dns.detail}".strip(),
+            dns_unread="" if current else f"{dns.resource} is {dns.state} {dns.detail}".strip(),
             dns=dns.get(dns_key(key)),
             now=time.time(),
         )
@@ -105,7 +105,7 @@ class RouteSnapshots:
             return replace(known, tags=tags) if tags else await inventory.read_service(known)
 
         list_age = USUAL_AGE if SERVICE_ARN in route.metadata.annotations else SHORT_AGE
-        freshness = Freshness.strict(time.monotonic(), list_age)
+        freshness = Freshness.strict(list_age)
         await inventory.refresh(list_age)
         desired = Desired(route=key, name=service_name(route))
         service = owned(key, await self._candidates(route, desired, verify), inventory.identity)
@@ -119,15 +119,12 @@ class RouteSnapshots:
         groups = inventory.groups.find(key)
         if not service and any(group.users or group.status != "ACTIVE" for group in groups):
             groups = await inventory.read_groups(groups)
-        return RouteSnapshot(
+        return self._snapshot(
             route=route,
             desired=desired,
             claim=Claim(service),
             parts=Parts(associations=links),
-            groups=await group_state(self._cache, inventory, key, groups, (), freshness, deleting=True),
-            identity=inventory.identity,
-            handover_timeout=self._settings.handover_timeout,
-            settle_time=self._settings.rule_settle_time,
+            groups=await group_state(self._cache, key, groups, (), freshness, deleting=True),
             now=time.time(),
         )
 
@@ -178,11 +175,9 @@ class RouteSnapshots:
         health: dict[GroupId, TargetStates] = {}
         for id_ in sorted((views.groups_in_motion() | views.exports_joining()) & known.keys()):
             try:
-                health[id_] = (
-                    registered[id_]
-                    if id_ in registered
-                    else await inventory.last_targets(known[id_], freshness.since) or {}
-                )
+                if (states := registered.get(id_)) is None:
+                    states = await inventory.last_targets(known[id_], freshness.since)
+                health[id_] = states or {}
             except AwsError as error:
                 if not error.denied or known[id_] not in imported:
                     raise
@@ -192,13 +187,10 @@ class RouteSnapshots:
 
     def _elder(self, route: Route, desired: Desired) -> Key | None:
         """The oldest route without a service that wants the same name, unless that is this one."""
-        if self._inventory.service_for(route.key):
-            return None
-        rivals = filter(None, map(self._cache.route, self._cache.routes_with(named(desired.name))))
-        waiting = (
-            rival for rival in rivals if rival.key != route.key and not self._inventory.service_for(rival.key)
-        )
-        return elder_rival(route, (route for route in waiting if self._cache.desired(route).accepted))
+        cache, service_for = self._cache, self._inventory.service_for
+        rivals = () if service_for(route.key) else cache.read_routes_with(named(desired.name))
+        waiting = (rival for rival in rivals if rival.key != route.key and not service_for(rival.key))
+        return elder_rival(route, (rival for rival in waiting if cache.desired(rival).accepted))
 
     async def _with_tags(
         self, parts: Parts, desired: Desired, networks: Networks, freshness: Freshness

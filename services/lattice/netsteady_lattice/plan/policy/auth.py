@@ -17,13 +17,14 @@ from netsteady.plan import Problem
 from netsteady_lattice.model import ADOPT
 from netsteady_lattice.model.policies import AuthPolicy
 from netsteady_lattice.plan.builder import Edit, PlanBuilder
-from netsteady_lattice.plan.policy.precedence import PolicySnapshot, ResolvedTarget, judge
+from netsteady_lattice.plan.policy.precedence import PolicySnapshot, judge
 from netsteady_lattice.plan.policy.report import (
     annotate,
     await_successor,
     conclude,
     remove_finalizer,
 )
+from netsteady_lattice.plan.policy.targets import ResolvedTarget
 
 RESOURCE_ID, RESOURCE_TYPE, RESOURCE_NAME = (f"iam-auth-policy-resource-{n}" for n in ("id", "type", "name"))
 # A route that is deleted together with its policy may get its deletionTimestamp a moment later.

@@ -9,8 +9,9 @@ from netsteady_lattice.model import PREFIX
 from netsteady_lattice.model.policies import LogPolicy
 from netsteady_lattice.plan.builder import Edit, PlanBuilder
 from netsteady_lattice.plan.observed import Tags
-from netsteady_lattice.plan.policy.precedence import PolicySnapshot, ResolvedTarget, destination_type, judge
+from netsteady_lattice.plan.policy.precedence import PolicySnapshot, destination_type, judge
 from netsteady_lattice.plan.policy.report import annotate, conclude, remove_finalizer, user_tags
+from netsteady_lattice.plan.policy.targets import ResolvedTarget
 from netsteady_lattice.plan.tags import Identity
 
 SUBSCRIPTION, RESOURCE_NAME = "accessLogSubscription", "accessLogSubscriptionResourceName"

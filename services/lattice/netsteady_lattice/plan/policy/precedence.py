@@ -2,49 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Generic, TypeVar
 
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
 from netsteady_lattice.model.policies import LogPolicy, Policy, TargetGroupPolicy
-from netsteady_lattice.plan.observed import Network, ObservedService
+from netsteady_lattice.plan.policy.targets import ResolvedTarget
 
 P = TypeVar("P", bound=Policy)
 
 _PROTOCOLS, _VERSIONS = ("HTTP", "HTTPS", "TCP"), ("HTTP1", "HTTP2", "GRPC")
 _DESTINATION_TYPES = ("s3", "logs", "firehose")
-
-
-@dataclass(frozen=True, slots=True)
-class ResolvedTarget:
-    """The Lattice resource that a Gateway or a route stands for."""
-
-    type: Literal["ServiceNetwork", "Service"]
-    name: str
-    id: str = ""  # empty while it is yet to be created
-    account: str = ""
-    active: bool = True
-
-    def __str__(self) -> str:
-        return f"{'service' if self.type == 'Service' else 'service network'} {self.name}"
-
-    @property
-    def identifier(self) -> str:
-        """The id for a call. A missing id's placeholder is shown but never sent: see `awaited`."""
-        return self.id or f"<id of {self}>"
-
-    @property
-    def awaited(self) -> str:
-        """What every write to it must wait for, if anything."""
-        return "" if self.id and self.active else f"the {self} to be created"
-
-
-def network_target(network: Network) -> ResolvedTarget:
-    return ResolvedTarget("ServiceNetwork", network.name, network.id, account=network.arn.split(":")[4])
-
-
-def service_target(service: ObservedService) -> ResolvedTarget:
-    return ResolvedTarget("Service", service.name, service.id, active=service.status == "ACTIVE")
 
 
 @dataclass(frozen=True, slots=True)

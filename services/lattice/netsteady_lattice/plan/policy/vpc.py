@@ -10,7 +10,8 @@ from netsteady_lattice.model.policies import VpcPolicy
 from netsteady_lattice.plan.builder import Edit, PlanBuilder, RemovalCause
 from netsteady_lattice.plan.observed import Tags
 from netsteady_lattice.plan.policy import report
-from netsteady_lattice.plan.policy.precedence import PolicySnapshot, ResolvedTarget, judge
+from netsteady_lattice.plan.policy.precedence import PolicySnapshot, judge
+from netsteady_lattice.plan.policy.targets import ResolvedTarget
 from netsteady_lattice.plan.tags import MANAGED_BY, Identity
 
 RESOURCE_ARN = "resourceArn"

@@ -73,7 +73,7 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
     old_ways = list(kept(desired, snapshot.moved))
     findings = Findings(
         rejection=desired.rejection or obstacle,
-        invalid_backend=next(filter(None, map(binding.problem, desired.rules.backends)), None),
+        invalid_backend=next(iter(binding.problems(desired.rules.backends)), None),
         dropped=desired.rules.dropped,
         record=desired.rules.skipped,
         warnings=(
@@ -161,7 +161,7 @@ def _list_problems(
         builder.problem("DnsEndpointsUnreadable", sentence, "Check the DNSEndpoint CRD, and RBAC.", _GRACE)
     if findings.rejection or not desired.accepted:
         return
-    for invalid in filter(None, map(binding.problem, desired.rules.backends)):
+    for invalid in binding.problems(desired.rules.backends):
         builder.problem("InvalidBackend", f"{invalid.reason}: {invalid}", invalid.remedy)
     for rule in desired.rules.ordered:
         if rule.backends and all(causes := list(map(binding.problem, rule.backends))) and causes[0]:

@@ -72,20 +72,18 @@ def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
     if key is None or (miscast and ref.group != "core" and key not in around.inherited):
         name = f"{ref.kind}.{ref.group}".rstrip(".") + f"/{ref.name}"
         cause = f"{name} is neither a Service nor a ServiceImport"
-        return Backend(
-            name, weight, Problem("InvalidKind", ref.kind, "Refer to one of those two kinds.", cause)
-        )
-    warnings = (
-        [f'The backendRef to {key} has the group {ref.group!r}, but should have "".'] if miscast else []
-    )
+        problem = Problem("InvalidKind", ref.kind, "Refer to one of those two kinds.", cause)
+        return Backend(name, weight, problem)
+    warnings = []
+    if miscast:
+        warnings.append(f'The backendRef to {key} has the group {ref.group!r}, but should have "".')
     if ungranted := key.namespace != route.metadata.namespace and not _granted(route, key, around.grants):
         remedy = f"Add a ReferenceGrant in {key.namespace} for {route.kind}s from {route.metadata.namespace}."
         if key not in around.inherited:
             cause = f"no ReferenceGrant in {key.namespace} allows their backends there"
             removal = RemovalCause(cause, (Key("ReferenceGrant", key.namespace, ""),), revoked=True)
-            return Backend(
-                str(key), weight, Problem("RefNotPermitted", f"no grant covers {key}", remedy), (), removal
-            )
+            problem = Problem("RefNotPermitted", f"no grant covers {key}", remedy)
+            return Backend(str(key), weight, problem, (), removal)
         warnings.append(f"{key} has no grant, and is served only because it was inherited. {remedy}")
     source: GroupSpec | ImportSpec | Problem
     removal = RemovalCause()

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from netsteady.plan import Problem
@@ -52,13 +52,8 @@ class Binding:
         found = self.imported[source] if isinstance(source, ImportSpec) else source
         return found if isinstance(found, Problem) else None
 
-    def group(self, backend: Backend, in_use: Set[GroupId] = frozenset()) -> GroupId | None:
-        source = backend.source
-        if isinstance(source, GroupSpec):
-            return self.own.get(source)
-        if isinstance(source, Problem) or isinstance(candidates := self.imported[source], Problem):
-            return None
-        return self.ranked(source, candidates, in_use)[0].id
+    def problems(self, backends: Iterable[Backend]) -> list[Problem]:
+        return list(filter(None, map(self.problem, backends)))
 
     def ranked(
         self, spec: ImportSpec, found: Sequence[ObservedGroup], in_use: Set[GroupId]
@@ -68,10 +63,13 @@ class Binding:
             key=lambda g: (g.id not in in_use, not self._suits(g), g.port != spec.port, g.created, g.id),
         )
 
-    def groups(self, backend: Backend, in_use: Set[GroupId] = frozenset()) -> Sequence[GroupId]:
-        if isinstance(backend.source, ImportSpec) and backend.source in self.spread:
-            return self.spread[backend.source]
-        return [] if (group := self.group(backend, in_use)) is None else [group]
+    def groups(self, backend: Backend, in_use: Set[GroupId]) -> Sequence[GroupId]:
+        source = backend.source
+        if isinstance(source, GroupSpec):
+            return [] if (group := self.own.get(source)) is None else [group]
+        if isinstance(source, Problem) or isinstance(candidates := self.imported[source], Problem):
+            return []
+        return self.spread.get(source) or [self.ranked(source, candidates, in_use)[0].id]
 
     def status(self, backends: Sequence[Backend]) -> int:
         """What a rule answers if it can forward to none of these."""
@@ -82,10 +80,8 @@ class Binding:
         self, backends: Sequence[Backend], observed: Action | None = None, without: Set[GroupId] = frozenset()
     ) -> Action:
         """Invalid backends are left out. If that leaves no weight, the rule answers by itself."""
-        found = [
-            (backend.weight, self.groups(backend, observed.groups if observed else frozenset()))
-            for backend in backends
-        ]
+        in_use = observed.groups if observed else frozenset()
+        found = [(backend.weight, self.groups(backend, in_use)) for backend in backends]
         counts = [max(1, sum(group not in self.standby for group in groups)) for _, groups in found]
         weights: Counter[GroupId] = Counter()
         # A backend's groups share its weight equally. All weights are scaled so that the shares are integers.

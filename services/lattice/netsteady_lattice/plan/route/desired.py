@@ -10,6 +10,7 @@ from netsteady_lattice.model.gateways import Gateway, GatewayListener
 from netsteady_lattice.model.routes import Route
 from netsteady_lattice.plan.builder import RemovalCause
 from netsteady_lattice.plan.names import service_name
+from netsteady_lattice.plan.observed import joined_networks
 from netsteady_lattice.plan.parents import Attachment, attachments, compatible, hostnames_meet
 from netsteady_lattice.plan.route.backends import Surroundings
 from netsteady_lattice.plan.route.hostnames import admitted, certificate_for
@@ -65,9 +66,8 @@ def desired_for(route: Route, around: Surroundings) -> Desired:
     domain = around.service.custom_domain.lower() if around.service else hostname
     listeners: dict[int, str] = {}
     for listener in deciding:
-        listeners.setdefault(
-            listener.port, "TLS_PASSTHROUGH" if listener.protocol == "TLS" else listener.protocol
-        )
+        protocol = "TLS_PASSTHROUGH" if listener.protocol == "TLS" else listener.protocol
+        listeners.setdefault(listener.port, protocol)
     in_spec_order = sorted(rules.ordered if accepting else (), key=lambda rule: rule.index)
     sources = (backend.source for rule in in_spec_order for backend in rule.backends)
     names = (parent.gateway.metadata.name for parent in accepting)
@@ -100,8 +100,7 @@ def _parents(route: Route, around: Surroundings) -> tuple[Attachment, ...]:
     observed = around.observed
     ports = {one.port for one in observed.listeners if one.protocol == "HTTPS"} if observed else range(65536)
     parents = attachments(route, around.gateways, around.namespace_labels, ports if around.old_form else ())
-    links = observed.associations if observed else ()
-    joined = {name for link in links for name in (link.network.name, link.network.id)}
+    joined = joined_networks(observed.associations if observed else ())
     judged = compatible(parents, network_of, joined)
     if not around.old_form:
         return judged
@@ -141,17 +140,15 @@ def _removal(route: Route, parents: Sequence[Attachment], around: Surroundings) 
 
 def _rejection(route: Route, rules: Rules) -> Problem | None:
     if route.unreadable:
-        return Problem(
-            "UnsupportedValue", f"the spec cannot be read: {route.unreadable}", "Correct the spec."
-        )
-    if route.kind == "TLSRoute" and not (route.spec.hostnames and len(route.spec.rules) == 1):
+        message, remedy = f"the spec cannot be read: {route.unreadable}", "Correct the spec."
+    elif route.kind == "TLSRoute" and not (route.spec.hostnames and len(route.spec.rules) == 1):
         message = "a TLSRoute needs a hostname and exactly one rule"
-        return Problem("UnsupportedValue", message, "Split it into one route for each hostname.")
-    if rules.dropped and not rules.ordered:
-        return Problem(
-            "UnsupportedValue", " ".join(rules.dropped), "Give the route a rule that Lattice can take."
-        )
-    return None
+        remedy = "Split it into one route for each hostname."
+    elif rules.dropped and not rules.ordered:
+        message, remedy = " ".join(rules.dropped), "Give the route a rule that Lattice can take."
+    else:
+        return None
+    return Problem("UnsupportedValue", message, remedy)
 
 
 def _standalone(route: Route, parents: Sequence[Attachment]) -> bool:

@@ -52,7 +52,7 @@ def _rule(rule: DesiredRule, snapshot: RouteSnapshot, binding: Binding) -> list[
     tls = snapshot.route.kind == "TLSRoute"
     subject = "Connections" if tls else f"Requests for {rule.match}"
     valid = [backend for backend in rule.backends if not binding.problem(backend)]
-    causes = "; ".join(map(str, filter(None, map(binding.problem, rule.backends))))
+    causes = "; ".join(map(str, binding.problems(rule.backends)))
     if any(backend.weight for backend in valid):
         shares = ", ".join(f"{backend.name} (weight {backend.weight})" for backend in valid)
         fate = f"go to {shares}." + (causes and f" Left out: {causes}.")

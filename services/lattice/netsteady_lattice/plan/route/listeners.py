@@ -48,9 +48,7 @@ class Listeners:
             # A TLS listener cannot answer by itself, so it exists only while it has somewhere to forward.
             if protocol != "TLS_PASSTHROUGH" or self._passthrough(None).weights
         }
-        fitting = {
-            listener.port: listener for listener in observed if ports.get(listener.port) == listener.protocol
-        }
+        fitting = {one.port: one for one in observed if ports.get(one.port) == one.protocol}
         surplus = {listener.port: listener for listener in observed if listener.port not in fitting}
         start = len(self._builder.writes)
         for port, protocol in ports.items():
@@ -80,9 +78,8 @@ class Listeners:
                 removal_cause_of([b for b in desired.rules.backends if self._binding.problem(b)]),
                 "",
             )
-        marks = removal.removal(
-            f"{self._name} would stop listening on port {port}", cause if desired.accepted else ""
-        )
+        harm = f"{self._name} would stop listening on port {port}"
+        marks = removal.removal(harm, cause if desired.accepted else "")
         id_ = self._builder.aws("DeleteListener", params, self._subject(port), why, **marks)
         for group in listener.default.groups.union(*(rule.action.groups for rule in listener.rules)):
             self.releases[group].append(id_)
@@ -102,9 +99,8 @@ class Listeners:
             params: dict[str, Any] = {"defaultAction": default.to_api()}
             params |= {"name": name, "protocol": protocol, "port": port, "tags": self._snapshot.part_tags}
             why = f"the Gateway accepts the route on port {port}"
-            listener: str | Ref = Ref(
-                self._write("CreateListener", params, self._subject(port), why, None, default), ("id",)
-            )
+            created = self._write("CreateListener", params, self._subject(port), why, None, default)
+            listener: str | Ref = Ref(created, ("id",))
         else:
             listener = observed.id
             self.kept.add(observed.id)
@@ -125,9 +121,8 @@ class Listeners:
         staging = self._handover.stage([rule], [Goal(rule.match, goal)])
         rule, first = self._stage(observed.id, rule, subject, staging)
         marks = self._harm_of(subject, rule.action, goal, self._desired.rules.backends)
-        self._update(
-            observed.id, rule, goal, subject, why, after=first, wait=staging.waits.get(rule.match), **marks
-        )
+        marks |= {"after": first, "wait": staging.waits.get(rule.match)}
+        self._update(observed.id, rule, goal, subject, why, **marks)
 
     def _stage(
         self, listener: str | Ref, rule: ObservedRule, subject: str, staging: Staging
@@ -149,9 +144,8 @@ class Listeners:
         if rule.id == listener:
             operation, member, where = "UpdateListener", "defaultAction", {}
         params = {"listenerIdentifier": listener, **where, member: new.to_api()}
-        self._write(
-            operation, params, subject, why, rule.action, new, before={member: rule.action.to_api()}, **marks
-        )
+        marks["before"] = {member: rule.action.to_api()}
+        self._write(operation, params, subject, why, rule.action, new, **marks)
 
     def _passthrough(self, observed: ObservedListener | None) -> Action:
         return self._binding.action(self._desired.rules.backends, observed.default if observed else None)
@@ -171,20 +165,18 @@ class Listeners:
         staged = [self._stage(listener, rule, self._subject(port, rule.match), staging) for rule in rules]
         rules = tuple(rule for rule, _ in staged)
         staged_by: dict[str | int, list[str]] = {rule.id: ids for rule, ids in staged}
+        every_staging = [id_ for _, ids in staged for id_ in ids]
 
         def marks(step: Step) -> dict[str, Any]:
             if step.purpose in ("make room", "renumber"):
                 return {"traffic": False, "after": staged_by.get(step.rule, ())}
             matches = [rule.match for rule in (step.new, step.old) if rule]
             wait = next(filter(None, map(staging.waits.get, matches)), None)
-            after = (
-                [id_ for ids in staged_by.values() for id_ in ids] if wait else staged_by.get(step.rule, ())
-            )
+            after = every_staging if wait else staged_by.get(step.rule, ())
             replaced = not step.new and self._handover.is_being_replaced(step.rule, rules, goals)
             waits_for = "the rule that replaces it to reach every client" if replaced else ""
-            return {"wait": wait, "after": after, "waits_for": waits_for} | (
-                self._harm(port, step, observed, goals) if observed else {}
-            )
+            harm = self._harm(port, step, observed, goals) if observed else {}
+            return {"wait": wait, "after": after, "waits_for": waits_for} | harm
 
         # Writes that AWS refused go last, so that they block nothing else.
         arranger = Arranger(rules)
@@ -204,14 +196,11 @@ class Listeners:
             Goal(rule.match, self._binding.action(rule.backends, present.get(rule.match)), rule.number)
             for rule in self._desired.rules.ordered
         ]
-        stranded = {
-            group
-            for goal in goals
-            if self._builder.refused(
-                "UpdateRule" if goal.match in present else "CreateRule", self._subject(port, goal.match)
-            )
-            for group in goal.action.receiving
-        }
+        stranded: set[GroupId] = set()
+        for goal in goals:
+            operation = "UpdateRule" if goal.match in present else "CreateRule"
+            if self._builder.refused(operation, self._subject(port, goal.match)):
+                stranded |= goal.action.receiving
         return [keep_standby(goal, present.get(goal.match), stranded) for goal in goals]
 
     def _harm(
@@ -225,14 +214,9 @@ class Listeners:
         for match in dict.fromkeys(rule.match for rule in (new, old) if rule):
             request = plainest_request([match])
             before = next((r.action for r in observed.rules if r.match.fits(request)), observed.default)
-            successors = (
-                pair
-                for pair in zip(goals, self._desired.rules.ordered, strict=True)
-                if pair[0].match.fits(request)
-            )
-            after, backends = next(
-                ((goal.action, rule.backends) for goal, rule in successors), (observed.default, ())
-            )
+            pairs = zip(goals, self._desired.rules.ordered, strict=True)
+            successors = ((goal.action, rule.backends) for goal, rule in pairs if goal.match.fits(request))
+            after, backends = next(successors, (observed.default, ()))
             found = self._harm_of(self._subject(port, match), before, after, backends) | found
         return found
 
@@ -270,10 +254,10 @@ class Listeners:
                 name = rule_name(self._snapshot.now, new["priority"], names)
                 params |= {"name": name, "tags": self._snapshot.part_tags}
                 names.add(name)
+            elif isinstance(step.rule, int):
+                params["ruleIdentifier"] = Ref(ids[step.rule], ("id",))
             else:
-                params["ruleIdentifier"] = (
-                    Ref(ids[step.rule], ("id",)) if isinstance(step.rule, int) else step.rule
-                )
+                params["ruleIdentifier"] = step.rule
             with self._builder.behind(ids[position] for position in step.after):
                 id_ = self._write(
                     "UpdateRule" if old and new else "CreateRule" if new else "DeleteRule",
@@ -342,15 +326,10 @@ class Listeners:
     def _describe(self, action: Action) -> str:
         if not action.weights:
             return f"get a {action.status}"
-        shares = (
-            f"{self._made.names.get(group, group)} (weight {weight})" for group, weight in action.shares
-        )
-        return f"go to {', '.join(shares)}"
+        return f"go to {action.spelt(self._made.names)}"
 
 
 def _members(rule: Placed | None) -> dict[str, Any]:
-    return (
-        {"match": rule.match.to_api(), "action": rule.action.to_api(), "priority": rule.priority}
-        if rule
-        else {}
-    )
+    if rule is None:
+        return {}
+    return {"match": rule.match.to_api(), "action": rule.action.to_api(), "priority": rule.priority}

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from netsteady.plan import Ref
 from netsteady_lattice.plan.matches import NOT_FOUND, Action, GroupId, Match, Request
 from netsteady_lattice.plan.route import bind
-from netsteady_lattice.plan.route.backends import Backend
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 
 
@@ -18,7 +17,6 @@ class RuleView:
     priority: int = 0
     id: str = ""
     index: int | None = None  # of the route's rule with this match
-    backends: Sequence[Backend] = ()  # that rule's backends
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,55 +43,35 @@ class Views:
     def desired(self) -> dict[int, ListenerView]:
         rules, using = self._snapshot.desired.rules, Action(frozenset((group, 1) for group in self._in_use))
         views = [
-            RuleView(r.match, self.binding.action(r.backends, using), r.number or 0, "", r.index, r.backends)
+            RuleView(r.match, self.binding.action(r.backends, using), r.number or 0, "", r.index)
             for r in rules.ordered
         ]
+        defaults = {(one.port, one.protocol): one.default for one in self._snapshot.parts.listeners}
         found = {}
         for port, protocol in sorted(self._snapshot.desired.listeners.items()):
             if protocol != "TLS_PASSTHROUGH":
-                kept = (
-                    listener
-                    for listener in self._snapshot.parts.listeners
-                    if (listener.port, listener.protocol) == (port, protocol)
-                )
-                found[port] = ListenerView(
-                    protocol,
-                    [*views, RuleView(None, next((listener.default for listener in kept), NOT_FOUND))],
-                )
+                default = RuleView(None, defaults.get((port, protocol), NOT_FOUND))
+                found[port] = ListenerView(protocol, [*views, default])
             elif views[0].action.weights:
                 found[port] = ListenerView(protocol, [replace(views[0], match=None)])
         return found
 
     def observed(self) -> dict[int, ListenerView]:
-        sources = {rule.match: rule for rule in self._snapshot.desired.rules.ordered}
+        indexes = {rule.match: rule.index for rule in self._snapshot.desired.rules.ordered}
         found = {}
         for listener in self._snapshot.parts.listeners:
-            rules = []
-            for rule in listener.rules:
-                view = RuleView(rule.match, rule.action, rule.priority, rule.id)
-                source = sources.get(rule.match)
-                rules.append(replace(view, index=source.index, backends=source.backends) if source else view)
+            rules = (
+                RuleView(r.match, r.action, r.priority, r.id, indexes.get(r.match)) for r in listener.rules
+            )
             found[listener.port] = ListenerView(listener.protocol, [*rules, RuleView(None, listener.default)])
         return found
 
     def groups_in_motion(self) -> set[str]:
         """The groups whose health decides when requests may move. Empty if no requests are to move."""
-        observed, desired = (
-            {
-                port: [(rule.match, rule.action.receiving) for rule in listener.rules]
-                for port, listener in listeners.items()
-            }
-            for listeners in (self.observed(), self.desired())
-        )
-        ports = [
-            port
-            for port in observed.keys() & desired.keys()
-            if not _same_routing(observed[port], desired[port])
-        ]
-        groups = (
-            group for port in ports for _, found in (*observed[port], *desired[port]) for group in found
-        )
-        return {group for group in groups if isinstance(group, str)}
+        observed, desired = self.observed(), self.desired()
+        pairs = ((observed[port].rules, desired[port].rules) for port in observed.keys() & desired.keys())
+        moving = (rule for old, new in pairs if not _same_routing(old, new) for rule in (*old, *new))
+        return {group for rule in moving for group in rule.action.receiving if isinstance(group, str)}
 
     def exports_joining(self) -> set[str]:
         """The groups of imports from several clusters that get no requests yet."""
@@ -107,16 +85,13 @@ class Views:
         said = [self._describe(observed, port)]
         if (observed and (observed.match, observed.action)) != (desired and (desired.match, desired.action)):
             said.append(f"The route asks for something else. {self._describe(desired, port)}")
-        if (rule := desired or observed) and rule.match:
-            said += [
-                f"Left out: {problem}." for problem in filter(None, map(self.binding.problem, rule.backends))
-            ]
+        rule, sources = desired or observed, self._snapshot.desired.rules.ordered
+        backends = next((source.backends for source in sources if rule and source.match == rule.match), ())
+        said += [f"Left out: {problem}." for problem in self.binding.problems(backends)]
         path = observed.match.path if observed and observed.match else None
         if path and not path.value.endswith("/") and request.path[len(path.value) :][:1] not in ("", "/"):
             said.append("That assumes that a prefix can end inside a path segment. AWS does not say.")
-        if observed and not any(
-            association.status == "ACTIVE" for association in self._snapshot.parts.associations
-        ):
+        if observed and not any(link.status == "ACTIVE" for link in self._snapshot.parts.associations):
             said.append("The service is in no service network, so no client can reach it.")
         return observed, desired, said
 
@@ -128,18 +103,15 @@ class Views:
             f"It fits {rule.match} ({source}), which" if rule.match else "It fits no rule, so the listener"
         )
         if rule.action.weights:
-            shares = (f"{self.backend_names.get(g, g)} (weight {weight})" for g, weight in rule.action.shares)
-            return f"{handler} forwards to {', '.join(shares)}."
+            return f"{handler} forwards to {rule.action.spelt(self.backend_names)}."
         cause = "" if rule.index is None else " for want of a valid backend with any weight"
         return f"{handler} answers {rule.action.status}{cause}."
 
 
-def _same_routing(
-    observed: Sequence[tuple[Match | None, set[GroupId]]],
-    desired: Sequence[tuple[Match | None, set[GroupId]]],
-) -> bool:
-    if len(observed) != len(desired) or dict(observed) != dict(desired):
+def _same_routing(observed: Sequence[RuleView], desired: Sequence[RuleView]) -> bool:
+    old, new = ({rule.match: rule.action.receiving for rule in rules} for rules in (observed, desired))
+    if len(observed) != len(desired) or old != new:
         return False
-    rank = {match: position for position, (match, _) in enumerate(desired)}
-    matches = [match for match, _ in observed if match]
+    rank = {rule.match: position for position, rule in enumerate(desired)}
+    matches = [rule.match for rule in observed if rule.match]
     return not any(rank[a] > rank[b] and a.overlaps(b) for a, b in itertools.combinations(matches, 2))
