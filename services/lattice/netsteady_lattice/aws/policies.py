@@ -44,12 +44,7 @@ async def read_subscriptions(
     if recorded not in found and is_arn(recorded, "accesslogsubscription/als"):
         found[recorded] = await reader.get("GetAccessLogSubscription", recorded)
     return [
-        Subscription(
-            arn=arn,
-            resource_id=item["resourceId"],
-            destination=item["destinationArn"],
-            tags=await reader.tags(arn) or {},
-        )
+        Subscription(arn, item["resourceId"], item["destinationArn"], await reader.tags(arn) or {})
         for arn, item in found.items()
         # Skip a network's resource-traffic logs, which are separate from its service logs.
         if item and item.get("serviceNetworkLogType") != "RESOURCE"

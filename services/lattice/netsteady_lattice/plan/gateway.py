@@ -84,10 +84,9 @@ def _report(builder: PlanBuilder, snapshot: GatewaySnapshot) -> None:
         for listener in gateway.spec.listeners
     ]
     invalid = _invalid(snapshot)
-    unprogrammed = network_problem(builder, snapshot.network_name, snapshot.networks) or (
-        invalid and Problem("Invalid", invalid.message)
-    )
-    if len(snapshot.networks) == 1:
+    no_network = network_problem(builder, snapshot.network_name, snapshot.networks)
+    unprogrammed = no_network or (invalid and Problem("Invalid", invalid.message))
+    if not no_network:
         builder.explanation.append(f"The Gateway stands for the service network {snapshot.networks[0].arn}.")
     found = "" if unprogrammed else f"aws-service-network-arn: {snapshot.networks[0].arn}"
     accepted = condition_for("Accepted", invalid, generation, CONTROLLER_NAME)

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Generic
 
-from netsteady.feed.store import Store
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp_at
 from netsteady_lattice.aws.lattice import service_of
@@ -29,12 +28,7 @@ from netsteady_lattice.plan.policy.vpc import RESOURCE_ARN, VpcLink
 class PolicySnapshots(Generic[P]):
     def __init__(self, index: PolicyIndex[P], cache: Cache) -> None:
         self._index, self._cache, self._inventory = index, cache, cache.inventory
-        self.target_stores: dict[str, Store[Any]] = {
-            "Gateway": cache.gateways,
-            "Service": cache.services,
-            "ServiceExport": cache.exports,
-            **cache.routes,
-        }
+        self.target_stores = {store.resource.kind: store for store in cache.stores}
 
     async def take(self, policy: P) -> PolicySnapshot[P]:
         snapshot, target = PolicySnapshot(policy, timestamp_at(time.time())), policy.target

@@ -18,7 +18,7 @@ SUBSCRIPTION, RESOURCE_NAME = "accessLogSubscription", "accessLogSubscriptionRes
 POLICY_TAG = f"{PREFIX}AccessLogPolicy"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Subscription:
     arn: str
     resource_id: str
@@ -43,10 +43,8 @@ def plan_logs(
 
     problem = judge(snapshot)
     if not problem and target:
-        slot = target.id, destination_type(policy.spec.destination_arn)
-        occupant = next(
-            (s for s in observed if (s.resource_id, destination_type(s.destination)) == slot), None
-        )
+        by_slot = {(one.resource_id, destination_type(one.destination)): one for one in reversed(observed)}
+        occupant = by_slot.get((target.id, destination_type(policy.spec.destination_arn)))
         if occupant and occupant not in own:
             message = f"The {target} already logs to {occupant.destination}, by {occupant.arn}."
             problem = Problem("Conflicted", message, "Delete that subscription, or the policy behind it.")

@@ -28,11 +28,7 @@ def owned(
     route: Key, candidates: Sequence[ObservedService], identity: tags.Identity
 ) -> ObservedService | None:
     """The service that the route already owns, if any. `candidates` have its tags or its name."""
-    ours = [
-        candidate
-        for candidate in candidates
-        if identity.manages(candidate.tags) and not _others_route(candidate, route)
-    ]
+    ours = (one for one in candidates if identity.manages(one.tags) and not _others_route(one, route))
     return min(
         ours,
         key=lambda service: (service.status.startswith("DELETE"), identity.route_of(service) != route),
@@ -50,21 +46,16 @@ def claim(
     named = next((candidate for candidate in candidates if candidate.name == desired.name), None)
     if named is None and not is_service_name(desired.name):
         rule = "3 to 40 of a-z, 0-9 and single inner hyphens, not starting with svc-"
-        return Claim(
-            problem=Problem("UnsupportedValue", f"the service name {desired.name!r} is not {rule}", _RENAME)
-        )
+        return _refused("UnsupportedValue", f"the service name {desired.name!r} is not {rule}")
     sibling = elder or (named and identity.route_of(named))
     # Clients of a custom domain never see the service's name, so we may pick another. Without one they do see
     # it, so the user must choose.
     if desired.hostname and sibling not in (None, desired.route) and desired.spare_name != desired.name:
         return Claim(name=desired.spare_name)
     if named and (holder := _holder(named, desired, identity)):
-        return Claim(
-            problem=Problem("Conflicted", f"the service {desired.name} belongs to {holder}", _RENAME)
-        )
+        return _refused("Conflicted", f"the service {desired.name} belongs to {holder}")
     if elder:
-        message = f"the older {elder} wants the service name {desired.name} too"
-        return Claim(problem=Problem("Conflicted", message, _RENAME))
+        return _refused("Conflicted", f"the older {elder} wants the service name {desired.name} too")
     if named is None:
         return Claim()
     if owner := (named.tags or {}).get(tags.MANAGED_BY):
@@ -73,8 +64,12 @@ def claim(
     was_ours = tags.ROUTE_NAME in (named.tags or {}) or named.domain == (desired.assigned_domain or None)
     if not desired.adopts and not was_ours:
         remedy = f'{_RENAME} Or annotate it {ADOPT}: "true", to replace that service\'s rules and own it.'
-        return Claim(problem=Problem("Conflicted", f"somebody else made the service {desired.name}", remedy))
+        return _refused("Conflicted", f"somebody else made the service {desired.name}", remedy)
     return Claim(named, "it has the route's name and no owner, so it is adopted")
+
+
+def _refused(reason: str, message: str, remedy: str = _RENAME) -> Claim:
+    return Claim(problem=Problem(reason, message, remedy))
 
 
 def _holder(service: ObservedService, desired: Desired, identity: tags.Identity) -> str:

@@ -64,16 +64,13 @@ class Handover:
             # Try the rule with the same match first, as the best place to add the new groups.
             for rule in sorted(serving, key=lambda other: other is not holder) if cold else ():
                 failing_open = self._statuses(rule.action.receiving) == {"UNHEALTHY"}
-                new = {
-                    group
-                    for group in cold - rule.action.receiving
-                    if not self._can_serve(group, failing_open)
-                }
+                incoming = goal.action.receiving - rule.action.receiving
+                new = {group for group in cold & incoming if not self._can_serve(group, failing_open)}
                 stays_ahead = positions.get(rule.match, position) < position
                 shadowed = holder and holder.priority < rule.priority  # so none of these requests reach it
                 if not new or stays_ahead or shadowed or not rule.match.overlaps(goal.match):
                     continue
-                wait = self._wait(goal.action.receiving - rule.action.receiving, new)
+                wait = self._wait(incoming, new)
                 staging.waits.setdefault(goal.match, wait)
                 hosting = self._add(staging, rule, new)
                 # Deleting this rule would send its requests to the next, and updating it would drop the

@@ -20,9 +20,8 @@ def spread_imports(binding: Binding, snapshot: RouteSnapshot) -> Binding:
     taken = len(snapshot.desired.groups) + sum(max(1, len(in_use & {*ids})) for ids in peers.values())
     spread, standby = {}, set()
     for spec, (first, *others) in peers.items():
-        joining = [id_ for id_ in others if id_ not in in_use and id_ not in unused][
-            : max(0, MAX_GROUPS - taken)
-        ]
+        room = max(0, MAX_GROUPS - taken)
+        joining = [id_ for id_ in others if id_ not in in_use and id_ not in unused][:room]
         taken += len(joining)
         if len(ids := [first, *(id_ for id_ in others if id_ in in_use), *joining]) > 1:
             spread[spec] = ids
@@ -40,15 +39,11 @@ def unused_exports(binding: Binding, snapshot: RouteSnapshot) -> list[str]:
         notes.get(name, "").replace(",", " ").split() for name in (UNUSED_EXPORTS, KNOWN_EXPORTS)
     )
     clusters = {g.id: g.tags.get(tags.CLUSTER_NAME) for found in snapshot.imported.values() for g in found}
-    return sorted(
-        {
-            id_
-            for spec, ids in _peers(binding, in_use)
-            for id_ in ids
-            if id_ not in in_use and {"all", clusters[id_]}.isdisjoint(spec.welcome)
-            if id_ in listed or (id_ not in known and ids[0] in in_use)
-        }
-    )
+    unused = set()
+    for spec, ids in _peers(binding, in_use):
+        strangers = (id_ for id_ in set(ids) - in_use if {"all", clusters[id_]}.isdisjoint(spec.welcome))
+        unused |= {id_ for id_ in strangers if id_ in listed or (id_ not in known and ids[0] in in_use)}
+    return sorted(unused)
 
 
 def export_notes(binding: Binding, snapshot: RouteSnapshot) -> dict[str, str]:

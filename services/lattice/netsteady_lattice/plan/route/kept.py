@@ -30,9 +30,8 @@ def kept(old: Desired, new: Desired | None) -> Iterator[Kept]:
         yield Kept(f"Its prefixes stay plain text, and need not end at a path segment: {', '.join(paths)}.")
     if any(match.headers for match in matches):
         yield Kept("Its header values are still compared without regard to case.")
-    if {rule.index for rule in new.rules.ordered} - {
-        r.index for r in old.rules.ordered
-    } and old.rules.dropped:
+    served_before, served_after = ({rule.index for rule in form.rules.ordered} for form in (old, new))
+    if old.rules.dropped and served_after - served_before:
         yield Kept("A rule stays dropped, though VPC Lattice has some of its matches.")
     elif backends := set(new.groups) - set(old.groups):
         yield Kept(f"The Service {min(map(str, backends))} still gets no requests.")

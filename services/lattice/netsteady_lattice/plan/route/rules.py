@@ -86,11 +86,7 @@ def rules_of(route: Route, around: Surroundings) -> Rules:
     ordered, plain = list(firsts.values()), list[Match]()
     if route.kind == "HTTPRoute" and not around.old_form:
         ordered, plain = _by_segments(ordered, around)
-    repeated = (
-        candidate
-        for candidate in found
-        if candidate is not firsts[candidate.match] and _names(candidate) != _names(firsts[candidate.match])
-    )
+    repeated = (candidate for candidate in found if _names(candidate) != _names(firsts[candidate.match]))
     warnings += [*failures, *(warning for backend in backends for warning in backend.warnings)]
     return Rules(
         ordered=tuple(_numbered(ordered, numbers) if numbers else ordered),
