@@ -162,14 +162,15 @@ class Routes(Scene):
         route.served = self._served(route.app, unproven)
 
     def _served(self, app, unproven):
-        """A probe whose groups have lost all their pods has nothing left for a handover to keep."""
+        """A probe whose groups have no healthy target has nothing for a handover to keep."""
         with self._lattice.lock:
             shares = {path: self._shares(app, path) for path in unproven if not unproven[path]}
-        return {
-            path
-            for path, found in shares.items()
-            if not isinstance(found, int) and any(share.targets for share in found.values())
-        }
+            return {
+                path
+                for path, found in shares.items()
+                if not isinstance(found, int)
+                and any("HEALTHY" in self._lattice.states(share.group).values() for share in found.values())
+            }
 
     def _unproven(self, app):
         """For each probe that is forwarded, the backends that get a share but have never been healthy.
