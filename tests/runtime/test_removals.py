@@ -25,7 +25,7 @@ def group(old, new, reason=Reason.DESELECTED, **more):
     surplus = {f"old{n}": STATES[letter] for n, letter in enumerate(old)}
     return Group(
         surplus=surplus,
-        wanted={f"new{n}": STATES[letter] for n, letter in enumerate(new)},
+        desired={f"new{n}": STATES[letter] for n, letter in enumerate(new)},
         departures={name: Departure(reason, PODS.key(name, "shop")) for name in surplus},
         **more,
     )
@@ -35,7 +35,7 @@ ZONES = {"old0": "a", "old1": "a", "old2": "b", "new0": "a", "new1": "b", "new2"
 CASES = {  # how many stay, wait and are braked
     "nothing goes before a replacement is healthy": (group("HHHHHH", "ca"), (0, 6, 0)),
     "one goes for each that is": (group("HHHHHH", "Hccccc"), (0, 5, 0)),
-    "no more are kept than are wanted": (group("HHHHHH", "Hc"), (0, 1, 0)),
+    "no more are kept than are desired": (group("HHHHHH", "Hc"), (0, 1, 0)),
     "the rest go once all have a verdict and half are healthy": (group("HHHH", "HHuu"), (0, 0, 0)),
     "but not with fewer": (group("HHHH", "Huuu"), (0, 3, 0)),
     "nor for replacements that never turn healthy": (group("HH", "uu"), (0, 2, 0)),
@@ -49,7 +49,7 @@ CASES = {  # how many stay, wait and are braked
     "but not while the last one is being checked": (group("HH", "caa", full=True), (0, 2, 0)),
     "nor after it has failed": (group("HH", "uaa", full=True), (0, 2, 0)),
     "nor its only one": (group("H", "a", full=True), (0, 1, 0)),
-    "with nothing wanted the brake holds": (group("HH", ""), (0, 0, 2)),
+    "with nothing desired the brake holds": (group("HH", ""), (0, 0, 2)),
     "pods that are starting are waited for": (group("HH", "", unready=True), (0, 2, 0)),
     "a pod that has gone is never kept": (group("HH", "c", Reason.GONE), (0, 0, 0)),
     "an unready pod stays only as the last resort": (group("H", "c", Reason.UNREADY), (0, 1, 0)),
@@ -73,7 +73,7 @@ def test_a_replacement_counts_only_once_requests_can_have_reached_it(state, dela
     kept = removals(group("H", "c"), TIMING)
     for now, waiting in (100, 1), (99 + delay, 1), (100 + delay, 0):
         found = group("H", "c", counts_from=kept.counts_from)
-        found.wanted["new0"] = state
+        found.desired["new0"] = state
         kept = removals(found, TIMING._replace(now=now))
         assert len(kept.waiting) == waiting
 

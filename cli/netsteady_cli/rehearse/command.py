@@ -15,7 +15,7 @@ from netsteady_cli.kinds import GATES, WORKLOADS, kinds_of, parse_target
 from netsteady_cli.rehearse.analysis import WayIn, WayOut
 from netsteady_cli.rehearse.pods import PodWatch
 from netsteady_cli.rehearse.report import Rehearsal, render, replaced
-from netsteady_cli.rehearse.run import CLOCK_TOLERANCE, Run, Script, Stopped
+from netsteady_cli.rehearse.run import CLOCK_TOLERANCE, Drill, Run, Stopped
 from netsteady_cli.rehearse.traffic import Load
 from netsteady_cli.rehearse.workload import Workload, method_for
 
@@ -50,22 +50,22 @@ async def main(argv: list[str]) -> int:
             args.url, tuple(args.header), args.rate, args.max_time, args.expect_status, not args.insecure
         )
         uids = [meta.uid for meta in pods]
-        script = Script(kind.resource, key, workload, method, uids, load, args.settle, args.timeout)
+        drill = Drill(kind.resource, key, workload, method, uids, load, args.settle, args.timeout)
         if not args.yes:
-            terminal.confirm(_question(script, pods[0].name, kube.server))
-        return await _perform(args, kube, script, watch, now)
+            terminal.confirm(_question(drill, pods[0].name, kube.server))
+        return await _perform(args, kube, drill, watch, now)
 
 
-def _question(script: Script, first: str, server: str) -> str:
-    if script.method == "restart":
-        action = f"restart {script.key}, as `kubectl rollout restart` does, since it has only one pod"
-    elif len(script.uids) > 1:
-        action = f"evict the {len(script.uids)} pods of {script.key}, one at a time"
+def _question(drill: Drill, first: str, server: str) -> str:
+    if drill.method == "restart":
+        action = f"restart {drill.key}, as `kubectl rollout restart` does, since it has only one pod"
+    elif len(drill.uids) > 1:
+        action = f"evict the {len(drill.uids)} pods of {drill.key}, one at a time"
     else:
-        action = f"evict {first}, a pod of {script.key}"
+        action = f"evict {first}, a pod of {drill.key}"
     return (
-        f"On {server}, this will {action}. It sends {terminal.count(script.load.rate, 'GET')} a second to "
-        f"{script.load.shown_url} meanwhile. If those fail, so do real users' requests."
+        f"On {server}, this will {action}. It sends {terminal.count(drill.load.rate, 'GET')} a second to "
+        f"{drill.load.shown_url} meanwhile. If those fail, so do real users' requests."
     )
 
 
@@ -79,12 +79,12 @@ async def _cluster_clock(kube: Kube) -> Callable[[], float]:
 
 
 async def _perform(
-    args: argparse.Namespace, kube: Kube, script: Script, watch: PodWatch, now: Callable[[], float]
+    args: argparse.Namespace, kube: Kube, drill: Drill, watch: PodWatch, now: Callable[[], float]
 ) -> int:
     stopped, interrupted = "", False
     records: list[Record] | None = None
     with terminal.progress() as progress:
-        run = Run(kube, script, watch, now, progress)
+        run = Run(kube, drill, watch, now, progress)
         try:
             await run.perform()
         except* (Stopped, KubeError) as errors:
@@ -104,12 +104,12 @@ async def _perform(
     replacements = run.replacements(records)
     if any(not found.old.gated and WayOut.DEREGISTERED not in found.old.steps for found in replacements):
         notes.append("The old pod had no gate and no known deregistration: check that the URL leads to it.")
-    if not stopped and (spared := len(script.uids) - len(run.turns)):
+    if not stopped and (spared := len(drill.uids) - len(run.turns)):
         notes.append(f"Since requests failed, {terminal.count(spared, 'more pod')} went unreplaced.")
     rehearsal = Rehearsal(
-        workload=str(script.key),
-        url=script.load.shown_url,
-        method=script.method,
+        workload=str(drill.key),
+        url=drill.load.shown_url,
+        method=drill.method,
         sent=len(run.traffic.requests),
         failed=len(run.traffic.failures),
         replacements=list(map(replaced, replacements)),

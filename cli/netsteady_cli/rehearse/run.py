@@ -25,7 +25,7 @@ _EVICTION_RETRY = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Script:
+class Drill:
     """What the user has agreed to."""
 
     resource: Resource
@@ -51,12 +51,12 @@ class Stopped(Exception):
 
 class Run:
     def __init__(
-        self, kube: Kube, script: Script, watch: PodWatch, now: Callable[[], float], progress: Progress
+        self, kube: Kube, drill: Drill, watch: PodWatch, now: Callable[[], float], progress: Progress
     ) -> None:
-        self.traffic = Traffic(script.load, now)
+        self.traffic = Traffic(drill.load, now)
         self.turns: list[_Turn] = []
-        self._kube, self._script, self._watch, self._now, self._progress = kube, script, watch, now, progress
-        self._quiet = quiet_period(script.workload.spec.replicas, script.load.rate)
+        self._kube, self._drill, self._watch, self._now, self._progress = kube, drill, watch, now, progress
+        self._quiet = quiet_period(drill.workload.spec.replicas, drill.load.rate)
         self._awaited = ""
 
     async def perform(self) -> None:
@@ -65,11 +65,11 @@ class Run:
             await self._bounded(self._settled())
             sending = tasks.create_task(self.traffic.run())
             await self._baseline()
-            for uid in self._script.uids:
+            for uid in self._drill.uids:
                 await self._bounded(self._replace(self._watch.pods[uid]))
                 if self.traffic.failures:  # real users' requests fail too, and one pod has shown why
                     break
-            await self._bounded(self._without_failure(max(self._script.settle, self._quiet)))
+            await self._bounded(self._without_failure(max(self._drill.settle, self._quiet)))
             self.traffic.stop()
             await sending
             watching.cancel()
@@ -80,7 +80,7 @@ class Run:
         starts = [turn.began for turn in self.turns[1:]]
         for turn, start, end in zip(self.turns, [-math.inf, *starts], [*starts, math.inf], strict=False):
             old = _facts(turn.old, records or (), turn.began, WayOut.DEREGISTERED)
-            if self._script.method == "evict":
+            if self._drill.method == "evict":
                 names: dict[str, str] = {WayOut.DELETED: WayOut.EVICTED}
                 old = replace(old, steps={names.get(step, step): at for step, at in old.steps.items()})
             new = _facts(turn.new, records or (), turn.began, WayIn.REGISTERED) if turn.new else None
@@ -90,7 +90,7 @@ class Run:
 
     async def _settled(self) -> None:
         """A pod that is still ending from an earlier rollout would be blamed on this one."""
-        pods, replicas = self._watch.pods.values(), self._script.workload.spec.replicas
+        pods, replicas = self._watch.pods.values(), self._drill.workload.spec.replicas
 
         def settled() -> bool:
             staying = [pod for pod in pods if WayOut.ENDED not in pod.steps]
@@ -100,18 +100,18 @@ class Run:
 
     async def _baseline(self) -> None:
         traffic, end = self.traffic, self._now() + self._quiet
-        expected = self._quiet * self._script.load.rate * 0.9
+        expected = self._quiet * self._drill.load.rate * 0.9
 
         def judged() -> bool:
             # A request that hangs is known to have failed only after --max-time.
             answered = sum(request.sent <= end for request in traffic.requests)
-            late = self._now() > end + self._script.load.max_time
+            late = self._now() > end + self._drill.load.max_time
             return bool(traffic.failures) or late or (self._now() > end and answered >= expected)
 
         await self._until("a baseline", judged)
         if traffic.failures:
             raise StartupError(
-                f"GET {self._script.load.shown_url} fails already ({traffic.failures[0].error}), "
+                f"GET {self._drill.load.shown_url} fails already ({traffic.failures[0].error}), "
                 "so no pod was replaced; see --header, --expect-status and --insecure"
             )
 
@@ -120,7 +120,7 @@ class Run:
         if not old.serving:
             raise Stopped(f"something else has replaced {old.name}")
         earlier = set(self._watch.pods)
-        turn = _Turn(await (self._evict(old) if self._script.method == "evict" else self._restart()), old)
+        turn = _Turn(await (self._evict(old) if self._drill.method == "evict" else self._restart()), old)
         self.turns.append(turn)
 
         def replaced() -> bool:
@@ -156,11 +156,11 @@ class Run:
 
     async def _restart(self) -> float:
         """As `kubectl rollout restart` does."""
-        script, sent = self._script, self._now()
+        drill, sent = self._drill, self._now()
         annotations = {"kubectl.kubernetes.io/restartedAt": timestamp_at(sent)}
         template = {"metadata": {"annotations": annotations}}
-        patch = {"metadata": {"uid": script.workload.metadata.uid}, "spec": {"template": template}}
-        await objects.patch(self._kube, script.resource, script.key, patch)
+        patch = {"metadata": {"uid": drill.workload.metadata.uid}, "spec": {"template": template}}
+        await objects.patch(self._kube, drill.resource, drill.key, patch)
         return sent
 
     async def _without_failure(self, seconds: float) -> None:
@@ -185,7 +185,7 @@ class Run:
 
     async def _bounded(self, step: Awaitable[None]) -> None:
         try:
-            await asyncio.wait_for(step, self._script.timeout)
+            await asyncio.wait_for(step, self._drill.timeout)
         except TimeoutError:
             raise Stopped(f"--timeout passed while it waited for {self._awaited}") from None
 

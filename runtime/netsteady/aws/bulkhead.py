@@ -58,7 +58,7 @@ class Bulkhead:
         self.admit()
         probe, given_up = self.open, False
 
-        def still_desired() -> None:
+        def still_awaited() -> None:
             if given_up:
                 raise Halted
 
@@ -68,7 +68,7 @@ class Bulkhead:
             async with asyncio.timeout(PROBE_TIME if probe else TIME_LIMIT):
                 await self._free_threads.acquire()
                 self._unanswered.append(began := time.monotonic())
-                reply = asyncio.get_running_loop().run_in_executor(self._threads, send, still_desired)
+                reply = asyncio.get_running_loop().run_in_executor(self._threads, send, still_awaited)
                 reply.add_done_callback(lambda done: self._ended(began, done))
                 return await asyncio.shield(reply)
         except TimeoutError:

@@ -73,8 +73,8 @@ class _Call:
         """One attempt. Gives the HTTP status and the reply."""
         client, sent = self.api.client, time.monotonic()
 
-        def in_thread(still_desired: Callable[[], None]) -> Json:
-            return attempt(client, self.operation, self.params, [still_desired, self.check or (lambda: None)])
+        def in_thread(still_awaited: Callable[[], None]) -> Json:
+            return attempt(client, self.operation, self.params, [still_awaited, self.check or (lambda: None)])
 
         try:
             reply = await self.api.bulkhead.request(in_thread)

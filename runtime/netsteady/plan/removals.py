@@ -71,7 +71,7 @@ _NO_VERDICT = (State.ABSENT, State.CHECKING, State.UNKNOWN)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Group(Generic[T]):
-    wanted: Mapping[T, State]
+    desired: Mapping[T, State]
     surplus: Mapping[T, State]  # registered, ours to remove, and not desired
     departures: Mapping[T, Departure]  # of the surplus
     zones: Mapping[T, str] = field(default_factory=dict)
@@ -118,7 +118,7 @@ def removals(group: Group[T], timing: Timing, name: str = "targets") -> Removals
     counts_from = _counts_from(group, timing)
     desired = {
         target: State.CHECKING if state in SERVING and counts_from.get(target, 0) > timing.now else state
-        for target, state in group.wanted.items()
+        for target, state in group.desired.items()
     }
     needed = not any(state in SERVING for state in desired.values())
     stay = {target for target in by_reason[Reason.UNREACHABLE] if group.surplus[target] is State.HEALTHY}
@@ -153,7 +153,7 @@ def takes_over(states: Collection[State], failing_open: bool) -> bool:
 
 def _serving(group: Group[T]) -> tuple[list[T], bool]:
     """The surplus that gets requests, and whether that is only because no target at all is healthy."""
-    failing_open = not any(state in SERVING for state in (*group.wanted.values(), *group.surplus.values()))
+    failing_open = not any(state in SERVING for state in (*group.desired.values(), *group.surplus.values()))
     states = (*SERVING, State.UNKNOWN, *([State.UNHEALTHY] if failing_open else []))
     serving = [target for target, state in group.surplus.items() if state in states]
     return serving, failing_open and State.UNKNOWN not in group.surplus.values()
@@ -163,7 +163,7 @@ def _counts_from(group: Group[T], timing: Timing) -> dict[T, float]:
     delays = {State.HEALTHY: timing.overlap, State.UNCHECKED: max(timing.overlap, timing.unchecked)}
     return {
         target: min(group.counts_from[target], timing.now + delays[state]) if state in SERVING else math.inf
-        for target, state in group.wanted.items()
+        for target, state in group.desired.items()
         if state not in SERVING or target in group.counts_from
     }
 

@@ -19,7 +19,7 @@ class Standing:
     """The state of one Service behind a binding, route or export, as of the latest reconcile."""
 
     service: Key
-    wanted: int
+    desired: int
     healthy: int  # of the desired targets
     served: bool  # some target gets its requests, or it is meant to get none
     cause: Problem | None = None  # why it is not served; None if the Service has no endpoint
@@ -55,8 +55,8 @@ def why_no_workload(
 ) -> Problem | None:
     """For a Service that selects no pod. None if that is because its workloads are scaled to zero."""
     matching = {name: found for name, found in workloads.items() if selector.items() <= found.labels.items()}
-    if wanting := [name for name, found in matching.items() if found.spec.replicas]:
-        return not_serving(f"{some_of(wanting)} has created no pod", "See the workload's Events.")
+    if podless := [name for name, found in matching.items() if found.spec.replicas]:
+        return not_serving(f"{some_of(podless)} has created no pod", "See the workload's Events.")
     if matching:
         return None
     spelt = ",".join(f"{name}={value}" for name, value in sorted(selector.items()))

@@ -75,7 +75,7 @@ class Serving:
     def collect(self) -> Iterator[Metric]:
         desired, healthy = Counter[Key](), Counter[Key]()
         for owner, standings in self._standings.items() if self._runtime.term else ():
-            desired[owner] = sum(standing.wanted for standing in standings.values())
+            desired[owner] = sum(standing.desired for standing in standings.values())
             healthy[owner] = sum(standing.healthy for standing in standings.values())
         labels = "kind", "namespace", "name"
         yield gauge("netsteady_wanted_targets", "Targets of a binding or route", labels, desired.items())
@@ -101,7 +101,7 @@ class Serving:
             for owner in changed | self._troubled:
                 standings = list(self._standings.get(owner, {}).values())
                 self._runtime.problems.report("serving", owner, await self.problems(standings))
-                troubled = any(not found.served or found.healthy < found.wanted for found in standings)
+                troubled = any(not found.served or found.healthy < found.desired for found in standings)
                 (self._troubled.add if troubled else self._troubled.discard)(owner)
             listed = defaultdict(list)
             for entry in self._runtime.problems.listed():
@@ -139,7 +139,10 @@ class Serving:
     def _announce(self, owner: Key, problems: Sequence[Problem], *, all_listed: bool) -> None:
         """Send ServingChanged. Counts churn in a rollout, so without a problem they must last GRACE."""
         standings, now = self._standings.get(owner, {}).values(), time.monotonic()
-        desired, healthy = sum(found.wanted for found in standings), sum(found.healthy for found in standings)
+        desired, healthy = (
+            sum(found.desired for found in standings),
+            sum(found.healthy for found in standings),
+        )
         lines = (f"{problem.reason}: {problem}" for problem in problems)
         message = "\n".join((f"{healthy} of {desired} targets are healthy", *lines))
         said = self._said.get(owner)

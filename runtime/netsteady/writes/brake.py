@@ -19,13 +19,13 @@ _WINDOW = 600  # seconds for which an object that was taken out still counts
 class Cause:
     counting_since: float | None = None  # on the queues' monotonic clock; None once the count is complete
     count_until: float = 0
-    wanting: set[tuple[str, Key]] = field(default_factory=set)  # (controller, key) of each planned removal
+    planned: set[tuple[str, Key]] = field(default_factory=set)  # (controller, key) of each planned removal
     let_through: dict[Key, float] = field(default_factory=dict)  # so that a slow trickle adds up too
     engaged: bool = False
 
     @property
     def keys(self) -> set[Key]:
-        return {key for _, key in self.wanting}
+        return {key for _, key in self.planned}
 
 
 class Brake:
@@ -37,14 +37,14 @@ class Brake:
         for name, cause in list(self.causes.items()):
             cause.let_through = {other: at for other, at in cause.let_through.items() if at > now - _WINDOW}
             if name not in causes:
-                cause.wanting.discard((controller, key))
-                if not cause.wanting and (cause.engaged or not cause.let_through):
+                cause.planned.discard((controller, key))
+                if not cause.planned and (cause.engaged or not cause.let_through):
                     del self.causes[name]
         for name in causes:
             cause = self.causes.setdefault(name, Cause())
-            if not cause.wanting:
+            if not cause.planned:
                 cause.counting_since, cause.count_until = time.monotonic(), now + LONGEST_COUNT
-            cause.wanting.add((controller, key))
+            cause.planned.add((controller, key))
             cause.engaged |= len(cause.keys | cause.let_through.keys()) > THRESHOLD
 
     def engaged(self, cause: str) -> bool:

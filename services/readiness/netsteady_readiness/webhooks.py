@@ -56,8 +56,8 @@ class Injector(PodWebhook):
         behind = [binding for binding in (*selecting, *named.values()) if binding and not binding.deleting]
 
         async def gets_gate(binding: Binding) -> bool:
-            wanted = asked or binding.metadata.name in named
-            return admission.registers_pods(binding) and (wanted or await self._serves(binding))
+            requested = asked or binding.metadata.name in named
+            return admission.registers_pods(binding) and (requested or await self._serves(binding))
 
         gated, delays = await asyncio.gather(
             asyncio.gather(*map(gets_gate, selecting)), asyncio.gather(*map(self._delay_behind, behind))

@@ -163,7 +163,7 @@ def standing(snapshot: TargetsSnapshot) -> Standing | None:
         cause = not_serving(f"target {target} is {described(status)} in {dark.group.name}", remedy)
     return Standing(
         service=snapshot.service,
-        wanted=sum(len(sync.desired) for sync in groups),
+        desired=sum(len(sync.desired) for sync in groups),
         healthy=sum(sync.states.get(target) in SERVING for sync in groups for target in sync.desired),
         served=dark is None,
         cause=cause,
@@ -179,9 +179,9 @@ def _remove(writes: TargetWrites, snapshot: TargetsSnapshot, sync: GroupTargets)
         return Removals()
     refused = builder.refused("RegisterTargets", name)
     unregistered = State.IDLE if refused and not refused.over_quota else State.ABSENT
-    wanted = {target: state_of(states.get(target, "DRAINING")) for target in sync.desired}
+    known = {target: state_of(states.get(target, "DRAINING")) for target in sync.desired}
     group = Group(
-        wanted={target: unregistered if state is State.ABSENT else state for target, state in wanted.items()},
+        desired={target: unregistered if state is State.ABSENT else state for target, state in known.items()},
         surplus={target: state_of(states[target]) if sync.receives else State.IDLE for target in departures},
         departures=departures,
         unready=sync.awaited,

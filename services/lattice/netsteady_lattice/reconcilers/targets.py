@@ -239,7 +239,7 @@ class TargetsReconciler(AwsReconciler):
         note = _Note(builder.failures(), standing(snapshot), departures, counts_from, lost)
         plan = builder.plan(self.poll(key))
         pauses = [plan.recheck_after or math.inf, *(found.next_change(now) - now for found in kept.values())]
-        if note.standing and note.standing.healthy < note.standing.wanted:
+        if note.standing and note.standing.healthy < note.standing.desired:
             pauses.append(max(self.poll(key), _TRUST if note.standing.served else _FIRST_LOOK))
         if now < self._checks_changed.get(owner, -math.inf) + _VERDICT:
             pauses.append(_FIRST_LOOK)

@@ -1,4 +1,4 @@
-"""Why a pod or node that is still there is no longer a wanted target."""
+"""Why a pod or node that is still there is no longer a desired target."""
 
 from netsteady.plan.removals import Reason
 from netsteady_readiness.model import Node, Pod

@@ -37,7 +37,7 @@ class Desired:
     missing_backend: str = ""  # what does not exist; the group is then to be emptied
     invalid: str = ""  # why the binding cannot be served; the group is then left as it is
     failing_open: bool = False
-    left_out: dict[Key, str] = field(default_factory=dict)  # pods that are listed but not wanted, and why
+    left_out: dict[Key, str] = field(default_factory=dict)  # pods that are listed but not desired, and why
     notices: list[str] = field(default_factory=list)
     # Whatever is not known, and so must not lead to a removal.
     undecided: set[tuple[str, int]] = field(default_factory=set)  # ids and ports

@@ -62,7 +62,7 @@ class Cluster:
 
 class _Standing(Enum):
     DESIRED = auto()
-    RESERVE = auto()  # used only if nothing is wanted
+    RESERVE = auto()  # used only if nothing is desired
     UNDECIDED = auto()
     SURPLUS = auto()
 

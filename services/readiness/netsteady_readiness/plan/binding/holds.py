@@ -8,7 +8,7 @@ from netsteady_readiness.plan.group import Observed
 
 
 def holds(snapshot: Snapshot, observed: Observed, surplus: Set[str], blocked: Set[str]) -> Removals[str]:
-    """`blocked` are the wanted targets that AWS refuses."""
+    """`blocked` are the desired targets that AWS refuses."""
     binding, desired = snapshot.binding, snapshot.desired
     if not surplus or binding.deleting:
         return Removals()
@@ -18,11 +18,11 @@ def holds(snapshot: Snapshot, observed: Observed, surplus: Set[str], blocked: Se
     draining = any(not entry.present for entry in observed.troubled.values())
     capped = bool(snapshot.failures.full) or 0 < snapshot.max_targets <= len(observed.listed)
     refused = set() if capped else blocked
-    wanted = {name: State.IDLE if name in refused else observed.state(name) for name in desired.names}
+    states = {name: State.IDLE if name in refused else observed.state(name) for name in desired.names}
     # Slices can list new pods before the cache has them.
-    wanted |= {f"{address}:{port}": State.ABSENT for address, port in desired.undecided if not wanted}
+    states |= {f"{address}:{port}": State.ABSENT for address, port in desired.undecided if not states}
     group = Group(
-        wanted=wanted,
+        desired=states,
         surplus={name: observed.state(name) for name in surplus},
         departures=departures,
         zones={name: entry.zone for name, entry in observed.listed.items()},

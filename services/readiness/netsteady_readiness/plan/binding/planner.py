@@ -105,8 +105,8 @@ def _finalizers_first(snapshot: Snapshot) -> Write | None:
         why = "aws-load-balancer-controller tries to clean up for as long as its finalizer is there"
         both = {FINALIZER, OWN_FINALIZER} <= set(meta.finalizers)
         return replace(remove_finalizer(BINDINGS, meta, FINALIZER, why), id=FINALIZER) if both else None
-    wanted = (FINALIZER, OWN_FINALIZER) if snapshot.beside_upstream else (FINALIZER,)
-    if not (missing := [name for name in wanted if name not in meta.finalizers]):
+    ours = (FINALIZER, OWN_FINALIZER) if snapshot.beside_upstream else (FINALIZER,)
+    if not (missing := [name for name in ours if name not in meta.finalizers]):
         return None
     meta = structs.replace(meta, finalizers=(*meta.finalizers, *missing[:-1]))
     return add_finalizer(BINDINGS, meta, missing[-1], "its targets must be removed when it goes")

@@ -76,7 +76,7 @@ def standing(snapshot: Snapshot) -> Standing | None:
         cause = not_serving("no Ready node fits spec.nodeSelector", "Correct the selector, or add a node.")
     return Standing(
         service=binding.service_key,
-        wanted=len(desired.names),
+        desired=len(desired.names),
         healthy=len(desired.names & listed.healthy),
         served=bool(served),
         cause=cause,
@@ -96,14 +96,14 @@ def listed_problems(snapshot: Snapshot, found: Sequence[NotReady]) -> Iterator[P
             "SkippedBackend", sentence(f"it has {text}"), "Correct that, or exclude it from the binding."
         )
     observed = snapshot.group or Observed({})
-    wanted = {name: entry for name, entry in observed.troubled.items() if name in snapshot.desired.names}
-    failing = [entry.health for entry in wanted.values() if entry.state is State.UNHEALTHY]
+    troubled = {name: entry for name, entry in observed.troubled.items() if name in snapshot.desired.names}
+    failing = [entry.health for entry in troubled.values() if entry.state is State.UNHEALTHY]
     if failing and not observed.healthy:
         message = (
             f"AWS calls no target of {snapshot.binding.spec.group_name} healthy ({failing[0].reason}), "
             "so the load balancer fails open and sends requests to all of them."
         )
         yield Problem("NoHealthyTarget", message, remedy(failing[0].reason), grace=GRACE)
-    if unknown := [name for name, entry in wanted.items() if entry.state is State.UNKNOWN]:
+    if unknown := [name for name, entry in troubled.items() if entry.state is State.UNKNOWN]:
         message = f"AWS does not know the health of {some_of(unknown)}, so their gates stay as they are."
         yield Problem("HealthUnknown", message, "If this lasts, ask AWS Support.", grace=GRACE)

@@ -1,4 +1,4 @@
-"""The calls that bring a group from the targets it has to those that are wanted."""
+"""The calls that bring a group from the targets it has to those that are desired."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence, Set

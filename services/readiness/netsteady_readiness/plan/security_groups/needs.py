@@ -125,7 +125,7 @@ def peers_of(binding: Binding) -> frozenset[str]:
 
 
 def needs_of(binding: Binding, group: str, pod: Pod | None) -> Needs:
-    """What one wanted target needs on its security group."""
+    """What one desired target needs on its security group."""
     needs = Needs()
     for number, entry in enumerate(binding.spec.ingress):
         if not entry.ports:
