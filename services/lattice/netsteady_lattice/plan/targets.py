@@ -190,10 +190,8 @@ def _remove(writes: TargetWrites, snapshot: TargetsSnapshot, sync: GroupTargets)
     )
     kept = removals(group, snapshot.timing, f"targets of {name}")
     served = sync.receives and any(states[target] in SERVING for target in departures)
-    emptied, outage = (
-        served and not sync.desired and not kept.stay,
-        f"{sync.spec} would have no target in {name}",
-    )
+    emptied = served and not sync.desired and not kept.stay
+    outage = f"{sync.spec} would have no target in {name}"
     harm = Harm(outage) if emptied else None
 
     def remove(targets: Set[Target], why: str, **more: Any) -> None:

@@ -14,10 +14,8 @@ class DefaultNetworkReconciler(AwsReconciler):
     """Runs until it succeeds once. After that, the user may change or delete the network."""
 
     def __init__(self, cache: Cache) -> None:
-        name, needs = (
-            cache.settings.default_network,
-            [cache.classes, cache.gateways, cache.policies.vpc.store],
-        )
+        name = cache.settings.default_network
+        needs = [cache.classes, cache.gateways, cache.policies.vpc.store]
         super().__init__("defaultnetwork", cache.inventory, needs=needs)
         self._cache, self._outstanding = cache, [Key("DefaultNetwork", "", name)] if name else []
 
