@@ -1,8 +1,9 @@
 """lattice: each app has an HTTPRoute whose nested prefixes are added, removed and pointed elsewhere.
 
 After every write each probe must be answered as some version of the route would answer it, and no older
-version counts once a later one has been wholly in force. A probe that reached a healthy target must not
-come to reach a group that has never had one.
+version counts once a later one has been wholly in force. A probe that reached a healthy target when its
+route's rules were last read must not come to reach a group that has never had one. A target that turns
+healthy only while a plan is being applied cannot count, since no plan can know of it.
 """
 
 from dataclasses import dataclass, field
@@ -28,9 +29,7 @@ class Route:
     versions: list[dict[str, dict[str, int]]] = field(default_factory=lambda: [{}])
     in_force: int = 0
     services: set[str] = field(default_factory=set)  # the id of each that it has had
-    served: set[str] = field(
-        default_factory=set
-    )  # the probes that, at the last look, reached only sound groups
+    served: set[str] = field(default_factory=set)  # the probes that are served, and were at the last read
 
 
 def answer(rules, path, present):
@@ -113,15 +112,16 @@ class Routes(Scene):
         return self._answers(app)[MARKER] == self._routes[app.name].versions[-1][MARKER]
 
     def note_aws_read(self, call, reply):
+        if call.operation == "ListRules":
+            for route in self._routes.copy().values():
+                if call.params["serviceIdentifier"].rpartition("/")[2] in route.services:
+                    route.served |= self._served(route.app, self._unproven(route.app))
         if call.operation != "ListTargets":
             return
         group = call.params["targetGroupIdentifier"].rpartition("/")[2]
         if healthy := {target["id"] for target in reply["items"] if target["status"] == "HEALTHY"}:
             self._healthy.told(group, healthy & self._apps.serving)
-            is_news = group not in self._proven
             self._proven |= {group, *healthy}
-            for route in self._routes.copy().values() if is_news else ():
-                route.served |= self._served(route.app, self._unproven(route.app))
 
     def check_aws_write(self, call):
         if call.service != "vpc-lattice":
@@ -159,7 +159,7 @@ class Routes(Scene):
         for path in route.served:
             if unproven.get(path):
                 yield f"no healthy target yet: {route.app.name}{path} now goes to {unproven[path]}"
-        route.served = self._served(route.app, unproven)
+        route.served &= self._served(route.app, unproven)
 
     def _served(self, app, unproven):
         """A probe whose groups have no healthy target has nothing for a handover to keep."""
