@@ -146,7 +146,8 @@ def a_status_is_mended(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -> N
         return len(_writes(cluster, "spidercoordinators/status", "default"))
 
     def watches() -> int:
-        return sum(line.endswith(" 200") for line in cluster.requests("watch"))
+        """Counted by the gateway's lists: a new watch begins with one, and a routine renewal does not."""
+        return sum("gateway list " in line and line.endswith(" 200") for line in cluster.requests("list"))
 
     def choose(**spec: object) -> None:
         cluster.apply(manifest("spiderpool.spidernet.io/v2beta1", "SpiderCoordinator", "default", spec=spec))
@@ -164,6 +165,7 @@ def a_status_is_mended(cluster: Cluster, aws: Aws, tell: Narrator = SILENT) -> N
 
     tell.act("Switch podCIDRType to cilium")
     watches_before = watches()
+    assert watches_before, "the audit log shows no list by the gateway"
     choose(podCIDRType="cilium")
     synced = {"phase": "Synced", "overlayPodCIDR": ["10.244.0.0/16"]}
     tell.expect("status", lambda: status("phase", "reason", "overlayPodCIDR"), synced)
