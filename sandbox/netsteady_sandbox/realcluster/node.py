@@ -47,6 +47,8 @@ class Node:
             "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
             "cgroupDriver": "cgroupfs",
             "cgroupsPerQOS": False,
+            # With no cgroup for the pod, the kubelet panics if it ever believes that one needs resizing.
+            "featureGates": {"InPlacePodVerticalScaling": False},
             "enforceNodeAllocatable": [],
             "failSwapOn": False,
             "failCgroupV1": False,
