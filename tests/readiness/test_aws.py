@@ -1,5 +1,7 @@
 """What readiness reads from AWS, against the stand-ins."""
 
+import asyncio
+
 import msgspec
 import pytest
 
@@ -8,6 +10,7 @@ from netsteady.controller.runtime import Runtime
 from netsteady.model.errors import AwsError, StartupError
 from netsteady.model.resources import SERVICES
 from netsteady_readiness.aws.account import Account, complete
+from netsteady_readiness.aws.batches import Batches
 from netsteady_readiness.controller import Readiness
 from netsteady_readiness.plan.binding import timing
 from netsteady_readiness.plan.desired import Member
@@ -44,6 +47,46 @@ async def test_the_vpc_is_found_by_tags_that_match_exactly_one(aws, connect):
     assert (await connect("--aws-vpc-tags=team=shop,stage=live")).settings.vpc_id == vpc
     with pytest.raises(StartupError, match="match 2 VPCs"):
         await connect("--aws-vpc-tags=team=shop")
+
+
+async def test_concurrent_reads_share_calls_of_twenty_groups_and_each_gets_its_own_answer(aws, connect):
+    groups = [aws.elb.create_group(f"web-{number}") for number in range(41)]
+    for group in groups:
+        group.tags["name"] = group.name
+    elbv2, specs = (await connect()).elbv2, [binding(targetGroupARN=group.arn).spec for group in groups]
+    facts = await asyncio.gather(*(elbv2.group(spec, fresh=True) for spec in specs))
+    assert [found.arn for found in facts] == [group.arn for group in groups]
+    assert await asyncio.gather(*map(elbv2.tags, specs)) == [{"name": group.name} for group in groups]
+    assert operations(aws) == ["DescribeTargetGroups"] * 3 + ["DescribeTags"] * 3
+
+
+async def test_an_unknown_group_fails_only_its_own_read(aws, connect):
+    first, second, third = (aws.elb.create_group(name).arn for name in "abc")
+    elbv2, arns = (await connect()).elbv2, (first, second, f"{third[:-4]}0000", third)
+    reads = (elbv2.group(binding(targetGroupARN=arn).spec, fresh=True) for arn in arns)
+    answers = await asyncio.gather(*reads, return_exceptions=True)
+    assert answers.pop(2).code == "TargetGroupNotFound"
+    assert [found.arn for found in answers] == [first, second, third]
+
+
+async def test_a_read_that_hangs_or_is_cancelled_holds_up_no_other():
+    async def call(names):
+        if names == ["hangs"]:
+            await asyncio.Future()
+        return {"names": names}
+
+    batches = Batches()
+    hangs, cancelled, joined = (
+        asyncio.create_task(batches.read("kind", name, call)) for name in ("hangs", "cancelled", "joined")
+    )
+    await asyncio.sleep(0)
+    cancelled.cancel()
+    assert await joined == {"names": ["joined"]}
+    hangs.cancel()
+    hangs = asyncio.create_task(batches.read("kind", "hangs", call))
+    await asyncio.sleep(0)
+    assert await batches.read("kind", "late", call) == {"names": ["late"]}
+    assert hangs.cancel()
 
 
 async def test_subnets_of_both_families_are_read_from_every_page_and_kept(aws, connect):

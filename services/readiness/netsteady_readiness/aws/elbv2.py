@@ -11,6 +11,7 @@ from netsteady.model.objects import Json
 from netsteady.plan import Role
 from netsteady.plan.listing import Listing
 from netsteady.targets import TargetCache
+from netsteady_readiness.aws.batches import Batches
 from netsteady_readiness.model import BindingSpec
 from netsteady_readiness.plan.admission import GroupFacts
 from netsteady_readiness.plan.group import Health, Listed, Target
@@ -25,7 +26,7 @@ _Group = tuple[str, str, Role | None]  # its ARN or else its name, and who asks
 
 class Elbv2:
     def __init__(self, aws: Aws) -> None:
-        self._aws = aws
+        self._aws, self._batches = aws, Batches()
         self._facts: dict[str, CachedRead[GroupFacts | None]] = {}  # by ARN
         self._admitted = CachedReads(self._describe, max_age=_ADMISSION_AGE, batch=1)
         self.groups: TargetCache[str, Listed] = TargetCache(lambda entry: entry.present, READ_LAG)
@@ -84,11 +85,15 @@ class Elbv2:
 
     async def _describe(self, keys: list[_Group], may_be_denied: bool = False) -> dict[_Group, GroupFacts]:
         arn, name, role = keys[0]
-        params = {"TargetGroupArns": [arn]} if arn else {"Names": [name]}
-        reply = await self._ask("DescribeTargetGroups", params, role, may_be_denied)
-        if not reply.get("TargetGroups"):
+        if arn:
+            reply = await self._ask("DescribeTargetGroups", "TargetGroupArns", arn, role, may_be_denied)
+        else:
+            reply = await self._call("DescribeTargetGroups", {"Names": [name]}, role, may_be_denied)
+        found = next(
+            (one for one in reply.get("TargetGroups", ()) if arn in ("", one["TargetGroupArn"])), None
+        )
+        if found is None:
             raise AwsError(400, "TargetGroupNotFound", "AWS lists no such target group")
-        found = reply["TargetGroups"][0]
         facts = GroupFacts(
             arn=found["TargetGroupArn"],
             target_type=found.get("TargetType", "instance"),
@@ -102,18 +107,24 @@ class Elbv2:
     async def tags(self, spec: BindingSpec) -> dict[str, str]:
         """The group's tags, or none if IAM denies DescribeTags, as a minimal role may."""
         try:
-            reply = await self._ask(
-                "DescribeTags", {"ResourceArns": [spec.arn]}, spec.role, may_be_denied=True
-            )
+            reply = await self._ask("DescribeTags", "ResourceArns", spec.arn, spec.role, may_be_denied=True)
         except AwsError as error:
             if not error.denied:
                 raise
             return {}
-        return {
-            tag["Key"]: tag.get("Value", "") for of in reply["TagDescriptions"] for tag in of.get("Tags", ())
-        }
+        own = (found for found in reply["TagDescriptions"] if found["ResourceArn"] == spec.arn)
+        return {tag["Key"]: tag.get("Value", "") for found in own for tag in found.get("Tags", ())}
 
-    async def _ask(self, operation: str, params: Json, role: Role | None, may_be_denied: bool) -> Json:
+    async def _ask(
+        self, operation: str, member: str, arn: str, role: Role | None, may_be_denied: bool
+    ) -> Json:
+        """Ask about one group, by the list parameter `member`. The reply may cover others too."""
+        kind = operation, role, may_be_denied
+        return await self._batches.read(
+            kind, arn, lambda arns: self._call(operation, {member: arns}, role, may_be_denied)
+        )
+
+    async def _call(self, operation: str, params: Json, role: Role | None, may_be_denied: bool) -> Json:
         return await self._aws.call(
             "elbv2", operation, params, role=role, max_attempts=_WEBHOOK_ATTEMPTS, may_be_denied=may_be_denied
         )
