@@ -5,7 +5,18 @@ import compileall
 import importlib
 from pathlib import Path
 
-BENCHMARKS = ("upstream", "idle", "scale", "commands", "plan", "webhook", "ipam", "readiness", "lattice")
+BENCHMARKS = (
+    "upstream",
+    "idle",
+    "scale",
+    "commands",
+    "api",
+    "plan",
+    "webhook",
+    "ipam",
+    "readiness",
+    "lattice",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)

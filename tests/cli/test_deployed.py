@@ -23,7 +23,7 @@ ON_CALL = (
 )
 
 
-def deploy(cluster, product, folder, *labels):
+def deploy(cluster, product, folder, *labels, **more_flags):
     """Start these replicas and a gateway under mutual TLS, each with the pod that the chart would make."""
     authority = Authority()
     on_call = authority.issue("netsteady-oncall", folder / "oncall")
@@ -38,9 +38,8 @@ def deploy(cluster, product, folder, *labels):
             if name == "gateway"
             else [f"--{flag}-namespace={HOME}" for flag in ("leader-election", "control")]
         )
-        component = product.add(
-            label, f"--tls-dir={authority.issue(f'netsteady-{name}', folder / label)}", *flags
-        )
+        tls = f"--tls-dir={authority.issue(f'netsteady-{name}', folder / label)}"
+        component = product.add(label, tls, *flags, *more_flags.get(name, ()))
         ports = [{"name": "grpc", "containerPort": int(component.address.rpartition(":")[2])}]
         labelled = {"labels": {"app.kubernetes.io/name": "netsteady", "app.kubernetes.io/component": name}}
         spec = {"nodeName": NODE, "containers": [{"name": name, "image": "netsteady", "ports": ports}]}
