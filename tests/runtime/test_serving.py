@@ -8,7 +8,8 @@ import pytest
 from netsteady.model.keys import Key
 from netsteady.model.objects import Meta
 from netsteady.model.resources import SERVICES
-from netsteady.plan import Event
+from netsteady.plan import Event, Problem
+from netsteady.plan.serving import Standing
 from netsteady.writes.events import History
 from netsteady.writes.safeguards import INHERITED, Approval
 from tests.search.balancers import Balancers
@@ -88,6 +89,43 @@ async def test_a_recovery_during_a_freeze_is_announced_once_the_freeze_ends():
     estate.process.runtime.hold_writes("", "a test")
     await sleep(5)
     assert events(estate, "ServingChanged")[-1][0] == "Normal"
+
+
+async def with_a_lasting_problem():
+    """An estate, and a function that reports how many of the troubled binding's targets are healthy."""
+    estate = await serving(Balancers)
+    owner, reporter = Key("TargetGroupBinding", "default", "web"), estate.process.service._serving
+
+    async def report(healthy):
+        service = Key("Service", "default", "web")
+        reporter.report(owner, Standing(service=service, desired=4, healthy=healthy, served=True))
+        await sleep(1.5)
+
+    estate.process.runtime.problems.report("a test", owner, [Problem("Wrong", "for good")])
+    return estate, report
+
+
+def counts(estate):
+    return [message.partition(" targets")[0] for _, message in events(estate, "ServingChanged")]
+
+
+@simulated
+async def test_counts_that_churn_are_spaced_but_their_end_is_told_at_once():
+    estate, report = await with_a_lasting_problem()
+    for healthy in 1, 2, 3, 4:
+        await report(healthy)
+    assert counts(estate) == ["1 of 4", "4 of 4"]
+    await sleep(60)
+    assert counts(estate) == ["1 of 4", "4 of 4"]
+
+
+@simulated
+async def test_a_dip_that_was_never_told_causes_no_event_when_it_ends():
+    estate, report = await with_a_lasting_problem()
+    for healthy in 4, 3, 4:
+        await report(healthy)
+    await sleep(60)
+    assert counts(estate) == ["4 of 4"]
 
 
 @simulated

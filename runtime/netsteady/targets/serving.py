@@ -4,7 +4,8 @@ import asyncio
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from prometheus_client import Metric
 
@@ -23,15 +24,16 @@ from netsteady.writes.safeguards import INHERITED
 
 _PERIOD = 1  # seconds
 _SETTLING = 20  # seconds for which a new leader sends Events only about objects that it has written
-_SPACING = 10  # between two warnings about one object
+_SPACING = 10  # between two warnings about one object, while it lacks healthy targets
 _REPEAT = 600  # Events expire, so a warning that still applies is sent again
 _CACHE_LAG = 5  # seconds in which the webhook's cache may lack a new binding or selector
 
 
-class _Said(NamedTuple):
-    message: str
-    since: float
-    sent: bool = False
+@dataclass(slots=True)
+class _News:
+    message: str = ""  # what is true now
+    since: float = 0
+    sent: str = ""  # the latest Warning's message
 
 
 class Serving:
@@ -54,7 +56,7 @@ class Serving:
         self._backends_since: dict[Key, dict[Key, tuple[object, str]]] = {}
         self._changed: set[Key] = set()
         self._troubled: set[Key] = set()
-        self._said: dict[Key, _Said] = {}
+        self._news: dict[Key, _News] = defaultdict(_News)
 
     def report(self, owner: Key, standing: Standing | None, service: Key | None = None) -> None:
         """Replace the owner's standing for `service`, or all its standings if that is None."""
@@ -107,7 +109,7 @@ class Serving:
             for entry in self._runtime.problems.listed():
                 listed[entry.key].append(entry.problem)
             warned, watched_for = self._runtime.safeguards.warned, time.monotonic() - blind_at
-            owners = {*self._troubled, *self._said, *warned, *(listed.keys() & self._standings.keys())}
+            owners = {*self._troubled, *self._news, *warned, *(listed.keys() & self._standings.keys())}
             if watched_for < _SETTLING:
                 owners &= self._runtime.journal.recently_written()
             for owner in owners:
@@ -139,25 +141,25 @@ class Serving:
     def _announce(self, owner: Key, problems: Sequence[Problem], *, all_listed: bool) -> None:
         """Send ServingChanged. Counts churn in a rollout, so without a problem they must last GRACE."""
         standings, now = self._standings.get(owner, {}).values(), time.monotonic()
-        desired, healthy = (
-            sum(found.desired for found in standings),
-            sum(found.healthy for found in standings),
-        )
+        desired = sum(found.desired for found in standings)
+        healthy = sum(found.healthy for found in standings)
         lines = (f"{problem.reason}: {problem}" for problem in problems)
         message = "\n".join((f"{healthy} of {desired} targets are healthy", *lines))
-        said = self._said.get(owner)
-        said = self._said[owner] = said if said and said.message == message else _Said(message, now)
+        if (news := self._news[owner]).message != message:
+            news.message, news.since = message, now
         runtime, warned = self._runtime, self._runtime.safeguards.warned
         about = runtime.find(owner) if runtime.writing and not runtime.is_paused(owner) else None
-        due = warned.get(owner, -_REPEAT) + (_REPEAT if said.sent else _SPACING)
+        # The end of the churn is not put off, or it would be written well after everything had converged.
+        pause = _REPEAT if message == news.sent else _SPACING if healthy < desired else 0
+        due = warned.get(owner, -_REPEAT) + pause
         if not problems and healthy == desired:
-            del self._said[owner]
+            del self._news[owner]
             # An earlier leader's warning stands until this one knows that it is over.
             unsure = warned.get(owner) == INHERITED and not (standings and all_listed)
             if (unsure or not about) and runtime.find(owner):
                 return  # the Event stays owed, also through a freeze or a pause
             if warned.pop(owner, None) is not None and about:
                 runtime.emit(owner, Event(*about, "Normal", "ServingChanged", message, is_state=True))
-        elif about and (problems or now - said.since >= GRACE) and now >= due:
+        elif about and (problems or now - news.since >= GRACE) and now >= due:
             runtime.emit(owner, Event(*about, "Warning", "ServingChanged", message, is_state=True))
-            self._said[owner], warned[owner] = said._replace(sent=True), now
+            news.sent, warned[owner] = message, now
