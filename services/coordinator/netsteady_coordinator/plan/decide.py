@@ -7,7 +7,7 @@ cannot be read stops a decision only if it might have changed it.
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, unique
+from enum import IntEnum, auto
 
 from netsteady_coordinator.plan.cidrs import excerpt
 from netsteady_coordinator.plan.sources import (
@@ -29,29 +29,16 @@ _CLUSTER_POOL_MODES = ("cluster-pool", "cluster-pool-v2beta")
 RANGELESS_MODES = ("eni", "azure", "alibabacloud", "crd", "delegated-plugin")
 
 
-@unique
-class Cause(Enum):
-    """Why the phase cannot be Synced, and the remedy. Of several, the status gives the one listed first."""
+class Cause(IntEnum):
+    """Why the phase cannot be Synced. Of several, the status gives the one listed first."""
 
-    UNREADABLE = "Make {place} readable: the cause above says whether a permission is lacking."
-    INVALID_TYPE = f"Set spec.podCIDRType to one of {', '.join(TYPES)}."
-    INVALID_CNI_FILE = "Mend or remove that file in {place}, or set spec.podCIDRType explicitly."
-    NO_POD_RANGE = "Start the coordinator with --pod-cidr, or name the CNI in spec.podCIDRType."
-    NO_SERVICE_RANGE = "Start the coordinator with --service-cidr."
-    NO_CALICO_API = (
-        "Install Calico's CRDs, or set spec.podCIDRType to the CNI that the cluster runs. "
-        "For Calico with an etcd datastore, use cluster."
-    )
-    NO_CILIUM_CONFIG = (
-        "Point --cilium-configmap at Cilium's ConfigMap, "
-        "or set spec.podCIDRType to the CNI that the cluster runs."
-    )
-    NO_CLUSTER_POOL = "Set cluster-pool-ipv4-cidr or cluster-pool-ipv6-cidr in Cilium's ConfigMap."
-    NO_CILIUM_API = "Install the CiliumPodIPPool CRD; Cilium's operator does so when it starts."
-    UNSUPPORTED_CILIUM_MODE = (
-        "Check the key ipam in Cilium's ConfigMap. If that mode has no overlay "
-        "range, set spec.podCIDRType to none and list any ranges in spec.hijackCIDR."
-    )
+    UNREADABLE = auto()
+    INVALID_TYPE = auto()
+    INVALID_CNI_FILE = auto()
+    NO_POD_RANGE = auto()
+    NO_SERVICE_RANGE = auto()
+    NO_CILIUM_CONFIG = auto()
+    NO_CNI_RANGES = auto()  # the CNI is known, and does not show its ranges
 
 
 MISSING_RANGE = frozenset({Cause.NO_POD_RANGE, Cause.NO_SERVICE_RANGE})
@@ -61,7 +48,8 @@ MISSING_RANGE = frozenset({Cause.NO_POD_RANGE, Cause.NO_SERVICE_RANGE})
 class Fault:
     cause: Cause
     reason: str  # for the status
-    source: Source | None = None
+    remedy: str
+    source: Source | None = None  # the one that cannot be read
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,8 +71,8 @@ class Decision:
 
 
 class _NoAnswer(Exception):
-    def __init__(self, cause: Cause, reason: str, source: Source | None = None) -> None:
-        self.fault = Fault(cause, reason, source)
+    def __init__(self, cause: Cause, reason: str, remedy: str, source: Source | None = None) -> None:
+        self.fault = Fault(cause, reason, remedy, source)
 
 
 class Decider:
@@ -105,7 +93,7 @@ class Decider:
                 decision.kept = tuple(cidr for cidr in surplus if cidr in unused)
         with self._noting_faults():
             decision.services = self._service_ranges()
-        decision.faults.sort(key=lambda fault: list(Cause).index(fault.cause))
+        decision.faults.sort(key=lambda fault: fault.cause)
         return decision
 
     @contextlib.contextmanager
@@ -121,7 +109,8 @@ class Decider:
             self._decision.consulted.append(source)
         reading = self._readings[source]
         if reading.failure:
-            raise _NoAnswer(Cause.UNREADABLE, reading.failure.reason, source)
+            remedy = f"Make {reading.place} readable: the cause above says whether a permission is lacking."
+            raise _NoAnswer(Cause.UNREADABLE, reading.failure.reason, remedy, source)
         return reading
 
     def _any_present(self, sources: Sequence[Source]) -> Source | None:
@@ -132,7 +121,8 @@ class Decider:
     def _effective_type(self) -> tuple[str, Source | None]:
         declared = self._decision.declared_type
         if declared not in TYPES:
-            raise _NoAnswer(Cause.INVALID_TYPE, f"unsupported podCIDRType: {excerpt(declared)}")
+            remedy = f"Set spec.podCIDRType to one of {', '.join(TYPES)}."
+            raise _NoAnswer(Cause.INVALID_TYPE, f"unsupported podCIDRType: {excerpt(declared)}", remedy)
         if self._auto and Source.CNI_DIRECTORY not in self._readings:
             return self._type_from_api()
         found = self._type_from_file() if self._auto else (declared, None)
@@ -190,8 +180,8 @@ class Decider:
     def _type_from_file(self) -> tuple[str, Source | None]:
         file = self._ask(Source.CNI_DIRECTORY)
         if file.problems:
-            reason = f"invalid CNI config file {file.objects[0]}"
-            raise _NoAnswer(Cause.INVALID_CNI_FILE, reason, Source.CNI_DIRECTORY)
+            remedy = f"Mend or remove that file in {file.place}, or set spec.podCIDRType explicitly."
+            raise _NoAnswer(Cause.INVALID_CNI_FILE, f"invalid CNI config file {file.objects[0]}", remedy)
         if file.mode == "calico" and not self._calico_api():  # Calico that keeps its data in etcd
             return "cluster", Source.CNI_DIRECTORY
         return file.mode or "none", Source.CNI_DIRECTORY if file.objects else None
@@ -203,7 +193,11 @@ class Decider:
             case "calico":
                 if pools := self._calico_api():
                     return Answer(self._ask(pools).pods, pools)
-                raise _NoAnswer(Cause.NO_CALICO_API, "Calico IPPool API is not served")
+                remedy = (
+                    "Install Calico's CRDs, or set spec.podCIDRType to the CNI that the cluster runs. "
+                    "For Calico with an etcd datastore, use cluster."
+                )
+                raise _NoAnswer(Cause.NO_CNI_RANGES, "Calico IPPool API is not served", remedy)
             case "cilium":
                 return self._cilium_ranges()
         return Answer()
@@ -215,27 +209,35 @@ class Decider:
     def _cilium_ranges(self) -> Answer:
         config, name = self._ask(Source.CILIUM_CONFIG), self._cilium_config_map
         if not config.objects:
-            raise _NoAnswer(Cause.NO_CILIUM_CONFIG, f"configmap {name} not found")
+            remedy = "Point --cilium-configmap at Cilium's ConfigMap, or name the CNI in spec.podCIDRType."
+            raise _NoAnswer(Cause.NO_CILIUM_CONFIG, f"configmap {name} not found", remedy)
         if config.mode in _CLUSTER_POOL_MODES:
             if not config.pods:
-                raise _NoAnswer(Cause.NO_CLUSTER_POOL, f"no valid cluster-pool CIDR in {name}")
+                remedy = "Set cluster-pool-ipv4-cidr or cluster-pool-ipv6-cidr in Cilium's ConfigMap."
+                raise _NoAnswer(Cause.NO_CNI_RANGES, f"no valid cluster-pool CIDR in {name}", remedy)
             return Answer(config.pods, Source.CILIUM_CONFIG)
         if config.mode == "kubernetes":
             return self._cluster_pod_ranges()
         if config.mode == "multi-pool":
             if not (pools := self._ask(Source.CILIUM_POOLS)).served:
-                raise _NoAnswer(Cause.NO_CILIUM_API, "the cilium multi-pool feature is unavailable")
+                remedy = "Install the CiliumPodIPPool CRD; Cilium's operator does so when it starts."
+                raise _NoAnswer(Cause.NO_CNI_RANGES, "the cilium multi-pool feature is unavailable", remedy)
             return Answer(pools.pods, Source.CILIUM_POOLS)
         if self._auto and config.mode in RANGELESS_MODES:
             return Answer((), Source.CILIUM_CONFIG)
+        remedy = (
+            "Check the key ipam in Cilium's ConfigMap. If that mode has no overlay "
+            "range, set spec.podCIDRType to none and list any ranges in spec.hijackCIDR."
+        )
         # The spelling is spiderpool's, and people search for it.
-        raise _NoAnswer(Cause.UNSUPPORTED_CILIUM_MODE, f"unsupported CIlium IPAM mode: {config.mode}")
+        raise _NoAnswer(Cause.NO_CNI_RANGES, f"unsupported CIlium IPAM mode: {config.mode}", remedy)
 
     def _cluster_pod_ranges(self) -> Answer:
         for source in POD_RANGE_SOURCES:
             if cidrs := self._ask(source).pods:
                 return Answer(cidrs, source)
-        raise self._missing(Cause.NO_POD_RANGE, "no pod CIDR found")
+        remedy = "Start the coordinator with --pod-cidr, or name the CNI in spec.podCIDRType."
+        raise _NoAnswer(Cause.NO_POD_RANGE, self._missing("pod"), remedy)
 
     def _service_ranges(self) -> Answer:
         for source in SERVICE_RANGE_SOURCES:
@@ -243,10 +245,11 @@ class Decider:
                 return Answer(cidrs, source)
         if self._decision.declared_type == "none":  # the operator lists ranges in spec.hijackCIDR
             return Answer()
-        raise self._missing(Cause.NO_SERVICE_RANGE, "no service CIDR found")
+        remedy = "Start the coordinator with --service-cidr."
+        raise _NoAnswer(Cause.NO_SERVICE_RANGE, self._missing("service"), remedy)
 
-    def _missing(self, cause: Cause, reason: str) -> _NoAnswer:
-        if not self._ask(Source.CONTROLLER_MANAGER).objects:
-            # spiderpool's own end-to-end tests match this text exactly.
-            reason = "No kube-controller-manager pod found, unable to get clusterCIDR"
-        return _NoAnswer(cause, reason)
+    def _missing(self, kind: str) -> str:
+        if self._ask(Source.CONTROLLER_MANAGER).objects:
+            return f"no {kind} CIDR found"
+        # spiderpool's own end-to-end tests match this text exactly.
+        return "No kube-controller-manager pod found, unable to get clusterCIDR"

@@ -41,8 +41,7 @@ def sentences(decision: Decision, readings: Readings) -> Iterator[str]:
 
 def fault_problem(reason: str, opening: str, fault: Fault, readings: Readings, grace: float) -> Problem:
     message = f"{opening}. {_fault(fault, readings).removesuffix('.')}"
-    remedy = fault.cause.value.format(place=readings[fault.source].place if fault.source else "")
-    return Problem(reason, message, remedy, grace=grace)
+    return Problem(reason, message, fault.remedy, grace=grace)
 
 
 def invalid_sources(decision: Decision, readings: Readings) -> Iterator[Problem]:
