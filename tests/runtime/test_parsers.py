@@ -160,7 +160,7 @@ def test_pages_give_every_item_once_and_in_order(names, size):
     assert seen == sorted(names)
 
 
-@pytest.mark.parametrize(("dry_run", "expected"), [(False, (5, 40)), (True, (0.5, 10))])
-def test_a_dry_run_may_keep_more_than_its_share_of_a_burst(dry_run, expected):
-    (limit,) = budget([Limit("A", ".", 5, 40, dry_run_burst=10)], (), dry_run=dry_run)
+@pytest.mark.parametrize(("dry_run", "expected"), [(False, (5, 10)), (True, (0.5, 10))])
+def test_a_dry_run_keeps_the_whole_of_a_small_burst(dry_run, expected):
+    (limit,) = budget([Limit("A", ".", 5, 10)], (), dry_run=dry_run)
     assert (limit.rate, limit.burst) == expected

@@ -19,6 +19,7 @@ _CUT, _RECOVERY = 0.5, 1.2  # rate multipliers: on throttling, and per second wi
 _UNLIMITED = 50.0  # calls a second from which to slow down an operation that no limit covers
 # The share of the default budget for a dry run or one-off plan, which runs beside a live controller.
 _DRY_RUN_SHARE = 0.1
+_SMALL_BURST = 10  # is not shared: with a token or two, `plan` would wait for every page of a list
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +28,6 @@ class Limit:
     operations: str  # a regular expression, searched for in the operation's name
     rate: float
     burst: int
-    dry_run_burst: int = 0  # in place of a dry run's usual share
 
 
 def limits(text: str) -> tuple[Limit, ...]:
@@ -47,10 +47,14 @@ def limits(text: str) -> tuple[Limit, ...]:
 
 def budget(defaults: Iterable[Limit], given: Sequence[Limit], *, dry_run: bool) -> list[Limit]:
     """The limits that a service runs under. Naming a service replaces all its defaults."""
-    named, share = {limit.service_id for limit in given}, _DRY_RUN_SHARE if dry_run else 1
+    named = {limit.service_id for limit in given}
     kept = (limit for limit in defaults if limit.service_id not in named)
-    shares = ((limit, max(1, round(limit.burst * share), limit.dry_run_burst)) for limit in kept)
-    return [*given, *(replace(limit, rate=limit.rate * share, burst=burst) for limit, burst in shares)]
+    return [*given, *(map(_dry_run_share, kept) if dry_run else kept)]
+
+
+def _dry_run_share(limit: Limit) -> Limit:
+    burst = limit.burst if limit.burst <= _SMALL_BURST else round(limit.burst * _DRY_RUN_SHARE)
+    return replace(limit, rate=limit.rate * _DRY_RUN_SHARE, burst=burst)
 
 
 class _Waiter(NamedTuple):

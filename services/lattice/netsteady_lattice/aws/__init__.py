@@ -12,8 +12,7 @@ from netsteady_lattice.settings import Settings
 DEFAULT_LIMITS = (
     Limit("VPC Lattice", "^(Get|List)", rate=50, burst=200),
     Limit("VPC Lattice", "^(?!Get|List)", rate=10, burst=50),
-    # `plan` can do nothing until it has every tag, and a live controller reads them only every ten minutes.
-    Limit("Resource Groups Tagging API", ".", rate=5, burst=10, dry_run_burst=10),
+    Limit("Resource Groups Tagging API", ".", rate=5, burst=10),
     Limit("ACM", ".", rate=2, burst=5),
 )
 
