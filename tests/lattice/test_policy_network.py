@@ -63,7 +63,7 @@ def test_plan(obj, scene, expected):
 QUOTA = {
     ("CreateServiceNetwork", "hotel"): Refusal("ServiceQuotaExceededException", "50 networks", due=False)
 }
-IN_USE = {("DeleteServiceNetwork", "hotel"): Refusal("ConflictException", "associated", False, False)}
+IN_USE = {("DeleteServiceNetwork", "hotel"): Refusal("ConflictException", "associated", False, due=False)}
 FAILURES = {
     "another owner": (SETTLED, {"tags": THEIRS}, "ReconcileError", "managed by 123456789012/west"),
     "unreadable tags": (SETTLED, {"tags": None}, "ReconcileError", "cannot be read"),

@@ -15,6 +15,7 @@ from netsteady.model.priority import Priority
 from netsteady.model.resources import SERVICES
 from netsteady.plan import Event, Plan, Problem, Ref, Write
 from netsteady.plan.patches import guarded_patch
+from netsteady.plan.refusals import Refusal
 from netsteady.serve.gauges import MAX_PROBLEM_SERIES, service_gauges
 from tests.runtime.rig import key, rig, simulated, stored, write
 
@@ -314,7 +315,7 @@ async def test_a_standby_holds_no_work_and_a_new_term_remembers_nothing_of_the_l
         scene.want(
             "a", write("A", waits_for="x"), events=events, problems=(Problem("Wrong", ""),), recheck_after=5
         )
-        scene.reconciler.refusal_memory.refused(key("a"), "item", "Code", "", lambda count: 1)
+        scene.reconciler.refusal_memory.refused(key("a"), "item", Refusal("Code", ""), 1)
         await sleep(1)
         scene.lead(None)
         await sleep(1)

@@ -12,6 +12,7 @@ from netsteady.model.errors import AwsError, KubeError
 from netsteady.model.keys import Key
 from netsteady.model.objects import PAUSED
 from netsteady.plan import Harm, Plan, Wait
+from netsteady.plan.refusals import Refusal
 from netsteady.serve.controller_api import describe_plan
 from netsteady.writes.holds import find_holds
 from netsteady.writes.repeats import Repeats
@@ -415,7 +416,7 @@ async def test_repeats_that_show_no_second_writer(actions, gap):
 async def test_a_write_that_aws_partly_refuses_shows_no_second_writer():
     async with rig() as scene:
         scene.reconciler.undone = True
-        scene.reconciler.refusal_memory.refused(key("a"), "10.0.0.1", "Invalid", "", lambda count: 1)
+        scene.reconciler.refusal_memory.refused(key("a"), "10.0.0.1", Refusal("Invalid", ""), 1)
         scene.want("a", write("Register"))
         await sleep(10)
         assert len(scene.sent) > 10 and scene.problems() == []

@@ -8,7 +8,6 @@ from collections.abc import Callable, Container, Hashable
 from dataclasses import replace
 from typing import Any
 
-from netsteady.model.errors import RemoteError
 from netsteady.model.keys import Key
 from netsteady.plan.refusals import Refusal
 
@@ -29,32 +28,16 @@ class RefusalMemory:
             item: replace(old, due=old.retry_at <= now) for item, old in self._records.get(key, {}).items()
         }
 
-    def refused(
-        self,
-        key: Key,
-        item: Hashable,
-        code: str,
-        message: str,
-        pause: Callable[[int], float],
-        standing_after: int = 1,
-        accepted: bool = False,
-        batch: int = 0,
-        error: RemoteError | None = None,
-    ) -> None:
-        """`pause` gives the seconds until the next try, from the count of refusals in a row."""
-        records = self._records.setdefault(key, {})
-        count = records.pop(item).count + 1 if item in records else 1
-        standing, retry_at = count >= standing_after and not accepted, time.monotonic() + pause(count)
-        records[item] = Refusal(
-            code,
-            message,
-            standing,
-            accepted=accepted,
-            batch=batch,
-            count=count,
-            retry_at=retry_at,
-            error=error,
-        )
+    def count(self, key: Key, item: Hashable) -> int:
+        """How many times in a row the item has been refused."""
+        refusal = self._records.get(key, {}).get(item)
+        return refusal.count if refusal else 0
+
+    def refused(self, key: Key, item: Hashable, refusal: Refusal, pause: float) -> None:
+        """The item is due again in `pause` seconds."""
+        count, records = self.count(key, item) + 1, self._records.setdefault(key, {})
+        records.pop(item, None)
+        records[item] = replace(refusal, count=count, retry_at=time.monotonic() + pause)
 
     def accepted(self, key: Key, item: Hashable) -> bool:
         """Forget the item's refusal, and return whether there was one."""

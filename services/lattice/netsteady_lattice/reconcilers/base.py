@@ -10,6 +10,7 @@ from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.plan import Outcome, Plan, Result, Write
+from netsteady.plan.refusals import Refusal
 from netsteady_lattice.aws.inventory import SHORT_AGE, USUAL_AGE, Inventory
 from netsteady_lattice.plan.builder import PlanBuilder, Refusals
 
@@ -72,13 +73,15 @@ class AwsReconciler(Reconciler):
         if outcome.result is not Result.SKIPPED:
             self.inventory.learn(write, outcome)
         memory, item = self.refusal_memory, (write.action, write.target)
+        count = memory.count(key, item) + 1
         if refusal := _refusal_in(outcome):
             clash = refusal[0] in _CLASHES
             pause = _brief_pause if clash or outcome.result is Result.APPLIED else _long_pause
-            memory.refused(key, item, *refusal, pause, _CLASHES_TOLERATED if clash else 1)
+            standing = not clash or count >= _CLASHES_TOLERATED
+            memory.refused(key, item, Refusal(*refusal, standing), pause(count))
             return clash and isinstance(outcome.error, AwsError)
         if outcome.result is Result.APPLIED and write.after_failure:
-            memory.refused(key, item, "", "", _failure_pause, accepted=True)
+            memory.refused(key, item, Refusal("", "", standing=False, accepted=True), _failure_pause(count))
         elif outcome.result is Result.APPLIED:
             memory.accepted(key, item)
             self._progressed[key] = time.monotonic()

@@ -18,6 +18,7 @@ from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp_at
 from netsteady.model.priority import Priority
 from netsteady.plan import Outcome, Plan, Result, Write, payload
+from netsteady.plan.refusals import Refusal
 from netsteady.targets.margins import Margins
 from netsteady.targets.serving import Serving
 from netsteady_readiness import metrics
@@ -341,9 +342,8 @@ class BindingReconciler(Reconciler):
 
     def _refused(self, key: Key, item: Item, error: RemoteError, batch: int = 0) -> None:
         pause = _ZONE_MEMORY if item == ZONES else self._interval
-        self.refusal_memory.refused(
-            key, item, error.code, error.message, lambda _: pause, batch=batch, error=error
-        )
+        refusal = Refusal(error.code, error.message, batch=batch, error=error)
+        self.refusal_memory.refused(key, item, refusal, pause)
 
     def _end_turn(self, key: Key, *, waits: bool = False) -> None:
         for successor in self._turns.end(key, waits=waits):

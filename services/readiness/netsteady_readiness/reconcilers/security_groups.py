@@ -12,6 +12,7 @@ from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.plan import Outcome, Plan, Result, Write
+from netsteady.plan.refusals import Refusal
 from netsteady.writes.safeguards import Safeguards
 from netsteady_readiness.aws.account import Account
 from netsteady_readiness.cache import Cache
@@ -112,12 +113,10 @@ class RuleReconciler(Reconciler):
         if error is None:
             return False
         tries, interval = _RACE_TRIES if error.code in _RACES else 1, self._settings.retry_interval
-
-        def pause(count: int) -> float:
-            # A bad rule stays bad until somebody mends it, and there may be hundreds of them.
-            return 0 if count < tries else doubling(interval, _LONGEST_PAUSE * interval, (count - tries) // 4)
-
-        self.refusal_memory.refused(KEY, place, error.code, error.message, pause, standing_after=tries)
+        count = self.refusal_memory.count(KEY, place) + 1
+        # A bad rule stays bad until somebody mends it, and there may be hundreds of them.
+        pause = 0 if count < tries else doubling(interval, _LONGEST_PAUSE * interval, (count - tries) // 4)
+        self.refusal_memory.refused(KEY, place, Refusal(error.code, error.message, count >= tries), pause)
         return not error.outcome_unknown
 
     def failed(self, key: Key, error: Exception) -> None:
