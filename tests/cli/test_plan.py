@@ -143,6 +143,20 @@ def test_what_plan_prints_is_exactly_what_the_service_then_writes(service, clust
     laptop.assert_only_read()
 
 
+def test_an_edit_is_planned_from_the_same_reads_as_the_live_objects(cluster, aws, product, laptop):
+    SCENES["lattice"].build(cluster, aws)
+    product.start(lattice=[])
+    eventually(lambda: "CreateServiceNetworkServiceAssociation" in aws.lattice.writes())
+    product.kill()
+    before = len(aws.calls)
+
+    laptop.plan("lattice", "-f", "-", stdin=yaml.safe_dump_all(EDITS["lattice"][0]), code=2)
+
+    calls = [f"{call.operation} {call.params}" for call in aws.calls[before:]]
+    assert any(call.startswith("GetRule") for call in calls)
+    assert sorted(calls) == sorted(set(calls))
+
+
 def test_the_exit_code_tells_nothing_from_bookkeeping_from_traffic(cluster, laptop):
     assert laptop.run("plan", "ipam").stdout.endswith("Nothing to write.\n")
 

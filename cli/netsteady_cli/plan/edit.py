@@ -37,6 +37,8 @@ async def try_edit(manager: Manager, overlay: Overlay, also: Set[Key], progress:
     """Plans what the edit touches, and `also`: without the edit, with it and the old pods still there, and
     if need be once the workloads have rolled out."""
     runtime, preview = manager.runtime, manager.preview
+    if runtime.aws:  # so that the plans with and without the edit differ by nothing else
+        runtime.aws.replies = {}
     cached = functools.partial(_cached, runtime)
     used, pods = set(backends(runtime.name, cached)), PodChanges(runtime, overlay)
     if (scope := await touched(runtime.name, overlay, pods, cached)) is None:

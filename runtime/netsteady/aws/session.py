@@ -102,6 +102,7 @@ class Aws:
         self.region = region
         # Called with the operation of each call that finally fails, even if its caller handles the error.
         self.on_failure: Callable[[str, AwsError], None] = lambda operation, error: None
+        self.replies: dict[object, Json] | None = None  # if set, no call that succeeds is made again
         self._buckets = [Bucket(limit) for limit in limits]
         self._max_attempts, self._session_name = max(1, max_attempts), session_name
         self._sdk = Sdk(region, endpoints or {})
@@ -166,6 +167,9 @@ class Aws:
 
         `may_be_denied` keeps a denial that the caller can do without out of `access_failures`.
         """
+        asked = None if self.replies is None else (service, operation, role, repr(params))
+        if self.replies and asked in self.replies:
+            return self.replies[asked]
         priority = priority or current_priority()
         try:
             with self._using(service, role) as api:
@@ -178,6 +182,8 @@ class Aws:
                 self.on_failure(operation, error)
             raise
         self._access.note(service, operation, role, None)
+        if self.replies is not None:
+            self.replies[asked] = reply
         return reply
 
     async def list_all(
