@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from netsteady.model.pods import DRAIN_DELAY
 from netsteady.model.resources import SERVICES
-from netsteady.plan.drain import ANNOTATION, chosen_delay, sleep_seconds
+from netsteady.plan.drain import chosen_delay, sleep_seconds
 from netsteady_cli.backends import Backend
 from netsteady_cli.kinds import GATES
 from netsteady_cli.objects import Container, FullMeta, Item, Pod, PodIndex
@@ -50,7 +51,7 @@ def _of_pod(pod: Pod, backend: Backend, service: Item, namespace: FullMeta) -> I
             opt_in if opted_out else _REPLACE.format(f"the gate{when}"),
         )
     chosen, _ = chosen_delay(
-        backend.delay, namespace.annotations.get(ANNOTATION), pod.metadata.annotations.get(ANNOTATION)
+        backend.delay, namespace.annotations.get(DRAIN_DELAY), pod.metadata.annotations.get(DRAIN_DELAY)
     )
     # A delay of 0 only keeps the webhook away. The load balancer is no faster for it.
     needed, grace = chosen or backend.delay, pod.spec.termination_grace_period_seconds

@@ -6,7 +6,6 @@ import grpc
 
 from netsteady.kube.connect import connect
 from netsteady.model.errors import StartupError
-from netsteady.serve.http import Probes
 from netsteady.serve.process import listening, mutual_tls, run_until_signalled
 from netsteady.v1.gateway_pb2_grpc import add_GatewayServiceServicer_to_server
 from netsteady_gateway.api import GatewayApi
@@ -27,9 +26,10 @@ def run_gateway(settings: Settings) -> None:
                 add_GatewayServiceServicer_to_server(GatewayApi(gateway), server)
                 return ["netsteady.v1.GatewayService"]
 
-            probes = Probes(lambda: gateway.problem)
             async with (
-                listening("gateway", settings, certificates, probes, add_services, gateway.gauges),
+                listening(
+                    "gateway", settings, certificates, lambda: gateway.problem, add_services, gateway.gauges
+                ),
                 asyncio.TaskGroup() as tasks,
             ):
                 running = tasks.create_task(gateway.run())

@@ -168,7 +168,7 @@ async def rig(resync=0, **options):
     servers = Servers()
     settings = ServiceSettings(**{"leader_elect": False, "control_namespace": "default"} | options)
     manager = Manager(Rigged, settings, servers)
-    manager.runtime.aws, manager.runtime.safeguards.now = servers, asyncio.get_running_loop().time
+    manager.runtime.aws = servers
     manager.service.reconcilers[0].resync = resync
     manager.runtime.feed.connect(ApiServer())  # which stays empty: the test feeds the stores
     manager.runtime.feed.answers = False

@@ -8,11 +8,11 @@ from aiohttp.test_utils import TestServer
 
 from netsteady.aws.instance import Instance, this_instance
 from netsteady.aws.session import Aws
+from netsteady.controller.sender import send
 from netsteady.model.errors import AwsError, Halted, StartupError
 from netsteady.model.keys import Key
 from netsteady.plan import AwsCall, Result, Role, Write
 from netsteady.writes.journal import Journal
-from netsteady.writes.sender import send
 from netsteady_sandbox.aws import REGION, Hangup, Refusal, throttled
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 from structlog.testing import capture_logs
 
+from netsteady.controller.holds import find_holds
 from netsteady.feed.interest import State
 from netsteady.model.errors import AwsError, KubeError
 from netsteady.model.keys import Key
@@ -14,7 +15,6 @@ from netsteady.model.objects import PAUSED
 from netsteady.plan import Harm, Plan, Wait
 from netsteady.plan.refusals import Refusal
 from netsteady.serve.controller_api import describe_plan
-from netsteady.writes.holds import find_holds
 from netsteady.writes.repeats import Repeats
 from netsteady.writes.safeguards import Safeguards
 from netsteady.writes.waits import Waits

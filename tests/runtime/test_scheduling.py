@@ -5,13 +5,13 @@ import asyncio
 from netsteady.aws.budget import Bucket, Limit
 from netsteady.base.backoff import Backoff
 from netsteady.base.priority import CurrentPriority
+from netsteady.controller.events import History
 from netsteady.controller.workqueue import WorkQueue
 from netsteady.model.keys import Key
 from netsteady.model.objects import Meta
 from netsteady.model.priority import Priority
 from netsteady.model.resources import PODS
 from netsteady.plan import Event
-from netsteady.writes.events import History
 from tests.coroutines import running, turns, until
 
 A, B, C = (Key("Node", "", name) for name in "abc")

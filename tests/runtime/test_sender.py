@@ -4,11 +4,11 @@ import pytest
 from structlog.testing import capture_logs
 
 from netsteady.base import metrics
+from netsteady.controller.sender import send
 from netsteady.model.errors import AwsError, Halted, KubeError
 from netsteady.model.priority import Priority
 from netsteady.model.resources import SERVICES
 from netsteady.plan import KubeCall, Write
-from netsteady.writes.sender import send
 from tests.runtime.rig import key, rig, simulated, stored, write
 
 COLLECTION = "/api/v2/namespaces/default/services"

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from netsteady.controller.events import History
 from netsteady.model.keys import Key
 from netsteady.model.objects import Meta
 from netsteady.model.resources import SERVICES
 from netsteady.plan import Event, Problem
 from netsteady.plan.serving import Standing
-from netsteady.writes.events import History
 from netsteady.writes.safeguards import INHERITED, Approval
 from tests.search.balancers import Balancers
 from tests.search.estate import deployment, pod

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import time
 from unittest import mock
 
 from structlog.processors import format_exc_info
@@ -94,7 +93,6 @@ class Process:
         with mock.patch("netsteady.aws.session.Sdk", lambda *_: self._sdk):
             self.manager = Manager(service_type, settings, self.kube)
         self.service, self.runtime = self.manager.service, self.manager.runtime
-        self.runtime.safeguards.now = time.time
         self.feed = self.runtime.feed
         self.feed.connect(world.api)
         self._stop = asyncio.Event()

@@ -10,6 +10,7 @@ import msgspec
 
 from netsteady.base.flags import add_flags
 from netsteady.base.settings import ServiceSettings
+from netsteady.controller.holds import find_holds
 from netsteady.controller.preview import Preview, Work
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
@@ -17,7 +18,6 @@ from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import KubeError
 from netsteady.model.keys import Key
 from netsteady.plan import KubeCall, Plan, Write, payload, resolve
-from netsteady.writes.holds import find_holds
 from netsteady.writes.safeguards import HoldKind
 from netsteady_cli import local, options, terminal, usage
 from netsteady_cli.components import service_type

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from netsteady.plan.drain import ANNOTATION
+from netsteady.model.pods import DRAIN_DELAY
 from netsteady_cli.options import Report
 
 _SLACK = 1  # seconds by which a step may be seen late
@@ -174,7 +174,7 @@ def _stopped_early(replacement: Replacement, removed: float, last_failure: float
         )
     else:
         fix = (
-            f"Set the annotation {ANNOTATION} to at least {delay}s, on the pod template or the namespace. "
+            f"Set the annotation {DRAIN_DELAY} to at least {delay}s, on the pod template or the namespace. "
             "It applies to pods that are created from then on."
         )
     return _Blame("drain-delay", message, fix, lag, delay)

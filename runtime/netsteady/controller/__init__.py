@@ -1,1 +1,1 @@
-"""Runs reconcilers: work queues, retries, and the life of a service."""
+"""Runs reconcilers: work queues, retries, sending their writes, and the life of a service."""

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from netsteady.base.logs import log
-from netsteady.controller.runtime import Runtime
+from netsteady.controller.runtime import FREEZE, Runtime
 from netsteady.model.control import Control, ControlData, control_name
 from netsteady.model.resources import CONFIG_MAPS
 from netsteady.plan import Problem
 from netsteady.writes.safeguards import Approval
 
-FREEZE = "freeze"  # its `source` for `hold_writes`
 _LONGEST_NOTE = 300
 _GRACE = 30
 
@@ -44,8 +43,9 @@ class ControlWatch:
 
     def _obey(self, data: ControlData) -> None:
         note = data.frozen.strip()[:_LONGEST_NOTE]
-        self._runtime.allow_departures(FREEZE if note and data.deregisters_while == data.frozen else "")
+        self._runtime.freeze_allows_departures = bool(note) and data.deregisters_while == data.frozen
         if self._runtime.hold_writes(note and f"{self._runtime.name} is frozen: {note}", FREEZE):
             log.warning("frozen" if note else "unfrozen", note=note)
         token, _, only = data.approved_object.partition(" ")
+        # This also enqueues the held departures, which a change of the kind of freeze may release.
         self._runtime.approve(Approval(data.approved, only if token == data.approved else ""))

@@ -5,6 +5,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from structlog.contextvars import bind_contextvars
 
@@ -15,6 +16,7 @@ from netsteady.controller.problems import failure_problem
 from netsteady.controller.reconcile import Steps, Tally
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Reconciler
+from netsteady.feed.store import Store
 from netsteady.model.errors import RemoteError, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
@@ -28,9 +30,10 @@ _SLACK = 0.01  # so that a timer does not fire just short of a hold's end
 
 
 class Controller:
-    def __init__(self, runtime: Runtime, reconciler: Reconciler) -> None:
+    def __init__(self, runtime: Runtime, reconciler: Reconciler, also_needs: Sequence[Store[Any]]) -> None:
         self.reconciler, self.queue = reconciler, reconciler.queue
         self._runtime, self.steps = runtime, Steps(runtime, reconciler)
+        self._needs = (*reconciler.needs, *also_needs)
         self._pending = runtime.journal.pending.setdefault(reconciler.name, {})
         self._failures = f"{reconciler.name} failures"  # a source of problems, beside the planner's
         self._conflicts: Counter[Key] = Counter()
@@ -47,8 +50,7 @@ class Controller:
     def usable(self) -> bool:
         runtime = self._runtime
         in_charge = runtime.term is not None and runtime.feed.following and not runtime.stopping
-        needs = (*self.reconciler.needs, *runtime.needed_by_all)
-        return in_charge and all(store.settled and store.fresh for store in needs)
+        return in_charge and all(store.settled and store.fresh for store in self._needs)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -80,7 +82,7 @@ class Controller:
             if was_usable != (was_usable := self.usable):
                 for key, pending in self._pending.items():
                     if any(hold.until for hold in pending.held):
-                        self.steps.stop_clock(key)
+                        self._runtime.safeguards.waits.stop(key, time.time())
                         self.queue.add(key)
             await self._runtime.changed()
 
@@ -169,7 +171,7 @@ class Controller:
         if plan.recheck_after is not None:
             self.queue.add(key, plan.recheck_priority, plan.recheck_after)
         if ends := [hold.until for hold in held if hold and hold.until]:
-            self.queue.add(key, after=max(0, min(ends) - self._runtime.safeguards.now()) + _SLACK)
+            self.queue.add(key, after=max(0, min(ends) - time.time()) + _SLACK)
         # Reconcile again once AWS reads include the previous leader's writes.
         if began < (sure_at := self._runtime.unsure_until):
             self.queue.add(key, Priority.BACKGROUND, max(0, sure_at - time.monotonic()) + _SLACK)

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator
 
 from netsteady.base.settings import ServiceSettings
 from netsteady.controller.absences import confirmed_plan
-from netsteady.controller.control import FREEZE, ControlWatch
+from netsteady.controller.control import ControlWatch
 from netsteady.controller.controller import Controller
+from netsteady.controller.events import Recorder
 from netsteady.controller.preview import Preview, plan_due
 from netsteady.controller.problems import Listed, access_problem, store_problems
-from netsteady.controller.runtime import Runtime
+from netsteady.controller.runtime import FREEZE, Runtime
 from netsteady.controller.service import Service
 from netsteady.kube.client import Kube
 from netsteady.model.errors import InvalidRequest, NotFound, Unavailable
 from netsteady.model.keys import Key
 from netsteady.plan import Plan, Problem
-from netsteady.writes.events import Recorder
 
 # Both fit inside a pod's default grace period of 30 s, with time left to release the Lease.
 _WRITES_GRACE, _EVENTS_GRACE = 20, 2
@@ -29,11 +29,9 @@ class Manager:
         self.runtime = Runtime(service_type.name, settings, kube)
         self.service = service_type(self.runtime, settings)
         self._control = ControlWatch(self.runtime) if settings.control_namespace else None
-        self.runtime.needed_by_all += [self._control.store] if self._control else []
         self.runtime.on_term = self.service.term_began
-        self._recorder = Recorder(self.runtime, service_type.event_source)
-        self.runtime.emit = self._recorder.emit
-        self.controllers = [Controller(self.runtime, reconciler) for reconciler in self.service.reconcilers]
+        needed_by_all = [self._control.store] if self._control else []
+        self.controllers = [Controller(self.runtime, r, needed_by_all) for r in self.service.reconcilers]
         self.preview = Preview()  # what `plan_all` has found so far
 
     async def run(self, stop: asyncio.Event, *, reconcile: bool = True) -> None:
@@ -42,7 +40,7 @@ class Manager:
         Without `reconcile` it reconciles nothing and only fills the caches, which is enough for `explain`.
         """
         runtime = self.runtime
-        jobs = [runtime.feed.run(), self.service.run(), self._recorder.run()]
+        jobs = [runtime.feed.run(), self.service.run(), Recorder(runtime, self.service.event_source).run()]
         jobs += [store.check_overlays() for store in runtime.stores]
         jobs += [controller.run() for controller in self.controllers if reconcile]
         jobs += [self._check_credentials()] if reconcile else []
@@ -56,7 +54,7 @@ class Manager:
             runtime.stopping = True
             writes_ended = await self._writes_ended()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._recorder.flushed(), _EVENTS_GRACE)
+                await asyncio.wait_for(runtime.events.join(), _EVENTS_GRACE)
             for task in tasks:
                 task.cancel()
         if runtime.elector and writes_ended and self.service.may_release_lease():

@@ -2,19 +2,20 @@
 
 import asyncio
 import dataclasses
+import time
 from collections.abc import Callable, Iterator, Sequence, Set
 
 from netsteady.controller.absences import confirmed_plan
+from netsteady.controller.holds import find_holds, paused_by
 from netsteady.controller.runtime import Runtime
+from netsteady.controller.sender import send
 from netsteady.controller.service import Reconciler
 from netsteady.model.errors import Halted, RemoteError
 from netsteady.model.keys import Key
 from netsteady.plan import Event, Outcome, Plan, Result, Write
 from netsteady.writes.applier import Applier
-from netsteady.writes.holds import find_holds, paused_by
 from netsteady.writes.journal import Pending
 from netsteady.writes.safeguards import Hold
-from netsteady.writes.sender import send
 
 _PLAN_TIMEOUT = 300
 
@@ -44,17 +45,14 @@ class Steps:
         self._reconciler.refusal_memory.clear()
 
     async def plan(self, key: Key) -> Plan:
-        self.stop_clock(key)
+        # Hold timeouts stand still while we wait for the API server or AWS, and after either fails.
+        self._runtime.safeguards.waits.stop(key, time.time())
         try:
             async with asyncio.timeout(_PLAN_TIMEOUT):
                 return await confirmed_plan(self._runtime, key, self._reconciler.plan)
         except Exception as error:
             self._reconciler.failed(key, error)
             raise
-
-    def stop_clock(self, key: Key) -> None:
-        """Pause the key's hold timeouts while we wait for the API server or AWS, or after either fails."""
-        self._runtime.safeguards.waits.stop(key, self._runtime.safeguards.now())
 
     def review(self, key: Key, plan: Plan) -> list[Hold | None]:
         """Show a plan to the safeguards and list its problems. Returns what holds each write."""
@@ -72,8 +70,9 @@ class Steps:
         return any(queue.has_backlog(since, besides) for queue in self._runtime.queues)
 
     def finish_counts(self, besides: Key | None = None) -> None:
-        safeguards = self._runtime.safeguards
-        if waiting := safeguards.brake.finish_counts(safeguards.now(), self._has_backlog) - {besides}:
+        if waiting := self._runtime.safeguards.brake.finish_counts(time.time(), self._has_backlog) - {
+            besides
+        }:
             self._runtime.reconsider(waiting.__contains__)
 
     async def apply(
@@ -108,7 +107,7 @@ class Steps:
                     tally.failure = outcome.error
 
         reconciler.begin(key, plan)
-        self.stop_clock(key)
+        runtime.safeguards.waits.stop(key, time.time())
         self.applying += 1
         self.begun += 1
         try:
@@ -116,7 +115,7 @@ class Steps:
         finally:
             self.applying -= 1
         if runtime.writing and not (tally.failure and tally.failure.transient):
-            runtime.safeguards.waits.resume(key, runtime.safeguards.now())
+            runtime.safeguards.waits.resume(key, time.time())
         # Retrying the items that an accepted call refused is no sign of a second writer.
         runtime.safeguards.applied(key, tally.applied, took_effect=reconciler.took_effect(key))
         return tally

@@ -1,6 +1,7 @@
 """One service's shared state: its caches, its leadership, and whether it may write now."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -26,7 +27,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", bound=Object)
 
+FREEZE = "freeze"  # the control ConfigMap's `source` for `hold_writes`
 _AWS_LAG = 10  # seconds
+_EVENT_BACKLOG = 10_000
 _ONLY_TERM = Term(number=1, clean=True)
 
 
@@ -35,7 +38,6 @@ class Runtime:
         self.name, self.settings, self.kube = name, settings, kube
         self.aws: Aws | None = None  # set by a service whose plans have AWS calls
         self.stores: list[Store[Any]] = []
-        self.needed_by_all: list[Store[Any]] = []  # no reconcile starts until these are usable
         self.journal, self.problems = Journal(), Problems()
         approve = f"netsteady approve {name} {{}} -n {settings.control_namespace or 'NAMESPACE'}"
         self.safeguards = Safeguards(settings.brake_hold, approve)
@@ -44,13 +46,13 @@ class Runtime:
         self.elector = Elector(kube, settings, self.term_changed, self.safeguards.dump) if electing else None
         self.holds: dict[str, str] = {}  # the reasons for holding all writes, by source
         self.hold = ""  # those reasons together
+        self.freeze_allows_departures = False
         self.on_reconsider: list[Callable[[Callable[[Key], bool]], None]] = []
         self.queues: list[WorkQueue] = []  # of all its controllers
         self.stopping = False
         self.unsure_until = 0.0  # an AWS read that begins earlier may lack the previous leader's last writes
         self.paused_with: Callable[[Key], Key | None] = lambda _: None  # another object that pauses this one
-        self.emit: Callable[[Key, Event], None] = lambda key, event: None  # for Events that no plan has
-        self._departures_despite = ""
+        self.events: asyncio.Queue[tuple[Key, Event]] = asyncio.Queue(_EVENT_BACKLOG)
         self.on_term: Callable[[], None] = lambda: None
         self._changed = asyncio.Event()
 
@@ -88,13 +90,7 @@ class Runtime:
     @property
     def departures_only(self) -> bool:
         """Whether every write is held but the deregistration of pods that have gone or are terminating."""
-        return not self.settings.dry_run and list(self.holds) == [self._departures_despite]
-
-    def allow_departures(self, source: str) -> None:
-        """Let departed pods be deregistered despite the hold from `source`. "" turns that off."""
-        if self._departures_despite != source:
-            self._departures_despite = source
-            self.reconsider()
+        return self.freeze_allows_departures and list(self.holds) == [FREEZE] and not self.settings.dry_run
 
     def hold_writes(self, reason: str, source: str) -> bool:
         """Hold all writes until `source` passes an empty reason. Returns whether the reason changed."""
@@ -106,9 +102,13 @@ class Runtime:
         return True
 
     def approve(self, approval: Approval) -> None:
-        if approval != self.safeguards.approval:
-            self.safeguards.approval = approval
-            self.reconsider()
+        self.safeguards.approval = approval
+        self.reconsider()
+
+    def emit(self, key: Key, event: Event) -> None:
+        # Events are best effort, and must not hold up a reconcile.
+        with contextlib.suppress(asyncio.QueueFull):
+            self.events.put_nowait((key, event))
 
     def reconsider(self, which: Callable[[Key], bool] = lambda _: True) -> None:
         """Enqueue the keys with pending writes, since their holds may have ended."""

@@ -11,7 +11,6 @@ from netsteady.model.durations import duration, spell_duration
 from netsteady.model.objects import Json
 from netsteady.model.pods import DRAIN_DELAY, Hook, NewPod
 
-ANNOTATION = DRAIN_DELAY
 LONGEST_DELAY = 3600
 # Seconds for which each kind of load balancer may go on sending new requests to a deregistered target.
 ALB_DELAY, LATTICE_DELAY, NLB_DELAY = 30, 60, 150
@@ -40,7 +39,9 @@ def chosen_delay(default: float, of_namespace: str | None, of_pod: str | None) -
         try:
             delay = delay if text is None else drain_delay(text.strip())
         except ValueError as error:
-            warnings.append(f"netsteady ignores the {where}'s {ANNOTATION} of {(text or '')[:40]!r}: {error}")
+            warnings.append(
+                f"netsteady ignores the {where}'s {DRAIN_DELAY} of {(text or '')[:40]!r}: {error}"
+            )
     return math.ceil(delay), warnings
 
 

@@ -8,16 +8,15 @@ from typing import Any
 
 from netsteady.base.logs import log
 from netsteady.base.paging import page
-from netsteady.controller.control import FREEZE
+from netsteady.controller.holds import find_holds
 from netsteady.controller.manager import Manager
-from netsteady.controller.runtime import Runtime
+from netsteady.controller.runtime import FREEZE, Runtime
 from netsteady.feed.wire import GATEWAY_IDENTITY, state_to_wire
 from netsteady.kube.connect import version
 from netsteady.model.keys import Key
 from netsteady.plan import Plan, Problem, Write, payload, prerequisites, resolve
 from netsteady.v1 import controller_pb2 as pb
 from netsteady.v1 import controller_pb2_grpc, feed_pb2_grpc
-from netsteady.writes.holds import find_holds
 from netsteady.writes.safeguards import Hold, HoldKind
 
 _MAX_DETAIL, _MAX_PAUSED = 16 << 10, 1000

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from prometheus_client import Metric
 
 from netsteady.base.metrics import gauge
-from netsteady.controller.control import FREEZE
 from netsteady.controller.manager import Manager
+from netsteady.controller.runtime import FREEZE
 from netsteady.feed.interest import State
 from netsteady.writes.safeguards import HoldKind
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -13,7 +14,7 @@ from netsteady.controller.service import Service
 from netsteady.kube.connect import connect
 from netsteady.serve.controller_api import ControllerApi, FeedApi
 from netsteady.serve.gauges import service_gauges
-from netsteady.serve.http import Probes, serve_http
+from netsteady.serve.http import serve_http
 from netsteady.serve.process import listening, mutual_tls, run_until_signalled
 from netsteady.serve.tls import Certificates
 from netsteady.serve.webhooks import rotating_context, webhook_app
@@ -40,15 +41,8 @@ def run_service(service_type: type[Service], settings: ServiceSettings) -> None:
 
             if isinstance(settings, WebhookSettings) and settings.webhook_cert_dir:
                 await stack.enter_async_context(_serve_webhooks(manager.service, settings))
-            probes = Probes(manager.runtime.problem)
-            async with listening(
-                service_type.name,
-                settings,
-                certificates,
-                probes,
-                add_services,
-                lambda: service_gauges(manager),
-            ):
+            problem, gauges = manager.runtime.problem, partial(service_gauges, manager)
+            async with listening(service_type.name, settings, certificates, problem, add_services, gauges):
                 await manager.run(stop)
 
     run_until_signalled(settings, main)

@@ -29,37 +29,27 @@ async def serve_http(
         await runner.cleanup()
 
 
-class Probes:
+def probe_app(problem: Callable[[], str]) -> web.Application:
     """`/readyz?latched` stays 200 once the process has been ready.
 
     So a pod goes on answering webhooks from its cache while the gateways are down.
     """
+    has_been_ready = False
 
-    def __init__(self, problem: Callable[[], str]) -> None:
-        self.listening = False
-        self._problem, self._has_been_ready = problem, False
-
-    def problem(self) -> str:
-        problem = self._problem() if self.listening else "still starting"
-        self._has_been_ready |= not problem
-        return problem
-
-    def app(self) -> web.Application:
-        app = web.Application()
-        app.router.add_get("/healthz", self._healthz)
-        app.router.add_get("/readyz", self._readyz)
-        app.router.add_get("/metrics", self._metrics)
-        return app
-
-    async def _healthz(self, request: web.Request) -> web.Response:
+    async def healthz(request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
-    async def _readyz(self, request: web.Request) -> web.Response:
-        problem = self.problem()
-        if problem and not ("latched" in request.query and self._has_been_ready):
-            return web.Response(status=503, text=f"{problem}\n")
+    async def readyz(request: web.Request) -> web.Response:
+        nonlocal has_been_ready
+        has_been_ready |= not (cause := problem())
+        if cause and not ("latched" in request.query and has_been_ready):
+            return web.Response(status=503, text=f"{cause}\n")
         return web.Response(text="ok\n")
 
-    async def _metrics(self, request: web.Request) -> web.Response:
+    async def metrics(request: web.Request) -> web.Response:
         content_type = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=prometheus_client.generate_latest(), headers=content_type)
+
+    app = web.Application()
+    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
+    return app

@@ -20,7 +20,7 @@ from netsteady.base.metrics import gauge
 from netsteady.base.settings import ProcessSettings
 from netsteady.kube.connect import version
 from netsteady.model.errors import StartupError
-from netsteady.serve.http import Probes, serve_http
+from netsteady.serve.http import probe_app, serve_http
 from netsteady.serve.rpc import serve_rpc
 from netsteady.serve.tls import Certificates
 
@@ -59,37 +59,32 @@ async def listening(
     component: str,
     settings: ProcessSettings,
     certificates: Certificates | None,
-    probes: Probes,
+    problem: Callable[[], str],
     add_services: Callable[[grpc.aio.Server], Sequence[str]],
     gauges: Callable[[], Iterable[Metric]],
 ) -> AsyncIterator[None]:
-    prometheus_client.REGISTRY.register(_Gauges(component, gauges, certificates))
+    """`problem` says why the process is not ready, or "" if it is."""
+
+    class Gauges(Collector):
+        def describe(self) -> Iterable[Metric]:
+            return ()
+
+        def collect(self) -> Iterator[Metric]:
+            if certificates:
+                certificates.current()  # with no new connection, nothing else would notice a rotation
+            yield from gauges()
+            build = component, version()
+            yield gauge("netsteady_build_info", "Always 1", ("component", "version"), [(build, 1)])
+            yield gauge("netsteady_tasks", "Tasks on the event loop", (), [((), len(asyncio.all_tasks()))])
+            yield gauge("netsteady_threads", "Python threads", (), [((), threading.active_count())])
+
+    prometheus_client.REGISTRY.register(Gauges())
+    second = settings.probe_listen if settings.probe_listen != settings.metrics_listen else None
+    # The probes listen last, so that none passes before the API answers.
     async with contextlib.AsyncExitStack() as stack:
-        await stack.enter_async_context(serve_http(probes.app(), settings.metrics_listen, "--metrics-listen"))
-        if settings.probe_listen and settings.probe_listen != settings.metrics_listen:
-            await stack.enter_async_context(serve_http(probes.app(), settings.probe_listen, "--probe-listen"))
-        await stack.enter_async_context(
-            serve_rpc(settings.listen, certificates, add_services, probes.problem)
-        )
-        probes.listening = True
+        await stack.enter_async_context(serve_rpc(settings.listen, certificates, add_services, problem))
+        for listen, flag in (settings.metrics_listen, "--metrics-listen"), (second, "--probe-listen"):
+            if listen:
+                await stack.enter_async_context(serve_http(probe_app(problem), listen, flag))
         log.info("started", version=version(), grpc=str(settings.listen), http=str(settings.metrics_listen))
         yield
-
-
-class _Gauges(Collector):
-    def __init__(
-        self, component: str, gauges: Callable[[], Iterable[Metric]], certificates: Certificates | None
-    ) -> None:
-        self._component, self._gauges, self._certificates = component, gauges, certificates
-
-    def describe(self) -> Iterable[Metric]:
-        return ()
-
-    def collect(self) -> Iterator[Metric]:
-        if self._certificates:
-            self._certificates.current()  # with no new connection, nothing else would notice a rotation
-        yield from self._gauges()
-        build = self._component, version()
-        yield gauge("netsteady_build_info", "Always 1", ("component", "version"), [(build, 1)])
-        yield gauge("netsteady_tasks", "Tasks on the event loop", (), [((), len(asyncio.all_tasks()))])
-        yield gauge("netsteady_threads", "Python threads", (), [((), threading.active_count())])

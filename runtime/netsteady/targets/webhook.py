@@ -17,10 +17,10 @@ from netsteady.feed.store import Change, Store
 from netsteady.model.admission import AdmissionRequest, AdmissionResponse, Undecided
 from netsteady.model.errors import KubeError
 from netsteady.model.keys import Key
-from netsteady.model.objects import Meta, Model, Object
-from netsteady.model.pods import NewPod, Pod
+from netsteady.model.objects import Meta, Object
+from netsteady.model.pods import DRAIN_DELAY, NewPod, Pod, PodAnnotations
 from netsteady.model.resources import NAMESPACES
-from netsteady.plan.drain import ANNOTATION, chosen_delay, delay_shutdown
+from netsteady.plan.drain import chosen_delay, delay_shutdown
 from netsteady.plan.gates import gates_patch
 
 _FIRST_WITH_SLEEP = 30  # the minor version; an older API server would refuse the pod
@@ -31,13 +31,9 @@ _REVISION = "rollouts-pod-template-hash"
 _ANY_REVISION = {_REVISION: "*"}
 
 
-class _Annotations(Model, frozen=True):
-    delay: str | None = msgspec.field(default=None, name=ANNOTATION)
-
-
 class _NamespaceMeta(Meta, frozen=True):
     labels: dict[str, str] = {}
-    annotations: _Annotations = _Annotations()
+    annotations: PodAnnotations = PodAnnotations()  # a namespace takes the same one
 
 
 class _Namespace(Object, frozen=True):
@@ -117,6 +113,9 @@ class PodWebhook(ABC):
     async def __call__(self, request: AdmissionRequest) -> AdmissionResponse:
         if request.operation != "CREATE":
             return AdmissionResponse()
+        if (store := self._namespaces) is not None and not (store.settled or store.ever_settled):
+            # Let the failure policy decide: the API server picked it by the namespace's label.
+            raise Undecided(f"{store.scope} is {store.state}")
         pod, namespace = msgspec.convert(request.object, NewPod), self._namespace(request.namespace)
         choice = namespace.labels.get(self._label)
         if choice == "disabled":
@@ -137,27 +136,22 @@ class PodWebhook(ABC):
 
     def delay_for(self, pod: Pod, needed: int) -> tuple[int, bool]:
         """The preStop sleep that a pod should have, and whether this webhook should have added it."""
-        name, store = pod.metadata.namespace, self._namespaces
-        namespace = (
-            (store.get(NAMESPACES.key(name)) if store is not None else None) or _Namespace()
-        ).metadata
-        default = needed if self._delay is None else self._delay
-        seconds, _ = chosen_delay(default, namespace.annotations.delay, pod.metadata.annotations.drain_delay)
+        namespace = self._namespace(name := pod.metadata.namespace)
+        seconds, _ = self._chosen_delay(needed, namespace, pod.metadata.annotations.drain_delay)
         choice = namespace.labels.get(self._label)
         skipped = choice == "disabled" or (name in self._exempt and choice != "enabled")
-        return seconds, store is not None and self._can_sleep and not skipped
+        return seconds, self._namespaces is not None and self._can_sleep and not skipped
 
     def _namespace(self, name: str) -> _NamespaceMeta:
-        if (store := self._namespaces) is None:
-            return _NamespaceMeta()
-        if not (store.settled or store.ever_settled):
-            # Let the failure policy decide: the API server picked it by the namespace's label.
-            raise Undecided(f"{store.scope} is {store.state}")
-        return (store.get(NAMESPACES.key(name)) or _Namespace()).metadata
+        found = None if self._namespaces is None else self._namespaces.get(NAMESPACES.key(name))
+        return found.metadata if found else _NamespaceMeta()
+
+    def _chosen_delay(self, needed: int, namespace: _NamespaceMeta, own: str | None) -> tuple[int, list[str]]:
+        default = needed if self._delay is None else self._delay
+        return chosen_delay(default, namespace.annotations.drain_delay, own)
 
     async def _drain(self, pod: NewPod, namespace: _NamespaceMeta, needed: int) -> AdmissionResponse:
-        default = needed if self._delay is None else self._delay
-        seconds, typos = chosen_delay(default, namespace.annotations.delay, pod.annotations.get(ANNOTATION))
+        seconds, typos = self._chosen_delay(needed, namespace, pod.annotations.get(DRAIN_DELAY))
         response = delay_shutdown(pod, seconds)
         if response.patch and not await self._server_has_sleep():
             response = AdmissionResponse(warnings=["netsteady's drain delay needs Kubernetes 1.30 or newer"])

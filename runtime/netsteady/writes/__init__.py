@@ -1,1 +1,1 @@
-"""Sends the writes of a plan, holds them back, and records how they went."""
+"""What is known of writes without sending one: their order, their safeguards and their journal."""

@@ -64,14 +64,13 @@ class Safeguards:
         self.notes: dict[str, str] = {}  # a service's own holds, which are stored and approved like the rest
         # Objects whose latest ServingChanged is a Warning, and when it was sent, on the monotonic clock.
         self.warned: dict[Key, float] = {}
-        self.now = time.time
-        self._brake_hold, self._approve, self._restored_at = brake_hold, approve, self.now()
+        self._brake_hold, self._approve, self._restored_at = brake_hold, approve, time.time()
         self._obeyed: str | None = None
         self._inherited_causes: set[str] = set()
 
     def observe(self, controller: str, key: Key, writes: Sequence[Write], *, live: bool) -> None:
         """Record a key's latest plan. Unless `live`, nothing is sent, so its timeouts are paused."""
-        now, waits = self.now(), self.waits
+        now, waits = time.time(), self.waits
         waits.inherit(controller, key)
         waits.resume(key, now)
         self.obey_approval()
@@ -94,7 +93,7 @@ class Safeguards:
         self._obeyed = token
 
     def applied(self, key: Key, writes: Sequence[Write], *, took_effect: bool) -> None:
-        now = self.now()
+        now = time.time()
         for harm in filter(None, (write.harm for write in writes)):
             self.brake.taken_out(key, harm.cause, now)
         if took_effect:
@@ -103,7 +102,7 @@ class Safeguards:
     def hold(self, key: Key, write: Write) -> Hold | None:
         if hold := self._braked(key, write.harm) or self._waiting(key, write.wait):
             return hold
-        if not write.departed and (until := self.repeats.resume_at(write, self.now())):
+        if not write.departed and (until := self.repeats.resume_at(write, time.time())):
             reason = f"something keeps undoing it, so it is next sent at {timestamp_at(until)}"
             return Hold(HoldKind.SECOND_WRITER, reason, until)
         return None
@@ -126,12 +125,12 @@ class Safeguards:
 
     def second_writers(self, key: Key | None = None) -> list[Problem]:
         """A problem for each second writer that undoes this key's writes, or any key's."""
-        runs = self.repeats.contested(self.now()).items()
+        runs = self.repeats.contested(time.time()).items()
         return [_second_writer(target, run) for target, run in runs if key in (None, run.key)]
 
     def dump(self) -> str:
         """The state for the next leader, as JSON, or "" if there is none."""
-        if (now := self.now()) - self._restored_at > _INHERITANCE:
+        if (now := time.time()) - self._restored_at > _INHERITANCE:
             self.waits.drop_inherited()
             self._inherited_causes = set()
         oldest = sorted(self.waits.dump(now).items(), key=lambda item: min(item[1].values(), default=0))
@@ -145,7 +144,7 @@ class Safeguards:
         except msgspec.DecodeError as error:
             log.warning("the previous leader's holds cannot be read, so they begin again", cause=str(error))
             stored = _Stored()
-        now = self._restored_at = self.now()
+        now = self._restored_at = time.time()
         self.brake, self.repeats, self.notes = Brake(), Repeats(), dict(stored.notes)
         self._obeyed, self._inherited_causes = stored.approval, set(stored.brakes)
         self.warned = dict.fromkeys(stored.warned, INHERITED)
@@ -159,7 +158,7 @@ class Safeguards:
 
     def _engaged(self, key: Key, harm: Harm) -> bool:
         """Once engaged for a key, the brake stays engaged for that key, whatever happens to the others."""
-        begun = self.waits.left(key, self._brake_wait(harm), self.now()) is not None
+        begun = self.waits.left(key, self._brake_wait(harm), time.time()) is not None
         return begun or harm.at_once or self.brake.engaged(harm.cause) or harm.cause in self._inherited_causes
 
     def _braked(self, key: Key, harm: Harm | None) -> Hold | None:
@@ -176,7 +175,7 @@ class Safeguards:
         return self._hold(key, wait, HoldKind.HANDOVER, "waits for ") if wait else None
 
     def _hold(self, key: Key, wait: Wait, kind: HoldKind, opening: str) -> Hold | None:
-        if (left := self.waits.left(key, wait, now := self.now())) == 0:
+        if (left := self.waits.left(key, wait, now := time.time())) == 0:
             return None
         if wait.limit == math.inf:
             return Hold(kind, opening + wait.what)

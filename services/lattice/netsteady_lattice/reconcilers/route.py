@@ -10,13 +10,13 @@ from dataclasses import replace
 from http import HTTPStatus
 
 from netsteady.base.priority import current_priority
+from netsteady.controller.holds import find_holds
 from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Change
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
 from netsteady.model.priority import Priority
 from netsteady.plan import AwsCall, Plan
-from netsteady.writes.holds import find_holds
 from netsteady.writes.safeguards import Hold, HoldKind
 from netsteady_lattice.aws.last_reads import LONGEST_REUSE
 from netsteady_lattice.cache import Cache, granted_by, named

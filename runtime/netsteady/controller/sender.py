@@ -8,18 +8,18 @@ import msgspec
 from netsteady.base import metrics
 from netsteady.base.logs import log
 from netsteady.base.priority import CurrentPriority
+from netsteady.controller.runtime import Runtime
 from netsteady.model.errors import AwsError, Halted, KubeError, RemoteError, Unavailable
 from netsteady.model.keys import Key
 from netsteady.model.objects import Object
 from netsteady.plan import AwsCall, KubeCall, Outcome, Result, Write
-from netsteady.writes.context import WriteContext
 
 Check = Callable[[], None]  # raises Halted
 
 _METHODS = {"create": "POST", "delete": "DELETE"}
 
 
-async def send(runtime: WriteContext, key: Key, write: Write, check: Check) -> Outcome:
+async def send(runtime: Runtime, key: Key, write: Write, check: Check) -> Outcome:
     if isinstance(write.call, KubeCall):
         outcome = await _send_to_kubernetes(runtime, write.call, check)
     else:
@@ -50,7 +50,7 @@ def _failure(error: RemoteError) -> Outcome:
     return Outcome(Result.UNKNOWN if error.outcome_unknown else Result.REFUSED, error=error.detached())
 
 
-async def _send_to_kubernetes(runtime: WriteContext, call: KubeCall, check: Check) -> Outcome:
+async def _send_to_kubernetes(runtime: Runtime, call: KubeCall, check: Check) -> Outcome:
     stores = runtime.stores_for(call.resource, call.key)
     name = "" if call.verb == "create" else call.key.name
     path = call.resource.path(call.key.namespace, name, call.subresource, stores[0].version if stores else "")
@@ -91,7 +91,7 @@ def _is_addressed(call: KubeCall, found: Object | None) -> bool:
     return found is not None and found.metadata.uid == uid
 
 
-async def _send_to_aws(runtime: WriteContext, write: Write, call: AwsCall, check: Check) -> Outcome:
+async def _send_to_aws(runtime: Runtime, write: Write, call: AwsCall, check: Check) -> Outcome:
     assert runtime.aws, "a service that plans AWS calls sets runtime.aws"
     failures: list[AwsError] = []
 

@@ -1,7 +1,6 @@
 """Kubernetes Events, sent in the background and limited as client-go limits them."""
 
 import asyncio
-import contextlib
 import functools
 import time
 from dataclasses import dataclass, field
@@ -9,17 +8,17 @@ from datetime import UTC, datetime
 
 from netsteady.base.backoff import Backoff
 from netsteady.base.logs import log
+from netsteady.controller.runtime import Runtime
+from netsteady.controller.sender import send
 from netsteady.model.errors import Halted
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp
 from netsteady.model.resources import EVENTS
 from netsteady.plan import Event, KubeCall, Result, Write
-from netsteady.writes.context import WriteContext
-from netsteady.writes.sender import send
 
 _BURST, _REFILL = 25, 300  # per object: the burst, then seconds per Event
 _SIMILAR, _SIMILAR_WINDOW = 10, 600  # more messages than this for one reason are merged
-_REMEMBERED_OBJECTS, _BACKLOG = 4096, 10_000
+_REMEMBERED_OBJECTS = 4096
 _MAX_MESSAGE, _ATTEMPTS = 1024, 3
 _COMBINED = "(combined from similar events): "
 
@@ -62,27 +61,18 @@ class History:
 
 
 class Recorder:
-    def __init__(self, runtime: WriteContext, source: str) -> None:
+    def __init__(self, runtime: Runtime, source: str) -> None:
         self._runtime, self._source = runtime, source
         self._history_of = functools.lru_cache(_REMEMBERED_OBJECTS)(lambda uid: History())
-        self._backlog: asyncio.Queue[tuple[Key, Event]] = asyncio.Queue(_BACKLOG)
-
-    def emit(self, key: Key, event: Event) -> None:
-        # Events are best effort, and must not hold up a reconcile.
-        with contextlib.suppress(asyncio.QueueFull):
-            self._backlog.put_nowait((key, event))
-
-    async def flushed(self) -> None:
-        await self._backlog.join()
 
     async def run(self) -> None:
         while True:
-            key, event = await self._backlog.get()
+            key, event = await self._runtime.events.get()
             if admitted := self._history_of(event.about.uid).admit(event, time.monotonic()):
                 await self._deliver(key, event, *admitted)
             else:
                 log.debug("event dropped: too many for one object", key=str(key), reason=event.reason)
-            self._backlog.task_done()
+            self._runtime.events.task_done()
 
     async def _deliver(self, key: Key, event: Event, series: _Series, message: str) -> None:
         exists, backoff = series.count > 1, Backoff(0.2, 2)

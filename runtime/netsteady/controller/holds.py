@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
+from netsteady.controller.runtime import Runtime
 from netsteady.model.keys import Key
 from netsteady.plan import KubeCall, Write, prerequisites
-from netsteady.writes.context import WriteContext
 from netsteady.writes.safeguards import Hold, HoldKind
 
 
-def paused_by(runtime: WriteContext, key: Key, write: Write) -> Key | None:
+def paused_by(runtime: Runtime, key: Key, write: Write) -> Key | None:
     target = (write.call.key,) if isinstance(write.call, KubeCall) else ()
     return next(filter(runtime.is_paused, (key, *target, *write.owners)), None)
 
 
-def find_holds(runtime: WriteContext, key: Key, writes: Sequence[Write]) -> list[Hold | None]:
+def find_holds(runtime: Runtime, key: Key, writes: Sequence[Write]) -> list[Hold | None]:
     """Each write's hold, or None. A write that depends on a held write shares its hold."""
     everything = None
     if runtime.settings.dry_run:
@@ -34,7 +34,7 @@ def find_holds(runtime: WriteContext, key: Key, writes: Sequence[Write]) -> list
     return found
 
 
-def _own_hold(runtime: WriteContext, key: Key, write: Write) -> Hold | None:
+def _own_hold(runtime: Runtime, key: Key, write: Write) -> Hold | None:
     if paused := paused_by(runtime, key, write):
         return Hold(HoldKind.PAUSED, f"{paused} is paused")
     if write.waits_for:
