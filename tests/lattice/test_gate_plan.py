@@ -31,8 +31,8 @@ def pod(gates=(OURS,), condition=None, **metadata):
     return msgspec.convert(whole, Pod)
 
 
-def group(state, in_use=True, target=TARGET):
-    return Group("k8s-shop-cart", in_use, {target}, {target: state} if state else {})
+def group(state, in_use=True, target=TARGET, standby=False):
+    return Group("k8s-shop-cart", in_use, {target}, {target: state} if state else {}, standby)
 
 
 def planned(groups, subject=None, seats=(SEAT,), **more):
@@ -51,6 +51,9 @@ STATES = {
     "so does one with checks off": ([group("UNAVAILABLE")], "True", "HealthCheckUnavailable"),
     "a first check is awaited": ([group("INITIAL")], "False", "Initial"),
     "a group that no rule uses cannot tell": ([group("UNUSED", False)], "False", "Unused"),
+    "unless it is on standby": ([group("UNUSED", False, standby=True)], "True", "Standby"),
+    "all of them must be": ([group("UNUSED", False, standby=True), group("UNUSED")], "False", "Unused"),
+    "standby excuses no failed check": ([group("UNHEALTHY", standby=True)], "False", "Unhealthy"),
     "an unlisted target is not found": ([group("")], "False", "TargetNotFound"),
     "nor is one of a backend with no group yet": ([], "False", "TargetNotFound"),
     "a draining target is unhealthy": ([group("DRAINING")], "False", "Unhealthy"),

@@ -15,21 +15,21 @@ from netsteady.plan import Plan, Problem
 from netsteady.plan.gates import GroupHealth, set_gate
 from netsteady_lattice.model.pods import GATE, is_waiting
 from netsteady_lattice.plan.observed import Target, TargetStates, can_serve, described
+from netsteady_lattice.plan.targets import HEALTH_REMEDY
 
 POLL = 10.0
 
-# By a target's status, worst first. Any other status is worse still.
-_STATES = {
-    "": GateState("False", "TargetNotFound"),
-    "INITIAL": GateState("False", "Initial"),
-    "UNUSED": GateState("False", "Unused"),
-    "UNUSED, on standby": GateState("True", "Standby"),
-    "UNAVAILABLE": GateState("True", "HealthCheckUnavailable"),
-    "HEALTHY": GateState("True", "Healthy"),
+_REASONS = {  # by a target's status; any other is Unhealthy
+    "": "TargetNotFound",
+    "INITIAL": "Initial",
+    "UNUSED": "Unused",
+    "UNAVAILABLE": "HealthCheckUnavailable",
+    "HEALTHY": "Healthy",
 }
-_RANKS = {state.reason: rank for rank, state in enumerate(_STATES.values(), 1)}
+_OPENING = ("Standby", "HealthCheckUnavailable", "Healthy")
+_WORST_FIRST = ("Unhealthy", "TargetNotFound", "Initial", "Unused", *_OPENING)
 _REMEDIES = {
-    "Unhealthy": "Check the health check's path and port, and that security groups admit VPC Lattice.",
+    "Unhealthy": HEALTH_REMEDY,
     "TargetNotFound": "If this lasts, explain the route or export: AWS may be refusing its targets.",
     "Unused": "Lattice checks only a group that a rule forwards to: make a route use it.",
 }
@@ -126,9 +126,9 @@ def _plan_pod(pod: Pod, endpoints: Sequence[PodEndpoint], snapshot: Snapshot) ->
         for endpoint in endpoints
         for group in snapshot.groups.get(endpoint.service, ())
         for finding in _findings(endpoint, group)
-    ] or [_Finding(_STATES[""], "no target group is meant to hold it yet", True)]
+    ] or [_Finding(_gate_state(""), "no target group is meant to hold it yet", True)]
     counted = [finding for finding in findings if finding.counts] or findings
-    state, sentence, _ = min(counted, key=lambda finding: _RANKS.get(finding.state.reason, 0))
+    state, sentence, _ = min(counted, key=lambda finding: _WORST_FIRST.index(finding.state.reason))
     write = set_gate(pod.metadata, pod.status.conditions, GATE, state, snapshot.now, sentence)
     opens = state.status == "True"
     return Plan(
@@ -163,12 +163,15 @@ def _release(pod: Pod, endpoints: Sequence[PodEndpoint], snapshot: Snapshot) -> 
     )
 
 
+def _gate_state(status: str, standby: bool = False) -> GateState:
+    reason = "Standby" if standby and status == "UNUSED" else _REASONS.get(status, "Unhealthy")
+    message = f"Target health check status: {described(status)}" if reason == "Unhealthy" else ""
+    return GateState(str(reason in _OPENING), reason, message)
+
+
 def _findings(endpoint: PodEndpoint, group: Group) -> Iterator[_Finding]:
     for target in sorted(target for target in group.desired if target.address == endpoint.address):
         status = group.states.get(target, "")
-        unhealthy = GateState("False", "Unhealthy", f"Target health check status: {described(status)}")
-        state = _STATES.get(
-            "UNUSED, on standby" if group.standby and status == "UNUSED" else status, unhealthy
-        )
+        state = _gate_state(status, group.standby)
         counts = group.in_use if status in ("", "DRAINING") else status != "UNUSED"
         yield _Finding(state, f"{target} is {described(status)} in {group.name}", counts)

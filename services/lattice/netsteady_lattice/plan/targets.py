@@ -38,7 +38,7 @@ from netsteady_lattice.plan.specs import GroupSpec
 Departures = Mapping[str, Departure]  # by address
 
 _PER_CALL = 100
-_CHECKS = "Check the health check's path and port, and that security groups admit VPC Lattice."
+HEALTH_REMEDY = "Check the health check's path and port, and that security groups admit VPC Lattice."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -146,7 +146,7 @@ def plan_targets(builder: PlanBuilder, snapshot: TargetsSnapshot) -> dict[str, R
                 f"AWS calls no target of {sync.group.name} healthy, so it sends requests to all of them."
             )
             builder.problems.append(
-                Problem("NoHealthyTarget", message, _CHECKS, about=builder.owner, grace=GRACE)
+                Problem("NoHealthyTarget", message, HEALTH_REMEDY, about=builder.owner, grace=GRACE)
             )
     return kept
 
