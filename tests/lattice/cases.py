@@ -12,6 +12,7 @@ from netsteady.plan.refusals import Refusal
 from netsteady_lattice import model
 from netsteady_lattice.model.backends import Service, ServiceImport
 from netsteady_lattice.model.gateways import Gateway
+from netsteady_lattice.model.policies import HealthCheck, TargetGroupSpec
 from netsteady_lattice.model.routes import ReferenceGrant, Route, RouteObject
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.groups import GroupState
@@ -97,6 +98,10 @@ SHOP = route(rule("/", "cart"))
 
 def service(name, ports=({"port": 80},), families=("IPv4",), **rest):
     return decoded(Service, name, spec={"ports": ports, "ipFamilies": families}, **rest)
+
+
+def group_policy(protocol="", version="", **health):
+    return TargetGroupSpec(protocol=protocol, protocol_version=version, health_check=HealthCheck(**health))
 
 
 def endpoint_slice(*endpoints, ports=(("", 8080),), family="IPv4"):

@@ -11,7 +11,7 @@ from netsteady_lattice.plan import names
 from netsteady_lattice.plan.observed import Certificate, Parts, Target
 from netsteady_lattice.plan.route.claim import best_certificate
 from netsteady_lattice.plan.route.desired import desired_for
-from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
+from netsteady_lattice.plan.specs import GroupSpec
 from netsteady_lattice.plan.tags import UserTags
 from netsteady_lattice.plan.targets import desired_targets
 
@@ -26,6 +26,7 @@ from .cases import (
     decoded,
     endpoint_slice,
     gateway,
+    group_policy,
     link,
     prefix,
     ref,
@@ -356,16 +357,16 @@ def test_there_is_one_group_for_each_service_and_port():
 
 
 PROTOCOLS = {
-    "the default": ("HTTPRoute", GroupPolicy(), ("HTTP", "HTTP1", True, "HTTP1")),
-    "a policy": ("HTTPRoute", GroupPolicy("HTTPS", "HTTP2"), ("HTTPS", "HTTP2", False, "HTTP2")),
+    "the default": ("HTTPRoute", group_policy(), ("HTTP", "HTTP1", True, "HTTP1")),
+    "a policy": ("HTTPRoute", group_policy("HTTPS", "HTTP2"), ("HTTPS", "HTTP2", False, "HTTP2")),
     "gRPC forces its version": (
         "GRPCRoute",
-        GroupPolicy("HTTPS", "HTTP2"),
+        group_policy("HTTPS", "HTTP2"),
         ("HTTPS", "GRPC", False, "HTTP1"),
     ),
-    "TLS forces TCP": ("TLSRoute", GroupPolicy("HTTPS", "HTTP2"), ("TCP", "", False, None)),
-    "TCP is not for HTTP": ("HTTPRoute", GroupPolicy("TCP"), ("HTTP", "HTTP1", True, "HTTP1")),
-    "a check on TCP": ("TLSRoute", GroupPolicy(health={"enabled": True}), ("TCP", "", True, "HTTP1")),
+    "TLS forces TCP": ("TLSRoute", group_policy("HTTPS", "HTTP2"), ("TCP", "", False, None)),
+    "TCP is not for HTTP": ("HTTPRoute", group_policy("TCP"), ("HTTP", "HTTP1", True, "HTTP1")),
+    "a check on TCP": ("TLSRoute", group_policy(enabled=True), ("TCP", "", True, "HTTP1")),
 }
 
 

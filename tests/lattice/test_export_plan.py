@@ -9,9 +9,9 @@ from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.export import ExportSnapshot, export_groups, plan_export, plan_orphans
 from netsteady_lattice.plan.groups import GroupState
 from netsteady_lattice.plan.observed import Target
-from netsteady_lattice.plan.specs import GroupPolicy, upkeep
+from netsteady_lattice.plan.specs import upkeep
 
-from .cases import US, actions, decoded, exported, group, only, service
+from .cases import US, actions, decoded, exported, group, group_policy, only, service
 
 KEY, SERVICE = Key("ServiceExport", "default", "cart"), Key("Service", "default", "cart")
 FINALIZED = {"finalizers": [model.FINALIZERS["ServiceExport"]]}
@@ -45,12 +45,12 @@ GROUPS = {
     "none without the annotation": (export(notes={"federation": None}), {}, []),
     "a policy beats the route type": (
         export([(443, "TLS")]),
-        {KEY: GroupPolicy("HTTPS")},
+        {KEY: group_policy("HTTPS")},
         [(443, (443,), "HTTPS", "HTTP1")],
     ),
     "the Service's policy sets no protocol": (
         export(),
-        {SERVICE: GroupPolicy("TCP")},
+        {SERVICE: group_policy("TCP")},
         [(80, (), "HTTP", "HTTP1")],
     ),
 }
@@ -64,8 +64,8 @@ def test_an_exports_groups(subject, policies, expected):
 
 def test_the_health_check_of_the_services_policy_comes_before_the_exports():
     policies = {
-        KEY: GroupPolicy(health={"path": "/export"}),
-        SERVICE: GroupPolicy(health={"path": "/service"}),
+        KEY: group_policy(path="/export"),
+        SERVICE: group_policy(path="/service"),
     }
     assert export_groups(export(), CART, policies)[0].health()["path"] == "/service"
 
@@ -103,7 +103,7 @@ def test_deletion_waits_with_a_warning_while_a_group_is_in_use():
 
 
 def test_a_replaced_group_keeps_following_endpoints_while_an_importer_uses_it():
-    (spec,) = export_groups(export(), CART, {KEY: GroupPolicy("HTTPS")})
+    (spec,) = export_groups(export(), CART, {KEY: group_policy("HTTPS")})
     used, idle = exported("cart", "tg-used", users={"arn:importer"}), exported("cart", "tg-idle")
     assert upkeep(spec.owner, spec.service, [spec], [used, idle]) == [(spec, used)]
 

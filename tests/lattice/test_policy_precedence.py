@@ -6,12 +6,15 @@ from hypothesis import strategies as st
 
 from netsteady_lattice.model.policies import AuthPolicy, LogPolicy, TargetGroupPolicy, VpcPolicy
 from netsteady_lattice.plan.policy.precedence import PolicySnapshot, judge
-from netsteady_lattice.plan.policy.target_group import plan_group_policy, settings_of
-from netsteady_lattice.plan.specs import GroupPolicy
+from netsteady_lattice.plan.policy.report import conclude
 
 from .policy_cases import NOW, make, reported, run, steps, warnings
 
 BUCKET, STREAM = "arn:aws:s3:::one", "arn:aws:firehose:us-west-2:123456789012:deliverystream/one"
+
+
+def plan_group_policy(builder, snapshot):
+    conclude(builder, snapshot, judge(snapshot))
 
 
 def tuning(name="p", target="Service/cart", **rest):
@@ -82,13 +85,13 @@ def test_a_target_is_always_in_the_policys_own_namespace():
 
 
 def test_only_the_health_fields_that_are_given_are_set_and_by_lattices_names():
-    assert settings_of(tuning()) == GroupPolicy()
+    assert tuning().spec.health_check.to_api() == {}
     same = {
         "enabled": False, "protocol": "HTTPS", "protocolVersion": "HTTP2", "port": 9, "path": "/up",
         "healthyThresholdCount": 3, "unhealthyThresholdCount": 4,
     }  # fmt: skip
     check = same | {"intervalSeconds": 10, "timeoutSeconds": 2, "statusMatch": "200-299"}
     renamed = {"healthCheckIntervalSeconds": 10, "healthCheckTimeoutSeconds": 2}
-    policy = tuning(protocol="HTTPS", protocolVersion="GRPC", healthCheck=check)
+    policy = tuning(healthCheck=check)
     health = same | renamed | {"matcher": {"httpCode": "200-299"}}
-    assert settings_of(policy) == GroupPolicy("HTTPS", "GRPC", health)
+    assert policy.spec.health_check.to_api() == health

@@ -10,7 +10,6 @@ from netsteady_lattice import model
 from netsteady_lattice.plan.matches import NOT_FOUND, Action
 from netsteady_lattice.plan.observed import Certificate, Target
 from netsteady_lattice.plan.route import plan_route
-from netsteady_lattice.plan.specs import GroupPolicy
 
 from .cases import (
     AT,
@@ -33,6 +32,7 @@ from .cases import (
     forward,
     gateway,
     group,
+    group_policy,
     link,
     listener,
     needs,
@@ -116,11 +116,11 @@ DIFFERENCES = {
         [],
     ),
     "a health check is updated in place": (
-        serving(policies={CART: GroupPolicy(health={"path": "/up"})}),
+        serving(policies={CART: group_policy(path="/up")}),
         ["UpdateTargetGroup"],
     ),
     "another protocol takes a new group": (
-        serving(policies={CART: GroupPolicy("HTTPS")}),
+        serving(policies={CART: group_policy("HTTPS")}),
         ["CreateTargetGroup", "UpdateRule", "DeleteTargetGroup"],
     ),
     "of duplicate groups the one in use stays": (

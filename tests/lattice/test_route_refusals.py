@@ -5,13 +5,13 @@ from dataclasses import replace
 from netsteady.plan.refusals import Refusal
 from netsteady_lattice.plan.matches import NOT_FOUND
 from netsteady_lattice.plan.route import plan_route
-from netsteady_lattice.plan.specs import GroupPolicy
 
 from .cases import (
     CART,
     QUOTA,
     actions,
     forward,
+    group_policy,
     listener,
     only,
     ref,
@@ -37,7 +37,7 @@ def test_a_refused_groups_share_goes_to_nobody_and_its_requests_stay_where_they_
 
 
 def test_a_refused_replacement_leaves_the_old_group_serving():
-    found = serving(policies={CART: GroupPolicy("HTTPS")})
+    found = serving(policies={CART: group_policy("HTTPS")})
     name = only(plan_route(found), "CreateTargetGroup").target
     plan = plan_route(replace(found, refusals={("CreateTargetGroup", name): QUOTA}))
     assert all(action.startswith("later") for action in actions(plan))

@@ -11,9 +11,7 @@ from netsteady_lattice.model import policies as kinds
 from netsteady_lattice.plan.observed import Network
 from netsteady_lattice.plan.policy.auth import RESOURCE_ID
 from netsteady_lattice.plan.policy.precedence import P, winner
-from netsteady_lattice.plan.policy.target_group import settings_of
 from netsteady_lattice.plan.policy.targets import ResolvedTarget
-from netsteady_lattice.plan.specs import GroupPolicy
 
 
 def network_slot(name: str) -> Key:
@@ -58,11 +56,9 @@ class Policies:
         self.logs = PolicyIndex(runtime, kinds.LogPolicy, inventory)
         self.networks = runtime.watch(kinds.ServiceNetwork.resource, kinds.ServiceNetwork)
 
-    def group_policies(self, targets: Iterable[Key]) -> dict[Key, GroupPolicy]:
+    def group_policies(self, targets: Iterable[Key]) -> dict[Key, kinds.TargetGroupSpec]:
         """The winner's settings for each Service or ServiceExport that has one."""
-        return {
-            key: settings_of(first) for key in targets if (first := winner(self.groups.candidates([key])))
-        }
+        return {key: first.spec for key in targets if (first := winner(self.groups.candidates([key])))}
 
 
 def affected_targets(change: Change[P]) -> set[Key]:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from msgspec import field
+from msgspec import field, to_builtins
 
 from netsteady.model.keys import Key
-from netsteady.model.objects import Model
+from netsteady.model.objects import Json, Model
 from netsteady.model.resources import Resource
 from netsteady_lattice.model import (
     FINALIZERS,
@@ -19,6 +19,7 @@ from netsteady_lattice.model import (
 )
 
 _ALPHA = ("v1alpha1",)
+_RENAMED = {"intervalSeconds": "healthCheckIntervalSeconds", "timeoutSeconds": "healthCheckTimeoutSeconds"}
 _GATEWAY_OR_ROUTE = dict.fromkeys(("Gateway", "HTTPRoute", "GRPCRoute"), GATEWAY_API)
 
 
@@ -55,7 +56,7 @@ class Policy(Reported, frozen=True):
         return self.spec.target_ref.namespace not in ("", self.metadata.namespace)
 
 
-class HealthCheck(Model, frozen=True):
+class HealthCheck(Model, frozen=True, omit_defaults=True):
     enabled: bool | None = None
     protocol: str | None = None
     protocol_version: str | None = None
@@ -66,6 +67,13 @@ class HealthCheck(Model, frozen=True):
     timeout_seconds: int | None = None
     healthy_threshold_count: int | None = None
     unhealthy_threshold_count: int | None = None
+
+    def to_api(self) -> Json:
+        """The members that are set, by Lattice's names."""
+        given = {_RENAMED.get(name, name): value for name, value in to_builtins(self).items()}
+        if codes := given.pop("statusMatch", ""):
+            given["matcher"] = {"httpCode": codes}
+        return given
 
 
 class TargetGroupSpec(PolicySpec, frozen=True):

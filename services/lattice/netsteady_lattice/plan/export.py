@@ -8,9 +8,10 @@ from netsteady.model.selectors import int64
 from netsteady.plan import Plan
 from netsteady_lattice.model import PREFIX
 from netsteady_lattice.model.backends import Service, ServiceExport
+from netsteady_lattice.model.policies import TargetGroupSpec
 from netsteady_lattice.plan.builder import PlanBuilder, Refusals
 from netsteady_lattice.plan.groups import GroupState, make_groups, remove_group
-from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
+from netsteady_lattice.plan.specs import GroupSpec
 from netsteady_lattice.plan.tags import Identity, UserTags
 
 _PROTOCOLS = {"HTTP": ("HTTP", "HTTP1"), "GRPC": ("HTTP", "GRPC"), "TLS": ("TCP", "")}
@@ -29,13 +30,14 @@ class ExportSnapshot:
 
 
 def export_groups(
-    export: ServiceExport, service: Service | None, policies: Mapping[Key, GroupPolicy]
+    export: ServiceExport, service: Service | None, policies: Mapping[Key, TargetGroupSpec]
 ) -> tuple[GroupSpec, ...]:
     """`policies` may have one for the export, and one for the Service of the same name."""
     if not export.federated or export.metadata.deletion_timestamp:
         return ()
-    policy = policies.get(export.key, GroupPolicy())
-    health = policies.get(export.key._replace(kind="Service"), GroupPolicy()).health or policy.health
+    policy = policies.get(export.key, TargetGroupSpec())
+    namesake = policies.get(export.key._replace(kind="Service"), policy)
+    health = namesake.health_check.to_api() or policy.health_check.to_api()
 
     def spec(port: int, service_ports: tuple[int, ...], route_type: str) -> GroupSpec:
         protocol, version = _PROTOCOLS.get(route_type, _PROTOCOLS["HTTP"])
@@ -46,7 +48,7 @@ def export_groups(
             service_ports=service_ports,
             port=port,
             protocol=protocol,
-            version="" if protocol == "TCP" else policy.version or version or "HTTP1",
+            version="" if protocol == "TCP" else policy.protocol_version or version or "HTTP1",
             address_type=service.address_type if service else "",
             health_overrides=health,
         )

@@ -21,15 +21,6 @@ HEALTH_DEFAULTS: Mapping[str, Any] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class GroupPolicy:
-    """What the winning TargetGroupPolicy sets. Empty means the default."""
-
-    protocol: str = ""
-    version: str = ""
-    health: Mapping[str, Any] = field(default_factory=dict)  # with Lattice's member names
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GroupSpec:
     owner: Key  # a route or an export

@@ -20,7 +20,6 @@ from netsteady_lattice.plan.policy.auth import RESOURCE_ID, plan_auth
 from netsteady_lattice.plan.policy.logs import SUBSCRIPTION, plan_logs
 from netsteady_lattice.plan.policy.precedence import P, PolicySnapshot, judge
 from netsteady_lattice.plan.policy.report import conclude
-from netsteady_lattice.plan.policy.target_group import plan_group_policy
 from netsteady_lattice.plan.policy.vpc import plan_vpc
 from netsteady_lattice.reconcilers.base import AwsReconciler
 from netsteady_lattice.snapshots.policy import PolicySnapshots
@@ -93,7 +92,7 @@ class PolicyReconciler(AwsReconciler, Generic[P]):
 
 class TargetGroupPolicyReconciler(PolicyReconciler[TargetGroupPolicy]):
     async def write(self, builder: PlanBuilder, snapshot: PolicySnapshot[TargetGroupPolicy]) -> None:
-        plan_group_policy(builder, snapshot)
+        conclude(builder, snapshot, judge(snapshot))
 
 
 class VpcPolicyReconciler(PolicyReconciler[VpcPolicy]):

@@ -1,5 +1,5 @@
 """The decisions about policies.
 
 `targets` finds what a policy applies to, `precedence` judges it against its rivals, and `report` writes
-its condition. `target_group`, `auth`, `vpc` and `logs` each plan one kind.
+its condition. `auth`, `vpc` and `logs` each plan one kind. Routes and exports apply a TargetGroupPolicy.
 """

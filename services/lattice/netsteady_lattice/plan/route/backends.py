@@ -8,12 +8,13 @@ from netsteady.plan import Problem
 from netsteady_lattice.model import EXPORTS, GROUP
 from netsteady_lattice.model.backends import Service, ServiceImport
 from netsteady_lattice.model.gateways import Gateway
+from netsteady_lattice.model.policies import TargetGroupSpec
 from netsteady_lattice.model.routes import BackendRef, ReferenceGrant, Route
 from netsteady_lattice.plan.builder import RemovalCause
 from netsteady_lattice.plan.matches import Match
 from netsteady_lattice.plan.names import is_arn
 from netsteady_lattice.plan.observed import ObservedService, Parts
-from netsteady_lattice.plan.specs import GroupPolicy, GroupSpec
+from netsteady_lattice.plan.specs import GroupSpec
 
 DEFAULT_RULE_QUOTA = 10
 REFUSED = "FilterNotApplied"  # the reason of a placeholder backend, whose rule answers 500
@@ -28,7 +29,7 @@ class Surroundings:
     services: Mapping[Key, Service] = field(default_factory=dict)
     imports: Mapping[Key, ServiceImport] = field(default_factory=dict)
     grants: Sequence[ReferenceGrant] = ()
-    policies: Mapping[Key, GroupPolicy] = field(default_factory=dict)  # by Service
+    policies: Mapping[Key, TargetGroupSpec] = field(default_factory=dict)  # by Service
     # Services that get this route's traffic through a group of the upstream controller's, or its replacement.
     inherited: Set[Key] = frozenset()
     absent: tuple[Key, ...] = ()  # Gateways and classes that might make a parent ours
@@ -105,10 +106,10 @@ def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
             RemovalCause(message),
         )
     else:
-        policy = around.policies.get(key, GroupPolicy())
+        policy = around.policies.get(key, TargetGroupSpec())
         if policy.protocol == "TCP" and route.kind != "TLSRoute":
             warnings.append(f"The TargetGroupPolicy of {key} asks for TCP, which only a TLSRoute can use.")
-            policy = GroupPolicy()
+            policy = TargetGroupSpec()
         protocol, version = _protocol(route.kind, policy)
         source = GroupSpec(
             owner=route.key,
@@ -117,7 +118,7 @@ def backend_for(route: Route, ref: BackendRef, around: Surroundings) -> Backend:
             protocol=protocol,
             version=version,
             address_type=address_type,
-            health_overrides=policy.health,
+            health_overrides=policy.health_check.to_api(),
             inherited=ungranted or (miscast and ref.group != "core"),
         )
     return Backend(str(key), weight, source, tuple(warnings), removal)
@@ -131,10 +132,10 @@ def not_found(key: Key, cause: str, remedy: str) -> Problem:
     return Problem("BackendNotFound", f"backendRef name: {key.name}", remedy, cause)
 
 
-def _protocol(kind: str, policy: GroupPolicy) -> tuple[str, str]:
+def _protocol(kind: str, policy: TargetGroupSpec) -> tuple[str, str]:
     if kind == "TLSRoute":
         return "TCP", ""
-    return policy.protocol or "HTTP", "GRPC" if kind == "GRPCRoute" else policy.version or "HTTP1"
+    return policy.protocol or "HTTP", "GRPC" if kind == "GRPCRoute" else policy.protocol_version or "HTTP1"
 
 
 def _granted(route: Route, backend: Key, grants: Sequence[ReferenceGrant]) -> bool:
