@@ -51,12 +51,12 @@ def test_a_refusal_waits_for_time_or_a_change_and_a_conflict_stands_only_if_it_l
 
     def fail(status, code):
         reconciler.written(SHOP, Plan(), create, Outcome(Result.REFUSED, error=AwsError(status, code, "no")))
-        return reconciler.refusals(SHOP).get(("CreateRule", "subject"))
+        return reconciler.refusal_memory.of(SHOP).get(("CreateRule", "subject"))
 
     assert fail(429, "ThrottlingException") is fail(500, "InternalServerException") is None
     assert [fail(409, "ConflictException").standing for _ in range(3)] == [False, False, True]
     assert not fail(400, "ValidationException").due
     reconciler.enqueue_change(SHOP)
-    assert reconciler.refusals(SHOP)["CreateRule", "subject"].due
+    assert reconciler.refusal_memory.of(SHOP)["CreateRule", "subject"].due
     reconciler.finished(SHOP, Plan())
-    assert reconciler.refusals(SHOP) == {}
+    assert reconciler.refusal_memory.of(SHOP) == {}

@@ -28,8 +28,7 @@ from netsteady_lattice.reconcilers.base import AwsReconciler
 from netsteady_lattice.reconcilers.default_network import DefaultNetworkReconciler
 from netsteady_lattice.reconcilers.export import ExportReconciler
 from netsteady_lattice.reconcilers.finalizers import FinalizerReconciler
-from netsteady_lattice.reconcilers.gateway import GatewayReconciler
-from netsteady_lattice.reconcilers.gateway_class import GatewayClassReconciler
+from netsteady_lattice.reconcilers.gateway import GatewayClassReconciler, GatewayReconciler
 from netsteady_lattice.reconcilers.gc import GarbageCollector
 from netsteady_lattice.reconcilers.owner import OwnerReconciler
 from netsteady_lattice.reconcilers.pod_gate import PodGateReconciler

@@ -46,7 +46,6 @@ class Inventory:
         self.networks: IndexedStore[Network] = IndexedStore(lambda network: (network.id, network.name))
         self._only_network = only_network
         self._tags = CachedReads[str, Tags | None](reader.many_tags, max_age=_TAG_AGE, batch=PAGE)
-        self._verified_tags: CachedReads[str, Tags | None] = CachedReads(self._verify_tags, max_age=USUAL_AGE)
         self.targets = KnownTargets()
         self._last = LastReads()
         self._released: dict[str, float] = {}  # when we saw each group's last rule leave it
@@ -84,8 +83,7 @@ class Inventory:
     def invalidate(self) -> None:
         """Another leader may have written since the last lists."""
         self._term_began, self._last = time.monotonic(), LastReads()
-        for known in (self._tags, self._verified_tags):
-            known.clear()
+        self._tags.clear()
         for listing in (self._resource_list, self._network_list, self._shared_list):
             listing.invalidate()
 
@@ -104,11 +102,6 @@ class Inventory:
 
     def network_name(self, gateway_name: str) -> str:
         return self._only_network or gateway_name
-
-    def standing_for(self, networks: Iterable[Network | None], gateways: Iterable[Key]) -> list[Key]:
-        """The Gateways that map to one of the networks."""
-        names = {name for network in networks if network for name in (network.id, network.name)}
-        return [gateway for gateway in gateways if self.network_name(gateway.name) in names]
 
     async def find_networks(self, name: str, max_age: float = 0) -> list[Network]:
         """Those with this name or id. More than one is a mistake, which the caller reports."""
@@ -136,10 +129,7 @@ class Inventory:
 
     async def verified_tags(self, arn: str) -> Tags | None:
         """Tags read from VPC Lattice itself within the last minute, long enough for one deletion."""
-        return (await self._verified_tags.get([arn]))[arn]
-
-    async def _verify_tags(self, arns: Sequence[str]) -> dict[str, Tags | None]:
-        return {arn: await self.read_tags(arn) for arn in arns}
+        return await self._last.get(("tags", arn), partial(self.read_tags, arn), time.monotonic() - USUAL_AGE)
 
     async def read_service(self, known: ObservedService, since: float = math.inf) -> ObservedService | None:
         def steady(last: ObservedService) -> object:
@@ -151,7 +141,7 @@ class Inventory:
         service = None
         if reply := await self.reader.get("GetService", known.id):
             going = known.status == reply["status"] == "DELETE_IN_PROGRESS"
-            service = service_of(reply, known.tags if going else await self.read_tags(known.arn))
+            service = service_of(reply, known.tags if going else await self.read_tags(reply["arn"]))
         self.services.learn(known.id, service)
         for group in self.groups.all() if service is None else ():
             if known.arn in group.users:
@@ -160,7 +150,7 @@ class Inventory:
 
     async def read_listeners(self, service: str, since: float) -> tuple[ObservedListener, ...]:
         read = partial(self.reader.listeners, service)
-        return await self._last.get(("listeners", service), read, since, lambda _: True)
+        return await self._last.get(("listeners", service), read, since)
 
     async def read_associations(
         self, service: str, since: float = math.inf
@@ -271,7 +261,7 @@ class Inventory:
             last.put(service or group or params.get("resourceArn", "").rpartition("/")[2], None)
 
     def _retagged(self, arn: str, added: Tags, removed: Sequence[str]) -> None:
-        self._verified_tags.forget(arn)
+        self._last.put(("tags", arn), None)
         if arn not in self._tags:
             return
         merged = {**(self._tags.peek(arn) or {}), **added}

@@ -21,7 +21,11 @@ class LastReads:
         self._reads: dict[Hashable, _Read] = {}
 
     async def get(
-        self, key: Hashable, read: Callable[[], Awaitable[T]], since: float, steady: Callable[[Any], object]
+        self,
+        key: Hashable,
+        read: Callable[[], Awaitable[T]],
+        since: float,
+        steady: Callable[[Any], object] = lambda _: True,
     ) -> T:
         """Reuses a read that began at `since` or later, unless AWS is about to change what it shows."""
         last = self._reads.get(key, _Read())

@@ -1,6 +1,6 @@
 """The stores of Kubernetes objects, and look-ups in them and in the inventory. Nothing here calls AWS."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -106,6 +106,11 @@ class Cache:
             return None
         gateway_class = self.classes.get(model.GATEWAY_CLASSES.key(gateway.spec.gateway_class_name))
         return gateway if is_our_gateway(gateway, gateway_class) else None
+
+    def gateways_for(self, networks: Container[str]) -> list[Key]:
+        """The Gateways, ours or not, that point at one of these names or ids."""
+        keys = self.gateways.keys()
+        return [key for key in keys if self.inventory.network_name(key.name) in networks]
 
     def our_parents(self, route: Route) -> dict[Key, Gateway]:
         return {key: found for key in route.gateway_keys() if (found := self.our_gateway(key))}

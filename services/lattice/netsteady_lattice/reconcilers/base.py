@@ -1,18 +1,23 @@
 """What every reconciler that writes to AWS shares: when to retry a refusal, and when to poll."""
 
 import time
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic, TypeVar
 
 from netsteady.base.backoff import doubling
 from netsteady.controller.service import Reconciler
+from netsteady.feed.store import Store
 from netsteady.model.errors import AwsError
 from netsteady.model.keys import Key
+from netsteady.model.objects import Object
 from netsteady.model.priority import Priority
 from netsteady.plan import Outcome, Plan, Result, Write
 from netsteady.plan.refusals import Refusal
 from netsteady_lattice.aws.inventory import SHORT_AGE, USUAL_AGE, Inventory
-from netsteady_lattice.plan.builder import PlanBuilder, Refusals
+from netsteady_lattice.cache import Cache
+from netsteady_lattice.plan.builder import PlanBuilder
+
+T = TypeVar("T", bound=Object)
 
 _USUAL_POLL, _SLOWEST_POLL = 10.0, 60.0
 _SLOWING = 12  # polls slow down once the wait has lasted this many poll intervals
@@ -40,8 +45,8 @@ class AwsReconciler(Reconciler):
         for key in keys:
             self.enqueue(key, after=after)
 
-    def hurry_if_waiting(self, key: Key) -> None:
-        if key in self._progressed:
+    def hurry_waiting(self) -> None:
+        for key in self._progressed:
             self.enqueue(key, Priority.POLL)
 
     def forget(self, key: Key) -> None:
@@ -54,10 +59,7 @@ class AwsReconciler(Reconciler):
         self.polling.clear()
 
     def builder(self, key: Key) -> PlanBuilder:
-        return PlanBuilder(key, self.refusals(key))
-
-    def refusals(self, key: Key) -> Refusals:
-        return self.refusal_memory.of(key)
+        return PlanBuilder(key, self.refusal_memory.of(key))
 
     def poll(self, key: Key) -> float:
         """Most waits are short, so the first polls come soon: after 1, 2, 4 and 8 seconds."""
@@ -99,6 +101,18 @@ class AwsReconciler(Reconciler):
         else:
             self.polling[key] = plan.recheck_after
         self.refusal_memory.keep_only(key, {(write.action, write.target) for write in plan.writes})
+
+
+class ObjectReconciler(AwsReconciler, Generic[T]):
+    """Its keys are the objects of one kind."""
+
+    def __init__(self, store: Store[T], cache: Cache, needs: Sequence[Store[Any]], workers: int = 1) -> None:
+        self.kind, self.store, self.cache = store.resource.kind, store, cache
+        options = {"needs": [store, *needs], "workers": workers, "resync": cache.settings.resync}
+        super().__init__(self.kind.lower(), cache.inventory, kinds=[self.kind], **options)
+
+    def keys(self) -> Iterable[Key]:
+        return self.store.keys()
 
 
 def _brief_pause(count: int) -> float:

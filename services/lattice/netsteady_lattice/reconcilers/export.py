@@ -10,7 +10,7 @@ from netsteady_lattice.reconcilers.targets import TargetsReconciler
 
 class ExportReconciler(OwnerReconciler):
     def __init__(self, targets: TargetsReconciler, cache: Cache) -> None:
-        needs = cache.exports, cache.services, cache.slices, cache.pods, cache.policies.groups.store
+        needs = cache.services, cache.slices, cache.pods, cache.policies.groups.store
         super().__init__(cache.exports, needs, targets, cache)
         cache.exports.on_change(lambda change: self.enqueue_change(change.key))
 
@@ -26,7 +26,7 @@ class ExportReconciler(OwnerReconciler):
             specs=specs,
             groups=await self.read_groups(key, specs),
             identity=self.inventory.identity,
-            refusals=self.refusals(key),
+            refusals=self.refusal_memory.of(key),
             target_failures=self.targets.failures(key),
             poll=self.poll(key),
         )

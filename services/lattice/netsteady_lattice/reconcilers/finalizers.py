@@ -14,18 +14,16 @@ class FinalizerReconciler(Reconciler):
     def __init__(self, cache: Cache) -> None:
         super().__init__("finalizer", needs=[cache.imports, cache.services], kinds=["ServiceImport"])
         self._imports, self._services = cache.imports, cache.services
-        self._finalized = cache.services.index(
-            lambda service: {FINALIZERS["Service"]} & {*service.metadata.finalizers}
-        )
+        self._by_finalizer = cache.services.index(lambda service: service.metadata.finalizers)
         cache.imports.on_change(lambda change: self.enqueue(change.key))
         cache.services.on_change(lambda change: self._service_changed(change.key))
 
     def _service_changed(self, key: Key) -> None:
-        if key in self._finalized.keys(FINALIZERS["Service"]):
+        if key in self._by_finalizer.keys(FINALIZERS["Service"]):
             self.enqueue(key)
 
     def keys(self) -> Iterable[Key]:
-        return [*self._imports.keys(), *self._finalized.keys(FINALIZERS["Service"])]
+        return [*self._imports.keys(), *self._by_finalizer.keys(FINALIZERS["Service"])]
 
     async def plan(self, key: Key) -> Plan:
         store = self._services if key.kind == "Service" else self._imports

@@ -15,20 +15,18 @@ from netsteady_lattice.model import FINALIZERS
 from netsteady_lattice.plan.export import plan_orphans
 from netsteady_lattice.plan.groups import GroupState
 from netsteady_lattice.plan.specs import GroupSpec
-from netsteady_lattice.reconcilers.base import AwsReconciler
+from netsteady_lattice.reconcilers.base import ObjectReconciler
 from netsteady_lattice.reconcilers.targets import TargetsReconciler
 from netsteady_lattice.snapshots import Freshness
 from netsteady_lattice.snapshots.groups import group_state
 
 
-class OwnerReconciler(AwsReconciler):
+class OwnerReconciler(ObjectReconciler[Any]):
     def __init__(
         self, store: Store[Any], needs: Sequence[Store[Any]], targets: TargetsReconciler, cache: Cache
     ) -> None:
-        kind, inventory = store.resource.kind, cache.inventory
-        options = {"workers": cache.settings.route_workers, "resync": cache.settings.resync}
-        super().__init__(kind.lower(), inventory, needs=needs, kinds=[kind], **options)
-        self.kind, self.store, self.cache, self.targets = kind, store, cache, targets
+        super().__init__(store, cache, needs, cache.settings.route_workers)
+        self.targets, inventory = targets, cache.inventory
         cache.services.on_change(lambda change: self.enqueue_all(cache.owners_of(change.key)))
         cache.policies.groups.store.on_change(self._policy_changed)
         cache.policies.auth.store.on_change(self._policy_changed)
@@ -53,10 +51,6 @@ class OwnerReconciler(AwsReconciler):
     async def plan_afresh(self, key: Key) -> Plan:
         """From reads of AWS that begin now."""
         return await self.plan(key)
-
-    def keys(self) -> Iterable[Key]:
-        owners = map(self.inventory.identity.owner_of, self.inventory.groups.all())
-        return dict.fromkeys((*self.store.keys(), *(key for key in owners if key and key.kind == self.kind)))
 
     def priority(self, key: Key) -> Priority:
         meta = found.metadata if (found := self.store.get(key)) else None

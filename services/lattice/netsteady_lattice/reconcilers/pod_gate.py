@@ -73,7 +73,7 @@ class PodGateReconciler(Reconciler):
         )
 
     async def explain(self, key: Key) -> Plan:
-        return await (self._plan([key]) if key.kind == PODS.kind else self.plan(key))
+        return await self._plan([key])
 
     def collect(self) -> Iterator[Metric]:
         return gate_gauges(list(filter(None, self._waiting.values())))

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Generic
+from typing import Any
 
 from netsteady.feed.store import Change
 from netsteady.model.errors import AwsError
@@ -21,38 +21,33 @@ from netsteady_lattice.plan.policy.logs import SUBSCRIPTION, plan_logs
 from netsteady_lattice.plan.policy.precedence import P, PolicySnapshot, judge
 from netsteady_lattice.plan.policy.report import conclude
 from netsteady_lattice.plan.policy.vpc import plan_vpc
-from netsteady_lattice.reconcilers.base import AwsReconciler
+from netsteady_lattice.reconcilers.base import ObjectReconciler
 from netsteady_lattice.snapshots.policy import PolicySnapshots
 
 
-class PolicyReconciler(AwsReconciler, Generic[P]):
+class PolicyReconciler(ObjectReconciler[P]):
     """One worker, so that a policy giving up a resource never races with the one taking it over."""
 
     def __init__(self, index: PolicyIndex[P], cache: Cache) -> None:
         self.index, self.snapshots = index, PolicySnapshots(index, cache)
-        inventory, resync = cache.inventory, cache.settings.resync
-        store, kind = index.store, index.store.resource.kind
         targets = [self.snapshots.target_stores[kind] for kind in index.model.attaches_to]
-        needs = [store, *targets, cache.classes, cache.gateways, cache.policies.networks]
-        super().__init__(kind.lower(), inventory, needs=needs, kinds=[kind], resync=resync)
-        store.on_change(self._policy_changed)
+        needs = [*targets, cache.classes, cache.gateways, cache.policies.networks]
+        super().__init__(index.store, cache, needs)
+        self.store.on_change(self._policy_changed)
         for target in targets:
             target.on_change(self._target_changed)
         cache.classes.on_change(lambda _: self.enqueue_each(self.keys()))
         cache.policies.networks.on_change(lambda change: self._plan_slots([change.key]))
-        inventory.networks.on_change(self._network_changed)
-        inventory.services.on_change(self._service_changed)
+        self.inventory.networks.on_change(self._network_changed)
+        self.inventory.services.on_change(self._service_changed)
 
     @abstractmethod
     async def write(self, builder: PlanBuilder, snapshot: PolicySnapshot[P]) -> None:
         """Read what the planner needs of AWS, and call it."""
 
-    def keys(self) -> Iterable[Key]:
-        return self.index.store.keys()
-
     async def plan(self, key: Key) -> Plan:
-        policy = self.index.store.get(key)
-        if policy is None or key in self.index.store.unknown or (policy.deleting and not policy.finalized):
+        policy = self.store.get(key)
+        if policy is None or key in self.store.unknown or (policy.deleting and not policy.finalized):
             return Plan()
         builder, snapshot = self.builder(key), await self.snapshots.take(policy)
         try:

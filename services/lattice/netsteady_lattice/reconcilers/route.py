@@ -23,7 +23,7 @@ from netsteady_lattice.cache import Cache, granted_by, named
 from netsteady_lattice.model.gateways import Gateway, GatewayClass, Namespace
 from netsteady_lattice.model.routes import Route, RouteObject
 from netsteady_lattice.plan.names import service_name
-from netsteady_lattice.plan.observed import Network, ObservedGroup
+from netsteady_lattice.plan.observed import ObservedGroup
 from netsteady_lattice.plan.parents import attachments
 from netsteady_lattice.plan.route import RouteNote, plan_foreign_route, plan_refused_read, plan_route
 from netsteady_lattice.plan.route.associations import JOIN
@@ -60,7 +60,7 @@ class RouteReconciler(OwnerReconciler):
             lambda service: self.enqueue_drifted([inventory.identity.route_of(service)])
         )
         inventory.groups.on_drift(self._export_drifted)
-        inventory.networks.on_change(self._network_changed)
+        inventory.networks.on_change(lambda *_: self.hurry_waiting())
 
     def enqueue_change(self, key: Key, priority: Priority = Priority.CHANGE) -> None:
         if key in self.notes:
@@ -108,11 +108,6 @@ class RouteReconciler(OwnerReconciler):
         if export := export_of(group):
             self.enqueue_drifted(self.cache.routes_with(export._replace(kind="ServiceImport")))
 
-    def _network_changed(self, *versions: Network | None) -> None:
-        for gateway in self.inventory.standing_for(versions, self.cache.gateways.keys()):
-            for route in self.cache.routes_with(gateway):
-                self.hurry_if_waiting(route)
-
     async def plan(self, key: Key) -> Plan:
         strict = Freshness.strict(self.list_age(key))
         if cached := self._cached(key, strict):
@@ -125,6 +120,9 @@ class RouteReconciler(OwnerReconciler):
         return await self._plan(key, strict)
 
     async def plan_afresh(self, key: Key) -> Plan:
+        if (route := self.cache.route(key)) and self.cache.desired(route).certificate is None:
+            with contextlib.suppress(AwsError):  # the plan gets the same error, and reports it
+                await self.inventory.certificates(_ACM_TIMEOUT_TO_EXPLAIN)
         return await self._plan(key, Freshness.strict(self.list_age(key)))
 
     def _cached(self, key: Key, strict: Freshness) -> Freshness | None:
@@ -160,12 +158,6 @@ class RouteReconciler(OwnerReconciler):
             return plan_foreign_route(route, plan)
         return replace(plan, note=replace(plan.note, read_at=freshness.began))
 
-    async def explain(self, key: Key) -> Plan:
-        if (route := self.cache.route(key)) and self.cache.desired(route).certificate is None:
-            with contextlib.suppress(AwsError):  # the plan gets the same error, and reports it
-                await self.inventory.certificates(_ACM_TIMEOUT_TO_EXPLAIN)
-        return await super().explain(key)
-
     def begin(self, key: Key, plan: Plan) -> None:
         """Sending may take long, and the targets reconciler must know which groups get requests."""
         if plan.note and plan.note.idle is not None:
@@ -195,7 +187,7 @@ class RouteReconciler(OwnerReconciler):
         return replace(
             snapshot,
             changing_pods={s for s in route.backend_keys() if self.targets.is_changing_pods(key, s)},
-            refusals=self.refusals(key),
+            refusals=self.refusal_memory.of(key),
             target_failures=self.targets.failures(key),
             poll=self.poll(key),
         )

@@ -3,9 +3,9 @@ endpoint change reads and writes the groups concerned and nothing else."""
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Set
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from netsteady.base.priority import current_priority
 from netsteady.controller.runtime import Runtime
@@ -45,20 +45,21 @@ _VERDICT = 300  # seconds within which usual health checks fail, if they are goi
 _FIRST_LOOK = 10.0  # seconds until a group that does not serve yet is read again
 
 
-class _Note(NamedTuple):
-    failures: list[str]
-    standing: Standing | None
-    departures: list[Departure]  # of the surplus
-    counts_from: dict[str, Mapping[Target, float]]  # by group
+@dataclass(frozen=True, slots=True)
+class _Note:
+    failures: Sequence[str] = ()
+    standing: Standing | None = None
+    departures: Sequence[Departure] = ()  # of the surplus
+    counts_from: Mapping[str, Mapping[Target, float]] = field(default_factory=dict)  # by group
     lost_a_group: bool = False  # AWS no longer has it
+
+    @property
+    def has_deselected(self) -> bool:
+        return any(departure.reason is Reason.DESELECTED for departure in self.departures)
 
 
 def work_key(owner: Key, service: Key) -> Key:
     return Key("Targets", owner.namespace, f"{owner.kind}:{owner.name}:{service.namespace}:{service.name}")
-
-
-def _has_deselected(note: _Note | None) -> bool:
-    return note is not None and any(departure.reason is Reason.DESELECTED for departure in note.departures)
 
 
 def _parts(key: Key) -> tuple[Key, Key]:
@@ -77,9 +78,9 @@ class TargetsReconciler(AwsReconciler):
         super().__init__("targets", inventory, needs=[cache.services, cache.slices, cache.pods], **options)
         self._cache, self._plan_owner, self._settings = cache, plan_owner, settings
         self._owners: list[Store[Any]] = [*cache.routes.values(), cache.exports]
-        self._failures: dict[Key, dict[Key, list[str]]] = {}  # by owner
         self._runtime, self._serving, self._margins = runtime, serving, Margins(runtime, cache.pods)
-        self._unfinished: dict[Key, _Note] = {}  # the latest plans that left a target to remove
+        # By owner and Service: the latest plans that left a target to remove, or that AWS refused.
+        self._unfinished: dict[Key, dict[Key, _Note]] = {}
         self._idle: dict[Key, Set[str]] = {}  # by owner: groups that its rules name only at weight 0
         self._reselected: dict[Key, float] = {}  # when each Service last stopped selecting pods that run
         self._edited: dict[Key, float] = {}  # when each owner's spec last changed
@@ -147,14 +148,17 @@ class TargetsReconciler(AwsReconciler):
 
     def failures(self, owner: Key) -> list[str]:
         """What AWS has refused for the targets of this route or export."""
-        return [failure for _, found in sorted(self._failures.get(owner, {}).items()) for failure in found]
+        notes = self._unfinished.get(owner, {})
+        return [failure for service in sorted(notes) for failure in notes[service].failures]
+
+    def _last_note(self, owner: Key, service: Key) -> _Note:
+        return self._unfinished.get(owner, {}).get(service) or _Note()
 
     def forget_all(self) -> None:
         super().forget_all()
         self.inventory.targets.new_term(self._runtime.unsure_until)
         self._unfinished.clear()
         self._serving.clear()
-        self._failures.clear()
 
     def endpoints_changed(self, service: Key) -> None:
         for owner in self.owners_of(service):
@@ -189,7 +193,7 @@ class TargetsReconciler(AwsReconciler):
     def is_changing_pods(self, owner: Key, service: Key) -> bool:
         """Whether its groups may still send requests to running pods that the Service no longer selects."""
         recent = time.monotonic() < self._reselected.get(service, -math.inf) + self._settings.rule_settle_time
-        return recent or _has_deselected(self._unfinished.get(work_key(owner, service)))
+        return recent or self._last_note(owner, service).has_deselected
 
     async def plan(self, key: Key) -> Plan:
         trust = _FIRST_LOOK / 2 if current_priority().priority > Priority.CHANGE else _TRUST
@@ -209,7 +213,7 @@ class TargetsReconciler(AwsReconciler):
         await self.inventory.refresh(float("inf"))
         # Until a route's rules use a group, filling it is a step of the route's own plan.
         pairs = [(spec, group) for spec, group in self.groups(owner, service) if spec.exported or group.users]
-        builder, read, lost = PlanBuilder(owner, self.refusals(key)), [], False
+        builder, read, lost = PlanBuilder(owner, self.refusal_memory.of(key)), [], False
         for spec, group in pairs:
             try:
                 if (states := await self.inventory.read_targets(group, max_age)) is None:
@@ -249,7 +253,7 @@ class TargetsReconciler(AwsReconciler):
     def _targets(
         self, spec: GroupSpec, group: ObservedGroup, states: TargetStates, slices: list[EndpointSlice]
     ) -> GroupTargets:
-        backends, before = self._cache.backends, self._unfinished.get(work_key(spec.owner, spec.service))
+        backends, before = self._cache.backends, self._last_note(spec.owner, spec.service)
         desired = self._cache.endpoints(spec, group.address_type, states, slices)
         changing = (*missing(desired, states), *surplus(desired, states))
         return GroupTargets(
@@ -261,7 +265,7 @@ class TargetsReconciler(AwsReconciler):
             awaited=not desired and bool(backends.unready_addresses(spec.service, slices)),
             receives=bool(group.users) and group.id not in self._idle.get(spec.owner, ()),
             rerouting=self._is_rerouting(spec.owner),
-            counts_from=before.counts_from.get(group.id, {}) if before else {},
+            counts_from=before.counts_from.get(group.id, {}),
         )
 
     def written(self, key: Key, plan: Plan, write: Write, outcome: Outcome) -> bool:
@@ -271,18 +275,17 @@ class TargetsReconciler(AwsReconciler):
 
     def finished(self, key: Key, plan: Plan) -> None:
         super().finished(key, plan)
-        (owner, service), note = _parts(key), plan.note or _Note([], None, [], {})
+        (owner, service), note = _parts(key), plan.note or _Note()
         self._serving.report(owner, note.standing, service)
         if self._cache.backends.departures.keep(key, note.departures):
             self.enqueue(key)  # a pod that is now watched may have changed since the snapshot
-        if _has_deselected(self._unfinished.pop(key, None)):
+        before, notes = self.failures(owner), self._unfinished.pop(owner, {})
+        if notes.pop(service, _Note()).has_deselected:
             self._reselected[service] = time.monotonic()
-        if note.departures:
-            self._unfinished[key] = note
-        before = self.failures(owner)
-        others = {other: found for other, found in self._failures.pop(owner, {}).items() if other != key}
-        if kept := others | ({key: note.failures} if note.failures else {}):
-            self._failures[owner] = kept
+        if note.departures or note.failures:
+            notes[service] = note
+        if notes:
+            self._unfinished[owner] = notes
         if note.lost_a_group or self.failures(owner) != before:
             self._plan_owner(owner)
 

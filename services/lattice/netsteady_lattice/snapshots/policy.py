@@ -8,11 +8,10 @@ from typing import Any, Generic
 
 from netsteady.model.keys import Key
 from netsteady.model.objects import timestamp_at
-from netsteady_lattice.aws.lattice import service_of
 from netsteady_lattice.aws.policies import read_auth, read_links
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.cache.policies import PolicyIndex, network_slot, network_slots
-from netsteady_lattice.plan.observed import Network
+from netsteady_lattice.plan.observed import ObservedService
 from netsteady_lattice.plan.policy.auth import RESOURCE_ID, Auth
 from netsteady_lattice.plan.policy.precedence import P, PolicySnapshot, flaw, winner
 from netsteady_lattice.plan.policy.targets import (
@@ -73,8 +72,7 @@ class PolicySnapshots(Generic[P]):
         if not re.fullmatch(r"svc-[0-9a-z]{17}", id_):
             return None
         # Read it directly: lists lag, and a service that we missed would keep auth on for ever.
-        reply = await self._inventory.reader.get("GetService", id_)
-        service = await self._inventory.read_service(service_of(reply, None)) if reply else None
+        service = await self._inventory.read_service(ObservedService(id=id_, arn="", name=""))
         if service and (route := self._inventory.identity.route_of(service)):
             return service_target(service) if route.namespace == policy.key.namespace else None
         return None
@@ -86,8 +84,7 @@ class PolicySnapshots(Generic[P]):
             for key in keys:  # the policy's deletion may have reached the cache first
                 await cache.routes[key.kind].read(key)
         else:
-            network = Network(target.id, "", target.name)
-            gateways = self._inventory.standing_for([network], cache.gateways.keys())
+            gateways = cache.gateways_for({target.id, target.name})
             going = [key for key in gateways if (found := await cache.gateways.read(key)) and found.deleting]
             keys = [route for key in going for route in cache.routes_with(key)]
         routes = filter(None, map(cache.route, keys))
