@@ -4,8 +4,8 @@ import os
 import sys
 from pathlib import Path
 
-from netsteady.kube import login
+from netsteady.kube import credentials
 from netsteady_cli.main import main
 
-login.SERVICE_ACCOUNT = Path(os.environ["SERVICE_ACCOUNT"])
+credentials.SERVICE_ACCOUNT = Path(os.environ["SERVICE_ACCOUNT"])
 sys.exit(main())

@@ -76,6 +76,6 @@ async def scripted(*replies, token=lambda: "t"):
     app.router.add_get("/{path:.*}", script.answer)
     async with TestServer(app, host="127.0.0.1") as server:
         url, tls = f"http://127.0.0.1:{server.port}", ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        kube = Kube(lambda: Credentials(url, token(), tls, None, None, ()), "test")
+        kube = Kube(lambda: Credentials(url, token(), tls), "test")
         async with kube, asyncio.TaskGroup() as tasks:
             yield script, Watches(kube, tasks)

@@ -15,9 +15,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from netsteady.kube import login
+from netsteady.kube import credentials
 from netsteady.kube.client import Kube
-from netsteady.kube.credentials import load_credentials
+from netsteady.kube.connect import load_credentials
 from netsteady.kube.proxy import proxy_for
 from netsteady.model.errors import KubeError, StartupError
 
@@ -148,7 +148,7 @@ def test_a_credential_plugin_that_fails_is_an_error_and_never_an_anonymous_reque
 
 def test_a_pod_reads_its_service_account(monkeypatch, tmp_path):
     issue(tmp_path, "ca")
-    monkeypatch.setattr(login, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "fd00::1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "443")
     with pytest.raises(StartupError, match=r"service account.*token"):

@@ -9,7 +9,7 @@ from netsteady.feed.follower import Follower
 from netsteady.feed.interest import Scope, State
 from netsteady.feed.store import Store
 from netsteady.kube.client import Kube
-from netsteady.kube.credentials import load_credentials
+from netsteady.kube.connect import load_credentials
 from netsteady.model.errors import Unavailable
 from netsteady.model.objects import Object
 from netsteady.model.resources import Resource

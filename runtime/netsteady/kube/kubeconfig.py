@@ -7,10 +7,10 @@ from urllib.parse import quote
 from kubernetes import client
 from kubernetes.config import ConfigException, kube_config
 
-from netsteady.kube.login import Login
+from netsteady.kube.credentials import Credentials, read_tls
 
 
-def read_kubeconfig(path: str, context: str) -> Login:
+def read_kubeconfig(path: str, context: str) -> Credentials:
     """Blocks: it may run a credential plugin. A broken file can raise anything."""
     merged = kube_config.KubeConfigMerger(path).config
     if merged is None:
@@ -38,14 +38,11 @@ def read_kubeconfig(path: str, context: str) -> Login:
     token = loaded.api_key.get("BearerToken")
     if "auth-provider" in user and not token:
         raise ConfigException("its auth-provider gave no token")
-    return Login(
-        server=loaded.host,
-        authorization=(token or "").strip(),
-        authorities=loaded.ssl_ca_cert,
-        certificate=loaded.cert_file,
-        key=loaded.key_file,
-        verify=loaded.verify_ssl,
-        server_name=loaded.tls_server_name or None,
+    return Credentials(
+        loaded.host,
+        (token or "").strip(),
+        *read_tls(loaded.ssl_ca_cert, loaded.cert_file, loaded.key_file, verify=loaded.verify_ssl),
+        tls_server_name=loaded.tls_server_name or None,
         proxy=loaded.proxy,
         impersonation=_impersonation(user),
     )
