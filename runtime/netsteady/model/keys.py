@@ -17,7 +17,7 @@ class Key(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return "/".join(part for part in self if part)
+        return "/".join(filter(None, self))
 
     @classmethod
     def parse(cls, text: str) -> "Key":

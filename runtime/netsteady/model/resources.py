@@ -1,9 +1,12 @@
 """Kinds of object, and where the API server keeps them."""
 
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from urllib.parse import quote
 
 from netsteady.model.keys import Key
+
+_segment = lru_cache(256)(partial(quote, safe=""))  # all but the name recur in every request
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +30,7 @@ class Resource:
         root = ("apis", self.group) if self.group else ("api",)
         scope = ("namespaces", namespace) if namespace else ()
         parts = (*root, version or self.versions[0], *scope, self.plural, name, subresource)
-        return "".join(f"/{quote(part, safe='')}" for part in parts if part)
+        return "".join(f"/{_segment(part)}" for part in parts if part)
 
 
 CONFIG_MAPS = Resource("ConfigMap", "", ("v1",), "configmaps")

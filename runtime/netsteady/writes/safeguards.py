@@ -74,6 +74,8 @@ class Safeguards:
         waits.inherit(controller, key)
         waits.resume(key, now)
         self.obey_approval()
+        if not (key in waits or self.brake.causes or any(write.harm or write.wait for write in writes)):
+            return  # as for nearly every plan
         harms = {write.harm for write in writes if write.harm and self._brakes(write.harm)}
         # Released removals are not counted, so they do not affect the brake for other keys.
         counted = {h.cause for h in harms if not h.at_once and waits.left(key, self._brake_wait(h), now) != 0}

@@ -22,9 +22,12 @@ class Waits:
         self._stopped: dict[Key, float] = {}
         self._inherited: Starts = {}
 
+    def __contains__(self, key: Key) -> bool:
+        return key in self._starts
+
     def inherit(self, controller: str, key: Key) -> None:
         """Adopt the key's waits from the previous leader. `observe` then drops those no longer planned."""
-        if starts := self._inherited.pop(f"{controller} {key}", None):
+        if self._inherited and (starts := self._inherited.pop(f"{controller} {key}", None)):
             self._starts.setdefault(key, {})[controller] = starts
 
     def observe(self, controller: str, key: Key, owner: Key, waits: Iterable[Wait], now: float) -> None:
