@@ -360,6 +360,17 @@ async def test_a_freeze_lets_departures_pass_unless_it_is_of_all_writes(control,
         assert [what for _, what in scene.sent] == sent
 
 
+@simulated
+async def test_a_departure_that_comes_after_a_frozen_write_is_held_with_it_and_not_retried():
+    async with rig() as scene:
+        scene.control(frozen="x", deregistersWhile="x")
+        await sleep(1)
+        scene.want("a", write("Record", id="record"), write("Deregister", departed=True, after=("record",)))
+        await sleep(60)
+        assert (scene.sent, scene.reconciler.planned["a"]) == ([], [1])
+        assert [write.held for write in (await explained(scene, "a")).writes] == ["rig is frozen: x"] * 2
+
+
 def test_the_memory_of_repeated_writes_is_bounded():
     repeats = Repeats()
     for _ in range(5):

@@ -21,7 +21,7 @@ def find_holds(runtime: Runtime, key: Key, writes: Sequence[Write]) -> list[Hold
     elif runtime.hold:
         everything = Hold(HoldKind.SERVICE, runtime.hold)
     earlier: dict[str, Hold | None] = {}
-    found = []
+    found, unsent = [], set[str]()
     for write in writes:
         hold = _own_hold(runtime, key, write)
         # Finding `Ref`s walks the whole body. Skip that while there is no earlier write to refer to.
@@ -30,7 +30,10 @@ def find_holds(runtime: Runtime, key: Key, writes: Sequence[Write]) -> list[Hold
             hold = hold or earlier.get(needed, unplanned)
         if write.id:
             earlier[write.id] = earlier.get(write.id) or hold
-        found.append(hold or (None if write.departed and runtime.departures_only else everything))
+        spared = write.departed and runtime.departures_only and unsent.isdisjoint(write.after)
+        found.append(hold or (None if spared else everything))
+        if found[-1]:
+            unsent.add(write.id)
     return found
 
 
