@@ -199,23 +199,25 @@ async def test_a_throttled_role_slows_itself_and_nobody_else(aws, session):
     aws.intercept, role = throttle, Role(aws.sts.add_role("other"))
     await session.call(*GROUPS)
     assert (await failure(session.call(*GROUPS, role=role))).throttled
-    rates = [session._apis["elbv2", assumed].slowdown.rate(GROUPS[1]) for assumed in (None, role)]
-    assert rates[0] is None and rates[1] < 50
+    own, assumed = (session._apis["elbv2", identity].slowdowns for identity in (None, role))
+    assert (own, list(assumed)) == ({}, [GROUPS[1]]) and assumed[GROUPS[1]].rate < 50
 
 
-def test_the_rate_falls_while_aws_throttles_and_rises_after(monkeypatch):
+async def test_the_rate_falls_while_aws_throttles_and_rises_after(monkeypatch):
     clock = types.SimpleNamespace(monotonic=lambda: now)
     monkeypatch.setattr(budget, "time", clock)
-    now, slowdown, rates = 0, Slowdown(), []
-    shared = [Bucket(Limit("s", ".", rate=10, burst=40))]
+    now, rates = 0, []
+    slowdown = Slowdown([Bucket(Limit("s", ".", rate=10, burst=40))])
     for now in (0, 0.1, 1.2, 2.3, 3.4, 4.5, 5.6, 6.7):  # noqa: B007
-        slowdown.throttled("Read", shared)
-        rates.append(round(slowdown.rate("Read"), 1))
+        slowdown.throttled()
+        rates.append(round(slowdown.rate, 1))
     assert rates == [5, 5.1, 3.1, 1.9, 1.2, 1, 1, 1]
     now += 5
-    assert (round(slowdown.rate("Read"), 1), slowdown.rate("Write")) == (2.5, None)
+    assert round(slowdown.rate, 1) == 2.5
     now += 10
-    assert slowdown.rate("Read") is None
+    assert slowdown.rate == 10
+    for _ in range(5):  # the clock stands still, so a wait for a token would never end
+        await asyncio.wait_for(slowdown.take(CurrentPriority(Priority.URGENT)), 5)
 
 
 @pytest.mark.parametrize("priority", [Priority.POLL, Priority.BACKGROUND])

@@ -121,43 +121,28 @@ class Bucket:
             self._waiters.remove(chosen)
 
 
-class _Slowed(Bucket):
-    """A token bucket whose rate halves when AWS throttles, then recovers to the limit."""
+class Slowdown(Bucket):
+    """A bucket for an operation that AWS has throttled. Its rate halves each time, then recovers.
 
-    _cut_to, _cut_at = math.inf, -math.inf
+    There is one for each operation and role, apart from the shared buckets, so that an account that is
+    throttled slows no other.
+    """
+
+    def __init__(self, shared: Iterable[Bucket]) -> None:
+        usual = min((bucket.rate for bucket in shared), default=_UNLIMITED)
+        super().__init__(Limit("", "", usual, burst=1))
+        self._cut_to, self._cut_at = math.inf, -math.inf
 
     @property
     def rate(self) -> float:
         quiet = min(time.monotonic() - self._cut_at, 3600)
         return min(self.limit.rate, self._cut_to * math.pow(_RECOVERY, quiet))
 
-    def cut(self) -> None:
+    async def take(self, priority: CurrentPriority) -> None:
+        if self.rate < self.limit.rate:
+            await super().take(priority)
+
+    def throttled(self) -> None:
         now = time.monotonic()
         if now - self._cut_at > 1:  # a burst of throttled calls cuts the rate only once
             self._cut_to, self._cut_at = max(self.rate * _CUT, min(1, self.limit.rate * _CUT)), now
-
-
-class Slowdown:
-    """Lowers the rate of each operation that AWS throttles, and raises it again while AWS does not.
-
-    There is one for each API and role, apart from the shared buckets, so that an account that is
-    throttled slows no other.
-    """
-
-    def __init__(self) -> None:
-        self._slowed: dict[str, _Slowed] = {}
-
-    def rate(self, operation: str) -> float | None:
-        """Calls a second, or None if the operation is not slowed."""
-        slowed = self._slowed.get(operation)
-        return slowed.rate if slowed and slowed.rate < slowed.limit.rate else None
-
-    async def take(self, operation: str, priority: CurrentPriority) -> None:
-        if self.rate(operation) is not None:
-            await self._slowed[operation].take(priority)
-
-    def throttled(self, operation: str, shared: Iterable[Bucket]) -> None:
-        if operation not in self._slowed:
-            usual = min((bucket.rate for bucket in shared), default=_UNLIMITED)
-            self._slowed[operation] = _Slowed(Limit("", operation, usual, burst=1))
-        self._slowed[operation].cut()

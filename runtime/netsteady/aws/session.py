@@ -40,7 +40,7 @@ class _Api:
     service: str
     role: Role | None
     bulkhead: Bulkhead
-    slowdown: Slowdown = field(default_factory=Slowdown)
+    slowdowns: dict[str, Slowdown] = field(default_factory=dict)  # by operation
     building: asyncio.Lock = field(default_factory=asyncio.Lock)
     client: Any = None
     renew_at: float = -math.inf  # seconds since the epoch
@@ -209,7 +209,8 @@ class Aws:
         while True:
             try:
                 api.bulkhead.admit()  # first, so that an API that hangs spends no tokens that others share
-                await api.slowdown.take(call.operation, call.priority)
+                if slowdown := api.slowdowns.get(call.operation):
+                    await slowdown.take(call.priority)
                 for bucket in buckets:
                     await bucket.take(call.priority)
                 await self._connect(api)  # a role's credentials may have aged in the queue
@@ -217,7 +218,7 @@ class Aws:
                 status, reply = await call.send()
             except AwsError as error:
                 if error.throttled:
-                    api.slowdown.throttled(call.operation, buckets)
+                    api.slowdowns.setdefault(call.operation, Slowdown(buckets)).throttled()
                     for bucket in () if api.role else buckets:  # another account has its own allowance
                         bucket.throttled()
                 if revoked := bool(api.role and error.unauthenticated):
