@@ -4,7 +4,7 @@ from typing import Any, Final
 
 from msgspec import field
 
-from netsteady.model.objects import Meta, Model, Object
+from netsteady.model.objects import LifecycleMeta, Meta, Model, Object
 from netsteady.model.resources import Resource
 
 COORDINATORS = Resource(
@@ -19,13 +19,8 @@ SYNCED: Final = "Synced"
 NOT_READY: Final = "NotReady"
 
 
-class AgedMeta(Meta, frozen=True):
-    creation_timestamp: str = ""
-    deletion_timestamp: str | None = None
-
-
 class Aged(Object, frozen=True):
-    metadata: AgedMeta = AgedMeta()
+    metadata: LifecycleMeta = LifecycleMeta()
 
 
 class Status(Model, frozen=True):

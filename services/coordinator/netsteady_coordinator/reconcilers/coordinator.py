@@ -8,7 +8,6 @@ from netsteady.base.logs import log
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Reconciler
 from netsteady.model.keys import Key
-from netsteady.model.priority import Priority
 from netsteady.plan import Plan
 from netsteady_coordinator.cache import Cache
 from netsteady_coordinator.model import COORDINATORS, Coordinator
@@ -50,9 +49,6 @@ class StatusReconciler(Reconciler):
 
     def keys(self) -> Iterable[Key]:
         return [self.key]
-
-    def priority(self, key: Key) -> Priority:
-        return Priority.CHANGE
 
     def others(self) -> tuple[str, ...]:
         keys = {*self.coordinators.keys(), *self.coordinators.unknown} - {self.key}
