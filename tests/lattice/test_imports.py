@@ -60,6 +60,26 @@ def test_an_import_picks_an_exported_group_and_never_changes_it(notes, exports, 
         assert plan.recheck_after
 
 
+EXPORTS = [
+    exported("far", f"tg-{cluster}{port}", {"ClusterName": cluster}, port=port, created=created)
+    for created, cluster in enumerate(("test", "north", "west"))
+    for port in (80, 90)
+]
+NEW_RULES = {
+    "its own port, in each cluster that serves": (90, ["north80", "west80"], {"tg-north90", "tg-west90"}),
+    "not an older cluster that is left out": (80, ["west80"], {"tg-west80"}),
+    "not even for another port": (90, ["west80"], {"tg-west90"}),
+}
+
+
+@table(("port", "in_use", "expected"), NEW_RULES)
+def test_a_new_rule_for_an_import_in_use_reaches(port, in_use, expected):
+    old, new = (ref("far", kind="ServiceImport", port=number) for number in (80, port))
+    subject, observed = route(rule("/new", new), rule("/", old)), [listener(("/", forward(*in_use)))]
+    found = serving(subject, decoded(ServiceImport, "far"), exports=EXPORTS, groups=[], listeners=observed)
+    assert action_of(plan_route(found), "CreateRule").groups == expected
+
+
 def test_an_import_that_is_being_deleted_leads_nowhere():
     imported = decoded(ServiceImport, "far")
     leaving = replace(

@@ -16,15 +16,13 @@ from netsteady_lattice.model.routes import Route
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.parents import Attachment
 from netsteady_lattice.plan.route import service
-from netsteady_lattice.plan.route.binding import Binding, importable
+from netsteady_lattice.plan.route.binding import Binding
 from netsteady_lattice.plan.route.claim import best_certificate
 from netsteady_lattice.plan.route.differences import differences
 from netsteady_lattice.plan.route.explanation import explain
-from netsteady_lattice.plan.route.imports import spread_imports
 from netsteady_lattice.plan.route.kept import REMEDY, kept
 from netsteady_lattice.plan.route.publishing import SERVICE_ARN, dns_warnings, publish
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
-from netsteady_lattice.plan.specs import assign
 from netsteady_lattice.plan.status import Findings, report
 from netsteady_lattice.plan.tags import MANAGED_BY
 
@@ -51,7 +49,7 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
         since = datetime.fromisoformat(route.metadata.deletion_timestamp).timestamp()
         return replace(_plan_deletion(builder, snapshot, snapshot.now - since), note=RouteNote("deleting"))
 
-    binding, builder.removal = bind(snapshot), desired.removal
+    binding, builder.removal = Binding.of(snapshot), desired.removal
     certificate = desired.certificate
     if certificate is None:
         certificate = best_certificate(snapshot.domain, snapshot.certificates)
@@ -67,8 +65,8 @@ def plan_route(snapshot: RouteSnapshot) -> Plan:
             builder.add_finalizer(route)
         created = service.converge(builder, snapshot, binding, certificate)
     # Another owner's service, a certificate and another cluster's export all change without any event.
-    unimported = any(isinstance(found, Problem) for found in binding.imported.values())
-    builder.waiting |= bool(obstacle or unimported or binding.standby)
+    unimported = bool(binding.imports.problems)
+    builder.waiting |= bool(obstacle or unimported or binding.imports.standby)
 
     old_ways = list(kept(desired, snapshot.moved))
     findings = Findings(
@@ -129,19 +127,6 @@ def plan_refused_read(
         return replace(builder.plan(poll), note=RouteNote("deleting"))
     report(builder, route, parents, Findings(judged=False, failures=[failure]), now)
     return replace(builder.plan(poll), note=RouteNote("degraded"))
-
-
-def bind(snapshot: RouteSnapshot) -> Binding:
-    """With the groups that exist already."""
-    observed, groups = snapshot.claim.service, assign(snapshot.desired.groups, snapshot.groups.groups)
-    arn = observed.arn if observed else ""
-    binding = Binding(
-        kind=snapshot.route.kind,
-        own={spec: group.id for spec, group in groups.items()},
-        imported={spec: importable(spec, found, arn) for spec, found in snapshot.imported.items()},
-        invalid_status=snapshot.invalid_status,
-    )
-    return spread_imports(binding, snapshot)
 
 
 def _list_problems(

@@ -98,7 +98,7 @@ def _backends(snapshot: RouteSnapshot, binding: Binding) -> Iterator[Difference]
                 "one port's targets.",
                 "Use one Service for each port.",
             )
-    for spec in binding.spread:
+    for spec in binding.imports.spread:
         yield Difference(
             f"{spec.key} reaches every cluster that exports it. {_THEIRS} picks one.",
             f"Name a cluster with the import's annotation {PREFIX}aws-eks-cluster-name.",

@@ -3,7 +3,6 @@
 from netsteady_lattice.model import EXPORTS, UNUSED_EXPORTS
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.route.binding import Binding
-from netsteady_lattice.plan.route.imports import unused_exports
 from netsteady_lattice.plan.route.rules import MAX_GROUPS, DesiredRule
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.specs import GroupSpec
@@ -22,14 +21,14 @@ def explain(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, fin
             said += _rule(rule, snapshot, binding)
     said += [
         f"The export's target group {id_} gets no requests until it has a healthy target."
-        for id_ in sorted(binding.standby)
+        for id_ in sorted(binding.imports.standby)
     ]
-    if unused := unused_exports(binding, snapshot):
+    if unused := sorted(binding.imports.unused):
         said.append(
             f"Its imports leave out {', '.join(unused)}. To use them, annotate the import {EXPORTS}: all, "
             f"or empty the route's annotation {UNUSED_EXPORTS}."
         )
-    if (count := len(desired.groups) + len(binding.imported)) > MAX_GROUPS:
+    if (count := len(desired.groups) + len(snapshot.imported)) > MAX_GROUPS:
         said.append(
             f"It needs {count} target groups, and a service may have {MAX_GROUPS} unless that quota "
             "is raised."

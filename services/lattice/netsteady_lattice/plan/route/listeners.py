@@ -42,12 +42,7 @@ class Listeners:
         self.kept: set[str] = set()  # ids of the observed listeners and rules that stay
 
     def converge(self, observed: Sequence[ObservedListener]) -> None:
-        ports = {
-            port: protocol
-            for port, protocol in self._desired.listeners.items()
-            # A TLS listener cannot answer by itself, so it exists only while it has somewhere to forward.
-            if protocol != "TLS_PASSTHROUGH" or self._passthrough(None).weights
-        }
+        ports = self._binding.listeners(self._desired)
         fitting = {one.port: one for one in observed if ports.get(one.port) == one.protocol}
         surplus = {listener.port: listener for listener in observed if listener.port not in fitting}
         start = len(self._builder.writes)
@@ -93,7 +88,7 @@ class Listeners:
 
     def _converge(self, port: int, protocol: str, observed: ObservedListener | None) -> None:
         tls = protocol == "TLS_PASSTHROUGH"
-        default = self._passthrough(observed) if tls else NOT_FOUND
+        default = self._binding.action(self._desired.rules.backends) if tls else NOT_FOUND
         if observed is None:
             name = listener_name(self._desired.route, port, protocol)
             params: dict[str, Any] = {"defaultAction": default.to_api()}
@@ -147,9 +142,6 @@ class Listeners:
         marks["before"] = {member: rule.action.to_api()}
         self._write(operation, params, subject, why, rule.action, new, **marks)
 
-    def _passthrough(self, observed: ObservedListener | None) -> Action:
-        return self._binding.action(self._desired.rules.backends, observed.default if observed else None)
-
     def _rules(self, port: int, listener: str | Ref, observed: ObservedListener | None) -> None:
         rules = observed.rules if observed else ()
         present = {rule.match: rule.action for rule in reversed(rules)}
@@ -193,7 +185,7 @@ class Listeners:
 
     def _goals(self, port: int, present: Mapping[Match, Action]) -> list[Goal]:
         goals = [
-            Goal(rule.match, self._binding.action(rule.backends, present.get(rule.match)), rule.number)
+            Goal(rule.match, self._binding.action(rule.backends), rule.number)
             for rule in self._desired.rules.ordered
         ]
         stranded: set[GroupId] = set()

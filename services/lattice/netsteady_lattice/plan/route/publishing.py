@@ -9,7 +9,6 @@ from netsteady_lattice.model import DNS_ENDPOINTS, PREFIX, STILL_SERVING, Annota
 from netsteady_lattice.model.routes import Route
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.route.binding import Binding
-from netsteady_lattice.plan.route.imports import export_notes
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 from netsteady_lattice.plan.tags import backend_of
 
@@ -56,7 +55,7 @@ def publish(builder: PlanBuilder, snapshot: RouteSnapshot, created: Ref | None, 
         builder.writes.append(replace(write, waits_for=waits_for or joining))
     serving = {STILL_SERVING: _still_serving(builder, snapshot)}
     builder.annotate(route, serving, "to show which backends still get requests")
-    builder.annotate(route, export_notes(binding, snapshot), "to show which exports it leaves out")
+    builder.annotate(route, binding.imports.notes, "to show which exports it leaves out")
 
 
 def _published_name(snapshot: RouteSnapshot, binding: Binding) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from netsteady.plan import Ref
 from netsteady_lattice.plan.matches import NOT_FOUND, Action, GroupId, Match, Request
-from netsteady_lattice.plan.route import bind
+from netsteady_lattice.plan.route.binding import Binding
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 
 
@@ -30,29 +30,27 @@ class ListenerView:
 
 class Views:
     def __init__(self, snapshot: RouteSnapshot) -> None:
-        self._snapshot, binding = snapshot, bind(snapshot)
+        self._snapshot, binding = snapshot, Binding.of(snapshot)
         unborn = {spec: Ref(f"{spec} {spec.version}", ()) for spec in snapshot.desired.groups}
         self.binding = replace(binding, own={**unborn, **binding.own})
-        self._in_use = snapshot.parts.groups()
         self.backend_names: Mapping[GroupId, str] = {
             group: backend.name
             for backend in snapshot.desired.rules.backends
-            for group in self.binding.groups(backend, self._in_use)
+            for group in self.binding.groups(backend)
         }
 
     def desired(self) -> dict[int, ListenerView]:
-        rules, using = self._snapshot.desired.rules, Action(frozenset((group, 1) for group in self._in_use))
+        desired, action = self._snapshot.desired, self.binding.action
         views = [
-            RuleView(r.match, self.binding.action(r.backends, using), r.number or 0, "", r.index)
-            for r in rules.ordered
+            RuleView(r.match, action(r.backends), r.number or 0, "", r.index) for r in desired.rules.ordered
         ]
         defaults = {(one.port, one.protocol): one.default for one in self._snapshot.parts.listeners}
         found = {}
-        for port, protocol in sorted(self._snapshot.desired.listeners.items()):
+        for port, protocol in sorted(self.binding.listeners(desired).items()):
             if protocol != "TLS_PASSTHROUGH":
                 default = RuleView(None, defaults.get((port, protocol), NOT_FOUND))
                 found[port] = ListenerView(protocol, [*views, default])
-            elif views[0].action.weights:
+            else:
                 found[port] = ListenerView(protocol, [replace(views[0], match=None)])
         return found
 
@@ -75,7 +73,8 @@ class Views:
 
     def exports_joining(self) -> set[str]:
         """The groups of imports from several clusters that get no requests yet."""
-        return {id_ for ids in self.binding.spread.values() for id_ in ids} - self._snapshot.parts.receiving()
+        spread = {id_ for ids in self.binding.imports.spread.values() for id_ in ids}
+        return spread - self._snapshot.parts.receiving()
 
     def trace(self, port: int, request: Request) -> tuple[RuleView | None, RuleView | None, list[str]]:
         """The observed and the desired handler, and why. Port 0 stands for the lowest."""
