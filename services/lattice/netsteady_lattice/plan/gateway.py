@@ -178,8 +178,9 @@ def _listener_conditions(
     if unsupported or not supported_kinds(listener):
         unprogrammed = Problem("Invalid", "it can take no kind of route")
     for cause in filter(None, (unsupported, unresolved)):
-        builder.explanation.append(sentence := f"Listener {listener.name}: {cause}.")
-        builder.problem("InvalidListener", sentence, "Correct the listener, or remove it.")
+        builder.problem(
+            "InvalidListener", f"Listener {listener.name}: {cause}.", "Correct the listener, or remove it."
+        )
     conditions = {"Accepted": unsupported, "ResolvedRefs": unresolved, "Programmed": unprogrammed}
     return [condition_for(kind, problem, generation) for kind, problem in conditions.items()]
 

@@ -15,7 +15,7 @@ from netsteady_lattice.plan.parents import Attachment
 
 _ID = "status"
 _PASSING = ("PartiallyInvalid", "Programmed")  # present only while something is wrong
-_LONGEST_MESSAGE, _LONGEST_EVENT = 32768, 4096
+_LONGEST_MESSAGE = 32768
 _ROUTING = ("Rule", "Listener", "ServiceNetworkServiceAssociation")  # suffixes of routing actions
 
 
@@ -71,7 +71,7 @@ def report(
     builder.set_status(route, {"parents": updated}, reason, id=_ID, rests_on=builder.removal.absent)
     for kind, message in dict.fromkeys((c["type"], f"{c['reason']}: {c['message']}") for c in news):
         event = "FailedDeployModel" if kind == "Programmed" else "FailedBuildModel"
-        builder.warn(route, event, message.removeprefix("Accepted: ")[:_LONGEST_EVENT], _ID)
+        builder.warn(route, event, message.removeprefix("Accepted: "), _ID)
 
 
 def _conditions(

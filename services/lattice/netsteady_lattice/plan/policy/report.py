@@ -5,34 +5,31 @@ from typing import Any
 
 from netsteady.model.objects import Json
 from netsteady.plan import Problem
-from netsteady.plan.patches import condition, merge_conditions
+from netsteady.plan.patches import merge_conditions
 from netsteady_lattice.model import PREFIX
 from netsteady_lattice.model.policies import Reported
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.policy.precedence import P, PolicySnapshot
+from netsteady_lattice.plan.status import condition_for
 from netsteady_lattice.plan.tags import UserTags
 
-_MAX_MESSAGE = 1024  # an Event's limit; AWS may quote a whole document in a refusal
+_MAX_MESSAGE = 1024  # AWS may quote a whole document in a refusal
 _STATUS = "status"  # the id of the status write
 
 
 def conclude(builder: PlanBuilder, snapshot: PolicySnapshot[P], problem: Problem | None) -> None:
     """End a policy's plan. Accepted turns true only once AWS has taken the writes."""
-    policy = snapshot.policy
+    policy, generation = snapshot.policy, snapshot.policy.metadata.generation
+    applies = f"The policy applies to {policy.target}."
     if problem is None and (failures := builder.failures()):
-        acceptance = Problem("Invalid", " ".join(failures))
+        problem = Problem("Invalid", " ".join(failures))
     else:
-        acceptance = problem or Problem("Accepted", f"The policy applies to {policy.target}.")
-        builder.explanation.insert(0, acceptance.message)
-        if acceptance.remedy:
-            builder.problem(
-                "PolicyNotAccepted", f"{acceptance.reason}: {acceptance.message}", acceptance.remedy
-            )
-    reason, generation = acceptance.reason, policy.metadata.generation
-    if policy.names_another_namespace and reason != "Invalid":
+        builder.explanation.insert(0, problem.message if problem else applies)
+    if problem and problem.remedy:
+        builder.problem("PolicyNotAccepted", f"{problem.reason}: {problem.message}", problem.remedy)
+    if policy.names_another_namespace and not (problem and problem.reason == "Invalid"):
         warn(builder, policy, "targetRef.namespace is ignored: a policy applies only in its own namespace.")
-    accepted = condition("Accepted", reason == "Accepted", reason, acceptance.message, generation)
-    set_status(builder, policy, [accepted], snapshot.now)
+    set_status(builder, policy, [condition_for("Accepted", problem, generation, applies)], snapshot.now)
     builder.announce(policy, "VPC Lattice was updated for this policy.")
 
 
@@ -42,7 +39,7 @@ def set_status(builder: PlanBuilder, obj: Reported, desired: Sequence[Json], now
     conditions = merge_conditions(stored, [_worded(condition, stored) for condition in desired], now)
     if conditions == list(stored) and not fields:
         return
-    failures = [one["message"][:_MAX_MESSAGE] for one in desired if one["status"] == "False"]
+    failures = [one["message"] for one in desired if one["status"] == "False"]
     reason = ", ".join(f"{one['type']} is {one['status']} ({one['reason']})" for one in desired)
     after = () if failures else builder.aws_ids()
     builder.set_status(obj, {"conditions": conditions, **fields}, reason, id=_STATUS, after=after)
@@ -70,7 +67,7 @@ def remove_finalizer(builder: PlanBuilder, obj: Reported, waits_for: str = "") -
     builder.remove_finalizer(obj, reason, after=builder.aws_ids(), waits_for=waits_for)
     builder.explanation.insert(0, f"{obj.key} is being deleted.")
     for failure in builder.failures():
-        builder.warn(obj, "FailedReconcile", failure[:_MAX_MESSAGE])
+        builder.warn(obj, "FailedReconcile", failure)
 
 
 def user_tags(builder: PlanBuilder, obj: Reported) -> UserTags:

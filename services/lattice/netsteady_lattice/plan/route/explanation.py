@@ -11,12 +11,13 @@ from netsteady_lattice.plan.status import Findings
 
 def explain(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, findings: Findings) -> None:
     desired = snapshot.desired
-    problems = [*filter(None, (findings.rejection, *(parent.problem for parent in desired.parents)))]
-    said = [f"The route is not accepted: {str(problem).rstrip('.')}." for problem in problems]
+    said = []
     if not desired.parents:
         said.append("No Gateway of ours is a parent of this route, so nothing serves it.")
-    if desired.accepted and not findings.rejection:
-        said.insert(0, _service(snapshot))
+    elif findings.rejection or not desired.accepted:
+        said.append("The route is not accepted.")
+    else:
+        said.append(_service(snapshot))
         for rule in desired.rules.ordered:
             said += _rule(rule, snapshot, binding)
     said += [
@@ -33,7 +34,7 @@ def explain(builder: PlanBuilder, snapshot: RouteSnapshot, binding: Binding, fin
             f"It needs {count} target groups, and a service may have {MAX_GROUPS} unless that quota "
             "is raised."
         )
-    builder.explanation[:0] = [*said, *(() if findings.rejection else findings.dropped), *findings.warnings]
+    builder.explanation[:0] = [*said, *findings.warnings]
 
 
 def _service(snapshot: RouteSnapshot) -> str:

@@ -53,7 +53,7 @@ class Step:
     new: Placed | None
     purpose: Purpose
     after: tuple[int, ...]  # positions of the steps without which this one is unsafe or impossible
-    gap: Request | None = None  # a request that is misrouted until later steps are done
+    gap: bool = False  # some requests are misrouted until later steps are done
 
 
 @dataclass(slots=True, eq=False)
@@ -195,24 +195,23 @@ class Arranger:
     def _shift(self, rule: _Rule, number: int) -> None:
         self._step(rule, Placed(rule.match, rule.action, number), "make room")
 
-    def _gap(self, leftover: _Rule, placed: Placed) -> Request | None:
-        """A request that would get neither its present nor its final answer if `leftover` became `placed`."""
+    def _gap(self, leftover: _Rule, placed: Placed) -> bool:
+        """Whether a request would get neither its present nor its final answer if `leftover` became `placed`."""
         near = self._overlaps.of[leftover.key]
         now = [rule for rule in self._in_order() if rule.key in near]
         goals = [goal for goal, key in zip(self._goals, self._keys, strict=True) if key in near]
         if len(now) * len(goals) > _GAP_PAIRS:
-            return plainest_request([leftover.match])  # too many to rule a gap out
+            return True  # too many to rule a gap out
         others = [Placed(r.match, r.action, r.priority) for r in now if r is not leftover]
         then = sorted([*others, placed], key=_PRIORITY)
         nearby = ([leftover.match, *(rule.match for rule in rules)] for rules in (then, goals))
         for one, other in itertools.product(*nearby):
             request = plainest_request((leftover.match, one, other))
-            if leftover.match.fits(request) and _answer(then, request) not in (
-                _answer(now, request),
-                _answer(goals, request),
-            ):
-                return request
-        return None
+            if leftover.match.fits(request):
+                before, meanwhile, final = (_answer(rules, request) for rules in (now, then, goals))
+                if meanwhile not in (before, final):
+                    return True
+        return False
 
     def _in_order(self) -> list[_Rule]:
         return [self._rules[number] for number in sorted(self._rules)]
@@ -221,9 +220,7 @@ class Arranger:
         holders = set(self._holders)
         return [rule for rule in self._in_order() if rule not in holders]
 
-    def _step(
-        self, rule: _Rule | None, new: Placed | None, purpose: Purpose, gap: Request | None = None
-    ) -> _Rule:
+    def _step(self, rule: _Rule | None, new: Placed | None, purpose: Purpose, gap: bool = False) -> _Rule:
         old = Placed(rule.match, rule.action, rule.priority) if rule else None
         keys = {self._overlaps.key(rule.match) for rule in (old, new) if rule}
         position, after = len(self.steps), self._prerequisites(keys, new)
