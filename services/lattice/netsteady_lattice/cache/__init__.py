@@ -19,7 +19,7 @@ from netsteady_lattice.model.routes import DnsEndpoint, ReferenceGrant, Route, R
 from netsteady_lattice.plan.export import export_groups
 from netsteady_lattice.plan.names import service_name
 from netsteady_lattice.plan.observed import ObservedGroup, ObservedService, Parts, Target
-from netsteady_lattice.plan.ownership import is_our_gateway, is_our_route
+from netsteady_lattice.plan.parents import is_our_gateway, is_our_route
 from netsteady_lattice.plan.policy.precedence import P, winner
 from netsteady_lattice.plan.route.backends import Surroundings
 from netsteady_lattice.plan.route.desired import Desired, desired_for

@@ -1,7 +1,7 @@
 """What a Lattice rule matches and does, in a form that compares by meaning."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from netsteady.model.objects import Json
 from netsteady.plan import Ref
@@ -91,6 +91,17 @@ class Match:
         signs = {"exact": "=", "prefix": "^=", "contains": "*="}
         headers = (f"[{name}{signs[test.style]}{test.spelling}]" for name, test in self.headers)
         return " ".join(filter(None, (self.method, path, *headers)))
+
+    def halves(self) -> list["Match"]:
+        """A Gateway API prefix ends where a path segment does. In Lattice that takes two rules: /a and /a/*.
+
+        Empty if this match needs no splitting.
+        """
+        stem = self.path.value.rstrip("/")
+        if self.path.style == "exact" or not stem or len(stem) == MAX_TEXT:
+            return []
+        paths = ("exact", stem), ("prefix", f"{stem}/")
+        return [replace(self, path=Text.of(style, value, case_sensitive=True)) for style, value in paths]
 
     def fits(self, request: Request) -> bool:
         return (

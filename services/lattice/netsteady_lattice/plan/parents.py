@@ -1,12 +1,12 @@
-"""Which listeners of which Gateways accept a route."""
+"""Which Gateways are ours, and which of their listeners accept a route."""
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
-from netsteady_lattice.model import GATEWAY_API
-from netsteady_lattice.model.gateways import Gateway, GatewayListener
+from netsteady_lattice.model import CONTROLLER_NAME, GATEWAY_API
+from netsteady_lattice.model.gateways import Gateway, GatewayClass, GatewayListener
 from netsteady_lattice.model.routes import ParentRef, Route
 
 
@@ -18,6 +18,18 @@ class Attachment:
     gateway: Gateway
     listeners: tuple[GatewayListener, ...] = ()
     problem: Problem | None = None
+
+
+def is_our_gateway(gateway: Gateway, gateway_class: GatewayClass | None) -> bool:
+    """One that has our finalizer stays ours if its class is deleted, so that its routes keep serving."""
+    if gateway_class:
+        return gateway_class.spec.controller_name == CONTROLLER_NAME
+    return gateway.finalized
+
+
+def is_our_route(route: Route, our_parents: Iterable[Gateway | None]) -> bool:
+    finalized = route.finalizer in route.metadata.finalizers
+    return finalized or (not route.metadata.deletion_timestamp and any(our_parents))
 
 
 def possible_kinds(listener: GatewayListener) -> tuple[str, ...]:

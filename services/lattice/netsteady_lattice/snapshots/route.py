@@ -14,9 +14,8 @@ from netsteady_lattice.model.routes import Route
 from netsteady_lattice.plan.matches import GroupId
 from netsteady_lattice.plan.names import is_arn, service_name
 from netsteady_lattice.plan.observed import Networks, ObservedGroup, ObservedService, Parts, TargetStates
-from netsteady_lattice.plan.ownership import elder_rival
 from netsteady_lattice.plan.route.backends import ImportSpec
-from netsteady_lattice.plan.route.claim import Claim, claim, owned
+from netsteady_lattice.plan.route.claim import Claim, claim, elder_rival, owned
 from netsteady_lattice.plan.route.desired import Desired
 from netsteady_lattice.plan.route.handover import awaited_health
 from netsteady_lattice.plan.route.publishing import SERVICE_ARN, dns_key

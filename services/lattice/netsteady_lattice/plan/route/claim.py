@@ -1,11 +1,12 @@
 """Which Lattice service belongs to a route, and which certificate it gets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from netsteady.model.keys import Key
 from netsteady.plan import Problem
 from netsteady_lattice.model import ADOPT, PREFIX
+from netsteady_lattice.model.routes import Route
 from netsteady_lattice.plan import tags
 from netsteady_lattice.plan.names import is_service_name
 from netsteady_lattice.plan.observed import Certificate, ObservedService
@@ -34,6 +35,13 @@ def owned(
         key=lambda service: (service.status.startswith("DELETE"), identity.route_of(service) != route),
         default=None,
     )
+
+
+def elder_rival(route: Route, rivals: Iterable[Route]) -> Key | None:
+    """`rivals` are accepted, want the same name, and have no service. The oldest of all gets the name."""
+    staying = (rival for rival in rivals if not rival.metadata.deletion_timestamp)
+    oldest = min((route, *staying), key=lambda obj: (obj.metadata.creation_timestamp, obj.key))
+    return None if oldest.key == route.key else oldest.key
 
 
 def claim(

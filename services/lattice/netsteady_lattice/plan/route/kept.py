@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from netsteady_lattice.model import GATEWAY_API_MATCHING, MATCHING
 from netsteady_lattice.plan.route.desired import Desired
-from netsteady_lattice.plan.route.segments import halves
 
 REMEDY = f"Annotate the route {MATCHING}: {GATEWAY_API_MATCHING}. `plan -f` shows what that changes."
 
@@ -26,7 +25,7 @@ def kept(old: Desired, new: Desired | None) -> Iterator[Kept]:
         elif ports := {one.port for one in before.listeners} - {one.port for one in after.listeners}:
             yield Kept(f"Port {min(ports)} asks for no client certificate, unlike its listener.", True)
     matches = [rule.match for rule in old.rules.ordered]
-    if old.route.kind == "HTTPRoute" and (paths := {one.path.value: 0 for one in matches if halves(one)}):
+    if old.route.kind == "HTTPRoute" and (paths := {one.path.value: 0 for one in matches if one.halves()}):
         yield Kept(f"Its prefixes stay plain text, and need not end at a path segment: {', '.join(paths)}.")
     if any(match.headers for match in matches):
         yield Kept("Its header values are still compared without regard to case.")

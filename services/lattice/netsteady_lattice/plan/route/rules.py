@@ -8,7 +8,8 @@ from netsteady.model.selectors import int64
 from netsteady.plan import Problem
 from netsteady_lattice.model.routes import GrpcMethod, HeaderMatch, Route, RouteMatch, RouteRule
 from netsteady_lattice.plan.matches import MAX_TEXT, Match, Text
-from netsteady_lattice.plan.route import filters, segments
+from netsteady_lattice.plan.observed import Parts
+from netsteady_lattice.plan.route import filters
 from netsteady_lattice.plan.route.backends import REFUSED, Backend, Surroundings, backend_for
 
 MAX_PRIORITY = 2000
@@ -105,14 +106,22 @@ def _names(rule: DesiredRule) -> set[str]:
 
 
 def _by_segments(rules: Sequence[DesiredRule], around: Surroundings) -> tuple[list[DesiredRule], list[Match]]:
-    """The rules with their prefixes split, and the prefixes that had to stay plain."""
-    split = segments.split([rule.match for rule in rules], around.observed, around.rule_quota)
+    """The rules with as many prefixes split as the quota allows, and those that had to stay plain."""
+    observed = around.observed or Parts()
+    present = {rule.match for rule in observed.rules()}
+    room = max([around.rule_quota, *(len(listener.rules) for listener in observed.listeners)])
+    prefixes = {rule.match: halves for rule in rules if (halves := rule.match.halves())}
+    desired, split = {rule.match for rule in rules}, {}
+    # A prefix that is already split stays split.
+    for match, halves in sorted(prefixes.items(), key=lambda item: not present.issuperset(item[1])):
+        then = desired - {match} | {*halves}
+        if present.issuperset(halves) or len(then) <= max(room, len(desired)):
+            desired, split[match] = then, halves
     firsts: dict[Match, DesiredRule] = {}
     for rule in rules:
         for match in split.get(rule.match, [rule.match]):
             firsts.setdefault(match, replace(rule, match=match))
-    plain = [rule.match for rule in rules if rule.match not in split and segments.halves(rule.match)]
-    return list(firsts.values()), plain
+    return list(firsts.values()), [match for match in prefixes if match not in split]
 
 
 def _matches(kind: str, rule: RouteRule, old_form: bool) -> tuple[list[Match], list[str]]:
