@@ -106,11 +106,24 @@ def test_a_rule_that_answers_404_takes_its_backend_at_once(world):
     assert world.run(9) == ["CreateTargetGroup", "RegisterTargets", "UpdateRule", "UpdateRule"]
 
 
+def test_a_rule_whose_group_is_empty_moves_to_a_backend_that_could_never_take_over(world):
+    world.lattice.health["10.9.0.3"] = world.lattice.health["10.9.0.4"] = "UNHEALTHY"
+    world.endpoints("green", *(world.pod(f"green-{n}", f"10.9.0.{n + 1}") for n in (1, 2, 3)))
+    world.cluster.delete("Pod", "blue-1")
+    world.endpoints("blue")
+    world.start(60)
+    assert world.reached() == 503
+    world.route("shop", rule("/", "green"))
+    world.run(20)
+    assert world.reached() == {GREEN}
+
+
 def test_a_tls_listener_is_handed_over_too(world):
     world.gateway(TLS)
 
     def route(backend):
-        world.route("vault", {"backendRefs": [ref(backend)]}, kind="TLSRoute", hostnames=["v.example.com"])
+        rest = {"hostnames": ["v.example.com"], "notes": {"rule-0-priority": "5"}}  # which it cannot have
+        world.route("vault", {"backendRefs": [ref(backend)]}, kind="TLSRoute", **rest)
 
     route("blue")
     world.start(60)

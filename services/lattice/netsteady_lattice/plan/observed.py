@@ -109,6 +109,13 @@ class ObservedListener:
     default: Action
     rules: tuple[ObservedRule, ...] = ()  # in the order in which they are tried
 
+    @property
+    def routing(self) -> tuple[ObservedRule, ...]:
+        """The rules that a route decides. A TLS listener's only one is its default action, under its id."""
+        if self.protocol != "TLS_PASSTHROUGH":
+            return self.rules
+        return (ObservedRule(id=self.id, priority=1, match=Match(), action=self.default),)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ObservedAssociation:

@@ -79,9 +79,8 @@ def _peers(spec: ImportSpec, found: Sequence[ObservedGroup], snapshot: RouteSnap
     """The best group, then each other cluster's group that is like it."""
     parts, rules = snapshot.parts, snapshot.desired.rules.ordered
     matches = {rule.match for rule in rules if any(backend.source == spec for backend in rule.backends)}
-    actions = [rule.action for rule in parts.rules() if rule.match in matches]
-    actions += [listener.default for listener in parts.listeners if listener.protocol == "TLS_PASSTHROUGH"]
-    in_its_rules, in_use = {group for action in actions for group in action.groups}, parts.groups()
+    its_rules = (rule for listener in parts.listeners for rule in listener.routing if rule.match in matches)
+    in_its_rules, in_use = {group for rule in its_rules for group in rule.action.groups}, parts.groups()
 
     def rank(group: ObservedGroup) -> tuple[object, ...]:
         misfit = _route_kind(group) != snapshot.route.kind, group.port != spec.port

@@ -1,7 +1,7 @@
 """The difference between a service's desired and observed listeners, rules included."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,9 +20,8 @@ from netsteady_lattice.plan.route.ordering import Arranger, Goal, Placed, Step
 from netsteady_lattice.plan.route.rules import DesiredRule
 from netsteady_lattice.plan.route.snapshot import RouteSnapshot
 
-_STANDBY = " at weight 0"
-_WHY_STANDBY = "VPC Lattice checks a new group's targets only once a rule uses it"
-_MOVES = {
+_WHY = {
+    "stand by": "VPC Lattice checks a new group's targets only once a rule uses it",
     "make room": "to make room for a rule in front of it",
     "pull forward": "it must stay in front of a rule that is about to move",
     "renumber": "the route's annotations fix its priority",
@@ -38,8 +37,11 @@ class Listeners:
         self._handover, self._harm_of = Handover(snapshot, made), partial(harm_of, snapshot, binding)
         self._builder, self._desired, self._binding, self._made = builder, snapshot.desired, binding, made
         self._service, self._name, self._snapshot = service, snapshot.name, snapshot
+        self._tls, rules = snapshot.route.kind == "TLSRoute", snapshot.desired.rules
+        self._ordered = (DesiredRule(0, Match(), rules.backends),) if self._tls else rules.ordered
         self.releases: dict[GroupId, list[str]] = defaultdict(list)  # writes that take a rule off a group
         self.kept: set[str] = set()  # ids of the observed listeners and rules that stay
+        self._rule_names: set[str] = set()  # of the listener that is being written
 
     def converge(self, observed: Sequence[ObservedListener]) -> None:
         ports = self._binding.listeners(self._desired)
@@ -87,65 +89,42 @@ class Listeners:
         return surplus.get(port) or (next(spare, None) if refusal and refusal.over_quota else None)
 
     def _converge(self, port: int, protocol: str, observed: ObservedListener | None) -> None:
-        tls = protocol == "TLS_PASSTHROUGH"
-        default = self._binding.action(self._desired.rules.backends) if tls else NOT_FOUND
         if observed is None:
+            default = self._binding.action(self._desired.rules.backends) if self._tls else NOT_FOUND
             name = listener_name(self._desired.route, port, protocol)
             params: dict[str, Any] = {"defaultAction": default.to_api()}
             params |= {"name": name, "protocol": protocol, "port": port, "tags": self._snapshot.part_tags}
             why = f"the Gateway accepts the route on port {port}"
             created = self._write("CreateListener", params, self._subject(port), why, None, default)
-            listener: str | Ref = Ref(created, ("id",))
-        else:
-            listener = observed.id
-            self.kept.add(observed.id)
-            if tls and observed.default != default:
-                self._redirect(observed, default)
-            elif observed.default != default:
-                self._builder.explanation.append(
-                    f"On port {port}, requests that fit no rule {self._describe(observed.default)}. "
-                    "That was set in AWS, and is left as it is."
-                )
-        if not tls:
-            self._rules(port, listener, observed)
-
-    def _redirect(self, observed: ObservedListener, goal: Action) -> None:
-        """A TLS listener's default action is its only rule."""
-        subject, why = self._subject(observed.port), f"connections must {self._describe(goal)}"
-        rule = ObservedRule(id=observed.id, priority=1, match=Match(), action=observed.default)
-        staging = self._handover.stage([rule], [Goal(rule.match, goal)])
-        rule, first = self._stage(observed.id, rule, subject, staging)
-        marks = self._harm_of(subject, rule.action, goal, self._desired.rules.backends)
-        marks |= {"after": first, "wait": staging.waits.get(rule.match)}
-        self._update(observed.id, rule, goal, subject, why, **marks)
+            if not self._tls:
+                self._rules(port, Ref(created, ("id",)), None)
+            return
+        self.kept.add(observed.id)
+        if not self._tls and observed.default != NOT_FOUND:
+            self._builder.explanation.append(
+                f"On port {port}, requests that fit no rule {self._describe(observed.default)}. "
+                "That was set in AWS, and is left as it is."
+            )
+        self._rules(port, observed.id, observed)
 
     def _stage(
-        self, listener: str | Ref, rule: ObservedRule, subject: str, staging: Staging
+        self, port: int, listener: str | Ref, rule: ObservedRule, staging: Staging
     ) -> tuple[ObservedRule, list[str]]:
         """Add groups at weight 0. Returns the rule as it will then be, and the write."""
         if not (groups := staging.additions.get(rule.id)):
             return rule, []
-        action = with_standby(rule.action, groups)
-        self._update(listener, rule, action, subject + _STANDBY, _WHY_STANDBY, traffic=False)
+        staged = replace(rule, action=with_standby(rule.action, groups))
+        old, new = (Placed(one.match, one.action, one.priority) for one in (rule, staged))
+        step = Step(rule.id, old, new, "stand by", ())
+        self._write_step(port, listener, step, rule.id, traffic=False)
         write = self._builder.writes[-1]
         # At the quota of groups, AWS refuses this. The change is then sent when its wait times out.
         refused = self._builder.refused(write.action, write.target)
-        return (rule, []) if refused else (replace(rule, action=action), [write.id])
-
-    def _update(
-        self, listener: str | Ref, rule: ObservedRule, new: Action, subject: str, why: str, **marks: Any
-    ) -> None:
-        operation, member, where = "UpdateRule", "action", {"ruleIdentifier": rule.id}
-        if rule.id == listener:
-            operation, member, where = "UpdateListener", "defaultAction", {}
-        params = {"listenerIdentifier": listener, **where, member: new.to_api()}
-        marks["before"] = {member: rule.action.to_api()}
-        self._write(operation, params, subject, why, rule.action, new, **marks)
+        return (rule, []) if refused else (staged, [write.id])
 
     def _rules(self, port: int, listener: str | Ref, observed: ObservedListener | None) -> None:
-        rules = observed.rules if observed else ()
+        rules = observed.routing if observed else ()
         present = {rule.match: rule.action for rule in reversed(rules)}
-        ordered = self._desired.rules.ordered
         goals = self._goals(port, present)
         missing = [goal.match for goal in goals if goal.match not in present]
         refusals = (self._builder.refused("CreateRule", self._subject(port, match)) for match in missing)
@@ -154,7 +133,7 @@ class Listeners:
         no_room = missing[leftovers:] if full else []
 
         staging = self._handover.stage(rules, goals)
-        staged = [self._stage(listener, rule, self._subject(port, rule.match), staging) for rule in rules]
+        staged = [self._stage(port, listener, rule, staging) for rule in rules]
         rules = tuple(rule for rule, _ in staged)
         staged_by: dict[str | int, list[str]] = {rule.id: ids for rule, ids in staged}
         every_staging = [id_ for _, ids in staged for id_ in ids]
@@ -172,10 +151,17 @@ class Listeners:
 
         # Writes that AWS refused go last, so that they block nothing else.
         arranger = Arranger(rules)
-        possible = (self._meanwhile(port, r, g, present, full) for r, g in zip(ordered, goals, strict=True))
+        possible = (
+            self._meanwhile(port, r, g, present, full) for r, g in zip(self._ordered, goals, strict=True)
+        )
         arranger.reach([goal for goal in possible if goal and goal.match not in no_room], full=full)
         arranger.reach(goals)
-        self._write_steps(port, listener, arranger.steps, {rule.name for rule in rules}, marks)
+        ids: list[str] = []
+        self._rule_names = {rule.name for rule in rules}
+        for step in arranger.steps:
+            id_ = Ref(ids[step.rule], ("id",)) if step.old and isinstance(step.rule, int) else str(step.rule)
+            with self._builder.behind(ids[position] for position in step.after):
+                ids.append(self._write_step(port, listener, step, id_, **marks(step)))
         self.kept |= {rule.id for rule in rules} - {str(step.rule) for step in arranger.steps if not step.new}
         if missing and leftovers and not full and len(rules) + len(missing) > DEFAULT_RULE_QUOTA:
             self._builder.explanation.append(
@@ -184,10 +170,7 @@ class Listeners:
             )
 
     def _goals(self, port: int, present: Mapping[Match, Action]) -> list[Goal]:
-        goals = [
-            Goal(rule.match, self._binding.action(rule.backends), rule.number)
-            for rule in self._desired.rules.ordered
-        ]
+        goals = [Goal(rule.match, self._binding.action(rule.backends), rule.number) for rule in self._ordered]
         stranded: set[GroupId] = set()
         for goal in goals:
             operation = "UpdateRule" if goal.match in present else "CreateRule"
@@ -205,8 +188,8 @@ class Listeners:
         found: dict[str, Any] = {}
         for match in dict.fromkeys(rule.match for rule in (new, old) if rule):
             request = plainest_request([match])
-            before = next((r.action for r in observed.rules if r.match.fits(request)), observed.default)
-            pairs = zip(goals, self._desired.rules.ordered, strict=True)
+            before = next((r.action for r in observed.routing if r.match.fits(request)), observed.default)
+            pairs = zip(goals, self._ordered, strict=True)
             successors = ((goal.action, rule.backends) for goal, rule in pairs if goal.match.fits(request))
             after, backends = next(successors, (observed.default, ()))
             found = self._harm_of(self._subject(port, match), before, after, backends) | found
@@ -229,52 +212,40 @@ class Listeners:
             return None if served else replace(goal, action=Action(status=500))
         return replace(goal, action=self._binding.action(rule.backends, without=self._made.refused))
 
-    def _write_steps(
-        self,
-        port: int,
-        listener: str | Ref,
-        steps: Sequence[Step],
-        names: set[str],
-        marks: Callable[[Step], dict[str, Any]],
-    ) -> None:
-        ids: list[str] = []
-        for step in steps:
-            old, new = _members(step.old), _members(step.new)
-            changed = {name: value for name, value in new.items() if old.get(name) != value}
-            params = {"listenerIdentifier": listener} | changed
-            if not old:
-                name = rule_name(self._snapshot.now, new["priority"], names)
-                params |= {"name": name, "tags": self._snapshot.part_tags}
-                names.add(name)
-            elif isinstance(step.rule, int):
-                params["ruleIdentifier"] = Ref(ids[step.rule], ("id",))
-            else:
-                params["ruleIdentifier"] = step.rule
-            with self._builder.behind(ids[position] for position in step.after):
-                id_ = self._write(
-                    "UpdateRule" if old and new else "CreateRule" if new else "DeleteRule",
-                    params,
-                    self._subject(port, next(rule.match for rule in (step.new, step.old) if rule)),
-                    self._why(step),
-                    step.old.action if step.old else None,
-                    step.new.action if step.new else None,
-                    before={name: old[name] for name in changed if old} or None,
-                    **marks(step),
-                )
-            ids.append(id_)
-            if step.gap and step.old:
-                self._builder.explanation.append(
-                    f"The listener on port {port} is at its rule quota, so there is a gap: for the next few "
-                    f"writes, some requests for {step.old.match} go where neither the old nor the new rules "
-                    "would send them."
-                )
-                self._builder.advice.append("Raise the quota of rules per listener, to leave no such gap.")
+    def _write_step(self, port: int, listener: str | Ref, step: Step, rule: str | Ref, **marks: Any) -> str:
+        old, new = _members(step.old), _members(step.new)
+        operation, where = "UpdateRule" if new else "DeleteRule", dict[str, Any](ruleIdentifier=rule)
+        if not old:
+            self._rule_names.add(name := rule_name(self._snapshot.now, new["priority"], self._rule_names))
+            operation, where = "CreateRule", {"name": name, "tags": self._snapshot.part_tags}
+        elif rule == listener:
+            operation, where = "UpdateListener", {}
+            old, new = {"defaultAction": old["action"]}, {"defaultAction": new["action"]}
+        if step.gap and step.old:
+            self._builder.explanation.append(
+                f"The listener on port {port} is at its rule quota, so there is a gap: for the next few "
+                f"writes, some requests for {step.old.match} go where neither the old nor the new rules "
+                "would send them."
+            )
+            self._builder.advice.append("Raise the quota of rules per listener, to leave no such gap.")
+        changed = {name: value for name, value in new.items() if old.get(name) != value}
+        subject = self._subject(port, next(one.match for one in (step.new, step.old) if one))
+        return self._write(
+            operation,
+            {"listenerIdentifier": listener} | changed | where,
+            subject + (" at weight 0" if step.purpose == "stand by" else ""),
+            self._why(step),
+            step.old.action if step.old else None,
+            step.new.action if step.new else None,
+            before={name: old[name] for name in changed if old} or None,
+            **marks,
+        )
 
     def _why(self, step: Step) -> str:
         if step.new is None:
             return "the route has no rule with this match"
-        if step.purpose in _MOVES:
-            return _MOVES[step.purpose]
+        if step.purpose in _WHY:
+            return _WHY[step.purpose]
         if step.old and step.purpose == "settle" and step.old.action == step.new.action:
             return "it must be tried before a rule that overlaps it"
         why = f"these requests must {self._describe(step.new.action)}"
@@ -313,7 +284,7 @@ class Listeners:
         return id_
 
     def _subject(self, port: int, match: Match | None = None) -> str:
-        return f"{self._name}:{port}" + (f" {match}" if match else "")
+        return f"{self._name}:{port}" + (f" {match}" if match and not self._tls else "")
 
     def _describe(self, action: Action) -> str:
         if not action.weights:

@@ -29,7 +29,7 @@ _STEPS_PER_RULE = 6  # the most that staying under _PREFERRED_TOP may cost
 _REUSE_TRIES, _GAP_PAIRS = 10, 150
 _PRIORITY = operator.attrgetter("priority")
 
-Purpose = Literal["settle", "make room", "pull forward", "reuse", "remove", "renumber"]
+Purpose = Literal["stand by", "settle", "make room", "pull forward", "reuse", "remove", "renumber"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,7 +196,7 @@ class Arranger:
         self._step(rule, Placed(rule.match, rule.action, number), "make room")
 
     def _gap(self, leftover: _Rule, placed: Placed) -> bool:
-        """Whether a request would get neither its present nor its final answer if `leftover` became `placed`."""
+        """Whether a request would get neither its old nor its new answer if `leftover` became `placed`."""
         near = self._overlaps.of[leftover.key]
         now = [rule for rule in self._in_order() if rule.key in near]
         goals = [goal for goal, key in zip(self._goals, self._keys, strict=True) if key in near]
