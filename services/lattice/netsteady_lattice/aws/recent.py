@@ -73,7 +73,7 @@ class RecentWrites:
             self._expect((noun, id_), lambda found: _is_deleted(noun, found))
             if id_ in self._listed_in:
                 self._expected.pop(self._listed_in.pop(id_), None)
-            if scope and noun not in _LISTED_WHOLE:
+            if scope:
                 self._expect(listing, lambda ids: id_ not in ids)
         else:
             stored = {**params, "policy": reply["policy"]} if reply.get("policy") else params

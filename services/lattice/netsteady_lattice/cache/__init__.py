@@ -12,7 +12,8 @@ from netsteady.model.resources import NAMESPACES, SERVICES
 from netsteady_lattice import model
 from netsteady_lattice.aws.inventory import Inventory
 from netsteady_lattice.cache.endpoints import Endpoints
-from netsteady_lattice.cache.policies import Policies, PolicyIndex
+from netsteady_lattice.cache.policies import PolicyIndex
+from netsteady_lattice.model import policies
 from netsteady_lattice.model.backends import Service, ServiceExport, ServiceImport
 from netsteady_lattice.model.gateways import Gateway, GatewayClass, Namespace
 from netsteady_lattice.model.routes import DnsEndpoint, ReferenceGrant, Route, RouteObject
@@ -75,13 +76,17 @@ class Cache:
         self._route_indexes = [store.index(partial(_labels, kind)) for kind, store in self.routes.items()]
         self._grants_by_namespace = self.grants.index(lambda grant: [grant.metadata.namespace])
         self._exports_by_service = self.exports.index(lambda export: [export.service_key])
-        self.policies = Policies(runtime, inventory)
+        self.group_policies = PolicyIndex(runtime, policies.TargetGroupPolicy, inventory)
+        self.auth_policies = PolicyIndex(runtime, policies.AuthPolicy, inventory)
+        self.vpc_policies = PolicyIndex(runtime, policies.VpcPolicy, inventory)
+        self.log_policies = PolicyIndex(runtime, policies.LogPolicy, inventory)
+        self.networks = runtime.watch(policies.ServiceNetwork.resource, policies.ServiceNetwork)
 
     @property
     def needs(self) -> list[Store[Any]]:
         """The stores without which no route can be planned."""
         others = (store for store in self.stores if store is not self.exports)
-        return [*others, self.slices, self.pods, self.policies.groups.store, self.policies.auth.store]
+        return [*others, self.slices, self.pods, self.group_policies.store, self.auth_policies.store]
 
     def route(self, key: Key) -> Route | None:
         stored = self.routes[key.kind].get(key) if key.kind in self.routes else None
@@ -125,6 +130,9 @@ class Cache:
             policy for policy, key in targets if key and (key.kind != "Gateway" or self.our_gateway(key))
         )
 
+    def _group_settings(self, targets: Iterable[Key]) -> dict[Key, policies.TargetGroupSpec]:
+        return {key: first.spec for key in targets if (first := self.winner(self.group_policies, [key]))}
+
     def namespace_labels(self, name: str) -> dict[str, str]:
         namespace = self.namespaces.get(NAMESPACES.key(name))
         return namespace.metadata.labels if namespace else {}
@@ -152,7 +160,7 @@ class Cache:
             services={key: self.services[key] for key in backends if key in self.services},
             imports={key: self.imports[key] for key in backends if key in self.imports},
             grants=[grant for name in elsewhere for grant in self._grants_by_namespace.objects(name)],
-            policies=self.policies.group_policies(backends),
+            policies=self._group_settings(backends),
             inherited={*inherited.values(), *successors},
             inherited_rules={
                 rule.match: {str(inherited.get(str(group))) for group in rule.action.groups}
@@ -178,8 +186,8 @@ class Cache:
     def group_specs(self, owner: Key, groups: Iterable[ObservedGroup] = ()) -> tuple[GroupSpec, ...]:
         """The groups that a route or an export wants; none if it is gone or going."""
         if export := self.exports.get(owner):
-            policies = self.policies.group_policies((owner, owner._replace(kind="Service")))
-            return export_groups(export, self.services.get(export.service_key), policies)
+            settings = self._group_settings((owner, owner._replace(kind="Service")))
+            return export_groups(export, self.services.get(export.service_key), settings)
         route = self.route(owner)
         return self.desired(route, groups).groups if route and not route.metadata.deletion_timestamp else ()
 

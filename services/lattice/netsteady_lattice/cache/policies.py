@@ -1,4 +1,4 @@
-"""The policy cache: which policies compete for a target, and what routes and exports need of them."""
+"""Which policies compete for a target, and which of their changes concern it."""
 
 from collections.abc import Iterable
 from typing import Generic
@@ -7,15 +7,15 @@ from netsteady.controller.runtime import Runtime
 from netsteady.feed.store import Change
 from netsteady.model.keys import Key
 from netsteady_lattice.aws.inventory import Inventory
-from netsteady_lattice.model import policies as kinds
+from netsteady_lattice.model.policies import ServiceNetwork
 from netsteady_lattice.plan.observed import Network
 from netsteady_lattice.plan.policy.auth import RESOURCE_ID
-from netsteady_lattice.plan.policy.precedence import P, winner
+from netsteady_lattice.plan.policy.precedence import P
 from netsteady_lattice.plan.policy.targets import ResolvedTarget
 
 
 def network_slot(name: str) -> Key:
-    return kinds.ServiceNetwork.resource.key(name)
+    return ServiceNetwork.resource.key(name)
 
 
 def network_slots(network: Network | ResolvedTarget) -> list[Key]:
@@ -46,19 +46,6 @@ class PolicyIndex(Generic[P]):
 
     def candidates(self, slots: Iterable[Key]) -> list[P]:
         return [self.store[key] for key in sorted(self.keys(slots))]
-
-
-class Policies:
-    def __init__(self, runtime: Runtime, inventory: Inventory) -> None:
-        self.groups = PolicyIndex(runtime, kinds.TargetGroupPolicy, inventory)
-        self.auth = PolicyIndex(runtime, kinds.AuthPolicy, inventory)
-        self.vpc = PolicyIndex(runtime, kinds.VpcPolicy, inventory)
-        self.logs = PolicyIndex(runtime, kinds.LogPolicy, inventory)
-        self.networks = runtime.watch(kinds.ServiceNetwork.resource, kinds.ServiceNetwork)
-
-    def group_policies(self, targets: Iterable[Key]) -> dict[Key, kinds.TargetGroupSpec]:
-        """The winner's settings for each Service or ServiceExport that has one."""
-        return {key: first.spec for key in targets if (first := winner(self.groups.candidates([key])))}
 
 
 def affected_targets(change: Change[P]) -> set[Key]:

@@ -15,7 +15,7 @@ class DefaultNetworkReconciler(AwsReconciler):
 
     def __init__(self, cache: Cache) -> None:
         name = cache.settings.default_network
-        needs = [cache.classes, cache.gateways, cache.policies.vpc.store]
+        needs = [cache.classes, cache.gateways, cache.vpc_policies.store]
         super().__init__("defaultnetwork", cache.inventory, needs=needs)
         self._cache, self._outstanding = cache, [Key("DefaultNetwork", "", name)] if name else []
 
@@ -26,7 +26,7 @@ class DefaultNetworkReconciler(AwsReconciler):
         inventory, builder = self.inventory, self.builder(key)
         found = await inventory.find_networks(key.name)
         links = await inventory.reader.vpc_associations(inventory.identity.vpc)
-        governed = self._cache.winner(self._cache.policies.vpc, [network_slot(key.name)])
+        governed = self._cache.winner(self._cache.vpc_policies, [network_slot(key.name)])
         associated = None if governed else {link["serviceNetworkId"] for link in links}
         plan_default_network(builder, key.name, found, associated, inventory.identity)
         return builder.plan(self.poll(key))

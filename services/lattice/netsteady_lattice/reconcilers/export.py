@@ -10,7 +10,7 @@ from netsteady_lattice.reconcilers.targets import TargetsReconciler
 
 class ExportReconciler(OwnerReconciler):
     def __init__(self, targets: TargetsReconciler, cache: Cache) -> None:
-        needs = cache.services, cache.slices, cache.pods, cache.policies.groups.store
+        needs = cache.services, cache.slices, cache.pods, cache.group_policies.store
         super().__init__(cache.exports, needs, targets, cache)
         cache.exports.on_change(lambda change: self.enqueue_change(change.key))
 

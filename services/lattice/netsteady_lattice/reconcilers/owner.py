@@ -28,8 +28,8 @@ class OwnerReconciler(ObjectReconciler[Any]):
         super().__init__(store, cache, needs, cache.settings.route_workers)
         self.targets, inventory = targets, cache.inventory
         cache.services.on_change(lambda change: self.enqueue_all(cache.owners_of(change.key)))
-        cache.policies.groups.store.on_change(self._policy_changed)
-        cache.policies.auth.store.on_change(self._policy_changed)
+        cache.group_policies.store.on_change(self._policy_changed)
+        cache.auth_policies.store.on_change(self._policy_changed)
         inventory.groups.on_drift(lambda group: self.enqueue_drifted([inventory.identity.owner_of(group)]))
 
     def enqueue_all(self, owners: Iterable[Key]) -> None:

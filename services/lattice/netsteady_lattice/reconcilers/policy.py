@@ -1,6 +1,5 @@
 """Reconciles policies. The four kinds differ only in what they read of AWS, and in their planner."""
 
-from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -13,7 +12,7 @@ from netsteady_lattice.aws.policies import read_subscriptions
 from netsteady_lattice.cache import Cache
 from netsteady_lattice.cache.policies import PolicyIndex, is_edit, network_slots
 from netsteady_lattice.model.gateways import Gateway
-from netsteady_lattice.model.policies import AuthPolicy, LogPolicy, TargetGroupPolicy, VpcPolicy
+from netsteady_lattice.model.policies import AuthPolicy, LogPolicy, VpcPolicy
 from netsteady_lattice.plan.builder import PlanBuilder
 from netsteady_lattice.plan.observed import Network, ObservedService
 from netsteady_lattice.plan.policy.auth import RESOURCE_ID, plan_auth
@@ -31,19 +30,19 @@ class PolicyReconciler(ObjectReconciler[P]):
     def __init__(self, index: PolicyIndex[P], cache: Cache) -> None:
         self.index, self.snapshots = index, PolicySnapshots(index, cache)
         targets = [self.snapshots.target_stores[kind] for kind in index.model.attaches_to]
-        needs = [*targets, cache.classes, cache.gateways, cache.policies.networks]
+        needs = [*targets, cache.classes, cache.gateways, cache.networks]
         super().__init__(index.store, cache, needs)
         self.store.on_change(self._policy_changed)
         for target in targets:
             target.on_change(self._target_changed)
         cache.classes.on_change(lambda _: self.enqueue_each(self.keys()))
-        cache.policies.networks.on_change(lambda change: self._plan_slots([change.key]))
+        cache.networks.on_change(lambda change: self._plan_slots([change.key]))
         self.inventory.networks.on_change(self._network_changed)
         self.inventory.services.on_change(self._service_changed)
 
-    @abstractmethod
     async def write(self, builder: PlanBuilder, snapshot: PolicySnapshot[P]) -> None:
-        """Read what the planner needs of AWS, and call it."""
+        """Read what the planner needs of AWS, and call it. A TargetGroupPolicy has only a status."""
+        conclude(builder, snapshot, judge(snapshot))
 
     async def plan(self, key: Key) -> Plan:
         policy = self.store.get(key)
@@ -83,11 +82,6 @@ class PolicyReconciler(ObjectReconciler[P]):
 
     def _plan_slots(self, slots: Iterable[Key]) -> None:
         self.enqueue_each(self.index.keys(self.snapshots.with_aliases(slots)))
-
-
-class TargetGroupPolicyReconciler(PolicyReconciler[TargetGroupPolicy]):
-    async def write(self, builder: PlanBuilder, snapshot: PolicySnapshot[TargetGroupPolicy]) -> None:
-        conclude(builder, snapshot, judge(snapshot))
 
 
 class VpcPolicyReconciler(PolicyReconciler[VpcPolicy]):

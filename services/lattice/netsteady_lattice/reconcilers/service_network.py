@@ -14,7 +14,7 @@ from netsteady_lattice.reconcilers.base import ObjectReconciler
 
 class ServiceNetworkReconciler(ObjectReconciler[ServiceNetwork]):
     def __init__(self, cache: Cache) -> None:
-        super().__init__(cache.policies.networks, cache, [cache.gateways, cache.classes])
+        super().__init__(cache.networks, cache, [cache.gateways, cache.classes])
         self._deleting = self.store.index(lambda network: [network.deleting])
         self.store.on_change(lambda change: self.enqueue(change.key))
         cache.gateways.on_change(lambda _: self._plan_deletions())

@@ -51,7 +51,7 @@ class Joining:
         self, slots: list[Key], target: ResolvedTarget, freshness: Freshness
     ) -> Key | None:
         """A policy not yet in force. Asks AWS, since a status may describe a resource since recreated."""
-        if (policy := self._cache.winner(self._cache.policies.auth, slots)) is None:
+        if (policy := self._cache.winner(self._cache.auth_policies, slots)) is None:
             return None
         if freshness.allows_cached and policy.rejected:  # its status changes when it is mended
             return policy.key

@@ -118,7 +118,7 @@ class PolicySnapshots(Generic[P]):
         cache, inventory = self._cache, self._inventory
         if target.kind == "Gateway":
             found = await inventory.find_networks(name := inventory.network_name(target.name))
-            return resolve_network(name, found, cache.policies.networks.get(network_slot(name)))
+            return resolve_network(name, found, cache.networks.get(network_slot(name)))
         if target.kind not in cache.routes:
             return None
         await inventory.refresh()

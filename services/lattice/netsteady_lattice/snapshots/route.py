@@ -81,7 +81,7 @@ class RouteSnapshots:
                 snapshot = replace(snapshot, certificates=certificates)
         except AwsError as error:
             snapshot = replace(snapshot, certificates_unread=str(error))
-        health, policy = await self._health(snapshot, freshness), cache.winner(cache.policies.auth, [key])
+        health, policy = await self._health(snapshot, freshness), cache.winner(cache.auth_policies, [key])
         current = dns.known and dns.fresh
         return replace(
             snapshot,
