@@ -1,24 +1,19 @@
 """A service and a gateway inside the command's own process, in dry run."""
 
-import argparse
 import asyncio
 import contextlib
-import dataclasses
-import os
 import time
 from collections.abc import AsyncIterator
 
-from netsteady.base.flags import read_flags
+from netsteady.base.flags import declared
 from netsteady.base.settings import ServiceSettings
 from netsteady.controller.manager import Manager
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
 from netsteady.feed.interest import State
 from netsteady.kube.client import Kube
-from netsteady.kube.connect import connect
 from netsteady.model.errors import AwsError, KubeError, StartupError
 from netsteady_cli.deployed.pods import NoPods, find_pods, pod_settings
-from netsteady_cli.service_flags import unchecked_settings
 from netsteady_cli.terminal import Progress
 from netsteady_gateway.local import feed_locally
 
@@ -27,30 +22,30 @@ _IDENTITY = ("cluster_name", "region", "vpc", "vpc_id", "account")  # as the ser
 _TICK = 0.02
 
 
-async def dry_settings(service: type[Service], args: argparse.Namespace) -> ServiceSettings:
-    """From the service's own flags and variables. No flag can turn the dry run off.
+async def dry_settings(service: type[Service], given: ServiceSettings, kube: Kube) -> ServiceSettings:
+    """Checked, and with the dry run on whatever the flags say.
 
-    What they leave open of the cluster's identity is taken from the service's pods, if those agree on it.
+    What `given` leaves open of the cluster's identity is taken from the service's pods, if those agree on it.
     """
-    given = unchecked_settings(service, args)
-    missing = [name for name in _IDENTITY if getattr(given, name, None) == ""]
-    if missing:
+    values = {name: getattr(given, name) for name in declared(service.settings_type)}
+    values["dry_run"] = True
+    if missing := [name for name in _IDENTITY if values.get(name) == ""]:
         with contextlib.suppress(NoPods, KubeError):  # a plan needs no right to read them
-            async with connect("plan", given) as kube:
-                deployed = list(map(pod_settings, await find_pods(kube, given, [service.name], None)))
+            deployed = list(map(pod_settings, await find_pods(kube, given, [service.name], None)))
             for name in missing:
-                if len(values := {getattr(settings, name) for settings in deployed}) == 1 and all(values):
-                    setattr(args, name, list(values))
-    return dataclasses.replace(read_flags(args, service.settings_type, os.environ), dry_run=True)
+                if len(agreed := {getattr(settings, name) for settings in deployed}) == 1:
+                    values[name] = agreed.pop()
+    return service.settings_type(**values)
 
 
 @contextlib.asynccontextmanager
 async def synced_manager(
-    service: type[Service], settings: ServiceSettings, kube: Kube, progress: Progress
+    service: type[Service], given: ServiceSettings, kube: Kube, progress: Progress
 ) -> AsyncIterator[Manager]:
-    """A manager whose cache is synced, and which reconciles nothing by itself."""
+    """A manager whose cache is synced, and which reconciles nothing by itself. `given` may be unchecked."""
     progress(f"Starting {service.name}")
-    manager, stop = Manager(service, await service.complete_settings(settings), kube), asyncio.Event()
+    settings = await service.complete_settings(await dry_settings(service, given, kube))
+    manager, stop = Manager(service, settings, kube), asyncio.Event()
     async with asyncio.TaskGroup() as tasks:
         feeding = tasks.create_task(feed_locally(manager.runtime))
         tasks.create_task(manager.run(stop, reconcile=False))
@@ -73,13 +68,6 @@ async def assumptions(manager: Manager) -> dict[str, str]:
                 raise StartupError(f"AWS does not accept these credentials: {error}") from None
             found["AWS identity"] = f"unknown ({error})"
     return found | dict(manager.service.assumptions())
-
-
-def blind_spots(runtime: Runtime) -> list[str]:
-    """Where the deployed service might see more than this command did."""
-    absent = dict.fromkeys(str(s.resource) for s in runtime.stores if s.state is State.NOT_SERVED)
-    notes = [f"Could not read {s.scope}, which is {s.state}." for s in runtime.stores if not s.known]
-    return [*notes, f"Not installed: {', '.join(absent)}."] if absent else notes
 
 
 async def _synced(runtime: Runtime, progress: Progress) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from typing import TypeVar
 
 import msgspec
@@ -11,7 +12,7 @@ from netsteady.kube.client import Kube
 from netsteady.model.errors import KubeError, StartupError, Unavailable
 from netsteady.model.gates import PodCondition, ReadinessGate, find_condition
 from netsteady.model.keys import Key
-from netsteady.model.objects import Json, LifecycleMeta, Model, Object
+from netsteady.model.objects import Json, LifecycleMeta, Meta, Model, Object
 from netsteady.model.resources import Resource
 from netsteady.model.selectors import LabelSelector
 
@@ -145,6 +146,13 @@ class PodIndex:
             return []
         fewest = min((self._by_label.get((namespace, *label), []) for label in selector.items()), key=len)
         return [pod for pod in fewest if selector.items() <= pod.metadata.labels.items()]
+
+
+class Event(Model, frozen=True):
+    metadata: Meta = Meta()
+    involved_object: Meta = Meta()
+    message: str = ""
+    last_timestamp: datetime | None = None
 
 
 class Item(Model, frozen=True):

@@ -14,17 +14,6 @@ if TYPE_CHECKING:  # `status` comes by here, and has no use for the controllers'
     from netsteady.controller.service import Service
 
 
-def cluster_flags(args: argparse.Namespace) -> list[str]:
-    """The same flags again, for a service's parser."""
-    given = vars(args) | {"request_timeout": args.request_timeout and f"{args.request_timeout:.3f}s"}
-    return [
-        f"{flag}={value}"
-        for name, flag in CLUSTER_FLAGS.items()
-        for value in (given[name] if name == "as_groups" else [given[name]])
-        if value
-    ]
-
-
 def unchecked_settings(
     service: type["Service"], args: argparse.Namespace, environ: Mapping[str, str] = os.environ
 ) -> ServiceSettings:

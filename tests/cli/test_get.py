@@ -9,8 +9,8 @@ import yaml
 
 from netsteady.model.objects import timestamp
 from netsteady.model.resources import ENDPOINT_SLICES, EVENTS, PODS, SERVICES
-from netsteady_cli.get.serving import Event, Survey
-from netsteady_cli.objects import Item, Pod
+from netsteady_cli.get.serving import Survey
+from netsteady_cli.objects import Event, Item, Pod
 from netsteady_sandbox.api import manifest
 from netsteady_sandbox.polling import eventually
 from netsteady_sandbox.process import Process

@@ -9,9 +9,8 @@ from netsteady.kube.connect import connect
 from netsteady.model.errors import StartupError
 from netsteady.model.resources import ENDPOINT_SLICES, NAMESPACES, NODES, SERVICES
 from netsteady_cli.manifests.merge import LAST_APPLIED, Rules, applied
-from netsteady_cli.manifests.read import Manifest
 from netsteady_cli.manifests.schema import Schema
-from netsteady_cli.manifests.server import Server, resource_of
+from netsteady_cli.manifests.server import Server
 from netsteady_lattice.model import GATEWAYS, HTTP_ROUTES
 from netsteady_sandbox.api import manifest
 from tests.cli import scenes
@@ -134,14 +133,3 @@ def test_an_exported_object_cannot_set_identity_or_status():
     exported = manifest("a.test/v1", "Thing", "a", metadata=stale, spec={"port": 1}, status={"ok": 0})
 
     assert applied(exported, live, RULES, NOW) == live
-
-
-def test_a_misspelt_kind_is_refused_and_another_project_s_is_unrelated():
-    def resource(version, kind):
-        return resource_of(Manifest("here", manifest(version, kind, "a")), STORIES)
-
-    assert resource(scenes.GATEWAY_API, "Gateway") == GATEWAYS
-    assert resource("networking.istio.io/v1", "Gateway") is None
-    assert resource(scenes.GATEWAY_API, "TCPRoute") is None
-    with pytest.raises(StartupError, match="here: there is no kind 'HttpRoute'; write HTTPRoute"):
-        resource(scenes.GATEWAY_API, "HttpRoute")

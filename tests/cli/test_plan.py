@@ -251,6 +251,9 @@ def test_manifests_take_the_given_namespace_and_a_mistake_is_named_with_its_line
     refused = laptop.run("plan", "ipam", "-f", "-", stdin=text, code=1)
     assert refused.stderr == "netsteady: stdin:3: Node/a is not valid: there is no field metadata.lables\n"
 
+    refused = laptop.run("plan", "ipam", "-f", "-", stdin=text.replace("Node", "node"), code=1)
+    assert "stdin:3: the cluster serves no node in v1; did you mean Node?" in refused.stderr
+
 
 def test_a_deployment_is_explained_by_its_pods_that_are_not_ready(cluster, aws, laptop):
     SCENES["readiness"].build(cluster, aws)

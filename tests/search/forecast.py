@@ -44,7 +44,7 @@ async def forecast(estate, applied, deleted):
         contextlib.redirect_stderr(report),
     ):
         try:
-            code = await command._plan(estate.service_type, edit, args)
+            code = await command._plan(estate.service_type, settings, edit, args)
         except* StartupError as refusal:
             code = options.FAILED
             print(refusal.exceptions)

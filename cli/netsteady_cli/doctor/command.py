@@ -3,13 +3,12 @@
 import argparse
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
 
 from netsteady.kube.client import Kube
 from netsteady.model.descriptor import SERVICES
-from netsteady.model.errors import KubeError, StartupError, Unavailable
-from netsteady.model.resources import PODS, Resource
-from netsteady_cli import objects, options, terminal, usage
+from netsteady.model.errors import StartupError
+from netsteady.model.resources import PODS
+from netsteady_cli import options, terminal, usage
 from netsteady_cli.components import descriptor, service_type
 from netsteady_cli.doctor import roles
 from netsteady_cli.doctor.checks import diagnose
@@ -17,8 +16,8 @@ from netsteady_cli.doctor.checks.controllers import our_pods
 from netsteady_cli.doctor.differences import differences
 from netsteady_cli.doctor.report import Skipped, render
 from netsteady_cli.doctor.snapshot import Snapshot, resources
-from netsteady_cli.objects import Item
-from netsteady_cli.service_flags import cluster_flags, settings_of
+from netsteady_cli.reading import Reading
+from netsteady_cli.service_flags import settings_of
 
 
 async def main(argv: list[str]) -> int:
@@ -33,7 +32,8 @@ async def main(argv: list[str]) -> int:
     named = list(dict.fromkeys(args.services))
     with terminal.progress() as progress:
         async with options.cluster("doctor", args) as kube:
-            snapshot = await _read_snapshot(kube, named or SERVICES, args.namespace or "", progress)
+            progress("Reading the cluster")
+            snapshot = await _read_snapshot(kube, named or SERVICES, args.namespace or "")
             diagnosis = diagnose(snapshot, named)
             for name in diagnosis.services:
                 progress(f"Checking {name}")
@@ -53,7 +53,7 @@ async def _ask_further(
     """The checks that need more than the snapshot: AWS's answers, and the service's own planners."""
     service, pod = service_type(name), next(iter(our_pods(snapshot, name)), None)
     # A role that is named is the one to write with, though the pods that run now may be a shadow.
-    given = [*(["--dry-run=false"] if args.role else []), *flags, *cluster_flags(args)]
+    given = [*(["--dry-run=false"] if args.role else []), *flags]
     try:
         settings = settings_of(service, pod, given)
     except StartupError as error:
@@ -67,26 +67,10 @@ async def _ask_further(
     return results + await differences(kube, snapshot, service, settings, progress)
 
 
-async def _read_snapshot(
-    kube: Kube, services: Sequence[str], namespace: str, progress: terminal.Progress
-) -> Snapshot:
-    lists: dict[Resource, Sequence[Any]] = {}
-    not_served, unreadable = set(), {}
-    for resource in resources(services):
-        progress(f"Reading {resource}")
-        model: type[Any] = objects.Pod if resource == PODS else Item
-        try:
-            listed = await objects.read_list(kube, resource, model)
-        except Unavailable as error:
-            unreadable[resource] = str(error)
-        except KubeError as error:
-            if error.status != 403:
-                raise
-            unreadable[resource] = f"this kubeconfig may not list {resource}"
-        else:
-            lists[resource] = listed or ()
-            if listed is None:
-                not_served.add(resource)
-        if resource == PODS and resource in unreadable:
-            raise StartupError(f"nearly every check needs the pods of all namespaces: {unreadable[resource]}")
-    return Snapshot(datetime.now(UTC), namespace, lists, frozenset(not_served), unreadable)
+async def _read_snapshot(kube: Kube, services: Sequence[str], namespace: str) -> Snapshot:
+    reading = Reading(kube)
+    await reading.add(resources(services), [""])
+    unreadable = {resource: cause for (resource, _), cause in reading.unreadable.items()}
+    if PODS in unreadable:
+        raise StartupError(f"nearly every check needs the pods of all namespaces: {unreadable[PODS]}")
+    return Snapshot(datetime.now(UTC), namespace, reading.lists, frozenset(reading.not_served), unreadable)

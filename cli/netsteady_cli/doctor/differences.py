@@ -20,15 +20,12 @@ _TIMEOUT = 60  # seconds; a plan takes a tenth of the AWS budget, which makes a 
 async def differences(
     kube: Kube, snapshot: Snapshot, service: type[Service], settings: ServiceSettings, progress: Progress
 ) -> list[Finding | Skipped]:
-    """`settings` may be unchecked."""
     name, preview, causes = service.name, None, []
+    settings = dataclasses.replace(settings, control_namespace="")
     try:
-        values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
-        values.update(dry_run=True, control_namespace="")
-        checked = service.settings_type(**values)
         async with (
             asyncio.timeout(_TIMEOUT),
-            local.synced_manager(service, checked, kube, progress) as manager,
+            local.synced_manager(service, settings, kube, progress) as manager,
         ):
             preview = manager.preview  # kept if time runs out
             await manager.plan_all(progress)

@@ -12,7 +12,7 @@ from netsteady.model.errors import KubeError, StartupError
 from netsteady.model.keys import Key
 from netsteady.model.resources import PODS
 from netsteady.model.selectors import LabelSelector
-from netsteady_cli import local, objects, options, terminal, usage
+from netsteady_cli import objects, options, terminal, usage
 from netsteady_cli.components import service_type
 from netsteady_cli.deployed.history import concerns, read_history
 from netsteady_cli.deployed.pods import NoPods, component_of, find_pods, replica_name
@@ -23,7 +23,7 @@ from netsteady_cli.explain.sources import ask_deployed, ask_locally
 from netsteady_cli.explain.timeline import PodTimeline, timelines
 from netsteady_cli.kinds import FRONTS, GATES, KINDS, WORKLOADS, Kind, parse_target
 from netsteady_cli.objects import Item, Pod
-from netsteady_cli.service_flags import cluster_flags
+from netsteady_cli.service_flags import unchecked_settings
 
 Questions = dict[str, list[Key]]  # by service
 
@@ -40,13 +40,13 @@ async def main(argv: list[str]) -> int:
     with terminal.progress() as progress:
         answers, questions, found = await _questions(args, kind, key)
         # Before anything slow, so that a misspelt flag is caught whichever way the answer comes.
-        parsed = _parse_service_flags(list(questions), args, rest)
+        parsed = _parse_service_flags(list(questions), rest)
         if questions and args.source != "local":
             answers += await _from_deployed(args, questions, all_needed=bool(kind.service or answers))
         for name, keys in questions.items():
             service = service_type(name)
-            settings = await local.dry_settings(service, parsed[name])
-            async with options.cluster("explain", settings) as kube:
+            settings = unchecked_settings(service, parsed[name])
+            async with options.cluster("explain", args) as kube:
                 answers += await ask_locally(service, settings, kube, keys, progress)
         progress("Reading the services' logs")
         timeline, gaps = await _timeline(args, key, found) if kind.resource in WORKLOADS else ([], [])
@@ -77,15 +77,13 @@ async def _timeline(
     return timelines(key, found, history.records), notes
 
 
-def _parse_service_flags(
-    names: Sequence[str], args: argparse.Namespace, flags: list[str]
-) -> dict[str, argparse.Namespace]:
+def _parse_service_flags(names: Sequence[str], flags: list[str]) -> dict[str, argparse.Namespace]:
     """A pod can concern two services, so a flag is unknown only if it is unknown to all."""
     found, unknown = {}, set(flags) if names else set()
     for name in names:
         parser = Parser(prog=f"netsteady {name}")
         add_flags(parser, service_type(name).settings_type)
-        found[name], rest = parser.parse_known_args([*flags, *cluster_flags(args)])
+        found[name], rest = parser.parse_known_args(flags)
         unknown &= set(rest)
     if words := " ".join(sorted(unknown)):
         raise StartupError(f"unrecognized arguments: {words}; see `netsteady explain --help`")

@@ -9,9 +9,9 @@ from netsteady.model.resources import SERVICES
 from netsteady_cli import objects
 from netsteady_cli.backends import USERS
 from netsteady_cli.explain.report import Answer
-from netsteady_cli.get.reading import Reading
 from netsteady_cli.kinds import INGRESSES
 from netsteady_cli.objects import Item
+from netsteady_cli.reading import Reading
 
 _ACTION = "use-annotation"  # in place of a port: the backend is described in an annotation
 
@@ -22,7 +22,7 @@ async def questions(kube: Kube, key: Key) -> tuple[list[Answer], dict[str, list[
     front = await objects.read_existing(kube, resource, key, Item)
     reading = Reading(kube)
     await reading.add(USERS["lattice"], [""])  # a route may be in any namespace
-    await reading.users([*USERS["readiness"], *(kind for kind, _ in reading.refused)], key.namespace)
+    await reading.users([*USERS["readiness"], *(kind for kind, _ in reading.unreadable)], key.namespace)
     services = [key] if resource == SERVICES else list(dict.fromkeys(_services_of(front)))
     backends = [b for b in reading.backends() if resource == SERVICES or b.controller == "readiness"]
     sentences, found = [], dict[str, dict[Key, None]]()

@@ -8,15 +8,15 @@ from typing import Any
 
 from netsteady.kube.client import Kube
 from netsteady.model.errors import KubeError, StartupError
-from netsteady.model.resources import ENDPOINT_SLICES, EVENTS, PODS, SERVICES
-from netsteady_cli import options, terminal, usage
+from netsteady.model.resources import ENDPOINT_SLICES, EVENTS, NAMESPACES, PODS, SERVICES
+from netsteady_cli import objects, options, terminal, usage
 from netsteady_cli.backends import USERS
 from netsteady_cli.deployed.replicas import Finder, best
 from netsteady_cli.deployed.status import pools_of
 from netsteady_cli.deployed.status_report import pool_table
-from netsteady_cli.get.reading import Reading
 from netsteady_cli.get.report import render
-from netsteady_cli.get.serving import Row, Survey
+from netsteady_cli.get.serving import REASON, Row, Survey
+from netsteady_cli.reading import Reading
 
 _KINDS = {
     "bindings": USERS["readiness"],
@@ -57,15 +57,28 @@ async def _rows(kube: Kube, args: argparse.Namespace, namespace: str) -> tuple[l
     """And what keeps them from being the whole truth."""
     reading = Reading(kube)
     await reading.users(_KINDS[args.what], namespace)
-    await reading.surroundings(namespace)
-    rows = Survey(reading.all, reading.refused, datetime.now(UTC)).rows()
+    # A route may lead to another namespace's Service.
+    homes = {backend.service.namespace for backend in reading.backends()} if namespace else {""}
+    await asyncio.gather(
+        reading.add((SERVICES, ENDPOINT_SLICES, PODS), homes),
+        reading.add([EVENTS], [namespace], {"fieldSelector": f"reason={REASON}"}),
+        *(_add_namespace(reading, home) if home else reading.add([NAMESPACES], [""]) for home in homes),
+    )
+    rows = Survey(reading.all, reading.unreadable.keys(), datetime.now(UTC)).rows()
     if args.names:
         rows = [row for row in rows if row.name in args.names]
         if not args.watch and (missing := set(args.names) - {row.name for row in rows}):
             raise StartupError(f"none of the {args.what} in {namespace or 'the cluster'} is {min(missing)!r}")
     needed = (SERVICES, ENDPOINT_SLICES, PODS, EVENTS) if rows else _KINDS[args.what]
-    refused = sorted(str(kind) for kind, where in reading.refused if kind in needed and where == namespace)
-    return rows, [f"this kubeconfig may not list {', '.join(refused)}, so this is incomplete"] * bool(refused)
+    causes = (reading.unreadable.get((kind, namespace)) for kind in needed)
+    return rows, [f"{cause}, so this is incomplete" for cause in causes if cause]
+
+
+async def _add_namespace(reading: Reading, name: str) -> None:
+    """A Role can let its holder get the namespace itself, but only by name."""
+    with objects.suppress_status(403):
+        if found := await objects.read(reading.kube, NAMESPACES, NAMESPACES.key(name), objects.Item):
+            reading.lists.setdefault(NAMESPACES, []).append(found)
 
 
 async def _pools(args: argparse.Namespace) -> tuple[list[Any], list[str]]:

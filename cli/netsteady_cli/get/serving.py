@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from netsteady.model.keys import Key
-from netsteady.model.objects import PAUSED, Json, Meta, Model
+from netsteady.model.objects import PAUSED, Json
 from netsteady.model.resources import ENDPOINT_SLICES, EVENTS, NAMESPACES, PODS, SERVICES, Resource
 from netsteady_cli.backends import USERS, Backend, backends_of, is_lattice, users
 from netsteady_cli.objects import SERVICE_LABEL, Item, Pod
@@ -20,13 +20,6 @@ _CURRENT = timedelta(minutes=15)  # a service repeats its warning more often tha
 _COUNTS = re.compile(r"([0-9]{1,9}) of ([0-9]{1,9}) targets are healthy")
 _HOLDS = ("HandoverWaiting", "BrakeEngaged")
 _VERDICTS = ("Ready", "Accepted", "ResolvedRefs")
-
-
-class Event(Model, frozen=True):
-    metadata: Meta = Meta()
-    involved_object: Meta = Meta()
-    message: str = ""
-    last_timestamp: datetime | None = None
 
 
 class Remark(Report, frozen=True):

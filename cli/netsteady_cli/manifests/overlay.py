@@ -21,7 +21,7 @@ from netsteady_cli.manifests.admission import admit, allocate_node_ports
 from netsteady_cli.manifests.endpoints import WorkloadSpec
 from netsteady_cli.manifests.merge import LAST_APPLIED, applied, last_applied
 from netsteady_cli.manifests.read import Manifest
-from netsteady_cli.manifests.server import Server, key_of, resource_of
+from netsteady_cli.manifests.server import Server, key_of
 
 _NOT_RUN = "CEL rules, and the webhooks and controllers of other projects, were not run."
 
@@ -52,6 +52,10 @@ class Overlay:
                 store.assume(key, msgspec.json.encode(edit.result) if edit.result else None)
                 if key in store.unknown:
                     raise StartupError(f"{edit.place}: {key} is not valid: {store.unknown[key]}")
+
+
+def _group_kind(manifest: Manifest) -> tuple[str, str]:
+    return manifest.body["apiVersion"].rpartition("/")[0], manifest.body["kind"]
 
 
 def _crds(manifests: Sequence[Manifest]) -> set[str]:
@@ -91,19 +95,14 @@ class OverlayBuilder:
         return self._finished()
 
     def _identify(self, manifest: Manifest) -> tuple[Resource, Key] | None:
-        resource = resource_of(manifest, self._resources)
+        resource = next((r for r in self._resources if (r.group, r.kind) == _group_kind(manifest)), None)
         return (resource, key_of(manifest, resource, self._namespace)) if resource else None
 
     async def _leave_out(self, manifest: Manifest) -> None:
-        api_version, kind = manifest.body["apiVersion"], manifest.body["kind"]
-        group = api_version.rpartition("/")[0]
+        group, kind = _group_kind(manifest)
         # Half right is most often a typo, and would leave unplanned an object that the service does read.
-        similar = any(kind == resource.kind or group == resource.group for resource in self._resources)
-        if similar and not await self._server.serves(api_version, kind):
-            raise StartupError(
-                f"{manifest.place}: the cluster serves no {kind} in {api_version}; "
-                "check both, or install the CRD first"
-            )
+        if any(kind == resource.kind or group == resource.group for resource in self._resources):
+            await self._server.require_served(manifest)
         self._left_out[f"{kind}.{group}".rstrip(".")] += 1
 
     async def _apply(self, resource: Resource, key: Key, manifest: Manifest, base: Manifest | None) -> None:

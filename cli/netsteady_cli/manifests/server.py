@@ -2,9 +2,8 @@
 
 import contextlib
 import json
-import unicodedata
-from collections.abc import Iterable
 
+from netsteady.base.flags import did_you_mean
 from netsteady.kube.client import Kube
 from netsteady.model.errors import KubeError, StartupError
 from netsteady.model.keys import Key
@@ -14,18 +13,6 @@ from netsteady_cli import objects
 from netsteady_cli.manifests.merge import Rules
 from netsteady_cli.manifests.read import Manifest
 from netsteady_cli.manifests.schema import Schema
-
-
-def resource_of(manifest: Manifest, resources: Iterable[Resource]) -> Resource | None:
-    """None for an unrelated kind. A misspelt one must not pass for that, or its edit would go unplanned."""
-    group, kind = manifest.body["apiVersion"].rpartition("/")[0], manifest.body["kind"]
-    letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", kind).lower()))
-    for resource in resources:
-        if resource.group == group and letters in (resource.kind.lower(), resource.plural):
-            if resource.kind != kind:
-                raise StartupError(f"{manifest.place}: there is no kind {kind!r}; write {resource.kind}")
-            return resource
-    return None
 
 
 def key_of(manifest: Manifest, resource: Resource, namespace: str) -> Key:
@@ -70,10 +57,14 @@ class Server:
             )
         return self._rules[resource, version]
 
-    async def serves(self, api_version: str, kind: str) -> bool:
+    async def require_served(self, manifest: Manifest) -> None:
+        api_version, kind = manifest.body["apiVersion"], manifest.body["kind"]
         group, _, version = api_version.rpartition("/")
         listing = await self._document(Resource(kind, group, (version,), "").path())
-        return any(resource["kind"] == kind for resource in listing.get("resources", ()))
+        served = [resource["kind"] for resource in listing.get("resources", ())]
+        if kind not in served:
+            hint = did_you_mean(kind, served) or "check both, or install the CRD first"
+            raise StartupError(f"{manifest.place}: the cluster serves no {kind} in {api_version}; {hint}")
 
     async def _document(self, path: str) -> Json:
         if path not in self._documents:

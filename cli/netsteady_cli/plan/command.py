@@ -14,6 +14,7 @@ from netsteady.controller.holds import find_holds
 from netsteady.controller.preview import Preview, Work
 from netsteady.controller.runtime import Runtime
 from netsteady.controller.service import Service
+from netsteady.feed.interest import State
 from netsteady.model.descriptor import SERVICES
 from netsteady.model.errors import KubeError
 from netsteady.model.keys import Key
@@ -53,7 +54,7 @@ def main(argv: list[str]) -> int:
     parser = usage.plan(service.name)
     add_flags(parser, service.settings_type)
     args = parser.parse_args(argv[:position] + argv[position + 1 :])
-    log_level = unchecked_settings(service, args).log_level if args.log_level else "error"
+    settings = unchecked_settings(service, args)
     if args.base and not args.filename:
         parser.error("--base needs -f")
     if [*args.filename, *args.base].count("-") > 1:
@@ -61,7 +62,9 @@ def main(argv: list[str]) -> int:
     manifests = read_manifests(args.filename, recursive=args.recursive)
     base = read_manifests(args.base, recursive=args.recursive)
     edit = _Edit(manifests, base, unread(args.filename, recursive=args.recursive))
-    return options.run(_plan(service, edit, args), log_level)
+    return options.run(
+        _plan(service, settings, edit, args), settings.log_level if args.log_level else "error"
+    )
 
 
 def _service_position(argv: Sequence[str]) -> int | None:
@@ -72,8 +75,10 @@ def _service_position(argv: Sequence[str]) -> int | None:
     return None
 
 
-async def _plan(service: type[Service], edit: _Edit, args: argparse.Namespace) -> int:
-    settings, also = await local.dry_settings(service, args), set[Key]()
+async def _plan(
+    service: type[Service], settings: ServiceSettings, edit: _Edit, args: argparse.Namespace
+) -> int:
+    also = set[Key]()
     with terminal.progress() as progress:
         for _ in range(_ATTEMPTS):
             outcome, unexpected = await _attempt(service, settings, edit, args, also, progress)
@@ -118,19 +123,22 @@ async def _attempt(
             damage = Damage(list(dict.fromkeys(planned_harm(problems, live))))
         await runtime.feed.catch_up()
         runtime.require_synced()
-        unseen = [f"Could not read {store.scope}." for store in runtime.stores if not store.known]
-        unseen += [f"{folder} was not read; pass -R." for folder in edit.unread]
+        unseen = [f"Could not read {s.scope}, which is {s.state}." for s in runtime.stores if not s.known]
+        absent = ", ".join(
+            dict.fromkeys(str(s.resource) for s in runtime.stores if s.state is State.NOT_SERVED)
+        )
+        skipped = [f"{file} was not read; pass -R." for file in edit.unread]
         outcome = report.PlanReport(
             service=service.name,
             assumptions=assumptions,
-            notes=[*local.blind_spots(runtime), *await _freezes(runtime)],
+            notes=unseen + [f"Not installed: {absent}."] * bool(absent) + await _freezes(runtime),
             manifests=overlay.notes + [_PARTLY] * (damage.planned is not None),
             effects=report.effects(live, preview.plans),
             writes=list(_writes(runtime, live, preview.plans)),
             problems=report.problems(preview.plans),
             errors=_failures(runtime, preview, overlay),
             harm=damage.harm,
-            doubts=[*overlay.doubts, *damage.doubts, *(unseen if edited else ())],
+            doubts=[*overlay.doubts, *damage.doubts, *(unseen if edited else ()), *skipped],
             differences=report.differences(preview.plans),
         )
     return outcome, damage.unexpected
