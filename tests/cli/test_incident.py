@@ -1,5 +1,6 @@
 """What on-call does when something is wrong: `status`, `freeze`, `approve`, and the history afterwards."""
 
+import contextlib
 import json
 import signal
 from datetime import UTC, datetime
@@ -142,7 +143,7 @@ async def test_approve_shows_what_it_releases_where_the_leader_can_say(
     target = SimpleNamespace(
         service="lattice",
         namespace=HOME,
-        replicas=[replica],
+        finder=SimpleNamespace(replicas=lambda _: contextlib.nullcontext([replica])),
         read=AsyncMock(return_value=ControlData()),
         write=AsyncMock(),
     )

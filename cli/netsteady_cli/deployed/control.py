@@ -29,6 +29,7 @@ _TIMEOUT, _POLL = 10, 0.2  # seconds, while the replicas are asked whether they 
 _STAY = "Pods that go meanwhile stay registered, and get requests until their health checks fail."
 _LEAVE = "Pods that go meanwhile are still deregistered. To stop that too, add --all."
 _APPROVABLE = ("BrakeEngaged", "HandoverWaiting")
+_UNASKED = (KubeError, NoAccess, NoPods)  # the ConfigMap works whether or not the replicas can be reached
 _WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
 
@@ -48,8 +49,7 @@ class _Target:
     service: str
     namespace: str
     pods: Sequence[Pod]
-    replicas: Sequence[Replica]
-    unasked: str  # why there are no replicas to ask, if there are none
+    finder: Finder
 
     async def read(self) -> ControlData:
         return await read_control(self.kube, self.service, self.namespace)
@@ -91,7 +91,8 @@ async def unfreeze(argv: list[str]) -> int:
 
 
 async def approve(argv: list[str]) -> int:
-    return await _run(usage.approve().parse_args(argv), _approve)
+    args = usage.approve().parse_args(argv)
+    return await _run(args, args.service, _approve)
 
 
 async def _run_each(args: argparse.Namespace, act: Act) -> int:
@@ -99,7 +100,7 @@ async def _run_each(args: argparse.Namespace, act: Act) -> int:
 
     async def one(service: str) -> int:
         try:
-            return await _run(argparse.Namespace(**vars(args), service=service), act)
+            return await _run(args, service, act)
         except (StartupError, KubeError) as error:
             terminal.warn(f"{service}: {attributed(error)}")
             return options.FAILED
@@ -107,39 +108,30 @@ async def _run_each(args: argparse.Namespace, act: Act) -> int:
     return max(await asyncio.gather(*map(one, dict.fromkeys(args.services))))
 
 
-async def _run(args: argparse.Namespace, act: Act) -> int:
-    async with contextlib.AsyncExitStack() as stack:
-        kube = await stack.enter_async_context(options.cluster("control", args))
-        pods = await _pods(kube, args)
-        namespace = _namespace(args, pods)
+async def _run(args: argparse.Namespace, service: str, act: Act) -> int:
+    async with options.cluster("control", args) as kube:
+        pods = await _pods(kube, args, service)
+        namespace = _namespace(args, service, pods)
         pods = [pod for pod in pods if control_namespace(pod) == namespace]
-        replicas: list[Replica] = []
-        unasked = f"found no pod of {args.service}"
-        if pods or args.address:
-            home = pods[0].metadata.namespace if pods else None
-            finder = await stack.enter_async_context(Finder(args, home))
-            try:
-                replicas = await stack.enter_async_context(finder.replicas([args.service], greeted=False))
-            except NoAccess as error:
-                unasked = str(error)
-        return await act(_Target(kube, args.service, namespace, pods, replicas, unasked), args)
+        async with Finder(args, pods[0].metadata.namespace if pods else args.system_namespace) as finder:
+            return await act(_Target(kube, service, namespace, pods, finder), args)
 
 
-async def _pods(kube: Kube, args: argparse.Namespace) -> list[Pod]:
+async def _pods(kube: Kube, args: argparse.Namespace, service: str) -> list[Pod]:
     for namespace in dict.fromkeys((args.system_namespace or args.namespace, args.system_namespace)):
         with contextlib.suppress(NoPods):
-            return await find_pods(kube, args, [args.service], namespace)
+            return await find_pods(kube, args, [service], namespace)
     return []
 
 
-def _namespace(args: argparse.Namespace, pods: Sequence[Pod]) -> str:
+def _namespace(args: argparse.Namespace, service: str, pods: Sequence[Pod]) -> str:
     """A ConfigMap in the wrong namespace would be written without complaint, and stop nothing."""
     followed = sorted(set(map(control_namespace, pods)))
     if not args.namespace and len(followed) != 1:
         found = f"runs in {' and '.join(followed)}" if followed else "has no pod that this kubeconfig can see"
-        raise StartupError(f"{args.service} {found}; name its namespace with -n")
+        raise StartupError(f"{service} {found}; name its namespace with -n")
     if args.namespace and followed and args.namespace not in followed and not args.address:
-        raise StartupError(f"{args.service} does not follow {args.namespace}; use -n {' or '.join(followed)}")
+        raise StartupError(f"{service} does not follow {args.namespace}; use -n {' or '.join(followed)}")
     return str(args.namespace or followed[0])
 
 
@@ -169,30 +161,37 @@ async def _unfreeze(target: _Target, args: argparse.Namespace) -> int:
 
 async def _confirm(target: _Target, args: argparse.Namespace, note: str, sentences: list[str]) -> int:
     """Success is announced only if no replica says otherwise."""
-    deadline = time.monotonic() + _TIMEOUT
-
-    async def obeys(replica: Replica) -> bool:
-        while replica.channel and await greet(replica) and time.monotonic() < deadline:
-            if replica.status and bool(replica.status.frozen) == bool(note):
-                return True
-            await asyncio.sleep(_POLL)
-        return False
-
-    answers = list(zip(target.replicas, await asyncio.gather(*map(obeys, target.replicas)), strict=True))
-    if deaf := [replica.name for replica, obeyed in answers if not obeyed and not replica.error]:
-        raise StartupError(
-            f"the ConfigMap in {target.namespace} is set, but {' and '.join(deaf)} did not obey it within "
-            f"{_TIMEOUT} s; see `netsteady status`. Release 0.1.0 cannot be frozen: scale it to zero"
-        )
-    confirmed = [replica.name for replica, obeyed in answers if obeyed]
+    try:
+        async with target.finder.replicas([target.service]) as replicas:
+            for replica in replicas:
+                await _await_obedience(replica, target, bool(note))
+        doubts = [
+            f"not confirmed by {replica.name}: {replica.error}" for replica in replicas if replica.error
+        ]
+    except _UNASKED as error:
+        replicas, doubts = [], [str(error)]
+    confirmed = [replica.name for replica in replicas if not replica.error]
     sentences += [f"Confirmed by {', '.join(confirmed)}."] if confirmed else []
     outcome = Outcome(target.service, target.namespace, note, confirmed)
     terminal.show_as(args.output, outcome, lambda _: map(line, sentences))
-    for replica in (replica for replica, obeyed in answers if not obeyed):
-        terminal.warn(f"not confirmed by {replica.name}: {replica.error}")
-    if not answers:
-        terminal.warn(f"no replica has confirmed it: {target.unasked}")
+    for doubt in doubts:
+        terminal.warn(doubt)
+    if not confirmed:
+        terminal.warn("no replica has confirmed it")
     return options.CLEAN
+
+
+async def _await_obedience(replica: Replica, target: _Target, frozen: bool) -> None:
+    """Returns once it has obeyed, or has an `error`."""
+    deadline = time.monotonic() + _TIMEOUT
+    while not replica.error and replica.status and bool(replica.status.frozen) != frozen:
+        if time.monotonic() > deadline:
+            raise StartupError(
+                f"the ConfigMap in {target.namespace} is set, but {replica.name} did not obey it within "
+                f"{_TIMEOUT} s; see `netsteady status`"
+            )
+        await asyncio.sleep(_POLL)
+        await greet(replica)
 
 
 async def _approve(target: _Target, args: argparse.Namespace) -> int:
@@ -219,12 +218,12 @@ async def _approve(target: _Target, args: argparse.Namespace) -> int:
 
 async def _held(target: _Target, only: str | None) -> list[ObjectProblem] | None:
     """None if only the leader could tell, and it cannot be asked."""
-    await asyncio.gather(*(greet(replica) for replica in target.replicas if replica.channel))
-    leader = best(target.replicas, target.service)
-    with contextlib.suppress(grpc.aio.AioRpcError):
-        if leader and leader.status and leader.status.leading:
-            reasons = ("SecondWriter",) if target.service == "ipam" else _APPROVABLE
-            return [p for p in await problems_of(leader) if p.reason in reasons and only in (None, p.key)]
+    reasons = ("SecondWriter",) if target.service == "ipam" else _APPROVABLE
+    with contextlib.suppress(grpc.aio.AioRpcError, *_UNASKED):
+        async with target.finder.replicas([target.service]) as replicas:
+            leader = best(replicas, target.service)
+            if leader and leader.status and leader.status.leading:
+                return [p for p in await problems_of(leader) if p.reason in reasons and only in (None, p.key)]
     return None
 
 

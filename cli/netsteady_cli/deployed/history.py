@@ -37,7 +37,7 @@ _POD_SUFFIXES = {
 
 
 class Record(msgspec.Struct):
-    """One line of a log. Release 0.1.0 left out `system`, `traffic` and `pods`."""
+    """One line of a log."""
 
     ts: Annotated[datetime, msgspec.Meta(tz=True)]
     msg: str

@@ -112,16 +112,9 @@ class Finder:
 
     @contextlib.asynccontextmanager
     async def replicas(
-        self,
-        components: Collection[str],
-        desired: Callable[[str], bool] = lambda _: True,
-        *,
-        greeted: bool = True,
+        self, components: Collection[str], desired: Callable[[str], bool] = lambda _: True
     ) -> AsyncIterator[list[Replica]]:
-        """Each has been asked once, and has an `error` if it did not answer. `desired` is given its name.
-
-        Without `greeted`, pods are not asked yet, so that one which hangs delays nothing.
-        """
+        """Each has been asked once, and has an `error` if it did not answer. `desired` is given its name."""
         async with contextlib.AsyncExitStack() as stack:
             if self.given:
                 found = [self._at_address(stack, at) for at in self.given if desired(str(at.address))]
@@ -129,7 +122,7 @@ class Finder:
                 pods = [pod for pod in await self.pods(components) if desired(replica_name(pod))]
                 homes = {pod.metadata.namespace for pod in pods}
                 tls = {home: self._own or await self._on_call_credentials(home) for home in homes}
-                found = [self._in_pod(stack, pod, tls[pod.metadata.namespace], greeted) for pod in pods]
+                found = [self._in_pod(stack, pod, tls[pod.metadata.namespace]) for pod in pods]
             replicas = [r for r in await asyncio.gather(*found) if r.component in ("", *components)]
             order = (*COMPONENTS, "")
             yield sorted(replicas, key=lambda replica: (order.index(replica.component), replica.name))
@@ -147,7 +140,7 @@ class Finder:
         raise NoAccess(f"this kubeconfig may not get {key}; ask for the on-call Role")
 
     async def _in_pod(
-        self, stack: contextlib.AsyncExitStack, pod: Pod, credentials: grpc.ChannelCredentials, greeted: bool
+        self, stack: contextlib.AsyncExitStack, pod: Pod, credentials: grpc.ChannelCredentials
     ) -> Replica:
         replica = Replica(component_of(pod), replica_name(pod), node=pod.spec.node_name, timeout=self.timeout)
         ports = [port.container_port for port in pod.ports if port.name == "grpc"]
@@ -159,8 +152,7 @@ class Finder:
             replica.tunnel = Tunnel(self.kube, pod.key, ports[0])
             where = await stack.enter_async_context(replica.tunnel.listening())
             replica.channel = await stack.enter_async_context(_channel(where, replica.component, credentials))
-            if greeted:
-                await greet(replica)
+            await greet(replica)
         return replica
 
     async def _at_address(self, stack: contextlib.AsyncExitStack, given: Given) -> Replica:

@@ -90,7 +90,7 @@ async def _without_pods(finder: Finder, replicas: Sequence[Replica]) -> list[str
 
 
 async def problems_of(replica: Replica) -> list[ObjectProblem]:
-    if not (replica.status and replica.status.problems):  # release 0.1.0 has no such method
+    if not (replica.status and replica.status.problems):
         return []
     method = ControllerServiceStub(replica.channel).ListProblems
     listed = await _all(method, controller_pb2.ListProblemsRequest, "problems")

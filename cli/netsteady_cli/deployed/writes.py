@@ -11,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 
 import grpc
 import msgspec
+from google.protobuf.json_format import MessageToDict
 from rich.text import Text
 
 from netsteady.model.descriptor import SERVICES
@@ -154,30 +155,20 @@ class _Reader:
         try:
             async for message in stub.WatchWrites(request, timeout=None if follow else TIMEOUT):
                 if (time := message.time.ToDatetime(UTC)) > seen:
-                    write = message.write
-                    yield Attempt(
-                        time=time,
-                        service=replica.component,
-                        replica=replica.name,
-                        sequence=message.sequence,
-                        key=message.key,
-                        system=write.system,
-                        target=write.target,
-                        action=write.action,
-                        reason=write.reason,
-                        traffic=write.traffic,
-                        detail=write.detail,
-                        result=message.result,
-                        error=message.error,
-                        pods=list(write.pods),
-                    )
+                    fields = MessageToDict(message, always_print_fields_with_no_presence=True)
+                    fields |= fields["write"] | {
+                        "time": time,
+                        "service": replica.component,
+                        "replica": replica.name,
+                    }
+                    yield msgspec.convert(fields, Attempt, strict=False)  # `sequence` comes as text
         except grpc.aio.AioRpcError as error:
             self._complain(replica.name, replica.describe(error, "WatchWrites"))
 
     def _print(self, attempt: Attempt) -> None:
         last = self._latest.get(attempt.replica)
         if last and last.sequence and (missed := attempt.sequence - last.sequence - 1) > 0:
-            terminal.warn(f"{attempt.replica}: {terminal.count(missed, 'write')} left its record unread")
+            terminal.warn(f"{attempt.replica}: {terminal.count(missed, 'write')} could not be read in time")
         self._latest[attempt.replica] = attempt
         named = attempt.key, attempt.target, *attempt.pods
         if self._subject and not any(concerns(self._subject, key) for key in named):

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from msgspec.structs import asdict
+
 from netsteady.model.pods import DRAIN_DELAY
 from netsteady_cli.options import Report
 
@@ -63,24 +65,19 @@ class Replacement:
     writes_known: bool  # whether netsteady's record of writes could be read
 
 
-class Loss(Report, frozen=True):
+class _Blame(Report, frozen=True):
     cause: str
-    failed: int
-    first: float  # this and `last` count from the start of the replacement
-    last: float
-    errors: dict[str, int]
     message: str
     fix: str
     lag_seconds: float | None = None  # from the deregistration, or else the eviction, to the last failure
     drain_delay_seconds: int | None = None
 
 
-class _Blame(NamedTuple):
-    cause: str
-    message: str
-    fix: str
-    lag_seconds: float | None = None
-    drain_delay_seconds: int | None = None
+class Loss(_Blame, frozen=True, kw_only=True):
+    failed: int
+    first: float  # this and `last` count from the start of the replacement
+    last: float
+    errors: dict[str, int]
 
 
 def quiet_period(replicas: int, rate: int) -> float:
@@ -95,7 +92,7 @@ def losses(replacement: Replacement) -> list[Loss]:
             first=round(burst[0].sent - replacement.began, 1),
             last=round(burst[-1].sent - replacement.began, 1),
             errors=dict(Counter(request.error for request in burst).most_common()),
-            **_blame(replacement, burst)._asdict(),
+            **asdict(_blame(replacement, burst)),
         )
         for burst in _bursts(replacement)
     ]
