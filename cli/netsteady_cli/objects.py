@@ -3,7 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TypeVar
 
 import msgspec
@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 SERVICE_LABEL = "kubernetes.io/service-name"
 SECRETS = Resource("Secret", "", ("v1",), "secrets")
+_CLOCK_SKEW = 30  # seconds; this machine's clock is not that of a Lease's holder
 
 
 class Owner(Model, frozen=True):
@@ -169,6 +170,11 @@ class Item(Model, frozen=True):
 
     def key(self, resource: Resource) -> Key:
         return resource.key(self.metadata.name, self.metadata.namespace)
+
+
+def is_renewed(lease: Item, now: datetime) -> bool:
+    renewed, lasts = lease.spec.get("renewTime"), lease.spec.get("leaseDurationSeconds", 0) + _CLOCK_SKEW
+    return renewed is not None and now - datetime.fromisoformat(renewed) < timedelta(seconds=lasts)
 
 
 async def read(kube: Kube, resource: Resource, key: Key, model: type[T], version: str = "") -> T | None:

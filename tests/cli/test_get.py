@@ -16,9 +16,10 @@ from netsteady_sandbox.polling import eventually
 from netsteady_sandbox.process import Process
 from tests.cli import scenes
 from tests.cli.laptop import READ
-from tests.cli.test_doctor import NOW, annotated, ours, web
+from tests.cli.test_doctor import NOW, annotated, lease, ours, web
 
 READY = {"observedGeneration": 1, "conditions": [{"type": "Ready", "status": "True"}]}
+LEASE = "netsteady-readiness"
 DOWN = "0 of 2 targets are healthy\nNotServing: The selector app=wbe matches no pod"
 
 
@@ -103,6 +104,15 @@ CASES = {
     "and a missing gate": ([binding(), *APP, web(gates=())], "1/1 unsafe"),
     "and a short sleep": ([binding(targetGroupProtocol="TCP"), *APP, web()], "1/1 unsafe"),
     "what no controller has seen is not green": ([binding({}), *APP], "None/1 safe NotReconciled"),
+    "nor is what a dead controller left": (
+        [binding(), *APP, lease(LEASE, "a", "11:59:00")],
+        "None/1 unknown NoLeader",
+    ),
+    "one live Lease is enough, also as it changes hands": (
+        [binding(), *APP, lease(LEASE, "a", "11:59:00"), lease(LEASE, "", "11:59:59")],
+        "1/1 safe",
+    ),
+    "another service's Lease says nothing": ([route(), lease(LEASE, "a", "11:59:00")], "0/0 safe"),
     "a team cannot count nodes": ([binding(targetType="instance"), *APP], "None/None safe"),
     "a route's status says that it is ours, and what is wrong": (
         [route({"type": "ResolvedRefs", "status": "False", "reason": "BackendNotFound"})],
@@ -143,6 +153,23 @@ def test_a_role_for_one_namespace_shows_an_outage_with_its_cause(cluster, laptop
     laptop.env["KUBECONFIG"] = str(cluster.kubeconfig())
     assert laptop.json("get", "-A", code=2)["items"] == [row]
     assert "may not list" in laptop.run("--as=guest", "get", "-A", code=1).stderr
+
+
+def test_an_expired_lease_is_a_problem_to_whoever_may_read_it(cluster, laptop):
+    cluster.apply(*APP, web(), scenes.binding("web") | {"status": {"observedGeneration": 1}})
+    spec = {"holderIdentity": "a", "renewTime": "2020-01-01T00:00:00.000000Z", "leaseDurationSeconds": 15}
+    cluster.apply(manifest("coordination.k8s.io/v1", "Lease", LEASE, "kube-system", spec=spec))
+    shown = laptop.run("get", code=2).stdout
+    assert shown.splitlines()[1].split() == ["tgb/web", "?/1", "unknown", "-", "NoLeader"]
+
+    everything = {"apiGroups": ["*"], "resources": ["*"], "verbs": READ}
+    laptop.grant()
+    laptop.grant(everything, namespace="default")
+    team = laptop.run("get")
+    assert team.stdout.splitlines()[1].split() == ["tgb/web", "1/1", "safe", "-", "-"] and not team.stderr
+
+    laptop.grant(everything, namespace="kube-system")
+    assert "NoLeader" in laptop.run("get", "--system-namespace=kube-system", code=2).stdout
 
 
 def test_a_watch_prints_each_change_once(cluster, laptop, tmp_path):

@@ -8,9 +8,10 @@ from typing import Any
 
 from netsteady.kube.client import Kube
 from netsteady.model.errors import KubeError, StartupError
-from netsteady.model.resources import ENDPOINT_SLICES, EVENTS, NAMESPACES, PODS, SERVICES
+from netsteady.model.resources import ENDPOINT_SLICES, EVENTS, LEASES, NAMESPACES, PODS, SERVICES
 from netsteady_cli import objects, options, terminal, usage
 from netsteady_cli.backends import USERS
+from netsteady_cli.components import descriptor
 from netsteady_cli.deployed.replicas import Finder, best
 from netsteady_cli.deployed.status import pools_of
 from netsteady_cli.deployed.status_report import pool_table
@@ -59,9 +60,11 @@ async def _rows(kube: Kube, args: argparse.Namespace, namespace: str) -> tuple[l
     await reading.users(_KINDS[args.what], namespace)
     # A route may lead to another namespace's Service.
     homes = {backend.service.namespace for backend in reading.backends()} if namespace else {""}
+    leases = ({"fieldSelector": f"metadata.name={descriptor(service).lease}"} for service in USERS)
     await asyncio.gather(
         reading.add((SERVICES, ENDPOINT_SLICES, PODS), homes),
         reading.add([EVENTS], [namespace], {"fieldSelector": f"reason={REASON}"}),
+        *(reading.add([LEASES], [args.system_namespace or ""], named) for named in leases),
         *(_add_namespace(reading, home) if home else reading.add([NAMESPACES], [""]) for home in homes),
     )
     rows = Survey(reading.all, reading.unreadable.keys(), datetime.now(UTC)).rows()

@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 from netsteady.model.keys import Key
 from netsteady.model.objects import PAUSED, Json
-from netsteady.model.resources import ENDPOINT_SLICES, EVENTS, NAMESPACES, PODS, SERVICES, Resource
+from netsteady.model.resources import ENDPOINT_SLICES, EVENTS, LEASES, NAMESPACES, PODS, SERVICES, Resource
 from netsteady_cli.backends import USERS, Backend, backends_of, is_lattice, users
-from netsteady_cli.objects import SERVICE_LABEL, Item, Pod
+from netsteady_cli.components import descriptor
+from netsteady_cli.objects import SERVICE_LABEL, Item, Pod, is_renewed
 from netsteady_cli.options import Report
 from netsteady_cli.protection import Protection
 from netsteady_readiness.model import BINDINGS
@@ -64,7 +65,7 @@ class Survey:
     def __init__(
         self, lists: Callable[[Resource], Sequence[Any]], refused: Set[tuple[Resource, str]], now: datetime
     ) -> None:
-        self._lists, self._refused = lists, refused
+        self._lists, self._refused, self._now = lists, refused, now
         self._pods: dict[Key, Pod] = {pod.key: pod for pod in lists(PODS) if not pod.finished}
         self._protection = Protection(lists(SERVICES), lists(NAMESPACES), self._pods.values())
         self._endpoints: dict[Key, list[Json]] = defaultdict(list)
@@ -77,10 +78,17 @@ class Survey:
         self._said: dict[str, str] = {event.involved_object.uid: event.message for event in ordered}
 
     def rows(self) -> list[Row]:
-        found = (self._row(key, obj) for service in USERS for key, obj in users(service, self._lists))
+        found = (
+            self._row(service, key, obj) for service in USERS for key, obj in users(service, self._lists)
+        )
         return sorted(found, key=lambda row: (row.namespace, row.kind, row.name))
 
-    def _row(self, key: Key, obj: Item) -> Row:
+    def _leaderless(self, service: str) -> bool:
+        """Without a Lease to go by, it is taken to be running."""
+        leases = [lease for lease in self._lists(LEASES) if lease.metadata.name == descriptor(service).lease]
+        return bool(leases) and not any(is_renewed(lease, self._now) for lease in leases)
+
+    def _row(self, controller: str, key: Key, obj: Item) -> Row:
         backends = list(dict.fromkeys(backends_of(key, obj)))
         services = list(dict.fromkeys(backend.service for backend in backends))
         counts, remarks = _parse(self._said.get(obj.metadata.uid, ""))
@@ -103,6 +111,11 @@ class Survey:
             healthy, wanted = counts
         elif unseen or paused or self._hidden(key.namespace, EVENTS):  # then no Event is no good news
             healthy = None
+        if leaderless := self._leaderless(controller):
+            healthy = None
+            remarks.append(
+                Remark("NoLeader", f"The Lease of {controller} has expired; see `netsteady status`.")
+            )
         holds = [remark for remark in remarks if remark.reason in _HOLDS]
         if paused:
             holds.append(Remark("Paused", f"Nothing is written for it until {PAUSED} is removed."))
@@ -113,7 +126,7 @@ class Survey:
             services=list(map(str, services)),
             healthy=healthy,
             wanted=wanted,
-            rollout="unsafe" if risks or holds else "unknown" if blind else "safe",
+            rollout="unsafe" if risks or holds else "unknown" if blind or leaderless else "safe",
             holds=holds,
             problems=[remark for remark in remarks if remark.reason not in _HOLDS],
             risks=risks,

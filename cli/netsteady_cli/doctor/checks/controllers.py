@@ -2,19 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from datetime import datetime, timedelta
 
 from netsteady.model.resources import LEASES
 from netsteady_cli.backends import is_lattice
 from netsteady_cli.components import descriptor
 from netsteady_cli.deployed.pods import component_of, pod_settings
 from netsteady_cli.doctor.snapshot import Fault, Snapshot
-from netsteady_cli.objects import Container, Item, Pod
+from netsteady_cli.objects import Container, Item, Pod, is_renewed
 from netsteady_coordinator.model import COORDINATORS
 from netsteady_lattice.model import TLS_ROUTES
 
-# Beyond the Lease's own duration, since this machine's clock is not the holder's.
-_CLOCK_SKEW = timedelta(seconds=30)
 _SPLIT = (
     "a split by namespace cuts traffic, since it revokes our security-group rules, "
     "and its webhook refuses pods in the namespaces that it does not watch"
@@ -57,8 +54,8 @@ def old_leases(snapshot: Snapshot, service: str) -> list[Item]:
     return [
         lease
         for lease in snapshot.lists.get(LEASES, ())
-        if old and lease.metadata.name == old.lease and _is_renewed(lease, snapshot.now)
-        if not _OUR_IDENTITY.fullmatch(lease.spec["holderIdentity"])
+        if old and lease.metadata.name == old.lease and is_renewed(lease, snapshot.now)
+        if (holder := lease.spec.get("holderIdentity")) and not _OUR_IDENTITY.fullmatch(holder)
     ]
 
 
@@ -123,11 +120,3 @@ def _is_active(snapshot: Snapshot, container: Container) -> bool:
     kept = env.get("SPIDERPOOL_COORDINATOR_DEAFULT_NAME") or "default"
     existing = {coordinator.metadata.name for coordinator in snapshot.lists.get(COORDINATORS, ())}
     return env.get("SPIDERPOOL_COORDINATOR_ENABLED", "").lower() == "true" and kept in existing
-
-
-def _is_renewed(lease: Item, now: datetime) -> bool:
-    spec = lease.spec
-    if not spec.get("holderIdentity") or not spec.get("renewTime"):
-        return False
-    lasts = timedelta(seconds=spec.get("leaseDurationSeconds", 0)) + _CLOCK_SKEW
-    return now - datetime.fromisoformat(spec["renewTime"]) < lasts
