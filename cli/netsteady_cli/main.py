@@ -85,7 +85,7 @@ def _run(argv: list[str]) -> int:
     _import_structlog_without_rich()
     if name in SERVICES:
         return components.service(name, rest)
-    with _without_collections(), _without_system_cas():
+    with _without_collections():
         entry = pkgutil.resolve_name(f"{__package__}.{COMMANDS[name].entry}")
     if inspect.iscoroutinefunction(entry):
         from netsteady_cli import options
@@ -132,18 +132,6 @@ def _without_collections() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-
-
-@contextlib.contextmanager
-def _without_system_cas() -> Iterator[None]:
-    """Importing aiohttp parses them all, twice, for default TLS contexts. The commands bring their own."""
-    given, os.environ["SSL_CERT_FILE"] = os.environ.get("SSL_CERT_FILE"), os.devnull
-    try:
-        yield
-    finally:
-        os.environ.pop("SSL_CERT_FILE")
-        if given is not None:
-            os.environ["SSL_CERT_FILE"] = given
 
 
 def kubectl_complete() -> int:

@@ -12,7 +12,6 @@ from datetime import UTC, datetime
 import pytest
 
 from netsteady_cli.deployed.redact import redact
-from netsteady_sandbox.certificates import Authority
 from netsteady_sandbox.ports import free_address
 from netsteady_sandbox.product import NETSTEADY
 from netsteady_sandbox.programs import program
@@ -68,23 +67,6 @@ def test_status_imports_no_service_and_no_controller():
     assert {"netsteady.controller", "netsteady_readiness", "netsteady_lattice", "botocore"}.isdisjoint(
         imported
     )
-
-
-LOADED_CAS = """
-import ssl
-from netsteady_cli.main import main
-main(["rehearse"])
-from aiohttp.connector import _SSL_CONTEXT_VERIFIED as default
-print(len(default.get_ca_certs()), len(ssl.create_default_context().get_ca_certs()))
-"""
-
-
-def test_the_system_cas_are_loaded_only_for_a_context_that_asks_for_them(tmp_path):
-    env = os.environ | {"SSL_CERT_FILE": str(Authority().issue("any", tmp_path) / "ca.crt")}
-    assert subprocess.check_output([sys.executable, "-c", LOADED_CAS], env=env, text=True).split() == [
-        "0",
-        "1",
-    ]
 
 
 def test_an_error_names_who_gave_it_and_for_which_call(cluster, laptop, tmp_path):

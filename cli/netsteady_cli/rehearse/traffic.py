@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import ssl
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -47,9 +46,8 @@ class Traffic:
         self._stopped = True
 
     async def run(self) -> None:
-        tls = ssl.create_default_context() if self._load.verify else False  # see main._without_system_cas
         # A connection that is kept open stays with one target, and would miss the others.
-        connector = aiohttp.TCPConnector(force_close=True, limit=0, ssl=tls)
+        connector = aiohttp.TCPConnector(force_close=True, limit=0, ssl=self._load.verify)
         async with (
             aiohttp.ClientSession(
                 connector=connector,
