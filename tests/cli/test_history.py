@@ -73,10 +73,11 @@ def test_a_rollout_shows_where_its_time_went_for_the_new_pod_and_the_one_that_ha
     ]
     found = timeline.timelines(WEB, [pod(NEW, 0, ready=5, opened=47)], records)
 
-    *_, new, _, old = (text.plain for text in timeline.render(found, []))
+    *_, new, _, old, slowest = (text.plain for text in timeline.render(found, []))
 
     assert old.split() == ["web-5d8-bbbbb", "(gone)", "-", "12:00:48", "+1m", "30s"]
     assert new.split() == ["web-7c9-ccccc", "12:00:00", "+5s", "+1s", "+40s", "+1s"]
+    assert slowest.endswith("from registered to healthy: 40s, the median of 1 pod.")
 
 
 def test_a_pod_is_registered_once_it_is_in_every_group_and_deleted_when_its_grace_began():

@@ -47,11 +47,7 @@ def test_scalars_are_read_as_kubectl_reads_them():
 
 def test_each_object_knows_its_line():
     text = f"# first\n{HEAD}---\napiVersion: v1\nkind: List\nitems:\n- kind: Pod\n\n- kind: Node\n"
-    assert [manifest.place for manifest in parse(text)] == [
-        "in.yaml:2",
-        "in.yaml:5, item 1",
-        "in.yaml:5, item 2",
-    ]
+    assert [manifest.place for manifest in parse(text)] == ["in.yaml:2", "in.yaml:8", "in.yaml:10"]
 
 
 BOMB = HEAD + "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))

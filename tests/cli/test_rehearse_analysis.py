@@ -116,13 +116,15 @@ def test_losses(observed, expected, words):
     assert words in " ".join(f"{loss.message} {loss.fix}" for loss in found)
 
 
-def test_the_steps_and_the_failures_are_timed_from_one_start():
+def test_the_failures_are_drawn_under_the_steps_on_one_scale():
     drawn = Rehearsal(
         "Deployment/shop/web", "u", "evict", 66, 12, [replaced(replacement(range(16, 28)))], "", []
     )
     lines = [text.plain for text in render(drawn)]
-    assert ["+16.0s", "old", "container", "ended"] in [text.split() for text in lines]
-    assert any("12 requests failed from +16.0s to +27.0s" in text for text in lines)
+    ended, strip = (
+        next(text for text in lines if word in text) for word in ("container ended", "  requests")
+    )
+    assert ended.index("|") == strip.index("x")
     assert lines[-1] == "12 of 66 requests failed."
 
 

@@ -1,8 +1,9 @@
 """Where a rollout's time went: each pod's way into service and out of it. Pure."""
 
 import itertools
+import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
 from rich.text import Text
@@ -89,7 +90,7 @@ def render(found: Sequence[PodTimeline], notes: Sequence[str]) -> list[Text]:
     shown = sorted(found, key=lambda timeline: max(timeline.steps.values()))[-_SHOWN:]
     shown = [timeline for timeline in found if timeline in shown]
     more = [f"And {count(len(found) - _SHOWN, 'earlier pod')}, which -o json lists."] * (len(found) > _SHOWN)
-    lines = [*_table(shown, WAY_IN), *_table(shown, WAY_OUT)]
+    lines = [*_table(shown, WAY_IN), *_table(shown, WAY_OUT), *map(line, _slowest(found))]
     lines += [line((note, "dim")) for note in (*more, *notes)]
     return section("Timeline (UTC; + is the time since the step before)", lines)
 
@@ -111,10 +112,23 @@ def _margin(seconds: float | None) -> Part:
     return spell_duration(seconds) if seconds >= 0 else (f"ended {spell_duration(-seconds)} early", "red")
 
 
+def _legs(timeline: PodTimeline, way: Sequence[str]) -> dict[tuple[str, str], float]:
+    """Seconds between steps. A target can be registered before its containers are ready, so time decides."""
+    known = sorted((timeline.steps[step], way.index(step), step) for step in way if step in timeline.steps)
+    return {(old[2], new[2]): (new[0] - old[0]).total_seconds() for old, new in itertools.pairwise(known)}
+
+
 def _cells(timeline: PodTimeline, way: Sequence[str]) -> list[str]:
-    """A target can be registered before its containers are ready, so time decides which step came before."""
-    known = sorted((step for step in way if step in timeline.steps), key=timeline.steps.__getitem__)
-    cells = {known[0]: f"{timeline.steps[known[0]]:%H:%M:%S}"}
-    for before, step in itertools.pairwise(known):
-        cells[step] = f"+{spell_duration((timeline.steps[step] - timeline.steps[before]).total_seconds())}"
+    cells = {step: f"{at:%H:%M:%S}" for step, at in timeline.steps.items()}
+    cells |= {step: f"+{spell_duration(seconds)}" for (_, step), seconds in _legs(timeline, way).items()}
     return [cells.get(step, "-") for step in way]
+
+
+def _slowest(found: Sequence[PodTimeline]) -> Iterator[str]:
+    legs = defaultdict(list)
+    for leg, seconds in (item for timeline in found for item in _legs(timeline, WAY_IN).items()):
+        legs[leg].append(seconds)
+    if legs:
+        (start, end), times = max(legs.items(), key=lambda item: statistics.median(item[1]))
+        median = f"{spell_duration(statistics.median(times))}, the median of {count(len(times), 'pod')}"
+        yield f"The slowest step into service is from {start} to {end}: {median}."

@@ -23,7 +23,7 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _SPACE = re.compile(r"\s*")
 
-_Document = tuple[str, Any]  # its place and its value
+_Document = tuple[str, Any, list[str]]  # its place, its value and, for a list, its items' places
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +112,11 @@ class Reader:
         loader = _Loader(text)
         while loader.check_node():
             node: Any = loader.get_node()
-            yield f"{name}:{node.start_mark.line + 1}", loader.construct_document(node)
+            fields = node.value if isinstance(node, yaml.MappingNode) else []
+            items = next((v for k, v in fields if k.value == "items" and isinstance(v.value, list)), node)
+            parts = (node, *(item for item in items.value if isinstance(item, yaml.Node)))
+            place, *item_places = (f"{name}:{part.start_mark.line + 1}" for part in parts)
+            yield place, loader.construct_document(node), item_places
 
     def _measure(self, text: str) -> None:
         """Add up what the aliases would expand to from the parser's events, before anything is built."""
@@ -154,10 +158,30 @@ class _Loader(yaml.CSafeLoader):
         for key, value in node.value:
             if isinstance(key.value, str) and key.value != "<<":
                 first = seen.setdefault(key.value, value)
-                if first is not value and self.construct_object(first) != self.construct_object(value):
+                if first is not value and not self._same(first, value):
                     problem = f"the key {key.value[:100]!r} appears twice, with two values; is a --- missing?"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
+
+    def _same(self, first: yaml.Node, second: yaml.Node) -> bool:
+        """By their nodes and without recursion: aliases can nest a value far deeper than its text."""
+        pairs = [(first, second)]
+        while pairs:
+            a, b = pairs.pop()
+            if a is b:
+                continue
+            if isinstance(a, yaml.ScalarNode) and isinstance(b, yaml.ScalarNode):
+                if self.construct_object(a) != self.construct_object(b):
+                    return False
+            elif type(a) is not type(b) or len(a.value) != len(b.value):
+                return False
+            elif isinstance(a, yaml.SequenceNode):
+                pairs += zip(a.value, b.value, strict=True)
+            else:
+                by_key = (sorted(n.value, key=lambda item: _text(item[0])) for n in (a, b))
+                for ours, theirs in zip(*by_key, strict=True):
+                    pairs += zip(ours, theirs, strict=True)
+        return True
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         tag = node.tag.rpartition(":")[2]
@@ -165,9 +189,13 @@ class _Loader(yaml.CSafeLoader):
         if isinstance(node, yaml.ScalarNode) and (in_base_60 or tag in ("timestamp", "value")):
             return node.value
         try:
-            return super().construct_object(node, deep=True)  # or a list would be compared while empty
+            return super().construct_object(node, deep)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise yaml.MarkedYAMLError(problem=f"not a valid {tag}", problem_mark=node.start_mark) from None
+
+
+def _text(node: yaml.Node) -> str:
+    return node.value if isinstance(node.value, str) else ""
 
 
 def _describe(error: yaml.MarkedYAMLError) -> str:
@@ -191,10 +219,10 @@ def _json_documents(name: str, text: str) -> Iterator[_Document]:
             raise json.JSONDecodeError(
                 "it is nested too deep, or a number is too long", text, start
             ) from None
-        yield f"{name}:{line}", value
+        yield f"{name}:{line}", value, []
 
 
-def _objects(place: str, value: Any) -> Iterator[Manifest]:
+def _objects(place: str, value: Any, item_places: Sequence[str]) -> Iterator[Manifest]:
     if value is None or value == {}:
         return
     if not isinstance(value, dict):
@@ -212,8 +240,9 @@ def _objects(place: str, value: Any) -> Iterator[Manifest]:
         raise StartupError(f"{place}: the items of this {value['kind']} are not a list")
     # The items of a typed list, such as a NodeList, may leave their kind to it.
     implied = {"apiVersion": value["apiVersion"], "kind": value["kind"].removesuffix("List")}
-    for number, item in enumerate(value["items"] or (), 1):
-        yield from _objects(f"{place}, item {number}", implied | item if isinstance(item, dict) else item)
+    for position, item in enumerate(value["items"] or ()):
+        item_place = item_places[position] if position < len(item_places) else f"{place}, item {position + 1}"
+        yield from _objects(item_place, implied | item if isinstance(item, dict) else item, ())
 
 
 def _plain(value: Any, place: str, depth: int) -> Any:

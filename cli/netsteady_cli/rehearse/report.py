@@ -7,7 +7,9 @@ from rich.text import Text
 
 from netsteady_cli.options import Report
 from netsteady_cli.rehearse.analysis import Loss, Replacement, WayIn, WayOut, losses
-from netsteady_cli.terminal import count, fix_line, line, section, table
+from netsteady_cli.terminal import Part, count, fix_line, line, section, table
+
+_COLUMNS = 48
 
 
 class Step(Report, frozen=True):
@@ -70,9 +72,24 @@ def render(rehearsal: Rehearsal) -> list[Text]:
     lines = [line((rehearsal.workload, "bold"), f" under GET {rehearsal.url}")]
     for replacement in rehearsal.replacements:
         title = f"{replacement.old_pod} (old), replaced by {replacement.new_pod or 'no pod yet'} (new)"
-        steps = ([f"{step.at:+.1f}s", step.pod, step.step] for step in replacement.steps)
-        lines += section(title, [*table(("TIME", "POD", "STEP"), steps), *_losses(replacement)])
+        lines += section(title, [*_timeline(replacement), *_losses(replacement)])
     return [*lines, Text(), *(line((note, "dim")) for note in rehearsal.notes), *_verdict(rehearsal)]
+
+
+def _timeline(replacement: Replaced) -> list[Text]:
+    """A mark for each step, over a strip of the requests on the same scale."""
+    span = max(replacement.seconds, *(step.at for step in replacement.steps), 1)
+
+    def column(at: float) -> int:
+        return min(_COLUMNS - 1, max(0, int(at / span * _COLUMNS)))
+
+    rows: list[list[Part]] = [
+        [f"{step.at:+.1f}s", step.pod, step.step, f"{' ' * column(step.at)}|"] for step in replacement.steps
+    ]
+    failing = {column(failure.at) for failure in replacement.failures}
+    strip = "".join("x" if position in failing else "." for position in range(_COLUMNS))
+    rows.append(["", "", "requests", (strip, "red" if failing else "green")])
+    return table(("TIME", "POD", "STEP", f"0s{f'{span:.0f}s':>{_COLUMNS - 2}}"), rows)
 
 
 def _losses(replacement: Replaced) -> Iterator[Text]:

@@ -70,9 +70,8 @@ class Steps:
         return any(queue.has_backlog(since, besides) for queue in self._runtime.queues)
 
     def finish_counts(self, besides: Key | None = None) -> None:
-        if waiting := self._runtime.safeguards.brake.finish_counts(time.time(), self._has_backlog) - {
-            besides
-        }:
+        finished = self._runtime.safeguards.brake.finish_counts(time.time(), self._has_backlog)
+        if waiting := finished - {besides}:
             self._runtime.reconsider(waiting.__contains__)
 
     async def apply(
