@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -122,10 +123,14 @@ def methods(product: Product, on_call: Path, rounds: int) -> Timings:
 
 def commands(product: Product, rounds: int) -> Timings:
     env = {"KUBECONFIG": str(product.cluster.kubeconfig()), **product.aws.environment()}
-    with contextlib.chdir(product.cluster.home):  # for the bundle
-        for words in COMMANDS:
-            run = partial(run_command, (*NETSTEADY, *words.split()), env)
-            yield f"`{words}`", median_seconds(run, rounds)
+
+    def run(words: str) -> None:
+        # A bundle is named by the second, and overwrites no other.
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            run_command((*NETSTEADY, *words.split()), env)
+
+    for words in COMMANDS:
+        yield f"`{words}`", median_seconds(partial(run, words), rounds)
 
 
 def measure(bindings: int, rounds: int) -> dict[str, float]:
