@@ -15,7 +15,8 @@ from netsteady_cli.objects import Pod
 from netsteady_cli.service_flags import settings_of
 
 NAME_LABEL, COMPONENT_LABEL = "app.kubernetes.io/name", "app.kubernetes.io/component"
-OURS = {"labelSelector": f"{NAME_LABEL}=netsteady"}
+# From the API server's cache. For a consistent list, it may read every pod of the cluster from etcd.
+OURS = {"labelSelector": f"{NAME_LABEL}=netsteady", "resourceVersion": "0"}
 _USUAL_NAMESPACE = "netsteady-system"
 
 
