@@ -31,7 +31,7 @@ _RETRY_SECONDS, _WATCH_SECONDS = 1, 300
 
 
 def plan(observed: Secrets, namespace: str, holders: Collection[str]) -> Secrets:
-    """The Secrets to write, in order. The CA comes first, so a failure to store it stops the others.
+    """The Secrets to write. The others may be written only once the CA is stored.
 
     A CA that was lost is replaced as `netsteady certs add-ca` would: the old certificates stay trusted.
     """
@@ -101,13 +101,20 @@ class Issuer:
             else:
                 usable.append(holder)
         writes = plan(observed, self.namespace, usable[1:])
-        for holder, secret in writes.items():
-            await self._write_secret(self._secret(holder), certs.manifest(holder, secret), stored.get(holder))
         bundle = base64.b64encode(certs.bundle({**observed, **writes}[CA])).decode()
-        for resource, key in self.configurations:
-            await self._inject(resource, key, bundle)
+        if ca := writes.pop(CA, None):
+            await self._write_secret(CA, ca, stored.get(CA))
+        # No failure holds up the rest: while a caBundle lags behind the CA, a Helm upgrade conflicts with it.
+        errors = await asyncio.gather(
+            *(self._inject(resource, key, bundle) for resource, key in self.configurations),
+            *(self._write_secret(holder, secret, stored.get(holder)) for holder, secret in writes.items()),
+            return_exceptions=True,
+        )
+        for failure in filter(None, errors):
+            raise failure
 
-    async def _write_secret(self, key: Key, desired: Json, stored: Json | None) -> None:
+    async def _write_secret(self, holder: str, secret: certs.Secret, stored: Json | None) -> None:
+        key, desired = self._secret(holder), certs.manifest(holder, secret)
         if stored:
             patch = _unless_changed(stored) | {"data": {"ca.crt": desired["data"]["ca.crt"]}}
             await objects.patch(self.kube, SECRETS, key, patch)

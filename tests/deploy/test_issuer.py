@@ -129,6 +129,17 @@ def test_applying_again_changes_no_certificate_and_lifts_no_freeze(cluster, kube
     assert kubelet.forbidden() == []
 
 
+def test_a_secret_that_cannot_be_written_keeps_a_new_ca_from_nothing_else(cluster, kubelet):
+    install(cluster, *VALUES)
+    kubelet.run_issuer()
+    old = ca_bundles(cluster)
+    cluster.patch("Secret", "netsteady-gateway", {"immutable": True}, NAMESPACE)
+    cluster.delete("Secret", "netsteady-ca", NAMESPACE)
+    eventually(lambda: ca_bundles(cluster).isdisjoint(old))
+    eventually(lambda: {secrets(cluster)["netsteady-readiness"]["ca.crt"]} == ca_bundles(cluster))
+    assert {secrets(cluster)["netsteady-gateway"]["ca.crt"]} == old
+
+
 def test_the_issuer_reaches_no_other_secret_or_webhook(cluster):
     install(cluster, *VALUES)
     kubeconfig = cluster.service_account_kubeconfig("netsteady-issuer", NAMESPACE)
