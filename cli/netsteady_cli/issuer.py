@@ -30,7 +30,7 @@ _MUTATING, _VALIDATING = WEBHOOK_CONFIGURATIONS
 _RETRY_SECONDS, _WATCH_SECONDS = 1, 300
 
 
-def plan(observed: Secrets, namespace: str, holders: Collection[str]) -> Secrets:
+def plan(observed: Secrets, namespace: str, holders: Collection[str]) -> dict[str, certs.Secret]:
     """The Secrets to write. The others may be written only once the CA is stored.
 
     A CA that was lost is replaced as `netsteady certs add-ca` would: the old certificates stay trusted.
